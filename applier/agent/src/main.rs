@@ -1,0 +1,3 @@
+//! The small program that kbundle runs on hosts.
+
+fn main() {}

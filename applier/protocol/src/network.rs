@@ -1,0 +1,34 @@
+//! What a host's network must look like, and what it looks like now.
+
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+use serde::{Deserialize, Serialize};
+
+/// The kernel state that a reboot loses and the agent's network service puts back.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub struct Network {
+    /// The node's own addresses, one for each family. Routes leave by their interfaces, with them as source.
+    pub node_ips: Vec<IpAddr>,
+    /// Ranges that only exist as NAT rules (the VIP, Services). Without a route, `connect` fails before any rule applies.
+    pub virtual_ranges: Vec<IpNet>,
+    /// The other nodes' pod ranges.
+    pub pod_routes: Vec<PodRoute>,
+    /// The cluster's pod ranges. Traffic from them to anywhere else takes the node's address.
+    pub masquerade: Vec<IpNet>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct PodRoute {
+    pub range: IpNet,
+    pub via: IpAddr,
+}
+
+/// An address on one of the host's interfaces.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct InterfaceAddress {
+    pub interface: String,
+    /// The address with its network's prefix length.
+    pub address: IpNet,
+}

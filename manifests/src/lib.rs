@@ -1,0 +1,1 @@
+//! The files people write: `kbundle.toml` and `hosts.toml`.
