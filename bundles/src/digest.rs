@@ -29,6 +29,10 @@ impl Digest {
         }
     }
 
+    pub fn as_bytes(&self) -> &[u8; 32] {
+        &self.0
+    }
+
     pub fn hex(&self) -> String {
         hex::encode(self.0)
     }
@@ -102,6 +106,12 @@ impl Blob {
     }
 }
 
+impl fmt::Display for Blob {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} ({} bytes)", self.digest, self.size)
+    }
+}
+
 /// A writer that hashes and counts what passes through it.
 pub struct Hasher<W> {
     inner: W,
@@ -140,5 +150,15 @@ impl<W: io::Write> io::Write for Hasher<W> {
 
     fn flush(&mut self) -> io::Result<()> {
         self.inner.flush()
+    }
+}
+
+/// Also hashes what is read through it.
+impl<R: io::Read> io::Read for Hasher<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let read = self.inner.read(buffer)?;
+        self.state.update(&buffer[..read]);
+        self.size += read as u64;
+        Ok(read)
     }
 }

@@ -1,23 +1,29 @@
 //! The lock: everything a bundle holds, and where it came from.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, fmt};
 
 use semver::Version;
 use serde::{Deserialize, Serialize};
 
-use crate::{Blob, Digest, Platform};
+use crate::{Blob, Digest, Platform, names};
 
 /// `kbundle.lock` as TOML, and a bundle's list of contents as JSON.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case", deny_unknown_fields)]
 pub struct Lock {
     pub format: u32,
+    #[serde(deserialize_with = "names::word")]
     pub name: String,
+    #[serde(deserialize_with = "names::word")]
     pub version: String,
     pub kubernetes: Version,
     pub platforms: BTreeSet<Platform>,
     /// Names the grouping, the parameters and the zstd that turn this lock into bytes.
+    #[serde(deserialize_with = "names::word")]
     pub recipe: String,
+    /// What this kubeadm asks for, before any override, so that checking the lock runs no program.
+    #[serde(default, deserialize_with = "names::lines")]
+    pub kubeadm_images: Vec<String>,
     #[serde(rename = "binary")]
     pub binaries: Vec<Binary>,
     #[serde(rename = "image")]
@@ -27,9 +33,21 @@ pub struct Lock {
 /// The roles and groups that get an artifact. Empty means every host.
 #[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(transparent)]
-pub struct Audience(pub BTreeSet<String>);
+pub struct Audience(#[serde(deserialize_with = "names::word_set")] pub BTreeSet<String>);
 
 impl Audience {
+    pub fn control_planes() -> Self {
+        Self(["control-plane".to_owned()].into())
+    }
+
+    /// The hosts that either addresses.
+    pub fn union(&self, other: &Self) -> Self {
+        if self.is_everyone() || other.is_everyone() {
+            return Self::default();
+        }
+        Self(&self.0 | &other.0)
+    }
+
     pub fn is_everyone(&self) -> bool {
         self.0.is_empty()
     }
@@ -40,21 +58,42 @@ impl Audience {
     }
 }
 
+impl fmt::Display for Audience {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.is_everyone() {
+            return f.write_str("all");
+        }
+        f.write_str(&Vec::from_iter(self.0.iter().map(String::as_str)).join(","))
+    }
+}
+
 /// One download for one platform: a program, or an archive of programs.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case", deny_unknown_fields)]
 pub struct Binary {
     /// `kubeadm`, `kubelet`, `kubectl`, `containerd`, `runc`, `cni-plugins` or `crictl`.
+    #[serde(deserialize_with = "names::word")]
     pub name: String,
     pub version: Version,
     pub platform: Platform,
     #[serde(default, skip_serializing_if = "Audience::is_everyone")]
     pub only: Audience,
-    /// Upstream's URL, never a mirror's.
+    /// Upstream's URL, never a mirror's; or `file:` and a path as the manifest gives it.
+    #[serde(deserialize_with = "names::line")]
     pub source: String,
     pub size: u64,
     pub digest: Digest,
     pub files: Vec<InstalledFile>,
+}
+
+impl Binary {
+    /// The download itself, which a bundle carries only if it is a bare program.
+    pub fn blob(&self) -> Blob {
+        Blob {
+            digest: self.digest,
+            size: self.size,
+        }
+    }
 }
 
 /// An executable that a bundle carries.
@@ -62,6 +101,7 @@ pub struct Binary {
 #[serde(deny_unknown_fields)]
 pub struct InstalledFile {
     /// `bin/NAME` for a program, `cni/NAME` for a CNI plugin.
+    #[serde(deserialize_with = "names::installed_path")]
     pub path: String,
     pub size: u64,
     pub digest: Digest,
@@ -81,14 +121,23 @@ impl InstalledFile {
 #[serde(rename_all = "kebab-case", deny_unknown_fields)]
 pub struct Image {
     /// Normalised as the CRI looks it up, such as `docker.io/library/busybox`.
+    #[serde(deserialize_with = "names::repository")]
     pub repository: String,
     /// Absent for an image that the manifest names by digest alone.
     #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[serde(deserialize_with = "names::optional_tag")]
     pub tag: Option<String>,
     pub purpose: Purpose,
     pub platform: Platform,
     #[serde(default, skip_serializing_if = "Audience::is_everyone")]
     pub only: Audience,
+    /// The local layout or archive it was read from, as the manifest gives it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[serde(deserialize_with = "names::optional_line")]
+    pub from: Option<String>,
+    /// Whether the bundle carries the layers as upstream serves them, rather than as plain tars.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub original_layers: bool,
     /// Upstream's multi-platform index, if it has one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub index: Option<Descriptor>,
@@ -117,6 +166,7 @@ pub enum Purpose {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case", deny_unknown_fields)]
 pub struct Descriptor {
+    #[serde(deserialize_with = "names::media_type")]
     pub media_type: String,
     pub size: u64,
     pub digest: Digest,
@@ -145,19 +195,31 @@ impl Image {
     pub fn name(&self) -> String {
         match &self.tag {
             Some(tag) => format!("{}:{tag}", self.repository),
-            None => {
-                let top = self.index.as_ref().unwrap_or(&self.manifest);
-                format!("{}@{}", self.repository, top.digest)
-            }
+            None => format!("{}@{}", self.repository, self.top().digest),
         }
+    }
+
+    /// What the name resolved to upstream: the index, or else the manifest.
+    pub fn top(&self) -> &Descriptor {
+        self.index.as_ref().unwrap_or(&self.manifest)
+    }
+
+    /// Upstream's index, manifest and config, which the bundle carries unchanged.
+    pub fn documents(&self) -> impl Iterator<Item = &Descriptor> {
+        self.index.iter().chain([&self.manifest, &self.config])
     }
 
     /// The layers in the form that the bundle carries and hosts import.
     pub fn carried_layers(&self) -> impl Iterator<Item = Descriptor> + '_ {
-        self.layers.iter().map(|layer| Descriptor {
-            media_type: "application/vnd.oci.image.layer.v1.tar".to_owned(),
-            size: layer.plain.size,
-            digest: layer.plain.digest,
+        self.layers.iter().map(|layer| {
+            if self.original_layers {
+                return layer.upstream.clone();
+            }
+            Descriptor {
+                media_type: "application/vnd.oci.image.layer.v1.tar".to_owned(),
+                size: layer.plain.size,
+                digest: layer.plain.digest,
+            }
         })
     }
 }

@@ -1,1 +1,5 @@
 //! The files people write: `kbundle.toml` and `hosts.toml`.
+
+mod source;
+
+pub use source::{Error, Source};

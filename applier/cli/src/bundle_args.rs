@@ -1,0 +1,51 @@
+//! The arguments of every command that reads a bundle.
+
+use std::path::{Path, PathBuf};
+
+use kbundle_bundles::Bundle;
+
+use crate::{
+    failure::{Failure, Result},
+    ui::Ui,
+};
+
+#[derive(clap::Args)]
+pub struct BundleArgs {
+    /// The bundle, or the first part of a split one
+    pub bundle: PathBuf,
+    #[command(flatten)]
+    pub trust: Trust,
+}
+
+#[derive(clap::Args)]
+pub struct Trust {
+    /// Refuse a bundle unless a key in this OpenSSH allowed-signers file signed it
+    #[arg(long, value_name = "ALLOWED_SIGNERS")]
+    pub signers: Option<PathBuf>,
+}
+
+impl BundleArgs {
+    pub fn open(&self, ui: &Ui) -> Result<Bundle> {
+        self.trust.open(&self.bundle, ui)
+    }
+
+    /// Opens the bundle and says who signed it. `signers` stands in for a missing `--signers`.
+    pub fn open_with(&self, signers: Option<&Path>, ui: &Ui) -> Result<(Bundle, Option<String>)> {
+        open(&self.bundle, self.trust.signers.as_deref().or(signers), ui)
+    }
+}
+
+impl Trust {
+    pub fn open(&self, path: &Path, ui: &Ui) -> Result<Bundle> {
+        Ok(open(path, self.signers.as_deref(), ui)?.0)
+    }
+}
+
+fn open(path: &Path, signers: Option<&Path>, ui: &Ui) -> Result<(Bundle, Option<String>)> {
+    let Some(signers) = signers else {
+        return Ok((Bundle::open(path).map_err(Failure::refused)?, None));
+    };
+    let (bundle, signer) = Bundle::open_signed(path, signers).map_err(Failure::refused)?;
+    ui.note(format!("{} is signed by {signer}", bundle.path().display()));
+    Ok((bundle, Some(signer)))
+}

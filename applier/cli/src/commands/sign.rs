@@ -1,0 +1,39 @@
+use std::path::PathBuf;
+
+use kbundle_bundles::Bundle;
+use serde_json::json;
+
+use crate::{
+    failure::{Failure, Result},
+    ui::Ui,
+};
+
+/// Verify a bundle, then write an OpenSSH signature to BUNDLE.sig
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  kbundle sign edge.kb --key release_key
+  kbundle sign edge.kb --key release_key.pub    # ssh-agent holds the private key")]
+pub struct Args {
+    /// The bundle, or the first part of a split one
+    bundle: PathBuf,
+    /// A private key, or the public half of one in ssh-agent
+    #[arg(long)]
+    key: PathBuf,
+}
+
+impl Args {
+    pub fn run(self, ui: &Ui) -> Result {
+        let bundle = Bundle::open(&self.bundle).map_err(Failure::refused)?;
+        let bar = ui.bar("Verifying", Some(bundle.size()));
+        bundle
+            .verify(|bytes| bar.inc(bytes))
+            .map_err(Failure::refused)?;
+        drop(bar);
+        let signature = bundle.sign(&self.key)?.display().to_string();
+        ui.result(
+            "signed",
+            &json!({ "id": bundle.id(), "signature": signature }),
+            format!("Wrote {signature}"),
+        )
+    }
+}

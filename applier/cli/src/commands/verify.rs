@@ -1,0 +1,42 @@
+use serde_json::json;
+
+use crate::{
+    bundle_args::BundleArgs,
+    failure::{Failure, Result},
+    ui::Ui,
+};
+
+/// Check every byte of a bundle
+#[derive(clap::Args)]
+#[command(after_help = "Example:
+  kbundle verify edge.kb --signers allowed_signers")]
+pub struct Args {
+    #[command(flatten)]
+    bundle: BundleArgs,
+}
+
+impl Args {
+    pub fn run(self, ui: &Ui) -> Result {
+        let (bundle, signer) = self.bundle.open_with(None, ui)?;
+        if signer.is_none() && bundle.signature_path().exists() {
+            ui.note("Not checking the signature: that needs --signers");
+        }
+        let bar = ui.bar("Verifying", Some(bundle.size()));
+        bundle
+            .verify(|bytes| bar.inc(bytes))
+            .map_err(Failure::refused)?;
+        drop(bar);
+
+        let (lock, id) = (bundle.lock(), bundle.id());
+        ui.result(
+            "verified",
+            &json!({ "name": lock.name, "version": lock.version, "id": id, "signer": signer }),
+            format!(
+                "{} is intact: {} {}\nID {id}",
+                bundle.path().display(),
+                lock.name,
+                lock.version
+            ),
+        )
+    }
+}

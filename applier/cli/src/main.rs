@@ -1,0 +1,57 @@
+//! The `kbundle` command: arguments, progress and error display.
+
+mod bundle_args;
+mod commands;
+mod failure;
+mod ui;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+use crate::{commands::Command, ui::Ui};
+
+/// Builds reproducible Kubernetes bundles and applies them to offline hosts
+#[derive(Parser)]
+#[command(
+    version,
+    after_help = "Example:
+  kbundle build -o edge.kb
+  kbundle apply edge.kb --hosts hosts.toml
+
+Exit status: 0 success, 1 failed, 2 misuse, 3 refused with nothing changed"
+)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    ui: Ui,
+}
+
+fn main() -> ExitCode {
+    let Cli { command, ui } = Cli::parse();
+    match command.run(&ui) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(failure) => {
+            ui.failure(&failure);
+            ExitCode::from(failure.status as u8)
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    #[test]
+    fn every_help_has_an_example() {
+        let cli = super::Cli::command();
+        cli.clone().debug_assert();
+        let mut pending = vec![&cli];
+        while let Some(command) = pending.pop() {
+            let help = command.clone().render_long_help().to_string();
+            assert!(help.contains("Example"), "{}", command.get_name());
+            pending.extend(command.get_subcommands());
+        }
+    }
+}

@@ -1,0 +1,138 @@
+//! What users see: results on stdout, everything else on stderr, all of it terminal-safe.
+
+use std::{
+    fmt::Display,
+    io::{self, IsTerminal, Write},
+    time::Duration,
+};
+
+use anyhow::Context;
+use console::style;
+use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
+pub use kbundle_bundles::printable;
+use serde::Serialize;
+
+use crate::failure::{Failure, Result};
+
+/// Rises when a field of `--json` output goes or changes its meaning.
+const JSON_VERSION: u32 = 1;
+
+#[derive(Clone, clap::Args)]
+#[command(next_help_heading = "Output")]
+pub struct Ui {
+    /// Print results as JSON, one object a line
+    #[arg(long, global = true)]
+    pub json: bool,
+    /// Say more; repeat for still more
+    #[arg(short, long, global = true, action = clap::ArgAction::Count)]
+    pub verbose: u8,
+    /// Print only results, warnings and errors
+    #[arg(short, long, global = true, conflicts_with = "verbose")]
+    pub quiet: bool,
+    /// Live lines go here, so that messages appear above them.
+    #[arg(skip)]
+    pub bars: MultiProgress,
+}
+
+impl Ui {
+    /// Prints a command's result: the fields of `value` under `--json`, else `text`.
+    pub fn result(&self, kind: &str, value: &impl Serialize, text: impl Display) -> Result {
+        match self.json {
+            true => self.event(kind, value),
+            false => self.print(text),
+        }
+    }
+
+    /// Prints `{"schema":1,"kind":KIND,…}` with the fields of `value`.
+    pub fn event(&self, kind: &str, value: &impl Serialize) -> Result {
+        #[derive(Serialize)]
+        struct Line<'a, T> {
+            schema: u32,
+            kind: &'a str,
+            #[serde(flatten)]
+            value: T,
+        }
+        let line = serde_json::to_string(&Line {
+            schema: JSON_VERSION,
+            kind,
+            value,
+        })?;
+        self.write(format!("{line}\n").as_bytes())
+    }
+
+    /// Prints text and a newline on stdout.
+    pub fn print(&self, text: impl Display) -> Result {
+        self.write(format!("{}\n", printable(text.to_string().trim_end())).as_bytes())
+    }
+
+    /// Writes to stdout as is. A reader that has left is no failure.
+    pub fn write(&self, bytes: &[u8]) -> Result {
+        let mut stdout = io::stdout();
+        match self
+            .bars
+            .suspend(|| stdout.write_all(bytes).and_then(|()| stdout.flush()))
+        {
+            Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+            written => Ok(written.context("writing to standard output")?),
+        }
+    }
+
+    /// Progress, unless `-q`.
+    pub fn note(&self, text: impl Display) {
+        if !self.quiet {
+            self.say("", text);
+        }
+    }
+
+    /// Progress, with `-v`.
+    pub fn detail(&self, text: impl Display) {
+        if self.verbose > 0 {
+            self.say("", text);
+        }
+    }
+
+    pub fn warn(&self, text: impl Display) {
+        self.say(style("warning: ").for_stderr().yellow().bold(), text);
+    }
+
+    pub fn failure(&self, failure: &Failure) {
+        let message = format!("{:#}", failure.error);
+        self.say(style("error: ").for_stderr().red().bold(), &message);
+        if self.json {
+            let value = serde_json::json!({ "status": failure.status as u8, "message": message });
+            // The error is on stderr already, and the status says the rest.
+            let _ = self.event("error", &value);
+        }
+    }
+
+    /// Whether lines can be redrawn.
+    pub fn is_live(&self) -> bool {
+        !self.quiet && io::stderr().is_terminal() && !self.bars.is_hidden()
+    }
+
+    /// A bar of bytes that clears itself, and that only a terminal shows.
+    pub fn bar(&self, label: &str, total: Option<u64>) -> ProgressBar {
+        if !self.is_live() {
+            return ProgressBar::hidden();
+        }
+        let template = match total {
+            Some(_) => {
+                "{wide_msg} {bar:20.cyan/dim} {decimal_bytes:>10} of {decimal_total_bytes:<10}"
+            }
+            None => "{wide_msg} {spinner} {decimal_bytes:>10}",
+        };
+        let style = ProgressStyle::with_template(template).unwrap_or(ProgressStyle::default_bar());
+        let bar = ProgressBar::new(total.unwrap_or_default()).with_style(style);
+        let bar = self.bars.add(bar.with_message(printable(label)));
+        bar.enable_steady_tick(Duration::from_millis(200));
+        bar
+    }
+
+    fn say(&self, prefix: impl Display, text: impl Display) {
+        let line = format!("{prefix}{}\n", printable(&text.to_string()));
+        // With stderr gone there is nowhere left to complain.
+        let _ = self
+            .bars
+            .suspend(|| io::stderr().write_all(line.as_bytes()));
+    }
+}

@@ -1,0 +1,44 @@
+//! Bundle files: packing, writing, reading, verifying and signing.
+
+mod error;
+mod framing;
+mod media;
+mod output;
+mod reader;
+mod recipe;
+mod signature;
+mod verify;
+mod writer;
+
+pub use error::{Error, Problem};
+pub use output::{Output, Written};
+pub use reader::Bundle;
+pub use recipe::{PackPlan, Recipe};
+pub use writer::write_bundle;
+
+/// Compact JSON, with fields in the order of their declaration.
+pub(crate) fn to_json(value: &impl serde::Serialize) -> Vec<u8> {
+    serde_json::to_vec(value).expect("these types have string keys and no failing serialiser")
+}
+
+/// `path` with more added to its file name.
+fn suffixed(path: &std::path::Path, suffix: &str) -> std::path::PathBuf {
+    let mut name = path.as_os_str().to_owned();
+    name.push(suffix);
+    name.into()
+}
+
+/// Runs `work` on each item, a few at a time: each may hold a zstd window, so memory would
+/// otherwise grow with the number of cores.
+pub fn for_each_window<T: Sync, R: Send, E: Send>(
+    items: &[T],
+    work: impl Fn(&T) -> Result<R, E> + Sync,
+) -> Result<Vec<R>, E> {
+    use rayon::prelude::*;
+    let run = || items.par_iter().with_max_len(1).map(&work).collect();
+    let threads = rayon::current_num_threads().min(6);
+    match rayon::ThreadPoolBuilder::new().num_threads(threads).build() {
+        Ok(pool) => pool.install(run),
+        Err(_) => items.iter().map(&work).collect(),
+    }
+}

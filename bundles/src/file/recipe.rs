@@ -1,0 +1,237 @@
+//! How a lock becomes packs. Locks name their recipe, so a released one never changes:
+//! other grouping, other parameters or another zstd make a new recipe beside it.
+
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap},
+    io::{self, Read, Write},
+};
+
+use zstd::zstd_safe::{self, CParameter};
+
+use super::to_json;
+use crate::{
+    Artifact, Audience, Blob, Digest, Hasher, Level, Lock, Pack, Platform, Purpose, Segment, limits,
+};
+
+const ZSTD_VERSION: u32 = 1_06_00;
+/// The magic number and length of a skippable zstd frame of 32 bytes.
+const LABEL_FRAME: [u8; 8] = [0x50, 0x2a, 0x4d, 0x18, 32, 0, 0, 0];
+
+/// Proof that this kbundle can reproduce a lock's recipe.
+#[derive(Debug, Clone, Copy)]
+pub struct Recipe {
+    level: Level,
+}
+
+/// A pack before it is compressed.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct PackPlan {
+    level: Level,
+    pub segments: Vec<Segment>,
+}
+
+/// Blobs that are compressed together.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Group {
+    /// `None` for Kubernetes and its runtime, which share much code. Other images are packed
+    /// apart, so that adding one leaves the other packs as they are.
+    image: Option<String>,
+    platforms: BTreeSet<Platform>,
+    audience: Audience,
+}
+
+impl Recipe {
+    /// The recipe that new locks get.
+    pub const NAME: &str = "v1-zstd-1.6.0";
+
+    pub fn of(lock: &Lock, level: Level) -> Result<Self, String> {
+        if lock.recipe != Self::NAME {
+            return Err(format!(
+                "the lock names the recipe {}, and this kbundle has only {}; use a newer kbundle",
+                lock.recipe,
+                Self::NAME,
+            ));
+        }
+        if zstd_safe::version_number() != ZSTD_VERSION {
+            return Err(format!(
+                "this kbundle was linked with zstd {}, so it can't follow the recipe {}; \
+                 install it with `cargo install --locked`",
+                zstd_safe::version_string(),
+                Self::NAME,
+            ));
+        }
+        Ok(Self { level })
+    }
+
+    /// Lays out the lock's blobs, except those that a delta leaves to its base.
+    pub fn plan(self, lock: &Lock, omitted: &BTreeSet<Blob>) -> Vec<PackPlan> {
+        let mut plans = Vec::new();
+        for blobs in groups(lock, omitted).into_values() {
+            // Zero, so that each group starts a pack.
+            let mut room = 0;
+            for blob in blobs {
+                if room == 0 || blob.size > room {
+                    plans.push(Vec::new());
+                    room = limits::PACK;
+                }
+                for offset in (0..blob.size.max(1)).step_by(limits::PACK as usize) {
+                    if offset > 0 {
+                        plans.push(Vec::new());
+                    }
+                    let length = limits::PACK.min(blob.size - offset);
+                    let last = plans.len() - 1;
+                    plans[last].push(Segment {
+                        blob,
+                        offset,
+                        length,
+                    });
+                }
+                room = room.saturating_sub(blob.size);
+            }
+        }
+        let level = self.level;
+        plans
+            .into_iter()
+            .map(|segments| PackPlan { level, segments })
+            .collect()
+    }
+}
+
+/// Puts each blob in one group, which serves everyone who needs it.
+fn groups(lock: &Lock, omitted: &BTreeSet<Blob>) -> BTreeMap<Group, Vec<Blob>> {
+    let apart = |artifact: Artifact| match artifact {
+        Artifact::Image(image) if matches!(image.purpose, Purpose::Listed | Purpose::Lvscare) => {
+            Some(image.name())
+        }
+        _ => None,
+    };
+    let mut artifacts: Vec<_> = lock.artifacts().collect();
+    artifacts.sort_by_cached_key(|&artifact| (apart(artifact), closeness(artifact)));
+
+    let mut order = Vec::new();
+    let mut group_of = HashMap::new();
+    for artifact in artifacts {
+        for blob in artifact
+            .blobs()
+            .into_iter()
+            .filter(|it| !omitted.contains(it))
+        {
+            let group = group_of.entry(blob).or_insert_with(|| {
+                order.push(blob);
+                Group {
+                    image: apart(artifact),
+                    platforms: BTreeSet::new(),
+                    audience: artifact.only().clone(),
+                }
+            });
+            group.platforms.insert(artifact.platform());
+            group.audience = group.audience.union(artifact.only());
+        }
+    }
+    let mut groups = BTreeMap::<_, Vec<_>>::new();
+    for blob in order {
+        if let Some(group) = group_of.remove(&blob) {
+            groups.entry(group).or_default().push(blob);
+        }
+    }
+    groups
+}
+
+/// Orders artifacts so that those built from the same libraries fall within one window.
+fn closeness(artifact: Artifact) -> u8 {
+    match artifact {
+        Artifact::Binary(binary) => match binary.name.as_str() {
+            "kubeadm" | "kubelet" | "kubectl" => 2,
+            "containerd" | "crictl" => 1,
+            _ => 0,
+        },
+        Artifact::Image(image) => match image.purpose {
+            Purpose::Coredns | Purpose::Etcd | Purpose::Pause => 4,
+            _ => 3,
+        },
+    }
+}
+
+impl PackPlan {
+    pub fn plain_size(&self) -> u64 {
+        self.segments.iter().map(|segment| segment.length).sum()
+    }
+
+    /// Identifies the bytes that [`PackPlan::compress`] writes.
+    pub fn key(&self) -> Digest {
+        Digest::of(to_json(&(Recipe::NAME, self.level, &self.segments)))
+    }
+
+    /// The pack's first bytes, which zstd skips. They keep two packs of equal data from sharing
+    /// a name, and tell a cache what it holds.
+    pub fn label(&self) -> Vec<u8> {
+        [&LABEL_FRAME[..], self.key().as_bytes()].concat()
+    }
+
+    /// Compresses the segments, each read from `open`. `progress` hears of plain bytes.
+    pub fn compress<R: Read>(
+        &self,
+        open: impl Fn(&Segment) -> io::Result<R>,
+        output: impl Write,
+        progress: impl Fn(u64),
+    ) -> io::Result<Pack> {
+        let mut output = Hasher::new(output);
+        output.write_all(&self.label())?;
+        let mut encoder = zstd::Encoder::new(output, 0)?;
+        for parameter in parameters(self.level) {
+            encoder.set_parameter(*parameter)?;
+        }
+        encoder.set_pledged_src_size(Some(self.plain_size()))?;
+        let mut buffer = vec![0; 1 << 17];
+        for segment in &self.segments {
+            let mut bytes = open(segment)?;
+            // Whole buffers, so that zstd sees the same calls however the reads fall.
+            for done in (0..segment.length).step_by(buffer.len()) {
+                let length = (segment.length - done).min(buffer.len() as u64);
+                let chunk = &mut buffer[..length as usize];
+                bytes.read_exact(chunk)?;
+                encoder.write_all(chunk)?;
+                progress(length);
+            }
+        }
+        Ok(Pack {
+            compressed: encoder.finish()?.finish().0,
+            segments: self.segments.clone(),
+        })
+    }
+}
+
+fn parameters(level: Level) -> &'static [CParameter] {
+    use CParameter::{CompressionLevel, EnableLongDistanceMatching, WindowLog};
+    match level {
+        Level::Fast => &[
+            CompressionLevel(3),
+            WindowLog(27),
+            EnableLongDistanceMatching(true),
+        ],
+        Level::Default => &[
+            CompressionLevel(9),
+            WindowLog(28),
+            EnableLongDistanceMatching(true),
+        ],
+        Level::Max => &[
+            CompressionLevel(19),
+            WindowLog(28),
+            EnableLongDistanceMatching(true),
+        ],
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn zstd_is_the_one_that_the_recipe_names() {
+        assert_eq!(zstd_safe::version_number(), ZSTD_VERSION);
+        assert_eq!(
+            Recipe::NAME,
+            format!("v1-zstd-{}", zstd_safe::version_string())
+        );
+    }
+}

@@ -1,0 +1,268 @@
+//! A TOML file as people save it, and errors that point into it.
+
+use std::{
+    fs::File,
+    io::Read,
+    ops::Range,
+    path::{Path, PathBuf},
+};
+
+use kbundle_bundles::{limits, printable};
+use serde::de::DeserializeOwned;
+
+/// A problem with a file, ready to show on a terminal.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Error(String);
+
+#[derive(Debug, Clone)]
+pub struct Source {
+    path: PathBuf,
+    text: String,
+}
+
+impl Source {
+    pub fn read(path: &Path) -> Result<Self, Error> {
+        let mut bytes = Vec::new();
+        File::open(path)
+            .and_then(|file| file.take(limits::LISTING + 1).read_to_end(&mut bytes))
+            .map_err(|error| whole_file_error(path, &format!("can't read it: {error}")))?;
+        if bytes.len() as u64 > limits::LISTING {
+            return Err(whole_file_error(
+                path,
+                "too large for a TOML file; is it the right one?",
+            ));
+        }
+        Self::from_bytes(path, &bytes)
+    }
+
+    /// `path` is for messages and for [`Source::resolve`].
+    pub fn from_bytes(path: &Path, bytes: &[u8]) -> Result<Self, Error> {
+        let text = decode(bytes)
+            .ok_or_else(|| whole_file_error(path, "not UTF-8 or UTF-16 text; save it as UTF-8"))?;
+        Ok(Self {
+            path: path.into(),
+            text: text.trim_start_matches('\u{feff}').replace("\r\n", "\n"),
+        })
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    pub fn text(&self) -> &str {
+        &self.text
+    }
+
+    pub fn parse<T: DeserializeOwned>(&self) -> Result<T, Error> {
+        toml::from_str(&self.text).map_err(|error| {
+            let span = error.span().unwrap_or_default();
+            self.error(span.clone(), self.explain(error.message(), span))
+        })
+    }
+
+    /// An error that shows the line with `span`. An empty span at 0 stands for the whole file.
+    pub fn error(&self, span: Range<usize>, message: impl std::fmt::Display) -> Error {
+        let message = message.to_string();
+        let Some((before, after)) = self
+            .text
+            .split_at_checked(span.start)
+            .filter(|_| span.end > 0)
+        else {
+            return whole_file_error(&self.path, &message);
+        };
+        let number = before.matches('\n').count() + 1;
+        let before = before.rsplit('\n').next().unwrap_or_default();
+        let after = after.split('\n').next().unwrap_or_default();
+        let place = format!(
+            "{}:{number}:{}",
+            self.path.display(),
+            before.chars().count() + 1
+        );
+        if may_hold_secret(&format!("{before}{after}")) {
+            return Error(printable(&format!("{place}: {message}")));
+        }
+
+        let shown = |text: &str| printable(text).replace('\t', " ");
+        let marked = shown(after.get(..span.len()).unwrap_or(after));
+        let (before, after) = (shown(before), shown(after));
+        let indent = before.chars().count().min(80);
+        let before: String = before
+            .chars()
+            .skip(before.chars().count() - indent)
+            .collect();
+        let after: String = after.chars().take(120).collect();
+        let carets = "^".repeat(marked.chars().count().clamp(1, 120));
+        let gutter = " ".repeat(number.to_string().len());
+        Error(printable(&format!(
+            "{place}: {message}\n {number} | {before}{after}\n {gutter} | {:indent$}{carets}",
+            ""
+        )))
+    }
+
+    /// A path written in this file: relative to the file, with `~` for the home directory.
+    pub fn resolve(&self, path: impl AsRef<Path>) -> PathBuf {
+        let path = path.as_ref();
+        match (path.strip_prefix("~"), std::env::home_dir()) {
+            (Ok(rest), Some(home)) => home.join(rest),
+            _ => self.path.parent().unwrap_or(Path::new("")).join(path),
+        }
+    }
+
+    /// Rewords serde's and toml's messages, and adds the likely fix.
+    fn explain(&self, message: &str, span: Range<usize>) -> String {
+        for (prefix, noun) in [("unknown field `", "key"), ("unknown variant `", "value")] {
+            if let Some((found, expected)) = message
+                .strip_prefix(prefix)
+                .and_then(|it| it.split_once("`, "))
+            {
+                return match closest(found, expected.split('`').skip(1).step_by(2)) {
+                    Some(meant) => format!("unknown {noun} `{found}`; did you mean `{meant}`?"),
+                    None => format!("unknown {noun} `{found}`; {expected}"),
+                };
+            }
+        }
+        let line_start = self.text.get(..span.start).and_then(|it| it.rfind('\n'));
+        let line = self.text[line_start.map_or(0, |at| at + 1)..]
+            .lines()
+            .next();
+        let line = line.unwrap_or_default();
+        let wants_text = message.starts_with("invalid type: ") && message.contains("string");
+        if may_hold_secret(line) && message.starts_with("invalid ") {
+            return "this value has the wrong form; text goes in quotes".to_owned();
+        }
+        let value = line.split_once('=').map_or("", |(_, value)| value);
+        let value = value.split('#').next().unwrap_or_default().trim();
+        let is_bare = !value.is_empty() && !value.contains(['"', '\'', '[', '{', ' ']);
+        let is_toml = toml::from_str::<toml::Table>(&format!("key = {value}")).is_ok();
+        if is_bare && (wants_text || !is_toml) && !may_hold_secret(line) {
+            return format!("this value needs quotes: write \"{value}\"");
+        }
+        message.replace("missing field", "missing key")
+    }
+}
+
+fn whole_file_error(path: &Path, message: &str) -> Error {
+    Error(printable(&format!("{}: {message}", path.display())))
+}
+
+/// Whether a line sets a password or token, or has a URL with credentials.
+fn may_hold_secret(line: &str) -> bool {
+    let line = line.to_ascii_lowercase();
+    let mut keys = line
+        .rsplit('=')
+        .skip(1)
+        .filter_map(|it| it.split_whitespace().next_back());
+    let mut urls = line.split("://").skip(1);
+    keys.any(|key| {
+        ["password", "token", "secret"]
+            .iter()
+            .any(|it| key.ends_with(it))
+    }) || urls.any(|rest| rest.contains(['@', '?']))
+}
+
+fn closest<'a>(found: &str, known: impl Iterator<Item = &'a str>) -> Option<&'a str> {
+    let found = found.to_lowercase().replace('_', "-");
+    known
+        .map(|name| (strsim::damerau_levenshtein(&found, name), name))
+        .filter(|(distance, name)| *distance <= name.len().div_ceil(3))
+        .min()
+        .map(|(_, name)| name)
+}
+
+fn decode(bytes: &[u8]) -> Option<String> {
+    // Without a byte-order mark, UTF-16 shows in the zero half of the first character.
+    let unit: fn([u8; 2]) -> u16 = match bytes {
+        [0xff, 0xfe, ..] | [1..=255, 0, ..] => u16::from_le_bytes,
+        [0xfe, 0xff, ..] | [0, 1..=255, ..] => u16::from_be_bytes,
+        _ => return String::from_utf8(bytes.to_vec()).ok(),
+    };
+    let (pairs, []) = bytes.as_chunks() else {
+        return None;
+    };
+    char::decode_utf16(pairs.iter().copied().map(unit))
+        .collect::<Result<_, _>>()
+        .ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[derive(Debug, Default, PartialEq, serde::Deserialize)]
+    #[serde(default, rename_all = "kebab-case", deny_unknown_fields)]
+    struct Settings {
+        version: String,
+        node_ip: String,
+        password: String,
+    }
+
+    fn parse(bytes: impl AsRef<[u8]>) -> Result<Settings, String> {
+        Source::from_bytes(Path::new("a.toml"), bytes.as_ref())
+            .and_then(|source| source.parse())
+            .map_err(|error| error.to_string())
+    }
+
+    #[test]
+    fn every_encoding_reads_alike() {
+        let text = "\u{feff}version = \"é\"\r\n";
+        let little: Vec<_> = text.encode_utf16().flat_map(u16::to_le_bytes).collect();
+        let big: Vec<_> = text.encode_utf16().flat_map(u16::to_be_bytes).collect();
+        for bytes in [text.as_bytes(), &little, &big, &little[2..], &big[2..]] {
+            assert_eq!(parse(bytes).unwrap().version, "é");
+        }
+        assert!(
+            parse(b"a = \"\xe9\"")
+                .unwrap_err()
+                .contains("save it as UTF-8")
+        );
+    }
+
+    #[test]
+    fn a_misspelt_key_is_shown_with_the_right_one() {
+        assert_eq!(
+            parse("\nnode_ip = \"a\"").unwrap_err(),
+            "a.toml:2:1: unknown key `node_ip`; did you mean `node-ip`?\n 2 | node_ip = \"a\"\n   | ^^^^^^^"
+        );
+        assert!(
+            parse("verison = \"a\"")
+                .unwrap_err()
+                .contains("mean `version`")
+        );
+    }
+
+    #[test]
+    fn a_bare_version_is_told_to_take_quotes() {
+        for version in ["1.30", "1.34.3", "v1.34"] {
+            let error = parse(format!("version = {version} # new")).unwrap_err();
+            assert!(error.contains(&format!("write \"{version}\"")), "{error}");
+        }
+    }
+
+    #[test]
+    fn errors_hold_no_escapes_or_secrets() {
+        assert!(
+            !parse("\"\\u001b[2J\" = 1 # \x1b[2J")
+                .unwrap_err()
+                .contains('\x1b')
+        );
+        for line in [
+            "password = 2718",
+            "password = x2718",
+            "url = \"https://a:2718@b\"",
+        ] {
+            assert!(!parse(line).unwrap_err().contains("2718"), "{line}");
+        }
+    }
+
+    #[test]
+    fn paths_are_relative_to_the_file() {
+        let source = Source::from_bytes(Path::new("site/a.toml"), b"").unwrap();
+        assert_eq!(source.resolve("a key"), Path::new("site/a key"));
+        assert_eq!(source.resolve("/key"), Path::new("/key"));
+        assert_eq!(
+            source.resolve("~/key"),
+            std::env::home_dir().unwrap().join("key")
+        );
+    }
+}
