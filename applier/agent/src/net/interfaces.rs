@@ -1,0 +1,63 @@
+//! The addresses on the host's interfaces.
+
+use std::os::unix::net::UnixDatagram;
+
+use anyhow::{Context, Result};
+use ipnet::IpNet;
+use kbundle_protocol::InterfaceAddress;
+use netlink_packet_core::Parseable;
+use netlink_packet_route::address::{AddressAttribute, AddressMessage};
+use netlink_sys::protocols::NETLINK_ROUTE;
+use rustix::io::Errno;
+use rustix::net::netdevice::index_to_name;
+
+use super::netlink::{Netlink, encode};
+
+const RTM_GETADDR: u16 = 22;
+
+/// Every address of the host, loopback and link-local ones too.
+pub fn addresses() -> Result<Vec<InterfaceAddress>> {
+    // Any socket can ask for the names in its network namespace.
+    let socket = UnixDatagram::unbound().context("cannot open a socket")?;
+    let mut named = Vec::new();
+    for (index, address) in by_index()? {
+        match index_to_name(&socket, index) {
+            Ok(interface) => named.push(InterfaceAddress { interface, address }),
+            // Pods' interfaces come and go.
+            Err(Errno::NODEV) => {}
+            Err(error) => {
+                return Err(error)
+                    .with_context(|| format!("cannot name the interface of {address}"));
+            }
+        }
+    }
+    Ok(named)
+}
+
+/// Each address, after its interface's index.
+pub(super) fn by_index() -> Result<Vec<(u32, IpNet)>> {
+    let replies = Netlink::open(NETLINK_ROUTE)
+        .and_then(|netlink| netlink.dump(RTM_GETADDR, &encode(&AddressMessage::default())))
+        .context("cannot list the host's addresses")?;
+    let mut found = Vec::new();
+    for reply in replies {
+        let message = AddressMessage::parse(reply.as_slice())
+            .context("cannot read an address from the kernel")?;
+        let (mut local, mut plain) = (None, None);
+        for attribute in message.attributes {
+            match attribute {
+                AddressAttribute::Local(ip) => local = Some(ip),
+                AddressAttribute::Address(ip) => plain = Some(ip),
+                _ => {}
+            }
+        }
+        // Where both are given, the plain one is the peer's.
+        if let Some(ip) = local.or(plain) {
+            found.push((
+                message.header.index,
+                IpNet::new(ip, message.header.prefix_len)?,
+            ));
+        }
+    }
+    Ok(found)
+}
