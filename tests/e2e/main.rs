@@ -1,0 +1,3 @@
+//! End-to-end tests, in the lab. They need root, so `cargo test` leaves them out and `tests/run` runs them.
+
+mod lab;

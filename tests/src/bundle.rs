@@ -1,0 +1,41 @@
+//! The kbundle under test, and the bundles that it builds from the lab's artifacts.
+
+use std::path::{self, Path, PathBuf};
+use std::process::Command;
+use std::sync::OnceLock;
+use std::{env, fs};
+
+use crate::{Run, Upstream, cache};
+
+pub fn kbundle_bin() -> PathBuf {
+    let path = env::var_os("KBUNDLE_BIN")
+        .expect("KBUNDLE_BIN must name the kbundle to test: run tests/run");
+    path::absolute(path).unwrap()
+}
+
+/// The bundle of [`Upstream::start`]'s versions, built once per process. Copy it before changing it.
+pub fn standard_bundle() -> &'static Path {
+    static BUNDLE: OnceLock<PathBuf> = OnceLock::new();
+    BUNDLE.get_or_init(|| {
+        let upstream = Upstream::start();
+        let directory = cache::scratch().keep();
+        upstream.build_command(&directory).run().success();
+        directory.join("bundle.kb")
+    })
+}
+
+impl Upstream {
+    /// Writes [`Self::manifest`] into `directory`, and gives the command that builds `bundle.kb` there, with
+    /// a store of its own.
+    pub fn build_command(&self, directory: &Path) -> Command {
+        fs::write(directory.join("kbundle.toml"), self.manifest()).unwrap();
+        let mut build = Command::new(kbundle_bin());
+        build
+            .args(["build", "-f", "kbundle.toml", "-o", "bundle.kb"])
+            .args(self.mirror_flags());
+        build
+            .current_dir(directory)
+            .env("XDG_CACHE_HOME", directory.join("cache"));
+        build
+    }
+}

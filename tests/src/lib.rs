@@ -1,0 +1,33 @@
+//! The lab: real systemd hosts in namespaces with no route out, and real artifacts served on loopback.
+//!
+//! Everything here panics on failure, with what went wrong, because its callers are tests.
+//! `docs/testing.md` shows how to write one.
+
+mod bundle;
+mod cache;
+mod cgroup;
+mod confine;
+mod file_server;
+mod files;
+mod host;
+mod inventory;
+mod lab;
+mod network;
+mod plain_kubeadm;
+mod pod;
+mod process;
+mod registry;
+mod site;
+mod upstream;
+mod wait;
+
+pub use bundle::{kbundle_bin, standard_bundle};
+pub use files::Files;
+pub use host::Host;
+pub use inventory::Inventory;
+pub use lab::Lab;
+pub use plain_kubeadm::plain_kubeadm_cluster;
+pub use pod::{Pod, prove_cluster};
+pub use process::{Output, Run, Running};
+pub use upstream::{BUSYBOX, Digests, KUBERNETES, Upstream};
+pub use wait::{retry, wait_until};

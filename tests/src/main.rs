@@ -1,0 +1,87 @@
+//! The lab from a terminal. `tests/lab` builds this and runs it as root.
+
+use std::env;
+use std::process::{Command, ExitCode};
+
+use kbundle_tests::{Host, Lab, Upstream, prove_cluster};
+
+const USAGE: &str = "\
+usage: tests/lab enter HOST [COMMAND...]  run a shell or a command on a host of the lab that is up
+       tests/lab clean                    remove a lab that was kept or killed
+       tests/lab prepare                  fill the cache ahead of the first test
+       tests/lab demo                     what tests/demo runs, with $KBUNDLE_BIN";
+
+fn main() -> ExitCode {
+    let arguments: Vec<String> = env::args().skip(1).collect();
+    match arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
+        ["enter", host] => return enter(host, "bash", &[]),
+        ["enter", host, program, ref arguments @ ..] => return enter(host, program, arguments),
+        ["clean"] => Lab::clean(),
+        ["prepare"] => Lab::prepare(),
+        ["demo"] => demo(),
+        _ => {
+            eprintln!("{USAGE}");
+            return ExitCode::from(2);
+        }
+    }
+    ExitCode::SUCCESS
+}
+
+fn enter(name: &str, program: &str, arguments: &[&str]) -> ExitCode {
+    let Some(host) = Host::find(name).filter(Host::is_on) else {
+        eprintln!("No lab host called {name} is up. Set KBUNDLE_LAB_KEEP=1 to keep a test's lab.");
+        return ExitCode::FAILURE;
+    };
+    let terminal = env::var_os("TERM").map(|term| ("TERM", term));
+    let status = host
+        .command(program)
+        .args(arguments)
+        .envs(terminal)
+        .status()
+        .unwrap();
+    status
+        .code()
+        .map_or(ExitCode::FAILURE, |code| ExitCode::from(code as u8))
+}
+
+fn demo() {
+    const NODES: [&str; 5] = ["cp1", "cp2", "cp3", "w1", "w2"];
+    Lab::prepare();
+    let lab = Lab::new();
+    show(
+        "kbundle build -f kbundle.toml -o bundle.kb",
+        &mut Upstream::start().build_command(&lab.path("")),
+    );
+
+    println!("\nBooting five hosts with no route out");
+    let [cp1, cp2, cp3, w1, w2] = lab.boot_all(NODES);
+    lab.inventory()
+        .control_plane(&cp1)
+        .control_plane(&cp2)
+        .control_plane(&cp3)
+        .worker(&w1)
+        .worker(&w2)
+        .write();
+    let apply = ["apply", "bundle.kb", "--hosts", "hosts.toml"];
+    show(
+        &format!("kbundle {}", apply.join(" ")),
+        &mut lab.kbundle_command(apply),
+    );
+
+    prove_cluster(&cp1, &NODES);
+    println!("\nA pod on every node resolved a Service by DNS");
+    show(
+        "kubectl get nodes -o wide",
+        cp1.command("kubectl").args(["get", "nodes", "-o", "wide"]),
+    );
+}
+
+/// Runs a command straight on the terminal.
+fn show(title: &str, command: &mut Command) {
+    println!("\n$ {title}");
+    let terminal = ["TERM", "LANG", "NO_COLOR"]
+        .into_iter()
+        .filter_map(|name| Some((name, env::var_os(name)?)));
+    let status = command.envs(terminal).status().unwrap();
+    assert!(status.success(), "{title}: {status}");
+}

@@ -1,0 +1,89 @@
+//! A cluster made the way kubeadm's own guide does, with no kbundle involved.
+
+use serde_json::json;
+
+use crate::lab::COREFILE;
+use crate::upstream::{ARCH, CNI_PLUGINS, ETCD, RUNC};
+use crate::{BUSYBOX, Host, Upstream};
+
+const DOWNLOADS: &str = "/var/tmp/downloads";
+
+/// Makes `host` the one control plane of a new cluster, with its own address as the endpoint, pods in
+/// 10.200.0.0/16 and Services in 10.100.0.0/16. Its own pods are on a bridge; it has no routes to other nodes'.
+pub fn plain_kubeadm_cluster(host: &Host, upstream: &Upstream) {
+    download_programs(host, upstream);
+    host.write("/etc/kubeadm.yaml", kubeadm_config(host, upstream));
+    host.write(&format!("{DOWNLOADS}/Corefile"), COREFILE);
+
+    let images =
+        host.sh("chmod +x /usr/bin/kube*; kubeadm config images list --config /etc/kubeadm.yaml");
+    for image in images.lines().chain([BUSYBOX]) {
+        upstream.pull(image, &host.outside_path(&format!("{DOWNLOADS}/images")));
+    }
+    let pause = images
+        .lines()
+        .find(|image| image.contains("/pause:"))
+        .unwrap();
+    let script = include_str!("../fixtures/plain-kubeadm.sh");
+    host.sh(&format!(
+        "cd {DOWNLOADS}; sandbox_image={pause}\n{script}\nrm -r {DOWNLOADS}"
+    ));
+}
+
+fn download_programs(host: &Host, upstream: &Upstream) {
+    let Upstream {
+        kubernetes,
+        containerd,
+        ..
+    } = upstream;
+    for program in ["kubeadm", "kubelet", "kubectl"] {
+        let url = format!("https://dl.k8s.io/release/v{kubernetes}/bin/linux/{ARCH}/{program}");
+        upstream.download(&url, &host.outside_path(&format!("/usr/bin/{program}")));
+    }
+    for (project, version, file, saved_as) in [
+        (
+            "containerd/containerd",
+            &**containerd,
+            format!("containerd-{containerd}-linux-{ARCH}.tar.gz"),
+            "containerd.tgz",
+        ),
+        (
+            "containernetworking/plugins",
+            CNI_PLUGINS,
+            format!("cni-plugins-linux-{ARCH}-v{CNI_PLUGINS}.tgz"),
+            "cni.tgz",
+        ),
+        ("opencontainers/runc", RUNC, format!("runc.{ARCH}"), "runc"),
+    ] {
+        let url = format!("https://github.com/{project}/releases/download/v{version}/{file}");
+        upstream.download(&url, &host.outside_path(&format!("{DOWNLOADS}/{saved_as}")));
+    }
+}
+
+fn kubeadm_config(host: &Host, upstream: &Upstream) -> String {
+    let documents = [
+        json!({
+            "apiVersion": "kubeadm.k8s.io/v1beta4",
+            "kind": "InitConfiguration",
+            "localAPIEndpoint": { "advertiseAddress": host.ip },
+            "nodeRegistration": { "kubeletExtraArgs": [{ "name": "node-ip", "value": host.ip }] },
+        }),
+        json!({
+            "apiVersion": "kubeadm.k8s.io/v1beta4",
+            "kind": "ClusterConfiguration",
+            "kubernetesVersion": format!("v{}", upstream.kubernetes),
+            "controlPlaneEndpoint": format!("{}:6443", host.ip),
+            "etcd": { "local": { "imageTag": ETCD } },
+            "networking": { "podSubnet": "10.200.0.0/16", "serviceSubnet": "10.100.0.0/16" },
+        }),
+        json!({
+            "apiVersion": "kubeproxy.config.k8s.io/v1alpha1",
+            "kind": "KubeProxyConfiguration",
+            // The size of the conntrack table is the machine's to set.
+            "conntrack": { "maxPerCore": 0 },
+        }),
+    ];
+    documents
+        .map(|document| format!("---\n{document}\n"))
+        .concat()
+}
