@@ -162,10 +162,26 @@ impl Host {
             .success();
     }
 
-    /// Where this machine sees the host's `path`, while the host is on. Absolute symbolic links on the way
-    /// would lead back to the machine.
-    pub(crate) fn outside_path(&self, path: &str) -> PathBuf {
-        format!("/proc/{}/root{path}", self.pid().expect("the host is off")).into()
+    /// Copies the contents of one of this machine's directories into one of the host's, making that.
+    #[track_caller]
+    pub fn upload(&self, from: &Path, to: &str) {
+        let mut pack = Command::new("tar");
+        pack.arg("-C").arg(from).args(["-c", "."]);
+        let mut pack = pack.stdout(Stdio::piped()).spawn().unwrap();
+        let mut unpack = self.command("sh");
+        unpack.args([
+            "-c",
+            r#"mkdir -p "$0" && tar -C "$0" --no-overwrite-dir -x"#,
+            to,
+        ]);
+        let unpacked = unpack.stdin(pack.stdout.take().unwrap()).status().unwrap();
+        // Its end of the pipe would keep the packer waiting after a failure.
+        drop(unpack);
+        let packed = pack.wait().unwrap();
+        assert!(
+            packed.success() && unpacked.success(),
+            "can't upload {from:?} to {to}"
+        );
     }
 
     /// The command line of each process, those of containers included.
@@ -195,7 +211,7 @@ impl Host {
             systemctl --failed --no-legend
             for unit in containerd kubelet 'kbundle*'; do
                 echo "--- journal of $unit"
-                journalctl --quiet --no-pager --unit "$unit" --lines 20 | cut -c -400
+                journalctl --quiet --no-pager --unit "$unit" --lines 20 2>/dev/null | cut -c -400
             done
             if [ -e /root/.kube/config ]; then
                 kubectl --request-timeout 3s get nodes,pods --all-namespaces -o wide

@@ -1,36 +1,50 @@
 //! A cluster made the way kubeadm's own guide does, with no kbundle involved.
 
+use std::fs;
+use std::path::Path;
+
 use serde_json::json;
 
 use crate::lab::COREFILE;
 use crate::upstream::{ARCH, CNI_PLUGINS, ETCD, RUNC};
-use crate::{BUSYBOX, Host, Upstream};
+use crate::{BUSYBOX, Host, Upstream, cache};
 
 const DOWNLOADS: &str = "/var/tmp/downloads";
 
 /// Makes `host` the one control plane of a new cluster, with its own address as the endpoint, pods in
 /// 10.200.0.0/16 and Services in 10.100.0.0/16. Its own pods are on a bridge; it has no routes to other nodes'.
 pub fn plain_kubeadm_cluster(host: &Host, upstream: &Upstream) {
-    download_programs(host, upstream);
-    host.write("/etc/kubeadm.yaml", kubeadm_config(host, upstream));
-    host.write(&format!("{DOWNLOADS}/Corefile"), COREFILE);
+    let scratch = cache::scratch();
+    let downloads = scratch.path();
+    download_programs(upstream, downloads);
+    fs::write(
+        downloads.join("kubeadm.yaml"),
+        kubeadm_config(host, upstream),
+    )
+    .unwrap();
+    fs::write(downloads.join("Corefile"), COREFILE).unwrap();
+    host.upload(downloads, DOWNLOADS);
+    let in_downloads = |script: &str| host.sh(&format!("cd {DOWNLOADS}\n{script}"));
 
-    let images =
-        host.sh("chmod +x /usr/bin/kube*; kubeadm config images list --config /etc/kubeadm.yaml");
+    let images = in_downloads(
+        "install -t /usr/bin kubeadm kubelet kubectl\nkubeadm config images list --config kubeadm.yaml",
+    );
+    let layout = downloads.join("images");
     for image in images.lines().chain([BUSYBOX]) {
-        upstream.pull(image, &host.outside_path(&format!("{DOWNLOADS}/images")));
+        upstream.pull(image, &layout);
     }
+    host.upload(&layout, &format!("{DOWNLOADS}/images"));
+
     let pause = images
         .lines()
         .find(|image| image.contains("/pause:"))
         .unwrap();
     let script = include_str!("../fixtures/plain-kubeadm.sh");
-    host.sh(&format!(
-        "cd {DOWNLOADS}; sandbox_image={pause}\n{script}\nrm -r {DOWNLOADS}"
-    ));
+    in_downloads(&format!("sandbox_image={pause}\n{script}"));
+    host.sh(&format!("rm -r {DOWNLOADS}"));
 }
 
-fn download_programs(host: &Host, upstream: &Upstream) {
+fn download_programs(upstream: &Upstream, directory: &Path) {
     let Upstream {
         kubernetes,
         containerd,
@@ -38,7 +52,7 @@ fn download_programs(host: &Host, upstream: &Upstream) {
     } = upstream;
     for program in ["kubeadm", "kubelet", "kubectl"] {
         let url = format!("https://dl.k8s.io/release/v{kubernetes}/bin/linux/{ARCH}/{program}");
-        upstream.download(&url, &host.outside_path(&format!("/usr/bin/{program}")));
+        upstream.download(&url, &directory.join(program));
     }
     for (project, version, file, saved_as) in [
         (
@@ -56,7 +70,7 @@ fn download_programs(host: &Host, upstream: &Upstream) {
         ("opencontainers/runc", RUNC, format!("runc.{ARCH}"), "runc"),
     ] {
         let url = format!("https://github.com/{project}/releases/download/v{version}/{file}");
-        upstream.download(&url, &host.outside_path(&format!("{DOWNLOADS}/{saved_as}")));
+        upstream.download(&url, &directory.join(saved_as));
     }
 }
 

@@ -29,6 +29,9 @@ impl Registry {
             let source = source.join("docker/registry/v2");
             // Blobs never change, so they can be shared; tags are rewritten in place.
             for (flags, part) in [("-alf", "blobs"), ("-a", "repositories")] {
+                if !source.join(part).exists() {
+                    continue;
+                }
                 Command::new("cp")
                     .arg(flags)
                     .arg(source.join(part))
