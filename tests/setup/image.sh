@@ -20,11 +20,11 @@ blob() {
 
 # layer DIRECTORY: stores it as a gzip layer and prints the descriptor, with the diff ID added.
 layer() {
-  local archive
+  local archive hash
   archive=$(mktemp -p "$SCRATCH")
   tar -C "$1" --sort=name --mtime=@0 --owner=0 --group=0 --numeric-owner -cf "$archive" .
-  pigz -n <"$archive" | blob "$oci.layer.v1.tar+gzip" |
-    jq -c --arg hash "$(sha256 "$archive")" '.diffId = "sha256:\($hash)"'
+  hash=$(sha256 "$archive")
+  pigz -n <"$archive" | blob "$oci.layer.v1.tar+gzip" | jq -c --arg hash "$hash" '.diffId = "sha256:\($hash)"'
 }
 
 # programs_layer DIRECTORY_IN_IMAGE PROGRAM...
