@@ -31,6 +31,17 @@ impl Platform {
     }
 }
 
+impl std::str::FromStr for Platform {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        [Self::Amd64, Self::Arm64]
+            .into_iter()
+            .find(|platform| platform.to_string() == text || platform.architecture() == text)
+            .ok_or("expected linux/amd64 or linux/arm64")
+    }
+}
+
 impl fmt::Display for Platform {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "linux/{}", self.architecture())

@@ -1,5 +1,9 @@
 //! The files people write: `kbundle.toml` and `hosts.toml`.
 
+mod lock_file;
+pub mod manifest;
 mod source;
 
+pub use lock_file::{lock_path, lock_text, parse_lock};
+pub use manifest::Manifest;
 pub use source::{Error, Source};

@@ -49,3 +49,14 @@ fn open(path: &Path, signers: Option<&Path>, ui: &Ui) -> Result<(Bundle, Option<
     ui.note(format!("{} is signed by {signer}", bundle.path().display()));
     Ok((bundle, Some(signer)))
 }
+
+/// Refuses a delta, for commands that need every blob.
+pub fn require_full(bundle: &Bundle) -> Result {
+    match bundle.base() {
+        None => Ok(()),
+        Some(base) => Err(Failure::refused(anyhow::anyhow!(
+            "{} is a delta; first restore the full bundle with `kbundle merge` and the base {base}",
+            bundle.path().display(),
+        ))),
+    }
+}

@@ -28,6 +28,19 @@ impl Failure {
         }
     }
 
+    /// Refused if a bundle is at fault, else failed.
+    pub fn of_bundle(error: anyhow::Error) -> Self {
+        use kbundle_bundles::{Error, Problem};
+        match error.downcast_ref() {
+            None
+            | Some(Error {
+                problem: Problem::Io(_),
+                ..
+            }) => error.into(),
+            Some(_) => Self::refused(error),
+        }
+    }
+
     pub fn refused(error: impl Into<anyhow::Error>) -> Self {
         Self {
             status: Status::Refused,

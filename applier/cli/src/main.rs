@@ -1,8 +1,10 @@
 //! The `kbundle` command: arguments, progress and error display.
 
+mod build_args;
 mod bundle_args;
 mod commands;
 mod failure;
+mod observer;
 mod ui;
 
 use std::process::ExitCode;

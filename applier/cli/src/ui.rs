@@ -122,7 +122,8 @@ impl Ui {
             None => "{wide_msg} {spinner} {decimal_bytes:>10}",
         };
         let style = ProgressStyle::with_template(template).unwrap_or(ProgressStyle::default_bar());
-        let bar = ProgressBar::new(total.unwrap_or_default()).with_style(style);
+        let bar = ProgressBar::with_draw_target(total, indicatif::ProgressDrawTarget::hidden())
+            .with_style(style);
         let bar = self.bars.add(bar.with_message(printable(label)));
         bar.enable_steady_tick(Duration::from_millis(200));
         bar

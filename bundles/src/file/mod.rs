@@ -30,15 +30,16 @@ fn suffixed(path: &std::path::Path, suffix: &str) -> std::path::PathBuf {
 
 /// Runs `work` on each item, a few at a time: each may hold a zstd window, so memory would
 /// otherwise grow with the number of cores.
-pub fn for_each_window<T: Sync, R: Send, E: Send>(
+pub fn for_each_window<T: Sync, E: Send>(
     items: &[T],
-    work: impl Fn(&T) -> Result<R, E> + Sync,
-) -> Result<Vec<R>, E> {
+    work: impl Fn(&T) -> Result<(), E> + Sync,
+) -> Result<(), E> {
     use rayon::prelude::*;
-    let run = || items.par_iter().with_max_len(1).map(&work).collect();
+    // Bridged, so that items start in their order.
+    let run = || items.iter().par_bridge().try_for_each(&work);
     let threads = rayon::current_num_threads().min(6);
     match rayon::ThreadPoolBuilder::new().num_threads(threads).build() {
         Ok(pool) => pool.install(run),
-        Err(_) => items.iter().map(&work).collect(),
+        Err(_) => items.iter().try_for_each(&work),
     }
 }

@@ -50,8 +50,7 @@ impl Bundle {
             let mut open = None;
             run.iter()
                 .try_for_each(|pack| unpacker.pack(pack, &mut open))
-        })?;
-        Ok(())
+        })
     }
 }
 

@@ -1,0 +1,133 @@
+use std::path::PathBuf;
+
+use kbundle_builder::review;
+use kbundle_bundles::{Artifact, Bundle, Platform};
+use serde_json::json;
+
+use crate::{
+    bundle_args::{BundleArgs, require_full},
+    failure::{Failure, Result},
+    observer::size,
+    ui::Ui,
+};
+
+/// List what a bundle holds, or extract from it
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  kbundle inspect edge.kb
+  kbundle inspect edge.kb --extract kubectl -o tools
+  kbundle inspect edge.kb --extract images -o layout    # an OCI layout, for a scanner")]
+pub struct Args {
+    #[command(flatten)]
+    bundle: BundleArgs,
+    /// Write out a program, an image, or `images` for all of those
+    #[arg(long, value_name = "NAME", requires = "output")]
+    extract: Option<String>,
+    /// The new directory to extract into
+    #[arg(short, long, value_name = "DIR", requires = "extract")]
+    output: Option<PathBuf>,
+    /// Extract only for linux/amd64 or linux/arm64
+    #[arg(long, requires = "extract")]
+    platform: Option<Platform>,
+}
+
+impl Args {
+    pub fn run(self, ui: &Ui) -> Result {
+        let bundle = self.bundle.open(ui)?;
+        let (Some(name), Some(directory)) = (self.extract, self.output) else {
+            return ui.result(
+                "bundle",
+                &as_json(&bundle),
+                as_text(&bundle, ui.verbose > 0),
+            );
+        };
+        require_full(&bundle)?;
+        let artifacts =
+            review::select(bundle.lock(), &name, self.platform).map_err(Failure::misuse)?;
+        review::extract(&bundle, &artifacts, &directory, ui).map_err(Failure::of_bundle)?;
+        let names = Vec::from_iter(artifacts.iter().map(ToString::to_string));
+        let directory = directory.display().to_string();
+        ui.result(
+            "extracted",
+            &json!({ "directory": directory, "artifacts": names }),
+            format!("Extracted into {directory}:\n  {}", names.join("\n  ")),
+        )
+    }
+}
+
+fn unpacked_size(artifact: Artifact) -> u64 {
+    artifact
+        .blobs()
+        .iter()
+        .fold(0, |sum, blob| sum.saturating_add(blob.size))
+}
+
+fn as_json(bundle: &Bundle) -> serde_json::Value {
+    let artifacts = bundle.lock().artifacts().map(|artifact| {
+        json!({ "name": artifact.name(), "platform": artifact.platform(), "size": unpacked_size(artifact) })
+    });
+    let packs = bundle.packs().iter().map(|pack| {
+        json!({ "digest": pack.compressed.digest, "size": pack.compressed.size, "unpacked": pack.plain_size() })
+    });
+    json!({
+        "id": bundle.id(),
+        "size": bundle.size(),
+        "level": bundle.level(),
+        "base": bundle.base(),
+        "artifacts": Vec::from_iter(artifacts),
+        "packs": Vec::from_iter(packs),
+        "contents": bundle.lock(),
+    })
+}
+
+fn as_text(bundle: &Bundle, with_packs: bool) -> String {
+    let lock = bundle.lock();
+    let unpacked = bundle.packs().iter().map(|pack| pack.plain_size()).sum();
+    let mut text = format!(
+        "{} {}: Kubernetes {}\nID    {}\nSize  {} at level {}, {} unpacked\n",
+        lock.name,
+        lock.version,
+        lock.kubernetes,
+        bundle.id(),
+        size(bundle.size()),
+        bundle.level(),
+        size(unpacked),
+    );
+    text.extend(bundle.base().map(|base| format!("Base  {base}\n")));
+
+    let carried = bundle.carried();
+    for &platform in &lock.platforms {
+        let mut rows = vec![[platform.to_string(), "HOSTS".into(), "UNPACKED".into()]];
+        for artifact in lock.artifacts().filter(|it| it.platform() == platform) {
+            let name = match artifact {
+                Artifact::Binary(binary) => format!("{} {}", binary.name, binary.version),
+                Artifact::Image(image) => image.name(),
+            };
+            let size = match artifact.blobs().iter().any(|blob| carried.contains(blob)) {
+                true => size(unpacked_size(artifact)),
+                false => "in base".to_owned(),
+            };
+            rows.push([format!("  {name}"), artifact.only().to_string(), size]);
+        }
+        let width = |column: usize| {
+            rows.iter()
+                .map(|row| row[column].len())
+                .max()
+                .unwrap_or_default()
+        };
+        let (names, hosts) = (width(0), width(1).min(40));
+        text.push('\n');
+        text.extend(
+            rows.iter()
+                .map(|[a, b, c]| format!("{a:names$}  {b:hosts$}  {c:>9}\n")),
+        );
+    }
+    if with_packs {
+        text.push_str("\nPacks\n");
+        for pack in bundle.packs() {
+            let (name, packed) = (pack.compressed.digest.short(), size(pack.compressed.size));
+            text += &format!("  {name} {packed:>9}  {}\n", bundle.describe_pack(pack));
+        }
+    }
+    text
+}

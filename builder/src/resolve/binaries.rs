@@ -1,0 +1,200 @@
+//! Pinning programs.
+
+use std::fs::File;
+
+use anyhow::{Context, Result, bail};
+use kbundle_bundles::{Audience, Binary, Blob, Digest, Platform};
+use kbundle_manifests::{
+    Source,
+    manifest::{Location, Program, expand},
+};
+use semver::Version;
+
+use super::Resolver;
+use crate::{Builder, concurrently, download::Expected, programs};
+
+/// One download that the manifest calls for.
+pub struct Wanted {
+    program: Program,
+    version: Version,
+    platform: Platform,
+    source: String,
+    trust: Trust,
+}
+
+/// What a new pin rests on.
+enum Trust {
+    ChecksumFile(String),
+    Manifest(Digest),
+    FirstUse,
+}
+
+impl Resolver<'_> {
+    pub(super) fn binaries(&self, kubernetes: &Version) -> Result<Vec<Binary>> {
+        let mut entries = Vec::new();
+        for &program in self.manifest.programs.keys() {
+            let version = self.version_of(program, kubernetes);
+            for &platform in &self.manifest.platforms {
+                let wanted = self.wanted(program, &version, platform);
+                entries.push((self.pin_of(&wanted), wanted));
+            }
+        }
+        let unpinned = entries.iter().filter(|(pin, _)| pin.is_none());
+        self.may_pin(unpinned.map(|(_, wanted)| wanted.to_string()))?;
+        concurrently(&entries, |(pin, wanted)| {
+            match pin {
+                Some(pin) => self.check_local_file(pin).map(|()| Binary::clone(pin)),
+                None => self.pin_binary(wanted),
+            }
+            .with_context(|| wanted.to_string())
+        })
+    }
+
+    /// The manifest's, else the pinned one while it still suits, else the default.
+    fn version_of(&self, program: Program, kubernetes: &Version) -> Version {
+        if let Some(Some(given)) = self.manifest.programs.get(&program) {
+            return given.clone();
+        }
+        let suits = |version: &Version| match program {
+            _ if program.is_kubernetes() || self.moves_program(program) => false,
+            Program::Crictl => version.minor == kubernetes.minor,
+            _ => *version >= program.minimum(kubernetes.minor),
+        };
+        let pinned = self
+            .old_binaries(program)
+            .map(|binary| binary.version.clone())
+            .find(suits);
+        pinned.unwrap_or_else(|| program.default_version(kubernetes))
+    }
+
+    pub(super) fn wanted(&self, program: Program, version: &Version, platform: Platform) -> Wanted {
+        // Only kubeadm, to be run here, is ever wanted for a platform that is not listed.
+        let custom = self.manifest.sources.get(&program).filter(|custom| {
+            self.manifest.platforms.contains(&platform) || custom.from.contains("{arch}")
+        });
+        let (source, trust) = match custom {
+            Some(custom) => (
+                expand(&custom.from, platform, Some(version)),
+                custom
+                    .digests
+                    .get(&platform)
+                    .map_or(Trust::FirstUse, |it| Trust::Manifest(*it)),
+            ),
+            None => {
+                let release = programs::release(program, version, platform);
+                (release.url, Trust::ChecksumFile(release.checksums))
+            }
+        };
+        Wanted {
+            program,
+            version: version.clone(),
+            platform,
+            source,
+            trust,
+        }
+    }
+
+    pub(super) fn old_binaries(&self, program: Program) -> impl Iterator<Item = &Binary> {
+        let binaries = self.old.into_iter().flat_map(|old| &old.binaries);
+        binaries.filter(move |binary| binary.name == program.name())
+    }
+
+    fn pin_of(&self, wanted: &Wanted) -> Option<&Binary> {
+        self.old_binaries(wanted.program).find(|pin| {
+            !self.moves_program(wanted.program)
+                && (&pin.version, pin.platform, &pin.source)
+                    == (&wanted.version, wanted.platform, &wanted.source)
+                && !matches!(wanted.trust, Trust::Manifest(digest) if digest != pin.digest)
+        })
+    }
+
+    /// The store would hide that a local file has been replaced.
+    fn check_local_file(&self, pin: &Binary) -> Result<()> {
+        if let Ok(Location::File(path)) = Location::parse(&pin.source)
+            && !self.builder.network.is_offline()
+            && let Ok(file) = File::open(self.manifest.source.resolve(path))
+        {
+            Expected::Pinned(pin.blob()).check(Blob::of_reader(file)?, path)?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn pin_binary(&self, wanted: &Wanted) -> Result<Binary> {
+        let Wanted {
+            program,
+            version,
+            platform,
+            source,
+            trust,
+        } = wanted;
+        let Builder {
+            store,
+            network,
+            observer,
+        } = self.builder;
+        let expected = match trust {
+            Trust::ChecksumFile(url) => {
+                let name = source.rsplit('/').next().unwrap_or_default();
+                let digest = programs::find_checksum(&network.text(url)?, name);
+                if network.is_mirrored(url) {
+                    self.note_hearsay(program.to_string());
+                }
+                let digest =
+                    digest.with_context(|| format!("{url} holds no SHA-256 for {name}"))?;
+                Expected::Checksum(digest, "upstream's checksum file")
+            }
+            Trust::Manifest(digest) => Expected::Checksum(*digest, "the manifest's sha256"),
+            Trust::FirstUse => Expected::Nothing,
+        };
+        let download =
+            self.builder
+                .obtain(&self.manifest.source, source, expected, program.name())?;
+        if let (Trust::FirstUse, Ok(Location::Url(_))) = (trust, Location::parse(source)) {
+            observer.warn(&format!(
+                "nothing vouches for {source}, so it is pinned as found; `sha256` in [sources] would"
+            ));
+        }
+        Ok(Binary {
+            name: program.name().to_owned(),
+            version: version.clone(),
+            platform: *platform,
+            only: match program {
+                Program::Kubectl => Audience::control_planes(),
+                _ => Audience::default(),
+            },
+            source: source.clone(),
+            size: download.size,
+            digest: download.digest,
+            files: programs::unpack(store, *program, *platform, download)
+                .with_context(|| source.clone())?,
+        })
+    }
+}
+
+impl Builder<'_> {
+    /// Brings a program's download into the store. A path in `source` is relative to `manifest`.
+    pub(crate) fn obtain(
+        &self,
+        manifest: &Source,
+        source: &str,
+        expected: Expected,
+        label: &str,
+    ) -> Result<Blob> {
+        match Location::parse(source).map_err(anyhow::Error::msg)? {
+            Location::Url(url) => self.download(&self.network.get(url), expected, label),
+            Location::File(written) => {
+                let path = manifest.resolve(written);
+                let open =
+                    || File::open(&path).with_context(|| format!("can't read {}", path.display()));
+                self.copy_in(open, expected, written)
+            }
+            Location::Images(_) => bail!("{source} is not a URL or a file"),
+        }
+    }
+}
+
+impl std::fmt::Display for Wanted {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{} {} ({})", self.program, self.version, self.platform)
+    }
+}

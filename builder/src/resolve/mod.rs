@@ -1,0 +1,206 @@
+//! From a manifest to a lock. A pin stays for as long as the manifest allows it.
+
+mod binaries;
+mod images;
+mod kubeadm;
+
+use std::{
+    collections::BTreeSet,
+    sync::{Mutex, PoisonError},
+};
+
+use anyhow::{Context, Result, ensure};
+use kbundle_bundles::{Lock, Recipe};
+use kbundle_manifests::{
+    Manifest,
+    manifest::{ImageName, KubernetesVersion, Program},
+};
+use semver::Version;
+
+use crate::{Builder, programs::KUBERNETES_RELEASES, review::diff};
+
+/// What may happen to the pins of an existing lock.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Pins {
+    /// Nothing: a lock that does not match the manifest is [`Stale`].
+    Frozen,
+    /// They stay, and what the manifest adds or changes is resolved.
+    Keep,
+    /// Those with these names move.
+    Update(Vec<String>),
+    UpdateAll,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("the lock does not match the manifest; run `kbundle lock`\n  {}", .0.join("\n  "))]
+pub struct Stale(pub Vec<String>);
+
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "nothing named {0:?} is locked; name `kubernetes`, a program such as `containerd`, or an image"
+)]
+pub struct UnknownName(String);
+
+struct Resolver<'a> {
+    builder: &'a Builder<'a>,
+    manifest: &'a Manifest,
+    old: Option<&'a Lock>,
+    pins: &'a Pins,
+    /// The new pins that only a mirror vouches for.
+    hearsay: Mutex<BTreeSet<String>>,
+}
+
+impl Builder<'_> {
+    pub fn resolve(&self, manifest: &Manifest, old: Option<&Lock>, pins: &Pins) -> Result<Lock> {
+        let resolver = Resolver {
+            builder: self,
+            manifest,
+            old,
+            pins,
+            hearsay: Mutex::default(),
+        };
+        resolver.check_names()?;
+        let kubernetes = resolver.kubernetes()?;
+        let binaries = resolver.binaries(&kubernetes)?;
+        let kubeadm_images = resolver.kubeadm_images(&kubernetes, &binaries)?;
+        let images = resolver.images(&kubeadm_images)?;
+        let lock = Lock {
+            format: Lock::FORMAT,
+            name: manifest.name.clone(),
+            version: manifest.version.clone(),
+            kubernetes,
+            platforms: manifest.platforms.clone(),
+            recipe: match old {
+                Some(old) if *pins != Pins::UpdateAll => old.recipe.clone(),
+                _ => Recipe::NAME.to_owned(),
+            },
+            kubeadm_images,
+            binaries,
+            images,
+        };
+        lock.check()?;
+        if let Some(old) = old.filter(|old| *pins == Pins::Frozen && **old != lock) {
+            return Err(Stale(diff(old, &lock).iter().map(ToString::to_string).collect()).into());
+        }
+
+        let hearsay = resolver
+            .hearsay
+            .into_inner()
+            .unwrap_or_else(PoisonError::into_inner);
+        if !hearsay.is_empty() {
+            let mut names = Vec::from_iter(hearsay);
+            if names.len() > 20 {
+                let more = names.split_off(20).len();
+                names.push(format!("and {more} more"));
+            }
+            let names = names.join(", ");
+            self.observer.warn(&format!(
+                "these new pins rest on a mirror's word alone: {names}"
+            ));
+        }
+        Ok(lock)
+    }
+}
+
+impl Resolver<'_> {
+    fn kubernetes(&self) -> Result<Version> {
+        let wanted = &self.manifest.kubernetes;
+        let pinned = self
+            .old
+            .map(|old| &old.kubernetes)
+            .filter(|it| wanted.allows(it));
+        let minor = match (wanted, pinned) {
+            (KubernetesVersion::Exact(version), _) => return Ok(version.clone()),
+            (_, Some(version)) if !self.moves_program(Program::Kubeadm) => {
+                return Ok(version.clone());
+            }
+            (KubernetesVersion::Minor(minor), _) => minor,
+        };
+        self.may_pin([format!("Kubernetes 1.{minor}")])?;
+        let url = format!("{KUBERNETES_RELEASES}/stable-1.{minor}.txt");
+        let text = (self.builder.network.text(&url))
+            .with_context(|| format!("finding the newest Kubernetes 1.{minor}"))?;
+        let newest = text.trim().trim_start_matches('v').parse().ok();
+        newest
+            .filter(|it| wanted.allows(it))
+            .with_context(|| format!("{url} does not name a version 1.{minor}"))
+    }
+
+    /// Called with what has no pin, before anything is fetched for it.
+    fn may_pin(&self, unpinned: impl IntoIterator<Item = String>) -> Result<()> {
+        let reasons = Vec::from_iter(unpinned.into_iter().map(|it| format!("{it} is not pinned")));
+        ensure!(
+            *self.pins != Pins::Frozen || reasons.is_empty(),
+            Stale(reasons)
+        );
+        Ok(())
+    }
+
+    fn note_hearsay(&self, name: String) {
+        self.hearsay
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .insert(name);
+    }
+
+    fn moves(&self, is_named: impl Fn(&str) -> bool) -> bool {
+        match self.pins {
+            Pins::Frozen | Pins::Keep => false,
+            Pins::Update(names) => names.iter().any(|name| is_named(name)),
+            Pins::UpdateAll => true,
+        }
+    }
+
+    fn moves_program(&self, program: Program) -> bool {
+        self.moves(|name| names_program(name, program))
+    }
+
+    fn check_names(&self) -> Result<()> {
+        let (Pins::Update(names), Some(old)) = (self.pins, self.old) else {
+            return Ok(());
+        };
+        let listed = self.manifest.images.iter().chain(&self.manifest.lvscare);
+        let images = old
+            .images
+            .iter()
+            .map(images::name_of)
+            .chain(listed.map(|it| it.name.clone()));
+        let images: Vec<_> = images.collect();
+        for name in names {
+            let is_known = self
+                .manifest
+                .programs
+                .keys()
+                .any(|it| names_program(name, *it))
+                || images.iter().any(|image| names_image(name, image));
+            ensure!(is_known, UnknownName(name.clone()));
+        }
+        Ok(())
+    }
+}
+
+pub(crate) use images::name_of;
+
+/// kubeadm, the kubelet and kubectl share a version, so they move together.
+fn names_program(name: &str, program: Program) -> bool {
+    let named = if name == "kubernetes" {
+        Some(Program::Kubeadm)
+    } else {
+        Program::named(name)
+    };
+    named.is_some_and(|named| named == program || named.is_kubernetes() && program.is_kubernetes())
+}
+
+/// Whether `name` is an image's full name, its repository, or the last part of that.
+pub(crate) fn names_image(name: &str, image: &ImageName) -> bool {
+    let is_bare = !name
+        .rsplit('/')
+        .next()
+        .unwrap_or_default()
+        .contains([':', '@']);
+    image.repository.rsplit('/').next() == Some(name)
+        || name.parse::<ImageName>().is_ok_and(|named| match is_bare {
+            true => named.repository == image.repository,
+            false => named.collides_with(image),
+        })
+}

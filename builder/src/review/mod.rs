@@ -1,0 +1,9 @@
+//! What a reviewer needs from a bundle: differences, a bill of materials, and the artifacts.
+
+mod diff;
+mod extract;
+mod sbom;
+
+pub use diff::{Change, diff};
+pub use extract::{extract, select};
+pub use sbom::sbom;

@@ -1,0 +1,311 @@
+//! The manifest as it is written, and the checks that turn it into a [`Manifest`].
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+    marker::PhantomData,
+};
+
+use kbundle_bundles::{Audience, Digest, Platform, names};
+use serde::{
+    Deserialize, Deserializer,
+    de::{self, IgnoredAny, value::MapAccessDeserializer},
+};
+use toml::Spanned;
+
+use super::{
+    ImageRequest, KubernetesVersion, Location, Manifest, Program, ProgramSource,
+    program::parse_version,
+};
+use crate::{Error, Source};
+
+type Text = Spanned<String>;
+
+#[derive(Deserialize)]
+#[serde(rename_all = "kebab-case", deny_unknown_fields)]
+struct Raw {
+    #[serde(rename = "schema")]
+    _schema: Option<IgnoredAny>,
+    name: Text,
+    version: Text,
+    platforms: Option<Spanned<BTreeSet<Platform>>>,
+    #[serde(default)]
+    original_layers: bool,
+    #[serde(default)]
+    images: Vec<Spanned<TextOr<Image>>>,
+    kubernetes: Kubernetes,
+    #[serde(default)]
+    runtime: Runtime,
+    #[serde(default)]
+    sources: BTreeMap<Program, Spanned<TextOr<Download>>>,
+    lvscare: Option<Lvscare>,
+    addon: Option<Spanned<IgnoredAny>>,
+    packages: Option<Spanned<IgnoredAny>>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Kubernetes {
+    version: Text,
+    etcd: Option<Text>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "kebab-case", deny_unknown_fields)]
+struct Runtime {
+    containerd: Option<Text>,
+    runc: Option<Text>,
+    cni_plugins: Option<Text>,
+    crictl: Option<Spanned<toml::Value>>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Lvscare {
+    image: Spanned<TextOr<Image>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "kebab-case", deny_unknown_fields)]
+struct Image {
+    name: String,
+    from: Option<String>,
+    only: Option<Vec<String>>,
+    original_layers: Option<bool>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Download {
+    from: String,
+    #[serde(default)]
+    sha256: BTreeMap<String, String>,
+}
+
+/// A table, or a string that stands for its one required key.
+enum TextOr<T> {
+    Text(String),
+    Table(T),
+}
+
+// By hand, because an untagged enum would hide which key of the table is wrong.
+impl<'de, T: Deserialize<'de>> Deserialize<'de> for TextOr<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        struct Visitor<T>(PhantomData<T>);
+        impl<'de, T: Deserialize<'de>> de::Visitor<'de> for Visitor<T> {
+            type Value = TextOr<T>;
+
+            fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+                f.write_str("a string or a table")
+            }
+
+            fn visit_str<E>(self, text: &str) -> Result<Self::Value, E> {
+                Ok(TextOr::Text(text.to_owned()))
+            }
+
+            fn visit_map<A: de::MapAccess<'de>>(self, map: A) -> Result<Self::Value, A::Error> {
+                T::deserialize(MapAccessDeserializer::new(map)).map(TextOr::Table)
+            }
+        }
+        deserializer.deserialize_any(Visitor(PhantomData))
+    }
+}
+
+pub fn parse(source: Source) -> Result<Manifest, Error> {
+    check_schema(&source)?;
+    let raw: Raw = source.parse()?;
+    for (table, what) in [(&raw.addon, "add-ons"), (&raw.packages, "OS packages")] {
+        if let Some(table) = table {
+            let message = format!("this kbundle can't bundle {what} yet; remove this table");
+            return Err(source.error(table.span(), message));
+        }
+    }
+
+    let word = |text: String| names::WORD.check(&text).map(|()| text);
+    let tag = |text: String| names::TAG.check(&text).map(|()| text);
+    let platforms = match raw.platforms {
+        Some(listed) => check(&source, listed, |platforms| match platforms.is_empty() {
+            true => Err("list at least one platform, such as \"linux/amd64\"".to_owned()),
+            false => Ok(platforms),
+        })?,
+        None => [Platform::Amd64].into(),
+    };
+    let kubernetes = check(&source, raw.kubernetes.version, |text| text.parse())?;
+    let programs = programs(&source, raw.runtime, &kubernetes)?;
+
+    let mut sources = BTreeMap::new();
+    for (program, download) in raw.sources {
+        let checked = check(&source, download, |it| {
+            match programs.contains_key(&program) {
+                true => program_source(it, &platforms),
+                false => Err(format!(
+                    "[runtime] leaves {program} out, so it needs no source"
+                )),
+            }
+        })?;
+        sources.insert(program, checked);
+    }
+
+    let mut images: Vec<ImageRequest> = Vec::new();
+    for image in raw.images {
+        let request = check(&source, image, |image| {
+            let request = image_request(image, raw.original_layers)?;
+            match images.iter().any(|it| it.name.collides_with(&request.name)) {
+                true => Err(format!("{} is listed twice; keep one entry", request.name)),
+                false => Ok(request),
+            }
+        })?;
+        images.push(request);
+    }
+    let lvscare = raw.lvscare.map(|Lvscare { image }| {
+        check(&source, image, |image| {
+            match image_request(image, raw.original_layers)? {
+                request if request.only.is_everyone() => Ok(request),
+                _ => Err("lvscare takes no `only`: every worker needs it".to_owned()),
+            }
+        })
+    });
+
+    Ok(Manifest {
+        name: check(&source, raw.name, word)?,
+        version: check(&source, raw.version, word)?,
+        platforms,
+        kubernetes,
+        etcd: raw
+            .kubernetes
+            .etcd
+            .map(|it| check(&source, it, tag))
+            .transpose()?,
+        programs,
+        sources,
+        original_layers: raw.original_layers,
+        images,
+        lvscare: lvscare.transpose()?,
+        source,
+    })
+}
+
+/// Converts a value, pointing at it if that fails.
+fn check<T, U>(
+    source: &Source,
+    value: Spanned<T>,
+    convert: impl FnOnce(T) -> Result<U, String>,
+) -> Result<U, Error> {
+    let span = value.span();
+    convert(value.into_inner()).map_err(|message| source.error(span, message))
+}
+
+/// Comes first, because a later schema's keys would otherwise be called misspelt.
+fn check_schema(source: &Source) -> Result<(), Error> {
+    #[derive(Deserialize)]
+    struct Versioned {
+        schema: Option<Spanned<u32>>,
+    }
+    match source.parse::<Versioned>()?.schema {
+        Some(schema) if *schema.get_ref() != 1 => Err(source.error(
+            schema.span(),
+            "this kbundle knows only schema 1; use a newer kbundle",
+        )),
+        _ => Ok(()),
+    }
+}
+
+fn programs(
+    source: &Source,
+    runtime: Runtime,
+    kubernetes: &KubernetesVersion,
+) -> Result<BTreeMap<Program, Option<semver::Version>>, Error> {
+    let mut programs = BTreeMap::from(Program::ALL.map(|program| (program, None)));
+    let crictl = match runtime.crictl.map(|it| (it.span(), it.into_inner())) {
+        Some((span, toml::Value::String(text))) => Some(Spanned::new(span, text)),
+        Some((_, toml::Value::Boolean(false))) => programs.remove(&Program::Crictl).and(None),
+        Some((_, toml::Value::Boolean(true))) | None => None,
+        Some((span, _)) => return Err(source.error(span, "expected a version in quotes, or false")),
+    };
+    let given = [
+        (Program::Containerd, runtime.containerd),
+        (Program::Runc, runtime.runc),
+        (Program::CniPlugins, runtime.cni_plugins),
+        (Program::Crictl, crictl),
+    ];
+    for (program, text) in given {
+        let Some(text) = text else { continue };
+        let minor = kubernetes.minor();
+        let minimum = program.minimum(minor);
+        let version = check(source, text, |text| match parse_version(&text)? {
+            version if version < minimum => Err(format!(
+                "{program} {version} is too old for Kubernetes 1.{minor}; \
+                 use {minimum} or later, or leave it out for the default"
+            )),
+            version => Ok(version),
+        })?;
+        programs.insert(program, Some(version));
+    }
+    Ok(programs)
+}
+
+fn program_source(
+    download: TextOr<Download>,
+    platforms: &BTreeSet<Platform>,
+) -> Result<ProgramSource, String> {
+    let Download { from, sha256 } = match download {
+        TextOr::Text(from) => Download {
+            from,
+            ..Download::default()
+        },
+        TextOr::Table(download) => download,
+    };
+    if let Location::Images(_) = Location::parse(&from)? {
+        return Err("a program comes from a URL or from `file:PATH`".to_owned());
+    }
+    if platforms.len() > 1 && !from.contains("{arch}") {
+        return Err("each platform needs its own file; put {arch} in the name".to_owned());
+    }
+    let mut digests = BTreeMap::new();
+    for (architecture, digits) in sha256 {
+        let platform = (platforms
+            .iter()
+            .find(|it| it.architecture() == architecture))
+        .ok_or(format!(
+            "`{architecture}` is not the architecture of a listed platform"
+        ))?;
+        let digits = digits.trim_start_matches("sha256:").to_ascii_lowercase();
+        let digest = Digest::from_hex(&digits).map_err(|_| "a SHA-256 is 64 hex digits")?;
+        digests.insert(*platform, digest);
+    }
+    Ok(ProgramSource { from, digests })
+}
+
+fn image_request(image: TextOr<Image>, original_layers: bool) -> Result<ImageRequest, String> {
+    let image = match image {
+        TextOr::Text(name) => Image {
+            name,
+            ..Image::default()
+        },
+        TextOr::Table(image) => image,
+    };
+    if let Some(from) = &image.from
+        && !matches!(Location::parse(from)?, Location::Images(_))
+    {
+        return Err("an image comes from `oci:PATH` or `docker-archive:PATH`; \
+                    for another registry, use --mirror"
+            .to_owned());
+    }
+    if image.only.as_ref().is_some_and(Vec::is_empty) {
+        return Err("`only` names no role or group; leave it out to reach every host".to_owned());
+    }
+    let only = image.only.into_iter().flatten().map(|name| {
+        names::WORD.check(&name)?;
+        Ok(match name.to_ascii_lowercase().replace('_', "-").as_str() {
+            "control-plane" | "master" => "control-plane".to_owned(),
+            "worker" => "worker".to_owned(),
+            _ => name,
+        })
+    });
+    Ok(ImageRequest {
+        name: image.name.parse()?,
+        from: image.from,
+        only: Audience(only.collect::<Result<_, String>>()?),
+        original_layers: image.original_layers.unwrap_or(original_layers),
+    })
+}

@@ -1,0 +1,152 @@
+use super::*;
+
+const HEAD: &str = "name = \"edge\"\nversion = \"1\"\n";
+const KUBERNETES: &str = "[kubernetes]\nversion = \"v1.34\"\n";
+
+fn parse(top: &str, tables: &str) -> Result<Manifest, String> {
+    let text = format!("{HEAD}{top}\n{KUBERNETES}{tables}");
+    Source::from_bytes(Path::new("kbundle.toml"), text.as_bytes())
+        .and_then(Manifest::parse)
+        .map_err(|error| error.to_string())
+}
+
+#[test]
+fn three_settings_suffice() {
+    let manifest = parse("", "").unwrap();
+    assert_eq!(manifest.kubernetes, KubernetesVersion::Minor(34));
+    assert_eq!(manifest.platforms, [Platform::Amd64].into());
+    assert_eq!(manifest.programs.len(), Program::ALL.len());
+    assert!(
+        !parse("", "[runtime]\ncrictl = false")
+            .unwrap()
+            .programs
+            .contains_key(&Program::Crictl)
+    );
+}
+
+#[test]
+fn image_names_are_normalised_as_the_cri_does() {
+    let digest = Digest::of("");
+    for (written, normal) in [
+        ("busybox", "docker.io/library/busybox:latest"),
+        ("index.docker.io/busybox:1", "docker.io/library/busybox:1"),
+        ("bitnami/redis:7", "docker.io/bitnami/redis:7"),
+        ("localhost:5000/a/b", "localhost:5000/a/b:latest"),
+        (&format!("q.io/a@{digest}"), &format!("q.io/a@{digest}")),
+        (&format!("q.io/a:1@{digest}"), &format!("q.io/a:1@{digest}")),
+    ] {
+        assert_eq!(written.parse::<ImageName>().unwrap().to_string(), normal);
+    }
+}
+
+#[test]
+fn roles_in_only_are_normalised() {
+    let manifest = parse(
+        r#"images = [{ name = "a:1", only = ["Master", "GPU"] }]"#,
+        "",
+    )
+    .unwrap();
+    assert_eq!(manifest.images[0].only.to_string(), "GPU,control-plane");
+}
+
+#[test]
+fn mistakes_are_refused_at_their_line() {
+    for (top, tables, expected) in [
+        (
+            "schema = 2\nnew = 1",
+            "",
+            "3:10: this kbundle knows only schema 1",
+        ),
+        ("platforms = []", "", "3:13: list at least one platform"),
+        (
+            r#"platforms = ["linux/amd46"]"#,
+            "",
+            "did you mean `linux/amd64`?",
+        ),
+        (
+            r#"images = ["Busybox"]"#,
+            "",
+            "3:11: \"docker.io/library/Busybox\" is not a repository",
+        ),
+        (
+            r#"images = ["a:1", "docker.io/library/a:1"]"#,
+            "",
+            "3:18: docker.io/library/a:1 is listed twice",
+        ),
+        (
+            r#"images = [{ name = "a", form = "oci:a" }]"#,
+            "",
+            "did you mean `from`?",
+        ),
+        (r#"images = [{ name = "a", from = "a" }]"#, "", "`oci:PATH`"),
+        (
+            r#"images = [{ name = "a", only = [] }]"#,
+            "",
+            "names no role or group",
+        ),
+        (
+            "",
+            "[runtime]\ncni_plugins = \"1.1.1\"",
+            "7:1: unknown key `cni_plugins`; did you mean `cni-plugins`?",
+        ),
+        (
+            "",
+            "[runtime]\ncontainerd = \"1.6.38\"",
+            "7:14: containerd 1.6.38 is too old for Kubernetes 1.34",
+        ),
+        ("", "[runtime]\nrunc = \"1.2\"", "expected a full version"),
+        (
+            "",
+            "[sources]\nkubelett = \"file:a\"",
+            "did you mean `kubelet`?",
+        ),
+        (
+            "",
+            "[sources]\nrunc = { from = \"file:a\", sha256.arm64 = \"0\" }",
+            "not the architecture of a listed",
+        ),
+        (
+            "",
+            "[[addon]]\nname = \"web\"",
+            "6:1: this kbundle can't bundle add-ons yet",
+        ),
+        (
+            "",
+            "[packages]\n\"debian:12\" = []",
+            "6:1: this kbundle can't bundle OS packages yet",
+        ),
+    ] {
+        let error = parse(top, tables).unwrap_err();
+        assert!(error.contains(expected), "{error}");
+    }
+}
+
+#[test]
+fn unsupported_combinations_are_known() {
+    assert!(
+        "1.30.9"
+            .parse::<KubernetesVersion>()
+            .unwrap_err()
+            .contains("1.31 and later")
+    );
+    assert!(Program::Containerd.minimum(36) > Version::new(1, 7, 99));
+    for program in Program::ALL {
+        for minor in 31..=38 {
+            assert!(program.default_version(&Version::new(1, minor, 0)) >= program.minimum(minor));
+        }
+    }
+}
+
+#[test]
+fn credentials_in_a_url_are_refused_and_not_repeated() {
+    for url in [
+        "https://me:hunter2@example.com/runc",
+        "https://example.com/runc?key=hunter2",
+    ] {
+        let error = parse("", &format!("[sources]\nrunc = \"{url}\"")).unwrap_err();
+        assert!(
+            error.contains("credentials in the lock") && !error.contains("hunter2"),
+            "{error}"
+        );
+    }
+}
