@@ -1,5 +1,6 @@
 //! The files people write: `kbundle.toml` and `hosts.toml`.
 
+pub mod inventory;
 mod lock_file;
 pub mod manifest;
 mod source;

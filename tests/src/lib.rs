@@ -3,6 +3,7 @@
 //! Everything here panics on failure, with what went wrong, because its callers are tests.
 //! `docs/testing.md` shows how to write one.
 
+mod applying;
 mod bundle;
 mod cache;
 mod cgroup;

@@ -1,19 +1,57 @@
 //! The small program that kbundle runs on hosts.
+//!
+//! `serve` answers the operator over stdin and stdout for one run. The other commands are what the
+//! systemd units that kbundle installs call.
 
+mod command;
+mod facts;
+mod files;
+mod hosts_file;
+mod http;
+mod images;
 mod keeper;
-#[allow(dead_code, unused_imports, reason = "its callers have yet to land")]
+mod kubeadm;
+mod ledger;
+mod logs;
 mod net;
+mod parts;
+mod programs;
+mod reach;
+mod serve;
+mod session;
+mod store;
+mod systemd;
+mod upkeep;
+
+use std::{path::PathBuf, process::ExitCode};
 
 use clap::Parser;
 
 #[derive(Parser)]
+#[command(version, about = "The program that kbundle runs on hosts")]
 enum Command {
+    /// Answer kbundle over stdin and stdout
+    Serve(serve::Flags),
     /// Keep a virtual IP in front of the healthy API servers
     Care(keeper::Flags),
+    /// Keep routes, sysctls and the API's name as kbundle set them
+    Upkeep,
+    /// Import the bundle's images that containerd has lost
+    RestoreImages { store: PathBuf },
 }
 
-fn main() -> anyhow::Result<()> {
-    match Command::parse() {
+fn main() -> ExitCode {
+    let result = match Command::parse() {
+        Command::Serve(flags) => serve::run(flags),
         Command::Care(flags) => keeper::run(flags),
+        Command::Upkeep => upkeep::run(),
+        Command::RestoreImages { store } => images::restore(&store::Store::at(store)),
+    };
+    match result {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("kbundle-agent: {error:#}");
+            ExitCode::FAILURE
+        }
     }
 }

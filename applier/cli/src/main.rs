@@ -4,7 +4,9 @@ mod build_args;
 mod bundle_args;
 mod commands;
 mod failure;
+mod hosts_args;
 mod observer;
+mod progress;
 mod ui;
 
 use std::process::ExitCode;
@@ -31,6 +33,12 @@ struct Cli {
 }
 
 fn main() -> ExitCode {
+    // ssh runs this program again to ask for passwords and about host keys.
+    if let Some(socket) = std::env::var_os(kbundle_engine::ASKPASS_VARIABLE) {
+        let prompt = std::env::args_os().nth(1).unwrap_or_default();
+        let answered = kbundle_engine::askpass(socket.as_ref(), prompt.as_encoded_bytes());
+        return answered.map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS);
+    }
     let Cli { command, ui } = Cli::parse();
     match command.run(&ui) {
         Ok(()) => ExitCode::SUCCESS,

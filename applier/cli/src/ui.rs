@@ -95,6 +95,19 @@ impl Ui {
         self.say(style("warning: ").for_stderr().yellow().bold(), text);
     }
 
+    /// A blocker or a failed step, with its remedy.
+    pub fn problem(&self, kind: &str, problem: &kbundle_engine::Problem) -> Result {
+        self.say(
+            style(format!("{kind}: ")).for_stderr().red().bold(),
+            problem,
+        );
+        if self.json {
+            self.event(kind, problem)
+        } else {
+            Ok(())
+        }
+    }
+
     pub fn failure(&self, failure: &Failure) {
         let message = format!("{:#}", failure.error);
         self.say(style("error: ").for_stderr().red().bold(), &message);

@@ -1,5 +1,24 @@
 //! The typed messages between the operator's kbundle and the agent on a host.
+//!
+//! Both ends always come from one build, so messages carry no version. What hosts keep on disk does:
+//! [`Receipt`], [`Kept`] files and [`ImageSet`].
 
+mod calls;
+mod facts;
+pub mod frame;
+mod images;
 mod network;
+mod part;
+pub mod paths;
+mod receipt;
+mod secret;
+mod upkeep;
 
+pub use calls::*;
+pub use facts::*;
+pub use images::*;
 pub use network::*;
+pub use part::*;
+pub use receipt::*;
+pub use secret::Secret;
+pub use upkeep::*;

@@ -1,13 +1,11 @@
 //! HTTP health probes, each backend's on a thread of its own so that a dead one delays no other.
 
 use std::net::SocketAddr;
-use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver};
 use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use ureq::tls::TlsConfig;
 
 use super::Flags;
 
@@ -25,14 +23,7 @@ pub struct Prober {
 impl Prober {
     pub fn new(flags: &Flags) -> Self {
         // A probe carries no credentials, and clients verify the server themselves through the VIP.
-        #[allow(
-            deprecated,
-            reason = "ring lacks post-quantum key exchange, but keeps the agent small"
-        )]
-        let tls = TlsConfig::builder()
-            .unversioned_rustls_crypto_provider(Arc::new(rustls::crypto::ring::default_provider()))
-            .disable_verification(true)
-            .build();
+        let tls = crate::http::tls().disable_verification(true).build();
         let config = ureq::Agent::config_builder()
             .tls_config(tls)
             .timeout_global(Some(flags.health_timeout))

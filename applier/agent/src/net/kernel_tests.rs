@@ -119,7 +119,7 @@ fn network() -> Network {
 
 #[test]
 #[ignore = "needs root: run tests/run"]
-fn reads_addresses_and_default_routes() {
+fn reads_addresses() {
     let Site { node, .. } = &Site::new();
     node.shell("ip address add 203.0.113.1 peer 203.0.113.2 dev eth0 label eth0:ptp");
     let found: Vec<_> = node
@@ -139,16 +139,6 @@ fn reads_addresses_and_default_routes() {
             "{expected} is not in {found:?}"
         );
     }
-
-    let defaults = || node.enter(|| [false, true].map(|ipv6| has_default_route(ipv6).unwrap()));
-    node.shell(
-        "ip route add unreachable default metric 9; ip route add default via 192.0.2.2 table 7",
-    );
-    assert_eq!(defaults(), [false, false]);
-    node.shell("ip route add default via 2001:db8::2");
-    assert_eq!(defaults(), [false, true]);
-    node.shell("ip route add default via 192.0.2.2");
-    assert_eq!(defaults(), [true, true]);
 }
 
 #[test]

@@ -14,7 +14,6 @@ use anyhow::{Context, Result, bail};
 use kbundle_protocol::Network;
 
 pub use interfaces::addresses;
-pub use routes::has_default_route;
 
 use routes::{Owner, Request};
 use tool::Tool;

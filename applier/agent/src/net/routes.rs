@@ -61,14 +61,6 @@ struct Route {
     metric: u32,
 }
 
-pub fn has_default_route(ipv6: bool) -> Result<bool> {
-    Ok(main_table()?.iter().any(|(header, route)| {
-        header.kind == RouteType::Unicast
-            && route.range.prefix_len() == 0
-            && route.range.addr().is_ipv6() == ipv6
-    }))
-}
-
 /// What it takes for `owner`'s routes to be the requested ones. Removals come first.
 pub fn repairs(owner: Owner, node_ips: &[IpAddr], requests: &[Request]) -> Result<Vec<Repair>> {
     let addresses = interfaces::by_index()?;

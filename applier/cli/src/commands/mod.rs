@@ -1,14 +1,17 @@
 //! One file for each subcommand.
 
+mod apply;
 mod build;
 mod diff;
 mod inspect;
+mod kubeconfig;
 mod lock;
 mod merge;
 mod prune;
 mod push;
 mod sbom;
 mod sign;
+mod stage;
 mod verify;
 
 use crate::{failure::Result, ui::Ui};
@@ -17,6 +20,9 @@ use crate::{failure::Result, ui::Ui};
 pub enum Command {
     Lock(lock::Args),
     Build(build::Args),
+    Apply(apply::Args),
+    Stage(stage::Args),
+    Kubeconfig(kubeconfig::Args),
     Inspect(inspect::Args),
     Verify(verify::Args),
     Sign(sign::Args),
@@ -32,6 +38,9 @@ impl Command {
         match self {
             Self::Lock(args) => args.run(ui),
             Self::Build(args) => args.run(ui),
+            Self::Apply(args) => args.run(ui),
+            Self::Stage(args) => args.run(ui),
+            Self::Kubeconfig(args) => args.run(ui),
             Self::Inspect(args) => args.run(ui),
             Self::Verify(args) => args.run(ui),
             Self::Sign(args) => args.run(ui),

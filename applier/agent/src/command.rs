@@ -1,0 +1,118 @@
+//! Runs the host's programs, in a known environment, and never leaves one behind.
+
+use std::{
+    collections::BTreeSet,
+    ffi::OsStr,
+    io::{self, Read},
+    path::{Path, PathBuf},
+    process::{ChildStdin, Command, Stdio},
+    sync::{Mutex, MutexGuard, PoisonError},
+    thread,
+};
+
+use anyhow::{Context, Result, bail};
+use kbundle_protocol::paths;
+use rustix::process::{Pid, Signal, kill_process};
+
+static CHILDREN: Mutex<BTreeSet<u32>> = Mutex::new(BTreeSet::new());
+
+fn children() -> MutexGuard<'static, BTreeSet<u32>> {
+    CHILDREN.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Ends the agent with its children. Every step survives a power cut, so each is safe to stop.
+pub fn exit(status: i32) -> ! {
+    let children = children();
+    for pid in children.iter().filter_map(|&pid| Pid::from_raw(pid as i32)) {
+        // It fails only for a child that has just ended.
+        kill_process(pid, Signal::KILL).ok();
+    }
+    std::process::exit(status)
+}
+
+pub fn find(name: &str) -> Option<PathBuf> {
+    let mut candidates = paths::SEARCH_PATH
+        .split(':')
+        .map(|dir| Path::new(dir).join(name));
+    candidates.find(|path| path.is_file())
+}
+
+/// The login's proxies, locale and kubeconfig stay out.
+pub fn new(program: impl AsRef<OsStr>) -> Command {
+    let mut command = Command::new(program);
+    command
+        .env_clear()
+        .env("PATH", paths::SEARCH_PATH)
+        .env("LC_ALL", "C")
+        .env("HOME", "/root");
+    command
+}
+
+pub struct Output {
+    pub success: bool,
+    pub text: String,
+}
+
+/// Runs a command to its end, with standard output and error interleaved.
+pub fn attempt(command: Command) -> Result<Output> {
+    fed(command, |_| Ok(()))
+}
+
+/// Runs a command that must succeed, and returns what it printed.
+pub fn run(program: &str, arguments: &[&str]) -> Result<String> {
+    let mut command = new(program);
+    command.args(arguments);
+    attempt(command)?.checked(&format!("{program} {}", arguments.join(" ")))
+}
+
+/// Like [`attempt`], with `feed` writing the standard input.
+pub fn fed(
+    mut command: Command,
+    feed: impl FnOnce(ChildStdin) -> io::Result<()> + Send,
+) -> Result<Output> {
+    let program = command.get_program().display().to_string();
+    let (mut printed, writer) = io::pipe()?;
+    command
+        .stdin(Stdio::piped())
+        .stdout(writer.try_clone()?)
+        .stderr(writer);
+    let mut child = {
+        let mut children = children();
+        let child = command
+            .spawn()
+            .with_context(|| format!("starting {program}"))?;
+        children.insert(child.id());
+        child
+    };
+    // It holds the pipe's writing end, which would keep the read below from ending.
+    drop(command);
+
+    let input = child.stdin.take();
+    let mut text = Vec::new();
+    let (read, feeding) = thread::scope(|scope| {
+        let feeder = scope.spawn(|| input.map_or(Ok(()), feed));
+        (printed.read_to_end(&mut text), feeder.join())
+    });
+    let status = child.wait();
+    children().remove(&child.id());
+    read.with_context(|| format!("reading from {program}"))?;
+    // A broken pipe means that the command gave up first, and its output says why.
+    if let Ok(Err(error)) = feeding
+        && error.kind() != io::ErrorKind::BrokenPipe
+    {
+        return Err(error).with_context(|| format!("feeding {program}"));
+    }
+    Ok(Output {
+        success: status?.success(),
+        text: String::from_utf8_lossy(&text).into_owned(),
+    })
+}
+
+impl Output {
+    pub fn checked(self, what: &str) -> Result<String> {
+        if !self.success {
+            bail!("`{what}` failed: {}", self.text.trim());
+        }
+        Ok(self.text)
+    }
+}

@@ -1,0 +1,183 @@
+//! Looks at the host and changes nothing.
+
+mod kernel;
+mod resolver;
+
+use std::{
+    collections::BTreeSet,
+    fs,
+    net::{IpAddr, SocketAddr, UdpSocket},
+    os::unix::fs::MetadataExt,
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result};
+use kbundle_protocol::{
+    Directory, Facts, Gather, InterfaceAddress, KubernetesFiles, OtherContainerd, Receipt, paths,
+};
+use rustix::fs::{StatVfsMountFlags, statvfs};
+
+pub use kernel::swap_is_on;
+
+use crate::{command, files, ledger, net, systemd};
+
+/// Empty for a file that this host lacks.
+fn text(path: impl AsRef<Path>) -> String {
+    String::from_utf8_lossy(&fs::read(path).unwrap_or_default()).into_owned()
+}
+
+pub fn gather(asked: Gather) -> Result<Facts> {
+    let receipt = ledger::read()?;
+    let has_systemd = Path::new("/run/systemd/system").exists();
+    let units: Vec<_> = asked
+        .units
+        .iter()
+        .filter(|_| has_systemd)
+        .map(String::as_str)
+        .collect();
+    let active = units
+        .iter()
+        .zip(systemd::states(&units)?)
+        .filter(|(_, state)| state.active);
+    let addresses = net::addresses()?;
+    let mtu = |own: &InterfaceAddress| {
+        Some((
+            own.interface.clone(),
+            text(format!("/sys/class/net/{}/mtu", own.interface))
+                .trim()
+                .parse()
+                .ok()?,
+        ))
+    };
+    Ok(Facts {
+        hostname: rustix::system::uname()
+            .nodename()
+            .to_string_lossy()
+            .into_owned(),
+        machine_id: text("/etc/machine-id").trim().to_owned(),
+        cpus: rustix::thread::sched_getaffinity(None)?.count() as usize,
+        memory_bytes: memory_bytes(),
+        mtus: addresses.iter().filter_map(mtu).collect(),
+        addresses,
+        outbound: outbound(),
+        listening_ports: listening_ports(),
+        resolver: resolver::find(),
+        commands: asked
+            .commands
+            .into_iter()
+            .filter(|name| command::find(name).is_some())
+            .collect(),
+        active_units: active.map(|(&unit, _)| unit.to_owned()).collect(),
+        directories: asked
+            .directories
+            .into_iter()
+            .map(directory)
+            .collect::<Result<_>>()?,
+        kernel: kernel::describe(asked.modules),
+        systemd: has_systemd,
+        other_containerd: if has_systemd {
+            other_containerd(&receipt)?
+        } else {
+            None
+        },
+        kubernetes: kubernetes_files()?,
+        receipt,
+    })
+}
+
+/// Connecting a datagram socket only looks up a route: nothing is sent to these documentation addresses.
+fn outbound() -> Option<IpAddr> {
+    [("0.0.0.0:0", "192.0.2.1:9"), ("[::]:0", "[2001:db8::1]:9")]
+        .into_iter()
+        .find_map(|(any, far)| {
+            let socket = UdpSocket::bind(any.parse::<SocketAddr>().ok()?).ok()?;
+            socket.connect(far.parse::<SocketAddr>().ok()?).ok()?;
+            Some(socket.local_addr().ok()?.ip())
+        })
+}
+
+fn memory_bytes() -> u64 {
+    let info = text("/proc/meminfo");
+    let total = info
+        .lines()
+        .find_map(|line| line.strip_prefix("MemTotal:")?.split_whitespace().next());
+    total
+        .and_then(|kilobytes| kilobytes.parse::<u64>().ok())
+        .unwrap_or(0)
+        * 1024
+}
+
+fn listening_ports() -> BTreeSet<u16> {
+    const LISTENING: &str = "0A";
+    let port = |row: &str| match row.split_whitespace().collect::<Vec<_>>()[..] {
+        [_, local, _, LISTENING, ..] => u16::from_str_radix(local.rsplit_once(':')?.1, 16).ok(),
+        _ => None,
+    };
+    (text("/proc/net/tcp") + &text("/proc/net/tcp6"))
+        .lines()
+        .filter_map(port)
+        .collect()
+}
+
+fn directory(path: PathBuf) -> Result<Directory> {
+    let existing = path
+        .ancestors()
+        .find_map(|path| path.canonicalize().ok())
+        .unwrap_or_else(|| "/".into());
+    let space = statvfs(&existing).with_context(|| format!("examining {}", existing.display()))?;
+    let root_only = |path: &Path| {
+        path.metadata()
+            .is_ok_and(|found| found.uid() == 0 && found.mode() & 0o002 == 0)
+    };
+    Ok(Directory {
+        device: existing.metadata()?.dev(),
+        free_bytes: space.f_bavail.saturating_mul(space.f_frsize),
+        total_bytes: space.f_blocks.saturating_mul(space.f_frsize),
+        read_only: space.f_flag.contains(StatVfsMountFlags::RDONLY),
+        noexec: space.f_flag.contains(StatVfsMountFlags::NOEXEC),
+        root_only: existing.ancestors().all(root_only),
+        has_content: files::entries(&path)
+            .iter()
+            .any(|entry| !entry.ends_with("lost+found")),
+        path,
+    })
+}
+
+fn other_containerd(receipt: &Receipt) -> Result<Option<OtherContainerd>> {
+    let state = systemd::state("containerd.service")?;
+    if !state.exists
+        || receipt
+            .paths
+            .contains_key(Path::new(paths::CONTAINERD_UNIT))
+    {
+        return Ok(None);
+    }
+    let ask = |arguments| command::run("containerd", arguments).unwrap_or_default();
+    // Warnings about old settings come interleaved with the configuration.
+    let config = ask(&["config", "dump"]);
+    let config = config
+        .lines()
+        .filter(|line| !line.starts_with("time=") && !line.starts_with("WARN"));
+    Ok(Some(OtherContainerd {
+        running: state.active,
+        version: ask(&["--version"]),
+        config: config.collect::<Vec<_>>().join("\n"),
+    }))
+}
+
+fn kubernetes_files() -> Result<KubernetesFiles> {
+    let manifest = text("/etc/kubernetes/manifests/kube-apiserver.yaml");
+    let endpoint = |line: &str| {
+        let (_, value) = line.split_once("kube-apiserver.advertise-address.endpoint:")?;
+        value
+            .trim()
+            .trim_matches(['\'', '"'])
+            .parse::<SocketAddr>()
+            .ok()
+    };
+    Ok(KubernetesFiles {
+        ca: files::read_if_present(Path::new(paths::CLUSTER_CA))?,
+        kubelet_kubeconfig: Path::new(paths::KUBERNETES).join("kubelet.conf").exists(),
+        api_server: manifest.lines().find_map(endpoint),
+    })
+}

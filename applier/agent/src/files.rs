@@ -1,0 +1,139 @@
+//! File changes that a power cut leaves either undone or whole.
+
+use std::{
+    fs::{self, File, Permissions},
+    io::{self, Write},
+    os::unix::fs::{OpenOptionsExt, PermissionsExt, symlink},
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result, ensure};
+use kbundle_protocol::Kept;
+use serde::{Serialize, de::DeserializeOwned};
+
+use crate::command;
+
+pub fn read_if_present(path: &Path) -> Result<Option<String>> {
+    if_present(fs::read_to_string(path)).with_context(|| format!("reading {}", path.display()))
+}
+
+pub fn if_present<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    match result {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        result => result.map(Some),
+    }
+}
+
+/// Unlike `Path::exists`, true for a dangling link.
+pub fn occupied(path: &Path) -> bool {
+    path.symlink_metadata().is_ok()
+}
+
+pub fn write(path: &Path, bytes: &[u8], mode: u32) -> Result<()> {
+    write_from(path, bytes, mode)
+}
+
+pub fn write_from(path: &Path, mut content: impl io::Read, mode: u32) -> Result<()> {
+    replace(path, |temporary| {
+        let mut file = File::options()
+            .create_new(true)
+            .write(true)
+            .mode(0o600)
+            .open(temporary)?;
+        io::copy(&mut content, &mut file)?;
+        file.flush()?;
+        file.set_permissions(Permissions::from_mode(mode))?;
+        file.sync_all()
+    })
+}
+
+pub fn link(path: &Path, target: &Path) -> Result<()> {
+    replace(path, |temporary| symlink(target, temporary))
+}
+
+fn replace(path: &Path, make: impl FnOnce(&Path) -> io::Result<()>) -> Result<()> {
+    let directory = path.parent().unwrap_or(path);
+    // The leading dot hides it from the kubelet, which reads everything else among its manifests.
+    let name = path.file_name().unwrap_or_default().display();
+    let temporary = directory.join(format!(".{name}.kbundle-new"));
+    let result = (|| {
+        fs::create_dir_all(directory)?;
+        if_present(fs::remove_file(&temporary))?;
+        make(&temporary)?;
+        fs::rename(&temporary, path)?;
+        sync(directory)
+    })();
+    if result.is_err() {
+        // The first error is the one to report, and the next attempt removes this anyway.
+        fs::remove_file(&temporary).ok();
+    }
+    result.with_context(|| format!("writing {}", path.display()))
+}
+
+pub fn remove(path: &Path) -> Result<()> {
+    let is_directory = path.symlink_metadata().is_ok_and(|found| found.is_dir());
+    let result = if is_directory {
+        fs::remove_dir_all(path)
+    } else {
+        fs::remove_file(path)
+    };
+    if_present(result).with_context(|| format!("removing {}", path.display()))?;
+    Ok(())
+}
+
+/// Keeps the directory itself, which may be a mount point.
+pub fn empty(directory: &Path) -> Result<()> {
+    entries(directory)
+        .iter()
+        .filter(|path| !path.ends_with("lost+found"))
+        .try_for_each(|path| remove(path))
+}
+
+/// Sorted, and empty for a directory that cannot be read.
+pub fn entries(directory: &Path) -> Vec<PathBuf> {
+    let entries = fs::read_dir(directory).into_iter().flatten().flatten();
+    let mut paths: Vec<_> = entries.map(|entry| entry.path()).collect();
+    paths.sort();
+    paths
+}
+
+pub fn sync(path: &Path) -> io::Result<()> {
+    File::open(path)?.sync_all()
+}
+
+/// Gives files the labels that the site's SELinux policy has for their paths.
+pub fn relabel<'a>(paths: impl IntoIterator<Item = &'a Path>) -> Result<()> {
+    if !Path::new("/sys/fs/selinux/enforce").exists() || command::find("restorecon").is_none() {
+        return Ok(());
+    }
+    let mut restorecon = command::new("restorecon");
+    restorecon.arg("-Ri").args(paths);
+    command::attempt(restorecon)?
+        .checked("restorecon")
+        .map(drop)
+}
+
+pub fn read_kept<T: DeserializeOwned>(path: &Path) -> Result<Option<T>> {
+    let Some(text) = read_if_present(path)? else {
+        return Ok(None);
+    };
+    let damaged = || format!("{} is damaged", path.display());
+    let kept: Kept<serde_json::Value> = serde_json::from_str(&text).with_context(damaged)?;
+    ensure!(
+        kept.format == Kept::<T>::FORMAT,
+        "{} has format {}, from a newer kbundle: use that one",
+        path.display(),
+        kept.format
+    );
+    serde_json::from_value(kept.content)
+        .map(Some)
+        .with_context(damaged)
+}
+
+pub fn write_kept(path: &Path, content: &impl Serialize) -> Result<()> {
+    write(
+        path,
+        &serde_json::to_vec_pretty(&Kept::new(content))?,
+        0o600,
+    )
+}

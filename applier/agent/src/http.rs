@@ -1,0 +1,119 @@
+//! Speaks to this control plane's own API server and etcd, so their credentials never leave it.
+
+use std::{fs, sync::Arc, time::Duration};
+
+use anyhow::{Context, Result};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use kbundle_protocol::{Http, HttpReply, Server, paths};
+use serde_json::Value;
+use ureq::tls::{
+    self, Certificate, ClientCert, PemItem, PrivateKey, RootCerts, TlsConfig, TlsConfigBuilder,
+};
+
+const TIME_LIMIT: Duration = Duration::from_secs(10);
+const MAX_BODY: u64 = 48 << 20;
+
+/// As PEM.
+struct Credentials {
+    ca: Vec<u8>,
+    certificate: Vec<u8>,
+    key: Vec<u8>,
+}
+
+fn read(path: &str) -> Result<Vec<u8>> {
+    fs::read(path).with_context(|| format!("reading {path}"))
+}
+
+fn credentials(server: Server) -> Result<Credentials> {
+    if server == Server::Etcd {
+        let read = |name| read(&format!("/etc/kubernetes/pki/etcd/{name}"));
+        let (certificate, key) = (
+            read("healthcheck-client.crt")?,
+            read("healthcheck-client.key")?,
+        );
+        return Ok(Credentials {
+            ca: read("ca.crt")?,
+            certificate,
+            key,
+        });
+    }
+    let unusable = || format!("{} holds no client certificate", paths::ADMIN_KUBECONFIG);
+    // The parser's own message could quote the key.
+    let kubeconfig: Value = yaml_serde::from_slice(&read(paths::ADMIN_KUBECONFIG)?)
+        .ok()
+        .with_context(unusable)?;
+    let field = |name: &str| {
+        let encoded = kubeconfig["users"][0]["user"][name].as_str();
+        encoded
+            .and_then(|text| BASE64_STANDARD.decode(text).ok())
+            .with_context(unusable)
+    };
+    let (certificate, key) = (field("client-certificate-data")?, field("client-key-data")?);
+    Ok(Credentials {
+        ca: read(paths::CLUSTER_CA)?,
+        certificate,
+        key,
+    })
+}
+
+fn certificates(pem: &[u8]) -> Vec<Certificate<'static>> {
+    let certificate = |item| match item {
+        Ok(PemItem::Certificate(certificate)) => Some(certificate),
+        _ => None,
+    };
+    tls::parse_pem(pem).filter_map(certificate).collect()
+}
+
+#[allow(
+    deprecated,
+    reason = "ring lacks post-quantum key exchange, but keeps the agent small"
+)]
+pub fn tls() -> TlsConfigBuilder {
+    TlsConfig::builder()
+        .unversioned_rustls_crypto_provider(Arc::new(rustls::crypto::ring::default_provider()))
+}
+
+pub fn request(call: Http) -> Result<HttpReply> {
+    let Credentials {
+        ca,
+        certificate,
+        key,
+    } = credentials(call.server)?;
+    let identity =
+        ClientCert::new_with_certs(&certificates(&certificate), PrivateKey::from_pem(&key)?);
+    let tls = tls()
+        .root_certs(RootCerts::new_with_certs(&certificates(&ca)))
+        .client_cert(Some(identity))
+        .build();
+    let client: ureq::Agent = ureq::Agent::config_builder()
+        .tls_config(tls)
+        .proxy(None)
+        .max_redirects(0)
+        .http_status_as_error(false)
+        .timeout_global(Some(TIME_LIMIT))
+        .user_agent("kbundle")
+        .build()
+        .into();
+    let request = ureq::http::Request::builder()
+        .method(&*call.method)
+        .uri(format!("https://{}{}", call.address, call.path))
+        .header("accept", "application/json");
+    let response = match &call.body {
+        Some(body) => client.run(
+            request
+                .header("content-type", call.content_type)
+                .body(body.expose())?,
+        ),
+        None => client.run(request.body(())?),
+    };
+    let mut response = response.with_context(|| format!("{} does not answer", call.address))?;
+    let body = response
+        .body_mut()
+        .with_config()
+        .limit(MAX_BODY)
+        .read_to_string()?;
+    Ok(HttpReply {
+        status: response.status().as_u16(),
+        body: body.into(),
+    })
+}

@@ -1,0 +1,207 @@
+//! Runs kubeadm, and tidies up after a run that was cut off.
+
+use std::{
+    fs::File,
+    io::Write,
+    os::{
+        fd::AsRawFd,
+        unix::fs::{MetadataExt, PermissionsExt},
+    },
+    path::{Path, PathBuf},
+    sync::mpsc::{self, RecvTimeoutError},
+    thread,
+    time::Duration,
+};
+
+use anyhow::{Context, Result, ensure};
+use kbundle_protocol::{
+    DISCOVERY_FILE, Entry, Finished, Kubeadm, Leftover, Membership, Stage, paths,
+};
+use rustix::fs::{MemfdFlags, memfd_create};
+
+use crate::{command, files, ledger, systemd};
+
+const MANIFESTS: &str = "/etc/kubernetes/manifests";
+const PKI: &str = "/etc/kubernetes/pki";
+const KUBELET: &str = "/var/lib/kubelet";
+const KUBELET_PKI: &str = "/var/lib/kubelet/pki";
+
+pub fn run(call: Kubeadm) -> Result<Finished> {
+    let discovery = in_memory(call.discovery.as_deref().unwrap_or_default())?;
+    let config = in_memory(
+        &call
+            .config
+            .expose()
+            .replace(DISCOVERY_FILE, &path_of(&discovery)),
+    )?;
+    let program = match call.own {
+        true => Path::new(paths::CURRENT).join("bin/kubeadm"),
+        false => command::find("kubeadm").context("this host has no kubeadm")?,
+    };
+    let mut kubeadm = command::new(program);
+    kubeadm
+        .args(&call.arguments)
+        .arg("--config")
+        .arg(path_of(&config));
+
+    // kubeadm syncs nothing. A power cut that emptied a new voter's etcd manifest would end quorum.
+    let (running, ended) = mpsc::channel::<()>();
+    let output = thread::scope(|scope| {
+        scope.spawn(move || {
+            while ended.recv_timeout(Duration::from_millis(250)) == Err(RecvTimeoutError::Timeout) {
+                sync_output();
+            }
+        });
+        let _running = running;
+        command::attempt(kubeadm)
+    })?;
+    sync_output();
+    Ok(Finished {
+        success: output.success,
+        output: output.text.into(),
+    })
+}
+
+fn in_memory(text: &str) -> Result<File> {
+    let mut file = File::from(memfd_create("kbundle", MemfdFlags::CLOEXEC)?);
+    file.write_all(text.as_bytes())?;
+    Ok(file)
+}
+
+fn path_of(file: &File) -> String {
+    format!("/proc/{}/fd/{}", std::process::id(), file.as_raw_fd())
+}
+
+/// What lies in the directories that kubeadm writes to.
+fn output() -> impl Iterator<Item = PathBuf> {
+    let directories = [
+        paths::KUBERNETES,
+        MANIFESTS,
+        PKI,
+        "/etc/kubernetes/pki/etcd",
+        KUBELET,
+        KUBELET_PKI,
+    ];
+    directories
+        .into_iter()
+        .flat_map(|directory| files::entries(Path::new(directory)))
+}
+
+fn sync_output() {
+    for path in output() {
+        if path.is_file() || path.is_dir() {
+            // Files come and go while kubeadm works.
+            files::sync(&path).ok();
+        }
+    }
+}
+
+pub fn record(membership: Membership) -> Result<()> {
+    ledger::update(|receipt| {
+        receipt.membership = Some(membership);
+        Ok(())
+    })
+}
+
+pub fn discard(leftover: &Leftover) -> Result<()> {
+    let membership = ledger::read()?.membership;
+    let progress = membership.map(|membership| (membership.entry, membership.stage));
+    let refusal =
+        "the receipt does not show an unfinished join of kbundle's, so nothing was removed";
+    match leftover {
+        Leftover::Credentials => {
+            ensure!(matches!(progress, Some((_, Stage::Started))), refusal);
+            systemd::stop("kubelet.service")?;
+            [PKI, KUBELET_PKI]
+                .into_iter()
+                .try_for_each(|directory| empty_of_kubeadms(Path::new(directory)))?;
+            let kubeconfigs = [
+                "admin",
+                "super-admin",
+                "kubelet",
+                "bootstrap-kubelet",
+                "controller-manager",
+                "scheduler",
+            ];
+            let kubeconfigs = kubeconfigs.map(|name| format!("{}/{name}.conf", paths::KUBERNETES));
+            let pods = [
+                "etcd",
+                "kube-apiserver",
+                "kube-controller-manager",
+                "kube-scheduler",
+            ];
+            let pods = pods.map(|name| format!("{MANIFESTS}/{name}.yaml"));
+            kubeconfigs
+                .iter()
+                .chain(&pods)
+                .try_for_each(|path| files::remove(Path::new(path)))
+        }
+        Leftover::EtcdLearner { data } => {
+            ensure!(
+                progress == Some((Entry::ControlPlaneJoin, Stage::Prepared)),
+                refusal
+            );
+            let manifest = Path::new(MANIFESTS).join("etcd.yaml");
+            if manifest.exists() {
+                // The kubelet would start the old member again, in the directory just emptied.
+                systemd::stop("kubelet.service")?;
+                files::remove(&manifest)?;
+            }
+            files::empty(data)
+        }
+    }
+}
+
+/// Spares the files that kbundle placed there, such as a site's OIDC CA.
+fn empty_of_kubeadms(directory: &Path) -> Result<()> {
+    let placed: Vec<PathBuf> = ledger::read()?.paths.into_keys().collect();
+    let entries = files::entries(directory).into_iter();
+    entries
+        .filter(|path| !placed.contains(path))
+        .try_for_each(|path| files::remove(&path))
+}
+
+pub fn restrict(etcd: Option<&Path>) -> Result<()> {
+    for path in output().filter(|path| path.is_file()) {
+        let restricted = files::if_present(std::fs::set_permissions(
+            &path,
+            PermissionsExt::from_mode(0o600),
+        ));
+        restricted.with_context(|| format!("restricting {}", path.display()))?;
+    }
+    etcd.map_or(Ok(()), |directory| entrust("etcd", directory))
+}
+
+fn entrust(user: &str, directory: &Path) -> Result<()> {
+    if command::run("id", &[user]).is_err() {
+        let flags = [
+            "--system",
+            "--user-group",
+            "--no-create-home",
+            "--shell",
+            "/sbin/nologin",
+            user,
+        ];
+        command::run("useradd", &flags)?;
+    }
+    let id = |flag| anyhow::Ok(command::run("id", &[flag, user])?.trim().parse::<u32>()?);
+    hand_over(directory, id("-u")?, id("-g")?)
+        .with_context(|| format!("giving {} to {user}", directory.display()))
+}
+
+fn hand_over(path: &Path, user: u32, group: u32) -> std::io::Result<()> {
+    let Some(found) = files::if_present(path.symlink_metadata())? else {
+        return Ok(());
+    };
+    if (found.uid(), found.gid()) != (user, group) {
+        files::if_present(std::os::unix::fs::lchown(path, Some(user), Some(group)))?;
+    }
+    let inside = if found.is_dir() {
+        files::entries(path)
+    } else {
+        Vec::new()
+    };
+    inside
+        .iter()
+        .try_for_each(|path| hand_over(path, user, group))
+}

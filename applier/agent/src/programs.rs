@@ -1,0 +1,153 @@
+//! Installs the bundle's programs as a generation, and the agent itself.
+
+use std::{
+    fs::{self, File},
+    os::unix::fs::OpenOptionsExt,
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result, ensure};
+use kbundle_bundles::{Digest, InstalledFile};
+use kbundle_protocol::{Generation, Install, Receipt, paths};
+
+use crate::{files, ledger, store::Store};
+
+const COMMANDS: &str = "/usr/local/bin";
+
+fn directory(generation: &Generation) -> PathBuf {
+    Path::new(paths::PROGRAMS)
+        .join("generations")
+        .join(generation.id().short())
+}
+
+fn agent_path(agent: Digest) -> PathBuf {
+    Path::new(paths::AGENTS).join(format!("agent-{}", agent.hex()))
+}
+
+fn command_links(generation: &Generation) -> impl Iterator<Item = (PathBuf, PathBuf)> {
+    let link = |name| {
+        (
+            Path::new(COMMANDS).join(name),
+            Path::new(paths::CURRENT).join("bin").join(name),
+        )
+    };
+    generation.commands.iter().map(link)
+}
+
+/// Plugins are copies, because network add-ons overwrite them from containers where a link would dangle.
+fn plugins(generation: &Generation) -> impl Iterator<Item = (PathBuf, &InstalledFile)> {
+    let place = |file: &InstalledFile| {
+        Some(
+            generation
+                .cni_directory
+                .join(file.path.strip_prefix("cni/")?),
+        )
+    };
+    generation
+        .files
+        .iter()
+        .filter_map(move |file| Some((place(file)?, file)))
+}
+
+fn points_to(link: impl AsRef<Path>, target: &Path) -> bool {
+    fs::read_link(link).is_ok_and(|found| found == target)
+}
+
+fn in_place(directory: &Path, file: &InstalledFile) -> bool {
+    directory
+        .join(&file.path)
+        .metadata()
+        .is_ok_and(|found| found.len() == file.size)
+}
+
+pub fn installed(receipt: &Receipt, agent: Digest, generation: &Generation) -> bool {
+    let directory = directory(generation);
+    receipt.generation == Some(generation.id())
+        && points_to(paths::AGENT, &agent_path(agent))
+        && Path::new(paths::AGENT).exists()
+        && points_to(paths::CURRENT, &directory)
+        && generation
+            .files
+            .iter()
+            .all(|file| in_place(&directory, file))
+        && command_links(generation).all(|(link, target)| points_to(link, &target))
+        && plugins(generation).all(|(path, _)| path.exists())
+}
+
+pub fn install(store: &Store, agent: Digest, call: &Install) -> Result<()> {
+    let missing = store.missing(&call.blobs).len();
+    ensure!(
+        missing == 0,
+        "the host's store lacks {missing} of its files, so nothing was installed"
+    );
+    let generation = &call.generation;
+    let directory = directory(generation);
+    for file in generation
+        .files
+        .iter()
+        .filter(|file| !in_place(&directory, file))
+    {
+        let path = directory.join(&file.path);
+        copy_out(store, file, &path).with_context(|| format!("installing {}", path.display()))?;
+    }
+    install_agent(agent)?;
+
+    let receipt = ledger::read()?;
+    let is_new = receipt.generation != Some(generation.id());
+    let links: Vec<_> = command_links(generation).collect();
+    let plugins: Vec<_> = plugins(generation)
+        .filter(|(path, _)| !path.exists() || (is_new && receipt.paths.contains_key(path)))
+        .collect();
+    let outside = || {
+        links
+            .iter()
+            .map(|(path, _)| &**path)
+            .chain(plugins.iter().map(|(path, _)| &**path))
+    };
+    ledger::claim(outside())?;
+    for (path, file) in &plugins {
+        files::write_from(path, File::open(directory.join(&file.path))?, 0o755)?;
+    }
+    files::link(Path::new(paths::CURRENT), &directory)?;
+    links
+        .iter()
+        .try_for_each(|(link, target)| files::link(link, target))?;
+    files::relabel(outside().chain([Path::new(paths::PROGRAMS)]))?;
+
+    ledger::update(|receipt| {
+        receipt.generation = Some(generation.id());
+        receipt.bundle = Some(call.bundle);
+        Ok(())
+    })
+}
+
+fn copy_out(store: &Store, file: &InstalledFile, path: &Path) -> Result<()> {
+    let directory = path.parent().unwrap_or(path);
+    fs::create_dir_all(directory)?;
+    let unchecked = directory.join(".unchecked");
+    let copy = File::options()
+        .create(true)
+        .write(true)
+        .truncate(true)
+        .mode(0o755)
+        .open(&unchecked)?;
+    store.copy_out(file.blob(), &copy)?;
+    copy.sync_all()?;
+    fs::rename(unchecked, path)?;
+    Ok(files::sync(directory)?)
+}
+
+fn install_agent(agent: Digest) -> Result<()> {
+    let path = agent_path(agent);
+    if !path.exists() {
+        files::write_from(&path, File::open("/proc/self/exe")?, 0o755)?;
+    }
+    files::link(Path::new(paths::AGENT), &path)?;
+    let mut others = files::entries(Path::new(paths::AGENTS)).into_iter();
+    others.try_for_each(
+        |other| match other == path || other == Path::new(paths::AGENT) {
+            true => Ok(()),
+            false => files::remove(&other),
+        },
+    )
+}

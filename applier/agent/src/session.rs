@@ -1,0 +1,131 @@
+//! Answers each request.
+
+use std::{
+    fs::{self, File, TryLockError},
+    io::Write,
+    net::TcpListener,
+    os::unix::fs::OpenOptionsExt,
+    sync::{Mutex, OnceLock, PoisonError},
+    time::SystemTime,
+};
+
+use anyhow::{Context, Result, ensure};
+use kbundle_bundles::Digest;
+use kbundle_protocol::{Call, Findings, Request, Survey};
+use serde_json::Value;
+
+use crate::{
+    facts, files, http, images, kubeadm, ledger, logs, parts, programs, reach, store::Store,
+};
+
+/// In memory-backed `/run`, so it is gone after a reboot. The lock itself ends with this process.
+const LOCK: &str = "/run/kbundle.lock";
+
+pub struct Session {
+    store: Store,
+    agent: Digest,
+    lock: OnceLock<File>,
+    listeners: Mutex<Vec<TcpListener>>,
+}
+
+impl Session {
+    pub fn new(store: Store, agent: Digest) -> Self {
+        Self {
+            store,
+            agent,
+            lock: OnceLock::new(),
+            listeners: Mutex::default(),
+        }
+    }
+
+    pub fn answer(&self, request: Request, attachment: &[u8]) -> Result<Value> {
+        let store = &self.store;
+        match request {
+            Request::Gather(call) => reply(call, facts::gather),
+            Request::ReadClock(call) => reply(call, |_| Ok(SystemTime::now())),
+            Request::Survey(call) => reply(call, |call| self.survey(call)),
+            Request::Listen(call) => reply(call, |call| {
+                let mut listeners = self
+                    .listeners
+                    .lock()
+                    .unwrap_or_else(PoisonError::into_inner);
+                listeners.clear();
+                listeners.extend(reach::listen(&call.addresses));
+                Ok(())
+            }),
+            Request::Probe(call) => reply(call, |call| Ok(reach::probe(&call.targets))),
+            Request::ReadFile(call) => reply(call, |call| {
+                Ok(files::read_if_present(&call.path)?.map(Into::into))
+            }),
+            Request::Journal(call) => reply(call, |call| logs::journal(&call.unit)),
+            Request::PodLogs(call) => reply(call, |call| Ok(logs::pods(&call.prefixes))),
+            Request::Http(call) => reply(call, http::request),
+            Request::Hold(call) => reply(call, |call| self.hold(&call.holder)),
+            // It also runs on hosts that kbundle does not manage, and so does not lock.
+            Request::Kubeadm(call) => reply(call, kubeadm::run),
+
+            Request::OpenPack(call) => self.change(call, |call| store.open_pack(call.pack)),
+            Request::WritePack(call) => self.change(call, |call| {
+                store.write_pack(call.pack, call.offset, attachment)
+            }),
+            Request::Unpack(call) => {
+                self.change(call, |call| store.unpack(&call.pack, &call.wanted))
+            }
+            Request::Install(call) => {
+                self.change(call, |call| programs::install(store, self.agent, &call))
+            }
+            Request::Configure(call) => self.change(call, |call| parts::configure(&call.part)),
+            Request::Import(call) => self.change(call, |call| images::import(store, call.set)),
+            Request::Place(call) => self.change(call, |call| parts::place(&call.files)),
+            Request::Restrict(call) => {
+                self.change(call, |call| kubeadm::restrict(call.etcd.as_deref()))
+            }
+            Request::Record(call) => self.change(call, |call| kubeadm::record(call.membership)),
+            Request::Discard(call) => self.change(call, |call| kubeadm::discard(&call.leftover)),
+        }
+    }
+
+    fn change<C: Call>(&self, call: C, work: impl FnOnce(C) -> Result<C::Reply>) -> Result<Value> {
+        ensure!(
+            self.lock.get().is_some(),
+            "a change was asked for without the host's lock"
+        );
+        reply(call, work)
+    }
+
+    fn hold(&self, holder: &str) -> Result<Option<String>> {
+        let mut options = File::options();
+        let file = options.create(true).write(true).mode(0o600).open(LOCK);
+        let mut file = file.with_context(|| format!("opening {LOCK}"))?;
+        match file.try_lock() {
+            Ok(()) => {
+                file.set_len(0)?;
+                file.write_all(holder.as_bytes())?;
+                self.lock.get_or_init(|| file);
+                Ok(None)
+            }
+            Err(TryLockError::WouldBlock) => Ok(Some(fs::read_to_string(LOCK)?)),
+            Err(TryLockError::Error(error)) => {
+                Err(error).with_context(|| format!("locking {LOCK}"))
+            }
+        }
+    }
+
+    fn survey(&self, wanted: Survey) -> Result<Findings> {
+        let receipt = ledger::read()?;
+        let mut findings = Findings {
+            missing_blobs: self.store.missing(&wanted.blobs),
+            programs_installed: programs::installed(&receipt, self.agent, &wanted.generation),
+            ..Findings::default()
+        };
+        if let Some(set) = &wanted.images {
+            findings.missing_images = images::missing(&self.store, set)?;
+        }
+        findings.drift = parts::drift(&receipt, &wanted.parts)?;
+        Ok(findings)
+    }
+}
+
+fn reply<C: Call>(call: C, work: impl FnOnce(C) -> Result<C::Reply>) -> Result<Value> {
+    Ok(serde_json::to_value(work(call)?)?)
+}

@@ -1,0 +1,110 @@
+//! Puts back what a reboot, cloud-init or a network restart takes away.
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    thread,
+    time::Duration,
+};
+
+use anyhow::{Context, Result};
+use kbundle_protocol::{ApiName, SystemSettings, paths};
+
+use crate::{command, facts, files, hosts_file, net};
+
+const INTERVAL: Duration = Duration::from_secs(5);
+
+struct Wanted {
+    system: SystemSettings,
+    api_name: Option<ApiName>,
+}
+
+impl Wanted {
+    fn read() -> Result<Self> {
+        let mut system: SystemSettings =
+            files::read_kept(Path::new(paths::SYSTEM_SETTINGS))?.unwrap_or_default();
+        system.network.pod_routes =
+            files::read_kept(Path::new(paths::POD_ROUTES))?.unwrap_or_default();
+        Ok(Self {
+            system,
+            api_name: files::read_kept(Path::new(paths::API_NAME))?,
+        })
+    }
+
+    /// The effective value counts, whatever the files in `sysctl.d` say.
+    fn differing_sysctls(&self) -> impl Iterator<Item = (&String, &String)> {
+        let differs = |(key, value): &(&String, &String)| {
+            // One that this kernel lacks belongs to a module that the checks have reported on.
+            fs::read_to_string(sysctl_path(key)).is_ok_and(|found| found.trim() != *value)
+        };
+        self.system.sysctls.iter().filter(differs)
+    }
+
+    fn swap_is_unwanted(&self) -> bool {
+        self.system.swap_off && facts::swap_is_on()
+    }
+
+    /// Tries everything, and returns what failed.
+    fn restore(&self) -> Vec<String> {
+        let set = |(key, value): (&String, _)| {
+            fs::write(sysctl_path(key), value).with_context(|| format!("setting {key}"))
+        };
+        let mut results: Vec<_> = self.differing_sysctls().map(set).collect();
+        if self.swap_is_unwanted() {
+            results.push(command::run("swapoff", &["--all"]).map(drop));
+        }
+        results.push(hosts_file::ensure(self.api_name.as_ref()));
+        results.push(net::ensure(&self.system.network));
+        results
+            .into_iter()
+            .filter_map(Result::err)
+            .map(|error| format!("{error:#}"))
+            .collect()
+    }
+}
+
+fn sysctl_path(key: &str) -> PathBuf {
+    Path::new("/proc/sys").join(key.replace('.', "/"))
+}
+
+pub fn run() -> Result<()> {
+    let wanted = Wanted::read()?;
+    for module in &wanted.system.modules {
+        if let Err(error) = command::run("modprobe", &[module]) {
+            eprintln!("{error:#}");
+        }
+    }
+    let mut reported = Vec::new();
+    let mut pass = || {
+        let problems = wanted.restore();
+        problems
+            .iter()
+            .filter(|&problem| !reported.contains(problem))
+            .for_each(|problem| eprintln!("{problem}"));
+        reported = problems;
+    };
+    // A problem does not hold up the boot: an interface may be late, and the next pass tries again.
+    pass();
+    net::notify_ready()?;
+    loop {
+        thread::sleep(INTERVAL);
+        pass();
+    }
+}
+
+pub fn differences() -> Result<Vec<String>> {
+    let wanted = Wanted::read()?;
+    let mut found = net::differences(&wanted.system.network)?;
+    found.extend(
+        wanted
+            .differing_sysctls()
+            .map(|(key, value)| format!("{key} = {value}")),
+    );
+    if wanted.swap_is_unwanted() {
+        found.push("swap off".to_owned());
+    }
+    if !hosts_file::holds(wanted.api_name.as_ref())? {
+        found.push("the API's name in /etc/hosts".to_owned());
+    }
+    Ok(found)
+}

@@ -1,0 +1,62 @@
+//! Builds the static agent that kbundle embeds.
+//!
+//! It runs Cargo itself, because `cargo install` ignores a repository's `.cargo/config.toml`.
+
+use std::{env, error::Error, fs, path::PathBuf, process::Command};
+
+fn main() -> Result<(), Box<dyn Error>> {
+    let workspace = PathBuf::from(env::var("CARGO_MANIFEST_DIR")?).join("../..");
+    for source in [
+        "applier/agent/src",
+        "applier/agent/Cargo.toml",
+        "applier/protocol",
+        "bundles/src",
+        "Cargo.toml",
+        "Cargo.lock",
+    ] {
+        println!(
+            "cargo::rerun-if-changed={}",
+            workspace.join(source).display()
+        );
+    }
+    let out = PathBuf::from(env::var("OUT_DIR")?);
+    let target = env::var("TARGET")?;
+    if !target.contains("linux") {
+        // Hosts run Linux, so on any other system every agent lies beside kbundle.
+        return Ok(fs::write(out.join("agent"), [])?);
+    }
+
+    // OUT_DIR is TARGET/PROFILE/build/PACKAGE/out. One directory beside the profiles serves them all.
+    let directory = out
+        .ancestors()
+        .nth(4)
+        .unwrap_or(&out)
+        .join("embedded-agent");
+    let status = Command::new(env::var("CARGO")?)
+        .current_dir(&workspace)
+        .args([
+            "build",
+            "--locked",
+            "--package=kbundle-agent",
+            "--profile=agent",
+            "--target",
+            &target,
+            "--target-dir",
+        ])
+        .arg(&directory)
+        .env("CARGO_ENCODED_RUSTFLAGS", "-Ctarget-feature=+crt-static")
+        .env("CARGO_BUILD_BUILD_DIR", &directory)
+        // Under clippy, the agent would be linted and built a second time.
+        .env_remove("RUSTC_WORKSPACE_WRAPPER")
+        .status()?;
+    if !status.success() {
+        return Err(
+            "building the agent failed; it needs a C compiler and the static C library".into(),
+        );
+    }
+    fs::copy(
+        directory.join(target).join("agent/kbundle-agent"),
+        out.join("agent"),
+    )?;
+    Ok(())
+}

@@ -1,0 +1,53 @@
+use std::{
+    io::Write,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use anyhow::Context;
+use serde_json::json;
+
+use crate::{failure::Result, hosts_args::HostsArgs, progress::Progress, ui::Ui};
+
+/// Print an administrator's kubeconfig for the cluster
+#[derive(clap::Args)]
+#[command(after_help = "Example:
+  kbundle kubeconfig --hosts hosts.toml -o dc1.kubeconfig")]
+pub struct Args {
+    #[command(flatten)]
+    hosts: HostsArgs,
+    /// Write it to this file, readable only by you
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
+}
+
+impl Args {
+    pub fn run(self, ui: &Ui) -> Result {
+        let inventory = self.hosts.inventory(ui)?;
+        let progress = Arc::new(Progress::new(ui));
+        let config = self.hosts.run(
+            &inventory,
+            &["control-plane".to_owned()],
+            &progress,
+            kbundle_engine::kubeconfig,
+        )?;
+        let text = config.expose();
+        let Some(path) = &self.output else {
+            return ui.result("kubeconfig", &json!({ "kubeconfig": text }), text);
+        };
+        write_private(path, text).with_context(|| format!("writing {}", path.display()))?;
+        ui.result(
+            "kubeconfig",
+            &json!({ "path": path }),
+            format!("Wrote {}", path.display()),
+        )
+    }
+}
+
+fn write_private(path: &Path, text: &str) -> anyhow::Result<()> {
+    let path = std::path::absolute(path)?;
+    let mut file = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(&path))?;
+    file.write_all(text.as_bytes())?;
+    file.persist(path)?;
+    Ok(())
+}

@@ -1,0 +1,98 @@
+//! The arguments of every command that reaches hosts, and running the engine with them.
+
+use std::{path::PathBuf, sync::Arc};
+
+use kbundle_bundles::Platform;
+use kbundle_engine::{Access, Agents, Operator, Selection, Stop};
+use kbundle_manifests::inventory::Inventory;
+
+use crate::{
+    failure::{Failure, Result},
+    progress::Progress,
+    ui::Ui,
+};
+
+static AGENT: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/agent"));
+
+#[derive(clap::Args)]
+pub struct HostsArgs {
+    /// The inventory
+    #[arg(long, value_name = "FILE", default_value = "hosts.toml")]
+    hosts: PathBuf,
+    /// Leave these hosts alone: names, addresses, groups or roles
+    #[arg(long, value_name = "WHO", value_delimiter = ',')]
+    exclude: Vec<String>,
+    /// Trust and remember the keys of hosts not yet known. A changed key is still refused
+    #[arg(long)]
+    accept_new_host_keys: bool,
+}
+
+impl HostsArgs {
+    pub fn inventory(&self, ui: &Ui) -> Result<Inventory> {
+        let inventory = Inventory::read(&self.hosts).map_err(Failure::misuse)?;
+        inventory
+            .warnings
+            .iter()
+            .for_each(|warning| ui.warn(warning));
+        Ok(inventory)
+    }
+
+    /// Runs one of the engine's commands on the hosts that `limit` names, or on all.
+    pub fn run<T>(
+        &self,
+        inventory: &Inventory,
+        limit: &[String],
+        progress: &Arc<Progress>,
+        command: impl AsyncFnOnce(&Access) -> std::result::Result<T, Stop>,
+    ) -> Result<T> {
+        let agents = agents();
+        let access = Access {
+            inventory,
+            selection: Selection {
+                limit: limit.to_vec(),
+                exclude: self.exclude.clone(),
+            },
+            agents: &agents,
+            accept_new_host_keys: self.accept_new_host_keys,
+            operator: Operator(progress.clone()),
+        };
+        let runtime = tokio::runtime::Builder::new_current_thread()
+            .enable_all()
+            .build()?;
+        let result = runtime.block_on(command(&access));
+        // After Ctrl-C, a question may still be waiting for its answer.
+        runtime.shutdown_background();
+        progress.end();
+        result.map_err(|stop| failure(stop, progress.ui()))
+    }
+}
+
+pub fn failure(stop: Stop, ui: &Ui) -> Failure {
+    match stop {
+        Stop::Misuse(_) => Failure::misuse(stop),
+        Stop::Failed(error) => error.into(),
+        Stop::Blocked(ref blockers) => match blockers
+            .iter()
+            .try_for_each(|blocker| ui.problem("blocker", blocker))
+        {
+            Ok(()) => Failure::refused(stop),
+            Err(failure) => failure,
+        },
+    }
+}
+
+/// The embedded agent, and those for other platforms that lie beside this program.
+fn agents() -> Agents {
+    let mut agents = Agents::default();
+    let own = Platform::from_machine(std::env::consts::ARCH).filter(|_| !AGENT.is_empty());
+    for platform in [Platform::Amd64, Platform::Arm64] {
+        let beside =
+            || std::fs::read(std::env::current_exe()?.with_file_name(Agents::file_name(platform)));
+        if own == Some(platform) {
+            agents.add(platform, AGENT.into());
+        } else if let Ok(program) = beside() {
+            agents.add(platform, program.into());
+        }
+    }
+    agents
+}

@@ -1,0 +1,200 @@
+//! The operator's end of the conversation with one agent.
+
+use std::{
+    collections::HashMap,
+    io,
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    time::Duration,
+};
+
+use anyhow::{Result, anyhow};
+use kbundle_protocol::{
+    Call, Request,
+    frame::{self, Envelope, Outcome},
+};
+use tokio::{
+    io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt},
+    sync::{mpsc, oneshot},
+    task::JoinHandle,
+    time::timeout,
+};
+
+use super::bootstrap::Streams;
+
+const USUAL_TIME_LIMIT: Duration = Duration::from_secs(180);
+
+#[derive(Debug, Clone, thiserror::Error)]
+#[error("the connection to the host was lost: {0}")]
+pub struct Disconnected(String);
+
+#[derive(Default)]
+struct Calls {
+    count: u64,
+    waiting: HashMap<u64, oneshot::Sender<Outcome>>,
+    ended: Option<Disconnected>,
+}
+
+#[derive(Clone, Default)]
+struct SharedCalls(Arc<Mutex<Calls>>);
+
+impl SharedCalls {
+    fn lock(&self) -> MutexGuard<'_, Calls> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+pub struct Agent {
+    frames: mpsc::UnboundedSender<Vec<u8>>,
+    calls: SharedCalls,
+    listener: JoinHandle<()>,
+}
+
+impl Agent {
+    pub(super) fn new(
+        Streams {
+            input,
+            output,
+            errors,
+        }: Streams,
+    ) -> Self {
+        let (frames, queue) = mpsc::unbounded_channel();
+        let calls = SharedCalls::default();
+        tokio::spawn(speak(input, queue));
+        let listener = tokio::spawn(listen(output, errors, calls.clone()));
+        Self {
+            frames,
+            calls,
+            listener,
+        }
+    }
+
+    pub async fn call<C: Call>(&self, call: C) -> Result<C::Reply> {
+        self.send(call, &[], USUAL_TIME_LIMIT).await
+    }
+
+    /// Queues the request at once, so that calls reach the agent in the order they were made.
+    pub fn send<C: Call>(
+        &self,
+        call: C,
+        attachment: &[u8],
+        limit: Duration,
+    ) -> impl Future<Output = Result<C::Reply>> + use<C> {
+        let queued = self.queue(call.into(), attachment);
+        let calls = self.calls.clone();
+        async move {
+            let late = |_| anyhow!("it did not finish within {} seconds", limit.as_secs());
+            match timeout(limit, queued?).await.map_err(late)? {
+                Ok(outcome) => Ok(serde_json::from_value(
+                    outcome.map_err(anyhow::Error::msg)?,
+                )?),
+                Err(_) => Err(calls
+                    .lock()
+                    .ended
+                    .clone()
+                    .unwrap_or(Disconnected("closed".to_owned()))
+                    .into()),
+            }
+        }
+    }
+
+    fn queue(&self, body: Request, attachment: &[u8]) -> Result<oneshot::Receiver<Outcome>> {
+        let mut calls = self.calls.lock();
+        if let Some(ended) = &calls.ended {
+            return Err(ended.clone().into());
+        }
+        calls.count += 1;
+        let id = calls.count;
+        let (reply, replied) = oneshot::channel();
+        // If the speaker has ended, so does the listener, which fails every waiting call.
+        self.frames
+            .send(frame::encode(&Envelope { id, body }, attachment)?)
+            .ok();
+        calls.waiting.insert(id, reply);
+        Ok(replied)
+    }
+
+    pub fn check_connected(&self) -> Result<(), Disconnected> {
+        self.calls.lock().ended.clone().map_or(Ok(()), Err)
+    }
+
+    /// Ends the stream and waits briefly for the agent to go, so that its lock is free for the next run.
+    pub async fn close(self) {
+        drop(self.frames);
+        timeout(Duration::from_secs(2), self.listener).await.ok();
+    }
+}
+
+async fn speak(
+    mut input: impl AsyncWrite + Unpin,
+    mut queue: mpsc::UnboundedReceiver<Vec<u8>>,
+) -> io::Result<()> {
+    loop {
+        match timeout(frame::HEARTBEAT, queue.recv()).await {
+            Ok(Some(frame)) => input.write_all(&frame).await?,
+            Ok(None) => return Ok(()),
+            Err(_) => input.write_all(&frame::HEARTBEAT_FRAME).await?,
+        }
+    }
+}
+
+async fn listen(
+    output: impl AsyncRead + Unpin,
+    errors: impl AsyncRead + Unpin,
+    calls: SharedCalls,
+) {
+    let Err(error) = receive(output, &calls).await;
+    let mut last_words = Vec::new();
+    timeout(
+        Duration::from_millis(100),
+        errors.take(2000).read_to_end(&mut last_words),
+    )
+    .await
+    .ok();
+    let cause = match (String::from_utf8_lossy(&last_words).trim(), error.kind()) {
+        ("", io::ErrorKind::UnexpectedEof) => "it was closed".to_owned(),
+        ("", _) => error.to_string(),
+        (words, _) => words.to_owned(),
+    };
+    let mut calls = calls.lock();
+    calls.ended = Some(Disconnected(cause));
+    calls.waiting.clear();
+}
+
+async fn receive(
+    mut output: impl AsyncRead + Unpin,
+    calls: &SharedCalls,
+) -> io::Result<std::convert::Infallible> {
+    loop {
+        let mut header = [0; frame::HEADER_SIZE];
+        fill(&mut output, &mut header).await?;
+        let (message, attachment) = frame::lengths(header)?;
+        let mut bytes = vec![0; message + attachment];
+        fill(&mut output, &mut bytes).await?;
+        if message > 0 {
+            let Envelope { id, body } = serde_json::from_slice(&bytes[..message])?;
+            if let Some(reply) = calls.lock().waiting.remove(&id) {
+                // The caller may have given up.
+                reply.send(body).ok();
+            }
+        }
+    }
+}
+
+async fn fill(output: &mut (impl AsyncRead + Unpin), mut buffer: &mut [u8]) -> io::Result<()> {
+    while !buffer.is_empty() {
+        let silent = |_| {
+            io::Error::other(format!(
+                "it was silent for {} seconds",
+                frame::SILENCE.as_secs()
+            ))
+        };
+        match timeout(frame::SILENCE, output.read(buffer))
+            .await
+            .map_err(silent)??
+        {
+            0 => return Err(io::ErrorKind::UnexpectedEof.into()),
+            count => buffer = &mut buffer[count..],
+        }
+    }
+    Ok(())
+}

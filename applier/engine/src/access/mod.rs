@@ -1,0 +1,286 @@
+//! Reaches hosts: one SSH connection, one sudo and one agent for each.
+
+mod agent;
+mod askpass;
+mod bootstrap;
+mod master;
+mod passwords;
+
+use std::{
+    cell::{Cell, RefCell},
+    collections::{BTreeMap, HashMap},
+    net::IpAddr,
+    path::{Path, PathBuf},
+    process::Stdio,
+    rc::Rc,
+    time::Duration,
+};
+
+use anyhow::{Context, anyhow};
+use kbundle_bundles::Platform;
+use kbundle_manifests::inventory::{Destination, Host, Ssh};
+use tokio::sync::{OnceCell, Semaphore};
+
+pub use agent::{Agent, Disconnected};
+pub use askpass::{ASKPASS_VARIABLE, askpass};
+pub use bootstrap::Agents;
+
+use crate::{Operator, site::store_directory};
+use master::{Master, Route};
+use passwords::Passwords;
+
+/// Below the 10 unauthenticated connections from which sshd starts to drop them.
+const LOGINS_AT_ONCE: usize = 8;
+const RETRY_AFTER: [Duration; 2] = [Duration::from_millis(500), Duration::from_secs(2)];
+
+/// Why there is no connection.
+#[derive(Debug, Clone)]
+pub enum Denial {
+    /// Nothing answers. The other hosts can go on.
+    Unreachable(String),
+    UnknownKey(HostKey),
+    /// Only the operator can put this right.
+    Refused {
+        cause: String,
+        remedy: String,
+    },
+}
+
+impl Denial {
+    fn refused(cause: impl ToString, remedy: impl ToString) -> Self {
+        Self::Refused {
+            cause: cause.to_string(),
+            remedy: remedy.to_string(),
+        }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct HostKey {
+    pub host: String,
+    /// Its type and SHA-256.
+    pub fingerprint: String,
+}
+
+pub struct Connection {
+    pub agent: Agent,
+    pub platform: Platform,
+    /// The host's address that SSH arrived on.
+    pub arrival: Option<IpAddr>,
+    _ssh: Option<(openssh::Child<Rc<openssh::Session>>, Master)>,
+}
+
+impl Connection {
+    pub async fn close(self) {
+        self.agent.close().await;
+    }
+}
+
+type SharedJump = Rc<OnceCell<Result<Rc<Master>, Denial>>>;
+
+pub struct Dialer<'a> {
+    agents: &'a Agents,
+    passwords: Passwords,
+    accept_new_keys: bool,
+    approved_keys: RefCell<Vec<HostKey>>,
+    jumps: RefCell<HashMap<(String, Option<PathBuf>), SharedJump>>,
+    logins: Semaphore,
+    sockets: tempfile::TempDir,
+    count: Cell<usize>,
+}
+
+impl<'a> Dialer<'a> {
+    pub fn new(
+        agents: &'a Agents,
+        operator: Operator,
+        accept_new_keys: bool,
+    ) -> anyhow::Result<Self> {
+        // A socket's path must fit in about a hundred bytes, and ssh reads `%` in it as a token.
+        let temporary = std::env::temp_dir();
+        let suits = |path: &str| {
+            path.len() < 40
+                && path
+                    .chars()
+                    .all(|c| c.is_ascii_alphanumeric() || "/._-".contains(c))
+        };
+        let parent = if temporary.to_str().is_some_and(suits) {
+            &*temporary
+        } else {
+            Path::new("/tmp")
+        };
+        let private = std::os::unix::fs::PermissionsExt::from_mode(0o700);
+        let sockets = tempfile::Builder::new()
+            .prefix("kbundle-")
+            .permissions(private)
+            .tempdir_in(parent);
+        Ok(Self {
+            agents,
+            passwords: Passwords::new(operator),
+            accept_new_keys,
+            approved_keys: RefCell::default(),
+            jumps: RefCell::default(),
+            logins: Semaphore::new(LOGINS_AT_ONCE),
+            sockets: sockets.with_context(|| {
+                format!("making a directory for SSH sockets in {}", parent.display())
+            })?,
+            count: Cell::new(0),
+        })
+    }
+
+    /// Lets the next attempts trust these keys, and add them to the known hosts.
+    pub fn approve(&self, keys: impl IntoIterator<Item = HostKey>) {
+        self.approved_keys.borrow_mut().extend(keys);
+        self.jumps
+            .borrow_mut()
+            .retain(|_, jump| matches!(jump.get(), Some(Ok(_))));
+    }
+
+    pub async fn connect(&self, host: &Host) -> Result<Connection, Denial> {
+        let launch = bootstrap::Launch {
+            agents: self.agents,
+            passwords: &self.passwords,
+            sudo_password: host
+                .ssh
+                .sudo_password
+                .as_ref()
+                .or(host.ssh.password.as_ref()),
+            store: store_directory(host),
+        };
+        let broken = |error: anyhow::Error| Denial::Unreachable(format!("{error:#}"));
+        let Some(address) = &host.address else {
+            let mut shell = tokio::process::Command::new("/bin/sh");
+            // In a group of its own, the agent outlives Ctrl-C for long enough to revoke credentials.
+            shell
+                .stdin(Stdio::piped())
+                .stdout(Stdio::piped())
+                .stderr(Stdio::piped())
+                .process_group(0);
+            let mut shell = shell.spawn().context("starting /bin/sh").map_err(broken)?;
+            let streams = bootstrap::Streams::new(
+                shell.stdin.take(),
+                shell.stdout.take(),
+                shell.stderr.take(),
+            );
+            let (agent, platform, _) = launch.start(streams.map_err(broken)?).await?;
+            return Ok(Connection {
+                agent,
+                platform,
+                arrival: None,
+                _ssh: None,
+            });
+        };
+
+        let jump = match master::jump_of(address, &host.ssh).await? {
+            Some(hops) => Some(self.jump(hops, &host.ssh).await?),
+            None => None,
+        };
+        let master = self
+            .login(
+                address,
+                &host.ssh,
+                jump.map_or(Route::Direct, Route::Through),
+            )
+            .await?;
+        let session = Rc::new(openssh::Session::resume_mux(master.socket().into(), None));
+        let piped = openssh::Stdio::piped;
+        let mut shell = openssh::Session::to_raw_command(session, "/bin/sh");
+        let shell = shell
+            .stdin(piped())
+            .stdout(piped())
+            .stderr(piped())
+            .spawn()
+            .await;
+        let mut shell =
+            shell.map_err(|error| broken(anyhow!(error).context("starting a shell")))?;
+        let streams = bootstrap::Streams::new(
+            shell.stdin().take(),
+            shell.stdout().take(),
+            shell.stderr().take(),
+        );
+        let (agent, platform, arrival) = launch.start(streams.map_err(broken)?).await?;
+        Ok(Connection {
+            agent,
+            platform,
+            arrival,
+            _ssh: Some((shell, master)),
+        })
+    }
+
+    /// One login to each jump host, shared by all the hosts behind it.
+    async fn jump(&self, hops: String, ssh: &Ssh) -> Result<Rc<Master>, Denial> {
+        let shared = self
+            .jumps
+            .borrow_mut()
+            .entry((hops.clone(), ssh.config.clone()))
+            .or_default()
+            .clone();
+        let login = || async {
+            let (route, last) = match hops.rsplit_once(',') {
+                Some((earlier, last)) => (Route::JumpHost(Some(earlier.to_owned())), last),
+                None => (Route::JumpHost(None), &*hops),
+            };
+            let address = Destination::try_from(last.trim_start_matches("ssh://").to_owned());
+            let address = address.map_err(|cause| {
+                Denial::refused(cause, "correct ProxyJump in your ssh configuration")
+            })?;
+            self.login(&address, ssh, route)
+                .await
+                .map(Rc::new)
+                .map_err(|denial| match denial {
+                    Denial::Unreachable(cause) => {
+                        Denial::Unreachable(format!("jump host {address}: {cause}"))
+                    }
+                    Denial::Refused { cause, remedy } => {
+                        Denial::refused(format!("jump host {address}: {cause}"), remedy)
+                    }
+                    unknown => unknown,
+                })
+        };
+        shared.get_or_init(login).await.clone()
+    }
+
+    async fn login(
+        &self,
+        address: &Destination,
+        ssh: &Ssh,
+        route: Route,
+    ) -> Result<Master, Denial> {
+        let mut pauses = RETRY_AFTER.iter();
+        loop {
+            let attempt = master::Login {
+                address,
+                ssh,
+                route: route.clone(),
+                socket: self
+                    .sockets
+                    .path()
+                    .join(self.count.replace(self.count.get() + 1).to_string()),
+                accept_new_keys: self.accept_new_keys,
+                approved_keys: self.approved_keys.borrow().clone(),
+                passwords: &self.passwords,
+            };
+            let turn = self.logins.acquire().await;
+            let result = attempt.run().await;
+            drop(turn);
+            match (result, pauses.next()) {
+                // A time-out has waited already. What is refused or reset may be sshd shedding load.
+                (Err(Denial::Unreachable(cause)), Some(&pause)) if !master::has_waited(&cause) => {
+                    tokio::time::sleep(pause).await;
+                }
+                (result, _) => return result,
+            }
+        }
+    }
+}
+
+/// The fingerprints as a table, each host once.
+pub fn describe_keys<'a>(keys: impl IntoIterator<Item = &'a HostKey>) -> String {
+    let keys: BTreeMap<_, _> = keys
+        .into_iter()
+        .map(|key| (&key.host, &key.fingerprint))
+        .collect();
+    let width = keys.keys().map(|host| host.len()).max().unwrap_or(0);
+    keys.iter()
+        .map(|(host, fingerprint)| format!("\n  {host:width$}  {fingerprint}"))
+        .collect()
+}

@@ -1,0 +1,250 @@
+//! Whether the hosts fit each other, the cluster and the bundle.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use kbundle_bundles::Purpose;
+use kbundle_protocol::Stage;
+
+use crate::{
+    Problem, render,
+    site::{Node, Settings, Site, Standing},
+    survey::Surveyed,
+};
+
+/// kubeadm dates certificates back by five minutes, but etcd and leases suffer long before that.
+const CLOCK_SECONDS: f64 = 30.0;
+
+pub fn check(site: &Site) -> Vec<Problem> {
+    let mut problems = Vec::new();
+    let fresh_id = "on all but one, run `rm /etc/machine-id && systemd-machine-id-setup`";
+    problems.extend(duplicates(
+        site,
+        "node-name",
+        "name",
+        |node| node.name.to_string(),
+        "give each a `name`",
+    ));
+    problems.extend(duplicates(
+        site,
+        "node-ip",
+        "address",
+        |node| node.ip().to_string(),
+        "list each host once, with its own node-ip",
+    ));
+    problems.extend(duplicates(
+        site,
+        "machine-id",
+        "machine ID",
+        |node| node.facts.machine_id.clone(),
+        fresh_id,
+    ));
+    problems.extend(clocks(site));
+
+    let changed = Settings::digest(&site.inventory.cluster) != site.settings.record.settings;
+    if changed {
+        let cause = match site.settings.ours {
+            true => {
+                "the inventory's SANs, component arguments, mounted files or merged cluster settings have changed since the cluster was created"
+            }
+            false => {
+                "the inventory has SANs, component arguments, mounted files or merged cluster settings, and kbundle did not create this cluster"
+            }
+        };
+        problems.push(Problem::new(
+            "changed-settings",
+            cause,
+            "kbundle does not roll those out to running control planes: undo them in the inventory",
+        ));
+    }
+    problems
+}
+
+fn duplicates(
+    site: &Site,
+    check: &'static str,
+    what: &str,
+    key: impl Fn(&Node) -> String,
+    remedy: &str,
+) -> Vec<Problem> {
+    let mut groups: BTreeMap<String, Vec<&Node>> = BTreeMap::new();
+    site.nodes
+        .iter()
+        .for_each(|node| groups.entry(key(node)).or_default().push(node));
+    let clashes = groups.into_iter().filter(|(key, nodes)| {
+        !key.is_empty()
+            && nodes.len() > 1
+            && nodes
+                .iter()
+                .any(|node| node.selected && node.standing != Standing::Member)
+    });
+    let problem = |(key, nodes): (String, Vec<&Node>)| {
+        let problem = Problem::new(check, format!("they share the {what} {key}"), remedy);
+        // Hosts with one name can only be told apart by their addresses.
+        nodes.iter().fold(problem, |problem, node| {
+            if what == "name" {
+                problem.on(node.host.label())
+            } else {
+                problem.on(&node.name)
+            }
+        })
+    };
+    clashes.map(problem).collect()
+}
+
+/// Against a control plane, since certificates carry its time. The operator's own clock does not matter.
+fn clocks(site: &Site) -> Vec<Problem> {
+    let member = site
+        .nodes
+        .iter()
+        .find(|node| node.is_control_plane() && node.standing == Standing::Member);
+    let Some(reference) = member.or(site.founder()) else {
+        return Vec::new();
+    };
+    let skew = |node: &Node| {
+        let (ahead, behind) = (
+            node.clock.0 - reference.clock.1,
+            reference.clock.0 - node.clock.1,
+        );
+        let (seconds, way) = if ahead > behind {
+            (ahead, "ahead of")
+        } else {
+            (behind, "behind")
+        };
+        let cause = format!(
+            "its clock is {seconds:.0} seconds {way} {}'s",
+            reference.name
+        );
+        (seconds > CLOCK_SECONDS).then(|| {
+            Problem::new(
+                "clock",
+                cause,
+                "set the clocks, and keep them in step with NTP",
+            )
+            .on(&node.name)
+        })
+    };
+    site.entering().filter_map(skew).collect()
+}
+
+pub fn check_node(site: &Site, surveyed: &Surveyed) -> Vec<Problem> {
+    let node = surveyed.node;
+    let mut problems = Vec::new();
+    let committed = matches!(
+        node.standing,
+        Standing::Member | Standing::Unfinished(_, Stage::Prepared)
+    );
+    if committed
+        && node
+            .facts
+            .receipt
+            .generation
+            .is_some_and(|id| id != surveyed.artifacts.generation.id())
+    {
+        let installed = node
+            .facts
+            .receipt
+            .bundle
+            .map(|id| id.short())
+            .unwrap_or_default();
+        let remedy = format!(
+            "kbundle does not upgrade nodes: apply the bundle that it runs ({installed}), or one that differs only in images"
+        );
+        problems.push(Problem::new(
+            "upgrade",
+            "it runs other programs than this bundle has",
+            remedy,
+        ));
+    }
+    let Some(cluster) = site.cluster else {
+        return problems;
+    };
+    if node.standing == Standing::Member {
+        if node.object.is_none() {
+            let remedy = "run `systemctl restart kubelet` on it to register it again, or take it out of the inventory";
+            problems.push(Problem::new(
+                "node-deleted",
+                "it has joined, but the cluster has no Node of its name",
+                remedy,
+            ));
+        }
+        return problems;
+    }
+
+    // A Node of this name at this very address is the host's former self, and is replaced.
+    for other in &cluster.nodes {
+        let (name, ips) = (&other.metadata.name, other.ips());
+        if !ips.is_empty() && (name == node.name.as_str()) != ips.contains(&node.ip()) {
+            let remedy = format!(
+                "give this host another name or address, or run `kubectl delete node {name}` if that node is gone"
+            );
+            problems.push(Problem::new(
+                "node-name",
+                format!("the cluster already has a node {name} at {}", ips[0]),
+                remedy,
+            ));
+        }
+    }
+    let version = cluster.config["kubernetesVersion"]
+        .as_str()
+        .unwrap_or_default();
+    if version.trim_start_matches('v') != site.lock.kubernetes.to_string() {
+        let cause = format!(
+            "the cluster runs Kubernetes {version}, and the bundle has v{}",
+            site.lock.kubernetes
+        );
+        problems.push(Problem::new(
+            "version",
+            cause,
+            "join nodes with a bundle of the cluster's version",
+        ));
+    } else {
+        let lacking = lacking_images(site, surveyed);
+        let cause = format!(
+            "the cluster will run images on it that the bundle lacks: {}",
+            lacking.join(", ")
+        );
+        let remedy = "add them to `images` in kbundle.toml, unless the host can pull them";
+        problems.extend((!lacking.is_empty()).then(|| Problem::new("images", cause, remedy)));
+    }
+    problems
+}
+
+/// Of the images without which a node does not work: kube-proxy, the pod network's and etcd.
+fn lacking_images(site: &Site, surveyed: &Surveyed) -> Vec<String> {
+    let (Some(cluster), Some(set)) = (site.cluster, &surveyed.artifacts.images) else {
+        return Vec::new();
+    };
+    let vital = cluster.daemon_sets.iter().filter(|set| {
+        set["metadata"]["name"] == "kube-proxy" || crate::site::installs_a_network(set)
+    });
+    let containers = vital.flat_map(|set| {
+        ["containers", "initContainers"].map(|key| set["spec"]["template"]["spec"][key].as_array())
+    });
+    let images: BTreeSet<_> = containers
+        .flatten()
+        .flatten()
+        .filter_map(|container| container["image"].as_str())
+        .collect();
+    let is_bundled = |image: &str| {
+        // Pods may leave out Docker Hub's prefixes, and give a tag beside a digest.
+        let ending = image
+            .rsplit_once('@')
+            .map_or(format!("/{image}"), |(_, digest)| format!("@{digest}"));
+        set.images
+            .iter()
+            .flat_map(|image| &image.names)
+            .any(|name| name == image || name.ends_with(&ending))
+    };
+    let mut lacking: Vec<_> = images
+        .into_iter()
+        .filter(|image| !is_bundled(image))
+        .map(str::to_owned)
+        .collect();
+    let bundled_etcd = render::artifacts::image(site, surveyed.node, Purpose::Etcd)
+        .and_then(|image| image.tag.as_deref());
+    let etcd = cluster.config["etcd"]["local"]["imageTag"]
+        .as_str()
+        .filter(|&tag| surveyed.node.is_control_plane() && Some(tag) != bundled_etcd);
+    lacking.extend(etcd.map(|tag| format!("etcd:{tag}")));
+    lacking
+}

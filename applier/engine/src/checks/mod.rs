@@ -1,0 +1,146 @@
+//! Finds every blocker before anything changes.
+
+mod cluster;
+mod disk;
+mod host;
+mod network;
+pub mod reach;
+
+use kbundle_manifests::inventory::{Host, Inventory};
+use kbundle_protocol::{Gather, paths};
+
+use crate::{
+    Problem, Stop, render,
+    site::{self, Site},
+    survey::Surveyed,
+};
+
+/// The checks that `--skip-check` and `skip-checks` can name. The others guard against losing data,
+/// or mean that nothing could work.
+pub const WAIVABLE: [&str; 19] = [
+    "cgroup-v1",
+    "changed-settings",
+    "clock",
+    "commands",
+    "cpus",
+    "directories",
+    "disk",
+    "fapolicyd",
+    "firewalld",
+    "images",
+    "kernel",
+    "machine-id",
+    "memory",
+    "overlap",
+    "pod-network",
+    "ports",
+    "reachability",
+    "selinux",
+    "version",
+];
+
+/// What a host must say about itself for the checks and the plan.
+pub fn questions(host: &Host, inventory: &Inventory) -> Gather {
+    let texts = |names: &[&str]| names.iter().map(|&name| name.to_owned()).collect();
+    Gather {
+        commands: texts(&host::COMMANDS),
+        units: texts(&[
+            "firewalld.service",
+            "fapolicyd.service",
+            "NetworkManager.service",
+        ]),
+        modules: texts(&render::modules()),
+        directories: vec![
+            paths::PROGRAMS.into(),
+            site::store_directory(host),
+            site::containerd_directory(host),
+            site::kubelet_directory(host),
+            site::etcd_directory(&inventory.cluster),
+            "/etc".into(),
+            "/usr/local/bin".into(),
+        ],
+    }
+}
+
+/// Adds the command line's waivers to every host.
+pub fn waive(inventory: &mut Inventory, names: &[String]) -> Result<(), Stop> {
+    for host in &mut inventory.hosts {
+        host.skip_checks.extend(names.iter().cloned());
+        if let Some(unknown) = host
+            .skip_checks
+            .iter()
+            .find(|name| !WAIVABLE.contains(&name.as_str()))
+        {
+            return Err(Stop::Misuse(format!(
+                "{unknown:?} is not a check that can be skipped; those are: {}",
+                WAIVABLE.join(", ")
+            )));
+        }
+    }
+    Ok(())
+}
+
+/// A delta leaves out what its base has, so the host must hold that already.
+pub fn delta(bundle: &kbundle_bundles::Bundle, host: &Surveyed) -> Option<Problem> {
+    let base = bundle.base()?;
+    let carried: std::collections::BTreeSet<_> = bundle
+        .carried()
+        .into_iter()
+        .map(|blob| blob.digest)
+        .collect();
+    let cause = format!("this bundle is a delta, and the host lacks its base {base}");
+    let remedy =
+        "deliver the base first with `kbundle stage`, or make the full bundle with `kbundle merge`";
+    let lacks_base = host
+        .findings
+        .missing_blobs
+        .keys()
+        .any(|digest| !carried.contains(digest));
+    lacks_base.then(|| Problem::new("base", cause, remedy).on(&host.node.name))
+}
+
+/// With `installing` off, only what a delivery needs is checked.
+pub fn run(
+    site: &Site,
+    surveyed: &[Surveyed],
+    unreachable_ports: Vec<Problem>,
+    installing: bool,
+) -> Vec<Problem> {
+    let mut problems = site.problems.clone();
+    for surveyed in surveyed {
+        let node = surveyed.node;
+        let mut found = host::platform(site, node);
+        found.extend(disk::check(site, surveyed, installing));
+        if installing {
+            found.extend(host::check(site, node));
+            found.extend(network::check_node(site, node));
+            found.extend(cluster::check_node(site, surveyed));
+        }
+        problems.extend(found.into_iter().map(|problem| problem.on(&node.name)));
+    }
+    if installing {
+        problems.extend(network::check(site));
+        problems.extend(cluster::check(site));
+    }
+    problems.extend(unreachable_ports);
+
+    let is_waived = |problem: &Problem| {
+        let concerned = |node: &&site::Node| {
+            problem.hosts.is_empty() || problem.hosts.contains(&node.name.to_string())
+        };
+        WAIVABLE.contains(&problem.name)
+            && site
+                .nodes
+                .iter()
+                .filter(concerned)
+                .any(|node| node.waives(problem.name))
+    };
+    problems.retain(|problem| !is_waived(problem));
+    for problem in problems
+        .iter_mut()
+        .filter(|problem| WAIVABLE.contains(&problem.name))
+    {
+        problem.remedy += &format!("\n(to go on regardless: --skip-check {})", problem.name);
+    }
+    problems
+}

@@ -1,0 +1,272 @@
+//! Requests to the Kubernetes API, which move on to another control plane when one fails.
+
+use std::{cell::RefCell, collections::VecDeque, net::SocketAddr, time::Duration};
+
+use anyhow::{Context, Result, anyhow, bail};
+use kbundle_protocol::{Http, HttpReply, Server};
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use tokio::time::{Instant, sleep};
+
+use crate::{
+    access::Agent,
+    fleet::{Fleet, Observed},
+};
+
+/// Long enough to ride out an etcd election or a change of members.
+const PATIENCE: Duration = Duration::from_secs(45);
+const PAUSE: Duration = Duration::from_millis(250);
+const ETCD_PORT: u16 = 2379;
+
+/// A control plane, by its place in the fleet, and where its API server listens.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Voice {
+    pub host: usize,
+    pub address: SocketAddr,
+}
+
+pub struct Api<'a> {
+    fleet: &'a Fleet<'a>,
+    /// The first is the one in use.
+    voices: RefCell<VecDeque<Voice>>,
+}
+
+struct Request<'a> {
+    server: Server,
+    method: &'a str,
+    path: &'a str,
+    body: Option<&'a Value>,
+}
+
+impl<'a> Api<'a> {
+    pub fn new(fleet: &'a Fleet<'a>) -> Self {
+        let voice = |host: usize| {
+            Some(Voice {
+                host,
+                address: fleet.hosts[host].facts.kubernetes.api_server?,
+            })
+        };
+        Self {
+            fleet,
+            voices: RefCell::new(super::voices(fleet).into_iter().filter_map(voice).collect()),
+        }
+    }
+
+    pub fn add(&self, voice: Voice) {
+        self.voices.borrow_mut().push_back(voice);
+    }
+
+    pub fn current(&self) -> Option<Voice> {
+        self.voices.borrow().front().copied()
+    }
+
+    pub fn host(&self) -> Option<&'a Observed> {
+        self.current().map(|voice| &self.fleet.hosts[voice.host])
+    }
+
+    pub fn agent(&self) -> Result<&'a Agent> {
+        Ok(self
+            .fleet
+            .agent(self.current().context("no control plane is up")?.host))
+    }
+
+    /// A control plane that is ready now.
+    pub async fn healthy(&self) -> Result<Voice> {
+        self.wait_until_ready(PATIENCE).await
+    }
+
+    pub async fn wait_until_ready(&self, patience: Duration) -> Result<Voice> {
+        let request = Request {
+            server: Server::Api,
+            method: "GET",
+            path: "/readyz",
+            body: None,
+        };
+        let (voice, reply) = self.send(&request, patience).await?;
+        succeeded(&request, reply).map(|_| voice)
+    }
+
+    /// Waits for one particular control plane, which need not be among the voices yet.
+    pub async fn await_own(&self, voice: Voice) -> Result<()> {
+        let alone = Self {
+            fleet: self.fleet,
+            voices: RefCell::new([voice].into()),
+        };
+        alone.wait_until_ready(4 * PATIENCE).await.map(drop)
+    }
+
+    pub async fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T> {
+        self.find(path)
+            .await?
+            .with_context(|| format!("the cluster has no {path}"))
+    }
+
+    pub async fn find<T: DeserializeOwned>(&self, path: &str) -> Result<Option<T>> {
+        let body = self
+            .unless(
+                404,
+                Request {
+                    server: Server::Api,
+                    method: "GET",
+                    path,
+                    body: None,
+                },
+            )
+            .await?;
+        body.map(|body| serde_json::from_str(&body).with_context(|| format!("reading {path}")))
+            .transpose()
+    }
+
+    /// An object of that name is replaced.
+    pub async fn put(&self, collection: &str, object: &Value) -> Result<()> {
+        let create = Request {
+            server: Server::Api,
+            method: "POST",
+            path: collection,
+            body: Some(object),
+        };
+        if self.unless(409, create).await?.is_none() {
+            let name = object["metadata"]["name"].as_str().unwrap_or_default();
+            self.patch(&format!("{collection}/{name}"), object).await?;
+        }
+        Ok(())
+    }
+
+    /// A JSON merge patch. False when it names a `resourceVersion` that is no longer the latest.
+    pub async fn patch(&self, path: &str, patch: &Value) -> Result<bool> {
+        let request = Request {
+            server: Server::Api,
+            method: "PATCH",
+            path,
+            body: Some(patch),
+        };
+        Ok(self.unless(409, request).await?.is_some())
+    }
+
+    /// It is no error if the object is gone already.
+    pub async fn delete(&self, path: &str) -> Result<()> {
+        self.unless(
+            404,
+            Request {
+                server: Server::Api,
+                method: "DELETE",
+                path,
+                body: None,
+            },
+        )
+        .await
+        .map(drop)
+    }
+
+    /// A call to etcd's JSON gateway. `None` is "not found".
+    pub async fn etcd(&self, path: &str, body: &Value) -> Result<Option<String>> {
+        self.unless(
+            404,
+            Request {
+                server: Server::Etcd,
+                method: "POST",
+                path,
+                body: Some(body),
+            },
+        )
+        .await
+    }
+
+    /// The body, or `None` for the one status that the caller expects.
+    async fn unless(&self, expected: u16, request: Request<'_>) -> Result<Option<String>> {
+        let (_, reply) = self.send(&request, PATIENCE).await?;
+        if reply.status == expected {
+            Ok(None)
+        } else {
+            succeeded(&request, reply).map(Some)
+        }
+    }
+
+    /// Gives every control plane at least one try.
+    async fn send(&self, request: &Request<'_>, patience: Duration) -> Result<(Voice, HttpReply)> {
+        let deadline = Instant::now() + patience;
+        let mut tries = 0;
+        loop {
+            let voice = self.current().context("no control plane is up")?;
+            let error = match self.fleet.agent(voice.host).call(request.to(voice)).await {
+                Ok(reply) if reply.status < 500 && reply.status != 429 => {
+                    return Ok((voice, reply));
+                }
+                Ok(reply) => anyhow!("{}", complaint(request, &reply)),
+                Err(error) => error,
+            };
+            tries += 1;
+            let (count, any_connected) = self.pass_over(voice);
+            if !any_connected || (tries >= count && Instant::now() >= deadline) {
+                let host = self.fleet.hosts[voice.host].host.label();
+                return Err(error.context(format!(
+                    "no control plane serves the request; last tried {host}"
+                )));
+            }
+            if tries % count == 0 {
+                sleep(PAUSE).await;
+            }
+        }
+    }
+
+    fn pass_over(&self, voice: Voice) -> (usize, bool) {
+        let mut voices = self.voices.borrow_mut();
+        if voices.front() == Some(&voice) {
+            voices.rotate_left(1);
+        }
+        (
+            voices.len(),
+            voices
+                .iter()
+                .any(|voice| self.fleet.agent(voice.host).check_connected().is_ok()),
+        )
+    }
+}
+
+impl Request<'_> {
+    fn to(&self, voice: Voice) -> Http {
+        let port = if self.server == Server::Etcd {
+            ETCD_PORT
+        } else {
+            voice.address.port()
+        };
+        Http {
+            server: self.server,
+            address: SocketAddr::new(voice.address.ip(), port),
+            method: self.method.to_owned(),
+            path: self.path.to_owned(),
+            content_type: if self.method == "PATCH" {
+                "application/merge-patch+json"
+            } else {
+                "application/json"
+            }
+            .to_owned(),
+            body: self.body.map(|body| body.to_string().into()),
+        }
+    }
+}
+
+fn succeeded(request: &Request, reply: HttpReply) -> Result<String> {
+    if !(200..300).contains(&reply.status) {
+        bail!("{}", complaint(request, &reply));
+    }
+    Ok(reply.body.expose().to_owned())
+}
+
+fn complaint(request: &Request, reply: &HttpReply) -> String {
+    let body = reply.body.expose();
+    let message = match serde_json::from_str::<Value>(body) {
+        Ok(status) => status["message"].as_str().unwrap_or_default().to_owned(),
+        // A health check lists its passed tests too.
+        Err(_) => body
+            .lines()
+            .filter(|line| !line.starts_with("[+]"))
+            .take(3)
+            .collect::<Vec<_>>()
+            .join("; "),
+    };
+    format!(
+        "{} {} answered {}: {message}",
+        request.method, request.path, reply.status
+    )
+}

@@ -1,0 +1,206 @@
+//! The running cluster, seen through any control plane that answers.
+
+pub mod api;
+pub mod etcd;
+pub mod objects;
+
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use kbundle_manifests::inventory::{KubeProxy, PodNetwork, Profile, Role};
+use kbundle_protocol::{Kept, PodLogs, Stage};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::{
+    Event, Operator, Problem,
+    fleet::{Fleet, Observed},
+};
+use api::Api;
+use objects::{ConfigMap, KubeNode, List, Token};
+
+pub const SYSTEM_CONFIG_MAPS: &str = "/api/v1/namespaces/kube-system/configmaps";
+pub const SYSTEM_SECRETS: &str = "/api/v1/namespaces/kube-system/secrets";
+pub const NODES: &str = "/api/v1/nodes";
+pub const COREDNS: &str = "/apis/apps/v1/namespaces/kube-system/deployments/coredns";
+pub const RECORD: &str = "kbundle";
+
+/// How long control planes get to come back, as they do after a power cut.
+const PATIENCE: Duration = Duration::from_secs(90);
+
+/// What kbundle knows of a cluster it created, beyond kubeadm's own configuration. It lives in a ConfigMap.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub struct Record {
+    pub vip: Option<std::net::IpAddr>,
+    pub pod_network: PodNetwork,
+    pub kube_proxy: KubeProxy,
+    pub profile: Option<Profile>,
+    /// For hosts that have no name server of their own.
+    pub name_servers: Vec<std::net::IpAddr>,
+    /// The digest of the inventory's control-plane settings that are in force.
+    pub settings: kbundle_bundles::Digest,
+}
+
+#[derive(Debug, Clone)]
+pub struct ClusterState {
+    /// As PEM.
+    pub ca: String,
+    /// kubeadm's ClusterConfiguration.
+    pub config: Value,
+    /// The server that joining nodes are sent to.
+    pub server: String,
+    /// `None` for a cluster that kbundle did not create.
+    pub record: Option<Record>,
+    pub nodes: Vec<KubeNode>,
+    /// `None` when etcd is not the control planes' own.
+    pub etcd: Option<Vec<etcd::Member>>,
+    pub corefile: Option<String>,
+    pub dns_ready: bool,
+    pub daemon_sets: Vec<Value>,
+    /// Credentials that a killed run left.
+    pub has_leftovers: bool,
+}
+
+impl ClusterState {
+    pub fn node(&self, name: &str) -> Option<&KubeNode> {
+        self.nodes.iter().find(|node| node.metadata.name == name)
+    }
+}
+
+/// The CA of the cluster that a host is in, or is far enough into that it must go on.
+pub fn ca_of(host: &Observed) -> Option<&str> {
+    let started = host
+        .facts
+        .receipt
+        .membership
+        .as_ref()
+        .is_some_and(|it| it.stage == Stage::Started);
+    host.facts.kubernetes.ca.as_deref().filter(|_| !started)
+}
+
+/// Compares the first certificates: kubeadm gives joining nodes an intermediate CA without its chain.
+pub fn same_ca(one: &str, other: &str) -> bool {
+    let first = |pem: &str| {
+        let body = pem.split("-----").nth(2).unwrap_or(pem);
+        body.split_whitespace().collect::<String>()
+    };
+    first(one) == first(other)
+}
+
+/// The control planes that can speak for the cluster.
+pub fn voices(fleet: &Fleet) -> Vec<usize> {
+    let speaks = |host: &Observed| {
+        let finished = host
+            .facts
+            .receipt
+            .membership
+            .as_ref()
+            .is_none_or(|it| it.stage == Stage::Done);
+        host.host.role == Role::ControlPlane
+            && finished
+            && ca_of(host).is_some()
+            && host.facts.kubernetes.api_server.is_some()
+    };
+    (0..fleet.hosts.len())
+        .filter(|&index| speaks(&fleet.hosts[index]))
+        .collect()
+}
+
+/// `None` when no control plane is part of a cluster.
+pub async fn read(api: &Api<'_>, operator: &Operator) -> Result<Option<ClusterState>, Problem> {
+    if api.current().is_none() {
+        return Ok(None);
+    }
+    if api.wait_until_ready(Duration::ZERO).await.is_err() {
+        operator.show(Event::Note(&format!(
+            "No API server is ready: waiting up to {} seconds",
+            PATIENCE.as_secs()
+        )));
+        if let Err(error) = api.wait_until_ready(PATIENCE).await {
+            let prefixes = vec!["etcd".to_owned(), "kube-apiserver".to_owned()];
+            let logs = match api.agent() {
+                Ok(agent) => agent.call(PodLogs { prefixes }).await.unwrap_or_default(),
+                Err(_) => String::new(),
+            };
+            let remedy = "etcd needs more than half of the control planes: bring them up, and list them in the inventory";
+            return Err(Problem::new(
+                "api",
+                format!("the cluster exists, but {error:#}\n{logs}"),
+                remedy,
+            ));
+        }
+    }
+    let unreadable = |error| {
+        Problem::new(
+            "api",
+            error,
+            "kbundle works with clusters that kubeadm 1.31 or later set up",
+        )
+    };
+    state(api).await.map(Some).map_err(unreadable)
+}
+
+async fn state(api: &Api<'_>) -> Result<ClusterState> {
+    let config_map = async |name: &str| {
+        api.find::<ConfigMap>(&format!("{SYSTEM_CONFIG_MAPS}/{name}"))
+            .await
+    };
+    let (config, info, record, coredns, dns, nodes, daemon_sets, tokens) = futures_util::try_join!(
+        config_map("kubeadm-config"),
+        api.get::<ConfigMap>("/api/v1/namespaces/kube-public/configmaps/cluster-info"),
+        config_map(RECORD),
+        config_map("coredns"),
+        api.find::<Value>(COREDNS),
+        nodes(api),
+        api.get::<List<Value>>("/apis/apps/v1/daemonsets"),
+        tokens(api),
+    )?;
+    let yaml = |map: Option<&ConfigMap>, key: &str| {
+        let text = map
+            .and_then(|map| map.data.get(key))
+            .with_context(|| format!("the cluster holds no {key}"))?;
+        yaml_serde::from_str::<Value>(text).with_context(|| format!("reading the cluster's {key}"))
+    };
+    let config = yaml(config.as_ref(), "ClusterConfiguration")?;
+    let server = yaml(Some(&info), "kubeconfig")?["clusters"][0]["cluster"]["server"]
+        .as_str()
+        .map(str::to_owned);
+    let record = record.map(|map| {
+        let kept: Kept<Value> = serde_json::from_value(yaml(Some(&map), "record")?)?;
+        anyhow::ensure!(
+            kept.format == Kept::<Record>::FORMAT,
+            "a newer kbundle manages this cluster: use that one"
+        );
+        serde_json::from_value(kept.content).context("reading the ConfigMap kube-system/kbundle")
+    });
+    Ok(ClusterState {
+        ca: api
+            .host()
+            .and_then(ca_of)
+            .context("no control plane has the cluster's CA")?
+            .to_owned(),
+        server: server.context("the cluster's cluster-info names no server")?,
+        record: record.transpose()?,
+        etcd: if config["etcd"]["external"].is_null() {
+            Some(etcd::members(api).await?)
+        } else {
+            None
+        },
+        config,
+        nodes,
+        corefile: coredns.and_then(|mut map| map.data.remove("Corefile")),
+        dns_ready: dns.is_none_or(|dns| objects::has_ready_replica(&dns)),
+        daemon_sets: daemon_sets.items,
+        has_leftovers: tokens.iter().any(Token::is_ours),
+    })
+}
+
+pub async fn nodes(api: &Api<'_>) -> Result<Vec<KubeNode>> {
+    Ok(api.get::<List<KubeNode>>(NODES).await?.items)
+}
+
+pub async fn tokens(api: &Api<'_>) -> Result<Vec<Token>> {
+    let path = format!("{SYSTEM_SECRETS}?fieldSelector=type%3Dbootstrap.kubernetes.io%2Ftoken");
+    Ok(api.get::<List<Token>>(&path).await?.items)
+}

@@ -1,0 +1,190 @@
+//! The few fields of Kubernetes objects that kbundle reads.
+
+use std::{collections::BTreeMap, net::IpAddr};
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use ipnet::IpNet;
+use kbundle_protocol::Secret;
+use serde::Deserialize;
+use serde_json::Value;
+
+pub const CONTROL_PLANE: &str = "node-role.kubernetes.io/control-plane";
+
+#[derive(Debug, Deserialize)]
+pub struct List<T> {
+    pub items: Vec<T>,
+}
+
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Metadata {
+    pub name: String,
+    pub resource_version: String,
+    /// RFC 3339 in UTC, so text order is time order.
+    pub creation_timestamp: String,
+    pub deletion_timestamp: Option<String>,
+    pub labels: BTreeMap<String, String>,
+    pub annotations: BTreeMap<String, String>,
+}
+
+#[derive(Debug, Deserialize)]
+pub struct ConfigMap {
+    #[serde(default)]
+    pub data: BTreeMap<String, String>,
+}
+
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default)]
+pub struct KubeNode {
+    pub metadata: Metadata,
+    pub spec: NodeSpec,
+    pub status: NodeStatus,
+}
+
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default)]
+pub struct NodeSpec {
+    #[serde(rename = "podCIDRs")]
+    pub pod_cidrs: Vec<IpNet>,
+    /// Whole, because the list can only be written back whole.
+    pub taints: Vec<Value>,
+}
+
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct NodeStatus {
+    pub addresses: Vec<NodeAddress>,
+    pub conditions: Vec<Condition>,
+}
+
+#[derive(Debug, Clone, Deserialize)]
+pub struct NodeAddress {
+    #[serde(rename = "type")]
+    pub kind: String,
+    pub address: String,
+}
+
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default)]
+pub struct Condition {
+    #[serde(rename = "type")]
+    pub kind: String,
+    pub status: String,
+    pub message: String,
+}
+
+fn ready(conditions: &[Condition]) -> Option<&Condition> {
+    conditions
+        .iter()
+        .find(|condition| condition.kind == "Ready")
+}
+
+impl KubeNode {
+    pub fn ips(&self) -> Vec<IpAddr> {
+        let internal = self
+            .status
+            .addresses
+            .iter()
+            .filter(|address| address.kind == "InternalIP");
+        internal
+            .filter_map(|address| address.address.parse().ok())
+            .collect()
+    }
+
+    pub fn is_control_plane(&self) -> bool {
+        self.metadata.labels.contains_key(CONTROL_PLANE)
+    }
+
+    pub fn is_ready(&self) -> bool {
+        ready(&self.status.conditions).is_some_and(|ready| ready.status == "True")
+    }
+
+    /// Why it is ready or not, in the kubelet's words.
+    pub fn readiness(&self) -> &str {
+        ready(&self.status.conditions)
+            .map_or("the kubelet has not reported", |ready| &ready.message)
+    }
+}
+
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default)]
+pub struct Pod {
+    pub metadata: Metadata,
+    pub status: PodStatus,
+}
+
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct PodStatus {
+    pub conditions: Vec<Condition>,
+    pub container_statuses: Vec<Value>,
+}
+
+impl Pod {
+    pub fn is_ready(&self) -> bool {
+        ready(&self.status.conditions).is_some_and(|ready| ready.status == "True")
+    }
+
+    /// It has a node, is not ready, and is not on its way out.
+    pub fn is_starting(&self) -> bool {
+        let scheduled = self
+            .status
+            .conditions
+            .iter()
+            .any(|it| it.kind == "PodScheduled" && it.status == "True");
+        scheduled && !self.is_ready() && self.metadata.deletion_timestamp.is_none()
+    }
+
+    pub fn trouble(&self) -> String {
+        let waiting = self
+            .status
+            .container_statuses
+            .iter()
+            .find_map(|status| status["state"]["waiting"].as_object());
+        let words = waiting
+            .into_iter()
+            .flat_map(|waiting| ["reason", "message"].map(|key| waiting.get(key)));
+        let unmet = self
+            .status
+            .conditions
+            .iter()
+            .find(|condition| condition.status != "True" && !condition.message.is_empty());
+        let words: Vec<_> = words.filter_map(|word| word?.as_str()).collect();
+        let why = if words.is_empty() {
+            unmet.map_or("starting", |unmet| &unmet.message).to_owned()
+        } else {
+            words.join(": ")
+        };
+        format!("{}: {why}", self.metadata.name)
+    }
+}
+
+pub fn has_ready_replica(deployment: &Value) -> bool {
+    deployment["status"]["readyReplicas"].as_u64() > Some(0) || deployment["spec"]["replicas"] == 0
+}
+
+/// A bootstrap token's Secret.
+#[derive(Debug, Deserialize)]
+pub struct Token {
+    pub metadata: Metadata,
+    #[serde(default)]
+    data: BTreeMap<String, Secret>,
+}
+
+/// By these descriptions a later run knows what a killed one left.
+pub const JOIN_TOKEN: &str = "kbundle: joins nodes";
+pub const UPLOAD_MARK: &str = "kbundle: marks uploaded certificates";
+
+impl Token {
+    pub fn description(&self) -> String {
+        let bytes = self
+            .data
+            .get("description")
+            .and_then(|text| BASE64_STANDARD.decode(text.expose()).ok());
+        String::from_utf8_lossy(&bytes.unwrap_or_default()).into_owned()
+    }
+
+    pub fn is_ours(&self) -> bool {
+        [JOIN_TOKEN, UPLOAD_MARK].contains(&&*self.description())
+    }
+}

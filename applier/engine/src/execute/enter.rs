@@ -1,0 +1,285 @@
+//! Brings hosts into the cluster. Each step can be cut off anywhere and run again.
+//!
+//! The receipt's stage says how. Until `Prepared`, no etcd has run on the host, so kubeadm's files are
+//! discarded and made anew. After it, nothing is reset: a half-joined control plane may hold a vote,
+//! and wiping it would take the cluster's quorum with it.
+
+use std::net::{IpAddr, SocketAddr};
+
+use anyhow::{Context, Result};
+use kbundle_manifests::{Source, inventory::API_PORT};
+use kbundle_protocol::{
+    Configure, Discard, HostFile, Kept, Leftover, Membership, Place, ReadFile, Record, Restrict,
+    Secret, Stage, paths,
+};
+use serde_json::json;
+
+use super::{Run, credentials, dns, kubeadm};
+use crate::{
+    cluster::{self, NODES, SYSTEM_CONFIG_MAPS, api::Voice, etcd},
+    render::{self, cis},
+    secrets::random_bytes,
+    site::{Node, Standing},
+};
+
+const INIT_PREPARE: &[&str] = &["preflight", "certs", "kubeconfig"];
+const INIT_REST: &[&str] = &[
+    "etcd",
+    "control-plane",
+    "kubelet-start",
+    "wait-control-plane",
+    "upload-config",
+    "upload-certs",
+    "mark-control-plane",
+    "bootstrap-token",
+    "kubelet-finalize",
+    "addon",
+];
+const JOIN_PREPARE: &[&str] = &["preflight", "control-plane-prepare"];
+const JOIN_ETCD: &[&str] = &["check-etcd", "kubelet-start", "etcd-join"];
+const JOIN_FINISH: &[&str] = &[
+    "kubelet-wait-bootstrap",
+    "control-plane-join",
+    "wait-control-plane",
+];
+
+async fn record(run: &Run<'_>, node: &Node<'_>, stage: Stage) -> Result<()> {
+    let membership = Membership {
+        cluster: run.site.settings.name.clone(),
+        node: node.name.to_string(),
+        entry: run.site.entry(node),
+        stage,
+    };
+    run.agent(node).call(Record { membership }).await
+}
+
+async fn start(run: &Run<'_>, node: &Node<'_>) -> Result<()> {
+    kubeadm::validate(run, node).await?;
+    record(run, node, Stage::Started).await?;
+    if node.standing != Standing::Fresh {
+        run.agent(node)
+            .call(Discard {
+                leftover: Leftover::Credentials,
+            })
+            .await?;
+    }
+    Ok(())
+}
+
+async fn finish(run: &Run<'_>, node: &Node<'_>) -> Result<()> {
+    if cis::is_on(run.site) {
+        let etcd = node
+            .is_control_plane()
+            .then(|| run.site.settings.etcd_directory.clone());
+        run.agent(node).call(Restrict { etcd }).await?;
+    }
+    record(run, node, Stage::Done).await
+}
+
+fn voice(node: &Node) -> Voice {
+    Voice {
+        host: node.index,
+        address: SocketAddr::new(node.ip(), API_PORT),
+    }
+}
+
+async fn point_api_name(run: &Run<'_>, node: &Node<'_>, address: IpAddr) -> Result<()> {
+    match run.site.settings.record.vip {
+        Some(_) => {
+            run.agent(node)
+                .call(Configure {
+                    part: render::api_name(run.site, address),
+                })
+                .await
+        }
+        None => Ok(()),
+    }
+}
+
+pub async fn prepare_init(run: &Run<'_>, node: &Node<'_>) -> Result<()> {
+    start(run, node).await?;
+    let mut files = Vec::new();
+    if let Some(ca) = &run.site.inventory.cluster.ca {
+        let read = |path| Source::read(path).map(|file| file.text().to_owned());
+        files.push(HostFile::public(paths::CLUSTER_CA, read(&ca.cert)?));
+        files.push(HostFile::private(
+            "/etc/kubernetes/pki/ca.key",
+            read(&ca.key)?,
+        ));
+    }
+    if cis::is_on(run.site) {
+        files.push(HostFile::private(
+            paths::ENCRYPTION_CONFIG,
+            cis::encryption_config(random_bytes()),
+        ));
+    }
+    run.agent(node).call(Place { files }).await?;
+    kubeadm::phases(
+        run,
+        node,
+        "init",
+        &[INIT_REST, &["show-join-command"]].concat(),
+        render::kubeadm::init(run.site, node),
+    )
+    .await?;
+    record(run, node, Stage::Prepared).await
+}
+
+pub async fn init(run: &Run<'_>, node: &Node<'_>) -> Result<()> {
+    kubeadm::phases(
+        run,
+        node,
+        "init",
+        &[INIT_PREPARE, &["show-join-command"]].concat(),
+        render::kubeadm::init(run.site, node),
+    )
+    .await?;
+    run.api.add(voice(node));
+    let data = json!({"record": render::json(&Kept::new(&run.site.settings.record))});
+    run.api
+        .put(
+            SYSTEM_CONFIG_MAPS,
+            &json!({"metadata": {"name": cluster::RECORD}, "data": data}),
+        )
+        .await?;
+    dns::configure(run, true).await?;
+    finish(run, node).await
+}
+
+/// The checks have found this host blank at its former address, so its former etcd member is gone for good.
+pub async fn forget(run: &Run<'_>, node: &Node<'_>) -> Result<()> {
+    if node.is_control_plane() && has_own_etcd(run) {
+        for member in etcd::members(run.api)
+            .await?
+            .iter()
+            .filter(|member| member.is_at(node.ip()))
+        {
+            etcd::remove(run.api, member).await?;
+        }
+    }
+    delete_node(run, node).await
+}
+
+async fn delete_node(run: &Run<'_>, node: &Node<'_>) -> Result<()> {
+    run.api.delete(&format!("{NODES}/{}", node.name)).await
+}
+
+fn has_own_etcd(run: &Run) -> bool {
+    run.site
+        .cluster
+        .is_none_or(|cluster| cluster.etcd.is_some())
+}
+
+async fn join(
+    run: &Run<'_>,
+    node: &Node<'_>,
+    skipped: &[&str],
+    certificate_key: Option<Secret>,
+) -> Result<()> {
+    let config = render::kubeadm::join(
+        run.site,
+        node,
+        credentials::token(run).await?,
+        certificate_key,
+    );
+    kubeadm::phases(run, node, "join", skipped, config).await
+}
+
+pub async fn prepare_control_plane(run: &Run<'_>, node: &Node<'_>) -> Result<()> {
+    start(run, node).await?;
+    let peer = run.api.healthy().await?;
+    point_api_name(run, node, peer.address.ip()).await?;
+    // `upload-certs` does not carry the key that Secrets are encrypted with.
+    if let Some(config) = run
+        .fleet
+        .agent(peer.host)
+        .call(ReadFile {
+            path: paths::ENCRYPTION_CONFIG.into(),
+        })
+        .await?
+    {
+        let files = vec![HostFile::private(
+            paths::ENCRYPTION_CONFIG,
+            config.expose().to_owned(),
+        )];
+        run.agent(node).call(Place { files }).await?;
+    }
+    let key = credentials::certificate_key(run).await?;
+    join(run, node, &[JOIN_ETCD, JOIN_FINISH].concat(), Some(key)).await?;
+    record(run, node, Stage::Prepared).await
+}
+
+/// Before 1.33, and with the gate off, kubeadm adds the etcd member only in its last phases.
+fn joins_etcd_early(run: &Run) -> bool {
+    let gate = |cluster: &cluster::ClusterState| {
+        cluster.config["featureGates"]["ControlPlaneKubeletLocalMode"].as_bool()
+    };
+    run.site
+        .cluster
+        .and_then(gate)
+        .unwrap_or(run.site.lock.kubernetes.minor >= 33)
+}
+
+/// The certificates are on the host by now, and kubeadm only checks the key's form.
+fn unused_key() -> Option<Secret> {
+    Some(crate::secrets::random_hex(32).into())
+}
+
+pub async fn join_etcd(run: &Run<'_>, node: &Node<'_>) -> Result<()> {
+    point_api_name(run, node, run.api.healthy().await?.address.ip()).await?;
+    let resumed = matches!(node.standing, Standing::Unfinished(_, Stage::Prepared));
+    let mut skipped = JOIN_PREPARE.to_vec();
+    if has_own_etcd(run) {
+        let members = etcd::members(run.api).await?;
+        // etcd allows one learner, and one that was abandoned has no vote to lose.
+        let is_listed = |member: &etcd::Member| {
+            run.site
+                .nodes
+                .iter()
+                .any(|node| node.host.managed && member.is_at(node.ip()))
+        };
+        for learner in members
+            .iter()
+            .filter(|member| member.is_learner && !member.is_at(node.ip()))
+        {
+            if run.site.settings.ours || is_listed(learner) {
+                etcd::remove(run.api, learner)
+                    .await
+                    .context("removing an abandoned etcd learner")?;
+            }
+        }
+        if members.iter().any(|member| member.is_at(node.ip())) {
+            skipped.push("check-etcd");
+        } else if resumed {
+            let leftover = Leftover::EtcdLearner {
+                data: run.site.settings.etcd_directory.clone(),
+            };
+            run.agent(node).call(Discard { leftover }).await?;
+        }
+    }
+    if resumed {
+        // kubeadm does not start a kubelet whose Node is ready, and this one needs its new token.
+        delete_node(run, node).await?;
+    }
+    if joins_etcd_early(run) {
+        skipped.extend(JOIN_FINISH);
+    }
+    join(run, node, &skipped, unused_key()).await
+}
+
+pub async fn finish_control_plane(run: &Run<'_>, node: &Node<'_>) -> Result<()> {
+    if joins_etcd_early(run) {
+        join(run, node, &[JOIN_PREPARE, JOIN_ETCD].concat(), unused_key()).await?;
+    }
+    run.api.await_own(voice(node)).await?;
+    point_api_name(run, node, node.ip()).await?;
+    finish(run, node).await?;
+    run.api.add(voice(node));
+    Ok(())
+}
+
+pub async fn join_worker(run: &Run<'_>, node: &Node<'_>) -> Result<()> {
+    start(run, node).await?;
+    join(run, node, &[], None).await?;
+    finish(run, node).await
+}

@@ -1,0 +1,221 @@
+//! Runs kubeadm on a host, and says why it failed.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use kbundle_protocol::{Journal, Kubeadm, PodLogs, ReadFile, Secret, paths};
+
+use super::Run;
+use crate::{Event, render, secrets::redact, site::Node};
+
+/// Longer than kubeadm's own waits together.
+const TIME_LIMIT: Duration = Duration::from_secs(15 * 60);
+const LINES: usize = 8;
+
+/// Returns what it printed.
+pub async fn run(
+    run: &Run<'_>,
+    node: &Node<'_>,
+    arguments: &[&str],
+    config: Secret,
+) -> Result<String> {
+    let agent = run.agent(node);
+    let discovery = match arguments.first() {
+        Some(&"join") => Some(render::kubeadm::discovery(
+            run.site,
+            &cluster_ca(run).await?,
+        )),
+        _ => None,
+    };
+    // From level 6 on, kubeadm logs requests, and soon their bodies.
+    let verbosity = (run.verbosity >= 2).then_some("--v=5");
+    let all = arguments
+        .iter()
+        .copied()
+        .chain(verbosity)
+        .map(str::to_owned)
+        .collect();
+    let finished = agent
+        .send(
+            Kubeadm {
+                own: node.host.managed,
+                arguments: all,
+                config,
+                discovery,
+            },
+            &[],
+            TIME_LIMIT,
+        )
+        .await?;
+    let output = redact(finished.output.expose());
+    run.operator.show(Event::Output {
+        host: node.name.as_str(),
+        text: &output,
+    });
+    if !finished.success {
+        let has_started = output.contains("[kubelet-start] Starting")
+            || output.contains("[kubelet-check]")
+            || output.contains("[etcd] ");
+        let logs = if has_started {
+            recent_logs(run, node).await
+        } else {
+            String::new()
+        };
+        bail!(
+            "kubeadm {} failed:\n{}{logs}",
+            arguments[0],
+            complaint(&output)
+        );
+    }
+    Ok(output)
+}
+
+/// Runs `init` or `join` without some phases, nor those that the inventory skips.
+pub async fn phases(
+    run: &Run<'_>,
+    node: &Node<'_>,
+    command: &str,
+    skipped: &[&str],
+    config: Secret,
+) -> Result<()> {
+    let tables = node.host.merges.iter().map(|merge| {
+        if command == "init" {
+            &merge.init
+        } else {
+            &merge.join
+        }
+    });
+    let theirs = tables
+        .filter_map(|table| table.get("skipPhases")?.as_array())
+        .flatten()
+        .filter_map(toml::Value::as_str);
+    let skipped: Vec<_> = skipped.iter().copied().chain(theirs).collect();
+    let flag = format!("--skip-phases={}", skipped.join(","));
+    let flags = [
+        (command, true),
+        (&*flag, !skipped.is_empty()),
+        ("--skip-token-print", command == "init"),
+    ];
+    let arguments: Vec<_> = flags
+        .into_iter()
+        .filter(|&(_, wanted)| wanted)
+        .map(|(flag, _)| flag)
+        .collect();
+    self::run(run, node, &arguments, config).await.map(drop)
+}
+
+/// kubeadm and the kubelet would only warn of a misspelt setting, and go on without it.
+pub async fn validate(run: &Run<'_>, node: &Node<'_>) -> Result<()> {
+    let cluster = &run.site.inventory.cluster.merge;
+    let own = node
+        .host
+        .merges
+        .iter()
+        .flat_map(|merge| [&merge.init, &merge.join, &merge.kubelet]);
+    if own
+        .chain([&cluster.cluster, &cluster.kube_proxy])
+        .all(toml::Table::is_empty)
+    {
+        return Ok(());
+    }
+    let context = "a setting under `merge` in the inventory is not valid";
+    let output = self::run(
+        run,
+        node,
+        &["config", "validate"],
+        render::kubeadm::for_validation(run.site, node),
+    )
+    .await
+    .context(context)?;
+    match output
+        .lines()
+        .find_map(|line| line.find("unknown field").map(|at| &line[at..]))
+    {
+        Some(unknown) => bail!("{context}: {unknown}"),
+        None => Ok(()),
+    }
+}
+
+async fn cluster_ca(run: &Run<'_>) -> Result<String> {
+    if let Some(cluster) = run.site.cluster {
+        return Ok(cluster.ca.clone());
+    }
+    let ca = run
+        .api
+        .agent()?
+        .call(ReadFile {
+            path: paths::CLUSTER_CA.into(),
+        })
+        .await?;
+    Ok(ca
+        .context("the first control plane has no CA")?
+        .expose()
+        .to_owned())
+}
+
+/// The lines that say what went wrong, without advice, progress and stack traces.
+fn complaint(output: &str) -> String {
+    let is_telling = |line: &&str| {
+        let line = line.trim_start();
+        line.starts_with("[ERROR")
+            || line.starts_with("error")
+            || line.contains("is not healthy after")
+    };
+    let is_trace = |line: &&str| {
+        line.starts_with(['\t', ' '])
+            || line.starts_with("k8s.io/")
+            || line.starts_with("To see the stack")
+    };
+    let mut lines: Vec<_> = output.lines().filter(is_telling).collect();
+    if lines.is_empty() {
+        lines = output
+            .lines()
+            .filter(|line| !is_trace(line) && !line.is_empty())
+            .collect();
+    }
+    last_lines(&lines.join("\n"))
+}
+
+fn last_lines(text: &str) -> String {
+    let lines: Vec<_> = text
+        .lines()
+        .map(|line| line.trim().chars().take(400).collect::<String>())
+        .collect();
+    lines[lines.len().saturating_sub(LINES)..].join("\n")
+}
+
+/// What the kubelet and the node's own pods last said. A host that cannot say adds nothing.
+pub async fn recent_logs(run: &Run<'_>, node: &Node<'_>) -> String {
+    let agent = run.agent(node);
+    let kubelet = agent
+        .call(Journal {
+            unit: "kubelet.service".to_owned(),
+        })
+        .await
+        .unwrap_or_default();
+    let errors: Vec<_> = kubelet
+        .lines()
+        .filter(|line| line.starts_with(['E', 'F']) && !line.starts_with("Flag "))
+        .collect();
+    let kubelet = if errors.is_empty() {
+        kubelet.clone()
+    } else {
+        errors[errors.len().saturating_sub(3)..].join("\n")
+    };
+    let pods = agent
+        .call(PodLogs {
+            prefixes: vec!["etcd-".to_owned(), "kube-".to_owned()],
+        })
+        .await
+        .unwrap_or_default();
+    let section = |(title, text): (&str, String)| {
+        (!text.is_empty()).then(|| format!("\n{title}:\n{}", last_lines(&text)))
+    };
+    [
+        ("the kubelet's last lines", kubelet),
+        ("failed pods' last lines", pods),
+    ]
+    .into_iter()
+    .filter_map(section)
+    .collect()
+}

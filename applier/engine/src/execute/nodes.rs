@@ -1,0 +1,149 @@
+//! What a node needs once it has joined.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow};
+use kbundle_manifests::inventory::KubeProxy;
+use kbundle_protocol::Configure;
+use serde_json::Value;
+use tokio::time::{Instant, sleep};
+
+use super::{Run, kubeadm::recent_logs};
+use crate::{
+    access::Disconnected,
+    cluster::{
+        self, NODES,
+        objects::{KubeNode, List, Pod},
+    },
+    render::{marks, pod_network},
+    site::Node,
+};
+
+const TIME_LIMIT: Duration = Duration::from_secs(180);
+pub const SYSTEM_PODS: &str = "/api/v1/namespaces/kube-system/pods";
+
+/// Repeats `attempt` until it gives a value. Its inner error says what is still amiss.
+pub async fn until<T>(attempt: impl AsyncFn() -> Result<Result<T, String>>) -> Result<T> {
+    let start = Instant::now();
+    loop {
+        match attempt().await? {
+            Ok(value) => return Ok(value),
+            Err(amiss) if start.elapsed() > TIME_LIMIT => {
+                return Err(anyhow!("after {} seconds, {amiss}", TIME_LIMIT.as_secs()));
+            }
+            Err(_) => sleep(Duration::from_millis(200) + start.elapsed() / 30).await,
+        }
+    }
+}
+
+async fn until_node<T>(
+    run: &Run<'_>,
+    node: &Node<'_>,
+    attempt: impl AsyncFn(KubeNode) -> Result<Result<T, String>>,
+) -> Result<T> {
+    let result = until(async || {
+        run.agent(node).check_connected()?;
+        match run.api.find(&format!("{NODES}/{}", node.name)).await? {
+            Some(object) => attempt(object).await,
+            None => Ok(Err("the node has not registered".to_owned())),
+        }
+    });
+    match result.await {
+        Err(error) if !error.is::<Disconnected>() => {
+            Err(anyhow!("{error:#}{}", recent_logs(run, node).await))
+        }
+        result => result,
+    }
+}
+
+pub async fn mark(run: &Run<'_>, node: &Node<'_>) -> Result<()> {
+    until_node(run, node, async |object| {
+        let Some((patch, _)) = marks::patch(run.site, node, &object) else {
+            return Ok(Ok(()));
+        };
+        let applied = run
+            .api
+            .patch(&format!("{NODES}/{}", node.name), &patch)
+            .await?;
+        Ok(if applied {
+            Ok(())
+        } else {
+            Err("something else keeps changing the Node".to_owned())
+        })
+    })
+    .await
+}
+
+pub async fn pod_network(run: &Run<'_>, node: &Node<'_>) -> Result<()> {
+    let part = until_node(run, node, async |object| {
+        let part = pod_network::bridge(node, &object).filter(|_| !object.ips().is_empty());
+        Ok(part.ok_or_else(|| {
+            "the cluster has given the node no pod range: pod-cidr may be used up".to_owned()
+        }))
+    });
+    run.agent(node).call(Configure { part: part.await? }).await
+}
+
+pub async fn pod_routes(run: &Run<'_>, node: &Node<'_>) -> Result<()> {
+    let objects = run
+        .joined
+        .get_or_try_init(|| cluster::nodes(run.api))
+        .await?;
+    run.agent(node)
+        .call(Configure {
+            part: pod_network::routes(node, objects),
+        })
+        .await
+}
+
+/// A node without an address, or without kube-proxy, calls itself ready all the same.
+pub async fn await_ready(run: &Run<'_>, node: &Node<'_>) -> Result<()> {
+    let proxies = format!(
+        "{SYSTEM_PODS}?labelSelector=k8s-app%3Dkube-proxy&fieldSelector=spec.nodeName%3D{}",
+        node.name
+    );
+    until_node(run, node, async |object| {
+        if !object.is_ready() {
+            return Ok(Err(format!(
+                "the node is not ready: {}",
+                object.readiness()
+            )));
+        } else if !object.ips().contains(&node.ip()) {
+            return Ok(Err(format!(
+                "the node does not report its address {}",
+                node.ip()
+            )));
+        } else if run.site.settings.record.kube_proxy == KubeProxy::None {
+            return Ok(Ok(()));
+        }
+        Ok(
+            match run.api.get::<List<Pod>>(&proxies).await?.items.first() {
+                Some(proxy) if proxy.is_ready() => Ok(()),
+                Some(proxy) => Err(proxy.trouble()),
+                None => Err("kube-proxy has no pod there".to_owned()),
+            },
+        )
+    })
+    .await
+}
+
+/// A kubelet that died on its new settings stays Ready for a while, but no longer renews its lease.
+pub async fn await_restart(run: &Run<'_>, node: &Node<'_>) -> Result<()> {
+    let lease = format!(
+        "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases/{}",
+        node.name
+    );
+    let renewed =
+        async || anyhow::Ok(run.api.get::<Value>(&lease).await?["spec"]["renewTime"].clone());
+    let before = renewed().await?;
+    let returned = until_node(run, node, async |object| {
+        Ok(if renewed().await? != before && object.is_ready() {
+            Ok(())
+        } else {
+            Err("the kubelet has not come back".to_owned())
+        })
+    });
+    returned
+        .await
+        .context("no other node was restarted after this one")
+}

@@ -1,0 +1,298 @@
+//! Connects to the hosts that a run needs, locks them, and gathers their facts.
+
+use std::{
+    net::IpAddr,
+    time::{Duration, SystemTime},
+};
+
+use anyhow::Result;
+use futures_util::future::join_all;
+use kbundle_bundles::Platform;
+use kbundle_manifests::inventory::{Host, Inventory, Role};
+use kbundle_protocol::{Facts, Hold, ReadClock};
+
+use crate::{
+    Agents, Event, Operator, Problem, Selection, Stop,
+    access::{self, Agent, Connection, Denial, Dialer},
+    checks, site,
+};
+
+/// How a run reaches hosts, and which.
+pub struct Access<'a> {
+    pub inventory: &'a Inventory,
+    pub selection: Selection,
+    pub agents: &'a Agents,
+    pub accept_new_host_keys: bool,
+    pub operator: Operator,
+}
+
+/// What a host said about itself.
+#[derive(Debug, Clone)]
+pub struct Observed {
+    pub host: Host,
+    /// Whether this run may change it. The others are control planes, there to be asked.
+    pub selected: bool,
+    pub platform: Platform,
+    pub arrival: Option<IpAddr>,
+    pub facts: Facts,
+    /// The least and the most seconds by which its clock can be ahead of the operator's.
+    pub clock: (f64, f64),
+}
+
+pub struct Fleet<'a> {
+    pub hosts: Vec<Observed>,
+    /// In the order of `hosts`.
+    connections: Vec<Connection>,
+    pub absent: Vec<Absent<'a>>,
+    /// Hosts that answered and turned kbundle away.
+    pub blockers: Vec<Problem>,
+    _dialer: Dialer<'a>,
+}
+
+/// A host that was wanted and gave no facts.
+pub struct Absent<'a> {
+    pub host: &'a Host,
+    pub selected: bool,
+    /// `None` if it is among the blockers.
+    pub unreachable: Option<Problem>,
+}
+
+impl<'a> Fleet<'a> {
+    /// With `lock`, no other run can change the managed hosts until this one ends.
+    pub async fn connect(access: &Access<'a>, lock: bool) -> Result<Self, Stop> {
+        let Access {
+            inventory,
+            selection,
+            operator,
+            ..
+        } = access;
+        let by_hostname = selection.needs_hostnames(inventory);
+        let wanted = |host: &&Host| {
+            let maybe_selected =
+                selection.includes(host, None) || (by_hostname && host.name.is_none());
+            !selection.excludes(host, None)
+                && (host.role == Role::ControlPlane || (maybe_selected && host.managed))
+        };
+        if inventory.hosts.iter().all(|host| host.name.is_some()) {
+            selection.check(
+                &inventory
+                    .hosts
+                    .iter()
+                    .map(|host| (host, None))
+                    .collect::<Vec<_>>(),
+            )?;
+        }
+        let wanted: Vec<_> = inventory.hosts.iter().filter(wanted).collect();
+        operator.show(Event::Note(&format!(
+            "Connecting to {}",
+            crate::count(wanted.len(), "host")
+        )));
+        let dialer = Dialer::new(access.agents, operator.clone(), access.accept_new_host_keys)?;
+        let results = dial(&dialer, &wanted, operator).await;
+
+        let observe = async |(&host, result): (&&'a Host, Result<Connection, Denial>)| {
+            let connection = result?;
+            let observed = observe(host, &connection, access, lock).await?;
+            Ok((observed, connection))
+        };
+        let results = join_all(wanted.iter().zip(results).map(observe)).await;
+        let reported = |host: &Host| {
+            let found = wanted
+                .iter()
+                .zip(&results)
+                .find(|(wanted, _)| std::ptr::eq(**wanted, host));
+            found.and_then(|(_, result)| site::node_name(&result.as_ref().ok()?.0, inventory))
+        };
+        let names: Vec<_> = inventory.hosts.iter().map(reported).collect();
+        let names = names
+            .iter()
+            .map(|name| name.as_ref().map(|name| name.as_str()));
+        selection.check(&inventory.hosts.iter().zip(names).collect::<Vec<_>>())?;
+
+        let mut fleet = Self {
+            hosts: Vec::new(),
+            connections: Vec::new(),
+            absent: Vec::new(),
+            blockers: Vec::new(),
+            _dialer: dialer,
+        };
+        let mut unknown_keys = Vec::new();
+        for (host, result) in wanted.into_iter().zip(results) {
+            let denial = match result {
+                Ok((observed, _)) if !observed.selected && host.role == Role::Worker => continue,
+                Ok((observed, connection)) => {
+                    fleet.hosts.push(observed);
+                    fleet.connections.push(connection);
+                    continue;
+                }
+                Err(denial) => denial,
+            };
+            let selected = selection.includes(host, None) && host.managed;
+            let mut unreachable = None;
+            match denial {
+                Denial::Unreachable(cause) => {
+                    let remedy = format!(
+                        "bring the host up and run this again, or leave it out with --exclude {}",
+                        host.label()
+                    );
+                    unreachable = Some(Problem::new("connect", cause, remedy).on(host.label()));
+                }
+                Denial::UnknownKey(key) => unknown_keys.push(key),
+                Denial::Refused { cause, remedy } => fleet
+                    .blockers
+                    .push(Problem::new("access", cause, remedy).on(host.label())),
+            }
+            fleet.absent.push(Absent {
+                host,
+                selected,
+                unreachable,
+            });
+        }
+        if !unknown_keys.is_empty() {
+            let cause = format!(
+                "these hosts' keys are not known:{}",
+                access::describe_keys(&unknown_keys)
+            );
+            let remedy = "check the fingerprints, then run this on a terminal or with --accept-new-host-keys";
+            fleet.blockers.push(Problem::new("host-key", cause, remedy));
+        }
+        Ok(fleet)
+    }
+
+    pub fn agent(&self, host: usize) -> &Agent {
+        &self.connections[host].agent
+    }
+
+    /// The selected hosts that did not answer.
+    pub fn unreachable(&self) -> Vec<Problem> {
+        self.absent
+            .iter()
+            .filter(|absent| absent.selected)
+            .filter_map(|absent| absent.unreachable.clone())
+            .collect()
+    }
+
+    pub async fn close(self) {
+        join_all(self.connections.into_iter().map(Connection::close)).await;
+    }
+}
+
+/// Asks once about all unknown keys. It asks again only when a jump host hid more behind its own.
+async fn dial(
+    dialer: &Dialer<'_>,
+    hosts: &[&Host],
+    operator: &Operator,
+) -> Vec<Result<Connection, Denial>> {
+    let mut results = join_all(hosts.iter().map(|host| dialer.connect(host))).await;
+    loop {
+        let unknown = |result: &Result<_, _>| match result {
+            Err(Denial::UnknownKey(key)) => Some(key.clone()),
+            _ => None,
+        };
+        let keys: Vec<_> = results.iter().filter_map(unknown).collect();
+        let question = format!(
+            "These hosts' keys are not known yet:{}\nTrust them?",
+            access::describe_keys(&keys)
+        );
+        if keys.is_empty() || operator.confirm(question).await != Some(true) {
+            return results;
+        }
+        dialer.approve(keys);
+        let again = async |(host, result)| {
+            if unknown(&result).is_some() {
+                dialer.connect(host).await
+            } else {
+                result
+            }
+        };
+        results = join_all(hosts.iter().copied().zip(results).map(again)).await;
+    }
+}
+
+async fn observe(
+    host: &Host,
+    connection: &Connection,
+    access: &Access<'_>,
+    lock: bool,
+) -> Result<Observed, Denial> {
+    let agent = &connection.agent;
+    let failed = |error: anyhow::Error| match error.is::<access::Disconnected>() {
+        true => Denial::Unreachable(error.to_string()),
+        false => Denial::Refused {
+            cause: format!("{error:#}"),
+            remedy: "put that right on the host".to_owned(),
+        },
+    };
+    if lock && host.managed {
+        hold(agent).await.map_err(failed)??;
+    }
+    let facts = agent
+        .call(checks::questions(host, access.inventory))
+        .await
+        .map_err(failed)?;
+    let clock = clock(agent).await.map_err(failed)?;
+    let Connection {
+        platform, arrival, ..
+    } = *connection;
+    let mut observed = Observed {
+        host: host.clone(),
+        selected: false,
+        platform,
+        arrival,
+        facts,
+        clock,
+    };
+    let name = site::node_name(&observed, access.inventory);
+    observed.selected = host.managed
+        && access
+            .selection
+            .includes(host, name.as_ref().map(|name| name.as_str()));
+    Ok(observed)
+}
+
+async fn hold(agent: &Agent) -> Result<Result<(), Denial>> {
+    let holder = format!(
+        "{} (process {}), since {}",
+        crate::whoami(),
+        std::process::id(),
+        crate::timestamp(SystemTime::now())
+    );
+    let mut other = None;
+    // The agent of a run that has just been killed takes a moment to notice.
+    for _ in 0..10 {
+        other = agent
+            .call(Hold {
+                holder: holder.clone(),
+            })
+            .await?;
+        if other.is_none() {
+            return Ok(Ok(()));
+        }
+        tokio::time::sleep(Duration::from_millis(200)).await;
+    }
+    let (cause, remedy) = match other.unwrap_or_default() {
+        other if other == holder => (
+            "two entries of the inventory lead to this host".to_owned(),
+            "list it once",
+        ),
+        other => (
+            format!("another run holds it: {other}"),
+            "wait for that run to end; one that lost its connection lets go within a minute",
+        ),
+    };
+    Ok(Err(Denial::Refused {
+        cause,
+        remedy: remedy.to_owned(),
+    }))
+}
+
+async fn clock(agent: &Agent) -> Result<(f64, f64)> {
+    let seconds = |time: SystemTime| {
+        time.duration_since(SystemTime::UNIX_EPOCH)
+            .unwrap_or_default()
+            .as_secs_f64()
+    };
+    let before = seconds(SystemTime::now());
+    let theirs = seconds(agent.call(ReadClock {}).await?);
+    Ok((theirs - seconds(SystemTime::now()), theirs - before))
+}

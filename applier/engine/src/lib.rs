@@ -1,0 +1,79 @@
+//! Takes a bundle to hosts: connects, inspects, checks, plans and executes.
+//!
+//! [`apply`] has the sequence. `site`, `render`, `checks` and `plan` decide without I/O;
+//! `access`, `cluster` and `execute` talk to hosts. All of it runs on one thread.
+
+mod access;
+mod apply;
+mod checks;
+mod cluster;
+mod execute;
+mod fleet;
+mod kubeconfig;
+mod operator;
+mod plan;
+mod render;
+mod secrets;
+mod selection;
+mod site;
+mod survey;
+
+use std::time::SystemTime;
+
+use tokio::signal::unix::{SignalKind, signal};
+
+pub use access::{ASKPASS_VARIABLE, Agents, askpass};
+pub use apply::{Goal, Options, Report, apply};
+pub use checks::waive;
+pub use fleet::Access;
+pub use kubeconfig::kubeconfig;
+pub use operator::{Console, Event, Operator, Problem, Stop};
+pub use plan::Outline;
+pub use selection::Selection;
+
+/// `1 host`, `2 hosts`.
+pub fn count(number: usize, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
+fn megabytes(bytes: u64) -> String {
+    format!("{} MB", bytes.div_ceil(1_000_000))
+}
+
+fn timestamp(time: SystemTime) -> String {
+    humantime::format_rfc3339_seconds(time).to_string()
+}
+
+fn whoami() -> String {
+    let user = ["SUDO_USER", "USER", "LOGNAME"]
+        .into_iter()
+        .find_map(|name| std::env::var(name).ok());
+    let user = user.unwrap_or_else(|| format!("user {}", rustix::process::getuid().as_raw()));
+    format!(
+        "{user} on {}",
+        rustix::system::uname().nodename().to_string_lossy()
+    )
+}
+
+/// Ends at Ctrl-C, or at a pipeline's SIGTERM.
+async fn interruption() {
+    match (
+        signal(SignalKind::interrupt()),
+        signal(SignalKind::terminate()),
+    ) {
+        (Ok(mut interrupt), Ok(mut terminate)) => tokio::select! {
+            _ = interrupt.recv() => {}
+            _ = terminate.recv() => {}
+        },
+        // Without handlers the signals end the process, which is safe too.
+        _ => std::future::pending().await,
+    }
+}
+
+/// For the stretches of a run in which nothing has changed yet.
+async fn unless_interrupted<T>(work: impl Future<Output = Result<T, Stop>>) -> Result<T, Stop> {
+    tokio::select! {
+        result = work => result,
+        () = interruption() => Err(anyhow::anyhow!("interrupted, and nothing was changed").into()),
+    }
+}

@@ -1,0 +1,142 @@
+//! What the engine tells the person or pipeline that runs it, and what it asks.
+
+use std::{fmt, sync::Arc};
+
+use kbundle_protocol::Secret;
+use serde::Serialize;
+
+use crate::{plan::Outline, secrets::redact};
+
+/// Implemented by the command line. The questions may block.
+pub trait Console: Send + Sync {
+    fn show(&self, event: Event<'_>);
+    /// `None` when there is nobody to ask.
+    fn confirm(&self, question: &str) -> Option<bool>;
+    fn ask_secret(&self, what: &str) -> Option<String>;
+}
+
+#[derive(Debug)]
+pub enum Event<'a> {
+    Note(&'a str),
+    Warning(&'a str),
+    /// What kubeadm printed.
+    Output {
+        host: &'a str,
+        text: &'a str,
+    },
+    /// These steps are about to run. The events below name them by position.
+    Running(&'a [Outline]),
+    Started(usize),
+    Sent {
+        step: usize,
+        bytes: u64,
+        total: u64,
+    },
+    Finished(usize),
+    Failed(usize),
+    /// A step that it needs has failed.
+    Skipped(usize),
+}
+
+/// A blocker or a failure: where, why, and what to do.
+#[derive(Debug, Clone, PartialEq, Serialize)]
+pub struct Problem {
+    /// Empty when it concerns the whole cluster.
+    pub hosts: Vec<String>,
+    /// The check or the step.
+    pub name: &'static str,
+    pub cause: String,
+    pub remedy: String,
+}
+
+impl Problem {
+    pub fn new(name: &'static str, cause: impl fmt::Display, remedy: impl fmt::Display) -> Self {
+        Self {
+            hosts: Vec::new(),
+            name,
+            cause: redact(&format!("{cause:#}")),
+            remedy: remedy.to_string(),
+        }
+    }
+
+    pub fn on(mut self, host: impl fmt::Display) -> Self {
+        self.hosts.push(host.to_string());
+        self
+    }
+
+    /// Lists a problem that many hosts share once.
+    pub fn merged(problems: impl IntoIterator<Item = Self>) -> Vec<Self> {
+        let mut merged: Vec<Self> = Vec::new();
+        for problem in problems {
+            let same = |other: &&mut Self| {
+                (other.name, &other.cause, &other.remedy)
+                    == (problem.name, &problem.cause, &problem.remedy)
+            };
+            match merged.iter_mut().find(same) {
+                Some(other) => other.hosts.extend(problem.hosts),
+                None => merged.push(problem),
+            }
+        }
+        merged
+    }
+}
+
+impl fmt::Display for Problem {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let hosts = if self.hosts.is_empty() {
+            "cluster".to_owned()
+        } else {
+            self.hosts.join(", ")
+        };
+        let indent = |text: &str| text.trim_end().replace('\n', "\n    ");
+        write!(
+            f,
+            "{hosts}: {}: {}\n  to fix: {}",
+            self.name,
+            indent(&self.cause),
+            indent(&self.remedy)
+        )
+    }
+}
+
+/// Why a command ended before it changed anything.
+#[derive(Debug, thiserror::Error)]
+pub enum Stop {
+    #[error("{0}")]
+    Misuse(String),
+    #[error("{} found, and nothing was changed", match .0.len() { 1 => "1 blocker".to_owned(), count => format!("{count} blockers") })]
+    Blocked(Vec<Problem>),
+    #[error("{0:#}")]
+    Failed(#[from] anyhow::Error),
+}
+
+impl From<Problem> for Stop {
+    fn from(problem: Problem) -> Self {
+        Self::Blocked(vec![problem])
+    }
+}
+
+#[derive(Clone)]
+pub struct Operator(pub Arc<dyn Console>);
+
+impl Operator {
+    pub(crate) fn show(&self, event: Event<'_>) {
+        self.0.show(event);
+    }
+
+    /// On a thread of its own, so that heartbeats go on while a person thinks.
+    pub(crate) async fn confirm(&self, question: String) -> Option<bool> {
+        let console = self.0.clone();
+        tokio::task::spawn_blocking(move || console.confirm(&question))
+            .await
+            .ok()?
+    }
+
+    pub(crate) async fn ask_secret(&self, what: &str) -> Option<Secret> {
+        let (console, what) = (self.0.clone(), what.to_owned());
+        tokio::task::spawn_blocking(move || console.ask_secret(&what))
+            .await
+            .ok()?
+            .map(Secret::from)
+    }
+}

@@ -1,0 +1,110 @@
+//! What a step can do on a host.
+
+use kbundle_protocol::Part;
+
+use crate::{count, megabytes, render, survey::Surveyed};
+
+#[derive(Debug, Clone, Copy)]
+pub enum Action<'a> {
+    Deliver,
+    Install,
+    Configure(&'a Part),
+    Import,
+    /// Makes certificates and kubeconfigs. Nothing runs yet, so this can be redone from scratch.
+    PrepareInit,
+    Init,
+    /// Takes the host's former self out of the cluster.
+    Forget,
+    /// Like `PrepareInit`, with the certificates fetched from the cluster.
+    PrepareControlPlane,
+    JoinEtcd,
+    FinishControlPlane,
+    JoinWorker,
+    Mark,
+    PodNetwork,
+    PodRoutes,
+    AwaitReady,
+}
+
+/// What only so many steps may use at once.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Limit {
+    Transfer,
+    /// etcd takes one change of members at a time.
+    Etcd,
+    Join,
+    /// Steps that interrupt a working node take turns.
+    Disruption,
+}
+
+impl Limit {
+    pub fn capacity(self) -> usize {
+        match self {
+            Self::Etcd | Self::Disruption => 1,
+            Self::Transfer => 16,
+            Self::Join => 32,
+        }
+    }
+}
+
+impl Action<'_> {
+    pub(super) fn limit(self) -> Option<Limit> {
+        match self {
+            Self::Deliver => Some(Limit::Transfer),
+            Self::Forget | Self::JoinEtcd => Some(Limit::Etcd),
+            Self::JoinWorker => Some(Limit::Join),
+            _ => None,
+        }
+    }
+
+    pub(super) fn describe(self, host: &Surveyed) -> (&'static str, String) {
+        let (name, title) = match self {
+            Self::Deliver => {
+                let bytes = host.packs.iter().map(|pack| pack.compressed.size).sum();
+                return (
+                    "deliver",
+                    format!(
+                        "deliver and verify {} ({})",
+                        count(host.packs.len(), "pack"),
+                        megabytes(bytes)
+                    ),
+                );
+            }
+            Self::Import => {
+                return (
+                    "import",
+                    format!(
+                        "import and pin {}",
+                        count(host.findings.missing_images.len(), "image")
+                    ),
+                );
+            }
+            Self::Install => ("install", "install the programs"),
+            Self::Configure(part) => match &*part.name {
+                render::SYSTEM => (render::SYSTEM, "prepare the system"),
+                render::CONTAINERD => (render::CONTAINERD, "set up containerd"),
+                render::IMAGE_RESTORE => (render::IMAGE_RESTORE, "restore lost images at boot"),
+                render::KUBELET => (render::KUBELET, "set up the kubelet"),
+                render::MOUNTED_FILES => (render::MOUNTED_FILES, "write the components' files"),
+                render::API_NAME => (render::API_NAME, "put the API's name in /etc/hosts"),
+                render::VIP => (render::VIP, "point the VIP at the control planes"),
+                render::ROOT_KUBECONFIG => (render::ROOT_KUBECONFIG, "give root a kubeconfig"),
+                _ => ("configure", "write files"),
+            },
+            Self::PrepareInit => ("prepare-init", "make the cluster's certificates"),
+            Self::Init => ("init", "create the cluster (kubeadm init)"),
+            Self::Forget => ("forget", "remove its former self from the cluster"),
+            Self::PrepareControlPlane => {
+                ("prepare-control-plane", "fetch the cluster's certificates")
+            }
+            Self::JoinEtcd => ("join-etcd", "join etcd"),
+            Self::FinishControlPlane => ("join-control-plane", "join as a control plane"),
+            Self::JoinWorker => ("join-worker", "join as a worker"),
+            Self::Mark => ("mark", "set labels and taints"),
+            Self::PodNetwork => (render::POD_NETWORK, "set up the pod network"),
+            Self::PodRoutes => (render::POD_ROUTES, "route to the other nodes' pods"),
+            Self::AwaitReady => ("await-ready", "wait until it is ready"),
+        };
+        (name, title.to_owned())
+    }
+}

@@ -1,0 +1,380 @@
+//! Decides which steps a run takes, and what each waits for.
+
+use kbundle_protocol::{Entry, Stage};
+
+use super::{Action, ClusterAction, Plan, StepId, Task};
+use crate::{
+    render::{self, marks},
+    site::{RuntimeKind, Site, Standing, installs_a_network},
+    survey::Surveyed,
+};
+
+pub fn apply<'a>(site: &'a Site<'a>, hosts: &'a [Surveyed<'a>]) -> Plan<'a> {
+    let mut planner = Planner::new(site, hosts);
+    planner.deliver();
+    planner.prepare_hosts();
+    planner.create_cluster();
+    planner.join_control_planes();
+    planner.join_workers();
+    planner.revoke_credentials();
+    planner.settle_nodes();
+    planner.await_nodes();
+    planner.await_dns();
+    planner.warn();
+    planner.plan
+}
+
+pub fn stage<'a>(site: &'a Site<'a>, hosts: &'a [Surveyed<'a>]) -> Plan<'a> {
+    let mut planner = Planner::new(site, hosts);
+    planner.deliver();
+    planner.plan
+}
+
+struct Planner<'a> {
+    site: &'a Site<'a>,
+    plan: Plan<'a>,
+    /// The founder first: everything else waits for it.
+    lanes: Vec<Lane<'a>>,
+    init: Option<StepId>,
+    token: Option<StepId>,
+}
+
+/// A host's steps follow one another.
+struct Lane<'a> {
+    host: &'a Surveyed<'a>,
+    /// How it enters the cluster, unless it is a member.
+    entry: Option<Entry>,
+    last: Option<StepId>,
+}
+
+impl<'a> Planner<'a> {
+    fn new(site: &'a Site<'a>, hosts: &'a [Surveyed<'a>]) -> Self {
+        let lane = |host: &'a Surveyed<'a>| Lane {
+            host,
+            entry: (host.node.standing != Standing::Member).then(|| site.entry(host.node)),
+            last: None,
+        };
+        let mut lanes: Vec<_> = hosts.iter().map(lane).collect();
+        // A half-joined control plane goes before fresh ones, which would remove its etcd learner.
+        lanes.sort_by_key(|lane| {
+            (
+                lane.entry != Some(Entry::Init),
+                !lane.host.node.is_control_plane(),
+                !lane.is_prepared(),
+            )
+        });
+        Self {
+            site,
+            plan: Plan::default(),
+            lanes,
+            init: None,
+            token: None,
+        }
+    }
+
+    fn lanes(&self, filter: impl Fn(&Lane) -> bool) -> Vec<usize> {
+        (0..self.lanes.len())
+            .filter(|&lane| filter(&self.lanes[lane]))
+            .collect()
+    }
+
+    fn then(&mut self, lane: usize, action: Action<'a>, needs: &[Option<StepId>]) -> StepId {
+        let Lane { host, last, .. } = &mut self.lanes[lane];
+        *last.insert(self.plan.add(
+            Task::OnHost(host, action),
+            needs.iter().copied().chain([*last]),
+        ))
+    }
+
+    fn configure(&mut self, lane: usize, name: &str, needs: &[Option<StepId>]) {
+        let host = self.lanes[lane].host;
+        if let Some((part, drift)) = host.drifted(name) {
+            let step = self.then(lane, Action::Configure(part), needs);
+            let works = host.node.standing == Standing::Member;
+            self.plan.steps[step].details = drift.reasons.clone();
+            self.plan.steps[step].disruptive =
+                works && drift.restarts && [render::CONTAINERD, render::KUBELET].contains(&name);
+            if name == render::SYSTEM {
+                self.plan.steps[step]
+                    .details
+                    .extend(render::system_changes(self.site, host.node));
+            }
+        }
+    }
+
+    fn deliver(&mut self) {
+        let mut founders = None;
+        for lane in self.lanes(|lane| !lane.host.packs.is_empty()) {
+            let step = self.then(lane, Action::Deliver, &[]);
+            // The founder has the link to itself, so that it can start while the others receive.
+            self.plan.steps[step].after.extend(founders);
+            if self.lanes[lane].entry == Some(Entry::Init) {
+                founders = Some(step);
+            }
+        }
+    }
+
+    fn prepare_hosts(&mut self) {
+        for lane in self.lanes(|_| true) {
+            let host = self.lanes[lane].host;
+            if !host.findings.programs_installed {
+                self.then(lane, Action::Install, &[]);
+            }
+            self.configure(lane, render::SYSTEM, &[]);
+            self.configure(lane, render::CONTAINERD, &[]);
+            if !host.findings.missing_images.is_empty() {
+                let step = self.then(lane, Action::Import, &[]);
+                self.plan.steps[step].details = host.findings.missing_images.clone();
+            }
+            self.configure(lane, render::IMAGE_RESTORE, &[]);
+            self.configure(lane, render::KUBELET, &[]);
+            self.configure(lane, render::MOUNTED_FILES, &[]);
+            // A joining control plane points the name at a peer until it can serve itself.
+            if self.lanes[lane].entry != Some(Entry::ControlPlaneJoin) {
+                self.configure(lane, render::API_NAME, &[]);
+            }
+        }
+    }
+
+    fn create_cluster(&mut self) {
+        for lane in self.lanes(|lane| lane.entry == Some(Entry::Init)) {
+            if !self.lanes[lane].is_prepared() {
+                self.then(lane, Action::PrepareInit, &[]);
+            }
+            self.init = Some(self.then(lane, Action::Init, &[]));
+        }
+        if self
+            .lanes
+            .iter()
+            .any(|lane| lane.entry.is_some_and(|entry| entry != Entry::Init))
+        {
+            self.token = Some(
+                self.plan
+                    .add(Task::OnCluster(ClusterAction::IssueToken), [self.init]),
+            );
+        }
+    }
+
+    fn join_control_planes(&mut self) {
+        let joining = self.lanes(|lane| lane.entry == Some(Entry::ControlPlaneJoin));
+        let unprepared = joining.iter().any(|&lane| !self.lanes[lane].is_prepared());
+        let upload = unprepared.then(|| {
+            self.plan.add(
+                Task::OnCluster(ClusterAction::UploadCertificates),
+                [self.token],
+            )
+        });
+        // etcd adds no member while it counts one that is gone for good.
+        let forgotten: Vec<_> = joining
+            .iter()
+            .filter_map(|&lane| self.forget(lane))
+            .collect();
+        let mut resumed = Vec::new();
+        for lane in joining {
+            let is_prepared = self.lanes[lane].is_prepared();
+            if !is_prepared {
+                self.then(lane, Action::PrepareControlPlane, &[upload]);
+            }
+            let etcd = self.then(lane, Action::JoinEtcd, &[self.token]);
+            self.plan.steps[etcd].after = [&forgotten[..], &resumed].concat();
+            resumed.extend(is_prepared.then_some(etcd));
+            self.then(lane, Action::FinishControlPlane, &[]);
+        }
+    }
+
+    fn join_workers(&mut self) {
+        for lane in self.lanes(|lane| !lane.host.node.is_control_plane()) {
+            self.configure(lane, render::VIP, &[self.init]);
+            if self.lanes[lane].entry.is_some() {
+                self.forget(lane);
+                self.then(lane, Action::JoinWorker, &[self.token]);
+            }
+        }
+    }
+
+    fn forget(&mut self, lane: usize) -> Option<StepId> {
+        let node = self.lanes[lane].host.node;
+        let mut members = self
+            .site
+            .cluster
+            .into_iter()
+            .flat_map(|cluster| cluster.etcd.iter().flatten());
+        let in_etcd = node.is_control_plane() && members.any(|member| member.is_at(node.ip()));
+        (!self.lanes[lane].is_prepared() && (node.object.is_some() || in_etcd))
+            .then(|| self.then(lane, Action::Forget, &[]))
+    }
+
+    fn revoke_credentials(&mut self) {
+        let joins: Vec<_> = self
+            .lanes
+            .iter()
+            .filter(|lane| lane.entry.is_some())
+            .filter_map(|lane| lane.last)
+            .collect();
+        if !joins.is_empty()
+            || self
+                .site
+                .cluster
+                .is_some_and(|cluster| cluster.has_leftovers)
+        {
+            let is_credential =
+                |id: &StepId| matches!(self.plan.steps[*id].task, Task::OnCluster(_));
+            let after = (0..self.plan.steps.len())
+                .filter(is_credential)
+                .chain(joins)
+                .collect();
+            let step = self
+                .plan
+                .add(Task::OnCluster(ClusterAction::Revoke), [self.init]);
+            self.plan.steps[step].after = after;
+        }
+    }
+
+    fn settle_nodes(&mut self) {
+        let has_network = self.site.settings.has_default_network();
+        let mut new_ranges = Vec::new();
+        for lane in self.lanes(|_| true) {
+            let Lane { host, entry, .. } = self.lanes[lane];
+            let node = host.node;
+            let has_range = entry.is_none()
+                && node
+                    .object
+                    .is_some_and(|object| !object.spec.pod_cidrs.is_empty());
+            if has_network && (!has_range || host.drifted(render::POD_NETWORK).is_some()) {
+                let step = self.then(lane, Action::PodNetwork, &[]);
+                new_ranges.extend((!has_range).then_some(step));
+            }
+            if host
+                .drifted(render::ROOT_KUBECONFIG)
+                .is_some_and(|(_, drift)| drift.foreign.is_empty())
+            {
+                self.configure(lane, render::ROOT_KUBECONFIG, &[]);
+            }
+            let blank = Default::default();
+            let object = node.object.filter(|_| entry.is_none()).unwrap_or(&blank);
+            if let Some((_, changes)) = marks::patch(self.site, node, object) {
+                let step = self.then(lane, Action::Mark, &[]);
+                // A NoExecute taint evicts the node's pods.
+                self.plan.steps[step].disruptive = entry.is_none()
+                    && changes.iter().any(|change| {
+                        change.starts_with("taint ") && change.ends_with(":NoExecute")
+                    });
+                self.plan.steps[step].details = changes;
+            }
+        }
+        for lane in self.lanes(|lane| {
+            has_network
+                && (!new_ranges.is_empty() || lane.host.drifted(render::POD_ROUTES).is_some())
+        }) {
+            let step = self.then(lane, Action::PodRoutes, &[]);
+            self.plan.steps[step].after = new_ranges.clone();
+        }
+    }
+
+    /// Without a pod network no node turns ready, and there is nothing to wait for.
+    fn can_turn_ready(&self) -> bool {
+        self.site.settings.has_default_network()
+            || self
+                .site
+                .cluster
+                .is_some_and(|cluster| cluster.daemon_sets.iter().any(installs_a_network))
+    }
+
+    fn await_nodes(&mut self) {
+        let is_ready = |lane: &Lane| {
+            lane.entry.is_none()
+                && lane
+                    .host
+                    .node
+                    .object
+                    .is_some_and(|object| object.is_ready())
+        };
+        for lane in self.lanes(|lane| self.can_turn_ready() && !is_ready(lane)) {
+            self.then(lane, Action::AwaitReady, &[]);
+        }
+    }
+
+    fn await_dns(&mut self) {
+        let (site, ours) = (self.site, self.site.settings.ours);
+        let mut corefile = None;
+        if let (Some(cluster), Some(wanted)) = (site.cluster, &site.inventory.cluster.corefile)
+            && cluster
+                .corefile
+                .as_ref()
+                .is_some_and(|found| found != wanted)
+        {
+            let step = self
+                .plan
+                .add(Task::OnCluster(ClusterAction::SetCorefile), []);
+            self.plan.steps[step].disruptive = !ours;
+            corefile = Some(step);
+        }
+        let is_down = ours && site.cluster.is_none_or(|cluster| !cluster.dns_ready);
+        if self.can_turn_ready() && !self.lanes.is_empty() && (is_down || corefile.is_some()) {
+            let step = self.plan.add(
+                Task::OnCluster(ClusterAction::AwaitDns),
+                [self.init, corefile],
+            );
+            self.plan.steps[step].after = self.lanes.iter().filter_map(|lane| lane.last).collect();
+        }
+    }
+
+    fn warn(&mut self) {
+        let (site, can_turn_ready) = (self.site, self.can_turn_ready());
+        let warnings = &mut self.plan.warnings;
+        for Lane { host, entry, .. } in &self.lanes {
+            let name = &host.node.name;
+            for (part, drift) in &host.findings.drift {
+                let fate = match &**part {
+                    render::ROOT_KUBECONFIG if entry.is_none() => continue,
+                    render::ROOT_KUBECONFIG => "stays as it is",
+                    _ => "is replaced; a copy stays in /var/lib/kbundle/replaced",
+                };
+                warnings.extend(drift.foreign.iter().map(|path| {
+                    format!("{name}: {} is not kbundle's, and {fate}", path.display())
+                }));
+            }
+            match host.node.runtime.kind {
+                RuntimeKind::Adopted if entry.is_some() => warnings.push(format!(
+                    "{name}: its own containerd is used, as it is configured"
+                )),
+                RuntimeKind::Named if entry.is_some() => warnings.push(format!(
+                    "{name}: its runtime gets no images from the bundle, and must pull them"
+                )),
+                _ => {}
+            }
+        }
+        let Some(first) = site.entering().next() else {
+            return;
+        };
+        if !can_turn_ready {
+            warnings.push("the nodes stay NotReady until a pod network is installed".to_owned());
+        }
+        let in_run = |name: &str| site.selected().any(|node| node.name.as_str() == name);
+        let outside = site
+            .cluster
+            .into_iter()
+            .flat_map(|cluster| &cluster.nodes)
+            .map(|object| &*object.metadata.name);
+        let outside: Vec<_> = outside.filter(|name| !in_run(name)).collect();
+        if !outside.is_empty()
+            && (site.settings.has_default_network()
+                || (first.is_control_plane() && site.settings.record.vip.is_some()))
+        {
+            warnings.push(format!(
+                "this run does not change {}, so they get no route to the new nodes' pods and no word of a new control plane: \
+                 apply to them later or, where they are not managed, add the routes yourself",
+                outside.join(", ")
+            ));
+        }
+    }
+}
+
+impl Lane<'_> {
+    fn is_prepared(&self) -> bool {
+        matches!(
+            self.host.node.standing,
+            Standing::Unfinished(_, Stage::Prepared)
+        )
+    }
+}

@@ -1,0 +1,112 @@
+//! The site as it should be: inventory, facts and cluster, with every default worked out. No I/O.
+
+mod node;
+mod runtime;
+mod settings;
+
+use std::net::{IpAddr, SocketAddr};
+
+use kbundle_bundles::Lock;
+use kbundle_manifests::inventory::{API_PORT, Inventory, Role};
+use kbundle_protocol::{Entry, Stage};
+
+pub use node::{
+    Node, Standing, containerd_directory, kubelet_directory, node_name, store_directory,
+};
+pub use runtime::{Runtime, RuntimeKind};
+pub use settings::{Settings, etcd_directory, installs_a_network};
+
+use crate::{Problem, cluster::ClusterState, fleet::Observed};
+
+pub struct Site<'a> {
+    pub lock: &'a Lock,
+    pub inventory: &'a Inventory,
+    /// `None` until a first control plane is up.
+    pub cluster: Option<&'a ClusterState>,
+    pub settings: Settings,
+    /// Hosts that cannot be worked out are left out, each with a problem.
+    pub nodes: Vec<Node<'a>>,
+    pub problems: Vec<Problem>,
+}
+
+impl<'a> Site<'a> {
+    pub fn new(
+        lock: &'a Lock,
+        inventory: &'a Inventory,
+        hosts: &'a [Observed],
+        cluster: Option<&'a ClusterState>,
+    ) -> Self {
+        let mut problems = Vec::new();
+        let settings = Settings::new(inventory, hosts, cluster, &mut problems);
+        let mut nodes = Vec::new();
+        for (index, host) in hosts.iter().enumerate() {
+            match Node::new(index, host, inventory, &settings, cluster) {
+                Ok(node) => nodes.push(node),
+                Err(problem) if host.selected => problems.push(problem.on(host.host.label())),
+                Err(_) => {}
+            }
+        }
+        Self {
+            lock,
+            inventory,
+            cluster,
+            settings,
+            nodes,
+            problems,
+        }
+    }
+
+    /// The nodes that this run may change.
+    pub fn selected(&self) -> impl Iterator<Item = &Node<'a>> {
+        self.nodes.iter().filter(|node| node.selected)
+    }
+
+    /// The selected nodes that are not members yet.
+    pub fn entering(&self) -> impl Iterator<Item = &Node<'a>> {
+        self.selected()
+            .filter(|node| node.standing != Standing::Member)
+    }
+
+    /// The control plane that creates the cluster, or finishes creating it.
+    pub fn founder(&self) -> Option<&Node<'a>> {
+        let candidates = || {
+            self.selected()
+                .filter(|node| self.cluster.is_none() && node.is_control_plane())
+        };
+        let resumed = candidates()
+            .find(|node| node.standing == Standing::Unfinished(Entry::Init, Stage::Prepared));
+        resumed.or_else(|| candidates().next())
+    }
+
+    pub fn entry(&self, node: &Node) -> Entry {
+        match node.host.role {
+            Role::Worker => Entry::WorkerJoin,
+            Role::ControlPlane
+                if self
+                    .founder()
+                    .is_some_and(|founder| founder.index == node.index) =>
+            {
+                Entry::Init
+            }
+            Role::ControlPlane => Entry::ControlPlaneJoin,
+        }
+    }
+
+    /// The API servers that exist or that this run adds. Health checks keep traffic from those not yet up.
+    pub fn api_servers(&self) -> Vec<SocketAddr> {
+        let existing = self
+            .cluster
+            .into_iter()
+            .flat_map(|cluster| &cluster.nodes)
+            .filter(|node| node.is_control_plane());
+        let existing = existing.filter_map(|node| node.ips().first().copied());
+        let planned = self
+            .selected()
+            .filter(|node| node.is_control_plane())
+            .map(Node::ip);
+        let ips: std::collections::BTreeSet<IpAddr> = existing.chain(planned).collect();
+        ips.into_iter()
+            .map(|ip| SocketAddr::new(ip, API_PORT))
+            .collect()
+    }
+}

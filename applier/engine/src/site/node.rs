@@ -1,0 +1,301 @@
+//! One host as a node: its name, its addresses, and where it stands with the cluster.
+
+use std::{net::IpAddr, path::PathBuf};
+
+use kbundle_bundles::Platform;
+use kbundle_manifests::inventory::{Host, HostPath, Inventory, NodeName, NodeNames, Role};
+use kbundle_protocol::{Entry, Facts, Stage, paths};
+
+use super::{Runtime, Settings};
+use crate::{
+    Problem,
+    cluster::{self, ClusterState, objects::KubeNode},
+    fleet::Observed,
+};
+
+pub struct Node<'a> {
+    /// Its place in the fleet.
+    pub index: usize,
+    pub host: &'a Host,
+    pub facts: &'a Facts,
+    pub platform: Platform,
+    pub clock: (f64, f64),
+    pub selected: bool,
+    pub name: NodeName,
+    /// One for each of the cluster's families, the primary one first. Never empty.
+    pub ips: Vec<IpAddr>,
+    pub standing: Standing,
+    pub runtime: Runtime,
+    /// The cluster's Node of this name.
+    pub object: Option<&'a KubeNode>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Standing {
+    Fresh,
+    /// kbundle began to bring it in, and was cut off.
+    Unfinished(Entry, Stage),
+    Member,
+}
+
+fn or_default(path: &Option<HostPath>, default: &str) -> PathBuf {
+    path.as_ref().map_or(default, HostPath::as_str).into()
+}
+
+pub fn store_directory(host: &Host) -> PathBuf {
+    or_default(&host.dirs.store, paths::STATE)
+}
+
+pub fn containerd_directory(host: &Host) -> PathBuf {
+    or_default(&host.dirs.containerd, "/var/lib/containerd")
+}
+
+pub fn kubelet_directory(host: &Host) -> PathBuf {
+    or_default(&host.dirs.kubelet, "/var/lib/kubelet")
+}
+
+/// The name that it has in its cluster, if kbundle has brought it far enough in for that to matter.
+fn settled_name(facts: &Facts) -> Option<NodeName> {
+    let membership = facts
+        .receipt
+        .membership
+        .as_ref()
+        .filter(|it| it.stage != Stage::Started && facts.kubernetes.ca.is_some())?;
+    membership.node.clone().try_into().ok()
+}
+
+/// `None` when the hostname cannot be a node's name.
+pub fn node_name(observed: &Observed, inventory: &Inventory) -> Option<NodeName> {
+    let Observed {
+        host,
+        facts,
+        arrival,
+        ..
+    } = observed;
+    host.name
+        .clone()
+        .or_else(|| settled_name(facts))
+        .or_else(|| match inventory.cluster.node_names {
+            NodeNames::Hostname => facts.hostname.clone().try_into().ok(),
+            NodeNames::Ip => host
+                .node_ips
+                .first()
+                .copied()
+                .or(*arrival)
+                .or(facts.outbound)
+                .map(NodeName::from_ip),
+        })
+}
+
+impl<'a> Node<'a> {
+    pub(super) fn new(
+        index: usize,
+        observed: &'a Observed,
+        inventory: &Inventory,
+        settings: &Settings,
+        cluster: Option<&'a ClusterState>,
+    ) -> Result<Self, Problem> {
+        let Observed { host, facts, .. } = observed;
+        let name = node_name(observed, inventory).ok_or_else(|| {
+            Problem::new(
+                "node-name",
+                format!("its hostname {:?} cannot be a node's name", facts.hostname),
+                "give it a `name`",
+            )
+        })?;
+        let standing = standing(observed, cluster)?;
+        let object = cluster.and_then(|cluster| cluster.node(name.as_str()));
+        let registered = object
+            .filter(|_| standing == Standing::Member)
+            .map(KubeNode::ips)
+            .unwrap_or_default();
+        let node = Self {
+            index,
+            host,
+            facts,
+            platform: observed.platform,
+            clock: observed.clock,
+            selected: observed.selected,
+            ips: addresses(observed, &registered, settings)?,
+            runtime: Runtime::of(host, facts)?,
+            name,
+            standing,
+            object,
+        };
+        node.check_unchanged(&registered)?;
+        Ok(node)
+    }
+
+    /// A node's name, role and address are in certificates and in etcd, so they stay.
+    fn check_unchanged(&self, registered: &[IpAddr]) -> Result<(), Problem> {
+        let (Some(settled), Some(membership)) =
+            (settled_name(self.facts), &self.facts.receipt.membership)
+        else {
+            return Ok(());
+        };
+        let cause = if settled != self.name {
+            format!("it is in the cluster as {settled}, not {}", self.name)
+        } else if (membership.entry == Entry::WorkerJoin) == self.is_control_plane() {
+            format!("it joined in another role than {}", self.host.role)
+        } else if let Some(address) = registered.first().filter(|&&address| address != self.ip()) {
+            format!("it is in the cluster at {address}, not {}", self.ip())
+        } else {
+            return Ok(());
+        };
+        Err(Problem::new(
+            "fixed-setting",
+            cause,
+            "a node's name, role and address cannot change: restore them in the inventory",
+        ))
+    }
+
+    pub fn ip(&self) -> IpAddr {
+        self.ips[0]
+    }
+
+    pub fn is_control_plane(&self) -> bool {
+        self.host.role == Role::ControlPlane
+    }
+
+    pub fn waives(&self, check: &str) -> bool {
+        self.host.skip_checks.contains(check)
+    }
+}
+
+fn standing(observed: &Observed, cluster: Option<&ClusterState>) -> Result<Standing, Problem> {
+    let Observed { host, facts, .. } = observed;
+    let membership = facts.receipt.membership.as_ref();
+    let ca = cluster::ca_of(observed);
+    let ours = ca
+        .zip(cluster)
+        .is_some_and(|(ca, cluster)| cluster::same_ca(ca, &cluster.ca));
+    match (membership.map(|it| (it.entry, it.stage)), ca) {
+        (Some((entry, Stage::Started)), _) => Ok(Standing::Unfinished(entry, Stage::Started)),
+        // This includes a former member after `kubeadm reset`.
+        (_, None) if !facts.kubernetes.kubelet_kubeconfig => Ok(Standing::Fresh),
+        (Some((Entry::Init, Stage::Prepared)), _) if cluster.is_none() => {
+            Ok(Standing::Unfinished(Entry::Init, Stage::Prepared))
+        }
+        (Some((entry, Stage::Prepared)), _) if ours => {
+            Ok(Standing::Unfinished(entry, Stage::Prepared))
+        }
+        (Some(_), _) if ours => Ok(Standing::Member),
+        (None, _) if ours && !host.managed => Ok(Standing::Member),
+        (None, _) if ours => Err(Problem::new(
+            "not-managed",
+            "it is in this cluster, but kbundle did not put it there",
+            "set managed = false for it, and kbundle will leave it as it is",
+        )),
+        _ => {
+            let which = membership
+                .map(|it| format!(" ({})", it.cluster))
+                .unwrap_or_default();
+            let remedy = "take it out of the inventory, or list its cluster's control planes; if that cluster is gone, run `kubeadm reset` on the host";
+            Err(Problem::new(
+                "other-cluster",
+                format!("it belongs to another cluster{which}"),
+                remedy,
+            ))
+        }
+    }
+}
+
+/// For each family: the one given, or registered, or else the one on the interface that SSH arrived by.
+fn addresses(
+    observed: &Observed,
+    registered: &[IpAddr],
+    settings: &Settings,
+) -> Result<Vec<IpAddr>, Problem> {
+    let Observed {
+        host,
+        facts,
+        arrival,
+        ..
+    } = observed;
+    let routable = |ip: &IpAddr| {
+        !ip.is_loopback() && !matches!(ip, IpAddr::V6(ip) if ip.is_unicast_link_local())
+    };
+    let own: Vec<_> = facts
+        .addresses
+        .iter()
+        .filter(|own| routable(&own.address.addr()))
+        .collect();
+    let interface_of = |ip: IpAddr| {
+        own.iter()
+            .find(|own| own.address.addr() == ip)
+            .map(|own| &own.interface)
+    };
+    let listed = || {
+        own.iter()
+            .map(|own| format!("{} ({})", own.address.addr(), own.interface))
+            .collect::<Vec<_>>()
+            .join(", ")
+    };
+    let problem = |cause: String| {
+        Problem::new(
+            "node-ip",
+            cause,
+            format!("set node-ip to one of its addresses: {}", listed()),
+        )
+    };
+
+    let families = settings.families();
+    if let Some(stray) = host.node_ips.iter().find(|&&ip| interface_of(ip).is_none()) {
+        return Err(problem(format!("{stray} is not one of its addresses")));
+    } else if let Some(unused) = host
+        .node_ips
+        .iter()
+        .find(|ip| !families.contains(&ip.is_ipv6()))
+    {
+        return Err(problem(format!(
+            "the cluster has no range in the family of {unused}"
+        )));
+    }
+    let only = own
+        .first()
+        .filter(|first| own.iter().all(|other| other.interface == first.interface));
+    let hints = [
+        arrival.map(|ip| ip.to_canonical()),
+        facts.outbound,
+        only.map(|only| only.address.addr()),
+    ];
+    let chosen: Vec<_> = host
+        .node_ips
+        .iter()
+        .chain(registered)
+        .copied()
+        .chain(hints.into_iter().flatten())
+        .collect();
+    let interface = chosen.iter().find_map(|&ip| interface_of(ip));
+    let on_interface = || {
+        own.iter()
+            .filter(|own| Some(&own.interface) == interface)
+            .map(|own| own.address.addr())
+    };
+    let of_family = |ipv6: bool| {
+        let named = host.node_ips.iter().chain(registered).copied();
+        let hinted = chosen
+            .iter()
+            .copied()
+            .filter(|&ip| interface_of(ip).is_some_and(|name| Some(name) == interface));
+        let found = named
+            .chain(hinted)
+            .chain(on_interface())
+            .find(|ip| ip.is_ipv6() == ipv6);
+        found.ok_or_else(|| {
+            problem(format!(
+                "it is not clear which IPv{} address the cluster should use",
+                if ipv6 { 6 } else { 4 }
+            ))
+        })
+    };
+    let ips = families
+        .into_iter()
+        .map(of_family)
+        .collect::<Result<Vec<_>, _>>()?;
+    if ips.is_empty() {
+        Err(problem("the cluster has no Service range".to_owned()))
+    } else {
+        Ok(ips)
+    }
+}

@@ -1,0 +1,112 @@
+//! Asks each selected host how it differs from what it should be.
+
+use anyhow::Result;
+use futures_util::future::join_all;
+use kbundle_bundles::Pack;
+use kbundle_protocol::{Drift, Findings, Part, Survey};
+
+use crate::{
+    Problem,
+    fleet::Fleet,
+    render::{
+        self,
+        artifacts::{self, Artifacts},
+        pod_network,
+    },
+    site::{Node, Site, Standing},
+};
+
+pub struct Surveyed<'a> {
+    pub node: &'a Node<'a>,
+    pub artifacts: Artifacts,
+    pub parts: Vec<Part>,
+    pub findings: Findings,
+    /// The packs that hold what it lacks, in the bundle's order.
+    pub packs: Vec<&'a Pack>,
+}
+
+impl<'a> Surveyed<'a> {
+    /// What to ask of a node, and no findings yet.
+    pub fn wanted(site: &Site, node: &'a Node<'a>) -> Self {
+        let mut parts = render::parts(site, node);
+        if let (Some(cluster), Some(object), Standing::Member, true) = (
+            site.cluster,
+            node.object,
+            node.standing,
+            site.settings.has_default_network(),
+        ) {
+            parts.extend(pod_network::bridge(node, object));
+            parts.push(pod_network::routes(node, &cluster.nodes));
+        }
+        Self {
+            node,
+            artifacts: Artifacts::of(site, node),
+            parts,
+            findings: Findings::default(),
+            packs: Vec::new(),
+        }
+    }
+
+    pub fn with(self, findings: Findings, packs: &'a [Pack]) -> Self {
+        Self {
+            packs: artifacts::packs_for(packs, &findings.missing_blobs),
+            findings,
+            ..self
+        }
+    }
+
+    /// A part that differs, and how.
+    pub fn drifted(&self, name: &str) -> Option<(&Part, &Drift)> {
+        self.parts
+            .iter()
+            .find(|part| part.name == name)
+            .zip(self.findings.drift.get(name))
+    }
+}
+
+/// The hosts that answered, and a problem for each that did not.
+pub async fn survey<'a>(
+    site: &'a Site<'a>,
+    fleet: &Fleet<'_>,
+    packs: &'a [Pack],
+) -> (Vec<Surveyed<'a>>, Vec<Problem>) {
+    let ask = async |node: &'a Node<'a>| -> Result<Surveyed<'a>, Problem> {
+        let wanted = Surveyed::wanted(site, node);
+        let Artifacts { generation, images } = wanted.artifacts.clone();
+        // Without systemd there are no units to ask about, and the checks say so.
+        let parts = if node.facts.systemd {
+            wanted.parts.clone()
+        } else {
+            Vec::new()
+        };
+        match fleet
+            .agent(node.index)
+            .call(Survey {
+                blobs: wanted.artifacts.blobs(),
+                generation,
+                images,
+                parts,
+            })
+            .await
+        {
+            Ok(findings) => Ok(wanted.with(findings, packs)),
+            Err(error) => Err(Problem::new(
+                "inspect",
+                error,
+                format!(
+                    "put that right on the host, or leave it out with --exclude {}",
+                    node.name
+                ),
+            )
+            .on(&node.name)),
+        }
+    };
+    let (mut surveyed, mut problems) = (Vec::new(), Vec::new());
+    for result in join_all(site.selected().map(ask)).await {
+        match result {
+            Ok(host) => surveyed.push(host),
+            Err(problem) => problems.push(problem),
+        }
+    }
+    (surveyed, problems)
+}

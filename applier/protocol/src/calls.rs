@@ -1,0 +1,138 @@
+//! Everything that the operator can ask of an agent.
+
+use std::{collections::BTreeMap, net::SocketAddr, path::PathBuf, time::SystemTime};
+
+use kbundle_bundles::{Blob, Digest, Pack};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+
+use crate::{Drift, Facts, Generation, HostFile, ImageSet, Membership, Part, Secret};
+
+pub trait Call: Into<Request> {
+    type Reply: Serialize + DeserializeOwned;
+}
+
+macro_rules! calls {
+    ($($(#[$doc:meta])* $name:ident { $($(#[$field_doc:meta])* $field:ident: $type:ty),* $(,)? } -> $reply:ty;)*) => {
+        #[derive(Debug, Serialize, Deserialize)]
+        pub enum Request {
+            $($name($name)),*
+        }
+
+        $(
+            $(#[$doc])*
+            #[derive(Debug, Clone, Serialize, Deserialize)]
+            pub struct $name {
+                $($(#[$field_doc])* pub $field: $type),*
+            }
+
+            impl From<$name> for Request {
+                fn from(call: $name) -> Self {
+                    Self::$name(call)
+                }
+            }
+
+            impl Call for $name {
+                type Reply = $reply;
+            }
+        )*
+    };
+}
+
+calls! {
+    Gather {
+        commands: Vec<String>,
+        units: Vec<String>,
+        modules: Vec<String>,
+        directories: Vec<PathBuf>,
+    } -> Facts;
+    ReadClock {} -> SystemTime;
+    /// Compares the host with what it should be.
+    Survey { blobs: Vec<Blob>, generation: Generation, images: Option<ImageSet>, parts: Vec<Part> } -> Findings;
+    /// Accepts connections on those of the addresses that are free, until called again.
+    Listen { addresses: Vec<SocketAddr> } -> ();
+    /// Tries a TCP connection to each `host:port`, and says why for each that fails.
+    Probe { targets: Vec<String> } -> BTreeMap<String, String>;
+    ReadFile { path: PathBuf } -> Option<Secret>;
+    Journal { unit: String } -> String;
+    /// The last lines of the restarted containers of the system pods whose names start so.
+    PodLogs { prefixes: Vec<String> } -> String;
+    /// A request to this control plane's own API server or etcd, with the credentials that lie there.
+    Http {
+        server: Server,
+        address: SocketAddr,
+        method: String,
+        path: String,
+        content_type: String,
+        body: Option<Secret>,
+    } -> HttpReply;
+
+    /// Takes the host's lock for the life of the agent, or says who has it.
+    Hold { holder: String } -> Option<String>;
+
+    /// Says how many bytes of a pack an earlier transfer left.
+    OpenPack { pack: Blob } -> u64;
+    /// Appends the frame's attachment.
+    WritePack { pack: Blob, offset: u64 } -> ();
+    /// Checks a received pack and moves the wanted blobs into the store, checking each.
+    Unpack { pack: Pack, wanted: Vec<Digest> } -> ();
+    /// Installs the agent and switches to a generation, once the store holds all of `blobs`.
+    Install { bundle: Digest, blobs: Vec<Blob>, generation: Generation } -> ();
+    Configure { part: Part } -> ();
+    Import { set: ImageSet } -> ();
+    /// Writes files that are kubeadm's input, and that no later run compares.
+    Place { files: Vec<HostFile> } -> ();
+    /// Keeps kubeadm's files to root, and gives etcd's data, if named, to a user `etcd`.
+    Restrict { etcd: Option<PathBuf> } -> ();
+    Kubeadm {
+        /// Run the installed generation's, or else the one that the host came with.
+        own: bool,
+        arguments: Vec<String>,
+        /// Passed as `--config`. It never touches a disk.
+        config: Secret,
+        /// A kubeconfig, which `config` refers to as [`DISCOVERY_FILE`].
+        discovery: Option<String>,
+    } -> Finished;
+    Record { membership: Membership } -> ();
+    /// Removes what an unfinished init or join left. The receipt must show that this is kbundle's own.
+    Discard { leftover: Leftover } -> ();
+}
+
+/// Stands for the discovery file's path, which only the agent knows.
+pub const DISCOVERY_FILE: &str = "/kbundle-discovery-file";
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Findings {
+    /// The blobs that the store lacks, each with the bytes of it that have arrived.
+    pub missing_blobs: BTreeMap<Digest, u64>,
+    pub programs_installed: bool,
+    pub missing_images: Vec<String>,
+    /// The parts that differ, by name.
+    pub drift: BTreeMap<String, Drift>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Server {
+    Api,
+    Etcd,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct HttpReply {
+    pub status: u16,
+    pub body: Secret,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Finished {
+    pub success: bool,
+    /// Standard output and error, interleaved. It may hold a token.
+    pub output: Secret,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub enum Leftover {
+    /// Certificates, kubeconfigs and manifests, from before any etcd ran here.
+    Credentials,
+    /// The data and manifest of an etcd that the cluster does not count as a member.
+    EtcdLearner { data: PathBuf },
+}

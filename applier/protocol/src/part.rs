@@ -1,0 +1,113 @@
+//! The units in which a host is configured.
+
+use std::path::PathBuf;
+
+use kbundle_bundles::{Digest, InstalledFile};
+use serde::{Deserialize, Serialize};
+
+use crate::Secret;
+
+/// Files that belong together, and the service that reads them.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Part {
+    pub name: String,
+    pub files: Vec<HostFile>,
+    pub service: Option<Service>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct HostFile {
+    pub path: PathBuf,
+    pub content: Content,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub enum Content {
+    Text {
+        text: Secret,
+        mode: u32,
+    },
+    Link(PathBuf),
+    /// Removed if kbundle put it there.
+    Absent,
+}
+
+impl HostFile {
+    pub fn public(path: impl Into<PathBuf>, text: String) -> Self {
+        Self {
+            path: path.into(),
+            content: Content::Text {
+                text: text.into(),
+                mode: 0o644,
+            },
+        }
+    }
+
+    pub fn private(path: impl Into<PathBuf>, text: String) -> Self {
+        Self {
+            path: path.into(),
+            content: Content::Text {
+                text: text.into(),
+                mode: 0o600,
+            },
+        }
+    }
+
+    pub fn link(path: impl Into<PathBuf>, target: impl Into<PathBuf>) -> Self {
+        Self {
+            path: path.into(),
+            content: Content::Link(target.into()),
+        }
+    }
+
+    pub fn absent(path: impl Into<PathBuf>) -> Self {
+        Self {
+            path: path.into(),
+            content: Content::Absent,
+        }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Service {
+    pub unit: String,
+    pub run: Run,
+}
+
+/// When an enabled service runs.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub enum Run {
+    Always,
+    /// Always, and the kernel must show what the agent's upkeep files ask for.
+    Upkeep,
+    /// kubeadm starts it.
+    OnceJoined,
+    AtBoot,
+}
+
+/// How a host differs from a part.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Drift {
+    pub reasons: Vec<String>,
+    /// Files in the way that are not kbundle's.
+    pub foreign: Vec<PathBuf>,
+    /// Whether mending it restarts a running service.
+    pub restarts: bool,
+}
+
+/// The programs that a host runs, switched as one.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Generation {
+    pub files: Vec<InstalledFile>,
+    /// The programs that get a link in `/usr/local/bin`.
+    pub commands: Vec<String>,
+    /// Where the runtime looks for CNI plugins.
+    pub cni_directory: PathBuf,
+}
+
+impl Generation {
+    pub fn id(&self) -> Digest {
+        let line = |file: &InstalledFile| format!("{} {}\n", file.digest, file.path);
+        Digest::of(self.files.iter().map(line).collect::<String>())
+    }
+}

@@ -1,0 +1,26 @@
+//! Where things lie on a host.
+
+/// The receipt and, unless the inventory moves it, the store.
+pub const STATE: &str = "/var/lib/kbundle";
+/// Programs live apart from the store: hardened sites mount `/var` noexec.
+pub const PROGRAMS: &str = "/opt/kbundle";
+/// The generation in use.
+pub const CURRENT: &str = "/opt/kbundle/current";
+/// Holds each agent as `agent-DIGEST`.
+pub const AGENTS: &str = "/opt/kbundle/bin";
+pub const AGENT: &str = "/opt/kbundle/bin/kbundle-agent";
+pub const SEARCH_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+
+pub const SYSTEM_SETTINGS: &str = "/etc/kbundle/system.json";
+pub const API_NAME: &str = "/etc/kbundle/api-name.json";
+pub const POD_ROUTES: &str = "/etc/kbundle/pod-routes.json";
+
+pub const NETWORK_MANAGER_CONFIG: &str = "/etc/NetworkManager/conf.d/kbundle.conf";
+
+pub const CONTAINERD_SOCKET: &str = "/run/containerd/containerd.sock";
+pub const CONTAINERD_UNIT: &str = "/etc/systemd/system/containerd.service";
+
+pub const KUBERNETES: &str = "/etc/kubernetes";
+pub const ADMIN_KUBECONFIG: &str = "/etc/kubernetes/admin.conf";
+pub const CLUSTER_CA: &str = "/etc/kubernetes/pki/ca.crt";
+pub const ENCRYPTION_CONFIG: &str = "/etc/kubernetes/encryption/config.json";

@@ -1,0 +1,56 @@
+//! What kbundle did to a host, so that it resumes and undoes only its own work.
+
+use std::{collections::BTreeMap, path::PathBuf};
+
+use kbundle_bundles::Digest;
+use serde::{Deserialize, Serialize};
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case", default)]
+pub struct Receipt {
+    /// The bundle that the current generation came from.
+    pub bundle: Option<Digest>,
+    /// The generation whose installation ran to its end.
+    pub generation: Option<Digest>,
+    /// Every file, link and directory that kbundle put outside its own directories.
+    pub paths: BTreeMap<PathBuf, Origin>,
+    /// Each part's digest, noted once its service runs with it.
+    pub parts: BTreeMap<String, Digest>,
+    pub membership: Option<Membership>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Origin {
+    Created,
+    /// Something was there before. It is kept at this path.
+    Replaced(PathBuf),
+}
+
+/// How the host entered its cluster, and how far it got.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub struct Membership {
+    pub cluster: String,
+    pub node: String,
+    pub entry: Entry,
+    pub stage: Stage,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Entry {
+    Init,
+    ControlPlaneJoin,
+    WorkerJoin,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Stage {
+    /// No etcd has run here, so what kubeadm wrote can be made again.
+    Started,
+    /// Certificates are on disk and etcd may hold data: from here on the only way is forward.
+    Prepared,
+    Done,
+}

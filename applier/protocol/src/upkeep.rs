@@ -1,0 +1,42 @@
+//! The files from which the agent's service restores what a reboot loses.
+
+use std::{collections::BTreeMap, net::IpAddr};
+
+use serde::{Deserialize, Serialize};
+
+use crate::Network;
+
+/// A file that hosts keep, with the version of its format.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Kept<T> {
+    pub format: u32,
+    pub content: T,
+}
+
+impl<T> Kept<T> {
+    pub const FORMAT: u32 = 1;
+
+    pub fn new(content: T) -> Self {
+        Self {
+            format: Self::FORMAT,
+            content,
+        }
+    }
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub struct SystemSettings {
+    pub modules: Vec<String>,
+    pub sysctls: BTreeMap<String, String>,
+    pub swap_off: bool,
+    /// Without its pod routes, which are known later and have their own file.
+    pub network: Network,
+}
+
+/// The line that kbundle keeps in `/etc/hosts`.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct ApiName {
+    pub name: String,
+    pub address: IpAddr,
+}

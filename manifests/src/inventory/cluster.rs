@@ -1,0 +1,240 @@
+//! The settings that a whole cluster shares.
+
+use std::{fs, net::IpAddr, path::PathBuf};
+
+use ipnet::IpNet;
+use serde::{Deserialize, Serialize};
+use toml::Spanned;
+
+use super::{DnsName, Endpoint, Flags, HostMerge, HostPath, PerFamily, San};
+use crate::{Error, Source};
+
+/// What is `None` here is read from the cluster if it exists, and otherwise has a default.
+#[derive(Debug, Clone, Default)]
+pub struct Cluster {
+    pub name: Option<DnsName>,
+    pub pod_cidrs: Option<Vec<IpNet>>,
+    pub service_cidrs: Option<Vec<IpNet>>,
+    pub dns_domain: Option<DnsName>,
+    pub api_name: Option<DnsName>,
+    pub vip: Option<IpAddr>,
+    pub endpoint: Option<Endpoint>,
+    pub pod_network: Option<PodNetwork>,
+    pub kube_proxy: Option<KubeProxy>,
+    pub corefile: Option<String>,
+    pub node_names: NodeNames,
+    pub schedule_on_control_planes: Option<bool>,
+    pub profile: Option<Profile>,
+    pub ca: Option<Authority>,
+    pub cert_sans: Vec<San>,
+    pub api_server: Component,
+    pub controller_manager: Component,
+    pub scheduler: Component,
+    pub etcd: Etcd,
+    pub merge: ClusterMerge,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum PodNetwork {
+    Default,
+    None,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum KubeProxy {
+    Iptables,
+    Nftables,
+    Ipvs,
+    None,
+}
+
+/// Where a node without a `name` gets one.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum NodeNames {
+    #[default]
+    Hostname,
+    Ip,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Profile {
+    Cis,
+}
+
+/// A site's CA. Its files are read only to create the cluster, so later runs do without the key.
+#[derive(Debug, Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Authority {
+    pub cert: PathBuf,
+    pub key: PathBuf,
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct Component {
+    pub args: Flags,
+    pub files: Vec<MountedFile>,
+}
+
+/// A file that each control plane gets, and that a component sees at the same path.
+#[derive(Clone)]
+pub struct MountedFile {
+    pub to: HostPath,
+    pub text: String,
+}
+
+impl std::fmt::Debug for MountedFile {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.to.fmt(f)
+    }
+}
+
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default, rename_all = "kebab-case", deny_unknown_fields)]
+pub struct Etcd {
+    pub args: Flags,
+    pub data_dir: Option<HostPath>,
+}
+
+/// Settings in upstream's own spelling, merged into what kbundle generates.
+#[derive(Debug, Clone, Default)]
+pub struct ClusterMerge {
+    pub cluster: toml::Table,
+    pub kube_proxy: toml::Table,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "kebab-case", deny_unknown_fields)]
+pub(super) struct MergeTable {
+    cluster: toml::Table,
+    kube_proxy: toml::Table,
+    init: toml::Table,
+    join: toml::Table,
+    kubelet: toml::Table,
+    containerd: toml::Table,
+}
+
+impl MergeTable {
+    pub fn split(self) -> (ClusterMerge, HostMerge) {
+        let Self {
+            cluster,
+            kube_proxy,
+            init,
+            join,
+            kubelet,
+            containerd,
+        } = self;
+        (
+            ClusterMerge {
+                cluster,
+                kube_proxy,
+            },
+            HostMerge {
+                init,
+                join,
+                kubelet,
+                containerd,
+            },
+        )
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "kebab-case", deny_unknown_fields)]
+pub(super) struct Table {
+    name: Option<DnsName>,
+    pod_cidr: Option<PerFamily<IpNet>>,
+    service_cidr: Option<PerFamily<IpNet>>,
+    dns_domain: Option<DnsName>,
+    api_name: Option<DnsName>,
+    vip: Option<IpAddr>,
+    endpoint: Option<Spanned<Endpoint>>,
+    pod_network: Option<PodNetwork>,
+    kube_proxy: Option<KubeProxy>,
+    corefile: Option<Spanned<PathBuf>>,
+    node_names: NodeNames,
+    schedule_on_control_planes: Option<bool>,
+    profile: Option<Profile>,
+    ca: Option<Authority>,
+    cert_sans: Vec<San>,
+    api_server: ComponentTable,
+    controller_manager: ComponentTable,
+    scheduler: ComponentTable,
+    etcd: Etcd,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct ComponentTable {
+    args: Flags,
+    files: Vec<FileTable>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct FileTable {
+    from: Spanned<PathBuf>,
+    to: HostPath,
+}
+
+impl Table {
+    pub fn resolve(self, merge: ClusterMerge, source: &Source) -> Result<Cluster, Error> {
+        if let (Some(endpoint), Some(_)) = (&self.endpoint, self.vip) {
+            return Err(source.error(
+                endpoint.span(),
+                "a site's own balancer replaces the VIP: keep either `endpoint` or `vip`",
+            ));
+        }
+        let component = |table: ComponentTable| {
+            let files = table.files.into_iter().map(|file| {
+                Ok(MountedFile {
+                    text: read(&file.from, source)?,
+                    to: file.to,
+                })
+            });
+            Ok::<_, Error>(Component {
+                args: table.args,
+                files: files.collect::<Result<_, Error>>()?,
+            })
+        };
+        Ok(Cluster {
+            name: self.name,
+            pod_cidrs: self.pod_cidr.map(|ranges| ranges.0),
+            service_cidrs: self.service_cidr.map(|ranges| ranges.0),
+            dns_domain: self.dns_domain,
+            api_name: self.api_name,
+            vip: self.vip,
+            endpoint: self.endpoint.map(Spanned::into_inner),
+            pod_network: self.pod_network,
+            kube_proxy: self.kube_proxy,
+            corefile: self.corefile.map(|path| read(&path, source)).transpose()?,
+            node_names: self.node_names,
+            schedule_on_control_planes: self.schedule_on_control_planes,
+            profile: self.profile,
+            ca: self.ca.map(|ca| Authority {
+                cert: source.resolve(&ca.cert),
+                key: source.resolve(&ca.key),
+            }),
+            cert_sans: self.cert_sans,
+            api_server: component(self.api_server)?,
+            controller_manager: component(self.controller_manager)?,
+            scheduler: component(self.scheduler)?,
+            etcd: self.etcd,
+            merge,
+        })
+    }
+}
+
+fn read(path: &Spanned<PathBuf>, source: &Source) -> Result<String, Error> {
+    let full = source.resolve(path.get_ref());
+    if let Err(error) = fs::File::open(&full) {
+        return Err(source.error(
+            path.span(),
+            format!("cannot read {}: {error}", full.display()),
+        ));
+    }
+    Ok(Source::read(&full)?.text().to_owned())
+}

@@ -1,0 +1,98 @@
+//! `hosts.toml`: the cluster's settings and its hosts.
+
+mod cluster;
+mod host;
+mod ranges;
+mod ssh;
+#[cfg(test)]
+mod tests;
+mod values;
+
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+};
+
+use serde::Deserialize;
+use toml::Spanned;
+
+pub use cluster::*;
+pub use host::{CgroupDriver, Directories, Host, HostMerge, Role};
+pub use ssh::{Destination, Password, Ssh};
+pub use values::*;
+
+use crate::{Error, Source};
+
+const SCHEMA: u32 = 1;
+
+/// An inventory with its groups, ranges and paths worked out.
+#[derive(Debug, Clone)]
+pub struct Inventory {
+    pub cluster: Cluster,
+    pub hosts: Vec<Host>,
+    /// An OpenSSH allowed-signers file. With it, only bundles that one of its keys signed are taken.
+    pub signers: Option<PathBuf>,
+    /// What is allowed but probably not meant.
+    pub warnings: Vec<String>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "kebab-case", deny_unknown_fields)]
+struct File {
+    schema: Option<Spanned<u32>>,
+    signers: Option<PathBuf>,
+    #[serde(default)]
+    cluster: cluster::Table,
+    #[serde(default)]
+    ssh: ssh::Table,
+    #[serde(default)]
+    merge: cluster::MergeTable,
+    defaults: Option<Spanned<host::Table>>,
+    #[serde(default)]
+    group: BTreeMap<String, Spanned<host::Table>>,
+    #[serde(default)]
+    host: Vec<Spanned<host::Table>>,
+}
+
+impl Inventory {
+    pub fn read(path: &Path) -> Result<Self, Error> {
+        let source = Source::read(path)?;
+        let file: File = source.parse()?;
+        if let Some(schema) = file.schema.filter(|schema| *schema.get_ref() != SCHEMA) {
+            let message =
+                format!("this kbundle reads schema {SCHEMA}: use a newer one for this file");
+            return Err(source.error(schema.span(), message));
+        }
+        let (cluster_merge, host_merge) = file.merge.split();
+        let cluster = file.cluster.resolve(cluster_merge, &source)?;
+        let shared = host::Shared {
+            ssh: file.ssh,
+            merge: host_merge,
+            defaults: file.defaults,
+            groups: file.group,
+        };
+        let hosts = host::resolve(file.host, &shared, &source)?;
+
+        let control_planes = hosts
+            .iter()
+            .filter(|host| host.role == Role::ControlPlane)
+            .count();
+        let mut warnings = Vec::new();
+        if control_planes == 0 {
+            let message = "no host is a control plane: add a [[host]] with an address and role = \"control-plane\" \
+                           (and managed = false, if kbundle must not change it)";
+            return Err(source.error(0..0, message));
+        } else if control_planes.is_multiple_of(2) {
+            warnings.push(format!(
+                "{control_planes} control planes survive no more failures than {}: use an odd number",
+                control_planes - 1
+            ));
+        }
+        Ok(Self {
+            cluster,
+            hosts,
+            signers: file.signers.map(|path| source.resolve(path)),
+            warnings,
+        })
+    }
+}

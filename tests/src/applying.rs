@@ -1,0 +1,57 @@
+//! Running `kbundle apply` in a lab, and reading what it says.
+
+use std::process::Command;
+
+use serde_json::Value;
+
+use crate::{Host, Lab, Output, Run, standard_bundle};
+
+impl Lab {
+    /// Applies the standard bundle to the hosts in `hosts.toml`.
+    #[track_caller]
+    pub fn apply(&self, flags: &[&str]) -> Output {
+        self.apply_command(flags).run()
+    }
+
+    pub fn apply_command(&self, flags: &[&str]) -> Command {
+        let mut command = self.kbundle_command(["apply", "--hosts", "hosts.toml"]);
+        command.arg(standard_bundle()).args(flags);
+        command
+    }
+}
+
+impl Output {
+    /// The lines of `--json` output that are of one kind.
+    pub fn json(&self, kind: &str) -> Vec<Value> {
+        let lines = self
+            .stdout
+            .lines()
+            .map(|line| serde_json::from_str::<Value>(line).expect("a line of JSON"));
+        lines.filter(|line| line["kind"] == kind).collect()
+    }
+
+    /// The blockers of a run with `--json`, each as `check: hosts`, sorted.
+    pub fn blockers(&self) -> Vec<String> {
+        let describe = |blocker: Value| {
+            let hosts: Vec<_> = blocker["hosts"]
+                .as_array()
+                .unwrap()
+                .iter()
+                .filter_map(Value::as_str)
+                .collect();
+            format!("{}: {}", blocker["name"].as_str().unwrap(), hosts.join(" "))
+                .trim_end()
+                .to_owned()
+        };
+        let mut blockers: Vec<_> = self.json("blocker").into_iter().map(describe).collect();
+        blockers.sort();
+        blockers
+    }
+}
+
+impl Host {
+    /// The bootstrap tokens and uploaded certificates in this control plane's cluster.
+    pub fn join_credentials(&self) -> String {
+        self.kubectl("get secrets --namespace kube-system --output name")
+    }
+}
