@@ -5,7 +5,8 @@ use std::process::Command;
 use std::{env, fs, panic};
 
 use kbundle_tests::{
-    BUSYBOX, Host, Lab, Run, Upstream, plain_kubeadm_cluster, prove_cluster, wait_until,
+    BUSYBOX, Host, Lab, Run, Upstream, plain_kubeadm_cluster, prove_cluster, standard_bundle,
+    wait_until,
 };
 
 fn ssh(lab: &Lab, user: &str, host: &Host, script: &str) -> kbundle_tests::Output {
@@ -183,6 +184,18 @@ fn the_next_lab_sweeps_up_after_a_killed_one() {
             .is_empty()
     };
     wait_until("the host's process has ended", 10, is_dead);
+}
+
+#[test]
+#[ignore = "needs root and the lab: run tests/run"]
+fn the_standard_bundle_builds_from_the_labs_artifacts() {
+    let bundle = standard_bundle().to_str().unwrap();
+    let lab = Lab::new();
+    lab.kbundle(["verify", bundle]).success();
+    lab.kbundle(["inspect", bundle])
+        .success()
+        .says("kube-apiserver")
+        .says(BUSYBOX);
 }
 
 fn plain_kubeadm_works(upstream: &Upstream) {
