@@ -17,7 +17,7 @@ pub const KUBERNETES: &str = "1.34.3";
 pub const BUSYBOX: &str = "docker.io/library/busybox:1.37";
 
 pub(crate) const ETCD: &str = "3.5.16-0";
-pub(crate) const RUNC: &str = "1.1.5";
+pub const RUNC: &str = "1.1.5";
 pub(crate) const CNI_PLUGINS: &str = "1.1.1";
 pub(crate) const ARCH: &str = if cfg!(target_arch = "aarch64") {
     "arm64"

@@ -3,6 +3,7 @@
 mod backend;
 mod namespace;
 mod site;
+mod sweep;
 
 use std::io::ErrorKind;
 
