@@ -60,7 +60,10 @@ pub enum First {
 
 pub fn first(block: &[u8]) -> First {
     let found = tar::Header::from_byte_slice(block);
-    let name = found.path_bytes();
+    let name = block[..100]
+        .split(|&byte| byte == 0)
+        .next()
+        .unwrap_or_default();
     let Some(rest) = name.strip_prefix(b"index-v") else {
         return First::Foreign;
     };

@@ -56,6 +56,10 @@ impl Part {
     fn len(&self) -> u64 {
         self.range.end - self.range.start
     }
+
+    fn truncated(&self, expected: &str) -> Error {
+        Problem::Truncated(format!("it has {} of {expected} bytes", self.len())).at(&self.path)
+    }
 }
 
 impl Media {
@@ -137,16 +141,19 @@ impl Media {
         Ok(())
     }
 
-    /// All parts but the last have one size, so sizes tell which is cut short or missing.
     fn too_short(&self, expected: u64, bound: &str) -> Error {
-        let truncated = |part: &Part, expected: u64| {
-            let sizes = format!("it has {} of {bound}{expected} bytes", part.len());
-            Problem::Truncated(sizes).at(&part.path)
-        };
-        let full = self.parts.iter().map(Part::len).max().unwrap_or_default();
-        match self.parts.iter().find(|part| part.len() < full) {
-            _ if !self.split => truncated(&self.parts[0], expected),
-            Some(part) => truncated(part, full.min(expected - part.range.start)),
+        let last = &self.parts[self.parts.len() - 1];
+        match self.short_part() {
+            Some(error) => error,
+            None if !self.split || last.len() < self.part_size() => {
+                let expected = expected - last.range.start;
+                let expected = if self.split {
+                    expected.min(self.part_size())
+                } else {
+                    expected
+                };
+                last.truncated(&format!("{bound}{expected}"))
+            }
             None if self.parts.len() == 1 => {
                 Problem::MissingPart(", or the first is truncated").at(self.next_part())
             }
@@ -154,8 +161,32 @@ impl Media {
         }
     }
 
+    /// The size that all parts but the last were written with: the commonest, then the largest.
+    fn part_size(&self) -> u64 {
+        let count = |size: u64| self.parts.iter().filter(|part| part.len() == size).count();
+        let sizes = self.parts.iter().map(Part::len);
+        sizes
+            .max_by_key(|&size| (size > 0, count(size), size))
+            .unwrap_or_default()
+    }
+
+    /// A short part before the last shifts every later byte, so it explains any other damage.
+    fn short_part(&self) -> Option<Error> {
+        let size = self.part_size();
+        let part = self
+            .parts
+            .split_last()?
+            .1
+            .iter()
+            .find(|part| part.len() < size)?;
+        Some(part.truncated(&size.to_string()))
+    }
+
     /// Blames the part that holds `range`, or those that it spans.
     pub fn damaged(&self, range: Range<u64>, what: &str) -> Error {
+        if let Some(error) = self.short_part() {
+            return error;
+        }
         let suspects = self.parts_in(&range);
         if let Some(part) = self.first_differing(suspects) {
             return Problem::Damaged(what.to_owned()).at(&part.path);

@@ -205,12 +205,12 @@ fn parameters(level: Level) -> &'static [CParameter] {
     use CParameter::{CompressionLevel, EnableLongDistanceMatching, WindowLog};
     match level {
         Level::Fast => &[
-            CompressionLevel(3),
+            CompressionLevel(1),
             WindowLog(27),
             EnableLongDistanceMatching(true),
         ],
         Level::Default => &[
-            CompressionLevel(9),
+            CompressionLevel(7),
             WindowLog(28),
             EnableLongDistanceMatching(true),
         ],

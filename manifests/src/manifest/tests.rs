@@ -150,3 +150,32 @@ fn credentials_in_a_url_are_refused_and_not_repeated() {
         );
     }
 }
+
+#[test]
+fn the_manuals_examples_parse() {
+    let blocks = include_str!("../../../docs/manifest.md")
+        .split("```toml\n")
+        .skip(1);
+    let blocks = Vec::from_iter(blocks.map(|block| block.split("```").next().unwrap()));
+    let [whole, images, sources] = blocks[..] else {
+        panic!("{blocks:?}")
+    };
+    Manifest::parse(Source::from_bytes(Path::new("a"), whole.as_bytes()).unwrap()).unwrap();
+    let manifest = parse(images, sources).unwrap();
+    assert_eq!((manifest.images.len(), manifest.sources.len()), (4, 3));
+}
+
+#[test]
+fn the_first_releases_manifest_and_lock_are_read() {
+    let fixtures = Path::new(env!("CARGO_MANIFEST_DIR")).join("../tests/fixtures/formats");
+    assert_eq!(
+        Manifest::read(&fixtures.join("manifest-v1.toml"))
+            .unwrap()
+            .images
+            .len(),
+        2
+    );
+    let source = Source::read(&fixtures.join("lock-v1.lock")).unwrap();
+    let lock = crate::parse_lock(&source).unwrap();
+    assert_eq!(crate::lock_text(&lock).unwrap(), source.text());
+}

@@ -27,10 +27,13 @@ impl Args {
             .map_err(Failure::refused)?;
         drop(bar);
 
+        if let Some(base) = bundle.base() {
+            ui.note(format!("This is a delta; the rest is in the bundle {base}"));
+        }
         let (lock, id) = (bundle.lock(), bundle.id());
         ui.result(
             "verified",
-            &json!({ "name": lock.name, "version": lock.version, "id": id, "signer": signer }),
+            &json!({ "name": lock.name, "version": lock.version, "id": id, "base": bundle.base(), "signer": signer }),
             format!(
                 "{} is intact: {} {}\nID {id}",
                 bundle.path().display(),

@@ -1,0 +1,16 @@
+//! The connected side's commands, against small made-up artifacts on loopback.
+//! `tests/e2e` has the same against real ones.
+
+mod deltas;
+mod locking;
+mod media;
+mod network;
+mod properties;
+mod reproducing;
+mod review;
+mod server;
+mod signing;
+mod sources;
+mod store;
+mod upstream;
+mod world;

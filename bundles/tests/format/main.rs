@@ -1,0 +1,129 @@
+//! The bundle format: fixed bytes, damage, and hostile input.
+
+mod damage;
+mod hostile;
+mod properties;
+mod sample;
+
+use std::process::Command;
+
+use kbundle_bundles::{Bundle, Digest, Level, Purpose, Recipe};
+use sample::{Sample, noise};
+
+/// A change here breaks every lock in the field. It needs a new recipe, not new digests.
+#[test]
+fn the_recipe_gives_the_pinned_bytes() {
+    let mut sample = Sample::small();
+    // Repeats with small changes, near and far, so that each parameter matters.
+    let words = noise(1, 1 << 12);
+    let text = noise(2, 1 << 15)
+        .into_iter()
+        .flat_map(|at| words[usize::from(at) * 7..][..9].to_vec());
+    let text: Vec<_> = text.collect();
+    sample.binary(
+        "containerd",
+        &[&text[..], &noise(3, 1 << 18), &text[1..]].concat(),
+    );
+    let digests = [Level::Fast, Level::Default, Level::Max]
+        .map(|level| Digest::of(sample.bytes(level)).hex());
+    assert_eq!(
+        digests,
+        [
+            "cb8bc2b8fd3f53b1f96cb604cf8584aee226e092cc7dbdf7e861bc3cd52ccf20",
+            "724f4a78b7bc005b8cdac2ce600ada4eaf4f62797a803988054e8f5197c48610",
+            "0d8183c6e4383738fe4df0129e5ceb9d9e1e0102be151ab2b77bb5b048291e53"
+        ]
+    );
+}
+
+#[test]
+fn a_bundle_of_the_first_release_opens_and_is_rebuilt() {
+    let path = concat!(
+        env!("CARGO_MANIFEST_DIR"),
+        "/../tests/fixtures/formats/bundle-v1.kb"
+    );
+    let bundle = Bundle::open(path.as_ref()).unwrap();
+    bundle.verify(|_| {}).unwrap();
+    assert_eq!(*bundle.lock(), Sample::small().lock);
+    assert!(std::fs::read(path).unwrap() == Sample::small().bytes(Level::Default));
+}
+
+#[test]
+fn stock_tar_lists_it_without_complaint() {
+    let saved = sample::save(&Sample::small().bytes(Level::Default));
+    let bundle = Bundle::open(saved.path()).unwrap();
+    let listed = Command::new("tar")
+        .arg("-tf")
+        .arg(saved.path())
+        .output()
+        .unwrap();
+    assert!(
+        listed.status.success() && listed.stderr.is_empty(),
+        "{listed:?}"
+    );
+    let names = String::from_utf8(listed.stdout).unwrap();
+    let names: Vec<_> = names.lines().collect();
+    assert!(names[0].starts_with("index-v1-"));
+    assert_eq!(names[1], "contents.json");
+    let packs = bundle
+        .packs()
+        .iter()
+        .map(|pack| format!("packs/{}.zst", pack.compressed.digest.hex()));
+    assert_eq!(names[2..], Vec::from_iter(packs));
+
+    let contents = Command::new("tar")
+        .arg("-xOf")
+        .arg(saved.path())
+        .arg("contents.json")
+        .output();
+    assert_eq!(Digest::of(contents.unwrap().stdout), bundle.id());
+}
+
+#[test]
+fn adding_an_image_leaves_the_other_packs_alone() {
+    let mut sample = Sample::small();
+    let before = sample.packs(Level::Default);
+    sample.image("example.com/aaa", Purpose::Listed, &[], &[b"base", b"new"]);
+    let after = sample.packs(Level::Default);
+    assert_eq!(after.len(), before.len() + 1);
+    assert!(before.iter().all(|pack| after.contains(pack)));
+}
+
+#[test]
+fn a_shared_blob_is_stored_once_where_all_who_need_it_look() {
+    let mut sample = Sample::small();
+    sample.image("example.com/a", Purpose::Listed, &["gpu"], &[b"cuda", b"a"]);
+    sample.image(
+        "example.com/b",
+        Purpose::Listed,
+        &["render"],
+        &[b"cuda", b"b"],
+    );
+    let plans = Recipe::of(&sample.lock, Level::Fast)
+        .unwrap()
+        .plan(&sample.lock, &[].into());
+    let pack_of = |content: &[u8]| {
+        let holding = plans.iter().filter(|plan| {
+            plan.segments
+                .iter()
+                .any(|it| it.blob.digest == Digest::of(content))
+        });
+        let [plan] = Vec::from_iter(holding).try_into().unwrap();
+        plan
+    };
+    assert_eq!(pack_of(b"base"), pack_of(b"#!kubelet"));
+    assert_eq!(pack_of(b"etcd"), pack_of(b"#!kubectl"));
+    assert_ne!(pack_of(b"etcd"), pack_of(b"base"));
+    assert_eq!(pack_of(b"cuda").segments.len(), 1);
+}
+
+#[test]
+fn an_unknown_recipe_is_refused() {
+    let mut lock = Sample::small().lock;
+    lock.recipe = "v9".to_owned();
+    assert!(
+        Recipe::of(&lock, Level::Default)
+            .unwrap_err()
+            .contains("use a newer kbundle")
+    );
+}

@@ -1,0 +1,166 @@
+//! Small made-up bundles.
+
+use std::collections::HashMap;
+
+use kbundle_bundles::{
+    Audience, Binary, Blob, Bundle, Descriptor, Digest, Error, Image, InstalledFile, Layer, Level,
+    Lock, Pack, Platform, Purpose, Recipe, Segment, oci, write_bundle,
+};
+use tempfile::NamedTempFile;
+
+#[derive(Debug, Clone)]
+pub struct Sample {
+    pub lock: Lock,
+    blobs: HashMap<Digest, Vec<u8>>,
+}
+
+impl Sample {
+    pub fn empty() -> Self {
+        let lock = Lock {
+            format: 1,
+            name: "sample".to_owned(),
+            version: "1.0".to_owned(),
+            kubernetes: "1.34.3".parse().unwrap(),
+            platforms: [Platform::Amd64].into(),
+            recipe: "v1-zstd-1.6.0".to_owned(),
+            kubeadm_images: Vec::new(),
+            binaries: Vec::new(),
+            images: Vec::new(),
+        };
+        Self {
+            lock,
+            blobs: HashMap::new(),
+        }
+    }
+
+    pub fn small() -> Self {
+        let mut sample = Self::empty();
+        sample.binary("kubectl", b"#!kubectl").only = Audience::control_planes();
+        sample.binary("kubelet", b"#!kubelet");
+        sample.image(
+            "registry.k8s.io/etcd",
+            Purpose::Etcd,
+            &["control-plane"],
+            &[b"base", b"etcd"],
+        );
+        sample.image("registry.k8s.io/pause", Purpose::Pause, &[], &[b"base"]);
+        sample.image("example.com/web", Purpose::Listed, &[], &[b"web", b""]);
+        sample
+    }
+
+    pub fn binary(&mut self, name: &str, content: &[u8]) -> &mut Binary {
+        let Descriptor { size, digest, .. } = self.add("a/b", content);
+        self.lock.binaries.push_mut(Binary {
+            name: name.to_owned(),
+            version: "1.34.3".parse().unwrap(),
+            platform: Platform::Amd64,
+            only: Audience::default(),
+            source: format!("https://example.com/{name}"),
+            size,
+            digest,
+            files: vec![InstalledFile {
+                path: format!("bin/{name}"),
+                size,
+                digest,
+            }],
+        })
+    }
+
+    pub fn image(&mut self, repository: &str, purpose: Purpose, only: &[&str], layers: &[&[u8]]) {
+        let layers: Vec<_> = layers
+            .iter()
+            .map(|layer| self.add(oci::PLAIN_LAYER, layer))
+            .collect();
+        let diff_ids = serde_json::to_string(&Vec::from_iter(layers.iter().map(|it| it.digest)));
+        let config = format!(r#"{{"rootfs":{{"diff_ids":{}}}}}"#, diff_ids.unwrap());
+        let config = self.add(oci::CONFIG, config.as_bytes());
+        let manifest = self.add(
+            oci::MANIFEST,
+            &oci::manifest_of(&config, layers.iter().cloned()),
+        );
+        let index = self.add(oci::INDEX, &oci::index_of(&[manifest.clone().into()]));
+        self.lock.images.push(Image {
+            repository: repository.to_owned(),
+            tag: Some("1".to_owned()),
+            purpose,
+            platform: Platform::Amd64,
+            only: Audience(only.iter().map(|name| name.to_string()).collect()),
+            from: None,
+            original_layers: false,
+            index: Some(index),
+            manifest,
+            config,
+            layers: layers
+                .into_iter()
+                .map(|upstream| Layer {
+                    plain: upstream.blob(),
+                    upstream,
+                })
+                .collect(),
+        });
+    }
+
+    pub fn add(&mut self, media_type: &str, content: &[u8]) -> Descriptor {
+        let Blob { digest, size } = Blob::of(content);
+        self.blobs.insert(digest, content.to_vec());
+        Descriptor {
+            media_type: media_type.to_owned(),
+            size,
+            digest,
+        }
+    }
+
+    pub fn content(&self, blob: &Blob) -> &[u8] {
+        &self.blobs[&blob.digest]
+    }
+
+    pub fn packs(&self, level: Level) -> Vec<(Pack, Vec<u8>)> {
+        let plans = Recipe::of(&self.lock, level)
+            .unwrap()
+            .plan(&self.lock, &[].into());
+        let open = |segment: &Segment| Ok(self.content(&segment.blob));
+        let compressed = plans.iter().map(|plan| {
+            let mut bytes = Vec::new();
+            (plan.compress(open, &mut bytes, |_| {}).unwrap(), bytes)
+        });
+        compressed.collect()
+    }
+
+    pub fn bytes(&self, level: Level) -> Vec<u8> {
+        let packs = self.packs(level);
+        let open = |pack: &Pack| Ok(&packs.iter().find(|(it, _)| it == pack).unwrap().1[..]);
+        let (listed, mut bytes) = (
+            packs.iter().map(|(pack, _)| pack.clone()).collect(),
+            Vec::new(),
+        );
+        write_bundle(&self.lock, level, None, listed, open, &mut bytes).unwrap();
+        bytes
+    }
+}
+
+pub fn noise(seed: u8, length: usize) -> Vec<u8> {
+    let blocks = (0u32..).map(|count| Digest::of([&[seed][..], &count.to_le_bytes()].concat()));
+    blocks
+        .flat_map(|digest| *digest.as_bytes())
+        .take(length)
+        .collect()
+}
+
+pub fn save(bytes: &[u8]) -> NamedTempFile {
+    let file = NamedTempFile::new().unwrap();
+    std::fs::write(&file, bytes).unwrap();
+    file
+}
+
+pub fn verify(path: &std::path::Path) -> Result<(), Error> {
+    Bundle::open(path)?.verify(|_| {})
+}
+
+/// Why these bytes are refused.
+#[track_caller]
+pub fn refusal(bytes: &[u8]) -> String {
+    verify(save(bytes).path())
+        .expect_err("it was accepted")
+        .problem
+        .to_string()
+}
