@@ -7,6 +7,18 @@ use serde_json::Value;
 use crate::{Host, Lab, Output, Run, standard_bundle};
 
 impl Lab {
+    /// Writes `NAME.crt` and `NAME.key`, signed by the authority `parent` or by itself.
+    pub fn certificate_authority(&self, name: &str, parent: Option<&str>) {
+        let parent = parent
+            .map(|parent| format!("-CA {parent}.crt -CAkey {parent}.key"))
+            .unwrap_or_default();
+        let request = format!(
+            "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN={name} {parent} \
+             -addext keyUsage=keyCertSign,digitalSignature -keyout {name}.key -out {name}.crt"
+        );
+        self.command("sh").args(["-c", &request]).run().success();
+    }
+
     /// Applies the standard bundle to the hosts in `hosts.toml`.
     #[track_caller]
     pub fn apply(&self, flags: &[&str]) -> Output {

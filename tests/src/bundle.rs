@@ -19,12 +19,19 @@ pub fn standard_bundle() -> &'static Path {
     BUNDLE.get_or_init(|| {
         let upstream = Upstream::start();
         let directory = cache::scratch().keep();
-        upstream.build_command(&directory).run().success();
+        upstream.cached_build_command(&directory).run().success();
         directory.join("bundle.kb")
     })
 }
 
 impl Upstream {
+    /// Like [`Self::build_command`], with a lasting store that has the packs ready.
+    pub fn cached_build_command(&self, directory: &Path) -> Command {
+        let mut build = self.build_command(directory);
+        build.env("XDG_CACHE_HOME", cache::root().join("builder"));
+        build
+    }
+
     /// Writes [`Self::manifest`] into `directory`, and gives the command that builds `bundle.kb` there, with
     /// a store of its own.
     pub fn build_command(&self, directory: &Path) -> Command {

@@ -129,6 +129,30 @@ impl Host {
         fs::remove_file(self.directory().join("pid")).unwrap();
     }
 
+    /// Boots again, from a disk of this size that [`Self::fill_disk`] can fill.
+    pub fn shrink_disk(&self, megabytes: u32) {
+        self.power_off();
+        fs::write(
+            self.directory().join("small-disk-size"),
+            format!("{megabytes}M"),
+        )
+        .unwrap();
+        self.power_on();
+    }
+
+    /// Leaves no byte free, until `/var/filler` is removed.
+    pub fn fill_disk(&self) {
+        assert!(
+            self.directory().join("small-disk-size").exists(),
+            "this would fill the machine's disk"
+        );
+        let available = "$(stat --file-system --format '%a * %S' /var)";
+        let fill = format!(
+            "fallocate --length $(({available} - 30000000)) /var/filler || true; ! cat /dev/zero >>/var/filler"
+        );
+        self.try_sh(&fill).says("No space left on device");
+    }
+
     /// A command that runs `program` on the host.
     pub fn command(&self, program: &str) -> Command {
         let pid = self.pid().unwrap_or_else(|| panic!("{} is off", self.name));

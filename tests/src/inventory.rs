@@ -61,6 +61,13 @@ impl Inventory {
         self
     }
 
+    /// Leaves the node's name to kbundle.
+    pub fn unname(&mut self, host: &Host) -> &mut Self {
+        let entries = self.hosts.iter_mut().filter(|(name, _)| *name == host.name);
+        entries.for_each(|(_, entry)| drop(entry.remove("name")));
+        self
+    }
+
     pub fn remove(&mut self, host: &Host) -> &mut Self {
         self.hosts.retain(|(name, _)| *name != host.name);
         self

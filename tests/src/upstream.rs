@@ -97,6 +97,11 @@ impl Upstream {
         }
     }
 
+    /// Debian's docker-registry, for tests that run one of their own.
+    pub fn registry_program() -> std::path::PathBuf {
+        cache::piece(&["common"]).join("bin/docker-registry")
+    }
+
     /// The arguments `--mirror FROM=TO …` for `kbundle lock` and `kbundle build`.
     pub fn mirror_flags(&self) -> Vec<String> {
         let Some(mirror) = &self.mirror else {

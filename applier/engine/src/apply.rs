@@ -60,9 +60,11 @@ async fn converge(
             .map_err(|problem| blocked(fleet, vec![problem]))
     });
     let cluster = cluster.await?;
+    let password = crate::unless_interrupted(fleet.registry_password(access.inventory)).await?;
     let site = Site::new(
         bundle.lock(),
         access.inventory,
+        password.as_ref(),
         &fleet.hosts,
         cluster.as_ref(),
     );

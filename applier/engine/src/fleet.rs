@@ -9,11 +9,11 @@ use anyhow::Result;
 use futures_util::future::join_all;
 use kbundle_bundles::Platform;
 use kbundle_manifests::inventory::{Host, Inventory, Role};
-use kbundle_protocol::{Facts, Hold, ReadClock};
+use kbundle_protocol::{Facts, Hold, ReadClock, Secret};
 
 use crate::{
     Agents, Event, Operator, Problem, Selection, Stop,
-    access::{self, Agent, Connection, Denial, Dialer},
+    access::{self, Agent, Connection, Denial, Dialer, Refusal},
     checks, site,
 };
 
@@ -46,7 +46,7 @@ pub struct Fleet<'a> {
     pub absent: Vec<Absent<'a>>,
     /// Hosts that answered and turned kbundle away.
     pub blockers: Vec<Problem>,
-    _dialer: Dialer<'a>,
+    dialer: Dialer<'a>,
 }
 
 /// A host that was wanted and gave no facts.
@@ -114,7 +114,7 @@ impl<'a> Fleet<'a> {
             connections: Vec::new(),
             absent: Vec::new(),
             blockers: Vec::new(),
-            _dialer: dialer,
+            dialer,
         };
         let mut unknown_keys = Vec::new();
         for (host, result) in wanted.into_iter().zip(results) {
@@ -138,7 +138,7 @@ impl<'a> Fleet<'a> {
                     unreachable = Some(Problem::new("connect", cause, remedy).on(host.label()));
                 }
                 Denial::UnknownKey(key) => unknown_keys.push(key),
-                Denial::Refused { cause, remedy } => fleet
+                Denial::Refused(Refusal { cause, remedy }) => fleet
                     .blockers
                     .push(Problem::new("access", cause, remedy).on(host.label())),
             }
@@ -161,6 +161,28 @@ impl<'a> Fleet<'a> {
 
     pub fn agent(&self, host: usize) -> &Agent {
         &self.connections[host].agent
+    }
+
+    pub async fn registry_password(&self, inventory: &Inventory) -> Result<Option<Secret>, Stop> {
+        let Some((_, source)) = inventory
+            .registry
+            .as_ref()
+            .and_then(|registry| registry.login.as_ref())
+        else {
+            return Ok(None);
+        };
+        let password = self
+            .dialer
+            .passwords
+            .get(
+                "registry password",
+                Some(source),
+                "set `password` under [registry]",
+            )
+            .await;
+        password
+            .map(Some)
+            .map_err(|Refusal { cause, remedy }| Problem::new("registry", cause, remedy).into())
     }
 
     /// The selected hosts that did not answer.
@@ -218,10 +240,7 @@ async fn observe(
     let agent = &connection.agent;
     let failed = |error: anyhow::Error| match error.is::<access::Disconnected>() {
         true => Denial::Unreachable(error.to_string()),
-        false => Denial::Refused {
-            cause: format!("{error:#}"),
-            remedy: "put that right on the host".to_owned(),
-        },
+        false => Denial::refused(format!("{error:#}"), "put that right on the host"),
     };
     if lock && host.managed {
         hold(agent).await.map_err(failed)??;
@@ -280,10 +299,7 @@ async fn hold(agent: &Agent) -> Result<Result<(), Denial>> {
             "wait for that run to end; one that lost its connection lets go within a minute",
         ),
     };
-    Ok(Err(Denial::Refused {
-        cause,
-        remedy: remedy.to_owned(),
-    }))
+    Ok(Err(Denial::refused(cause, remedy)))
 }
 
 async fn clock(agent: &Agent) -> Result<(f64, f64)> {

@@ -228,7 +228,7 @@ impl Table {
     }
 }
 
-fn read(path: &Spanned<PathBuf>, source: &Source) -> Result<String, Error> {
+pub(super) fn read(path: &Spanned<PathBuf>, source: &Source) -> Result<String, Error> {
     let full = source.resolve(path.get_ref());
     if let Err(error) = fs::File::open(&full) {
         return Err(source.error(

@@ -3,6 +3,7 @@
 mod cluster;
 mod host;
 mod ranges;
+mod registry;
 mod ssh;
 #[cfg(test)]
 mod tests;
@@ -18,6 +19,7 @@ use toml::Spanned;
 
 pub use cluster::*;
 pub use host::{CgroupDriver, Directories, Host, HostMerge, Role};
+pub use registry::{Registry, RegistryAddress};
 pub use ssh::{Destination, Password, Ssh};
 pub use values::*;
 
@@ -30,6 +32,7 @@ const SCHEMA: u32 = 1;
 pub struct Inventory {
     pub cluster: Cluster,
     pub hosts: Vec<Host>,
+    pub registry: Option<Registry>,
     /// An OpenSSH allowed-signers file. With it, only bundles that one of its keys signed are taken.
     pub signers: Option<PathBuf>,
     /// What is allowed but probably not meant.
@@ -47,6 +50,7 @@ struct File {
     ssh: ssh::Table,
     #[serde(default)]
     merge: cluster::MergeTable,
+    registry: Option<registry::Table>,
     defaults: Option<Spanned<host::Table>>,
     #[serde(default)]
     group: BTreeMap<String, Spanned<host::Table>>,
@@ -91,6 +95,10 @@ impl Inventory {
         Ok(Self {
             cluster,
             hosts,
+            registry: file
+                .registry
+                .map(|table| table.resolve(&source))
+                .transpose()?,
             signers: file.signers.map(|path| source.resolve(path)),
             warnings,
         })

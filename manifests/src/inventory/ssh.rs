@@ -155,7 +155,7 @@ impl Table {
     }
 }
 
-fn password(value: &Spanned<toml::Value>, source: &Source) -> Result<Password, Error> {
+pub(super) fn password(value: &Spanned<toml::Value>, source: &Source) -> Result<Password, Error> {
     let only = |key| {
         value
             .get_ref()

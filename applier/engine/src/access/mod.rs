@@ -39,19 +39,34 @@ pub enum Denial {
     /// Nothing answers. The other hosts can go on.
     Unreachable(String),
     UnknownKey(HostKey),
-    /// Only the operator can put this right.
-    Refused {
-        cause: String,
-        remedy: String,
-    },
+    Refused(Refusal),
 }
 
-impl Denial {
-    fn refused(cause: impl ToString, remedy: impl ToString) -> Self {
-        Self::Refused {
+/// What only the operator can put right.
+#[derive(Debug, Clone)]
+pub struct Refusal {
+    pub cause: String,
+    pub remedy: String,
+}
+
+impl Refusal {
+    fn new(cause: impl ToString, remedy: impl ToString) -> Self {
+        Self {
             cause: cause.to_string(),
             remedy: remedy.to_string(),
         }
+    }
+}
+
+impl From<Refusal> for Denial {
+    fn from(refusal: Refusal) -> Self {
+        Self::Refused(refusal)
+    }
+}
+
+impl Denial {
+    pub fn refused(cause: impl ToString, remedy: impl ToString) -> Self {
+        Refusal::new(cause, remedy).into()
     }
 }
 
@@ -80,7 +95,7 @@ type SharedJump = Rc<OnceCell<Result<Rc<Master>, Denial>>>;
 
 pub struct Dialer<'a> {
     agents: &'a Agents,
-    passwords: Passwords,
+    pub passwords: Passwords,
     accept_new_keys: bool,
     approved_keys: RefCell<Vec<HostKey>>,
     jumps: RefCell<HashMap<(String, Option<PathBuf>), SharedJump>>,
@@ -230,7 +245,7 @@ impl<'a> Dialer<'a> {
                     Denial::Unreachable(cause) => {
                         Denial::Unreachable(format!("jump host {address}: {cause}"))
                     }
-                    Denial::Refused { cause, remedy } => {
+                    Denial::Refused(Refusal { cause, remedy }) => {
                         Denial::refused(format!("jump host {address}: {cause}"), remedy)
                     }
                     unknown => unknown,

@@ -6,7 +6,7 @@ use kbundle_manifests::{Source, inventory::Password};
 use kbundle_protocol::Secret;
 use tokio::sync::Mutex;
 
-use super::Denial;
+use super::Refusal;
 use crate::Operator;
 
 pub struct Passwords {
@@ -29,10 +29,10 @@ impl Passwords {
         what: &str,
         source: Option<&Password>,
         remedy: &str,
-    ) -> Result<Secret, Denial> {
+    ) -> Result<Secret, Refusal> {
         let text = match source {
             Some(Password::Env(variable)) => std::env::var(variable).map_err(|_| {
-                Denial::refused(
+                Refusal::new(
                     format!("the {what} should be in ${variable}, which is not set"),
                     "set it",
                 )
@@ -40,7 +40,7 @@ impl Passwords {
             Some(Password::File(path)) => match Source::read(path) {
                 Ok(file) => file.text().lines().next().unwrap_or_default().to_owned(),
                 Err(error) => {
-                    return Err(Denial::refused(
+                    return Err(Refusal::new(
                         error,
                         format!("put the {what} on that file's first line"),
                     ));
@@ -52,7 +52,7 @@ impl Passwords {
                     typed.insert(what.to_owned(), self.operator.ask_secret(what).await);
                 }
                 let missing = || {
-                    Denial::refused(
+                    Refusal::new(
                         format!(
                             "the host asks for a secret ({what}), and there is no terminal to type it on"
                         ),
@@ -63,7 +63,7 @@ impl Passwords {
             }
         };
         if text.contains(['\n', '\r']) {
-            return Err(Denial::refused(
+            return Err(Refusal::new(
                 format!("the {what} holds a line break"),
                 "remove it",
             ));

@@ -197,7 +197,7 @@ pub fn check_node(site: &Site, surveyed: &Surveyed) -> Vec<Problem> {
             cause,
             "join nodes with a bundle of the cluster's version",
         ));
-    } else {
+    } else if render::registry::of(site, node).is_none() {
         let lacking = lacking_images(site, surveyed);
         let cause = format!(
             "the cluster will run images on it that the bundle lacks: {}",

@@ -60,7 +60,9 @@ fn targets(site: &Site, from: &Node) -> Vec<String> {
     // A balancer may well turn connections away while there is no cluster behind it.
     let balancer =
         is_entering(from) && site.settings.record.vip.is_none() && site.cluster.is_some();
+    let registry = crate::render::registry::of(site, from).filter(|_| is_entering(from));
     addresses
+        .chain(registry.map(|registry| registry.address.endpoint.to_string()))
         .chain(balancer.then(|| site.settings.endpoint.to_string()))
         .collect()
 }

@@ -232,6 +232,9 @@ fn explain(task: &Task, error: &anyhow::Error) -> Problem {
         _ if cause.to_lowercase().contains("no space left") => {
             "free some space on the host, then run the same command again"
         }
+        _ if cause.contains("ImagePull") => {
+            "copy the bundle's images to the site's registry with `kbundle push`, and check [registry] in the inventory"
+        }
         _ if cause.contains("discarded") => {
             "run the same command again; if this recurs, run `kbundle verify` and check the host's disk"
         }

@@ -101,7 +101,7 @@ fn images<'a>(site: &Site<'a>, node: &Node) -> Vec<&'a Image> {
         .images
         .iter()
         .filter(addressed)
-        .filter(|image| is_used(image))
+        .filter(|image| is_used(image) && !super::registry::serves(site, node, image))
         .collect()
 }
 

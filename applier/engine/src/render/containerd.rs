@@ -22,7 +22,7 @@ pub fn part(site: &Site, node: &Node) -> Option<Part> {
     let sandbox = artifacts::image(site, node, Purpose::Pause)
         .map(|image| image.name())
         .unwrap_or_default();
-    let registry = json!({"config_path": "/etc/containerd/certs.d"});
+    let registry = super::registry::settings(site, node);
     let mut containers = json!({
         "restrict_oom_score_adj": !node.facts.kernel.may_lower_oom_score,
         "cni": {"conf_dir": runtime.cni_config},
@@ -84,10 +84,10 @@ pub fn part(site: &Site, node: &Node) -> Option<Part> {
         ],
         run: Run::Always,
     };
-    Some(unit.with_files(
-        super::CONTAINERD,
-        vec![HostFile::public(CONFIG, format!("{HEADER}{text}"))],
-    ))
+    // It may hold the registry's password.
+    let mut files = vec![HostFile::private(CONFIG, format!("{HEADER}{text}"))];
+    files.extend(super::registry::files(site, node));
+    Some(unit.with_files(super::CONTAINERD, files))
 }
 
 pub fn image_restore(node: &Node) -> Option<Part> {

@@ -9,6 +9,7 @@ mod kubelet;
 pub mod marks;
 mod merge;
 pub mod pod_network;
+pub mod registry;
 mod system;
 mod unit;
 mod vip;

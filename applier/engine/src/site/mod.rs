@@ -8,7 +8,7 @@ use std::net::{IpAddr, SocketAddr};
 
 use kbundle_bundles::Lock;
 use kbundle_manifests::inventory::{API_PORT, Inventory, Role};
-use kbundle_protocol::{Entry, Stage};
+use kbundle_protocol::{Entry, Secret, Stage};
 
 pub use node::{
     Node, Standing, containerd_directory, kubelet_directory, node_name, store_directory,
@@ -23,6 +23,7 @@ pub struct Site<'a> {
     pub inventory: &'a Inventory,
     /// `None` until a first control plane is up.
     pub cluster: Option<&'a ClusterState>,
+    pub registry_password: Option<&'a Secret>,
     pub settings: Settings,
     /// Hosts that cannot be worked out are left out, each with a problem.
     pub nodes: Vec<Node<'a>>,
@@ -33,6 +34,7 @@ impl<'a> Site<'a> {
     pub fn new(
         lock: &'a Lock,
         inventory: &'a Inventory,
+        registry_password: Option<&'a Secret>,
         hosts: &'a [Observed],
         cluster: Option<&'a ClusterState>,
     ) -> Self {
@@ -50,6 +52,7 @@ impl<'a> Site<'a> {
             lock,
             inventory,
             cluster,
+            registry_password,
             settings,
             nodes,
             problems,

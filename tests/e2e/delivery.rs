@@ -1,0 +1,89 @@
+//! Getting a bundle's bytes onto hosts, whole.
+
+use std::fs;
+
+use kbundle_tests::{Lab, Run, standard_bundle, wait_until};
+
+const INCOMING: &str = "/var/lib/kbundle/store-v1/incoming";
+
+#[test]
+#[ignore = "needs root and the lab: run tests/run"]
+fn a_damaged_bundle_is_refused_before_any_change() {
+    let lab = Lab::new();
+    let cp1 = lab.boot("cp1");
+    lab.inventory().control_plane(&cp1).write();
+    let before = cp1.files();
+    let mut bytes = fs::read(standard_bundle()).unwrap();
+    let apply = |bytes: &[u8]| {
+        lab.write("damaged.kb", bytes);
+        lab.kbundle(["apply", "damaged.kb", "--hosts", "hosts.toml"])
+    };
+    apply(&bytes[..bytes.len() - 4096])
+        .exits(3)
+        .says("truncated");
+    bytes[1_000_000] ^= 1;
+    apply(&bytes).exits(3).says("damaged").says("pack");
+    cp1.files().assert_same_as(&before);
+}
+
+#[test]
+#[ignore = "needs root and the lab: run tests/run"]
+fn a_cut_transfer_resumes_and_the_host_checks_what_it_holds() {
+    let lab = Lab::new();
+    let cp1 = lab.boot("cp1");
+    lab.inventory().control_plane(&cp1).write();
+    let stage = || {
+        let mut command = lab.kbundle_command(["stage", "--hosts", "hosts.toml"]);
+        command.arg(standard_bundle());
+        command
+    };
+    let cut_a_transfer = || {
+        let tc = |arguments: &str| lab.command("tc").args(arguments.split(' ')).run().text();
+        tc("qdisc add dev lab root tbf rate 40mbit burst 256kb latency 1s");
+        let run = stage().start();
+        wait_until("a pack to arrive in part", 60, || {
+            cp1.try_sh(&format!("find {INCOMING} -size +2M | grep ."))
+                .succeeded()
+        });
+        lab.apply(&[])
+            .exits(3)
+            .says("another run holds it")
+            .says(&format!("process {}", run.id()));
+        run.kill();
+        wait_until("the killed run's ssh and agent to end", 20, || {
+            !cp1.command_lines()
+                .iter()
+                .any(|line| line.contains("agent"))
+                && !lab
+                    .command("ss")
+                    .arg("-Htn")
+                    .arg("state")
+                    .arg("established")
+                    .run()
+                    .text()
+                    .contains(":22")
+        });
+        tc("qdisc del dev lab root");
+    };
+
+    // The bundle is sound, so only the host's own check can catch this.
+    cut_a_transfer();
+    cp1.sh(&format!(
+        "printf rot | dd of=$(ls -S {INCOMING}/* | head -1) bs=1 seek=999 conv=notrunc"
+    ));
+    lab.apply(&[])
+        .exits(1)
+        .says("cp1: deliver")
+        .says("arrived damaged");
+    cp1.sh("test ! -e /opt/kbundle; test ! -e /usr/local/bin/kubelet");
+
+    cp1.sh("rm -r /var/lib/kbundle");
+    cut_a_transfer();
+    stage().run().success().says("Resuming pack");
+    stage().run().success().says("Nothing to do");
+    cp1.sh("test ! -e /opt/kbundle");
+    lab.apply(&["--dry-run"])
+        .success()
+        .says("install the programs")
+        .never_says("deliver");
+}

@@ -1,0 +1,116 @@
+//! Clusters from what a release pipeline hands over: signed media, or images in the site's registry.
+
+use std::fs;
+
+use kbundle_tests::{Lab, Run, Upstream, prove_cluster, standard_bundle};
+
+#[test]
+#[ignore = "needs root and the lab: run tests/run"]
+fn a_cluster_comes_up_from_a_signed_split_bundle() {
+    let lab = Lab::new();
+    let cp1 = lab.boot("cp1");
+    lab.command("sh")
+        .args([
+            "-c",
+            "for key in release other; do ssh-keygen -q -t ed25519 -N '' -f $key; done",
+        ])
+        .run()
+        .success();
+    lab.write(
+        "signers",
+        format!(
+            "release@example.com {}",
+            fs::read_to_string(lab.path("release.pub")).unwrap()
+        ),
+    );
+    lab.inventory()
+        .control_plane(&cp1)
+        .set("signers = 'signers'")
+        .write();
+    let upstream = Upstream::start();
+    upstream
+        .cached_build_command(&lab.path(""))
+        .args(["--split", "60MB"])
+        .run()
+        .success();
+    assert!(lab.path("bundle.kb.003").exists());
+
+    let run = |command| lab.kbundle([command, "bundle.kb.001", "--hosts", "hosts.toml"]);
+    let logins = || cp1.sh("journalctl --unit ssh | grep -c Accepted || true");
+    run("apply").exits(3).never_says("Connecting");
+    lab.kbundle(["sign", "bundle.kb.001", "--key", "other"])
+        .success();
+    run("stage").exits(3).never_says("Connecting");
+    assert_eq!(logins(), "0");
+
+    lab.kbundle(["sign", "bundle.kb.001", "--key", "release"])
+        .success();
+    run("apply").success().says("signed by release@example.com");
+    assert_eq!(logins(), "1");
+    prove_cluster(&cp1, &["cp1"]);
+}
+
+/// The password is `open sesame`.
+const HTPASSWD: &str = "puller:$2b$04$f8KsXpl0AWqBj2smBmiYM.2DJsT3FHbJygmY8ybUelUBRGlUQCIjC";
+
+#[test]
+#[ignore = "needs root and the lab: run tests/run"]
+fn a_cluster_comes_up_from_the_sites_registry() {
+    let lab = Lab::new();
+    let [cp1, w1] = lab.boot_all(["cp1", "w1"]);
+    let (ip, address) = (Lab::OPERATOR_IP, format!("{}:5443/edge", Lab::OPERATOR_IP));
+    lab.certificate_authority("site-ca", None);
+    let request = format!(
+        "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=registry -CA site-ca.crt -CAkey site-ca.key \
+         -addext subjectAltName=IP:{ip} -addext basicConstraints=CA:FALSE -keyout tls.key -out tls.crt"
+    );
+    lab.command("sh").args(["-c", &request]).run().success();
+    lab.write("htpasswd", HTPASSWD);
+    lab.write("password", "open sesame\n");
+    lab.write(
+        ".docker/config.json",
+        format!(r#"{{"auths": {{"{ip}:5443": {{"auth": "cHVsbGVyOm9wZW4gc2VzYW1l"}}}}}}"#),
+    );
+    let config = serde_json::json!({
+        "version": "0.1",
+        "storage": {"filesystem": {"rootdirectory": lab.path("registry")}},
+        "auth": {"htpasswd": {"realm": "site", "path": "htpasswd"}},
+        "http": {"addr": format!("{ip}:5443"), "tls": {"certificate": "tls.crt", "key": "tls.key"}},
+    });
+    lab.write("registry.yml", config.to_string());
+    let mut inventory = lab.inventory();
+    inventory.control_plane(&cp1).worker(&w1);
+    inventory.set(&format!("[registry]\naddress = '{address}'\nca = 'site-ca.crt'\nusername = 'puller'\npassword.file = 'password'")).write();
+    assert_eq!(
+        lab.apply(&["--json"]).exits(3).blockers(),
+        ["reachability: cp1 w1"]
+    );
+
+    let registry = lab
+        .command(Upstream::registry_program())
+        .args(["serve", "registry.yml"])
+        .start();
+    kbundle_tests::wait_until("the registry to listen", 30, || {
+        registry.printed().contains("listening on")
+    });
+    lab.kbundle_command(["push", "--ca-file", "site-ca.crt"])
+        .arg(standard_bundle())
+        .arg(&address)
+        .run()
+        .success();
+    lab.apply(&["-vv"])
+        .success()
+        .never_says("import and pin")
+        .never_says("sesame");
+    prove_cluster(&cp1, &["cp1", "w1"]);
+    assert!(
+        registry
+            .printed()
+            .contains("/v2/edge/library/busybox/manifests/1.37?ns=docker.io")
+    );
+    assert_eq!(
+        w1.sh("ls /var/lib/kbundle/store-v1/blobs | wc -l"),
+        w1.sh("find /opt/kbundle/current/ -type f | wc -l")
+    );
+    lab.apply(&[]).success().says("Nothing to do");
+}
