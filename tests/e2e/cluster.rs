@@ -44,6 +44,13 @@ fn three_control_planes_and_two_workers() {
     images_are_pinned_and_answer_to_upstreams_digests(&cp1, &w1);
     a_second_apply_does_nothing(&lab, &hosts);
 
+    for host in [&cp2, &cp3] {
+        let names = host.sh("cat /proc/$(pgrep -x kube-proxy)/root/etc/hosts");
+        assert!(
+            names.contains(&format!("{} apiserver.cluster.local", host.ip)),
+            "kube-proxy depends on a peer:\n{names}"
+        );
+    }
     cp1.power_off();
     [&w1, &w2].into_iter().for_each(reaches_the_api);
     let kubeconfig = lab.kbundle(["kubeconfig", "--hosts", "hosts.toml"]).text();

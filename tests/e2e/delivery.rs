@@ -49,7 +49,7 @@ fn a_cut_transfer_resumes_and_the_host_checks_what_it_holds() {
             .exits(3)
             .says("another run holds it")
             .says(&format!("process {}", run.id()));
-        run.kill();
+        drop(run.kill());
         wait_until("the killed run's ssh and agent to end", 20, || {
             !cp1.command_lines()
                 .iter()

@@ -8,6 +8,8 @@ fn hosts_join_a_plain_kubeadm_cluster_and_its_nodes_stay_as_they_are() {
     let lab = Lab::new();
     let [old, cp2, w1] = lab.boot_all(["old", "cp2", "w1"]);
     plain_kubeadm_cluster(&old, &Upstream::start());
+    // Until then the host's own kubelet is still making things.
+    prove_cluster(&old, &["old"]);
     w1.sh("hostname Worker-One");
     let mut inventory = lab.inventory();
     inventory

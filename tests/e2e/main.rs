@@ -1,7 +1,10 @@
 //! End-to-end tests, in the lab. They need root, so `cargo test` leaves them out and `tests/run` runs them.
 
+mod access;
+mod checks;
 mod cluster;
 mod delivery;
+mod faults;
 mod foreign;
 mod guest;
 mod ipvs;
@@ -9,4 +12,5 @@ mod lab;
 mod release;
 mod secrets;
 mod settings;
+mod sites;
 mod static_pod;

@@ -8,7 +8,10 @@ use kbundle_tests::{Lab, Run, Upstream, prove_cluster, standard_bundle};
 #[ignore = "needs root and the lab: run tests/run"]
 fn a_cluster_comes_up_from_a_signed_split_bundle() {
     let lab = Lab::new();
-    let cp1 = lab.boot("cp1");
+    let [cp1, w1] = lab.boot_all(["cp1", "w1"]);
+    // The worker's node IP is on a network that the control plane only has a route to, and CoreDNS may not run there.
+    w1.add_interface("eth1", "10.78.0.21/24");
+    cp1.sh(&format!("ip route add 10.78.0.0/24 via {}", w1.ip));
     lab.command("sh")
         .args([
             "-c",
@@ -25,6 +28,8 @@ fn a_cluster_comes_up_from_a_signed_split_bundle() {
     );
     lab.inventory()
         .control_plane(&cp1)
+        .worker(&w1)
+        .set_host(&w1, "node-ip = '10.78.0.21'\ntaints = ['a:NoSchedule']")
         .set("signers = 'signers'")
         .write();
     let upstream = Upstream::start();
@@ -47,7 +52,13 @@ fn a_cluster_comes_up_from_a_signed_split_bundle() {
         .success();
     run("apply").success().says("signed by release@example.com");
     assert_eq!(logins(), "1");
-    prove_cluster(&cp1, &["cp1"]);
+    prove_cluster(&cp1, &["cp1", "w1"]);
+
+    lab.write(
+        "Corefile",
+        format!("# Edited\n{}", include_str!("../fixtures/Corefile")),
+    );
+    run("apply").success().says("wait for CoreDNS");
 }
 
 /// The password is `open sesame`.

@@ -52,6 +52,17 @@ pub fn plug(address: Ipv4Addr) {
     ip(&format!("-n {host} link set lo up"));
 }
 
+/// A further card on the same bridge. It is gone after a reboot.
+pub fn plug_another(address: Ipv4Addr, name: &str, network: &str) {
+    let (host, port) = (namespace(address), format!("{}{name}", port(address)));
+    ip(&format!(
+        "-n {OPERATOR} link add {port} type veth peer name {name} netns {host}"
+    ));
+    ip(&format!("-n {OPERATOR} link set {port} master lab up"));
+    ip(&format!("-n {host} address add {network} dev {name}"));
+    ip(&format!("-n {host} link set {name} up"));
+}
+
 pub fn unplug(address: Ipv4Addr) {
     ip(&format!("-n {OPERATOR} link delete {}", port(address)));
     ip(&format!("netns delete {}", namespace(address)));

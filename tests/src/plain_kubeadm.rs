@@ -44,6 +44,25 @@ pub fn plain_kubeadm_cluster(host: &Host, upstream: &Upstream) {
     host.sh(&format!("rm -r {DOWNLOADS}"));
 }
 
+impl Host {
+    /// Installs and starts containerd as a distribution's package would, with this `config.toml`.
+    pub fn install_containerd(&self, config: &str) {
+        let scratch = cache::scratch();
+        download_programs(&Upstream::start(), scratch.path());
+        self.upload(scratch.path(), DOWNLOADS);
+        self.write("/etc/containerd/config.toml", config);
+        let service = "[Service]\nType=notify\nExecStart=/usr/bin/containerd\nDelegate=yes\nKillMode=process\n";
+        self.write(
+            "/lib/systemd/system/containerd.service",
+            format!("{service}[Install]\nWantedBy=multi-user.target\n"),
+        );
+        self.sh(&format!(
+            "cd {DOWNLOADS}; tar -C /usr -xzf containerd.tgz; install runc /usr/sbin; rm -r {DOWNLOADS}
+             systemctl --quiet enable --now containerd"
+        ));
+    }
+}
+
 fn download_programs(upstream: &Upstream, directory: &Path) {
     let Upstream {
         kubernetes,

@@ -111,6 +111,10 @@ pub fn discard(leftover: &Leftover) -> Result<()> {
     match leftover {
         Leftover::Credentials => {
             ensure!(matches!(progress, Some((_, Stage::Started))), refusal);
+            ensure!(
+                !Path::new(MANIFESTS).join("etcd.yaml").exists(),
+                "an etcd that kbundle did not start is set up here, so nothing was removed"
+            );
             systemd::stop("kubelet.service")?;
             [PKI, KUBELET_PKI]
                 .into_iter()
@@ -125,7 +129,6 @@ pub fn discard(leftover: &Leftover) -> Result<()> {
             ];
             let kubeconfigs = kubeconfigs.map(|name| format!("{}/{name}.conf", paths::KUBERNETES));
             let pods = [
-                "etcd",
                 "kube-apiserver",
                 "kube-controller-manager",
                 "kube-scheduler",

@@ -13,7 +13,13 @@ use crate::{
 };
 
 fn digest(part: &Part) -> Result<Digest> {
-    Ok(Digest::of(serde_json::to_vec(&part.files)?))
+    // A further file that must be absent is no reason to restart.
+    let present: Vec<_> = part
+        .files
+        .iter()
+        .filter(|file| file.content != Content::Absent)
+        .collect();
+    Ok(Digest::of(serde_json::to_vec(&present)?))
 }
 
 fn holds(receipt: &Receipt, file: &HostFile) -> bool {

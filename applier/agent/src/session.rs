@@ -116,6 +116,11 @@ impl Session {
         let mut findings = Findings {
             missing_blobs: self.store.missing(&wanted.blobs),
             programs_installed: programs::installed(&receipt, self.agent, &wanted.generation),
+            missing_paths: wanted
+                .paths
+                .into_iter()
+                .filter(|path| !path.exists())
+                .collect(),
             ..Findings::default()
         };
         if let Some(set) = &wanted.images {

@@ -9,9 +9,10 @@ use crate::{
     cluster::{self, api::Api},
     execute::Run,
     fleet::Fleet,
+    interrupt::Interrupts,
     plan,
     site::Site,
-    survey::survey,
+    survey::{Surveyed, survey},
 };
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -40,8 +41,11 @@ pub struct Report {
 }
 
 pub async fn apply(bundle: &Bundle, access: &Access<'_>, options: Options) -> Result<Report, Stop> {
-    let fleet = crate::unless_interrupted(Fleet::connect(access, !options.dry_run)).await?;
-    let report = converge(bundle, &fleet, access, options).await;
+    let mut interrupts = Interrupts::listen()?;
+    let fleet = interrupts
+        .guard(Fleet::connect(access, !options.dry_run))
+        .await?;
+    let report = converge(bundle, &fleet, access, options, &mut interrupts).await;
     fleet.close().await;
     report
 }
@@ -51,16 +55,19 @@ async fn converge(
     fleet: &Fleet<'_>,
     access: &Access<'_>,
     options: Options,
+    interrupts: &mut Interrupts,
 ) -> Result<Report, Stop> {
     let (operator, installing) = (&access.operator, options.goal == Goal::Apply);
     let api = Api::new(fleet);
-    let cluster = crate::unless_interrupted(async {
-        cluster::read(&api, operator)
+    let read = async {
+        cluster::read(fleet, &api, operator)
             .await
             .map_err(|problem| blocked(fleet, vec![problem]))
-    });
-    let cluster = cluster.await?;
-    let password = crate::unless_interrupted(fleet.registry_password(access.inventory)).await?;
+    };
+    let cluster = interrupts.guard(read).await?;
+    let password = interrupts
+        .guard(fleet.registry_password(access.inventory))
+        .await?;
     let site = Site::new(
         bundle.lock(),
         access.inventory,
@@ -68,19 +75,9 @@ async fn converge(
         &fleet.hosts,
         cluster.as_ref(),
     );
-
-    let (hosts, mut blockers) = survey(&site, fleet, bundle.packs()).await;
-    let closed_ports = if installing {
-        checks::reach::check(&site, fleet).await?
-    } else {
-        Vec::new()
-    };
-    blockers.extend(checks::run(&site, &hosts, closed_ports, installing));
-    blockers.extend(hosts.iter().filter_map(|host| checks::delta(bundle, host)));
-    blockers.extend(founding_problem(&site, fleet).filter(|_| installing));
-    if !blockers.is_empty() || !fleet.blockers.is_empty() {
-        return Err(blocked(fleet, blockers));
-    }
+    let hosts = interrupts
+        .guard(inspect(bundle, fleet, &site, installing))
+        .await?;
 
     let plan = if installing {
         plan::apply(&site, &hosts)
@@ -100,15 +97,40 @@ async fn converge(
         failures: Problem::merged(fleet.unreachable()),
     };
     if !options.dry_run && !plan.steps.is_empty() {
-        crate::unless_interrupted(consent(&report.steps, access, options)).await?;
+        interrupts
+            .guard(consent(&report.steps, access, options))
+            .await?;
         operator.show(Event::Running(&report.steps));
         report.failures.extend(
             Run::new(&site, fleet, &api, bundle, operator, options.verbosity)
-                .execute(&plan)
+                .execute(&plan, interrupts)
                 .await,
         );
     }
     Ok(report)
+}
+
+/// Compares the hosts with the site, and stops with all blockers if there is any.
+async fn inspect<'a>(
+    bundle: &'a Bundle,
+    fleet: &Fleet<'_>,
+    site: &'a Site<'a>,
+    installing: bool,
+) -> Result<Vec<Surveyed<'a>>, Stop> {
+    let (hosts, mut blockers) = survey(site, fleet, bundle.packs()).await;
+    let closed_ports = if installing {
+        checks::reach::check(site, fleet).await
+    } else {
+        Vec::new()
+    };
+    blockers.extend(checks::run(site, &hosts, closed_ports, installing));
+    blockers.extend(hosts.iter().filter_map(|host| checks::delta(bundle, host)));
+    blockers.extend(founding_problem(site, fleet).filter(|_| installing));
+    if blockers.is_empty() && fleet.blockers.is_empty() {
+        Ok(hosts)
+    } else {
+        Err(blocked(fleet, blockers))
+    }
 }
 
 pub(crate) fn blocked(fleet: &Fleet, problems: Vec<Problem>) -> Stop {
@@ -150,11 +172,19 @@ fn founding_problem(site: &Site, fleet: &Fleet) -> Option<Problem> {
             "no cluster was found, but the control planes that did not answer may hold one",
             remedy,
         )
-    } else if site
-        .nodes
+    } else if let Some(host) = fleet
+        .hosts
         .iter()
-        .any(|node| node.is_control_plane() && !node.host.managed)
+        .find(|host| !host.selected && cluster::ca_of(host).is_some())
     {
+        problem(
+            &format!(
+                "{} holds a cluster that is unfinished or down",
+                host.host.label()
+            ),
+            "include that host in the run, or bring its cluster up",
+        )
+    } else if fleet.hosts.iter().any(|host| !host.host.managed) {
         problem(
             "the control planes with managed = false are in no kubeadm cluster",
             "check their addresses, or let kbundle manage them",

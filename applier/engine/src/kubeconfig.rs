@@ -11,18 +11,20 @@ use crate::{
     apply::blocked,
     cluster::{self, ClusterState, api::Api},
     fleet::Fleet,
+    interrupt::Interrupts,
 };
 
 pub async fn kubeconfig(access: &Access<'_>) -> Result<Secret, Stop> {
-    let fleet = crate::unless_interrupted(Fleet::connect(access, false)).await?;
-    let result = crate::unless_interrupted(async {
+    let mut interrupts = Interrupts::listen()?;
+    let fleet = interrupts.guard(Fleet::connect(access, false)).await?;
+    let result = interrupts.guard(async {
         let api = Api::new(&fleet);
         let none = Problem::new(
             "no-cluster",
             "no control plane that answered is in a cluster",
             "create one with `kbundle apply`",
         );
-        match cluster::read(&api, &access.operator)
+        match cluster::read(&fleet, &api, &access.operator)
             .await
             .and_then(|cluster| cluster.ok_or(none))
         {

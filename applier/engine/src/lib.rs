@@ -9,6 +9,7 @@ mod checks;
 mod cluster;
 mod execute;
 mod fleet;
+mod interrupt;
 mod kubeconfig;
 mod operator;
 mod plan;
@@ -17,10 +18,10 @@ mod secrets;
 mod selection;
 mod site;
 mod survey;
+#[cfg(test)]
+mod tests;
 
 use std::time::SystemTime;
-
-use tokio::signal::unix::{SignalKind, signal};
 
 pub use access::{ASKPASS_VARIABLE, Agents, askpass};
 pub use apply::{Goal, Options, Report, apply};
@@ -53,27 +54,4 @@ fn whoami() -> String {
         "{user} on {}",
         rustix::system::uname().nodename().to_string_lossy()
     )
-}
-
-/// Ends at Ctrl-C, or at a pipeline's SIGTERM.
-async fn interruption() {
-    match (
-        signal(SignalKind::interrupt()),
-        signal(SignalKind::terminate()),
-    ) {
-        (Ok(mut interrupt), Ok(mut terminate)) => tokio::select! {
-            _ = interrupt.recv() => {}
-            _ = terminate.recv() => {}
-        },
-        // Without handlers the signals end the process, which is safe too.
-        _ => std::future::pending().await,
-    }
-}
-
-/// For the stretches of a run in which nothing has changed yet.
-async fn unless_interrupted<T>(work: impl Future<Output = Result<T, Stop>>) -> Result<T, Stop> {
-    tokio::select! {
-        result = work => result,
-        () = interruption() => Err(anyhow::anyhow!("interrupted, and nothing was changed").into()),
-    }
 }

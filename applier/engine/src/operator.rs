@@ -73,6 +73,7 @@ impl Problem {
                     == (problem.name, &problem.cause, &problem.remedy)
             };
             match merged.iter_mut().find(same) {
+                Some(other) if other.hosts == problem.hosts => {}
                 Some(other) => other.hosts.extend(problem.hosts),
                 None => merged.push(problem),
             }

@@ -64,6 +64,29 @@ impl<'a> Surveyed<'a> {
     }
 }
 
+/// What a control plane must have before it joins a cluster whose components kbundle did not configure.
+fn mounted_by_others(site: &Site, node: &Node) -> Vec<std::path::PathBuf> {
+    let joins = node.is_control_plane() && node.standing != Standing::Member && !site.settings.ours;
+    let components = site
+        .cluster
+        .filter(|_| joins)
+        .into_iter()
+        .flat_map(|cluster| {
+            ["apiServer", "controllerManager", "scheduler"].map(|name| &cluster.config[name])
+        });
+    let volumes = components
+        .filter_map(|component| component["extraVolumes"].as_array())
+        .flatten();
+    let must_exist = volumes.filter(|volume| {
+        !volume["pathType"]
+            .as_str()
+            .is_some_and(|kind| kind.ends_with("OrCreate"))
+    });
+    must_exist
+        .filter_map(|volume| Some(volume["hostPath"].as_str()?.into()))
+        .collect()
+}
+
 /// The hosts that answered, and a problem for each that did not.
 pub async fn survey<'a>(
     site: &'a Site<'a>,
@@ -86,6 +109,7 @@ pub async fn survey<'a>(
                 generation,
                 images,
                 parts,
+                paths: mounted_by_others(site, node),
             })
             .await
         {

@@ -47,7 +47,7 @@ calls! {
     } -> Facts;
     ReadClock {} -> SystemTime;
     /// Compares the host with what it should be.
-    Survey { blobs: Vec<Blob>, generation: Generation, images: Option<ImageSet>, parts: Vec<Part> } -> Findings;
+    Survey { blobs: Vec<Blob>, generation: Generation, images: Option<ImageSet>, parts: Vec<Part>, paths: Vec<PathBuf> } -> Findings;
     /// Accepts connections on those of the addresses that are free, until called again.
     Listen { addresses: Vec<SocketAddr> } -> ();
     /// Tries a TCP connection to each `host:port`, and says why for each that fails.
@@ -106,6 +106,7 @@ pub struct Findings {
     pub missing_blobs: BTreeMap<Digest, u64>,
     pub programs_installed: bool,
     pub missing_images: Vec<String>,
+    pub missing_paths: Vec<PathBuf>,
     /// The parts that differ, by name.
     pub drift: BTreeMap<String, Drift>,
 }

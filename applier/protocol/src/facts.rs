@@ -88,6 +88,8 @@ pub struct KubernetesFiles {
     /// The cluster's CA certificate, as PEM.
     pub ca: Option<String>,
     pub kubelet_kubeconfig: bool,
+    /// kubeadm has got as far as starting a kubelet.
+    pub kubelet_config: bool,
     /// Where this host's API server listens, if it has one.
     pub api_server: Option<SocketAddr>,
 }

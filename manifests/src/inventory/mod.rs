@@ -39,10 +39,17 @@ pub struct Inventory {
     pub warnings: Vec<String>,
 }
 
+/// Read first: a later schema's new keys must not be reported as typos.
+#[derive(Deserialize)]
+struct Versioned {
+    schema: Option<Spanned<u32>>,
+}
+
 #[derive(Deserialize)]
 #[serde(rename_all = "kebab-case", deny_unknown_fields)]
 struct File {
-    schema: Option<Spanned<u32>>,
+    #[serde(rename = "schema")]
+    _schema: Option<u32>,
     signers: Option<PathBuf>,
     #[serde(default)]
     cluster: cluster::Table,
@@ -61,12 +68,16 @@ struct File {
 impl Inventory {
     pub fn read(path: &Path) -> Result<Self, Error> {
         let source = Source::read(path)?;
-        let file: File = source.parse()?;
-        if let Some(schema) = file.schema.filter(|schema| *schema.get_ref() != SCHEMA) {
+        if let Some(schema) = source
+            .parse::<Versioned>()?
+            .schema
+            .filter(|schema| *schema.get_ref() != SCHEMA)
+        {
             let message =
                 format!("this kbundle reads schema {SCHEMA}: use a newer one for this file");
             return Err(source.error(schema.span(), message));
         }
+        let file: File = source.parse()?;
         let (cluster_merge, host_merge) = file.merge.split();
         let cluster = file.cluster.resolve(cluster_merge, &source)?;
         let shared = host::Shared {

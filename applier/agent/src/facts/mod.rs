@@ -178,6 +178,7 @@ fn kubernetes_files() -> Result<KubernetesFiles> {
     Ok(KubernetesFiles {
         ca: files::read_if_present(Path::new(paths::CLUSTER_CA))?,
         kubelet_kubeconfig: Path::new(paths::KUBERNETES).join("kubelet.conf").exists(),
+        kubelet_config: Path::new("/var/lib/kubelet/config.yaml").exists(),
         api_server: manifest.lines().find_map(endpoint),
     })
 }

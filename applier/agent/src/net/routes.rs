@@ -124,6 +124,20 @@ fn resolve(
     let (interface, _) = addresses.iter().find(|(_, address)| address.addr() == source).with_context(|| {
         format!("no interface has the node IP {source}; bring its interface up, or correct the address")
     })?;
+    // A node with several cards may share a network with its peer only on another of them.
+    let toward = |via| {
+        let mut shared = addresses
+            .iter()
+            .filter(move |(_, address)| address.contains(&via));
+        shared
+            .clone()
+            .find(|(index, _)| index == interface)
+            .or_else(|| shared.next())
+    };
+    let interface = request
+        .via
+        .and_then(toward)
+        .map_or(interface, |(index, _)| index);
     Ok(Route {
         range: request.range.trunc(),
         via: request.via,

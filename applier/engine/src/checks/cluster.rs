@@ -184,6 +184,35 @@ pub fn check_node(site: &Site, surveyed: &Surveyed) -> Vec<Problem> {
             ));
         }
     }
+    if node.is_control_plane()
+        && cluster.config["controlPlaneEndpoint"]
+            .as_str()
+            .is_none_or(str::is_empty)
+    {
+        let remedy = "kubeadm joins no control plane to such a cluster: join this host as a worker, or give the cluster an endpoint first";
+        problems.push(Problem::new(
+            "endpoint",
+            "the cluster was created without a controlPlaneEndpoint",
+            remedy,
+        ));
+    }
+    if !surveyed.findings.missing_paths.is_empty() {
+        let paths: Vec<_> = surveyed
+            .findings
+            .missing_paths
+            .iter()
+            .map(|path| path.to_string_lossy())
+            .collect();
+        let cause = format!(
+            "it lacks what the cluster's control planes mount: {}",
+            paths.join(", ")
+        );
+        problems.push(Problem::new(
+            "mounted-files",
+            cause,
+            "copy that to it from one of them",
+        ));
+    }
     let version = cluster.config["kubernetesVersion"]
         .as_str()
         .unwrap_or_default();

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, path::Path};
 
 use kbundle_bundles::Blob;
-use kbundle_protocol::{Directory, Entry, Stage, paths};
+use kbundle_protocol::{Directory, Stage, paths};
 
 use crate::{
     Problem, megabytes,
@@ -29,7 +29,7 @@ pub fn check(site: &Site, surveyed: &Surveyed, installing: bool) -> Vec<Problem>
         site::kubelet_directory(node.host),
     );
     let entering = installing && node.standing != Standing::Member;
-    let new_etcd = node.is_control_plane()
+    let new_etcd = (node.is_control_plane() || site.is_in_etcd(node))
         && matches!(
             node.standing,
             Standing::Fresh | Standing::Unfinished(_, Stage::Started)
@@ -143,11 +143,7 @@ pub fn check(site: &Site, surveyed: &Surveyed, installing: bool) -> Vec<Problem>
             cause,
             "kbundle never deletes it: move it away, or empty it",
         ));
-    } else if installing
-        && site.entry(node) == Entry::ControlPlaneJoin
-        && new_etcd
-        && find(&site.settings.etcd_directory).is_none()
-    {
+    } else if installing && new_etcd && find(&site.settings.etcd_directory).is_none() {
         let cause = format!(
             "the cluster keeps etcd's data in {}",
             site.settings.etcd_directory.display()

@@ -10,22 +10,6 @@ use crate::{
     site::{Node, Site, Standing},
 };
 
-pub const COMMANDS: [&str; 13] = [
-    "conntrack",
-    "cp",
-    "ip",
-    "ip6tables",
-    "iptables",
-    "losetup",
-    "modprobe",
-    "mount",
-    "nft",
-    "nsenter",
-    "restorecon",
-    "swapoff",
-    "useradd",
-];
-
 /// kubeadm's own limits for a control plane.
 const CPUS: usize = 2;
 const MEMORY_MIB: u64 = 1700;

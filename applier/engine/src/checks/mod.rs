@@ -17,7 +17,7 @@ use crate::{
 
 /// The checks that `--skip-check` and `skip-checks` can name. The others guard against losing data,
 /// or mean that nothing could work.
-pub const WAIVABLE: [&str; 19] = [
+pub const WAIVABLE: [&str; 20] = [
     "cgroup-v1",
     "changed-settings",
     "clock",
@@ -31,6 +31,7 @@ pub const WAIVABLE: [&str; 19] = [
     "kernel",
     "machine-id",
     "memory",
+    "mounted-files",
     "overlap",
     "pod-network",
     "ports",
@@ -43,7 +44,7 @@ pub const WAIVABLE: [&str; 19] = [
 pub fn questions(host: &Host, inventory: &Inventory) -> Gather {
     let texts = |names: &[&str]| names.iter().map(|&name| name.to_owned()).collect();
     Gather {
-        commands: texts(&host::COMMANDS),
+        commands: texts(&site::COMMANDS),
         units: texts(&[
             "firewalld.service",
             "fapolicyd.service",

@@ -4,6 +4,7 @@ use ipnet::IpNet;
 
 use crate::{
     Problem,
+    render::pod_network,
     site::{Node, Site, Standing},
 };
 
@@ -103,15 +104,11 @@ pub fn check_node(site: &Site, node: &Node) -> Vec<Problem> {
         return Vec::new();
     }
     let mut problems = Vec::new();
-    // These interfaces hold the cluster's own addresses, left by an earlier life as a node.
-    let own = || {
-        node.facts
-            .addresses
-            .iter()
-            .filter(|own| !["cni0", "kube-ipvs0"].contains(&&*own.interface))
-    };
     for (key, range) in ranges(site) {
-        if let Some(own) = own().find(|own| overlap(range, own.address.trunc())) {
+        if let Some(own) = node
+            .networks()
+            .find(|own| overlap(range, own.address.trunc()))
+        {
             let cause = format!(
                 "{key} {range} overlaps the network {} on {}",
                 own.address.trunc(),
@@ -124,25 +121,34 @@ pub fn check_node(site: &Site, node: &Node) -> Vec<Problem> {
             ));
         }
     }
-    let objects = site
-        .cluster
-        .into_iter()
-        .flat_map(|cluster| &cluster.nodes)
-        .flat_map(|object| object.ips());
-    let mut peers = site
-        .nodes
-        .iter()
-        .flat_map(|peer| peer.ips.clone())
-        .chain(objects)
-        .filter(|ip| !node.ips.contains(ip));
-    if let Some(far) = peers
-        .find(|ip| !own().any(|own| own.address.contains(ip)))
+    let others = site.nodes.iter().filter(|peer| peer.index != node.index);
+    let others = others.map(|peer| {
+        (
+            peer.name.as_str(),
+            peer.networks()
+                .map(|own| own.address.addr())
+                .collect::<Vec<_>>(),
+        )
+    });
+    let objects = site.cluster.into_iter().flat_map(|cluster| &cluster.nodes);
+    let objects = objects.filter(|object| {
+        !site
+            .nodes
+            .iter()
+            .any(|peer| peer.name.as_str() == object.metadata.name)
+    });
+    let mut peers = others
+        .chain(objects.map(|object| (&*object.metadata.name, pod_network::addresses_of(object))));
+    let is_far =
+        |(_, ips): &(&str, Vec<_>)| !ips.is_empty() && !ips.iter().any(|&ip| node.is_beside(ip));
+    if let Some((far, _)) = peers
+        .find(is_far)
         .filter(|_| site.settings.has_default_network())
     {
         problems.push(Problem::new(
             "pod-network",
-            format!("the node at {far} is on none of its networks, and the default pod network needs all nodes on one"),
-            "choose each host's address on a shared network with node-ip, or set pod-network = \"none\" and install another",
+            format!("{far} is on none of its networks, and the default pod network needs all nodes on one"),
+            "put the hosts on one network, or set pod-network = \"none\" and install another",
         ));
     }
     problems

@@ -2,18 +2,16 @@
 
 use std::net::SocketAddr;
 
-use anyhow::Result;
-use futures_util::future::try_join_all;
+use futures_util::future::join_all;
 use kbundle_manifests::inventory::API_PORT;
 use kbundle_protocol::{Listen, Probe};
 
 use crate::{
     Problem,
     fleet::Fleet,
-    site::{Node, Site, Standing},
+    site::{KUBELET_PORT, Node, Site, Standing},
 };
 
-const KUBELET_PORT: u16 = 10250;
 const ETCD_PORTS: [u16; 2] = [2379, 2380];
 
 fn is_entering(node: &Node) -> bool {
@@ -60,52 +58,78 @@ fn targets(site: &Site, from: &Node) -> Vec<String> {
     // A balancer may well turn connections away while there is no cluster behind it.
     let balancer =
         is_entering(from) && site.settings.record.vip.is_none() && site.cluster.is_some();
+    // etcd takes no new member while it misses one. Those in this run have shown that they live.
+    let absent = site.etcd_members().filter(|member| {
+        from.is_control_plane()
+            && is_entering(from)
+            && !member.is_learner
+            && !site.nodes.iter().any(|node| member.is_at(node.ip()))
+    });
+    let absent = absent.flat_map(|member| {
+        member
+            .peer_urls
+            .iter()
+            .filter_map(|url| Some(url.split_once("://")?.1.to_owned()))
+    });
     let registry = crate::render::registry::of(site, from).filter(|_| is_entering(from));
     addresses
+        .chain(absent)
         .chain(registry.map(|registry| registry.address.endpoint.to_string()))
         .chain(balancer.then(|| site.settings.endpoint.to_string()))
         .collect()
 }
 
-pub async fn check(site: &Site<'_>, fleet: &Fleet<'_>) -> Result<Vec<Problem>> {
+pub async fn check(site: &Site<'_>, fleet: &Fleet<'_>) -> Vec<Problem> {
+    let lost = |node: &Node, error| {
+        Problem::new(
+            "inspect",
+            error,
+            "bring the host back, or leave it out with --exclude",
+        )
+        .on(&node.name)
+    };
     let listen = |open: bool| {
-        try_join_all(site.entering().map(move |node| {
+        join_all(site.entering().map(move |node| async move {
             let own = ports(node, node)
                 .into_iter()
                 .chain([KUBELET_PORT])
                 .filter(|_| open);
-            fleet.agent(node.index).call(Listen {
-                addresses: own.map(|port| SocketAddr::new(node.ip(), port)).collect(),
-            })
+            let addresses = own.map(|port| SocketAddr::new(node.ip(), port)).collect();
+            fleet
+                .agent(node.index)
+                .call(Listen { addresses })
+                .await
+                .err()
+                .map(|error| lost(node, error))
         }))
     };
     let probe = async |node: &Node<'_>| {
-        let targets = if node.waives("reachability") {
-            Vec::new()
-        } else {
-            targets(site, node)
+        let targets = Some(targets(site, node))
+            .filter(|targets| !targets.is_empty() && !node.waives("reachability"))?;
+        let failures = match fleet.agent(node.index).call(Probe { targets }).await {
+            Ok(failures) => failures,
+            Err(error) => return Some(lost(node, error)),
         };
-        if targets.is_empty() {
-            return anyhow::Ok(None);
-        }
-        let failures = fleet.agent(node.index).call(Probe { targets }).await?;
         let lines: String = failures
             .iter()
             .map(|(target, why)| format!("\n{target}: {why}"))
             .collect();
         let remedy =
-            "open those TCP ports between the hosts, or choose other addresses with node-ip";
-        Ok((!failures.is_empty()).then(|| {
+            "start those hosts and open those TCP ports, or choose other addresses with node-ip";
+        (!failures.is_empty()).then(|| {
             Problem::new(
                 "reachability",
                 format!("it cannot connect to:{lines}"),
                 remedy,
             )
             .on(&node.name)
-        }))
+        })
     };
-    listen(true).await?;
-    let problems = try_join_all(site.nodes.iter().map(probe)).await?;
-    listen(false).await?;
-    Ok(problems.into_iter().flatten().collect())
+    let opened = listen(true).await;
+    let probed = join_all(site.nodes.iter().map(probe)).await;
+    [opened, probed, listen(false).await]
+        .into_iter()
+        .flatten()
+        .flatten()
+        .collect()
 }

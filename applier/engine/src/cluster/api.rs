@@ -189,7 +189,8 @@ impl<'a> Api<'a> {
         loop {
             let voice = self.current().context("no control plane is up")?;
             let error = match self.fleet.agent(voice.host).call(request.to(voice)).await {
-                Ok(reply) if reply.status < 500 && reply.status != 429 => {
+                // An API server that is starting refuses everyone until it has read its RBAC rules.
+                Ok(reply) if reply.status < 500 && ![401, 403, 429].contains(&reply.status) => {
                     return Ok((voice, reply));
                 }
                 Ok(reply) => anyhow!("{}", complaint(request, &reply)),

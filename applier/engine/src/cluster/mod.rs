@@ -8,13 +8,14 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use kbundle_manifests::inventory::{KubeProxy, PodNetwork, Profile, Role};
-use kbundle_protocol::{Kept, PodLogs, Stage};
+use kbundle_protocol::{Entry, Kept, PodLogs, Stage};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::{
     Event, Operator, Problem,
     fleet::{Fleet, Observed},
+    render::corefile,
 };
 use api::Api;
 use objects::{ConfigMap, KubeNode, List, Token};
@@ -56,27 +57,56 @@ pub struct ClusterState {
     /// `None` when etcd is not the control planes' own.
     pub etcd: Option<Vec<etcd::Member>>,
     pub corefile: Option<String>,
-    pub dns_ready: bool,
+    /// CoreDNS's Deployment.
+    pub dns: Option<Value>,
     pub daemon_sets: Vec<Value>,
     /// Credentials that a killed run left.
     pub has_leftovers: bool,
 }
 
 impl ClusterState {
+    pub fn dns_is_ready(&self) -> bool {
+        self.dns
+            .as_ref()
+            .is_none_or(|dns| objects::has_ready_replica(dns) && objects::has_rolled_out(dns))
+    }
+
+    /// Whether CoreDNS has another Corefile, or was cut off from starting pods for this one.
+    pub fn needs_corefile(&self, wanted: &str) -> bool {
+        let (Some(found), Some(dns)) = (&self.corefile, &self.dns) else {
+            return false;
+        };
+        let in_use = &dns["spec"]["template"]["metadata"]["annotations"][corefile::IN_USE];
+        found != wanted || (self.record.is_some() && *in_use != corefile::digest(wanted))
+    }
+
     pub fn node(&self, name: &str) -> Option<&KubeNode> {
         self.nodes.iter().find(|node| node.metadata.name == name)
     }
 }
 
-/// The CA of the cluster that a host is in, or is far enough into that it must go on.
-pub fn ca_of(host: &Observed) -> Option<&str> {
+/// Whether kubeadm's files on a host are only those of a start that kbundle made and did not finish.
+/// A receipt alone does not show that: someone may have gone on by hand.
+pub fn has_only_started(host: &Observed) -> bool {
+    let files = &host.facts.kubernetes;
     let started = host
         .facts
         .receipt
         .membership
         .as_ref()
-        .is_some_and(|it| it.stage == Stage::Started);
-    host.facts.kubernetes.ca.as_deref().filter(|_| !started)
+        .filter(|it| it.stage == Stage::Started);
+    started.is_some_and(|it| {
+        !files.kubelet_config || (it.entry == Entry::WorkerJoin && files.api_server.is_none())
+    })
+}
+
+/// The CA of the cluster that a host is in, or is far enough into that it must go on.
+pub fn ca_of(host: &Observed) -> Option<&str> {
+    host.facts
+        .kubernetes
+        .ca
+        .as_deref()
+        .filter(|_| !has_only_started(host))
 }
 
 /// Compares the first certificates: kubeadm gives joining nodes an intermediate CA without its chain.
@@ -108,9 +138,32 @@ pub fn voices(fleet: &Fleet) -> Vec<usize> {
 }
 
 /// `None` when no control plane is part of a cluster.
-pub async fn read(api: &Api<'_>, operator: &Operator) -> Result<Option<ClusterState>, Problem> {
-    if api.current().is_none() {
+pub async fn read(
+    fleet: &Fleet<'_>,
+    api: &Api<'_>,
+    operator: &Operator,
+) -> Result<Option<ClusterState>, Problem> {
+    let Some((first, ca)) = api.host().and_then(|host| Some((host, ca_of(host)?))) else {
         return Ok(None);
+    };
+    // Requests move on from one control plane to the next, and must never cross into another cluster.
+    let voices = voices(fleet).into_iter().map(|index| &fleet.hosts[index]);
+    let strangers: Vec<_> = voices
+        .filter(|host| ca_of(host).is_some_and(|other| !same_ca(ca, other)))
+        .collect();
+    if !strangers.is_empty() {
+        let cause = format!(
+            "it is a control plane of another cluster than {} is",
+            first.host.label()
+        );
+        let problem = Problem::new(
+            "other-cluster",
+            cause,
+            "give each cluster an inventory of its own",
+        );
+        return Err(strangers
+            .iter()
+            .fold(problem, |problem, host| problem.on(host.host.label())));
     }
     if api.wait_until_ready(Duration::ZERO).await.is_err() {
         operator.show(Event::Note(&format!(
@@ -123,7 +176,14 @@ pub async fn read(api: &Api<'_>, operator: &Operator) -> Result<Option<ClusterSt
                 Ok(agent) => agent.call(PodLogs { prefixes }).await.unwrap_or_default(),
                 Err(_) => String::new(),
             };
-            let remedy = "etcd needs more than half of the control planes: bring them up, and list them in the inventory";
+            let remedy = match format!("{error:#}") {
+                cause if cause.contains("answered 401") || cause.contains("xpired") => {
+                    "check the control planes' clocks and `kubeadm certs check-expiration`"
+                }
+                _ => {
+                    "more than half of the control planes must run: bring them up, and see `systemctl status containerd kubelet` on each"
+                }
+            };
             return Err(Problem::new(
                 "api",
                 format!("the cluster exists, but {error:#}\n{logs}"),
@@ -190,7 +250,7 @@ async fn state(api: &Api<'_>) -> Result<ClusterState> {
         config,
         nodes,
         corefile: coredns.and_then(|mut map| map.data.remove("Corefile")),
-        dns_ready: dns.is_none_or(|dns| objects::has_ready_replica(&dns)),
+        dns,
         daemon_sets: daemon_sets.items,
         has_leftovers: tokens.iter().any(Token::is_ours),
     })

@@ -122,7 +122,8 @@ pub struct PodStatus {
 
 impl Pod {
     pub fn is_ready(&self) -> bool {
-        ready(&self.status.conditions).is_some_and(|ready| ready.status == "True")
+        self.metadata.deletion_timestamp.is_none()
+            && ready(&self.status.conditions).is_some_and(|ready| ready.status == "True")
     }
 
     /// It has a node, is not ready, and is not on its way out.
@@ -157,6 +158,12 @@ impl Pod {
         };
         format!("{}: {why}", self.metadata.name)
     }
+}
+
+pub fn has_rolled_out(deployment: &Value) -> bool {
+    let status = &deployment["status"];
+    status["observedGeneration"] == deployment["metadata"]["generation"]
+        && status["updatedReplicas"] == status["replicas"]
 }
 
 pub fn has_ready_replica(deployment: &Value) -> bool {

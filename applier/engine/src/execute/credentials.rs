@@ -35,6 +35,8 @@ pub struct Credentials {
     token: Mutex<Option<(Secret, Instant)>>,
     upload: Mutex<Option<(Secret, Instant)>>,
     made: Cell<bool>,
+    /// Stays set when Ctrl-C leaves kubeadm uploading.
+    uploading: Cell<bool>,
 }
 
 impl Credentials {
@@ -80,9 +82,10 @@ pub async fn certificate_key(run: &Run<'_>) -> Result<Secret> {
         "--upload-certs",
         "--skip-certificate-key-print",
     ];
-    kubeadm::run(run, node, &arguments, config)
-        .await
-        .with_context(|| format!("on {}", node.name))?;
+    run.credentials.uploading.set(true);
+    let uploaded = kubeadm::run(run, node, &arguments, config).await;
+    run.credentials.uploading.set(false);
+    uploaded.with_context(|| format!("on {}", node.name))?;
     Ok(current.insert((key, Instant::now())).0.clone())
 }
 
@@ -131,9 +134,14 @@ pub async fn revoke(run: &Run<'_>) -> Result<()> {
         }
     }
     // These go last: they are how the next run would know of the rest.
-    for token in tokens.iter().filter(|token| token.is_ours()) {
+    let uploading = run.credentials.uploading.get();
+    for token in tokens
+        .iter()
+        .filter(|token| token.is_ours() && !(uploading && token.description() == UPLOAD_MARK))
+    {
         delete(&token.metadata.name).await?;
     }
+    anyhow::ensure!(!uploading, "kubeadm may still be uploading");
     Ok(())
 }
 

@@ -1,7 +1,6 @@
 //! CoreDNS.
 
 use anyhow::Result;
-use kbundle_bundles::Digest;
 use serde_json::{Value, json};
 
 use super::{
@@ -11,7 +10,7 @@ use super::{
 use crate::{
     cluster::{
         COREDNS, SYSTEM_CONFIG_MAPS,
-        objects::{ConfigMap, List, Pod, has_ready_replica},
+        objects::{ConfigMap, List, Pod, has_ready_replica, has_rolled_out},
     },
     render::corefile,
 };
@@ -37,11 +36,12 @@ pub async fn configure(run: &Run<'_>, is_new: bool) -> Result<()> {
             .await?;
         // A Corefile need not have the `reload` plugin, so the pods are replaced.
         template["metadata"] =
-            json!({"annotations": {"kbundle/corefile": Digest::of(corefile).short()}});
+            json!({"annotations": {corefile::IN_USE: corefile::digest(corefile)}});
     }
     if is_new && site.inventory.hosts.len() > 1 {
         // Otherwise both replicas land on the first node to turn ready, and DNS dies with it.
-        let apart = json!({"labelSelector": {"matchLabels": {"k8s-app": "kube-dns"}}, "topologyKey": "kubernetes.io/hostname"});
+        // Only replicas of one revision keep apart, so that a rollout works on a single node.
+        let apart = json!({"labelSelector": {"matchLabels": {"k8s-app": "kube-dns"}}, "topologyKey": "kubernetes.io/hostname", "matchLabelKeys": ["pod-template-hash"]});
         template["spec"] = json!({"affinity": {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [apart]}}});
     }
     run.api
@@ -60,13 +60,10 @@ pub async fn await_ready(run: &Run<'_>) -> Result<()> {
             .get::<List<Pod>>(&format!("{SYSTEM_PODS}?labelSelector=k8s-app%3Dkube-dns"))
             .await?
             .items;
-        let status = &deployment["status"];
-        let rolled_out = status["observedGeneration"] == deployment["metadata"]["generation"]
-            && status["updatedReplicas"] == status["replicas"];
         // A replica that has no node to itself yet is not waited for.
         Ok(match pods.iter().find(|pod| pod.is_starting()) {
             Some(pod) => Err(pod.trouble()),
-            None if rolled_out && has_ready_replica(&deployment) => Ok(()),
+            None if has_rolled_out(&deployment) && has_ready_replica(&deployment) => Ok(()),
             None => Err(pods
                 .iter()
                 .find(|pod| !pod.is_ready())

@@ -14,7 +14,7 @@ use kbundle_protocol::{
 };
 use serde_json::json;
 
-use super::{Run, credentials, dns, kubeadm};
+use super::{Run, credentials, dns, kubeadm, nodes};
 use crate::{
     cluster::{self, NODES, SYSTEM_CONFIG_MAPS, api::Voice, etcd},
     render::{self, cis},
@@ -148,7 +148,7 @@ pub async fn init(run: &Run<'_>, node: &Node<'_>) -> Result<()> {
 
 /// The checks have found this host blank at its former address, so its former etcd member is gone for good.
 pub async fn forget(run: &Run<'_>, node: &Node<'_>) -> Result<()> {
-    if node.is_control_plane() && has_own_etcd(run) {
+    if run.site.is_in_etcd(node) {
         for member in etcd::members(run.api)
             .await?
             .iter()
@@ -273,6 +273,9 @@ pub async fn finish_control_plane(run: &Run<'_>, node: &Node<'_>) -> Result<()> 
     }
     run.api.await_own(voice(node)).await?;
     point_api_name(run, node, node.ip()).await?;
+    if run.site.settings.record.vip.is_some() {
+        nodes::replace_host_network_daemons(run, node).await?;
+    }
     finish(run, node).await?;
     run.api.add(voice(node));
     Ok(())

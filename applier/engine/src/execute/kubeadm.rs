@@ -155,25 +155,25 @@ async fn cluster_ca(run: &Run<'_>) -> Result<String> {
 
 /// The lines that say what went wrong, without advice, progress and stack traces.
 fn complaint(output: &str) -> String {
-    let is_telling = |line: &&str| {
-        let line = line.trim_start();
-        line.starts_with("[ERROR")
-            || line.starts_with("error")
-            || line.contains("is not healthy after")
-    };
+    let opens = |line: &&str| line.starts_with("error") || line.trim_start().starts_with("[ERROR");
     let is_trace = |line: &&str| {
-        line.starts_with(['\t', ' '])
-            || line.starts_with("k8s.io/")
-            || line.starts_with("To see the stack")
+        ["k8s.io/", "github.com/", "runtime.", "To see the stack"]
+            .iter()
+            .any(|start| line.starts_with(start))
     };
-    let mut lines: Vec<_> = output.lines().filter(is_telling).collect();
-    if lines.is_empty() {
-        lines = output
-            .lines()
-            .filter(|line| !is_trace(line) && !line.is_empty())
-            .collect();
+    let is_telling =
+        |line: &&str| !line.trim().is_empty() && !line.contains("--ignore-preflight-errors");
+    let from_error: Vec<_> = output
+        .lines()
+        .skip_while(|line| !opens(line))
+        .take_while(|line| !is_trace(line))
+        .filter(is_telling)
+        .collect();
+    if from_error.is_empty() {
+        last_lines(output)
+    } else {
+        last_lines(&from_error.join("\n"))
     }
-    last_lines(&lines.join("\n"))
 }
 
 fn last_lines(text: &str) -> String {

@@ -19,6 +19,7 @@ use crate::{
     access::{Agent, Disconnected},
     cluster::api::Api,
     fleet::Fleet,
+    interrupt::Interrupts,
     plan::{Action, ClusterAction, Limit, Plan, Step, StepId, Task},
     site::{Node, Site},
     survey::Surveyed,
@@ -70,13 +71,13 @@ impl<'a> Run<'a> {
     }
 
     /// Returns the failures. Ctrl-C is one.
-    pub async fn execute(&self, plan: &Plan<'a>) -> Vec<Problem> {
+    pub async fn execute(&self, plan: &Plan<'a>, interrupts: &mut Interrupts) -> Vec<Problem> {
         let mut failures = Vec::new();
-        let interrupted = tokio::select! {
-            () = self.schedule(plan, &mut failures) => false,
-            () = crate::interruption() => true,
-        };
-        if interrupted {
+        if interrupts
+            .race(self.schedule(plan, &mut failures))
+            .await
+            .is_none()
+        {
             self.operator.show(Event::Note("Interrupted: stopping"));
             failures.push(Problem::new(
                 "interrupted",
@@ -84,10 +85,8 @@ impl<'a> Run<'a> {
                 "run the same command again: it resumes",
             ));
             if self.credentials.were_made() {
-                let revoked = tokio::select! {
-                    result = tokio::time::timeout(LAST_WORDS, credentials::revoke(self)) => matches!(result, Ok(Ok(()))),
-                    () = crate::interruption() => false,
-                };
+                let revoke = tokio::time::timeout(LAST_WORDS, credentials::revoke(self));
+                let revoked = matches!(interrupts.race(revoke).await, Some(Ok(Ok(()))));
                 failures.extend((!revoked).then(credentials::left_behind));
             }
         }
@@ -193,6 +192,7 @@ impl<'a> Run<'a> {
             Action::Mark => nodes::mark(self, node).await,
             Action::PodNetwork => nodes::pod_network(self, node).await,
             Action::PodRoutes => nodes::pod_routes(self, node).await,
+            Action::AwaitKubelet => nodes::await_restart(self, node).await,
             Action::AwaitReady => nodes::await_ready(self, node).await,
         }
     }

@@ -81,7 +81,14 @@ pub async fn pod_network(run: &Run<'_>, node: &Node<'_>) -> Result<()> {
             "the cluster has given the node no pod range: pod-cidr may be used up".to_owned()
         }))
     });
-    run.agent(node).call(Configure { part: part.await? }).await
+    let part = part.await?;
+    run.api
+        .patch(
+            &format!("{NODES}/{}", node.name),
+            &pod_network::address_note(node),
+        )
+        .await?;
+    run.agent(node).call(Configure { part }).await
 }
 
 pub async fn pod_routes(run: &Run<'_>, node: &Node<'_>) -> Result<()> {
@@ -94,6 +101,36 @@ pub async fn pod_routes(run: &Run<'_>, node: &Node<'_>) -> Result<()> {
             part: pod_network::routes(node, objects),
         })
         .await
+}
+
+/// Such a pod keeps the copy of `/etc/hosts` that it started with. kube-proxy would stay tied to the peer that the node joined through.
+pub async fn replace_host_network_daemons(run: &Run<'_>, node: &Node<'_>) -> Result<()> {
+    let pods = run
+        .api
+        .get::<List<Value>>(&format!(
+            "/api/v1/pods?fieldSelector=spec.nodeName%3D{}",
+            node.name
+        ))
+        .await?;
+    for pod in pods
+        .items
+        .iter()
+        .filter(|pod| pod["spec"]["hostNetwork"] == true)
+    {
+        let metadata = &pod["metadata"];
+        if let (Some("DaemonSet"), Some(namespace), Some(name)) = (
+            metadata["ownerReferences"][0]["kind"].as_str(),
+            metadata["namespace"].as_str(),
+            metadata["name"].as_str(),
+        ) {
+            run.api
+                .delete(&format!(
+                    "/api/v1/namespaces/{namespace}/pods/{name}?gracePeriodSeconds=1"
+                ))
+                .await?;
+        }
+    }
+    Ok(())
 }
 
 /// A node without an address, or without kube-proxy, calls itself ready all the same.
@@ -135,13 +172,16 @@ pub async fn await_restart(run: &Run<'_>, node: &Node<'_>) -> Result<()> {
     );
     let renewed =
         async || anyhow::Ok(run.api.get::<Value>(&lease).await?["spec"]["renewTime"].clone());
+    let was_ready = node.object.is_some_and(KubeNode::is_ready);
     let before = renewed().await?;
     let returned = until_node(run, node, async |object| {
-        Ok(if renewed().await? != before && object.is_ready() {
-            Ok(())
-        } else {
-            Err("the kubelet has not come back".to_owned())
-        })
+        Ok(
+            if renewed().await? != before && (object.is_ready() || !was_ready) {
+                Ok(())
+            } else {
+                Err("the kubelet has not come back".to_owned())
+            },
+        )
     });
     returned
         .await

@@ -23,6 +23,7 @@ pub enum Action<'a> {
     Mark,
     PodNetwork,
     PodRoutes,
+    AwaitKubelet,
     AwaitReady,
 }
 
@@ -103,6 +104,7 @@ impl Action<'_> {
             Self::Mark => ("mark", "set labels and taints"),
             Self::PodNetwork => (render::POD_NETWORK, "set up the pod network"),
             Self::PodRoutes => (render::POD_ROUTES, "route to the other nodes' pods"),
+            Self::AwaitKubelet => ("await-kubelet", "wait until its kubelet is back"),
             Self::AwaitReady => ("await-ready", "wait until it is ready"),
         };
         (name, title.to_owned())

@@ -5,7 +5,7 @@ use kbundle_protocol::{Entry, Stage};
 use super::{Action, ClusterAction, Plan, StepId, Task};
 use crate::{
     render::{self, marks},
-    site::{RuntimeKind, Site, Standing, installs_a_network},
+    site::{KUBELET_PORT, RuntimeKind, Site, Standing, installs_a_network},
     survey::Surveyed,
 };
 
@@ -37,6 +37,8 @@ struct Planner<'a> {
     lanes: Vec<Lane<'a>>,
     init: Option<StepId>,
     token: Option<StepId>,
+    /// A node that is down may have been broken by the very change in hand, so no other gets it until these have passed.
+    mended: Vec<StepId>,
 }
 
 /// A host's steps follow one another.
@@ -59,6 +61,7 @@ impl<'a> Planner<'a> {
         lanes.sort_by_key(|lane| {
             (
                 lane.entry != Some(Entry::Init),
+                !lane.is_broken(),
                 !lane.host.node.is_control_plane(),
                 !lane.is_prepared(),
             )
@@ -69,6 +72,7 @@ impl<'a> Planner<'a> {
             lanes,
             init: None,
             token: None,
+            mended: Vec::new(),
         }
     }
 
@@ -90,10 +94,12 @@ impl<'a> Planner<'a> {
         let host = self.lanes[lane].host;
         if let Some((part, drift)) = host.drifted(name) {
             let step = self.then(lane, Action::Configure(part), needs);
-            let works = host.node.standing == Standing::Member;
+            let works = self.lanes[lane].entry.is_none() && !self.lanes[lane].is_broken();
             self.plan.steps[step].details = drift.reasons.clone();
-            self.plan.steps[step].disruptive =
-                works && drift.restarts && [render::CONTAINERD, render::KUBELET].contains(&name);
+            if works && drift.restarts && [render::CONTAINERD, render::KUBELET].contains(&name) {
+                self.plan.steps[step].disruptive = true;
+                self.plan.steps[step].needs.extend(&self.mended);
+            }
             if name == render::SYSTEM {
                 self.plan.steps[step]
                     .details
@@ -115,6 +121,15 @@ impl<'a> Planner<'a> {
     }
 
     fn prepare_hosts(&mut self) {
+        let restarts = |lane: &Lane| {
+            [render::CONTAINERD, render::KUBELET]
+                .iter()
+                .any(|name| lane.host.drifted(name).is_some())
+        };
+        let restarts_any = self
+            .lanes
+            .iter()
+            .any(|lane| lane.entry.is_none() && restarts(lane));
         for lane in self.lanes(|_| true) {
             let host = self.lanes[lane].host;
             if !host.findings.programs_installed {
@@ -128,6 +143,10 @@ impl<'a> Planner<'a> {
             }
             self.configure(lane, render::IMAGE_RESTORE, &[]);
             self.configure(lane, render::KUBELET, &[]);
+            if self.lanes[lane].is_broken() && restarts_any {
+                let step = self.then(lane, Action::AwaitKubelet, &[]);
+                self.mended.push(step);
+            }
             self.configure(lane, render::MOUNTED_FILES, &[]);
             // A joining control plane points the name at a peer until it can serve itself.
             if self.lanes[lane].entry != Some(Entry::ControlPlaneJoin) {
@@ -194,12 +213,7 @@ impl<'a> Planner<'a> {
 
     fn forget(&mut self, lane: usize) -> Option<StepId> {
         let node = self.lanes[lane].host.node;
-        let mut members = self
-            .site
-            .cluster
-            .into_iter()
-            .flat_map(|cluster| cluster.etcd.iter().flatten());
-        let in_etcd = node.is_control_plane() && members.any(|member| member.is_at(node.ip()));
+        let in_etcd = self.site.is_in_etcd(node);
         (!self.lanes[lane].is_prepared() && (node.object.is_some() || in_etcd))
             .then(|| self.then(lane, Action::Forget, &[]))
     }
@@ -298,10 +312,7 @@ impl<'a> Planner<'a> {
         let (site, ours) = (self.site, self.site.settings.ours);
         let mut corefile = None;
         if let (Some(cluster), Some(wanted)) = (site.cluster, &site.inventory.cluster.corefile)
-            && cluster
-                .corefile
-                .as_ref()
-                .is_some_and(|found| found != wanted)
+            && cluster.needs_corefile(wanted)
         {
             let step = self
                 .plan
@@ -309,7 +320,7 @@ impl<'a> Planner<'a> {
             self.plan.steps[step].disruptive = !ours;
             corefile = Some(step);
         }
-        let is_down = ours && site.cluster.is_none_or(|cluster| !cluster.dns_ready);
+        let is_down = ours && site.cluster.is_none_or(|cluster| !cluster.dns_is_ready());
         if self.can_turn_ready() && !self.lanes.is_empty() && (is_down || corefile.is_some()) {
             let step = self.plan.add(
                 Task::OnCluster(ClusterAction::AwaitDns),
@@ -371,6 +382,11 @@ impl<'a> Planner<'a> {
 }
 
 impl Lane<'_> {
+    /// A member whose kubelet does not run. Its Node may well say Ready for a while.
+    fn is_broken(&self) -> bool {
+        self.entry.is_none() && !self.host.node.facts.listening_ports.contains(&KUBELET_PORT)
+    }
+
     fn is_prepared(&self) -> bool {
         matches!(
             self.host.node.standing,

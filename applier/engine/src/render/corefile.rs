@@ -1,5 +1,12 @@
 //! CoreDNS's configuration.
 
+/// An annotation on CoreDNS's pods: the digest of the Corefile that they were started for.
+pub const IN_USE: &str = "kbundle/corefile";
+
+pub fn digest(corefile: &str) -> String {
+    kbundle_bundles::Digest::of(corefile).short()
+}
+
 /// kubeadm's Corefile without its `forward` block: CoreDNS does not start when there is no server to forward to.
 pub fn without_forwarding(corefile: &str) -> String {
     let mut depth = 0;

@@ -59,6 +59,11 @@ pub fn part(site: &Site, node: &Node) -> Part {
             format!("{DROP_INS}/50-kbundle.conf"),
             super::json(&config(site, node)),
         ),
+        // This masks the drop-in of kubeadm's packages, which would put its own command in place of the unit's.
+        HostFile::public(
+            "/etc/systemd/system/kubelet.service.d/10-kubeadm.conf",
+            HEADER.to_owned(),
+        ),
         match resolver.file {
             None => HostFile::public(RESOLVER, format!("{HEADER}{servers}")),
             Some(_) => HostFile::absent(RESOLVER),

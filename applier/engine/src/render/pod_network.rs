@@ -1,5 +1,7 @@
 //! The default pod network: a bridge on each node, and a route to every other node's range.
 
+use std::net::IpAddr;
+
 use kbundle_protocol::{HostFile, Part, PodRoute, paths};
 use serde_json::json;
 
@@ -24,6 +26,8 @@ pub fn bridge(node: &Node, object: &KubeNode) -> Option<Part> {
                 "bridge": "cni0",
                 "isGateway": true,
                 "hairpinMode": true,
+                // A node that joins again may get another range, while its bridge is still there.
+                "forceAddress": true,
                 "mtu": interface.and_then(|own| node.facts.mtus.get(&own.interface)).unwrap_or(&1500),
                 "ipam": {
                     "type": "host-local",
@@ -47,6 +51,29 @@ pub fn bridge(node: &Node, object: &KubeNode) -> Option<Part> {
     })
 }
 
+/// An annotation with all of a node's addresses. Any that lies on a peer's network can carry pods' traffic.
+pub const ADDRESSES: &str = "kbundle/addresses";
+
+/// The Node's own addresses first.
+pub fn addresses_of(object: &KubeNode) -> Vec<IpAddr> {
+    let noted = object
+        .metadata
+        .annotations
+        .get(ADDRESSES)
+        .into_iter()
+        .flat_map(|list| list.split(','));
+    object
+        .ips()
+        .into_iter()
+        .chain(noted.filter_map(|ip| ip.parse().ok()))
+        .collect()
+}
+
+pub fn address_note(node: &Node) -> serde_json::Value {
+    let addresses: Vec<_> = node.networks().map(|own| own.address.addr()).collect();
+    json!({"metadata": {"annotations": {ADDRESSES: super::joined(&addresses)}}})
+}
+
 pub fn routes(node: &Node, objects: &[KubeNode]) -> Part {
     let mut routes = Vec::new();
     for other in objects
@@ -54,10 +81,13 @@ pub fn routes(node: &Node, objects: &[KubeNode]) -> Part {
         .filter(|other| other.metadata.name != node.name.as_str())
     {
         for &range in &other.spec.pod_cidrs {
-            let via = other
-                .ips()
-                .into_iter()
-                .find(|ip| ip.is_ipv6() == range.addr().is_ipv6());
+            let in_family = |ip: &IpAddr| ip.is_ipv6() == range.addr().is_ipv6();
+            let candidates: Vec<_> = addresses_of(other).into_iter().filter(in_family).collect();
+            let via = candidates
+                .iter()
+                .find(|&&ip| node.is_beside(ip))
+                .or(candidates.first())
+                .copied();
             routes.extend(via.map(|via| PodRoute { range, via }));
         }
     }

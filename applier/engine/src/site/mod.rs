@@ -16,7 +16,28 @@ pub use node::{
 pub use runtime::{Runtime, RuntimeKind};
 pub use settings::{Settings, etcd_directory, installs_a_network};
 
-use crate::{Problem, cluster::ClusterState, fleet::Observed};
+use crate::{
+    Problem,
+    cluster::{ClusterState, etcd},
+    fleet::Observed,
+};
+
+/// The commands that kbundle or kubeadm may need on a host.
+pub const COMMANDS: [&str; 12] = [
+    "conntrack",
+    "cp",
+    "ip",
+    "ip6tables",
+    "iptables",
+    "losetup",
+    "mount",
+    "nft",
+    "nsenter",
+    "restorecon",
+    "swapoff",
+    "useradd",
+];
+pub const KUBELET_PORT: u16 = 10250;
 
 pub struct Site<'a> {
     pub lock: &'a Lock,
@@ -93,6 +114,17 @@ impl<'a> Site<'a> {
             }
             Role::ControlPlane => Entry::ControlPlaneJoin,
         }
+    }
+
+    /// Whether etcd has a member at this node's address, whatever its role is now.
+    pub fn is_in_etcd(&self, node: &Node) -> bool {
+        self.etcd_members().any(|member| member.is_at(node.ip()))
+    }
+
+    pub fn etcd_members(&self) -> impl Iterator<Item = &'a etcd::Member> + use<'a> {
+        self.cluster
+            .into_iter()
+            .flat_map(|cluster| cluster.etcd.iter().flatten())
     }
 
     /// The API servers that exist or that this run adds. Health checks keep traffic from those not yet up.

@@ -4,7 +4,7 @@ use std::{net::IpAddr, path::PathBuf};
 
 use kbundle_bundles::Platform;
 use kbundle_manifests::inventory::{Host, HostPath, Inventory, NodeName, NodeNames, Role};
-use kbundle_protocol::{Entry, Facts, Stage, paths};
+use kbundle_protocol::{Entry, Facts, InterfaceAddress, Stage, paths};
 
 use super::{Runtime, Settings};
 use crate::{
@@ -157,6 +157,22 @@ impl<'a> Node<'a> {
         self.host.role == Role::ControlPlane
     }
 
+    /// Its addresses on the site's networks, without those that an earlier life as a node left.
+    pub fn networks(&self) -> impl Iterator<Item = &'a InterfaceAddress> + use<'a> {
+        let is_the_clusters =
+            |own: &InterfaceAddress| ["cni0", "kube-ipvs0"].contains(&&*own.interface);
+        self.facts
+            .addresses
+            .iter()
+            .filter(move |own| is_routable(own.address.addr()) && !is_the_clusters(own))
+    }
+
+    /// Whether another host's address is on one of its networks. One that it has too, like Docker's bridge, is not.
+    pub fn is_beside(&self, ip: IpAddr) -> bool {
+        self.networks().any(|own| own.address.contains(&ip))
+            && !self.networks().any(|own| own.address.addr() == ip)
+    }
+
     pub fn waives(&self, check: &str) -> bool {
         self.host.skip_checks.contains(check)
     }
@@ -169,6 +185,17 @@ fn standing(observed: &Observed, cluster: Option<&ClusterState>) -> Result<Stand
     let ours = ca
         .zip(cluster)
         .is_some_and(|(ca, cluster)| cluster::same_ca(ca, &cluster.ca));
+    // A power cut can leave the file empty.
+    let held = facts
+        .kubernetes
+        .ca
+        .as_ref()
+        .filter(|ca| !ca.is_empty() && facts.kubernetes.kubelet_config);
+    let went_elsewhere =
+        held.is_some_and(|ca| cluster.is_none_or(|cluster| !cluster::same_ca(ca, &cluster.ca)));
+    let membership = membership.filter(|it| {
+        it.stage != Stage::Started || (cluster::has_only_started(observed) && !went_elsewhere)
+    });
     match (membership.map(|it| (it.entry, it.stage)), ca) {
         (Some((entry, Stage::Started)), _) => Ok(Standing::Unfinished(entry, Stage::Started)),
         // This includes a former member after `kubeadm reset`.
@@ -186,6 +213,13 @@ fn standing(observed: &Observed, cluster: Option<&ClusterState>) -> Result<Stand
             "it is in this cluster, but kbundle did not put it there",
             "set managed = false for it, and kbundle will leave it as it is",
         )),
+        (Some(_), Some(_)) if cluster.is_none() && host.role == Role::ControlPlane => {
+            Err(Problem::new(
+                "no-cluster",
+                "it has a cluster's certificates, and no control plane of that cluster serves",
+                "list and start the cluster's other control planes, or put this one's /etc/kubernetes/manifests back",
+            ))
+        }
         _ => {
             let which = membership
                 .map(|it| format!(" ({})", it.cluster))
@@ -200,6 +234,10 @@ fn standing(observed: &Observed, cluster: Option<&ClusterState>) -> Result<Stand
     }
 }
 
+fn is_routable(ip: IpAddr) -> bool {
+    !ip.is_loopback() && !matches!(ip, IpAddr::V6(ip) if ip.is_unicast_link_local())
+}
+
 /// For each family: the one given, or registered, or else the one on the interface that SSH arrived by.
 fn addresses(
     observed: &Observed,
@@ -212,13 +250,10 @@ fn addresses(
         arrival,
         ..
     } = observed;
-    let routable = |ip: &IpAddr| {
-        !ip.is_loopback() && !matches!(ip, IpAddr::V6(ip) if ip.is_unicast_link_local())
-    };
     let own: Vec<_> = facts
         .addresses
         .iter()
-        .filter(|own| routable(&own.address.addr()))
+        .filter(|own| is_routable(own.address.addr()))
         .collect();
     let interface_of = |ip: IpAddr| {
         own.iter()

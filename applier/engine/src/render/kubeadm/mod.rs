@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 use super::{artifacts, cis, joined, kubelet, marks, merge::merged};
 use crate::{
     cluster::objects::JOIN_TOKEN,
-    site::{Node, Site},
+    site::{COMMANDS, Node, Site},
 };
 use types::*;
 
@@ -149,6 +149,20 @@ fn registration(site: &Site, node: &Node) -> NodeRegistration {
         .filter(|(_, ignored)| *ignored)
         .map(|(name, _)| name.to_owned())
         .collect();
+    if node.waives("ports") {
+        ignored.extend(
+            node.facts
+                .listening_ports
+                .iter()
+                .map(|port| format!("Port-{port}")),
+        );
+    }
+    if node.waives("commands") {
+        let missing = COMMANDS
+            .into_iter()
+            .filter(|command| !node.facts.commands.contains(*command));
+        ignored.extend(missing.map(|command| format!("FileExisting-{command}")));
+    }
     if node.is_control_plane() {
         // kbundle has checked that it is empty. kubeadm would trip over `lost+found` on a disk of its own.
         ignored.push(format!(

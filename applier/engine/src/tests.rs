@@ -1,0 +1,209 @@
+//! Checks and plans for hosts that the lab cannot imitate, from made-up facts.
+
+use std::path::Path;
+
+use kbundle_bundles::{Lock, Platform};
+use kbundle_manifests::inventory::Inventory;
+use kbundle_protocol::{Content, Facts, InterfaceAddress, Kernel};
+use serde_json::{Value, json};
+
+use crate::{checks, fleet::Observed, plan, render, site::Site, survey::Surveyed};
+
+const HOSTS: &str = "host = [{ name = 'cp[1-2]', address = '10.0.0.[11-12]', role = 'master' }, { name = 'w1', address = '10.0.0.21', role = 'worker' }]";
+
+struct World {
+    lock: Lock,
+    inventory: Inventory,
+    hosts: Vec<Observed>,
+}
+
+impl World {
+    fn new(inventory: &str) -> Self {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, inventory).unwrap();
+        let inventory = Inventory::read(file.path()).unwrap();
+        let observe = |host: &kbundle_manifests::inventory::Host| {
+            let ip = &host.address.as_ref().unwrap().host;
+            let asked = checks::questions(host, &inventory);
+            let facts = Facts {
+                machine_id: ip.clone(),
+                cpus: 2,
+                memory_bytes: 4 << 30,
+                systemd: true,
+                addresses: vec![InterfaceAddress {
+                    interface: "eth0".into(),
+                    address: format!("{ip}/24").parse().unwrap(),
+                }],
+                commands: asked.commands.into_iter().collect(),
+                kernel: Kernel {
+                    cgroup_controllers: ["cpu", "cpuset", "memory", "pids"]
+                        .map(String::from)
+                        .into(),
+                    modules: asked.modules.into_iter().collect(),
+                    ipvs: true,
+                    ..Kernel::default()
+                },
+                ..Facts::default()
+            };
+            Observed {
+                host: host.clone(),
+                selected: true,
+                platform: Platform::Amd64,
+                arrival: ip.parse().ok(),
+                facts,
+                clock: (0.0, 0.1),
+            }
+        };
+        Self {
+            lock: lock(),
+            hosts: inventory.hosts.iter().map(observe).collect(),
+            inventory,
+        }
+    }
+
+    fn site(&self) -> Site<'_> {
+        Site::new(&self.lock, &self.inventory, None, &self.hosts, None)
+    }
+
+    fn blockers(&self) -> Vec<String> {
+        let site = self.site();
+        let problems = checks::run(&site, &blank(&site), Vec::new(), true);
+        problems
+            .iter()
+            .map(|problem| {
+                format!(
+                    "{}: {}: {}",
+                    problem.hosts.join(" "),
+                    problem.name,
+                    problem.cause
+                )
+            })
+            .collect()
+    }
+
+    /// The text of a file that the host at `index` is given.
+    fn file(&self, index: usize, path: &str) -> Option<String> {
+        let site = self.site();
+        let mut files = render::parts(&site, &site.nodes[index])
+            .into_iter()
+            .flat_map(|part| part.files);
+        match files.find(|file| file.path == Path::new(path))?.content {
+            Content::Text { text, .. } => Some(text.expose().to_owned()),
+            _ => None,
+        }
+    }
+}
+
+fn blank<'a>(site: &'a Site<'a>) -> Vec<Surveyed<'a>> {
+    site.nodes
+        .iter()
+        .map(|node| Surveyed::wanted(site, node))
+        .collect()
+}
+
+fn lock() -> Lock {
+    let mut lock: Lock =
+        toml::from_str(include_str!("../../../tests/fixtures/formats/lock-v1.lock")).unwrap();
+    lock.platforms = [Platform::Amd64].into();
+    let mut lvscare = lock
+        .images
+        .iter()
+        .find(|image| image.platform == Platform::Amd64)
+        .unwrap()
+        .clone();
+    lvscare.repository = "ghcr.io/labring/lvscare".into();
+    lvscare.tag = Some("v5.0.1".into());
+    lvscare.purpose = kbundle_bundles::Purpose::Lvscare;
+    lvscare.only = Default::default();
+    lock.images.insert(0, lvscare);
+    lock
+}
+
+#[test]
+fn hosts_that_cannot_serve_are_all_named() {
+    let mut world = World::new(HOSTS);
+    assert_eq!(world.blockers(), [""; 0]);
+    world.hosts[0].facts.memory_bytes = 1 << 30;
+    world.hosts[1].clock = (-400.2, -400.0);
+    world.hosts[1].facts.kernel.selinux_enforcing = true;
+    world.hosts[1].facts.commands.remove("restorecon");
+    world.hosts[2].platform = Platform::Arm64;
+    world.hosts[2].facts.kernel.modules.remove("br_netfilter");
+    let expected = [
+        "cp1: memory: it has 1024 MiB of memory",
+        "cp2: selinux: SELinux is enforcing, and there is no restorecon to label kbundle's files with",
+        "w1: platform: it is linux/arm64, which the bundle lacks",
+        "w1: kernel: its kernel lacks br_netfilter",
+        "cp2: clock: its clock is 400 seconds behind cp1's",
+    ];
+    assert_eq!(world.blockers(), expected);
+
+    world.hosts[1].host.skip_checks = ["clock", "selinux", "memory"].map(String::from).into();
+    assert_eq!(world.blockers(), [expected[0], expected[2], expected[3]]);
+}
+
+#[test]
+fn cgroup_v1_is_refused_from_1_35_and_a_waiver_reaches_the_kubelet() {
+    let mut world = World::new(HOSTS);
+    world.lock.kubernetes = "1.35.0".parse().unwrap();
+    assert!(world.blockers()[0].starts_with("cp1: cgroup-v1"));
+    assert!(
+        world
+            .file(0, "/etc/kbundle/kubelet.conf.d/50-kbundle.conf")
+            .unwrap()
+            .contains(r#""failCgroupV1": false"#)
+    );
+}
+
+/// The lab's test of the static pod runs that fixture.
+#[test]
+fn workers_with_ipvs_run_the_bundles_lvscare_and_others_the_keeper() {
+    const POD: &str = "/etc/kubernetes/manifests/kbundle-lvscare.yaml";
+    const UNIT: &str = "/etc/systemd/system/kbundle-vip.service";
+    let mut world = World::new(HOSTS);
+    let parse = |text: &str| serde_json::from_str::<Value>(text).unwrap();
+    assert_eq!(
+        parse(&world.file(2, POD).unwrap()),
+        parse(include_str!("../../../tests/fixtures/lvscare-pod.json"))
+    );
+    assert!(world.file(2, UNIT).unwrap().contains("--run-once"));
+    assert_eq!(world.file(0, UNIT), None);
+
+    world.hosts[2].facts.kernel.ipvs = false;
+    assert_eq!(world.file(2, POD), None);
+    assert!(!world.file(2, UNIT).unwrap().contains("--run-once"));
+}
+
+#[test]
+fn kube_proxy_is_told_to_spare_the_vip() {
+    let world = World::new(&format!("{HOSTS}\ncluster.kube-proxy = 'ipvs'"));
+    let site = world.site();
+    let config = render::kubeadm::init(&site, &site.nodes[0]);
+    let proxy: Value =
+        serde_json::from_str(config.expose().rsplit("---\n").next().unwrap()).unwrap();
+    assert_eq!(
+        (&proxy["mode"], &proxy["ipvs"]["excludeCIDRs"]),
+        (&json!("ipvs"), &json!(["10.103.97.2/32"]))
+    );
+}
+
+#[test]
+fn workers_wait_for_the_first_control_plane_and_no_other() {
+    let world = World::new(HOSTS);
+    let site = world.site();
+    let hosts = blank(&site);
+    let steps = plan::apply(&site, &hosts).outline();
+    let mut waited_for = vec![
+        steps
+            .iter()
+            .position(|step| step.name == "join-worker")
+            .unwrap(),
+    ];
+    let mut names = std::collections::BTreeSet::new();
+    while let Some(id) = waited_for.pop() {
+        waited_for.extend(steps[id].needs.iter().chain(&steps[id].after));
+        names.insert((steps[id].host.as_deref(), steps[id].name));
+    }
+    assert!(names.contains(&(Some("cp1"), "init")) && names.contains(&(None, "issue-token")));
+    assert!(!names.iter().any(|(host, _)| *host == Some("cp2")));
+}

@@ -1,0 +1,233 @@
+//! Logging in to hosts as sites really allow it. A dry run shows that kbundle reached root and ran its agent.
+
+use std::{fs, io::Write, process::Stdio};
+
+use kbundle_tests::{Host, Lab, Run, kbundle_bin, standard_bundle, wait_until};
+
+const DRY: &[&str] = &["--dry-run"];
+
+fn configure_sshd(host: &Host, settings: &str) {
+    host.write("/etc/ssh/sshd_config.d/00-test.conf", settings);
+    host.sh("systemctl restart ssh");
+}
+
+/// Runs a dry run on a terminal, typing each answer when its question shows. Gives all that was shown.
+fn on_a_terminal(lab: &Lab, dialogue: &[(&str, &str)]) -> String {
+    let command = format!(
+        "'{}' apply '{}' --dry-run",
+        kbundle_bin().display(),
+        standard_bundle().display()
+    );
+    let mut terminal = lab.command("script");
+    terminal.args([
+        "--quiet",
+        "--flush",
+        "--return",
+        "--command",
+        &command,
+        "screen",
+    ]);
+    let mut terminal = terminal
+        .stdin(Stdio::piped())
+        .stdout(Stdio::null())
+        .spawn()
+        .unwrap();
+    let screen = || fs::read_to_string(lab.path("screen")).unwrap_or_default();
+    for (question, answer) in dialogue {
+        wait_until(question, 30, || screen().contains(question));
+        // A password typed before its prompt has turned echo off would be shown.
+        let silent = || {
+            lab.command("sh").args(["-c", "for t in $(pgrep -x kbundle); do stty -a -F /proc/$t/fd/0; done | grep -e '-echo '"]).run().succeeded()
+        };
+        wait_until("echo to be off", 30, || {
+            !question.contains("password") || silent()
+        });
+        writeln!(terminal.stdin.as_ref().unwrap(), "{answer}").unwrap();
+    }
+    wait_until("kbundle to end", 60, || {
+        terminal.try_wait().unwrap().is_some()
+    });
+    assert!(terminal.wait().unwrap().success(), "{}", screen());
+    screen()
+}
+
+#[test]
+#[ignore = "needs root and the lab: run tests/run"]
+fn unknown_host_keys_are_shown_together_and_a_changed_one_is_refused() {
+    let lab = Lab::new();
+    let [cp1, w1] = lab.boot_all(["cp1", "w1"]);
+    lab.inventory().control_plane(&cp1).worker(&w1).write();
+    let fingerprints = [&cp1, &w1]
+        .map(|host| host.sh("ssh-keygen -lf /etc/ssh/ssh_host_ed25519_key.pub | cut -d' ' -f2"));
+
+    lab.write("known_hosts", "");
+    lab.apply(DRY)
+        .exits(3)
+        .says(&fingerprints[0])
+        .says(&fingerprints[1])
+        .says("--accept-new-host-keys");
+    let screen = on_a_terminal(&lab, &[("Trust them?", "y")]);
+    assert!(
+        screen.matches("Trust them?").count() == 1
+            && fingerprints.iter().all(|key| screen.contains(key))
+    );
+    lab.apply(DRY).success();
+
+    lab.write("known_hosts", "");
+    lab.apply(&["--dry-run", "--accept-new-host-keys"])
+        .success();
+    lab.apply(DRY).success();
+
+    // Knowing only another type of a host's keys is no mismatch.
+    cp1.sh("ssh-keygen -q -t ecdsa -N '' -f /etc/ssh/ssh_host_ecdsa_key; systemctl restart ssh");
+    let line = |host: &Host, kind: &str| {
+        format!(
+            "{} {}\n",
+            host.ip,
+            host.sh(&format!("cat /etc/ssh/ssh_host_{kind}_key.pub"))
+        )
+    };
+    lab.write("known_hosts", line(&cp1, "ecdsa") + &line(&w1, "ed25519"));
+    lab.apply(DRY).success();
+
+    w1.sh("rm /etc/ssh/ssh_host_*; ssh-keygen -q -t ed25519 -N '' -f /etc/ssh/ssh_host_ed25519_key; systemctl restart ssh");
+    lab.apply(&["--accept-new-host-keys"])
+        .exits(3)
+        .says("w1: access: its host key is not the known one");
+    cp1.sh("test ! -e /var/lib/kbundle");
+}
+
+#[test]
+#[ignore = "needs root and the lab: run tests/run"]
+fn passwords_come_from_a_prompt_a_variable_or_a_file() {
+    const PASSWORD: &str = "it's $ecret \\n";
+    let lab = Lab::new();
+    let [cp1, w1] = lab.boot_all(["cp1", "w1"]);
+    for host in [&cp1, &w1] {
+        host.write("/tmp/password", format!("ops:{PASSWORD}\n"));
+        host.sh("chpasswd </tmp/password; echo 'ops ALL=(ALL) ALL' >/etc/sudoers.d/ops");
+        configure_sshd(host, "PubkeyAuthentication no\nPasswordAuthentication yes");
+    }
+    let mut inventory = lab.inventory();
+    inventory
+        .control_plane(&cp1)
+        .worker(&w1)
+        .set("ssh.user = 'ops'")
+        .write();
+    lab.apply(DRY)
+        .exits(3)
+        .says("cp1, w1: access")
+        .says("set `password`");
+
+    let screen = on_a_terminal(
+        &lab,
+        &[("SSH password", PASSWORD), ("sudo password", PASSWORD)],
+    );
+    assert!(
+        screen.matches("password").count() == 2 && !screen.contains(PASSWORD),
+        "{screen}"
+    );
+
+    inventory
+        .set("ssh.password.env = 'LOGIN'\nssh.sudo-password.file = 'sudo password'")
+        .write();
+    lab.write("sudo password", format!("{PASSWORD}\r\n"));
+    let with = |password: &str| {
+        lab.apply_command(&["--dry-run", "-vv"])
+            .env("LOGIN", password)
+            .run()
+    };
+    with(PASSWORD).success().never_says(PASSWORD);
+    lab.apply(DRY).exits(3).says("$LOGIN");
+    with("wrong").exits(3).says("Permission denied");
+    lab.write("sudo password", "wrong");
+    with(PASSWORD)
+        .exits(3)
+        .says("sudo did not accept the password");
+    assert!(!w1.sh("journalctl").contains(PASSWORD));
+}
+
+#[test]
+#[ignore = "needs root and the lab: run tests/run"]
+fn one_login_to_a_jump_host_serves_all_behind_it() {
+    let lab = Lab::new();
+    let [jump, cp1, w1, w2] = lab.boot_all(["jump", "cp1", "w1", "w2"]);
+    for host in [&cp1, &w1, &w2] {
+        host.sh(&format!(
+            "iptables -A INPUT -s {} -j REJECT",
+            Lab::OPERATOR_IP
+        ));
+    }
+    let logins = || jump.sh("journalctl --sync; journalctl --unit ssh | grep -c Accepted");
+    let mut inventory = lab.inventory();
+    inventory.control_plane(&cp1).worker(&w1).worker(&w2);
+    inventory
+        .clone()
+        .set(&format!("ssh.jump = 'ops@{}'", jump.ip))
+        .write();
+    lab.apply(DRY).success();
+    assert_eq!(logins(), "1");
+
+    // The same through aliases, with the key only in ssh-agent.
+    let config = format!(
+        "Host node-a\n HostName {}\nHost node-b\n HostName {}\nHost node-*\n ProxyJump bastion\nHost bastion\n HostName {}\n",
+        cp1.ip, w1.ip, jump.ip
+    );
+    lab.write("ssh config", config + "Host *\n User ops\n RequestTTY force\n ControlPersist 1h\n UserKnownHostsFile known_hosts\n");
+    lab.write("hosts.toml", "ssh.config = 'ssh config'\nhost = [{ address = 'node-a', role = 'master' }, { address = 'node-b', role = 'worker' }]");
+    let mut agent = lab.command("ssh-agent");
+    agent
+        .args([
+            "sh",
+            "-c",
+            r#"ssh-add id_ed25519 && "$0" apply "$1" --dry-run --limit cp1,w1"#,
+        ])
+        .arg(kbundle_bin())
+        .arg(standard_bundle());
+    agent.run().success().says("\nw1\n");
+    assert_eq!(logins(), "2");
+}
+
+#[test]
+#[ignore = "needs root and the lab: run tests/run"]
+fn a_noisy_hardened_login_makes_no_difference() {
+    let lab = Lab::new();
+    let cp1 = lab.boot("cp1");
+    let mut inventory = lab.inventory();
+    inventory
+        .control_plane(&cp1)
+        .set("ssh.user = 'ops'")
+        .write();
+    let plain = lab.apply(DRY).text();
+
+    cp1.harden_login();
+    let before = cp1.files();
+    assert_eq!(lab.apply(DRY).text(), plain);
+    cp1.files().assert_same_as(&before);
+
+    cp1.sh("echo 'Defaults requiretty' >>/etc/sudoers.d/ops");
+    lab.apply(DRY)
+        .exits(3)
+        .says("must have a tty")
+        .says("requiretty");
+}
+
+#[test]
+#[ignore = "needs root and the lab: run tests/run"]
+fn the_operators_own_machine_needs_no_ssh() {
+    let lab = Lab::new();
+    let cp1 = lab.boot("cp1");
+    cp1.write("/srv/kbundle", fs::read(kbundle_bin()).unwrap());
+    cp1.write("/srv/bundle.kb", fs::read(standard_bundle()).unwrap());
+    cp1.write(
+        "/srv/hosts.toml",
+        "[[host]]\nlocal = true\nrole = 'control-plane'",
+    );
+    cp1.sh(
+        "systemctl stop ssh; cd /srv; chmod +x kbundle; runuser -u ops ./kbundle stage bundle.kb",
+    );
+    cp1.try_sh("cd /srv; ./kbundle apply bundle.kb --dry-run")
+        .success()
+        .says("create the cluster")
+        .never_says("deliver");
+}

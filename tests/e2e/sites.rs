@@ -1,0 +1,253 @@
+//! Clusters on the networks and under the rules that real sites have.
+
+use kbundle_tests::{BUSYBOX, Host, Lab, Run, prove_cluster, retry, wait_until};
+
+/// The CA's key, the encryption key and the node's address must all reach a control plane that joins later.
+#[test]
+#[ignore = "needs root and the lab: run tests/run"]
+fn a_hardened_site_with_two_networks_and_its_own_ca() {
+    let lab = Lab::new();
+    let [cp1, cp2] = lab.boot_all(["cp1", "cp2"]);
+    lab.certificate_authority("root", None);
+    lab.certificate_authority("cluster", Some("root"));
+    let mut inventory = lab.inventory();
+    inventory.set("ssh.user = 'ops'\ncluster.profile = 'cis'\ncluster.ca = { cert = 'cluster.crt', key = 'cluster.key' }");
+    for (host, ip) in [(&cp1, "10.78.0.11"), (&cp2, "10.78.0.12")] {
+        host.add_interface("eth1", &format!("{ip}/24"));
+        host.harden_login();
+        host.pretend_to_run("NetworkManager");
+        // The default route leads nowhere, and by the other card.
+        host.sh(&format!("ip route add default via {}", Lab::OPERATOR_IP));
+    }
+    inventory
+        .control_plane(&cp1)
+        .set_host(&cp1, "node-ip = '10.78.0.11'")
+        .write();
+    lab.apply(&[]).success();
+    cp1.kubectl("create secret generic early --from-literal word=unmistakable");
+
+    std::fs::remove_file(lab.path("cluster.key")).unwrap();
+    inventory
+        .control_plane(&cp2)
+        .set_host(&cp2, "node-ip = '10.78.0.12'")
+        .write();
+    lab.apply(&[]).success();
+    prove_cluster(&cp2, &["cp1", "cp2"]);
+    assert_eq!(
+        cp2.kubectl("get secret early -o 'jsonpath={.data.word}' | base64 -d"),
+        "unmistakable"
+    );
+    assert_eq!(
+        cp2.kubectl("get nodes -o 'jsonpath={..addresses[0].address}'"),
+        "10.78.0.11 10.78.0.12"
+    );
+    for host in [&cp1, &cp2] {
+        host.sh("grep -rq k8s:enc:secretbox /var/lib/etcd; if grep -rq unmistakable /var/lib/etcd /var/log/kubernetes; then exit 1; fi");
+        host.sh("test -s /var/log/kubernetes/audit/audit.log; test -e /run/NetworkManager-reloaded; grep -q cni0 /etc/NetworkManager/conf.d/kbundle.conf");
+        assert_eq!(host.sh("stat -c '%U:%G %a' /var/lib/etcd"), "etcd:etcd 700");
+        assert_eq!(host.sh("find /etc/kubernetes /etc/cni /var/lib/kubelet/config.yaml /etc/systemd/system/kubelet.service -type f -perm /077"), "");
+    }
+    lab.write(
+        "server.crt",
+        cp2.sh("cat /etc/kubernetes/pki/apiserver.crt"),
+    );
+    lab.command("openssl")
+        .args("verify -CAfile root.crt -untrusted cluster.crt server.crt".split(' '))
+        .run()
+        .success();
+
+    let kubeconfig = lab.kbundle(["kubeconfig"]).text();
+    assert!(kubeconfig.contains(&format!("https://{}:6443", cp1.ip)));
+    cp2.write("/root/fetched", kubeconfig);
+    cp2.kubectl("--kubeconfig /root/fetched get nodes");
+    lab.apply(&[]).success().says("Nothing to do");
+}
+
+#[test]
+#[ignore = "needs root and the lab: run tests/run"]
+fn the_cluster_returns_by_itself_after_a_power_cut() {
+    let lab = Lab::new();
+    let [cp1, w1, w2] = lab.boot_all(["cp1", "w1", "w2"]);
+    // The host's own containerd uses the other cgroup driver, pause image and plugin directory.
+    w2.install_containerd("version = 2\n[plugins.'io.containerd.grpc.v1.cri']\nrestrict_oom_score_adj = true\ncni.bin_dir = '/usr/lib/cni'");
+    let theirs = || {
+        w2.sh("cat /etc/containerd/config.toml; systemctl show -P FragmentPath containerd; command -v containerd runc")
+    };
+    let (their_runtime, their_hosts) = (theirs(), w1.sh("cat /etc/hosts"));
+    w1.write("/etc/resolv.conf", "nameserver 127.0.0.53\n");
+    lab.inventory()
+        .control_plane(&cp1)
+        .worker(&w1)
+        .worker(&w2)
+        .write();
+    lab.apply(&[])
+        .success()
+        .says("w2: its own containerd is used");
+    assert_eq!(theirs(), their_runtime);
+    assert_eq!(
+        w1.sh("sed '/BEGIN kbundle/,/END kbundle/d' /etc/hosts"),
+        their_hosts
+    );
+    assert!(!w1.sh("cat /etc/kbundle/resolv.conf").contains("127."));
+
+    let lose_busybox = |host: &Host| {
+        host.sh("ctr -n k8s.io images ls -q | grep busybox | xargs ctr -n k8s.io images rm")
+    };
+    lose_busybox(&w1);
+    lab.apply(&[])
+        .success()
+        .says("import and pin 1 image")
+        .never_says("deliver");
+    lose_busybox(&w1);
+    // As cloud-init and a later sysctl file would have it at the next boot.
+    w1.write("/etc/hosts", format!("{their_hosts}\n"));
+    w1.write("/etc/sysctl.d/zz-site.conf", "net.ipv4.ip_forward = 0\n");
+    [&cp1, &w1, &w2].iter().for_each(|host| host.power_off());
+    [&cp1, &w1, &w2].iter().for_each(|host| host.power_on());
+
+    wait_until("the lost image", 60, || {
+        w1.try_sh("ctr -n k8s.io images ls -q")
+            .stdout
+            .contains(BUSYBOX)
+    });
+    retry("the API", 120, || {
+        cp1.try_kubectl("get --raw /readyz").result()
+    });
+    prove_cluster(&cp1, &["cp1", "w1", "w2"]);
+    assert_eq!(w1.sh("sysctl -n net.ipv4.ip_forward"), "1");
+    lab.apply(&[])
+        .success()
+        .never_says("prepare the system")
+        .never_says("import");
+}
+
+mod sweep {
+    use kbundle_tests::Upstream;
+
+    use super::*;
+
+    fn add_ipv6(hosts: &[&Host]) {
+        for host in hosts {
+            host.sh(&format!(
+                "ip address add fd77::{}/64 dev eth0 nodad",
+                host.ip.octets()[3]
+            ));
+        }
+    }
+
+    #[test]
+    #[ignore = "needs root and the lab: run tests/run --all"]
+    fn ipv6_only() {
+        let lab = Lab::new();
+        let [cp1, w1] = lab.boot_all(["cp1", "w1"]);
+        add_ipv6(&[&cp1, &w1]);
+        lab.command("ip")
+            .args("address add fd77::1/64 dev lab nodad".split(' '))
+            .run()
+            .success();
+        [&cp1, &w1]
+            .iter()
+            .for_each(|host| drop(host.sh("ip -4 address flush dev eth0")));
+        let mut inventory = lab.inventory();
+        inventory
+            .control_plane(&cp1)
+            .set_host(&cp1, "address = 'fd77::11'")
+            .worker(&w1)
+            .set_host(&w1, "address = '[fd77::12]:22'")
+            .write();
+        lab.apply(&["--accept-new-host-keys"]).success();
+        prove_cluster(&cp1, &["cp1", "w1"]);
+    }
+
+    #[test]
+    #[ignore = "needs root and the lab: run tests/run --all"]
+    fn dual_stack_behind_the_sites_balancer_with_kube_proxy_on_nftables() {
+        let lab = Lab::new();
+        let [lb, cp1, w1] = lab.boot_all(["lb", "cp1", "w1"]);
+        add_ipv6(&[&cp1, &w1]);
+        lb.sh(&format!("systemd-run --quiet --socket-property ListenStream=8443 /lib/systemd/systemd-socket-proxyd {}:6443", cp1.ip));
+        let mut inventory = lab.inventory();
+        inventory.set(&format!("[cluster]\nendpoint = '{}:8443'\nkube-proxy = 'nftables'\npod-cidr = ['10.244.0.0/16', 'fd00:44::/56']", lb.ip));
+        inventory.control_plane(&cp1).worker(&w1).write();
+        lab.apply(&[]).success().never_says("VIP");
+        prove_cluster(&cp1, &["cp1", "w1"]);
+        w1.sh("nft list table ip6 kube-proxy; ip -6 route | grep 'fd00:44::/64 via fd77::11'");
+        assert!(
+            cp1.kubectl("get node w1 -o 'jsonpath={.status.addresses}'")
+                .contains("fd77::13")
+        );
+        lab.kbundle(["kubeconfig"])
+            .success()
+            .says(&format!("https://{}:8443", lb.ip));
+    }
+
+    #[test]
+    #[ignore = "needs root and the lab: run tests/run --all"]
+    fn no_kube_proxy_no_pod_network_and_two_clusters_in_one_inventory() {
+        let lab = Lab::new();
+        let [one, two] = lab.boot_all(["one", "two"]);
+        for host in [&one, &two] {
+            lab.inventory()
+                .set("cluster.kube-proxy = 'none'\ncluster.pod-network = 'none'")
+                .control_plane(host)
+                .write();
+            lab.apply(&[])
+                .success()
+                .says("until a pod network is installed");
+        }
+        assert_eq!(
+            one.kubectl("get daemonsets --all-namespaces --output name"),
+            ""
+        );
+        one.sh("test ! -e /etc/cni/net.d/10-kbundle.conflist");
+        lab.inventory()
+            .control_plane(&one)
+            .control_plane(&two)
+            .write();
+        assert_eq!(
+            lab.apply(&["--json"]).exits(3).blockers(),
+            ["other-cluster: two"]
+        );
+    }
+
+    fn comes_up(kubernetes: &str, containerd_major: u32) {
+        let lab = Lab::new();
+        Upstream::start_with(kubernetes, containerd_major)
+            .cached_build_command(&lab.path(""))
+            .args(["--level", "fast"])
+            .run()
+            .success();
+        let [cp1, cp2, w1] = lab.boot_all(["cp1", "cp2", "w1"]);
+        lab.inventory()
+            .control_plane(&cp1)
+            .control_plane(&cp2)
+            .worker(&w1)
+            .write();
+        lab.kbundle(["apply", "bundle.kb"]).success();
+        prove_cluster(&cp2, &["cp1", "cp2", "w1"]);
+        let versions = cp1.kubectl("get node w1 -o wide");
+        assert!(
+            versions.contains(kubernetes)
+                && versions.contains(&format!("containerd://{containerd_major}.")),
+            "{versions}"
+        );
+    }
+
+    #[test]
+    #[ignore = "needs root and the lab: run tests/run --all"]
+    fn kubernetes_1_31() {
+        comes_up("1.31.4", 1);
+    }
+
+    #[test]
+    #[ignore = "needs root and the lab: run tests/run --all"]
+    fn kubernetes_1_32() {
+        comes_up("1.32.3", 1);
+    }
+
+    #[test]
+    #[ignore = "needs root and the lab: run tests/run --all"]
+    fn kubernetes_1_33_on_containerd_2() {
+        comes_up("1.33.4", 2);
+    }
+}
