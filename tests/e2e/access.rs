@@ -32,12 +32,19 @@ fn on_a_terminal(lab: &Lab, dialogue: &[(&str, &str)]) -> String {
         .stdout(Stdio::null())
         .spawn()
         .unwrap();
+    let script = terminal.id();
     let screen = || fs::read_to_string(lab.path("screen")).unwrap_or_default();
     for (question, answer) in dialogue {
         wait_until(question, 30, || screen().contains(question));
         // A password typed before its prompt has turned echo off would be shown.
         let silent = || {
-            lab.command("sh").args(["-c", "for t in $(pgrep -x kbundle); do stty -a -F /proc/$t/fd/0; done | grep -e '-echo '"]).run().succeeded()
+            lab.command("sh")
+                .args([
+                    "-c",
+                    &format!("stty -a -F /proc/$(pgrep -P {script})/fd/0 | grep -e '-echo '"),
+                ])
+                .run()
+                .succeeded()
         };
         wait_until("echo to be off", 30, || {
             !question.contains("password") || silent()

@@ -170,13 +170,13 @@ fn next_target(run: &Stepped, pending: &[&str], mut again: Option<(&str, u64)>) 
         } else if has_ended {
             return None;
         }
-        let running = |kind| {
+        let running = |kind: &str| {
             run.steps()
                 .into_iter()
                 .find(|(step, ended)| name(step) == kind && !ended)
                 .map(|(step, _)| step)
         };
-        if let Some((kind, length)) = again.filter(|(kind, _)| running(kind).is_some())
+        if let Some((kind, length)) = again.filter(|&(kind, _)| running(kind).is_some())
             && *deadline.get_or_insert(Instant::now() + Duration::from_millis(seeded(kind, length)))
                 < Instant::now()
         {
@@ -369,7 +369,7 @@ fn from_one_etcd_member_to_two() {
 }
 
 mod sweep {
-    use super::{Fault, sweep};
+    use super::*;
 
     #[test]
     #[ignore = "needs root and the lab: run tests/run --all"]
@@ -387,6 +387,28 @@ mod sweep {
     #[ignore = "needs root and the lab: run tests/run --all"]
     fn the_connection_is_cut() {
         sweep(&|_| Some(Fault::Cut), &[]);
+    }
+
+    /// Neither end is told, so each must notice the silence.
+    #[test]
+    #[ignore = "needs root and the lab: run tests/run --all"]
+    fn the_connection_falls_silent() {
+        let lab = Lab::new();
+        let cp1 = lab.boot("cp1");
+        lab.inventory().control_plane(&cp1).write();
+        let mut run = Stepped::start(lab.apply_command(&["--json"]), vec!["install"]);
+        next_target(&run, &["install"], None).unwrap();
+        cp1.sh("iptables -I INPUT -p tcp --dport 22 -j DROP; iptables -I OUTPUT -p tcp --sport 22 -j DROP");
+        let (status, errors) = run.wait();
+        assert!(
+            status == Some(1)
+                && errors.contains("cp1: install: the connection to the host was lost"),
+            "{errors}"
+        );
+        wait_until("the agent to let go", 30, || {
+            cp1.try_sh("flock --nonblock /run/kbundle.lock true")
+                .succeeded()
+        });
     }
 
     #[test]

@@ -33,7 +33,7 @@ fn settings_reach_the_cluster_and_a_failed_worker_stops_no_other() {
     let [cp1, w1, w2, w3] = lab.boot_all(["cp1", "w1", "w2", "w3"]);
     lab.write(
         "audit.yaml",
-        "{apiVersion: audit.k8s.io/v1, kind: Policy, rules: [{level: Metadata, verbs: [create]}]}",
+        "apiVersion: audit.k8s.io/v1\nkind: Policy\nrules: [{level: Metadata, verbs: [create]}]",
     );
     let mut inventory = lab.inventory();
     inventory.control_plane(&cp1).set(CLUSTER);
@@ -42,6 +42,18 @@ fn settings_reach_the_cluster_and_a_failed_worker_stops_no_other() {
         .exits(1)
         .says("cp1: prepare-init")
         .says("maxPod");
+    // An init that fails late is finished with the corrected settings, SANs included.
+    let mut mistaken = inventory.clone();
+    mistaken.set(
+        "merge.init.timeouts.controlPlaneComponentHealthCheck = '12s'\ncluster.cert-sans = []",
+    );
+    mistaken
+        .set("cluster.api-server.args.no-such-flag = '1'")
+        .write();
+    lab.apply(&[])
+        .exits(1)
+        .says("cp1: init")
+        .says("unknown flag: --no-such-flag");
     inventory.write();
     lab.apply(&[]).success();
 
@@ -53,7 +65,7 @@ fn settings_reach_the_cluster_and_a_failed_worker_stops_no_other() {
     cp1.sh("curl -sSf --cacert /etc/kubernetes/pki/ca.crt --connect-to ::127.0.0.1: https://api.example.com:6443/readyz https://192.0.2.7:6443/readyz");
     cp1.sh("grep -q scheduled /var/log/audit/api.log; test -d /var/data/etcd/member");
     cp1.try_sh("kubeadm certs check-expiration | grep '^apiserver '")
-        .says(" 1d ");
+        .says(" 47h ");
     assert!(
         cp1.kubectl("get -n kube-system configmap kube-proxy -o yaml")
             .contains("syncPeriod: 41s")

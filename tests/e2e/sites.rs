@@ -75,10 +75,13 @@ fn the_cluster_returns_by_itself_after_a_power_cut() {
     };
     let (their_runtime, their_hosts) = (theirs(), w1.sh("cat /etc/hosts"));
     w1.write("/etc/resolv.conf", "nameserver 127.0.0.53\n");
+    // As on a disk that is nearly full, w1's kubelet collects every image that it may.
+    let short_of_space = "taints = ['a:NoSchedule']\nmerge.kubelet = { imageGCHighThresholdPercent = 1, imageGCLowThresholdPercent = 0, imageMinimumGCAge = '1ms' }";
     lab.inventory()
         .control_plane(&cp1)
         .worker(&w1)
         .worker(&w2)
+        .set_host(&w1, short_of_space)
         .write();
     lab.apply(&[])
         .success()
@@ -90,26 +93,25 @@ fn the_cluster_returns_by_itself_after_a_power_cut() {
     );
     assert!(!w1.sh("cat /etc/kbundle/resolv.conf").contains("127."));
 
-    let lose_busybox = |host: &Host| {
-        host.sh("ctr -n k8s.io images ls -q | grep busybox | xargs ctr -n k8s.io images rm")
-    };
-    lose_busybox(&w1);
+    let images = || w1.try_sh("ctr -n k8s.io images ls -q").stdout;
+    w1.sh("ctr -n k8s.io images label $(ctr -n k8s.io images ls -q | grep coredns:) io.cri-containerd.pinned=; systemctl restart containerd kubelet");
+    wait_until("the unpinned image to be collected", 60, || {
+        images().contains("pause") && !images().contains("coredns")
+    });
+    assert!(images().contains(BUSYBOX));
     lab.apply(&[])
         .success()
         .says("import and pin 1 image")
         .never_says("deliver");
-    lose_busybox(&w1);
+
+    w1.sh("ctr -n k8s.io images ls -q | grep busybox | xargs ctr -n k8s.io images rm");
     // As cloud-init and a later sysctl file would have it at the next boot.
     w1.write("/etc/hosts", format!("{their_hosts}\n"));
     w1.write("/etc/sysctl.d/zz-site.conf", "net.ipv4.ip_forward = 0\n");
     [&cp1, &w1, &w2].iter().for_each(|host| host.power_off());
     [&cp1, &w1, &w2].iter().for_each(|host| host.power_on());
 
-    wait_until("the lost image", 60, || {
-        w1.try_sh("ctr -n k8s.io images ls -q")
-            .stdout
-            .contains(BUSYBOX)
-    });
+    wait_until("the lost image", 60, || images().contains(BUSYBOX));
     retry("the API", 120, || {
         cp1.try_kubectl("get --raw /readyz").result()
     });
@@ -122,7 +124,7 @@ fn the_cluster_returns_by_itself_after_a_power_cut() {
 }
 
 mod sweep {
-    use kbundle_tests::Upstream;
+    use kbundle_tests::{Guest, GuestFiles, Upstream, kbundle_bin};
 
     use super::*;
 
@@ -191,6 +193,10 @@ mod sweep {
                 .set("cluster.kube-proxy = 'none'\ncluster.pod-network = 'none'")
                 .control_plane(host)
                 .write();
+            lab.command("sed")
+                .args(["-i", "/^corefile/d", "hosts.toml"])
+                .run()
+                .success();
             lab.apply(&[])
                 .success()
                 .says("until a pod network is installed");
@@ -198,6 +204,12 @@ mod sweep {
         assert_eq!(
             one.kubectl("get daemonsets --all-namespaces --output name"),
             ""
+        );
+        // No host has a name server to forward to.
+        let corefile = one.kubectl("get -n kube-system configmap coredns -o yaml");
+        assert!(
+            corefile.contains("kubernetes cluster.local") && !corefile.contains("forward"),
+            "{corefile}"
         );
         one.sh("test ! -e /etc/cni/net.d/10-kbundle.conflist");
         lab.inventory()
@@ -208,6 +220,45 @@ mod sweep {
             lab.apply(&["--json"]).exits(3).blockers(),
             ["other-cluster: two"]
         );
+    }
+
+    /// An emulated guest is too slow for a cluster. The fixture bundle takes it as far as containerd, which it lacks.
+    #[test]
+    #[ignore = "needs root and the lab: run tests/run --all"]
+    fn swap_modules_and_sysctls_are_set_and_survive_a_reboot() {
+        let files = GuestFiles::new();
+        files.copy_program(&kbundle_bin());
+        std::fs::write(
+            files.path("/root/bundle.kb"),
+            include_bytes!("../fixtures/formats/bundle-v1.kb"),
+        )
+        .unwrap();
+        let inventory = "cluster = { kube-proxy = 'ipvs' }\nhost = [{ local = true, role = 'master', skip-checks = ['disk', 'memory'] }]";
+        std::fs::write(files.path("/root/hosts.toml"), inventory).unwrap();
+        let mut guest = Guest::boot(files);
+        guest.sh("dd if=/dev/zero of=/swap bs=1M count=8; chmod 600 /swap; mkswap /swap; swapon /swap
+                  echo '/swap none swap defaults' >>/etc/fstab; echo net.ipv4.ip_forward=0 >/etc/sysctl.d/zz.conf");
+        let apply = format!("cd /root; '{}' apply bundle.kb", kbundle_bin().display());
+        guest
+            .try_sh(&format!("{apply} --dry-run"))
+            .success()
+            .says("turn swap off")
+            .says("ip_vs_rr");
+        guest
+            .try_sh(&apply)
+            .exits(1)
+            .says("prepare the system: done")
+            .says("containerd.service did not start");
+
+        let state = "wc -l </proc/swaps; grep -cE '^(br_netfilter|ip_vs_rr|overlay) ' /proc/modules; sysctl -n net.ipv4.ip_forward net.bridge.bridge-nf-call-iptables";
+        assert_eq!(guest.sh(state), "1\n3\n1\n1");
+        guest.reboot();
+        wait_until("the upkeep service", 120, || {
+            guest
+                .try_sh("systemctl is-active kbundle-upkeep")
+                .succeeded()
+        });
+        assert_eq!(guest.sh(state), "1\n3\n1\n1");
     }
 
     fn comes_up(kubernetes: &str, containerd_major: u32) {

@@ -119,25 +119,21 @@ pub fn discard(leftover: &Leftover) -> Result<()> {
             [PKI, KUBELET_PKI]
                 .into_iter()
                 .try_for_each(|directory| empty_of_kubeadms(Path::new(directory)))?;
-            let kubeconfigs = [
-                "admin",
-                "super-admin",
-                "kubelet",
-                "bootstrap-kubelet",
-                "controller-manager",
-                "scheduler",
-            ];
-            let kubeconfigs = kubeconfigs.map(|name| format!("{}/{name}.conf", paths::KUBERNETES));
             let pods = [
                 "kube-apiserver",
                 "kube-controller-manager",
                 "kube-scheduler",
             ];
-            let pods = pods.map(|name| format!("{MANIFESTS}/{name}.yaml"));
-            kubeconfigs
-                .iter()
-                .chain(&pods)
-                .try_for_each(|path| files::remove(Path::new(path)))
+            kubeconfigs()
+                .chain(pods.map(|name| format!("{MANIFESTS}/{name}.yaml")))
+                .try_for_each(|path| files::remove(Path::new(&path)))
+        }
+        Leftover::Addressed => {
+            ensure!(progress == Some((Entry::Init, Stage::Prepared)), refusal);
+            let certificate = ["crt", "key"].map(|ending| format!("{PKI}/apiserver.{ending}"));
+            kubeconfigs()
+                .chain(certificate)
+                .try_for_each(|path| files::remove(Path::new(&path)))
         }
         Leftover::EtcdLearner { data } => {
             ensure!(
@@ -153,6 +149,20 @@ pub fn discard(leftover: &Leftover) -> Result<()> {
             files::empty(data)
         }
     }
+}
+
+fn kubeconfigs() -> impl Iterator<Item = String> {
+    let names = [
+        "admin",
+        "super-admin",
+        "kubelet",
+        "bootstrap-kubelet",
+        "controller-manager",
+        "scheduler",
+    ];
+    names
+        .into_iter()
+        .map(|name| format!("{}/{name}.conf", paths::KUBERNETES))
 }
 
 /// Spares the files that kbundle placed there, such as a site's OIDC CA.

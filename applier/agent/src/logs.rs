@@ -41,11 +41,8 @@ pub fn pods(prefixes: &[String]) -> String {
             let modified =
                 |log: &std::path::PathBuf| log.metadata().and_then(|log| log.modified()).ok();
             let logs = files::entries(&container);
-            // `0.log` alone means that the container is in its first life.
-            let newest = logs
-                .into_iter()
-                .max_by_key(modified)
-                .filter(|log| !log.ends_with("0.log"));
+
+            let newest = logs.into_iter().max_by_key(modified);
             let name = container.file_name().unwrap_or_default().display();
             for line in newest.and_then(|log| tail(&log)).unwrap_or_default() {
                 text += &format!("{name}: {line}\n");
@@ -57,7 +54,7 @@ pub fn pods(prefixes: &[String]) -> String {
 
 fn tail(log: &Path) -> Option<Vec<String>> {
     let mut file = File::open(log).ok()?;
-    let start = file.metadata().ok()?.len().saturating_sub(1 << 16);
+    let start = file.metadata().ok()?.len().saturating_sub(1 << 18);
     file.seek(SeekFrom::Start(start)).ok()?;
     let mut bytes = Vec::new();
     file.read_to_end(&mut bytes).ok()?;
@@ -68,10 +65,18 @@ fn tail(log: &Path) -> Option<Vec<String>> {
         .filter_map(|line| line.splitn(4, ' ').nth(3))
         .collect();
     let telling = |line: &&&str| {
-        line.starts_with("Error") || line.starts_with('F') || line.contains("\"fatal\"")
+        line.starts_with("Error")
+            || (line.starts_with('F') && !line.starts_with("Flag"))
+            || line.contains("\"fatal\"")
+            || line.contains("command failed")
     };
     let fatal: Vec<_> = lines.iter().filter(telling).copied().collect();
-    let lines = if fatal.is_empty() { lines } else { fatal };
+    // One in its first life that has said nothing fatal is not the trouble.
+    let lines = if fatal.is_empty() && !log.ends_with("0.log") {
+        lines
+    } else {
+        fatal
+    };
     Some(
         lines[lines.len().saturating_sub(POD_LINES)..]
             .iter()

@@ -54,7 +54,7 @@ calls! {
     Probe { targets: Vec<String> } -> BTreeMap<String, String>;
     ReadFile { path: PathBuf } -> Option<Secret>;
     Journal { unit: String } -> String;
-    /// The last lines of the restarted containers of the system pods whose names start so.
+    /// The last lines of the failing containers of the system pods whose names start so.
     PodLogs { prefixes: Vec<String> } -> String;
     /// A request to this control plane's own API server or etcd, with the credentials that lie there.
     Http {
@@ -134,6 +134,8 @@ pub struct Finished {
 pub enum Leftover {
     /// Certificates, kubeconfigs and manifests, from before any etcd ran here.
     Credentials,
+    /// The API server's certificate and the kubeconfigs of an unfinished init. The CAs stay, so they can be made again.
+    Addressed,
     /// The data and manifest of an etcd that the cluster does not count as a member.
     EtcdLearner { data: PathBuf },
 }

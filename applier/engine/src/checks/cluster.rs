@@ -3,7 +3,6 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use kbundle_bundles::Purpose;
-use kbundle_protocol::Stage;
 
 use crate::{
     Problem, render,
@@ -129,10 +128,7 @@ fn clocks(site: &Site) -> Vec<Problem> {
 pub fn check_node(site: &Site, surveyed: &Surveyed) -> Vec<Problem> {
     let node = surveyed.node;
     let mut problems = Vec::new();
-    let committed = matches!(
-        node.standing,
-        Standing::Member | Standing::Unfinished(_, Stage::Prepared)
-    );
+    let committed = node.standing == Standing::Member || node.is_prepared();
     if committed
         && node
             .facts

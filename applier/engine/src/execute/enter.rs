@@ -126,11 +126,21 @@ pub async fn prepare_init(run: &Run<'_>, node: &Node<'_>) -> Result<()> {
 }
 
 pub async fn init(run: &Run<'_>, node: &Node<'_>) -> Result<()> {
+    let mut done = INIT_PREPARE;
+    if node.is_prepared() {
+        // The first attempt may have failed over an endpoint or a SAN that has since been corrected.
+        run.agent(node)
+            .call(Discard {
+                leftover: Leftover::Addressed,
+            })
+            .await?;
+        done = &["preflight"];
+    }
     kubeadm::phases(
         run,
         node,
         "init",
-        &[INIT_PREPARE, &["show-join-command"]].concat(),
+        &[done, &["show-join-command"]].concat(),
         render::kubeadm::init(run.site, node),
     )
     .await?;
@@ -227,7 +237,7 @@ fn unused_key() -> Option<Secret> {
 
 pub async fn join_etcd(run: &Run<'_>, node: &Node<'_>) -> Result<()> {
     point_api_name(run, node, run.api.healthy().await?.address.ip()).await?;
-    let resumed = matches!(node.standing, Standing::Unfinished(_, Stage::Prepared));
+    let resumed = node.is_prepared();
     let mut skipped = JOIN_PREPARE.to_vec();
     if has_own_etcd(run) {
         let members = etcd::members(run.api).await?;

@@ -1,6 +1,6 @@
 //! Decides which steps a run takes, and what each waits for.
 
-use kbundle_protocol::{Entry, Stage};
+use kbundle_protocol::Entry;
 
 use super::{Action, ClusterAction, Plan, StepId, Task};
 use crate::{
@@ -388,9 +388,6 @@ impl Lane<'_> {
     }
 
     fn is_prepared(&self) -> bool {
-        matches!(
-            self.host.node.standing,
-            Standing::Unfinished(_, Stage::Prepared)
-        )
+        self.host.node.is_prepared()
     }
 }

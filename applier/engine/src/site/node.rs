@@ -173,6 +173,11 @@ impl<'a> Node<'a> {
             && !self.networks().any(|own| own.address.addr() == ip)
     }
 
+    /// It is unfinished, and past the point from which it could start over.
+    pub fn is_prepared(&self) -> bool {
+        matches!(self.standing, Standing::Unfinished(_, Stage::Prepared))
+    }
+
     pub fn waives(&self, check: &str) -> bool {
         self.host.skip_checks.contains(check)
     }
