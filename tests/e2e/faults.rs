@@ -41,6 +41,7 @@ struct Sweep<'a> {
     hosts: [&'a Host; 3],
     /// The fault for a kind of step, or none to leave it out.
     choose: &'a dyn Fn(&str) -> Option<Fault>,
+    small_disks: &'a [&'a str],
     planned: BTreeSet<String>,
     listed: BTreeSet<String>,
     landed: Vec<String>,
@@ -79,12 +80,16 @@ impl Sweep<'_> {
     }
 
     fn inject(&mut self, run: &mut Stepped, step: &Value) {
-        let fault = (self.choose)(name(step)).unwrap();
         let host = self
             .hosts
             .into_iter()
             .find(|host| step["host"] == host.name)
             .unwrap_or(self.hosts[0]);
+        let fault = match (self.choose)(name(step)).unwrap() {
+            // A disk that can fill does not survive a power cycle.
+            Fault::PowerCycle if self.small_disks.contains(&&*host.name) => Fault::DiskFull,
+            fault => fault,
+        };
         let what = format!("{fault:?} in {} on {}", name(step), host.name);
         let is_running = |run: &Stepped| run.steps().contains(&(step.clone(), false));
         assert!(is_running(run), "{what} came too late");
@@ -218,6 +223,7 @@ fn sweep(choose: &dyn Fn(&str) -> Option<Fault>, small_disks: &[&str]) {
         lab: &lab,
         hosts,
         choose,
+        small_disks,
         planned: BTreeSet::new(),
         listed: BTreeSet::new(),
         landed: Vec::new(),
@@ -251,6 +257,8 @@ fn sweep(choose: &dyn Fn(&str) -> Option<Fault>, small_disks: &[&str]) {
     );
     w1.sh("kubeadm reset --force");
     sweep.apply("cp1,w1", &["forget", "revoke"]);
+    w1.sh("systemctl stop kubelet");
+    sweep.apply("cp1,w1", &["await-kubelet"]);
     for kind in ["corefile", "await-dns"] {
         lab.write(
             "Corefile",
@@ -293,83 +301,66 @@ fn etcd_members(control_plane: &Host) -> Result<(usize, usize), String> {
 #[test]
 #[ignore = "needs root and the lab: run tests/run"]
 fn a_seeded_sample() {
-    // Only the worker has a disk that can fill, and only the control planes' disks survive a power cycle.
-    let on_worker = [
-        "vip",
-        "join-worker",
-        "pod-network",
-        "mark",
-        "pod-routes",
-        "forget",
-    ];
-    let choose = |kind: &str| {
-        let to_the_host = if on_worker.contains(&kind) {
-            Fault::DiskFull
-        } else {
-            Fault::PowerCycle
-        };
-        [Fault::Kill, Fault::CtrlC, Fault::Cut, to_the_host]
-            .get(seeded(("fault", kind), 11) as usize)
-            .copied()
-    };
+    let faults = [Fault::Kill, Fault::CtrlC, Fault::Cut, Fault::PowerCycle];
+    let choose = |kind: &str| faults.get(seeded(("fault", kind), 12) as usize).copied();
     sweep(&choose, &["w1"]);
-}
-
-/// Resetting the second member here would lose the cluster for good.
-#[test]
-#[ignore = "needs root and the lab: run tests/run"]
-fn from_one_etcd_member_to_two() {
-    let lab = Lab::new();
-    let [cp1, cp2, cp3] = lab.boot_all(["cp1", "cp2", "cp3"]);
-    lab.inventory()
-        .control_plane(&cp1)
-        .control_plane(&cp2)
-        .control_plane(&cp3)
-        .write();
-    lab.apply(&["--limit", "cp1"]).success();
-    cp1.kubectl("create configmap precious");
-    let kill_at = |exclude, members| {
-        let run = lab
-            .apply_command(&["--exclude", exclude, "--skip-check", "reachability"])
-            .start();
-        retry(&format!("etcd to have {members:?}"), 180, || {
-            (etcd_members(&cp1) == Ok(members))
-                .then_some(())
-                .ok_or(run.printed())
-        });
-        drop(run.kill());
-    };
-
-    // cp2 cannot catch up, and is abandoned as a learner, which blocks any other.
-    cp2.sh("iptables -A INPUT -p tcp --dport 2380 -j REJECT; iptables -A OUTPUT -p tcp --dport 2380 -j REJECT");
-    kill_at("cp3", (1, 1));
-    cp2.power_off();
-
-    // cp3 gets its vote and cannot register. Then it loses power, and the cluster its quorum.
-    cp3.sh("iptables -A INPUT -i lo -p tcp --dport 6443 -j REJECT");
-    kill_at("cp2", (2, 0));
-    assert_eq!(cp1.kubectl("get nodes --output name"), "node/cp1");
-    cp3.power_off();
-    assert!(
-        !cp1.try_kubectl("--request-timeout 3s create configmap lost")
-            .succeeded()
-    );
-
-    [&cp2, &cp3].iter().for_each(|host| host.power_on());
-    lab.apply(&[]).success();
-    assert_eq!(etcd_members(&cp2), Ok((3, 0)));
-    cp2.kubectl("get configmap precious");
-    prove_cluster(&cp3, &["cp1", "cp2", "cp3"]);
-
-    // A control plane that was wiped while its member stayed. `kubeadm reset` would remove the member, if it could.
-    cp1.sh("systemctl stop kubelet; pkill -9 'etcd|kube-'; rm -r /etc/kubernetes /var/lib/etcd /var/lib/kubelet/{config.yaml,pki}");
-    lab.apply(&[]).success().says("remove its former self");
-    assert_eq!(etcd_members(&cp1), Ok((3, 0)));
-    prove_cluster(&cp1, &["cp1"]);
 }
 
 mod sweep {
     use super::*;
+
+    /// Resetting the second member here would lose the cluster for good.
+    #[test]
+    #[ignore = "needs root and the lab: run tests/run --all"]
+    fn from_one_etcd_member_to_two() {
+        let lab = Lab::new();
+        let [cp1, cp2, cp3] = lab.boot_all(["cp1", "cp2", "cp3"]);
+        lab.inventory()
+            .control_plane(&cp1)
+            .control_plane(&cp2)
+            .control_plane(&cp3)
+            .write();
+        lab.apply(&["--limit", "cp1"]).success();
+        cp1.kubectl("create configmap precious");
+        let kill_at = |exclude, members| {
+            let run = lab
+                .apply_command(&["--exclude", exclude, "--skip-check", "reachability"])
+                .start();
+            retry(&format!("etcd to have {members:?}"), 180, || {
+                (etcd_members(&cp1) == Ok(members))
+                    .then_some(())
+                    .ok_or(run.printed())
+            });
+            drop(run.kill());
+        };
+
+        // cp2 cannot catch up, and is abandoned as a learner, which blocks any other.
+        cp2.sh("iptables -A INPUT -p tcp --dport 2380 -j REJECT; iptables -A OUTPUT -p tcp --dport 2380 -j REJECT");
+        kill_at("cp3", (1, 1));
+        cp2.power_off();
+
+        // cp3 gets its vote and cannot register. Then it loses power, and the cluster its quorum.
+        cp3.sh("iptables -A INPUT -i lo -p tcp --dport 6443 -j REJECT");
+        kill_at("cp2", (2, 0));
+        assert_eq!(cp1.kubectl("get nodes --output name"), "node/cp1");
+        cp3.power_off();
+        assert!(
+            !cp1.try_kubectl("--request-timeout 3s create configmap lost")
+                .succeeded()
+        );
+
+        [&cp2, &cp3].iter().for_each(|host| host.power_on());
+        lab.apply(&[]).success();
+        assert_eq!(etcd_members(&cp2), Ok((3, 0)));
+        cp2.kubectl("get configmap precious");
+        prove_cluster(&cp3, &["cp1", "cp2", "cp3"]);
+
+        // A control plane that was wiped while its member stayed. `kubeadm reset` would remove the member, if it could.
+        cp1.sh("systemctl stop kubelet; pkill -9 'etcd|kube-'; rm -r /etc/kubernetes /var/lib/etcd /var/lib/kubelet/{config.yaml,pki}");
+        lab.apply(&[]).success().says("remove its former self");
+        assert_eq!(etcd_members(&cp1), Ok((3, 0)));
+        prove_cluster(&cp1, &["cp1"]);
+    }
 
     #[test]
     #[ignore = "needs root and the lab: run tests/run --all"]

@@ -1,132 +1,131 @@
 //! Clusters on the networks and under the rules that real sites have.
 
-use kbundle_tests::{BUSYBOX, Host, Lab, Run, prove_cluster, retry, wait_until};
-
-/// The CA's key, the encryption key and the node's address must all reach a control plane that joins later.
-#[test]
-#[ignore = "needs root and the lab: run tests/run"]
-fn a_hardened_site_with_two_networks_and_its_own_ca() {
-    let lab = Lab::new();
-    let [cp1, cp2] = lab.boot_all(["cp1", "cp2"]);
-    lab.certificate_authority("root", None);
-    lab.certificate_authority("cluster", Some("root"));
-    let mut inventory = lab.inventory();
-    inventory.set("ssh.user = 'ops'\ncluster.profile = 'cis'\ncluster.ca = { cert = 'cluster.crt', key = 'cluster.key' }");
-    for (host, ip) in [(&cp1, "10.78.0.11"), (&cp2, "10.78.0.12")] {
-        host.add_interface("eth1", &format!("{ip}/24"));
-        host.harden_login();
-        host.pretend_to_run("NetworkManager");
-        // The default route leads nowhere, and by the other card.
-        host.sh(&format!("ip route add default via {}", Lab::OPERATOR_IP));
-    }
-    inventory
-        .control_plane(&cp1)
-        .set_host(&cp1, "node-ip = '10.78.0.11'")
-        .write();
-    lab.apply(&[]).success();
-    cp1.kubectl("create secret generic early --from-literal word=unmistakable");
-
-    std::fs::remove_file(lab.path("cluster.key")).unwrap();
-    inventory
-        .control_plane(&cp2)
-        .set_host(&cp2, "node-ip = '10.78.0.12'")
-        .write();
-    lab.apply(&[]).success();
-    prove_cluster(&cp2, &["cp1", "cp2"]);
-    assert_eq!(
-        cp2.kubectl("get secret early -o 'jsonpath={.data.word}' | base64 -d"),
-        "unmistakable"
-    );
-    assert_eq!(
-        cp2.kubectl("get nodes -o 'jsonpath={..addresses[0].address}'"),
-        "10.78.0.11 10.78.0.12"
-    );
-    for host in [&cp1, &cp2] {
-        host.sh("grep -rq k8s:enc:secretbox /var/lib/etcd; if grep -rq unmistakable /var/lib/etcd /var/log/kubernetes; then exit 1; fi");
-        host.sh("test -s /var/log/kubernetes/audit/audit.log; test -e /run/NetworkManager-reloaded; grep -q cni0 /etc/NetworkManager/conf.d/kbundle.conf");
-        assert_eq!(host.sh("stat -c '%U:%G %a' /var/lib/etcd"), "etcd:etcd 700");
-        assert_eq!(host.sh("find /etc/kubernetes /etc/cni /var/lib/kubelet/config.yaml /etc/systemd/system/kubelet.service -type f -perm /077"), "");
-    }
-    lab.write(
-        "server.crt",
-        cp2.sh("cat /etc/kubernetes/pki/apiserver.crt"),
-    );
-    lab.command("openssl")
-        .args("verify -CAfile root.crt -untrusted cluster.crt server.crt".split(' '))
-        .run()
-        .success();
-
-    let kubeconfig = lab.kbundle(["kubeconfig"]).text();
-    assert!(kubeconfig.contains(&format!("https://{}:6443", cp1.ip)));
-    cp2.write("/root/fetched", kubeconfig);
-    cp2.kubectl("--kubeconfig /root/fetched get nodes");
-    lab.apply(&[]).success().says("Nothing to do");
-}
-
-#[test]
-#[ignore = "needs root and the lab: run tests/run"]
-fn the_cluster_returns_by_itself_after_a_power_cut() {
-    let lab = Lab::new();
-    let [cp1, w1, w2] = lab.boot_all(["cp1", "w1", "w2"]);
-    // The host's own containerd uses the other cgroup driver, pause image and plugin directory.
-    w2.install_containerd("version = 2\n[plugins.'io.containerd.grpc.v1.cri']\nrestrict_oom_score_adj = true\ncni.bin_dir = '/usr/lib/cni'");
-    let theirs = || {
-        w2.sh("cat /etc/containerd/config.toml; systemctl show -P FragmentPath containerd; command -v containerd runc")
-    };
-    let (their_runtime, their_hosts) = (theirs(), w1.sh("cat /etc/hosts"));
-    w1.write("/etc/resolv.conf", "nameserver 127.0.0.53\n");
-    // As on a disk that is nearly full, w1's kubelet collects every image that it may.
-    let short_of_space = "taints = ['a:NoSchedule']\nmerge.kubelet = { imageGCHighThresholdPercent = 1, imageGCLowThresholdPercent = 0, imageMinimumGCAge = '1ms' }";
-    lab.inventory()
-        .control_plane(&cp1)
-        .worker(&w1)
-        .worker(&w2)
-        .set_host(&w1, short_of_space)
-        .write();
-    lab.apply(&[])
-        .success()
-        .says("w2: its own containerd is used");
-    assert_eq!(theirs(), their_runtime);
-    assert_eq!(
-        w1.sh("sed '/BEGIN kbundle/,/END kbundle/d' /etc/hosts"),
-        their_hosts
-    );
-    assert!(!w1.sh("cat /etc/kbundle/resolv.conf").contains("127."));
-
-    let images = || w1.try_sh("ctr -n k8s.io images ls -q").stdout;
-    w1.sh("ctr -n k8s.io images label $(ctr -n k8s.io images ls -q | grep coredns:) io.cri-containerd.pinned=; systemctl restart containerd kubelet");
-    wait_until("the unpinned image to be collected", 60, || {
-        images().contains("pause") && !images().contains("coredns")
-    });
-    assert!(images().contains(BUSYBOX));
-    lab.apply(&[])
-        .success()
-        .says("import and pin 1 image")
-        .never_says("deliver");
-
-    w1.sh("ctr -n k8s.io images ls -q | grep busybox | xargs ctr -n k8s.io images rm");
-    // As cloud-init and a later sysctl file would have it at the next boot.
-    w1.write("/etc/hosts", format!("{their_hosts}\n"));
-    w1.write("/etc/sysctl.d/zz-site.conf", "net.ipv4.ip_forward = 0\n");
-    [&cp1, &w1, &w2].iter().for_each(|host| host.power_off());
-    [&cp1, &w1, &w2].iter().for_each(|host| host.power_on());
-
-    wait_until("the lost image", 60, || images().contains(BUSYBOX));
-    retry("the API", 120, || {
-        cp1.try_kubectl("get --raw /readyz").result()
-    });
-    prove_cluster(&cp1, &["cp1", "w1", "w2"]);
-    assert_eq!(w1.sh("sysctl -n net.ipv4.ip_forward"), "1");
-    lab.apply(&[])
-        .success()
-        .never_says("prepare the system")
-        .never_says("import");
-}
-
 mod sweep {
-    use kbundle_tests::{Guest, GuestFiles, Upstream, kbundle_bin};
+    use kbundle_tests::{
+        BUSYBOX, Guest, GuestFiles, Host, Lab, Run, Upstream, kbundle_bin, prove_cluster, retry,
+        wait_until,
+    };
 
-    use super::*;
+    /// The CA's key, the encryption key and the node's address must all reach a control plane that joins later.
+    #[test]
+    #[ignore = "needs root and the lab: run tests/run --all"]
+    fn a_hardened_site_with_two_networks_and_its_own_ca() {
+        let lab = Lab::new();
+        let [cp1, cp2] = lab.boot_all(["cp1", "cp2"]);
+        lab.certificate_authority("root", None);
+        lab.certificate_authority("cluster", Some("root"));
+        let mut inventory = lab.inventory();
+        inventory.set("ssh.user = 'ops'\ncluster.profile = 'cis'\ncluster.ca = { cert = 'cluster.crt', key = 'cluster.key' }");
+        for (host, ip) in [(&cp1, "10.78.0.11"), (&cp2, "10.78.0.12")] {
+            host.add_interface("eth1", &format!("{ip}/24"));
+            host.harden_login();
+            host.pretend_to_run("NetworkManager");
+            // The default route leads nowhere, and by the other card.
+            host.sh(&format!("ip route add default via {}", Lab::OPERATOR_IP));
+        }
+        inventory
+            .control_plane(&cp1)
+            .set_host(&cp1, "node-ip = '10.78.0.11'")
+            .write();
+        lab.apply(&[]).success();
+        cp1.kubectl("create secret generic early --from-literal word=unmistakable");
+
+        std::fs::remove_file(lab.path("cluster.key")).unwrap();
+        inventory
+            .control_plane(&cp2)
+            .set_host(&cp2, "node-ip = '10.78.0.12'")
+            .write();
+        lab.apply(&[]).success();
+        prove_cluster(&cp2, &["cp1", "cp2"]);
+        assert_eq!(
+            cp2.kubectl("get secret early -o 'jsonpath={.data.word}' | base64 -d"),
+            "unmistakable"
+        );
+        assert_eq!(
+            cp2.kubectl("get nodes -o 'jsonpath={..addresses[0].address}'"),
+            "10.78.0.11 10.78.0.12"
+        );
+        for host in [&cp1, &cp2] {
+            host.sh("grep -rq k8s:enc:secretbox /var/lib/etcd; if grep -rq unmistakable /var/lib/etcd /var/log/kubernetes; then exit 1; fi");
+            host.sh("test -s /var/log/kubernetes/audit/audit.log; test -e /run/NetworkManager-reloaded; grep -q cni0 /etc/NetworkManager/conf.d/kbundle.conf");
+            assert_eq!(host.sh("stat -c '%U:%G %a' /var/lib/etcd"), "etcd:etcd 700");
+            assert_eq!(host.sh("find /etc/kubernetes /etc/cni /var/lib/kubelet/config.yaml /etc/systemd/system/kubelet.service -type f -perm /077"), "");
+        }
+        lab.write(
+            "server.crt",
+            cp2.sh("cat /etc/kubernetes/pki/apiserver.crt"),
+        );
+        lab.command("openssl")
+            .args("verify -CAfile root.crt -untrusted cluster.crt server.crt".split(' '))
+            .run()
+            .success();
+
+        let kubeconfig = lab.kbundle(["kubeconfig"]).text();
+        assert!(kubeconfig.contains(&format!("https://{}:6443", cp1.ip)));
+        cp2.write("/root/fetched", kubeconfig);
+        cp2.kubectl("--kubeconfig /root/fetched get nodes");
+        lab.apply(&[]).success().says("Nothing to do");
+    }
+
+    #[test]
+    #[ignore = "needs root and the lab: run tests/run --all"]
+    fn the_cluster_returns_by_itself_after_a_power_cut() {
+        let lab = Lab::new();
+        let [cp1, w1, w2] = lab.boot_all(["cp1", "w1", "w2"]);
+        // The host's own containerd uses the other cgroup driver, pause image and plugin directory.
+        w2.install_containerd("version = 2\n[plugins.'io.containerd.grpc.v1.cri']\nrestrict_oom_score_adj = true\ncni.bin_dir = '/usr/lib/cni'");
+        let theirs = || {
+            w2.sh("cat /etc/containerd/config.toml; systemctl show -P FragmentPath containerd; command -v containerd runc")
+        };
+        let (their_runtime, their_hosts) = (theirs(), w1.sh("cat /etc/hosts"));
+        w1.write("/etc/resolv.conf", "nameserver 127.0.0.53\n");
+        // As on a disk that is nearly full, w1's kubelet collects every image that it may.
+        let short_of_space = "taints = ['a:NoSchedule']\nmerge.kubelet = { imageGCHighThresholdPercent = 1, imageGCLowThresholdPercent = 0, imageMinimumGCAge = '1ms' }";
+        lab.inventory()
+            .control_plane(&cp1)
+            .worker(&w1)
+            .worker(&w2)
+            .set_host(&w1, short_of_space)
+            .write();
+        lab.apply(&[])
+            .success()
+            .says("w2: its own containerd is used");
+        assert_eq!(theirs(), their_runtime);
+        assert_eq!(
+            w1.sh("sed '/BEGIN kbundle/,/END kbundle/d' /etc/hosts"),
+            their_hosts
+        );
+        assert!(!w1.sh("cat /etc/kbundle/resolv.conf").contains("127."));
+
+        let images = || w1.try_sh("ctr -n k8s.io images ls -q").stdout;
+        w1.sh("ctr -n k8s.io images label $(ctr -n k8s.io images ls -q | grep coredns:) io.cri-containerd.pinned=; systemctl restart containerd kubelet");
+        wait_until("the unpinned image to be collected", 60, || {
+            images().contains("pause") && !images().contains("coredns")
+        });
+        assert!(images().contains(BUSYBOX));
+        lab.apply(&[])
+            .success()
+            .says("import and pin 1 image")
+            .never_says("deliver");
+
+        w1.sh("ctr -n k8s.io images ls -q | grep busybox | xargs ctr -n k8s.io images rm");
+        // As cloud-init and a later sysctl file would have it at the next boot.
+        w1.write("/etc/hosts", format!("{their_hosts}\n"));
+        w1.write("/etc/sysctl.d/zz-site.conf", "net.ipv4.ip_forward = 0\n");
+        [&cp1, &w1, &w2].iter().for_each(|host| host.power_off());
+        [&cp1, &w1, &w2].iter().for_each(|host| host.power_on());
+
+        wait_until("the lost image", 60, || images().contains(BUSYBOX));
+        retry("the API", 120, || {
+            cp1.try_kubectl("get --raw /readyz").result()
+        });
+        prove_cluster(&cp1, &["cp1", "w1", "w2"]);
+        assert_eq!(w1.sh("sysctl -n net.ipv4.ip_forward"), "1");
+        lab.apply(&[])
+            .success()
+            .never_says("prepare the system")
+            .never_says("import");
+    }
 
     fn add_ipv6(hosts: &[&Host]) {
         for host in hosts {

@@ -96,3 +96,13 @@ fn agents() -> Agents {
     }
     agents
 }
+
+#[cfg(test)]
+mod tests {
+    /// It crosses the network to every host.
+    #[test]
+    fn the_agent_is_under_two_megabytes_compressed() {
+        let size = zstd::encode_all(super::AGENT, 9).unwrap().len();
+        assert!((500_000..2_000_000).contains(&size), "{size}");
+    }
+}

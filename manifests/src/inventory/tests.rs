@@ -146,3 +146,17 @@ fn an_even_number_of_control_planes_is_only_a_warning() {
     let inventory = read(&CONTROL_PLANE.replace("10.0.0.1", "10.0.0.[1-2]")).unwrap();
     assert!(inventory.warnings[0].contains("odd number"));
 }
+
+#[test]
+fn the_manuals_inventories_are_valid() {
+    for (page, start) in [
+        (include_str!("../../../README.md"), "# hosts.toml"),
+        (include_str!("../../../docs/inventory.md"), "schema"),
+    ] {
+        let mut blocks = page
+            .split("```toml\n")
+            .filter_map(|rest| Some(rest.split_once("```")?.0));
+        let inventory = read(blocks.find(|block| block.starts_with(start)).unwrap()).unwrap();
+        assert!(inventory.hosts.len() > 3 && inventory.warnings.is_empty());
+    }
+}

@@ -136,14 +136,23 @@ pub async fn init(run: &Run<'_>, node: &Node<'_>) -> Result<()> {
             .await?;
         done = &["preflight"];
     }
-    kubeadm::phases(
-        run,
-        node,
-        "init",
-        &[done, &["show-join-command"]].concat(),
-        render::kubeadm::init(run.site, node),
-    )
-    .await?;
+    let skipped = [done, &["show-join-command"]].concat();
+    let attempt = || {
+        kubeadm::phases(
+            run,
+            node,
+            "init",
+            &skipped,
+            render::kubeadm::init(run.site, node),
+        )
+    };
+    match attempt().await {
+        // kubeadm can take the first attempt's pods for its own, and lose the API when the kubelet replaces them.
+        Err(error) if node.is_prepared() && !error.to_string().contains("wait-control-plane") => {
+            attempt().await?
+        }
+        result => result?,
+    }
     run.api.add(voice(node));
     let data = json!({"record": render::json(&Kept::new(&run.site.settings.record))});
     run.api

@@ -54,7 +54,7 @@ pub fn part(site: &Site, node: &Node) -> Part {
         .iter()
         .map(|server| format!("nameserver {server}\n"))
         .collect();
-    let files = vec![
+    let mut files = vec![
         HostFile::private(
             format!("{DROP_INS}/50-kbundle.conf"),
             super::json(&config(site, node)),
@@ -69,6 +69,14 @@ pub fn part(site: &Site, node: &Node) -> Part {
             Some(_) => HostFile::absent(RESOLVER),
         },
     ];
+
+    if !node.is_control_plane() {
+        // Without this directory the kubelet logs an error every second.
+        files.push(HostFile::private(
+            "/etc/kubernetes/manifests/.kubelet-keep",
+            String::new(),
+        ));
+    }
 
     let mut command = vec![
         "/usr/local/bin/kubelet".to_owned(),
