@@ -4,10 +4,7 @@ use std::path::Path;
 use std::process::Command;
 use std::{env, fs, panic};
 
-use kbundle_tests::{
-    BUSYBOX, Host, Lab, Run, Upstream, plain_kubeadm_cluster, prove_cluster, standard_bundle,
-    wait_until,
-};
+use kbundle_tests::{BUSYBOX, Host, Lab, Run, standard_bundle, wait_until};
 
 fn ssh(lab: &Lab, user: &str, host: &Host, script: &str) -> kbundle_tests::Output {
     let mut ssh = lab.command("ssh");

@@ -22,7 +22,9 @@ const NO_SUDO: &str = "log in as root, or give this user sudo without `requirett
 
 /// The agent's program for each platform that this kbundle can serve.
 #[derive(Default)]
-pub struct Agents(BTreeMap<Platform, (Digest, Cow<'static, [u8]>)>);
+pub struct Agents(BTreeMap<Platform, Program>);
+
+type Program = (Digest, Cow<'static, [u8]>);
 
 impl Agents {
     pub fn add(&mut self, platform: Platform, program: Cow<'static, [u8]>) {
@@ -154,10 +156,7 @@ impl Launch<'_> {
         }
     }
 
-    fn agent_for(
-        &self,
-        machine: &str,
-    ) -> Result<(Platform, &(Digest, Cow<'static, [u8]>)), Denial> {
+    fn agent_for(&self, machine: &str) -> Result<(Platform, &Program), Denial> {
         let unsupported = || {
             Denial::refused(
                 format!("its processor is {machine}"),

@@ -137,6 +137,7 @@ pub fn patch(site: &Site, node: &Node, object: &KubeNode) -> Option<(Value, Vec<
             .map(|taint| format!("taint {}", identity(taint))),
     );
 
+    let nothing_to_note = note.is_none() && labels.is_empty() && taints.is_empty();
     let new_note = json!(Owned {
         labels: labels.into_keys().collect(),
         taints: identities.clone()
@@ -146,7 +147,7 @@ pub fn patch(site: &Site, node: &Node, object: &KubeNode) -> Option<(Value, Vec<
         "metadata": {"resourceVersion": object.metadata.resource_version, "labels": label_patch, "annotations": {OWNED: new_note}},
         "spec": {"taints": ([kept, added].concat())},
     });
-    let nothing_to_note = note.is_none() && new_note == json!(Owned::default()).to_string();
+
     (!changes.is_empty() || !(nothing_to_note || note == Some(&new_note)))
         .then_some((patch, changes))
 }
