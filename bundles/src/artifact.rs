@@ -79,6 +79,7 @@ impl Lock {
         let mut names = BTreeSet::new();
         let mut paths = BTreeSet::new();
         let mut sizes = BTreeMap::new();
+        let mut documents = 0;
         for artifact in self.artifacts() {
             let invalid = |problem: &str| Err(InvalidLock(format!("{artifact} {problem}")));
             if !self.platforms.contains(&artifact.platform()) {
@@ -106,6 +107,10 @@ impl Lock {
                 Artifact::Image(image) => {
                     if image.documents().any(|it| it.size > limits::DOCUMENT) {
                         return invalid("has a manifest or config over the limit of 8 MiB");
+                    }
+                    documents += image.documents().map(|it| it.size).sum::<u64>();
+                    if documents > limits::DOCUMENTS {
+                        return invalid("takes all manifests and configs over the limit of 2 GiB");
                     }
                 }
             }

@@ -7,6 +7,8 @@ const GIB: u64 = 1 << 30;
 pub const LISTING: u64 = 64 * MIB;
 /// An image's index, manifest or config.
 pub const DOCUMENT: u64 = 8 * MIB;
+/// All of those, counted once for each image that has them, since each is parsed that often.
+pub const DOCUMENTS: u64 = 2 * GIB;
 /// One file or layer.
 pub const BLOB: u64 = 256 * GIB;
 /// What one pack decodes to.

@@ -1,6 +1,7 @@
 //! End-to-end tests, in the lab. They need root, so `cargo test` leaves them out and `tests/run` runs them.
 
 mod access;
+mod building;
 mod checks;
 mod cluster;
 mod delivery;

@@ -7,10 +7,10 @@ use std::process::Command;
 use std::sync::mpsc;
 use std::thread::{self, JoinHandle};
 
-use serde_json::json;
+use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::{Run, cache, retry};
+use crate::{Run, cache, outside_tools, retry};
 
 pub struct Registry {
     pub address: SocketAddr,
@@ -41,17 +41,28 @@ impl Registry {
             }
         }
 
+        Self::serve(program, storage, |_| {})
+    }
+
+    /// An empty registry. `configure` edits its settings, to add TLS or a password.
+    pub fn empty(configure: impl FnOnce(&mut Value)) -> Self {
+        let program = outside_tools().join("usr/bin/docker-registry");
+        Self::serve(&program, cache::scratch(), configure)
+    }
+
+    fn serve(program: &Path, storage: TempDir, configure: impl FnOnce(&mut Value)) -> Self {
         let address = TcpListener::bind("127.0.0.1:0")
             .unwrap()
             .local_addr()
             .unwrap();
         let config = storage.path().join("config.yml");
-        let settings = json!({
+        let mut settings = json!({
             "version": "0.1",
             "log": { "level": "error", "accesslog": { "disabled": true } },
             "storage": { "filesystem": { "rootdirectory": storage.path() } },
             "http": { "addr": address },
         });
+        configure(&mut settings);
         fs::write(&config, settings.to_string()).unwrap();
 
         let mut command = Command::new("setpriv");

@@ -155,8 +155,9 @@ impl<'a> Network<'a> {
 
     pub(crate) fn back_off(&self, url: &str, reason: &str, attempt: u32, asked: Option<Duration>) {
         let wait = asked.unwrap_or(Duration::from_millis(250 << attempt));
+        let seconds = wait.as_secs_f32();
         self.observer.warn(&format!(
-            "{}: {reason}; trying again in {wait:?}",
+            "{}: {reason}; trying again in {seconds} s",
             url::shown(url)
         ));
         thread::sleep(wait);

@@ -109,7 +109,8 @@ fn image_component(image: &Image) -> Value {
             .map(|index| property("index", index.digest)),
     );
     json!({
-        "type": "container",
+        // Not `container`: syft drops those. The package URL says that it is an image.
+        "type": "application",
         "name": image.repository,
         "version": image.tag.clone().unwrap_or_else(|| digest.to_string()),
         "purl": purl,

@@ -294,3 +294,17 @@ fn an_image_cannot_borrow_upstreams_digest() {
     swapped_manifest.lock.images[2].manifest = swapped_manifest.lock.images[1].manifest.clone();
     Forgery::of(&swapped_manifest).is_refused("its manifest names another config");
 }
+
+#[test]
+fn one_large_config_cannot_be_parsed_without_end() {
+    let mut forgery = Forgery::small();
+    let mut lock = Sample::small().lock;
+    let mut image = lock.images.remove(2);
+    image.config.size = limits::DOCUMENT;
+    for number in 0..300 {
+        image.tag = Some(number.to_string());
+        lock.images.push(image.clone());
+    }
+    forgery.contents = serde_json::to_string(&lock).unwrap();
+    forgery.is_refused("over the limit of 2 GiB");
+}

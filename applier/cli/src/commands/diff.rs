@@ -44,11 +44,11 @@ impl Args {
 
 /// A bundle is a regular file with zeros in its first header; a lock is text, perhaps from a pipe.
 fn is_lock(path: &Path) -> bool {
-    if path
-        .extension()
-        .is_some_and(|extension| extension == "lock")
-    {
-        return true;
+    match path.extension().and_then(|extension| extension.to_str()) {
+        Some("lock") => return true,
+        // Or a lock under a bundle's name would get past --signers.
+        Some("kb" | "001") => return false,
+        _ => {}
     }
     if !path.is_file() {
         return path.exists();

@@ -183,8 +183,8 @@ fn busy_and_failing_servers_are_tried_again() {
     world
         .run("lock")
         .ok()
-        .says("429 Too Many Requests; trying again in 0ns")
-        .says("500 Internal Server Error; trying again in 1s");
+        .says("429 Too Many Requests; trying again in 0 s")
+        .says("500 Internal Server Error; trying again in 1 s");
 
     for (wait, attempts) in [("0", 5), ("21600", 1)] {
         world.server.requests();

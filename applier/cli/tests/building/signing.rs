@@ -102,6 +102,8 @@ fn every_reader_refuses_what_is_unsigned_altered_or_anothers() {
     refused("not signed by anyone");
     world.sh("rm edge.kb.sig").ok();
     refused("not signed: edge.kb.sig is missing");
+    world.write("edge.kb", world.read("kbundle.lock"));
+    refused("not a bundle");
     assert!(world.server.requests().is_empty());
 }
 
