@@ -4,7 +4,7 @@ use std::path::Path;
 
 use kbundle_bundles::{Lock, Platform};
 use kbundle_manifests::inventory::Inventory;
-use kbundle_protocol::{Content, Facts, InterfaceAddress, Kernel};
+use kbundle_protocol::{Content, Directory, Facts, InterfaceAddress, Kernel};
 use serde_json::{Value, json};
 
 use crate::{checks, fleet::Observed, plan, render, site::Site, survey::Surveyed};
@@ -34,6 +34,7 @@ impl World {
                     interface: "eth0".into(),
                     address: format!("{ip}/24").parse().unwrap(),
                 }],
+                directories: asked.directories.into_iter().map(roomy).collect(),
                 commands: asked.commands.into_iter().collect(),
                 kernel: Kernel {
                     cgroup_controllers: ["cpu", "cpuset", "memory", "pids"]
@@ -91,6 +92,16 @@ impl World {
             Content::Text { text, .. } => Some(text.expose().to_owned()),
             _ => None,
         }
+    }
+}
+
+fn roomy(path: std::path::PathBuf) -> Directory {
+    Directory {
+        path,
+        free_bytes: 1 << 40,
+        total_bytes: 1 << 40,
+        root_only: true,
+        ..Directory::default()
     }
 }
 
