@@ -48,6 +48,7 @@ impl BuildOptions<'_> {
 impl Builder<'_> {
     /// Local sources are relative to `manifest`.
     pub fn build(&self, manifest: &Source, lock: &Lock, options: &BuildOptions) -> Result<Built> {
+        self.check_binaries(lock)?;
         self.assemble(lock, options, |needed| self.fill(manifest, lock, needed))
     }
 

@@ -63,10 +63,37 @@ impl Builder<'_> {
             Expected::Pinned(binary.blob()),
             &binary.name,
         )?;
-        programs::unpack(self.store, program, binary.platform, download)?;
+        self.check_files(program, binary, download)
+    }
+
+    /// A lock that was edited or badly merged must not ship one program under another's digest.
+    pub(crate) fn check_binaries(&self, lock: &Lock) -> Result<()> {
+        concurrently(&Vec::from_iter(&lock.binaries), |&binary| {
+            let Some(program) = Program::named(&binary.name) else {
+                return Ok(());
+            };
+            let is_upstreams =
+                binary.source == programs::release(program, &binary.version, binary.platform).url;
+            if is_upstreams && (program.is_kubernetes() || program == Program::Runc) {
+                let is_the_download = binary.files.iter().all(|file| file.blob() == binary.blob());
+                ensure!(
+                    is_the_download,
+                    "the lock pins another file for {program} than its download; {REPAIR}"
+                );
+            } else if self.store.has(binary.blob()) {
+                self.check_files(program, binary, binary.blob())?;
+            }
+            Ok(())
+        })?;
+        Ok(())
+    }
+
+    /// Also puts the files into the store.
+    fn check_files(&self, program: Program, binary: &Binary, download: Blob) -> Result<()> {
+        let held = programs::unpack(self.store, program, binary.platform, download)?;
         for file in &binary.files {
             ensure!(
-                self.store.has(file.blob()),
+                held.contains(file),
                 "the lock pins a {} that its download does not hold; {REPAIR}",
                 file.path
             );

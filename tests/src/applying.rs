@@ -22,7 +22,9 @@ impl Lab {
     /// Applies the standard bundle to the hosts in `hosts.toml`.
     #[track_caller]
     pub fn apply(&self, flags: &[&str]) -> Output {
-        self.apply_command(flags).run()
+        let output = self.apply_command(flags).run();
+        eprintln!("apply {flags:?} took {:.0?}", output.elapsed);
+        output
     }
 
     pub fn apply_command(&self, flags: &[&str]) -> Command {

@@ -169,11 +169,15 @@ fn part_size(text: &str) -> std::result::Result<NonZeroU64, &'static str> {
 
 /// Refuses to write over a bundle that the new one can't replace.
 pub fn protect(input: &Bundle, output: &Path) -> Result {
+    protect_files(input.files().chain([input.path()]), output)
+}
+
+pub fn protect_files<'a>(inputs: impl Iterator<Item = &'a Path>, output: &Path) -> Result {
     let place = |path: &Path| {
         let path = std::path::absolute(path).ok()?;
         Some(path.parent()?.canonicalize().ok()?.join(path.file_name()?))
     };
-    let inputs = input.files().chain([input.path()]);
+
     let mut places = inputs
         .flat_map(|path| [place(path), path.canonicalize().ok()])
         .flatten();
@@ -192,6 +196,13 @@ pub fn report_built(ui: &Ui, lock: &Lock, output: &Path, Built { id, written }: 
         ui.warn(format!(
             "{} is from an earlier build; use the parts",
             output.display()
+        ));
+    }
+    let first_part = output.with_added_extension("001");
+    if written.files == [output] && first_part.exists() {
+        ui.warn(format!(
+            "{} is from an earlier build; delete its parts",
+            first_part.display()
         ));
     }
     let shown = match files.as_slice() {

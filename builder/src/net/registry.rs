@@ -58,13 +58,19 @@ impl<'a> Repository<'a> {
         self.request(Method::GET, format!("{}/blobs/{digest}", self.base))
     }
 
+    /// Some registries deny a repository that does not exist yet. Wrong credentials show at the upload.
     pub fn has_blob(&self, digest: Digest) -> Result<bool> {
-        Ok(self.head(self.blob(digest))?.is_some())
+        let absent = [
+            StatusCode::NOT_FOUND,
+            StatusCode::UNAUTHORIZED,
+            StatusCode::FORBIDDEN,
+        ];
+        Ok(self.head(self.blob(digest), &absent)?.is_some())
     }
 
     /// The digest that a tag or a digest stands for, if the registry has it.
     pub fn digest_of(&self, reference: &str) -> Result<Option<Digest>> {
-        let response = self.head(self.manifest(reference))?;
+        let response = self.head(self.manifest(reference), &[StatusCode::NOT_FOUND])?;
         Ok(response.and_then(|it| it.header("docker-content-digest")?.parse().ok()))
     }
 
@@ -118,13 +124,13 @@ impl<'a> Repository<'a> {
         Ok(response)
     }
 
-    fn head(&self, get: Request) -> Result<Option<Response>> {
+    fn head(&self, get: Request, absent: &[StatusCode]) -> Result<Option<Response>> {
         let response = self.network.send(&Request {
             method: Method::HEAD,
             ..get
         })?;
         match response.status() {
-            StatusCode::NOT_FOUND => Ok(None),
+            status if absent.contains(&status) => Ok(None),
             _ => response.success().map(Some),
         }
     }

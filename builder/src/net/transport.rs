@@ -140,8 +140,10 @@ fn proxy_for(uri: &Uri) -> Result<Option<Proxy>> {
         Some("https") => ["https_proxy", "HTTPS_PROXY", "all_proxy", "ALL_PROXY"],
         _ => ["http_proxy", "HTTP_PROXY", "all_proxy", "ALL_PROXY"],
     };
-    let is_exempt = Proxy::try_from_env().is_some_and(|proxy| proxy.is_no_proxy(uri));
+
     let setting = |name| Some((name, env::var(name).ok().filter(|it| !it.is_empty())?));
+    let exemptions = ["no_proxy", "NO_PROXY"].into_iter().find_map(setting);
+    let is_exempt = exemptions.is_some_and(|(_, list)| exempts(&list, uri));
     let Some((name, value)) = names.into_iter().find_map(setting).filter(|_| !is_exempt) else {
         return Ok(None);
     };
@@ -151,6 +153,29 @@ fn proxy_for(uri: &Uri) -> Result<Option<Proxy>> {
     Ok(Some(proxy.with_context(|| {
         format!("{name} is not the URL of an HTTP proxy")
     })?))
+}
+
+/// Reads `no_proxy` as curl and Go do: names with their subdomains, addresses, ranges, or `*`.
+fn exempts(list: &str, uri: &Uri) -> bool {
+    let host = uri
+        .host()
+        .unwrap_or_default()
+        .trim_matches(['[', ']'])
+        .to_ascii_lowercase();
+    let matches = |entry: &str| match (
+        entry.parse::<ipnet::IpNet>(),
+        host.parse::<std::net::IpAddr>(),
+    ) {
+        (Ok(range), Ok(address)) => range.contains(&address),
+        _ => {
+            let name = entry.trim_start_matches(['*', '.']).to_ascii_lowercase();
+            let with_port = uri.authority().is_some_and(|authority| *authority == *name);
+            entry == "*" || with_port || host == name || host.ends_with(&format!(".{name}"))
+        }
+    };
+    list.split([',', ' '])
+        .filter(|entry| !entry.is_empty())
+        .any(matches)
 }
 
 /// Whether the same request may well succeed in a moment.
@@ -166,5 +191,33 @@ pub fn is_transient(error: &anyhow::Error) -> bool {
                 | ErrorKind::TimedOut
         ),
         _ => false,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn no_proxy_takes_its_usual_forms() {
+        let exempts = |url: &str| {
+            super::exempts(
+                "other, corp.example,10.0.0.0/8,box:5000",
+                &url.parse().unwrap(),
+            )
+        };
+        for url in [
+            "https://corp.example",
+            "https://a.corp.example",
+            "http://10.1.2.3:80",
+            "http://box:5000",
+        ] {
+            assert!(exempts(url), "{url}");
+        }
+        for url in [
+            "https://notcorp.example",
+            "http://11.0.0.1",
+            "http://box:5001",
+        ] {
+            assert!(!exempts(url), "{url}");
+        }
     }
 }

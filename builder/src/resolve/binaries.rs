@@ -111,7 +111,6 @@ impl Resolver<'_> {
     /// The store would hide that a local file has been replaced.
     fn check_local_file(&self, pin: &Binary) -> Result<()> {
         if let Ok(Location::File(path)) = Location::parse(&pin.source)
-            && !self.builder.network.is_offline()
             && let Ok(file) = File::open(self.manifest.source.resolve(path))
         {
             Expected::Pinned(pin.blob()).check(Blob::of_reader(file)?, path)?;

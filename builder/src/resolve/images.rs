@@ -183,7 +183,6 @@ impl Resolver<'_> {
     fn check_local_image(&self, request: &ImageRequest, pin: &Image) -> Result<()> {
         if let Some(from) = &pin.from
             && let Ok(Location::Images(path)) = Location::parse(from)
-            && !self.builder.network.is_offline()
             && self.manifest.source.resolve(path).exists()
         {
             let name = request.name.clone();

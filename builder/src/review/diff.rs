@@ -56,16 +56,19 @@ pub fn diff(old: &Lock, new: &Lock) -> Vec<Change> {
     ));
     for ((_, name, platform), [before, after]) in sides {
         for (before, after) in pair(before, after) {
-            let mut change = compare(name, Some(platform), before.map(facts), after.map(facts));
-            if change.is_none() && before != after {
-                change = compare(
+            let change = compare(name, Some(platform), before.map(facts), after.map(facts));
+            // Other files under the same download's digest must show, whatever else changed.
+            let swapped = matches!((before, after), (Some(Artifact::Binary(old)), Some(Artifact::Binary(new))) if old.digest == new.digest && old.files != new.files);
+            let unexplained = swapped || (change.is_none() && before != after);
+            changes.extend(change);
+            if unexplained {
+                changes.extend(compare(
                     name,
                     Some(platform),
                     before.map(summary),
                     after.map(summary),
-                );
+                ));
             }
-            changes.extend(change);
         }
     }
     if changes.is_empty() && old != new {

@@ -62,7 +62,7 @@ impl Program {
     pub fn minimum(self, kubernetes_minor: u64) -> Version {
         match self {
             Self::CniPlugins => Version::new(1, 0, 0),
-            Self::Containerd if kubernetes_minor >= 36 => Version::new(2, 0, 0),
+            Self::Containerd if kubernetes_minor >= 36 => Version::new(2, 2, 0),
             Self::Containerd => Version::new(1, 7, 0),
             Self::Crictl => Version::new(1, 24, 0),
             Self::Kubeadm | Self::Kubectl | Self::Kubelet => Version::new(1, 31, 0),

@@ -4,7 +4,7 @@ use kbundle_builder::{BuildOptions, Builder, Pins, Store};
 use kbundle_bundles::{Bundle, Level};
 
 use crate::{
-    build_args::{ManifestArgs, NetworkArgs, SplitArgs, protect, report_built},
+    build_args::{ManifestArgs, NetworkArgs, SplitArgs, protect, protect_files, report_built},
     bundle_args::Trust,
     failure::{Failure, Result},
     ui::Ui,
@@ -61,6 +61,10 @@ impl Args {
             .iter()
             .chain(&from)
             .try_for_each(|input| protect(input, output))?;
+        protect_files(
+            [project.manifest.source.path(), &project.lock_path].into_iter(),
+            output,
+        )?;
         let options = BuildOptions {
             output,
             level: self.level,

@@ -398,3 +398,35 @@ fn the_ready_made_manifests_lock() {
         );
     }
 }
+
+#[test]
+fn a_lock_cannot_ship_one_program_under_anothers_digest() {
+    let world = World::new();
+    world.run("build -o before.kb").ok();
+    world
+        .run("build -o kbundle.toml")
+        .exits(2)
+        .says("is an input");
+    let sound = world.lock();
+    let runc = sound
+        .binaries
+        .iter()
+        .find(|it| it.name == "runc")
+        .unwrap()
+        .blob();
+    for name in ["kubelet", "containerd"] {
+        let mut lock = sound.clone();
+        let binary = lock.binaries.iter_mut().find(|it| it.name == name).unwrap();
+        (binary.files[0].digest, binary.files[0].size) = (runc.digest, runc.size);
+        let text = kbundle_manifests::lock_text(&lock).unwrap();
+        world.write("kbundle.lock", &text);
+        world
+            .run("build --locked")
+            .exits(1)
+            .says("the lock pins")
+            .says(name);
+
+        world.write("moved.lock", text.replace("https://", "https://elsewhere."));
+        world.run("diff before.kb moved.lock").says("contents");
+    }
+}

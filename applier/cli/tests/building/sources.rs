@@ -129,6 +129,10 @@ fn programs_come_from_files_and_urls() {
         .exits(1)
         .says("differs from its pin")
         .says(&Digest::of(script("rebuilt")).hex());
+    world
+        .run("build --offline --locked")
+        .exits(1)
+        .says("differs from its pin");
     world.run("lock --update kubelet").ok().says("~ kubelet");
     world.edit(
         "kbundle.toml",
