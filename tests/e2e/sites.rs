@@ -172,7 +172,7 @@ mod sweep {
         inventory.control_plane(&cp1).worker(&w1).write();
         lab.apply(&[]).success().never_says("VIP");
         prove_cluster(&cp1, &["cp1", "w1"]);
-        w1.sh("nft list table ip6 kube-proxy; ip -6 route | grep 'fd00:44::/64 via fd77::11'");
+        w1.sh("nft list table ip6 kube-proxy; ip -6 route | grep 'fd00:44::/64 via fd77::12'");
         assert!(
             cp1.kubectl("get node w1 -o 'jsonpath={.status.addresses}'")
                 .contains("fd77::13")

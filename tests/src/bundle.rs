@@ -14,21 +14,27 @@ pub fn kbundle_bin() -> PathBuf {
 }
 
 /// The bundle of [`Upstream::start`]'s versions, built once per process. Copy it before changing it.
+/// Its manifest, its lock and its store (`cache`) lie beside it.
 pub fn standard_bundle() -> &'static Path {
     static BUNDLE: OnceLock<PathBuf> = OnceLock::new();
     BUNDLE.get_or_init(|| {
         let upstream = Upstream::start();
         let directory = cache::scratch().keep();
         upstream.cached_build_command(&directory).run().success();
+        std::os::unix::fs::symlink(lasting_store(), directory.join("cache")).unwrap();
         directory.join("bundle.kb")
     })
+}
+
+fn lasting_store() -> PathBuf {
+    cache::root().join("builder")
 }
 
 impl Upstream {
     /// Like [`Self::build_command`], with a lasting store that has the packs ready.
     pub fn cached_build_command(&self, directory: &Path) -> Command {
         let mut build = self.build_command(directory);
-        build.env("XDG_CACHE_HOME", cache::root().join("builder"));
+        build.env("XDG_CACHE_HOME", lasting_store());
         build
     }
 

@@ -1,36 +1,50 @@
 //! Serves release files over HTTP on loopback.
+//!
+//! Each connection has a thread of its own: tiny_http's pool starves some of a burst of connections.
 
 use std::fs::File;
+use std::io::{self, BufRead, BufReader, Write};
+use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::thread;
 
-use tiny_http::{Request, Response, Server};
-
-pub struct FileServer(Arc<Server>);
+pub struct FileServer {
+    address: SocketAddr,
+    /// The server ends at the first connection after this is dropped.
+    roots: Option<Arc<Vec<PathBuf>>>,
+}
 
 impl FileServer {
     /// Each path is served from the first of `roots` that has it.
     pub fn start(roots: Vec<PathBuf>) -> Self {
-        let server = Arc::new(Server::http("127.0.0.1:0").unwrap());
-        let requests = server.clone();
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let (address, roots) = (listener.local_addr().unwrap(), Arc::new(roots));
+        let served = Arc::downgrade(&roots);
         thread::spawn(move || {
-            for request in requests.incoming_requests() {
-                let file = find(&roots, request.url());
-                thread::spawn(move || respond(request, file));
+            for stream in listener.incoming().flatten() {
+                let Some(roots) = served.upgrade() else {
+                    return;
+                };
+                // A client that hangs up early is its own test's business.
+                thread::spawn(move || respond(stream, &roots).ok());
             }
         });
-        Self(server)
+        Self {
+            address,
+            roots: Some(roots),
+        }
     }
 
     pub fn url(&self) -> String {
-        format!("http://{}", self.0.server_addr())
+        format!("http://{}", self.address)
     }
 }
 
 impl Drop for FileServer {
     fn drop(&mut self) {
-        self.0.unblock();
+        self.roots = None;
+        let _ = TcpStream::connect(self.address);
     }
 }
 
@@ -44,11 +58,19 @@ fn find(roots: &[PathBuf], url: &str) -> Option<File> {
     File::open(candidates.find(|path| path.is_file())?).ok()
 }
 
-fn respond(request: Request, file: Option<File>) {
-    // A client that hangs up early is its own test's business.
-    let _ = match file {
-        // Upstream sends a Content-Length, however large the file.
-        Some(file) => request.respond(Response::from_file(file).with_chunked_threshold(usize::MAX)),
-        None => request.respond(Response::empty(404)),
+fn respond(mut stream: TcpStream, roots: &[PathBuf]) -> io::Result<()> {
+    let lines = BufReader::new(&stream).lines().map_while(Result::ok);
+    let head: Vec<_> = lines.take_while(|line| !line.is_empty()).collect();
+    let url = head.first().and_then(|line| line.split(' ').nth(1));
+    let Some(mut file) = url.and_then(|url| find(roots, url)) else {
+        return stream.write_all(
+            b"HTTP/1.1 404 Not Found\r\nContent-Length: 0\r\nConnection: close\r\n\r\n",
+        );
     };
+    let length = file.metadata()?.len();
+    write!(
+        stream,
+        "HTTP/1.1 200 OK\r\nContent-Length: {length}\r\nConnection: close\r\n\r\n"
+    )?;
+    io::copy(&mut file, &mut stream).map(drop)
 }
