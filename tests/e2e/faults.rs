@@ -246,14 +246,7 @@ fn sweep(choose: &dyn Fn(&str) -> Option<Fault>, small_disks: &[&str]) {
     );
     sweep.apply(
         "cp1,w1",
-        &[
-            "vip",
-            "issue-token",
-            "join-worker",
-            "pod-network",
-            "mark",
-            "pod-routes",
-        ],
+        &["vip", "join-worker", "pod-network", "mark", "pod-routes"],
     );
     w1.sh("kubeadm reset --force");
     sweep.apply("cp1,w1", &["forget", "revoke"]);
@@ -269,6 +262,7 @@ fn sweep(choose: &dyn Fn(&str) -> Option<Fault>, small_disks: &[&str]) {
     sweep.apply(
         "cp1,cp2,w1",
         &[
+            "issue-token",
             "upload-certs",
             "prepare-control-plane",
             "join-etcd",

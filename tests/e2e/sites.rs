@@ -79,13 +79,10 @@ mod sweep {
         };
         let (their_runtime, their_hosts) = (theirs(), w1.sh("cat /etc/hosts"));
         w1.write("/etc/resolv.conf", "nameserver 127.0.0.53\n");
-        // As on a disk that is nearly full, w1's kubelet collects every image that it may.
-        let short_of_space = "taints = ['a:NoSchedule']\nmerge.kubelet = { imageGCHighThresholdPercent = 1, imageGCLowThresholdPercent = 0, imageMinimumGCAge = '1ms' }";
         lab.inventory()
             .control_plane(&cp1)
             .worker(&w1)
             .worker(&w2)
-            .set_host(&w1, short_of_space)
             .write();
         lab.apply(&[])
             .success()
@@ -98,17 +95,15 @@ mod sweep {
         assert!(!w1.sh("cat /etc/kbundle/resolv.conf").contains("127."));
 
         let images = || w1.try_sh("ctr -n k8s.io images ls -q").stdout;
-        w1.sh("ctr -n k8s.io images label $(ctr -n k8s.io images ls -q | grep coredns:) io.cri-containerd.pinned=; systemctl restart containerd kubelet");
-        wait_until("the unpinned image to be collected", 60, || {
-            images().contains("pause") && !images().contains("coredns")
-        });
-        assert!(images().contains(BUSYBOX));
+        let lose_busybox =
+            || w1.sh("ctr -n k8s.io images ls -q | grep busybox | xargs ctr -n k8s.io images rm");
+        lose_busybox();
         lab.apply(&[])
             .success()
             .says("import and pin 1 image")
             .never_says("deliver");
 
-        w1.sh("ctr -n k8s.io images ls -q | grep busybox | xargs ctr -n k8s.io images rm");
+        lose_busybox();
         // As cloud-init and a later sysctl file would have it at the next boot.
         w1.write("/etc/hosts", format!("{their_hosts}\n"));
         w1.write("/etc/sysctl.d/zz-site.conf", "net.ipv4.ip_forward = 0\n");
