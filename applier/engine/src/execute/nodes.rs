@@ -170,8 +170,12 @@ pub async fn await_restart(run: &Run<'_>, node: &Node<'_>) -> Result<()> {
         "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases/{}",
         node.name
     );
-    let renewed =
-        async || anyhow::Ok(run.api.get::<Value>(&lease).await?["spec"]["renewTime"].clone());
+    // A node that has only just joined again may have no lease yet.
+    let renewed = async || {
+        anyhow::Ok(
+            run.api.find::<Value>(&lease).await?.unwrap_or_default()["spec"]["renewTime"].clone(),
+        )
+    };
     let was_ready = node.object.is_some_and(KubeNode::is_ready);
     let before = renewed().await?;
     let returned = until_node(run, node, async |object| {
