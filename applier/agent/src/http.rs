@@ -73,27 +73,31 @@ pub fn tls() -> TlsConfigBuilder {
         .unversioned_rustls_crypto_provider(Arc::new(rustls::crypto::ring::default_provider()))
 }
 
-pub fn request(call: Http) -> Result<HttpReply> {
+pub fn client(server: Server, limit: Duration) -> Result<ureq::Agent> {
     let Credentials {
         ca,
         certificate,
         key,
-    } = credentials(call.server)?;
+    } = credentials(server)?;
     let identity =
         ClientCert::new_with_certs(&certificates(&certificate), PrivateKey::from_pem(&key)?);
     let tls = tls()
         .root_certs(RootCerts::new_with_certs(&certificates(&ca)))
         .client_cert(Some(identity))
         .build();
-    let client: ureq::Agent = ureq::Agent::config_builder()
+    Ok(ureq::Agent::config_builder()
         .tls_config(tls)
         .proxy(None)
         .max_redirects(0)
         .http_status_as_error(false)
-        .timeout_global(Some(TIME_LIMIT))
+        .timeout_global(Some(limit))
         .user_agent("kbundle")
         .build()
-        .into();
+        .into())
+}
+
+pub fn request(call: Http) -> Result<HttpReply> {
+    let client = client(call.server, TIME_LIMIT)?;
     let request = ureq::http::Request::builder()
         .method(&*call.method)
         .uri(format!("https://{}{}", call.address, call.path))

@@ -4,6 +4,7 @@
 //! systemd units that kbundle installs call.
 
 mod command;
+mod components;
 mod facts;
 mod files;
 mod hosts_file;
@@ -17,8 +18,10 @@ mod net;
 mod parts;
 mod programs;
 mod reach;
+mod runs;
 mod serve;
 mod session;
+mod snapshot;
 mod store;
 mod systemd;
 mod upkeep;

@@ -116,7 +116,9 @@ pub fn install(store: &Store, agent: Digest, call: &Install) -> Result<()> {
 
     ledger::update(|receipt| {
         receipt.generation = Some(generation.id());
-        receipt.bundle = Some(call.bundle);
+        let former = receipt.bundle.replace(call.bundle);
+        receipt.earlier.splice(..0, former);
+        receipt.earlier.retain(|&earlier| earlier != call.bundle);
         Ok(())
     })
 }

@@ -15,7 +15,8 @@ use kbundle_protocol::{Call, Findings, Request, Survey};
 use serde_json::Value;
 
 use crate::{
-    facts, files, http, images, kubeadm, ledger, logs, parts, programs, reach, store::Store,
+    components, facts, files, http, images, kubeadm, ledger, logs, parts, programs, reach, runs,
+    snapshot, store::Store,
 };
 
 /// In memory-backed `/run`, so it is gone after a reboot. The lock itself ends with this process.
@@ -60,6 +61,8 @@ impl Session {
             Request::Journal(call) => reply(call, |call| logs::journal(&call.unit)),
             Request::PodLogs(call) => reply(call, |call| Ok(logs::pods(&call.prefixes))),
             Request::Http(call) => reply(call, http::request),
+            Request::ReadContents(call) => reply(call, |call| store.contents(call.bundle)),
+            Request::ReadRuns(call) => reply(call, |_| runs::read()),
             Request::Hold(call) => reply(call, |call| self.hold(&call.holder)),
             // It also runs on hosts that kbundle does not manage, and so does not lock.
             Request::Kubeadm(call) => reply(call, kubeadm::run),
@@ -71,6 +74,9 @@ impl Session {
             Request::Unpack(call) => {
                 self.change(call, |call| store.unpack(&call.pack, &call.wanted))
             }
+            Request::KeepContents(call) => {
+                self.change(call, |call| store.keep_contents(call.bundle, attachment))
+            }
             Request::Install(call) => {
                 self.change(call, |call| programs::install(store, self.agent, &call))
             }
@@ -80,6 +86,13 @@ impl Session {
             Request::Restrict(call) => {
                 self.change(call, |call| kubeadm::restrict(call.etcd.as_deref()))
             }
+            Request::SaveSnapshot(call) => {
+                self.change(call, |call| snapshot::save(store, call.address, &call.name))
+            }
+            Request::RestartComponents(call) => {
+                self.change(call, |call| components::restart(&call.names))
+            }
+            Request::NoteRun(call) => self.change(call, |call| runs::note(call.run)),
             Request::Record(call) => self.change(call, |call| kubeadm::record(call.membership)),
             Request::Discard(call) => self.change(call, |call| kubeadm::discard(&call.leftover)),
         }
@@ -115,7 +128,9 @@ impl Session {
         let receipt = ledger::read()?;
         let mut findings = Findings {
             missing_blobs: self.store.missing(&wanted.blobs),
-            programs_installed: programs::installed(&receipt, self.agent, &wanted.generation),
+            keeps_contents: self.store.contents(wanted.bundle)?.is_some(),
+            programs_installed: receipt.bundle == Some(wanted.bundle)
+                && programs::installed(&receipt, self.agent, &wanted.generation),
             missing_paths: wanted
                 .paths
                 .into_iter()

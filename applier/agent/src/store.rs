@@ -35,6 +35,32 @@ impl Store {
         self.root.join("images.json")
     }
 
+    pub fn snapshots(&self) -> PathBuf {
+        self.root.join("snapshots")
+    }
+
+    fn contents_file(&self, bundle: Digest) -> PathBuf {
+        self.root.join("bundles").join(bundle.hex())
+    }
+
+    /// A bundle's list of contents. A damaged one counts as absent, so it is sent again.
+    pub fn contents(&self, bundle: Digest) -> Result<Option<String>> {
+        let bytes = files::if_present(fs::read(self.contents_file(bundle)))?;
+        Ok(bytes
+            .filter(|bytes| Digest::of(bytes) == bundle)
+            .map(String::from_utf8)
+            .transpose()?)
+    }
+
+    pub fn keep_contents(&self, bundle: Digest, contents: &[u8]) -> Result<()> {
+        ensure!(
+            Digest::of(contents) == bundle,
+            "the list of contents arrived damaged, and was discarded"
+        );
+        self.create()?;
+        files::write(&self.contents_file(bundle), contents, 0o600)
+    }
+
     /// A pack, or a blob that spans packs, while it arrives.
     fn partial(&self, digest: Digest) -> PathBuf {
         self.root.join("incoming").join(digest.hex())
@@ -53,14 +79,21 @@ impl Store {
             .collect()
     }
 
-    pub fn open_pack(&self, pack: Blob) -> Result<u64> {
-        for directory in ["blobs", "incoming"].map(|name| self.root.join(name)) {
+    pub fn create(&self) -> Result<()> {
+        for directory in
+            ["blobs", "bundles", "incoming", "snapshots"].map(|name| self.root.join(name))
+        {
             let created = DirBuilder::new()
                 .recursive(true)
                 .mode(0o700)
                 .create(&directory);
             created.with_context(|| format!("creating {}", directory.display()))?;
         }
+        Ok(())
+    }
+
+    pub fn open_pack(&self, pack: Blob) -> Result<u64> {
+        self.create()?;
         Ok(length(&self.partial(pack.digest))
             .filter(|&held| held <= pack.size)
             .unwrap_or(0))

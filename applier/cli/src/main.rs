@@ -7,6 +7,7 @@ mod failure;
 mod hosts_args;
 mod observer;
 mod progress;
+mod report;
 mod ui;
 
 use std::process::ExitCode;

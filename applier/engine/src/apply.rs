@@ -2,16 +2,16 @@
 
 use kbundle_bundles::Bundle;
 use kbundle_manifests::{Source, inventory::Role};
-use serde::Serialize;
 
 use crate::{
-    Access, Event, Outline, Problem, Stop, checks,
-    cluster::{self, api::Api},
+    Access, Control, Problem, Report, Stop, checks, cluster,
     execute::Run,
     fleet::Fleet,
-    interrupt::Interrupts,
     plan,
+    session::{Session, with_hosts},
     site::Site,
+    steps::{Occasion, conduct},
+    supply::Supply,
     survey::{Surveyed, survey},
 };
 
@@ -25,128 +25,87 @@ pub enum Goal {
 #[derive(Debug, Clone, Copy)]
 pub struct Options {
     pub goal: Goal,
-    pub dry_run: bool,
-    /// Take disruptive steps without asking.
-    pub yes: bool,
-    pub verbosity: u8,
-}
-
-#[derive(Debug, Serialize)]
-pub struct Report {
-    pub cluster: String,
-    /// The hosts that the run covered.
-    pub hosts: Vec<String>,
-    pub steps: Vec<Outline>,
-    pub failures: Vec<Problem>,
+    pub control: Control,
 }
 
 pub async fn apply(bundle: &Bundle, access: &Access<'_>, options: Options) -> Result<Report, Stop> {
-    let mut interrupts = Interrupts::listen()?;
-    let fleet = interrupts
-        .guard(Fleet::connect(access, !options.dry_run))
-        .await?;
-    let report = converge(bundle, &fleet, access, options, &mut interrupts).await;
-    fleet.close().await;
-    report
+    let supply = Supply::of(bundle);
+    with_hosts(access, !options.control.dry_run, async |session| {
+        converge(&supply, session, options).await
+    })
+    .await
 }
 
 async fn converge(
-    bundle: &Bundle,
-    fleet: &Fleet<'_>,
-    access: &Access<'_>,
+    supply: &Supply<'_>,
+    session: &Session<'_>,
     options: Options,
-    interrupts: &mut Interrupts,
 ) -> Result<Report, Stop> {
-    let (operator, installing) = (&access.operator, options.goal == Goal::Apply);
-    let api = Api::new(fleet);
-    let read = async {
-        cluster::read(fleet, &api, operator)
-            .await
-            .map_err(|problem| blocked(fleet, vec![problem]))
-    };
-    let cluster = interrupts.guard(read).await?;
-    let password = interrupts
+    let Session { access, fleet, .. } = session;
+    let installing = options.goal == Goal::Apply;
+    let cluster = session.find_cluster().await?;
+    let password = session
         .guard(fleet.registry_password(access.inventory))
         .await?;
     let site = Site::new(
-        bundle.lock(),
+        &supply.lock,
         access.inventory,
         password.as_ref(),
         &fleet.hosts,
         cluster.as_ref(),
     );
-    let hosts = interrupts
-        .guard(inspect(bundle, fleet, &site, installing))
+    let hosts = session
+        .guard(inspect(supply, session, &site, installing))
         .await?;
 
-    let plan = if installing {
-        plan::apply(&site, &hosts)
-    } else {
-        plan::stage(&site, &hosts)
+    let (command, plan) = match options.goal {
+        Goal::Apply => ("apply", plan::apply(&site, &hosts)),
+        Goal::Stage => ("stage", plan::stage(&site, &hosts)),
     };
-    plan.warnings
-        .iter()
-        .for_each(|warning| operator.show(Event::Warning(warning)));
-    let mut report = Report {
+    let occasion = Occasion {
+        command,
         cluster: site.settings.name.clone(),
+        bundle: Some(supply.id),
+        inputs: String::new(),
         hosts: hosts
             .iter()
-            .map(|host| host.node.name.to_string())
+            .map(|host| (host.node.name.to_string(), Some(host.node.index)))
             .collect(),
-        steps: plan.outline(),
-        failures: Problem::merged(fleet.unreachable()),
     };
-    if !options.dry_run && !plan.steps.is_empty() {
-        interrupts
-            .guard(consent(&report.steps, access, options))
-            .await?;
-        operator.show(Event::Running(&report.steps));
-        report.failures.extend(
-            Run::new(&site, fleet, &api, bundle, operator, options.verbosity)
-                .execute(&plan, interrupts)
-                .await,
-        );
-    }
+    let run = Run::new(&site, session, supply, options.control.verbosity);
+    let mut report = conduct(session, options.control, occasion, &plan, &run).await?;
+    report
+        .failures
+        .splice(..0, Problem::merged(fleet.unreachable()));
     Ok(report)
 }
 
 /// Compares the hosts with the site, and stops with all blockers if there is any.
 async fn inspect<'a>(
-    bundle: &'a Bundle,
-    fleet: &Fleet<'_>,
+    supply: &'a Supply<'a>,
+    session: &Session<'_>,
     site: &'a Site<'a>,
     installing: bool,
 ) -> Result<Vec<Surveyed<'a>>, Stop> {
-    let (hosts, mut blockers) = survey(site, fleet, bundle.packs()).await;
+    let fleet = session.fleet;
+    let (hosts, mut blockers) = survey(site, fleet, supply).await;
     let closed_ports = if installing {
         checks::reach::check(site, fleet).await
     } else {
         Vec::new()
     };
     blockers.extend(checks::run(site, &hosts, closed_ports, installing));
-    blockers.extend(hosts.iter().filter_map(|host| checks::delta(bundle, host)));
+    blockers.extend(
+        hosts
+            .iter()
+            .filter_map(|host| checks::delta(supply.media?, host)),
+    );
     blockers.extend(founding_problem(site, fleet).filter(|_| installing));
     if blockers.is_empty() && fleet.blockers.is_empty() {
         Ok(hosts)
     } else {
-        Err(blocked(fleet, blockers))
+        Err(session.blocked(blockers))
     }
-}
-
-pub(crate) fn blocked(fleet: &Fleet, problems: Vec<Problem>) -> Stop {
-    let absent = fleet
-        .absent
-        .iter()
-        .filter(|absent| absent.selected || absent.host.role == Role::ControlPlane);
-    let unreachable = absent.filter_map(|absent| absent.unreachable.clone());
-    Stop::Blocked(Problem::merged(
-        fleet
-            .blockers
-            .iter()
-            .cloned()
-            .chain(unreachable)
-            .chain(problems),
-    ))
 }
 
 /// Why no cluster may be created now, although none was found.
@@ -197,34 +156,4 @@ fn founding_problem(site: &Site, fleet: &Fleet) -> Option<Problem> {
     } else {
         unreadable_ca.map(|error| Problem::new("ca", error, "correct `ca` under [cluster]"))
     }
-}
-
-async fn consent(steps: &[Outline], access: &Access<'_>, options: Options) -> Result<(), Stop> {
-    let line = |step: &Outline| {
-        format!(
-            "\n  {}: {} ({})",
-            step.host.as_deref().unwrap_or("cluster"),
-            step.title,
-            step.details.join(", ")
-        )
-    };
-    let disruptive: String = steps
-        .iter()
-        .filter(|step| step.disruptive)
-        .map(line)
-        .collect();
-    if disruptive.is_empty() || options.yes {
-        return Ok(());
-    }
-    let summary = format!("these steps interrupt something that works:{disruptive}");
-    let remedy = match access
-        .operator
-        .confirm(format!("One at a time, {summary}\nGo on?"))
-        .await
-    {
-        Some(true) => return Ok(()),
-        Some(false) => "run this again when the time is right",
-        None => "run this on a terminal, or with --yes",
-    };
-    Err(Problem::new("consent", summary, remedy).into())
 }

@@ -7,34 +7,20 @@ use kbundle_protocol::{ReadFile, Secret, paths};
 use serde_json::Value;
 
 use crate::{
-    Access, Problem, Stop,
-    apply::blocked,
-    cluster::{self, ClusterState, api::Api},
+    Access, Stop,
+    cluster::{ClusterState, api::Api},
     fleet::Fleet,
-    interrupt::Interrupts,
+    session::with_hosts,
 };
 
 pub async fn kubeconfig(access: &Access<'_>) -> Result<Secret, Stop> {
-    let mut interrupts = Interrupts::listen()?;
-    let fleet = interrupts.guard(Fleet::connect(access, false)).await?;
-    let result = interrupts.guard(async {
-        let api = Api::new(&fleet);
-        let none = Problem::new(
-            "no-cluster",
-            "no control plane that answered is in a cluster",
-            "create one with `kbundle apply`",
-        );
-        match cluster::read(&fleet, &api, &access.operator)
+    with_hosts(access, false, async |session| {
+        let cluster = session.cluster().await?;
+        session
+            .guard(async { Ok(read(session.fleet, &session.api, &cluster).await?) })
             .await
-            .and_then(|cluster| cluster.ok_or(none))
-        {
-            Ok(cluster) => Ok(read(&fleet, &api, &cluster).await?),
-            Err(problem) => Err(blocked(&fleet, vec![problem])),
-        }
-    });
-    let result = result.await;
-    fleet.close().await;
-    result
+    })
+    .await
 }
 
 async fn read(fleet: &Fleet<'_>, api: &Api<'_>, cluster: &ClusterState) -> Result<Secret> {

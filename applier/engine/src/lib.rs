@@ -9,14 +9,17 @@ mod checks;
 mod cluster;
 mod execute;
 mod fleet;
-mod interrupt;
+
 mod kubeconfig;
 mod operator;
 mod plan;
 mod render;
 mod secrets;
 mod selection;
+mod session;
 mod site;
+mod steps;
+mod supply;
 mod survey;
 #[cfg(test)]
 mod tests;
@@ -24,13 +27,13 @@ mod tests;
 use std::time::SystemTime;
 
 pub use access::{ASKPASS_VARIABLE, Agents, askpass};
-pub use apply::{Goal, Options, Report, apply};
+pub use apply::{Goal, Options, apply};
 pub use checks::waive;
 pub use fleet::Access;
 pub use kubeconfig::kubeconfig;
 pub use operator::{Console, Event, Operator, Problem, Stop};
-pub use plan::Outline;
 pub use selection::Selection;
+pub use steps::{Control, Outline, Report};
 
 /// `1 host`, `2 hosts`.
 pub fn count(number: usize, noun: &str) -> String {

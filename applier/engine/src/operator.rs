@@ -5,7 +5,7 @@ use std::{fmt, sync::Arc};
 use kbundle_protocol::Secret;
 use serde::Serialize;
 
-use crate::{plan::Outline, secrets::redact};
+use crate::{Outline, secrets::redact};
 
 /// Implemented by the command line. The questions may block.
 pub trait Console: Send + Sync {

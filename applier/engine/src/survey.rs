@@ -14,6 +14,7 @@ use crate::{
         pod_network,
     },
     site::{Node, Site, Standing},
+    supply::Supply,
 };
 
 pub struct Surveyed<'a> {
@@ -91,7 +92,7 @@ fn mounted_by_others(site: &Site, node: &Node) -> Vec<std::path::PathBuf> {
 pub async fn survey<'a>(
     site: &'a Site<'a>,
     fleet: &Fleet<'_>,
-    packs: &'a [Pack],
+    supply: &'a Supply<'a>,
 ) -> (Vec<Surveyed<'a>>, Vec<Problem>) {
     let ask = async |node: &'a Node<'a>| -> Result<Surveyed<'a>, Problem> {
         let wanted = Surveyed::wanted(site, node);
@@ -105,6 +106,7 @@ pub async fn survey<'a>(
         match fleet
             .agent(node.index)
             .call(Survey {
+                bundle: supply.id,
                 blobs: wanted.artifacts.blobs(),
                 generation,
                 images,
@@ -113,7 +115,7 @@ pub async fn survey<'a>(
             })
             .await
         {
-            Ok(findings) => Ok(wanted.with(findings, packs)),
+            Ok(findings) => Ok(wanted.with(findings, supply.packs())),
             Err(error) => Err(Problem::new(
                 "inspect",
                 error,

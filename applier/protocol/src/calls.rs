@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, net::SocketAddr, path::PathBuf, time::SystemTim
 use kbundle_bundles::{Blob, Digest, Pack};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
-use crate::{Drift, Facts, Generation, HostFile, ImageSet, Membership, Part, Secret};
+use crate::{Drift, Facts, Generation, HostFile, ImageSet, Membership, Part, RunRecord, Secret};
 
 pub trait Call: Into<Request> {
     type Reply: Serialize + DeserializeOwned;
@@ -47,7 +47,7 @@ calls! {
     } -> Facts;
     ReadClock {} -> SystemTime;
     /// Compares the host with what it should be.
-    Survey { blobs: Vec<Blob>, generation: Generation, images: Option<ImageSet>, parts: Vec<Part>, paths: Vec<PathBuf> } -> Findings;
+    Survey { bundle: Digest, blobs: Vec<Blob>, generation: Generation, images: Option<ImageSet>, parts: Vec<Part>, paths: Vec<PathBuf> } -> Findings;
     /// Accepts connections on those of the addresses that are free, until called again.
     Listen { addresses: Vec<SocketAddr> } -> ();
     /// Tries a TCP connection to each `host:port`, and says why for each that fails.
@@ -66,6 +66,11 @@ calls! {
         body: Option<Secret>,
     } -> HttpReply;
 
+    /// The list of contents of a bundle that the store keeps.
+    ReadContents { bundle: Digest } -> Option<String>;
+    /// The latest runs that changed this host, oldest first.
+    ReadRuns {} -> Vec<RunRecord>;
+
     /// Takes the host's lock for the life of the agent, or says who has it.
     Hold { holder: String } -> Option<String>;
 
@@ -75,6 +80,8 @@ calls! {
     WritePack { pack: Blob, offset: u64 } -> ();
     /// Checks a received pack and moves the wanted blobs into the store, checking each.
     Unpack { pack: Pack, wanted: Vec<Digest> } -> ();
+    /// Keeps the frame's attachment as a bundle's list of contents, so that later runs need no media.
+    KeepContents { bundle: Digest } -> ();
     /// Installs the agent and switches to a generation, once the store holds all of `blobs`.
     Install { bundle: Digest, blobs: Vec<Blob>, generation: Generation } -> ();
     Configure { part: Part } -> ();
@@ -92,6 +99,12 @@ calls! {
         /// A kubeconfig, which `config` refers to as [`DISCOVERY_FILE`].
         discovery: Option<String>,
     } -> Finished;
+    /// Saves a checked snapshot of this control plane's etcd in the store, and says where.
+    SaveSnapshot { address: SocketAddr, name: String } -> PathBuf;
+    /// Ends these control-plane containers, and returns when the kubelet has started them again.
+    RestartComponents { names: Vec<String> } -> ();
+    /// Adds a run to the host's record, or replaces the entry with its start and operator.
+    NoteRun { run: RunRecord } -> ();
     Record { membership: Membership } -> ();
     /// Removes what an unfinished init or join left. The receipt must show that this is kbundle's own.
     Discard { leftover: Leftover } -> ();
@@ -104,6 +117,7 @@ pub const DISCOVERY_FILE: &str = "/kbundle-discovery-file";
 pub struct Findings {
     /// The blobs that the store lacks, each with the bytes of it that have arrived.
     pub missing_blobs: BTreeMap<Digest, u64>,
+    pub keeps_contents: bool,
     pub programs_installed: bool,
     pub missing_images: Vec<String>,
     pub missing_paths: Vec<PathBuf>,

@@ -10,6 +10,8 @@ use serde::{Deserialize, Serialize};
 pub struct Receipt {
     /// The bundle that the current generation came from.
     pub bundle: Option<Digest>,
+    /// The bundles that it ran before and still keeps, the latest first.
+    pub earlier: Vec<Digest>,
     /// The generation whose installation ran to its end.
     pub generation: Option<Digest>,
     /// Every file, link and directory that kbundle put outside its own directories.
@@ -53,4 +55,28 @@ pub enum Stage {
     /// Certificates are on disk and etcd may hold data: from here on the only way is forward.
     Prepared,
     Done,
+}
+
+/// A line of the host's record of the runs that changed it.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub struct RunRecord {
+    pub command: String,
+    pub who: String,
+    /// RFC 3339, by the operator's clock.
+    pub started: String,
+    pub ended: Option<String>,
+    pub bundle: Option<Digest>,
+    pub plan: Digest,
+    pub result: RunResult,
+}
+
+/// For this host.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum RunResult {
+    /// Still running, or cut off.
+    Unfinished,
+    Succeeded,
+    Failed,
 }

@@ -12,7 +12,7 @@ mod writer;
 
 pub use error::{Error, Problem};
 pub use output::{Output, Written};
-pub use reader::Bundle;
+pub use reader::{Bundle, parse_contents};
 pub use recipe::{PackPlan, Recipe};
 pub use writer::write_bundle;
 

@@ -24,6 +24,7 @@ pub struct Bundle {
     /// The entries of the index and the contents, as they were read.
     pub(super) head: Vec<u8>,
     index: Index,
+    contents: Vec<u8>,
     lock: Lock,
     pack_starts: HashMap<Blob, u64>,
 }
@@ -71,6 +72,7 @@ impl Bundle {
             media,
             head,
             index,
+            contents,
             lock,
             pack_starts,
         })
@@ -79,6 +81,11 @@ impl Bundle {
     /// The digest of the list of contents: the same for every level, delta or split.
     pub fn id(&self) -> Digest {
         self.index.contents.digest
+    }
+
+    /// The list of contents as it is stored, which [`parse_contents`] reads.
+    pub fn contents(&self) -> &[u8] {
+        &self.contents
     }
 
     pub fn lock(&self) -> &Lock {
@@ -265,7 +272,8 @@ fn parse<T: DeserializeOwned>(json: &[u8], what: &str) -> Result<T, Problem> {
     })
 }
 
-pub(super) fn parse_contents(json: &[u8]) -> Result<Lock, Problem> {
+/// Reads a list of contents, from a bundle or from a host's store.
+pub fn parse_contents(json: &[u8]) -> Result<Lock, Problem> {
     #[derive(Deserialize)]
     struct Versioned {
         format: u32,

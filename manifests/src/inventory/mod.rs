@@ -7,6 +7,7 @@ mod registry;
 mod ssh;
 #[cfg(test)]
 mod tests;
+mod upgrade;
 mod values;
 
 use std::{
@@ -21,6 +22,7 @@ pub use cluster::*;
 pub use host::{CgroupDriver, Directories, Host, HostMerge, Role};
 pub use registry::{Registry, RegistryAddress};
 pub use ssh::{Destination, Password, Ssh};
+pub use upgrade::{Hook, HookPlace, Upgrade};
 pub use values::*;
 
 use crate::{Error, Source};
@@ -33,6 +35,7 @@ pub struct Inventory {
     pub cluster: Cluster,
     pub hosts: Vec<Host>,
     pub registry: Option<Registry>,
+    pub upgrade: Upgrade,
     /// An OpenSSH allowed-signers file. With it, only bundles that one of its keys signed are taken.
     pub signers: Option<PathBuf>,
     /// What is allowed but probably not meant.
@@ -58,6 +61,8 @@ struct File {
     #[serde(default)]
     merge: cluster::MergeTable,
     registry: Option<registry::Table>,
+    #[serde(default)]
+    upgrade: upgrade::Table,
     defaults: Option<Spanned<host::Table>>,
     #[serde(default)]
     group: BTreeMap<String, Spanned<host::Table>>,
@@ -110,6 +115,7 @@ impl Inventory {
                 .registry
                 .map(|table| table.resolve(&source))
                 .transpose()?,
+            upgrade: file.upgrade.resolve(&source)?,
             signers: file.signers.map(|path| source.resolve(path)),
             warnings,
         })

@@ -1,7 +1,7 @@
 use kbundle_engine::Goal;
 
 use super::apply::Rollout;
-use crate::{failure::Result, ui::Ui};
+use crate::{failure::Result, report::PlanArgs, ui::Ui};
 
 /// Deliver a bundle to the hosts and verify it there, installing nothing
 #[derive(clap::Args)]
@@ -10,10 +10,18 @@ use crate::{failure::Result, ui::Ui};
 pub struct Args {
     #[command(flatten)]
     rollout: Rollout,
+    /// Print the plan and change nothing
+    #[arg(long)]
+    dry_run: bool,
 }
 
 impl Args {
     pub fn run(self, ui: &Ui) -> Result {
-        self.rollout.run(Goal::Stage, false, true, ui)
+        let plan = PlanArgs {
+            dry_run: self.dry_run,
+            timings: true,
+            ..PlanArgs::default()
+        };
+        self.rollout.run(Goal::Stage, &plan, ui)
     }
 }

@@ -16,7 +16,10 @@ use crate::{
 /// Long enough to ride out an etcd election or a change of members.
 const PATIENCE: Duration = Duration::from_secs(45);
 const PAUSE: Duration = Duration::from_millis(250);
-const ETCD_PORT: u16 = 2379;
+pub const ETCD_PORT: u16 = 2379;
+
+/// Also how a disruption budget says "not yet".
+const TOO_MANY_REQUESTS: u16 = 429;
 
 /// A control plane, by its place in the fleet, and where its API server listens.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -158,6 +161,32 @@ impl<'a> Api<'a> {
         .map(drop)
     }
 
+    /// Asks a pod to leave. `Some` says why it may not yet.
+    pub async fn evict(&self, pod: &Value) -> Result<Option<String>> {
+        let [namespace, name] =
+            ["namespace", "name"].map(|key| pod[key].as_str().unwrap_or_default());
+        let eviction = serde_json::json!({
+            "apiVersion": "policy/v1",
+            "kind": "Eviction",
+            "metadata": {"name": name},
+            "deleteOptions": {"preconditions": {"uid": pod["uid"]}},
+        });
+        let path = format!("/api/v1/namespaces/{namespace}/pods/{name}/eviction");
+        let request = Request {
+            server: Server::Api,
+            method: "POST",
+            path: &path,
+            body: Some(&eviction),
+        };
+        let (_, reply) = self.send(&request, PATIENCE).await?;
+        match reply.status {
+            // It is gone, or another has taken its name.
+            404 | 409 => Ok(None),
+            TOO_MANY_REQUESTS => Ok(Some(message(&reply))),
+            _ => succeeded(&request, reply).map(|_| None),
+        }
+    }
+
     /// A call to etcd's JSON gateway. `None` is "not found".
     pub async fn etcd(&self, path: &str, body: &Value) -> Result<Option<String>> {
         self.unless(
@@ -189,8 +218,7 @@ impl<'a> Api<'a> {
         loop {
             let voice = self.current().context("no control plane is up")?;
             let error = match self.fleet.agent(voice.host).call(request.to(voice)).await {
-                // An API server that is starting refuses everyone until it has read its RBAC rules.
-                Ok(reply) if reply.status < 500 && ![401, 403, 429].contains(&reply.status) => {
+                Ok(reply) if request.is_settled_by(reply.status) => {
                     return Ok((voice, reply));
                 }
                 Ok(reply) => anyhow!("{}", complaint(request, &reply)),
@@ -225,6 +253,15 @@ impl<'a> Api<'a> {
 }
 
 impl Request<'_> {
+    fn is_settled_by(&self, status: u16) -> bool {
+        match status {
+            TOO_MANY_REQUESTS => self.path.ends_with("/eviction"),
+            // An API server that is starting refuses everyone until it has read its RBAC rules.
+            401 | 403 | 500.. => false,
+            _ => true,
+        }
+    }
+
     fn to(&self, voice: Voice) -> Http {
         let port = if self.server == Server::Etcd {
             ETCD_PORT
@@ -254,9 +291,9 @@ fn succeeded(request: &Request, reply: HttpReply) -> Result<String> {
     Ok(reply.body.expose().to_owned())
 }
 
-fn complaint(request: &Request, reply: &HttpReply) -> String {
+fn message(reply: &HttpReply) -> String {
     let body = reply.body.expose();
-    let message = match serde_json::from_str::<Value>(body) {
+    match serde_json::from_str::<Value>(body) {
         Ok(status) => status["message"].as_str().unwrap_or_default().to_owned(),
         // A health check lists its passed tests too.
         Err(_) => body
@@ -265,9 +302,15 @@ fn complaint(request: &Request, reply: &HttpReply) -> String {
             .take(3)
             .collect::<Vec<_>>()
             .join("; "),
-    };
+    }
+}
+
+fn complaint(request: &Request, reply: &HttpReply) -> String {
     format!(
-        "{} {} answered {}: {message}",
-        request.method, request.path, reply.status
+        "{} {} answered {}: {}",
+        request.method,
+        request.path,
+        reply.status,
+        message(reply)
     )
 }

@@ -1,6 +1,7 @@
 //! The running cluster, seen through any control plane that answers.
 
 pub mod api;
+pub mod drain;
 pub mod etcd;
 pub mod objects;
 

@@ -12,7 +12,6 @@ use tokio::{sync::Mutex, time::Instant};
 
 use super::{Run, kubeadm};
 use crate::{
-    Problem,
     cluster::{
         self, SYSTEM_SECRETS,
         objects::{JOIN_TOKEN, Token, UPLOAD_MARK},
@@ -145,11 +144,4 @@ pub async fn revoke(run: &Run<'_>) -> Result<()> {
     Ok(())
 }
 
-pub fn left_behind() -> Problem {
-    let remedy = "the next `kbundle apply` deletes them; failing that, the token expires in 15 minutes and the certificates in two hours";
-    Problem::new(
-        "revoke",
-        "the join token and the uploaded certificates could not be deleted",
-        remedy,
-    )
-}
+pub const LEFT_BEHIND: &str = "the next `kbundle apply` deletes the join token and the uploaded certificates; failing that, they expire in 15 minutes and two hours";

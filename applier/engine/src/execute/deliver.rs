@@ -3,18 +3,23 @@
 use std::{collections::VecDeque, io::Read, time::Duration};
 
 use anyhow::{Context, Result};
-use kbundle_bundles::Pack;
+use kbundle_bundles::{Bundle, Pack};
 use kbundle_protocol::{OpenPack, Unpack, WritePack};
 
 use super::{Run, time_for};
-use crate::{Event, access::Agent, plan::StepId, survey::Surveyed};
+use crate::{Event, access::Agent, steps::StepId, survey::Surveyed};
 
 const CHUNK: u64 = 512 << 10;
 /// Chunks on their way. That fills OpenSSH's own window, and bounds memory.
 const WINDOW: usize = 6;
 const CHUNK_TIME: Duration = Duration::from_secs(600);
 
-pub async fn deliver(run: &Run<'_>, step: StepId, host: &Surveyed<'_>) -> Result<()> {
+pub async fn deliver(
+    run: &Run<'_>,
+    bundle: &Bundle,
+    step: StepId,
+    host: &Surveyed<'_>,
+) -> Result<()> {
     let agent = run.agent(host.node);
     let total = host.packs.iter().map(|pack| pack.compressed.size).sum();
     let mut bytes = 0;
@@ -26,13 +31,13 @@ pub async fn deliver(run: &Run<'_>, step: StepId, host: &Surveyed<'_>) -> Result
         format!(
             "pack {} ({})",
             pack.compressed.digest.short(),
-            run.bundle.describe_pack(pack)
+            bundle.describe_pack(pack)
         )
     };
     // The host unpacks one pack while the next arrives.
     let mut unpacking = None;
     for &pack in &host.packs {
-        send(run, agent, pack, &mut progress)
+        send(run, bundle, agent, pack, &mut progress)
             .await
             .with_context(|| about(pack))?;
         if let Some(previous) = unpacking.take() {
@@ -67,6 +72,7 @@ pub async fn deliver(run: &Run<'_>, step: StepId, host: &Surveyed<'_>) -> Result
 
 async fn send(
     run: &Run<'_>,
+    bundle: &Bundle,
     agent: &Agent,
     pack: &Pack,
     progress: &mut impl FnMut(u64),
@@ -81,7 +87,7 @@ async fn send(
         )));
     }
     progress(offset);
-    let mut reader = run.bundle.pack_reader(pack, offset)?;
+    let mut reader = bundle.pack_reader(pack, offset)?;
     let mut in_flight = VecDeque::new();
     while offset < blob.size {
         let length = CHUNK.min(blob.size - offset);

@@ -1,4 +1,4 @@
-//! Runs a plan: every step as soon as what it waits for has ended and its limit has room.
+//! Performs the steps of `apply` and `stage`.
 
 mod credentials;
 mod deliver;
@@ -10,29 +10,26 @@ mod nodes;
 use std::time::Duration;
 
 use anyhow::Result;
-use futures_util::{StreamExt, stream::FuturesUnordered};
-use kbundle_bundles::Bundle;
-use kbundle_protocol::{Configure, Import, Install};
+use kbundle_protocol::{Configure, Import, Install, KeepContents};
 
 use crate::{
-    Event, Operator, Problem,
-    access::{Agent, Disconnected},
+    Operator, Problem,
+    access::Agent,
     cluster::api::Api,
     fleet::Fleet,
-    interrupt::Interrupts,
-    plan::{Action, ClusterAction, Limit, Plan, Step, StepId, Task},
+    plan::{Action, ClusterAction, Task},
+    session::Session,
     site::{Node, Site},
+    steps::{Performer, Step, StepId},
+    supply::Supply,
     survey::Surveyed,
 };
-
-/// How long Ctrl-C waits for credentials to be revoked.
-const LAST_WORDS: Duration = Duration::from_secs(15);
 
 pub struct Run<'a> {
     site: &'a Site<'a>,
     fleet: &'a Fleet<'a>,
     api: &'a Api<'a>,
-    bundle: &'a Bundle,
+    supply: &'a Supply<'a>,
     operator: &'a Operator,
     verbosity: u8,
     credentials: credentials::Credentials,
@@ -40,111 +37,32 @@ pub struct Run<'a> {
     joined: tokio::sync::OnceCell<Vec<crate::cluster::objects::KubeNode>>,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-enum State {
-    Waiting,
-    Running,
-    Done,
-    /// It failed, or a step that it needs did.
-    Lost,
-}
-
 impl<'a> Run<'a> {
     pub fn new(
         site: &'a Site<'a>,
-        fleet: &'a Fleet<'a>,
-        api: &'a Api<'a>,
-        bundle: &'a Bundle,
-        operator: &'a Operator,
+        session: &'a Session<'a>,
+        supply: &'a Supply<'a>,
         verbosity: u8,
     ) -> Self {
         Self {
             site,
-            fleet,
-            api,
-            bundle,
-            operator,
+            fleet: session.fleet,
+            api: &session.api,
+            supply,
+            operator: &session.access.operator,
             verbosity,
             credentials: Default::default(),
             joined: Default::default(),
         }
     }
 
-    /// Returns the failures. Ctrl-C is one.
-    pub async fn execute(&self, plan: &Plan<'a>, interrupts: &mut Interrupts) -> Vec<Problem> {
-        let mut failures = Vec::new();
-        if interrupts
-            .race(self.schedule(plan, &mut failures))
-            .await
-            .is_none()
-        {
-            self.operator.show(Event::Note("Interrupted: stopping"));
-            failures.push(Problem::new(
-                "interrupted",
-                "the run was stopped part-way",
-                "run the same command again: it resumes",
-            ));
-            if self.credentials.were_made() {
-                let revoke = tokio::time::timeout(LAST_WORDS, credentials::revoke(self));
-                let revoked = matches!(interrupts.race(revoke).await, Some(Ok(Ok(()))));
-                failures.extend((!revoked).then(credentials::left_behind));
-            }
-        }
-        failures
+    fn agent(&self, node: &Node) -> &'a Agent {
+        self.fleet.agent(node.index)
     }
+}
 
-    async fn schedule(&self, plan: &Plan<'a>, failures: &mut Vec<Problem>) {
-        let mut states = vec![State::Waiting; plan.steps.len()];
-        let mut in_use: Vec<Limit> = Vec::new();
-        let mut disruption_failed = false;
-        let mut running = FuturesUnordered::new();
-        loop {
-            for (id, step) in plan.steps.iter().enumerate() {
-                if states[id] != State::Waiting {
-                    continue;
-                }
-                let has_ended = |id: &StepId| matches!(states[*id], State::Done | State::Lost);
-                let has_room = |limit: Limit| {
-                    in_use.iter().filter(|&&used| used == limit).count() < limit.capacity()
-                };
-                // A change that broke one working node is not tried on the next.
-                if step.needs.iter().any(|&need| states[need] == State::Lost)
-                    || (step.disruptive && disruption_failed)
-                {
-                    states[id] = State::Lost;
-                    self.operator.show(Event::Skipped(id));
-                } else if step.needs.iter().chain(&step.after).all(has_ended)
-                    && limit(step).is_none_or(has_room)
-                {
-                    states[id] = State::Running;
-                    in_use.extend(limit(step));
-                    self.operator.show(Event::Started(id));
-                    running.push(async move { (id, self.perform(id, step).await) });
-                }
-            }
-            let Some((id, result)) = running.next().await else {
-                return;
-            };
-            let step = &plan.steps[id];
-            if let Some(place) = in_use.iter().position(|&used| Some(used) == limit(step)) {
-                in_use.swap_remove(place);
-            }
-            match result {
-                Ok(()) => {
-                    states[id] = State::Done;
-                    self.operator.show(Event::Finished(id));
-                }
-                Err(error) => {
-                    states[id] = State::Lost;
-                    disruption_failed |= step.disruptive;
-                    self.operator.show(Event::Failed(id));
-                    failures.push(explain(&step.task, &error));
-                }
-            }
-        }
-    }
-
-    async fn perform(&self, id: StepId, step: &Step<'a>) -> Result<()> {
+impl<'a> Performer<Task<'a>> for Run<'a> {
+    async fn perform(&self, id: StepId, step: &Step<Task<'a>>) -> Result<()> {
         let (host, action) = match step.task {
             Task::OnHost(host, action) => (host, action),
             Task::OnCluster(ClusterAction::IssueToken) => {
@@ -161,10 +79,20 @@ impl<'a> Run<'a> {
         };
         let (node, agent) = (host.node, self.agent(host.node));
         match action {
-            Action::Deliver => deliver::deliver(self, id, host).await,
+            Action::Deliver => {
+                if let Some(bundle) = self.supply.media {
+                    deliver::deliver(self, bundle, id, host).await?;
+                }
+                let keep = KeepContents {
+                    bundle: self.supply.id,
+                };
+                agent
+                    .send(keep, &self.supply.contents, time_for(host))
+                    .await
+            }
             Action::Install => {
                 let install = Install {
-                    bundle: self.bundle.id(),
+                    bundle: self.supply.id,
                     blobs: host.artifacts.blobs(),
                     generation: host.artifacts.generation.clone(),
                 };
@@ -197,16 +125,23 @@ impl<'a> Run<'a> {
         }
     }
 
-    fn agent(&self, node: &Node) -> &'a Agent {
-        self.fleet.agent(node.index)
+    fn remedy(&self, task: &Task<'a>, error: &anyhow::Error) -> Option<&'static str> {
+        remedy(task, error)
     }
-}
 
-fn limit(step: &Step) -> Option<Limit> {
-    if step.disruptive {
-        Some(Limit::Disruption)
-    } else {
-        step.task.limit()
+    async fn wind_up(&self) -> Result<()> {
+        if self.credentials.were_made() {
+            credentials::revoke(self).await
+        } else {
+            Ok(())
+        }
+    }
+
+    fn left_behind(&self) -> Option<Problem> {
+        let cause = "the join token and the uploaded certificates could not be deleted";
+        self.credentials
+            .were_made()
+            .then(|| Problem::new("revoke", cause, credentials::LEFT_BEHIND))
     }
 }
 
@@ -223,27 +158,16 @@ fn time_for(host: &Surveyed) -> Duration {
     )
 }
 
-fn explain(task: &Task, error: &anyhow::Error) -> Problem {
+fn remedy(task: &Task, error: &anyhow::Error) -> Option<&'static str> {
     let cause = format!("{error:#}");
-    let remedy = match task {
-        _ if error.is::<Disconnected>() => {
-            "bring the host or the network back, then run the same command again: it resumes"
-        }
-        _ if cause.to_lowercase().contains("no space left") => {
-            "free some space on the host, then run the same command again"
-        }
+    Some(match task {
         _ if cause.contains("ImagePull") => {
             "copy the bundle's images to the site's registry with `kbundle push`, and check [registry] in the inventory"
         }
         _ if cause.contains("discarded") => {
             "run the same command again; if this recurs, run `kbundle verify` and check the host's disk"
         }
-        Task::OnCluster(ClusterAction::Revoke) => {
-            return Problem {
-                cause: crate::secrets::redact(&cause),
-                ..credentials::left_behind()
-            };
-        }
+        Task::OnCluster(ClusterAction::Revoke) => credentials::LEFT_BEHIND,
         Task::OnCluster(ClusterAction::AwaitDns) => {
             "check `corefile` in the inventory and `kubectl -n kube-system logs -l k8s-app=kube-dns`, then run the same command again"
         }
@@ -258,10 +182,6 @@ fn explain(task: &Task, error: &anyhow::Error) -> Problem {
         ) => {
             "put that right, then run the same command again: it resumes, so do not run `kubeadm reset`; -vv shows all of kubeadm's output"
         }
-        _ => "put that right, then run the same command again: it resumes",
-    };
-    let problem = Problem::new(task.describe().0, cause, remedy);
-    task.host()
-        .into_iter()
-        .fold(problem, |problem, host| problem.on(&host.node.name))
+        _ => return None,
+    })
 }

@@ -2,7 +2,7 @@
 
 use kbundle_protocol::Part;
 
-use crate::{count, megabytes, render, survey::Surveyed};
+use crate::{count, megabytes, render, steps::Limit, survey::Surveyed};
 
 #[derive(Debug, Clone, Copy)]
 pub enum Action<'a> {
@@ -27,27 +27,6 @@ pub enum Action<'a> {
     AwaitReady,
 }
 
-/// What only so many steps may use at once.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Limit {
-    Transfer,
-    /// etcd takes one change of members at a time.
-    Etcd,
-    Join,
-    /// Steps that interrupt a working node take turns.
-    Disruption,
-}
-
-impl Limit {
-    pub fn capacity(self) -> usize {
-        match self {
-            Self::Etcd | Self::Disruption => 1,
-            Self::Transfer => 16,
-            Self::Join => 32,
-        }
-    }
-}
-
 impl Action<'_> {
     pub(super) fn limit(self) -> Option<Limit> {
         match self {
@@ -60,6 +39,7 @@ impl Action<'_> {
 
     pub(super) fn describe(self, host: &Surveyed) -> (&'static str, String) {
         let (name, title) = match self {
+            Self::Deliver if host.packs.is_empty() => ("deliver", "deliver the list of contents"),
             Self::Deliver => {
                 let bytes = host.packs.iter().map(|pack| pack.compressed.size).sum();
                 return (

@@ -2,14 +2,15 @@
 
 use kbundle_protocol::Entry;
 
-use super::{Action, ClusterAction, Plan, StepId, Task};
+use super::{Action, ClusterAction, Task};
 use crate::{
     render::{self, marks},
     site::{KUBELET_PORT, RuntimeKind, Site, Standing, installs_a_network},
+    steps::{Plan, StepId},
     survey::Surveyed,
 };
 
-pub fn apply<'a>(site: &'a Site<'a>, hosts: &'a [Surveyed<'a>]) -> Plan<'a> {
+pub fn apply<'a>(site: &'a Site<'a>, hosts: &'a [Surveyed<'a>]) -> Plan<Task<'a>> {
     let mut planner = Planner::new(site, hosts);
     planner.deliver();
     planner.prepare_hosts();
@@ -24,7 +25,7 @@ pub fn apply<'a>(site: &'a Site<'a>, hosts: &'a [Surveyed<'a>]) -> Plan<'a> {
     planner.plan
 }
 
-pub fn stage<'a>(site: &'a Site<'a>, hosts: &'a [Surveyed<'a>]) -> Plan<'a> {
+pub fn stage<'a>(site: &'a Site<'a>, hosts: &'a [Surveyed<'a>]) -> Plan<Task<'a>> {
     let mut planner = Planner::new(site, hosts);
     planner.deliver();
     planner.plan
@@ -32,7 +33,7 @@ pub fn stage<'a>(site: &'a Site<'a>, hosts: &'a [Surveyed<'a>]) -> Plan<'a> {
 
 struct Planner<'a> {
     site: &'a Site<'a>,
-    plan: Plan<'a>,
+    plan: Plan<Task<'a>>,
     /// The founder first: everything else waits for it.
     lanes: Vec<Lane<'a>>,
     init: Option<StepId>,
@@ -110,7 +111,9 @@ impl<'a> Planner<'a> {
 
     fn deliver(&mut self) {
         let mut founders = None;
-        for lane in self.lanes(|lane| !lane.host.packs.is_empty()) {
+        for lane in
+            self.lanes(|lane| !lane.host.packs.is_empty() || !lane.host.findings.keeps_contents)
+        {
             let step = self.then(lane, Action::Deliver, &[]);
             // The founder has the link to itself, so that it can start while the others receive.
             self.plan.steps[step].after.extend(founders);

@@ -1,0 +1,179 @@
+//! The arguments that give the operator a say over a plan, and how a plan or its run is reported.
+
+use std::collections::BTreeSet;
+
+use anyhow::anyhow;
+use kbundle_bundles::Digest;
+use kbundle_engine::{Control, Outline, Report, count};
+
+use crate::{
+    failure::Result,
+    progress::{self, Progress, Timing},
+};
+
+#[derive(clap::Args, Default)]
+pub struct PlanArgs {
+    /// Print the plan and its digest, and change nothing
+    #[arg(long)]
+    pub dry_run: bool,
+    /// Take steps that interrupt a working node without asking
+    #[arg(long, short)]
+    pub yes: bool,
+    /// Change nothing unless the plan has this digest, which --dry-run prints
+    #[arg(long, value_name = "DIGEST")]
+    pub expect_plan: Option<Digest>,
+    /// Show when each step began and how long it took
+    #[arg(long)]
+    pub timings: bool,
+}
+
+impl PlanArgs {
+    pub fn control(&self, progress: &Progress) -> Control {
+        Control {
+            dry_run: self.dry_run,
+            yes: self.yes,
+            expected_plan: self.expect_plan,
+            verbosity: progress.ui().verbose,
+        }
+    }
+
+    /// Prints the plan, the failures or `success`. `kind` names the result of a real run under `--json`.
+    pub fn report(
+        &self,
+        kind: &str,
+        report: &Report,
+        progress: &Progress,
+        success: String,
+    ) -> Result {
+        let ui = progress.ui();
+        let mut text = if self.timings {
+            timings(&report.steps, &progress.timings())
+        } else {
+            String::new()
+        };
+        text += &match (report.steps.is_empty(), report.failures.is_empty()) {
+            (true, false) => format!(
+                "Nothing to do on the {} that answered",
+                count(report.hosts.len(), "host")
+            ),
+            (false, _) if self.dry_run => plan(report, ui.verbose > 0),
+            (false, false) => outcome(report, &progress.timings()),
+            (_, true) => success,
+        };
+        report
+            .failures
+            .iter()
+            .try_for_each(|failure| ui.problem("failure", failure))?;
+        ui.result(if self.dry_run { "plan" } else { kind }, report, text)?;
+        match report.failures.len() {
+            0 => Ok(()),
+            failures => Err(anyhow!("{}, as shown above", count(failures, "failure")).into()),
+        }
+    }
+}
+
+/// The steps of each host in order. Hosts work at the same time, except where a step waits for another's.
+fn plan(report: &Report, all_details: bool) -> String {
+    let steps = &report.steps;
+    let mut hosts: Vec<_> = steps.iter().map(|step| &step.host).collect();
+    let mut seen = BTreeSet::new();
+    hosts.retain(|&host| seen.insert(host));
+    let mut text = format!(
+        "Plan for {}: {}\n",
+        report.cluster,
+        count(steps.len(), "step")
+    );
+    for host in hosts {
+        text += &format!("\n{}\n", host.as_deref().unwrap_or(progress::CLUSTER));
+        for step in steps.iter().filter(|step| step.host == *host) {
+            let others = step
+                .needs
+                .iter()
+                .chain(&step.after)
+                .filter(|&&other| host.is_none() || steps[other].host != *host);
+            let others: Vec<_> = others
+                .map(|other| other + 1)
+                .collect::<BTreeSet<_>>()
+                .iter()
+                .map(usize::to_string)
+                .collect();
+            let waits = match others.len() {
+                0 => String::new(),
+                1..=6 => format!(" (after {})", others.join(", ")),
+                many => format!(" (after {many} others)"),
+            };
+            let mark = if step.disruptive { " [disruptive]" } else { "" };
+            text += &format!("{:>5}. {}{waits}{mark}\n", step.id + 1, step.title);
+            // Which files a fresh host gets is routine. What is changed or set on it is not.
+            let is_news = |detail: &&String| {
+                all_details || (!detail.starts_with("create ") && step.name != "import")
+            };
+            text.extend(
+                step.details
+                    .iter()
+                    .filter(is_news)
+                    .map(|detail| format!("         {detail}\n")),
+            );
+        }
+    }
+    text + &format!(
+        "\nPlan digest: {}\nThis was a dry run: nothing was changed",
+        report.digest
+    )
+}
+
+fn outcome(report: &Report, timings: &[Timing]) -> String {
+    let has_failed = |host: &String| {
+        report
+            .failures
+            .iter()
+            .any(|failure| failure.hosts.contains(host))
+    };
+    let was_cut_short = |host: &String| {
+        report
+            .steps
+            .iter()
+            .zip(timings)
+            .any(|(step, timing)| step.host.as_ref() == Some(host) && timing.length.is_none())
+    };
+    let (unfinished, finished): (Vec<_>, Vec<_>) = report
+        .hosts
+        .iter()
+        .cloned()
+        .partition(|host| has_failed(host) || was_cut_short(host));
+    let lists = [("Finished", finished), ("Not finished", unfinished)]
+        .into_iter()
+        .filter(|(_, hosts)| !hosts.is_empty());
+    lists
+        .map(|(title, hosts)| format!("{title}: {}\n", hosts.join(", ")))
+        .collect()
+}
+
+fn timings(steps: &[Outline], timings: &[Timing]) -> String {
+    let mut rows: Vec<_> = steps
+        .iter()
+        .zip(timings)
+        .filter_map(|(step, timing)| Some((timing.start, timing.length?, step)))
+        .collect();
+    rows.sort_by_key(|&(start, ..)| start);
+    let width = steps
+        .iter()
+        .map(|step| progress::host(step).len())
+        .max()
+        .unwrap_or(0);
+    let heading = if rows.is_empty() {
+        String::new()
+    } else {
+        format!("  START  SECONDS  {:width$}  STEP\n", "HOST")
+    };
+    rows.into_iter()
+        .fold(heading, |text, (start, length, step)| {
+            text + &format!(
+                "{:7.1}  {:7.1}  {:width$}  {}\n",
+                start.as_secs_f64(),
+                length.as_secs_f64(),
+                progress::host(step),
+                step.title
+            )
+        })
+}

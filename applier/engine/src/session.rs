@@ -1,0 +1,123 @@
+//! A command's time with the hosts: connected, listening for Ctrl-C and SIGTERM, and closed whatever happens.
+
+use anyhow::Context;
+use kbundle_manifests::inventory::Role;
+use tokio::{
+    signal::unix::{Signal, SignalKind, signal},
+    sync::Mutex,
+};
+
+use crate::{
+    Access, Problem, Stop,
+    cluster::{self, ClusterState, api::Api},
+    fleet::Fleet,
+};
+
+pub struct Session<'a> {
+    pub access: &'a Access<'a>,
+    pub fleet: &'a Fleet<'a>,
+    pub api: Api<'a>,
+    interrupts: &'a Interrupts,
+}
+
+/// With `lock`, no other run can change the managed hosts until this one ends.
+pub async fn with_hosts<T>(
+    access: &Access<'_>,
+    lock: bool,
+    command: impl AsyncFnOnce(&Session<'_>) -> Result<T, Stop>,
+) -> Result<T, Stop> {
+    let interrupts = Interrupts::listen()?;
+    let fleet = interrupts.guard(Fleet::connect(access, lock)).await?;
+    let result = command(&Session {
+        access,
+        fleet: &fleet,
+        api: Api::new(&fleet),
+        interrupts: &interrupts,
+    })
+    .await;
+    fleet.close().await;
+    result
+}
+
+impl Session<'_> {
+    /// `None` if a signal came first. The work is dropped then.
+    pub async fn race<T>(&self, work: impl Future<Output = T>) -> Option<T> {
+        self.interrupts.race(work).await
+    }
+
+    /// For the stretches of a run in which nothing has changed yet.
+    pub async fn guard<T>(&self, work: impl Future<Output = Result<T, Stop>>) -> Result<T, Stop> {
+        self.interrupts.guard(work).await
+    }
+
+    /// `None` when no control plane is part of a cluster.
+    pub async fn find_cluster(&self) -> Result<Option<ClusterState>, Stop> {
+        let read = cluster::read(self.fleet, &self.api, &self.access.operator);
+        self.guard(async { read.await.map_err(|problem| self.blocked(vec![problem])) })
+            .await
+    }
+
+    pub async fn cluster(&self) -> Result<ClusterState, Stop> {
+        let none = Problem::new(
+            "no-cluster",
+            "no control plane that answered is in a cluster",
+            "create one with `kbundle apply`",
+        );
+        self.find_cluster()
+            .await?
+            .ok_or_else(|| self.blocked(vec![none]))
+    }
+
+    /// These problems, with those of the hosts that refused or that are missed.
+    pub fn blocked(&self, problems: Vec<Problem>) -> Stop {
+        let absent = self
+            .fleet
+            .absent
+            .iter()
+            .filter(|absent| absent.selected || absent.host.role == Role::ControlPlane);
+        let unreachable = absent.filter_map(|absent| absent.unreachable.clone());
+        Stop::Blocked(Problem::merged(
+            self.fleet
+                .blockers
+                .iter()
+                .cloned()
+                .chain(unreachable)
+                .chain(problems),
+        ))
+    }
+}
+
+/// Remembers a signal that comes while nobody waits for it.
+struct Interrupts(Mutex<[Signal; 2]>);
+
+impl Interrupts {
+    fn listen() -> Result<Self, Stop> {
+        let listen = |kind| signal(kind).context("listening for signals");
+        Ok(Self(Mutex::new([
+            listen(SignalKind::interrupt())?,
+            listen(SignalKind::terminate())?,
+        ])))
+    }
+
+    async fn next(&self) {
+        let [interrupt, terminate] = &mut *self.0.lock().await;
+        tokio::select! {
+            _ = interrupt.recv() => {}
+            _ = terminate.recv() => {}
+        }
+    }
+
+    async fn race<T>(&self, work: impl Future<Output = T>) -> Option<T> {
+        tokio::select! {
+            biased;
+            () = self.next() => None,
+            result = work => Some(result),
+        }
+    }
+
+    async fn guard<T>(&self, work: impl Future<Output = Result<T, Stop>>) -> Result<T, Stop> {
+        self.race(work)
+            .await
+            .context("interrupted, and nothing was changed")?
+    }
+}

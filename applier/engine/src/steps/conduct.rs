@@ -1,0 +1,195 @@
+//! Takes a plan from review to record: its digest, the operator's consent, the run, and the hosts' note of it.
+
+use std::time::{Duration, SystemTime};
+
+use futures_util::future::join_all;
+use kbundle_bundles::Digest;
+use kbundle_protocol::{NoteRun, RunRecord, RunResult};
+use serde::Serialize;
+
+use super::{
+    Outline, Performer, Plan, Work,
+    schedule::{self, State},
+};
+use crate::{Event, Operator, Problem, Stop, session::Session};
+
+/// How long the end of a run waits for hosts, after Ctrl-C too.
+const LAST_WORDS: Duration = Duration::from_secs(15);
+
+/// The operator's say over a plan.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Control {
+    pub dry_run: bool,
+    /// Take disruptive steps without asking.
+    pub yes: bool,
+    /// Run the plan only if it has this digest.
+    pub expected_plan: Option<Digest>,
+    pub verbosity: u8,
+}
+
+/// What a plan is about.
+pub struct Occasion {
+    pub command: &'static str,
+    pub cluster: String,
+    pub bundle: Option<Digest>,
+    /// Whatever else decides what the steps do, and does not show in them.
+    pub inputs: String,
+    /// The node's name of each host that the run covers, and its place in the fleet if it is to keep a record.
+    pub hosts: Vec<(String, Option<usize>)>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Report {
+    pub cluster: String,
+    pub bundle: Option<Digest>,
+    /// The hosts that the run covered.
+    pub hosts: Vec<String>,
+    /// The plan's.
+    pub digest: Digest,
+    pub steps: Vec<Outline>,
+    pub failures: Vec<Problem>,
+}
+
+/// Step failures, and Ctrl-C during the run, are in the report.
+pub async fn conduct<T: Work>(
+    session: &Session<'_>,
+    control: Control,
+    occasion: Occasion,
+    plan: &Plan<T>,
+    performer: &impl Performer<T>,
+) -> Result<Report, Stop> {
+    let operator = &session.access.operator;
+    plan.warnings
+        .iter()
+        .for_each(|warning| operator.show(Event::Warning(warning)));
+    let steps = plan.outline();
+    let Occasion {
+        command,
+        cluster,
+        bundle,
+        inputs,
+        hosts,
+    } = occasion;
+    let digest = super::digest(
+        &steps,
+        &format!("{command} {cluster} {} {inputs}", serde_json::json!(bundle)),
+    );
+    if let Some(expected) = control.expected_plan.filter(|&expected| expected != digest) {
+        let cause = format!("the plan is now {digest}, not {expected}");
+        return Err(Problem::new("plan", cause, "review it again with --dry-run").into());
+    }
+    let mut report = Report {
+        cluster,
+        bundle,
+        hosts: hosts.iter().map(|(name, _)| name.clone()).collect(),
+        digest,
+        steps,
+        failures: Vec::new(),
+    };
+    if control.dry_run || plan.steps.is_empty() {
+        return Ok(report);
+    }
+    session
+        .guard(consent(&report.steps, operator, control))
+        .await?;
+
+    let record = RunRecord {
+        command: command.to_owned(),
+        who: crate::whoami(),
+        started: crate::timestamp(SystemTime::now()),
+        ended: None,
+        bundle,
+        plan: digest,
+        result: RunResult::Unfinished,
+    };
+    let steps_of = |name: &str| -> Vec<_> {
+        report
+            .steps
+            .iter()
+            .filter(|step| step.host.as_deref() == Some(name))
+            .map(|step| step.id)
+            .collect()
+    };
+    let keepers = hosts
+        .iter()
+        .filter_map(|(name, index)| Some((name, (*index)?, steps_of(name))));
+    let keepers: Vec<_> = keepers.filter(|(.., steps)| !steps.is_empty()).collect();
+    let note = async |(name, index, _): &(&String, usize, _), run: RunRecord| {
+        let agent = session.fleet.agent(*index);
+        // A host that is lost has failed a step, and its record rightly says "unfinished".
+        if let (Err(error), Ok(())) = (
+            agent.send(NoteRun { run }, &[], LAST_WORDS).await,
+            agent.check_connected(),
+        ) {
+            operator.show(Event::Warning(&format!(
+                "{name}: its record of runs was not written: {error:#}"
+            )));
+        }
+    };
+
+    let mut states = vec![State::Waiting; plan.steps.len()];
+    let run = async {
+        join_all(keepers.iter().map(|keeper| note(keeper, record.clone()))).await;
+        operator.show(Event::Running(&report.steps));
+        schedule::run(plan, performer, operator, &mut states, &mut report.failures).await;
+    };
+    if session.race(run).await.is_none() {
+        operator.show(Event::Note("Interrupted: stopping"));
+        report.failures.push(Problem::new(
+            "interrupted",
+            "the run was stopped part-way",
+            "run the same command again: it resumes",
+        ));
+        let wind_up = tokio::time::timeout(LAST_WORDS, performer.wind_up());
+        if !matches!(session.race(wind_up).await, Some(Ok(Ok(())))) {
+            report.failures.extend(performer.left_behind());
+        }
+    }
+    let ended = Some(crate::timestamp(SystemTime::now()));
+    let close = keepers.iter().map(|keeper @ (.., steps)| {
+        let result = match steps.iter().all(|&id| states[id] == State::Done) {
+            true => RunResult::Succeeded,
+            false => RunResult::Failed,
+        };
+        note(
+            keeper,
+            RunRecord {
+                ended: ended.clone(),
+                result,
+                ..record.clone()
+            },
+        )
+    });
+    session.race(join_all(close)).await;
+    Ok(report)
+}
+
+async fn consent(steps: &[Outline], operator: &Operator, control: Control) -> Result<(), Stop> {
+    let line = |step: &Outline| {
+        let details: String = step
+            .details
+            .iter()
+            .map(|detail| format!("\n      {detail}"))
+            .collect();
+        format!(
+            "\n  {}: {}{details}",
+            step.host.as_deref().unwrap_or("cluster"),
+            step.title
+        )
+    };
+    let disruptive: String = steps
+        .iter()
+        .filter(|step| step.disruptive)
+        .map(line)
+        .collect();
+    if disruptive.is_empty() || control.yes {
+        return Ok(());
+    }
+    let summary = format!("steps interrupt something that works:{disruptive}");
+    let remedy = match operator.confirm(format!("These {summary}\nGo on?")).await {
+        Some(true) => return Ok(()),
+        Some(false) => "run this again when the time is right",
+        None => "run this on a terminal, or with --yes",
+    };
+    Err(Problem::new("consent", format!("these {summary}"), remedy).into())
+}
