@@ -66,6 +66,27 @@ impl Cgroup {
         Self(self.0.iter().map(leaf).collect())
     }
 
+    /// The processes in the group and below it.
+    pub fn processes(&self) -> Vec<u32> {
+        let groups = deepest_first(&self.0[0]);
+        groups.iter().flat_map(|group| members(group)).collect()
+    }
+
+    /// The processor time of the group and those below it, ended processes included.
+    pub fn cpu_seconds(&self) -> f64 {
+        let find = |file: &str, label: &str| {
+            self.0.iter().find_map(|directory| {
+                let text = fs::read_to_string(directory.join(file)).ok()?;
+                text.lines()
+                    .find_map(|line| line.strip_prefix(label)?.parse::<f64>().ok())
+            })
+        };
+        let on_v1 = find("cpuacct.usage", "").map(|nanoseconds| nanoseconds / 1e9);
+        on_v1
+            .or_else(|| Some(find("cpu.stat", "usage_usec ")? / 1e6))
+            .expect("no cgroup accounts for processor time")
+    }
+
     /// Kills every process in the group and below it, and removes it.
     pub fn destroy(&self) {
         retry("the lab's cgroups are gone", 60, || {

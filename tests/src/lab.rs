@@ -19,7 +19,7 @@ pub(crate) const COREFILE: &str = include_str!("../fixtures/Corefile");
 
 /// Only one exists on a machine at a time. Dropping it removes all that it made.
 pub struct Lab {
-    site: Site,
+    pub(crate) site: Site,
     hosts: Mutex<Vec<Host>>,
     _lock: File,
 }

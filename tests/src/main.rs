@@ -3,13 +3,14 @@
 use std::env;
 use std::process::{Command, ExitCode};
 
-use kbundle_tests::{Host, Lab, Upstream, prove_cluster};
+use kbundle_tests::{Host, Lab, Upstream, bench, prove_cluster};
 
 const USAGE: &str = "\
 usage: tests/lab enter HOST [COMMAND...]  run a shell or a command on a host of the lab that is up
        tests/lab clean                    remove a lab that was kept or killed
        tests/lab prepare                  fill the cache ahead of the first test
-       tests/lab demo                     what tests/demo runs, with $KBUNDLE_BIN";
+       tests/lab demo                     what tests/demo runs, with $KBUNDLE_BIN
+       tests/lab bench [SECTION...]       what tests/bench runs, with $KBUNDLE_BIN";
 
 fn main() -> ExitCode {
     let arguments: Vec<String> = env::args().skip(1).collect();
@@ -19,6 +20,7 @@ fn main() -> ExitCode {
         ["clean"] => Lab::clean(),
         ["prepare"] => Lab::prepare(),
         ["demo"] => demo(),
+        ["bench", ref names @ ..] => return benchmark(names),
         _ => {
             eprintln!("{USAGE}");
             return ExitCode::from(2);
@@ -42,6 +44,22 @@ fn enter(name: &str, program: &str, arguments: &[&str]) -> ExitCode {
     status
         .code()
         .map_or(ExitCode::FAILURE, |code| ExitCode::from(code as u8))
+}
+
+fn benchmark(names: &[&str]) -> ExitCode {
+    match bench::sections(names) {
+        Ok(sections) => {
+            bench::run(&sections);
+            ExitCode::SUCCESS
+        }
+        Err(unknown) => {
+            eprintln!("There is no section {unknown}. Name any of these, or none for all:");
+            for section in bench::SECTIONS {
+                eprintln!("  {:12} {}", section.name, section.about);
+            }
+            ExitCode::from(2)
+        }
+    }
 }
 
 fn demo() {
