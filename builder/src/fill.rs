@@ -7,7 +7,7 @@ use kbundle_bundles::{Artifact, Binary, Blob, Bundle, Image, Lock};
 use kbundle_manifests::{Source, manifest::Program};
 
 use crate::{
-    Builder, concurrently, download::Expected, image_source::ImageSource, programs,
+    Builder, concurrently, download::Expected, image_source::ImageSource, local::Layouts, programs,
     resolve::name_of,
 };
 
@@ -41,10 +41,11 @@ impl Builder<'_> {
         let lacking = lock
             .artifacts()
             .filter(|it| it.blobs().iter().any(|blob| missing.contains(blob)));
+        let layouts = Layouts::default();
         concurrently(&Vec::from_iter(lacking), |&artifact| {
             match artifact {
                 Artifact::Binary(binary) => self.fill_binary(manifest, binary),
-                Artifact::Image(image) => self.fill_image(manifest, image, &missing),
+                Artifact::Image(image) => self.fill_image(manifest, &layouts, image, &missing),
             }
             .with_context(|| artifact.to_string())
         })?;
@@ -80,7 +81,9 @@ impl Builder<'_> {
                     is_the_download,
                     "the lock pins another file for {program} than its download; {REPAIR}"
                 );
-            } else if self.store.has(binary.blob()) {
+            } else if !programs::is_known(self.store, program, binary)
+                && self.store.has(binary.blob())
+            {
                 self.check_files(program, binary, binary.blob())?;
             }
             Ok(())
@@ -101,10 +104,17 @@ impl Builder<'_> {
         Ok(())
     }
 
-    fn fill_image(&self, manifest: &Source, image: &Image, missing: &BTreeSet<Blob>) -> Result<()> {
+    fn fill_image(
+        &self,
+        manifest: &Source,
+        layouts: &Layouts,
+        image: &Image,
+        missing: &BTreeSet<Blob>,
+    ) -> Result<()> {
         let source = ImageSource::open(
             self,
             manifest,
+            layouts,
             name_of(image),
             image.from.as_deref(),
             image.platform,

@@ -11,7 +11,11 @@ use kbundle_manifests::{
 use serde::{Deserialize, de::IgnoredAny};
 
 use crate::{
-    Builder, compression::decompressed, download::Expected, local::LocalImages, net::Repository,
+    Builder,
+    compression::decompressed,
+    download::Expected,
+    local::{Layouts, LocalImage},
+    net::Repository,
     progress::Tracked,
 };
 
@@ -23,7 +27,7 @@ pub struct ImageSource<'a> {
 
 enum Origin<'a> {
     Registry(Repository<'a>),
-    Local(LocalImages, String),
+    Local(LocalImage, String),
 }
 
 impl<'a> ImageSource<'a> {
@@ -31,6 +35,7 @@ impl<'a> ImageSource<'a> {
     pub fn open(
         builder: &'a Builder<'a>,
         manifest: &Source,
+        layouts: &Layouts,
         name: ImageName,
         from: Option<&str>,
         platform: Platform,
@@ -44,7 +49,7 @@ impl<'a> ImageSource<'a> {
             Some(Location::Images(path)) => {
                 let path = manifest.resolve(path);
                 let scratch = || Ok(builder.store.temporary()?.into_file());
-                let images = LocalImages::open(&path, &name, platform, scratch);
+                let images = layouts.image(&path, &name, platform, scratch);
                 let shown = path.display().to_string();
                 Origin::Local(images.with_context(|| format!("reading {shown}"))?, shown)
             }

@@ -4,6 +4,7 @@
 mod build;
 mod compression;
 mod download;
+mod fence;
 mod fill;
 mod image_source;
 mod local;
@@ -27,7 +28,7 @@ pub use store::{Pruned, Store};
 
 /// The parsers of outside text, for fuzzing.
 pub mod parsers {
-    pub use crate::{local::LocalImages, net::url::join, programs::find_checksum};
+    pub use crate::{local::Layouts, net::url::join, programs::find_checksum};
 }
 
 /// What locking and building work with.

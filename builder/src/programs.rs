@@ -6,13 +6,15 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail, ensure};
-use kbundle_bundles::{Blob, Digest, InstalledFile, Platform, names};
+use kbundle_bundles::{Binary, Blob, Digest, InstalledFile, Platform, names};
 use kbundle_manifests::manifest::Program;
 use semver::Version;
+use serde_json::json;
 
 use crate::{
     Store,
     compression::{Compression, decompressed},
+    fence::Fence,
 };
 
 pub const KUBERNETES_RELEASES: &str = "https://dl.k8s.io/release";
@@ -115,7 +117,17 @@ pub fn unpack(
             digest: blob.digest,
         });
     }
+    store.remember(fact(program, platform, download, &installed))?;
     Ok(installed)
+}
+
+/// Whether [`unpack`] has already found these very files in this download.
+pub fn is_known(store: &Store, program: Program, binary: &Binary) -> bool {
+    store.remembers(fact(program, binary.platform, binary.blob(), &binary.files))
+}
+
+fn fact(program: Program, platform: Platform, download: Blob, files: &[InstalledFile]) -> Digest {
+    Digest::of(json!(["unpacked", program.name(), platform, download, files]).to_string())
 }
 
 fn unpack_archive(
@@ -124,10 +136,12 @@ fn unpack_archive(
     archive: Blob,
 ) -> Result<BTreeMap<String, Blob>> {
     let plain = decompressed(store.reader(archive.digest)?)?;
-    let mut archive = tar::Archive::new(plain.take(UNPACKED_LIMIT));
+    let fence = Fence::default();
+    let mut archive = fence.archive(plain.take(UNPACKED_LIMIT));
     let mut files = BTreeMap::new();
     for entry in archive.entries()? {
         let entry = entry?;
+        fence.pass(&entry)?;
         let path = String::from_utf8_lossy(&entry.path_bytes()).into_owned();
         let name = path.rsplit('/').next().unwrap_or_default();
         let is_wanted = match program {

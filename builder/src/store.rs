@@ -1,4 +1,4 @@
-//! The local content-addressed store. Nothing in it is trusted: an entry is hashed before a
+//! The local content-addressed store. No content in it is trusted: a blob is hashed before a
 //! process first uses it. Entries appear by rename, so any number of builds can share it.
 
 use std::{
@@ -20,6 +20,8 @@ use tempfile::NamedTempFile;
 const BLOBS: &str = "blobs";
 /// For each plan's key, the digest of the blob that it compressed to.
 const PACKS: &str = "packs";
+/// Empty files, each named for a check that has held and is slow to repeat.
+const FACTS: &str = "facts";
 /// Unfinished files, and the locks that keep two processes from making the same one.
 const PARTIAL: &str = "partial";
 
@@ -49,7 +51,7 @@ impl Store {
 
     pub fn open(root: &Path) -> Result<Self> {
         let open = || -> io::Result<File> {
-            for directory in [BLOBS, PACKS, PARTIAL] {
+            for directory in [BLOBS, PACKS, FACTS, PARTIAL] {
                 fs::create_dir_all(root.join(directory))?;
             }
             let lock = lock_file(&root.join("lock"))?;
@@ -152,6 +154,15 @@ impl Store {
         Ok(())
     }
 
+    pub fn remember(&self, fact: Digest) -> io::Result<()> {
+        File::create(self.root.join(FACTS).join(fact.hex())).map(drop)
+    }
+
+    pub fn remembers(&self, fact: Digest) -> bool {
+        let file = File::open(self.root.join(FACTS).join(fact.hex()));
+        file.inspect(mark_used).is_ok()
+    }
+
     /// Removes what no build has used for `unused_for`, except the blobs in `keep`.
     pub fn prune(self, unused_for: Duration, keep: &HashSet<Digest>) -> Result<Pruned> {
         self.lock.unlock()?;
@@ -161,7 +172,7 @@ impl Store {
             self.root.display(),
         );
         let mut pruned = Pruned::default();
-        for directory in [BLOBS, PACKS, PARTIAL] {
+        for directory in [BLOBS, PACKS, FACTS, PARTIAL] {
             for entry in fs::read_dir(self.root.join(directory))? {
                 let entry = entry?;
                 let metadata = entry.metadata()?;

@@ -13,7 +13,10 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use kbundle_bundles::limits;
 
-use crate::compression::{Compression, decompressed};
+use crate::{
+    compression::{Compression, decompressed},
+    fence::Fence,
+};
 
 pub enum Tree {
     Directory(PathBuf),
@@ -30,7 +33,6 @@ pub enum Member {
 }
 
 impl Tree {
-    /// A compressed tar is first expanded into the file that `scratch` makes.
     pub fn open(path: &Path, scratch: impl FnOnce() -> io::Result<File>) -> Result<Self> {
         if path.is_dir() {
             return Ok(Self::Directory(path.into()));
@@ -92,12 +94,18 @@ impl Tree {
 
 fn list(file: &File) -> Result<HashMap<String, Member>> {
     let length = file.metadata()?.len();
-    let mut members = HashMap::new();
-    for entry in tar::Archive::new(file).entries_with_seek()? {
+    let (mut members, mut listed, fence) = (HashMap::new(), 0, Fence::default());
+    for entry in fence.archive(file).entries_with_seek()? {
         let entry = entry?;
+        fence.pass(&entry)?;
         let name = normalised(&String::from_utf8_lossy(&entry.path_bytes()));
         let target = entry.link_name_bytes().unwrap_or_default();
         let target = String::from_utf8_lossy(&target);
+        listed += (name.len() + target.len()) as u64;
+        ensure!(
+            listed <= limits::LISTING,
+            "its names together are over the limit of 64 MiB"
+        );
         let start = entry.raw_file_position();
         let end = start.saturating_add(entry.size());
         let member = match entry.header().entry_type() {

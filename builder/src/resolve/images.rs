@@ -1,6 +1,6 @@
 //! Pinning images.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use kbundle_bundles::{Audience, Descriptor, Image, Layer, Platform, Purpose, oci};
@@ -37,14 +37,16 @@ pub fn name_of(image: &Image) -> ImageName {
 
 impl Resolver<'_> {
     pub(super) fn images(&self, kubeadm_images: &[String]) -> Result<Vec<Image>> {
-        let mut old = HashMap::<_, Vec<_>>::new();
+        let mut old = BTreeMap::<_, Vec<_>>::new();
         for image in self.old.into_iter().flat_map(|old| &old.images) {
-            old.entry(&image.repository).or_default().push(image);
+            old.entry(name_of(image).identity())
+                .or_default()
+                .push(image);
         }
         let (mut entries, mut unpinned) = (Vec::new(), Vec::new());
         for wanted in self.wanted_images(kubeadm_images)? {
             let candidates = old
-                .get(&wanted.request.name.repository)
+                .get(&wanted.request.name.identity())
                 .into_iter()
                 .flatten();
             let pins: Vec<_> = candidates
@@ -139,15 +141,14 @@ impl Resolver<'_> {
         })
     }
 
-    /// Whether an existing pin answers the request, and is to stay.
+    /// Whether an existing pin of the same name answers the request, and is to stay.
     fn holds(&self, pin: &Image, Wanted { request, purpose }: &Wanted) -> bool {
         let pinned = name_of(pin);
         let is_kubeadms = !matches!(purpose, Purpose::Listed | Purpose::Lvscare);
-        pinned.collides_with(&request.name)
-            && request
-                .name
-                .digest
-                .is_none_or(|digest| digest == pin.top().digest)
+        request
+            .name
+            .digest
+            .is_none_or(|digest| digest == pin.top().digest)
             && pin.from == from_for(request, pin.platform)
             && !self.moves(|name| names_image(name, &pinned) || is_kubeadms && name == "kubernetes")
     }
@@ -189,6 +190,7 @@ impl Resolver<'_> {
             let source = ImageSource::open(
                 self.builder,
                 &self.manifest.source,
+                &self.layouts,
                 name,
                 Some(from),
                 pin.platform,
@@ -209,6 +211,7 @@ impl Resolver<'_> {
         let source = ImageSource::open(
             self.builder,
             &self.manifest.source,
+            &self.layouts,
             name,
             from.as_deref(),
             platform,

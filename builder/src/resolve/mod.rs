@@ -17,7 +17,7 @@ use kbundle_manifests::{
 };
 use semver::Version;
 
-use crate::{Builder, programs::KUBERNETES_RELEASES, review::diff};
+use crate::{Builder, local::Layouts, programs::KUBERNETES_RELEASES, review::diff};
 
 /// What may happen to the pins of an existing lock.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -46,6 +46,7 @@ struct Resolver<'a> {
     manifest: &'a Manifest,
     old: Option<&'a Lock>,
     pins: &'a Pins,
+    layouts: Layouts,
     /// The new pins that only a mirror vouches for.
     hearsay: Mutex<BTreeSet<String>>,
 }
@@ -57,6 +58,7 @@ impl Builder<'_> {
             manifest,
             old,
             pins,
+            layouts: Layouts::default(),
             hearsay: Mutex::default(),
         };
         resolver.check_names()?;

@@ -22,10 +22,17 @@ pub struct ImageRequest {
 }
 
 impl ImageName {
+    /// What tells it from the other images of a lock: its tag, or without one its digest.
+    pub fn identity(&self) -> Self {
+        Self {
+            digest: self.digest.filter(|_| self.tag.is_none()),
+            ..self.clone()
+        }
+    }
+
     /// Whether a lock could hold only one of the two.
     pub fn collides_with(&self, other: &Self) -> bool {
-        (&self.repository, &self.tag) == (&other.repository, &other.tag)
-            && (self.tag.is_some() || self.digest == other.digest)
+        self.identity() == other.identity()
     }
 }
 

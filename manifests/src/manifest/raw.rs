@@ -146,13 +146,13 @@ pub fn parse(source: Source) -> Result<Manifest, Error> {
         sources.insert(program, checked);
     }
 
-    let mut images: Vec<ImageRequest> = Vec::new();
+    let (mut images, mut listed) = (Vec::new(), BTreeSet::new());
     for image in raw.images {
         let request = check(&source, image, |image| {
             let request = image_request(image, raw.original_layers)?;
-            match images.iter().any(|it| it.name.collides_with(&request.name)) {
-                true => Err(format!("{} is listed twice; keep one entry", request.name)),
-                false => Ok(request),
+            match listed.insert(request.name.identity()) {
+                true => Ok(request),
+                false => Err(format!("{} is listed twice; keep one entry", request.name)),
             }
         })?;
         images.push(request);

@@ -129,7 +129,7 @@ fn names(input: &[u8]) {
 fn archive(input: &[u8]) {
     let (file, name) = (saved(input), "example.com/web:1".parse().unwrap());
     let full = || Err(io::ErrorKind::StorageFull.into());
-    if let Ok(images) = parsers::LocalImages::open(file.path(), &name, Platform::Amd64, full)
+    if let Ok(images) = parsers::Layouts::default().image(file.path(), &name, Platform::Amd64, full)
         && let Ok(mut top) = images.reader(images.top.digest)
     {
         top.read_to_end(&mut Vec::new()).unwrap();

@@ -270,3 +270,24 @@ fn a_layout_can_supply_any_image_even_one_of_kubeadms() {
     };
     assert_eq!(facts(&world.lock()), facts(&before));
 }
+
+#[test]
+fn a_name_in_an_archive_is_bounded_and_its_files_are_not() {
+    let world = World::new();
+    let large = [script("runc"), vec![b'#'; 3 << 20]].concat();
+    let archive = |name_length| {
+        let name = "n".repeat(name_length);
+        gzip(&tar(&[("skipped", &large), (&name, b""), ("runc", &large)]))
+    };
+    world.write("archive", archive(2 << 20));
+    for (top, tables) in [
+        (r#"images = [{ name = "app:1", from = "oci:archive" }]"#, ""),
+        ("", "[sources]\nrunc = 'file:archive'"),
+    ] {
+        world.manifest(top, tables);
+        world.run("lock").exits(1).says("over the limit of 1 MiB");
+    }
+    world.write("archive", archive(4000));
+    world.run("lock").ok();
+    assert_eq!(world.lock().binaries[6].files[0].digest, Digest::of(large));
+}
