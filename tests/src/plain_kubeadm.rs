@@ -9,6 +9,8 @@ use crate::lab::COREFILE;
 use crate::upstream::{ARCH, CNI_PLUGINS, ETCD, RUNC};
 use crate::{BUSYBOX, Host, Upstream, cache};
 
+pub const INSTALL: &str = include_str!("../fixtures/plain-install.sh");
+pub const INIT: &str = include_str!("../fixtures/plain-init.sh");
 const DOWNLOADS: &str = "/var/tmp/downloads";
 
 /// Makes `host` the one control plane of a new cluster, with its own address as the endpoint, pods in
@@ -39,8 +41,8 @@ pub fn plain_kubeadm_cluster(host: &Host, upstream: &Upstream) {
         .lines()
         .find(|image| image.contains("/pause:"))
         .unwrap();
-    let script = include_str!("../fixtures/plain-kubeadm.sh");
-    in_downloads(&format!("sandbox_image={pause}\n{script}"));
+
+    in_downloads(&format!("sandbox_image={pause}\n{INSTALL}\n{INIT}"));
     host.sh(&format!("rm -r {DOWNLOADS}"));
 }
 
@@ -63,7 +65,7 @@ impl Host {
     }
 }
 
-fn download_programs(upstream: &Upstream, directory: &Path) {
+pub fn download_programs(upstream: &Upstream, directory: &Path) {
     let Upstream {
         kubernetes,
         containerd,
@@ -93,7 +95,7 @@ fn download_programs(upstream: &Upstream, directory: &Path) {
     }
 }
 
-fn kubeadm_config(host: &Host, upstream: &Upstream) -> String {
+pub fn kubeadm_config(host: &Host, upstream: &Upstream) -> String {
     let documents = [
         json!({
             "apiVersion": "kubeadm.k8s.io/v1beta4",

@@ -157,7 +157,8 @@ impl Progress {
         }
         let seconds = timing.length.map(|length| length.as_secs_f64());
         if self.ui.json {
-            let event = json!({"id": id, "host": step.host, "name": step.name, "state": outcome, "seconds": seconds});
+            let start = (outcome != "skipped").then_some(timing.start.as_secs_f64());
+            let event = json!({"id": id, "host": step.host, "name": step.name, "state": outcome, "start": start, "seconds": seconds});
             // The result's own line fails the command if stdout is broken.
             self.ui.event("step", &event).ok();
         }

@@ -1,9 +1,16 @@
 //! What `tests/bench` runs: kbundle beside its baselines. A missed target is printed, and fails nothing.
 
+mod growth;
+mod install;
+mod layout;
 mod memory;
 mod meters;
+mod pack;
+mod project;
+mod steps;
 mod table;
 mod timing;
+mod usual_installer;
 
 pub use memory::{MemoryWatch, Peaks};
 pub use table::{Figure, Table};
@@ -17,7 +24,38 @@ pub struct Section {
     run: fn(&mut Table),
 }
 
-pub const SECTIONS: &[Section] = &[];
+pub const SECTIONS: &[Section] = &[
+    Section {
+        name: "pack",
+        about: "size, build, verify, delta and rebuild",
+        run: pack::default_level,
+    },
+    Section {
+        name: "max",
+        about: "size at --level max",
+        run: pack::max_level,
+    },
+    Section {
+        name: "install",
+        about: "three control planes and two workers",
+        run: install::fast_link,
+    },
+    Section {
+        name: "slow-link",
+        about: "the same with the operator's link at 100 Mbit/s, and --relay",
+        run: install::slow_link,
+    },
+    Section {
+        name: "large",
+        about: "12 GB that can't be compressed, with a layer of 9 GB",
+        run: growth::large,
+    },
+    Section {
+        name: "many-images",
+        about: "2,000 distinct images",
+        run: growth::many_images,
+    },
+];
 
 /// The sections with these names, or all for none. The error is a name that is unknown.
 pub fn sections<'a>(names: &[&'a str]) -> Result<Vec<&'static Section>, &'a str> {

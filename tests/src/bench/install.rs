@@ -1,0 +1,114 @@
+//! Three control planes and two workers, by kbundle and by the usual installer.
+
+use std::time::Instant;
+
+use super::Figure::{Bytes, Seconds};
+use super::project::Project;
+use super::steps::Steps;
+use super::usual_installer::UsualInstaller;
+use super::{Table, median_seconds};
+use crate::{Host, Lab, Run, Upstream, prove_cluster};
+
+const NODES: [&str; 5] = ["cp1", "cp2", "cp3", "w1", "w2"];
+const CONTROL_PLANES: usize = 3;
+
+/// What an installation took, from its start until all nodes and CoreDNS were ready.
+struct Cost {
+    seconds: f64,
+    cpu_seconds: f64,
+    bytes_sent: u64,
+}
+
+pub fn fast_link(table: &mut Table) {
+    let lab = compare(table, None, &[], 0.62);
+    let seconds = median_seconds(5, || {
+        let again = lab.apply_command(&[]).run();
+        again.success().says("Nothing to do").elapsed.as_secs_f64()
+    });
+    table.figure(
+        "apply with nothing to do",
+        Seconds(seconds),
+        Some(Seconds(1.0)),
+    );
+}
+
+pub fn slow_link(table: &mut Table) {
+    compare(table, Some(100), &["--relay"], 0.35);
+}
+
+/// Gives the lab with kbundle's cluster.
+fn compare(table: &mut Table, megabits: Option<u32>, flags: &[&str], target: f64) -> Lab {
+    let boot = || {
+        let lab = Lab::new();
+        let hosts = lab.boot_all(NODES);
+        megabits.inspect(|&megabits| lab.limit_link(megabits));
+        (lab, hosts)
+    };
+    let baseline = {
+        let upstream = Upstream::start();
+        let project = Project::built(&upstream);
+        let (lab, hosts) = boot();
+        let installer = UsualInstaller::pack(&lab, &project, &upstream, &hosts);
+        let ((), cost) = meter(&lab, &hosts[0], || installer.install(CONTROL_PLANES));
+        cost
+    };
+    println!("The baseline took {:.1} s", baseline.seconds);
+
+    let (lab, hosts) = boot();
+    let mut inventory = lab.inventory();
+    let (control_planes, workers) = hosts.split_at(CONTROL_PLANES);
+    for host in control_planes {
+        inventory.control_plane(host);
+    }
+    for host in workers {
+        inventory.worker(host);
+    }
+    inventory.write();
+    let mut apply = lab.apply_command(flags);
+    let (applied, kbundle) = meter(&lab, &hosts[0], || {
+        apply.arg("--json").run().success().clone()
+    });
+    let steps = Steps::of(&applied);
+    print!("\n{steps}");
+
+    let whole = Seconds(baseline.seconds);
+    table.ratio(
+        "to all nodes and CoreDNS ready",
+        Seconds(kbundle.seconds),
+        whole,
+        Some(target),
+    );
+    table.ratio(
+        "processor time",
+        Seconds(kbundle.cpu_seconds),
+        Seconds(baseline.cpu_seconds),
+        None,
+    );
+    table.ratio(
+        "sent by the operator",
+        Bytes(kbundle.bytes_sent),
+        Bytes(baseline.bytes_sent),
+        None,
+    );
+    table.figure("critical path", Seconds(steps.critical_seconds()), None);
+    lab
+}
+
+fn meter<T>(lab: &Lab, first: &Host, install: impl FnOnce() -> T) -> (T, Cost) {
+    // Or the hosts' syncs would pay for what was written before.
+    lab.command("sync").run().success();
+    let (cpu_seconds, bytes_sent, started) = (lab.cpu_seconds(), lab.bytes_sent(), Instant::now());
+    let result = install();
+    first.kubectl(&format!(
+        "wait --timeout 5m --for condition=Ready nodes {}",
+        NODES.join(" ")
+    ));
+    first.kubectl("rollout status --timeout 5m --namespace kube-system deployment/coredns");
+    let cost = Cost {
+        seconds: started.elapsed().as_secs_f64(),
+        cpu_seconds: lab.cpu_seconds() - cpu_seconds,
+        bytes_sent: lab.bytes_sent() - bytes_sent,
+    };
+    prove_cluster(first, &NODES);
+    (result, cost)
+}
