@@ -18,7 +18,7 @@ const GRACE: Duration = Duration::from_secs(10);
 const PATIENCE: Duration = Duration::from_secs(150);
 
 /// A workload may run a program of the same name, but not on the host's network with kubeadm's files.
-fn processes(name: &str) -> Vec<Pid> {
+pub fn processes(name: &str) -> Vec<Pid> {
     let network = |process: &Path| fs::read_link(process.join("ns/net")).ok();
     let own_network = network(Path::new("/proc/self"));
     let component = |process: &Path| {

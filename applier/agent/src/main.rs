@@ -3,8 +3,11 @@
 //! `serve` answers the operator over stdin and stdout for one run. The other commands are what the
 //! systemd units that kbundle installs call.
 
+mod certificates;
 mod command;
 mod components;
+mod damage;
+mod diagnosis;
 mod facts;
 mod files;
 mod hosts_file;
@@ -18,6 +21,7 @@ mod net;
 mod parts;
 mod programs;
 mod reach;
+mod renewal;
 mod runs;
 mod serve;
 mod session;
@@ -25,6 +29,7 @@ mod snapshot;
 mod store;
 mod systemd;
 mod upkeep;
+mod vitals;
 
 use std::{path::PathBuf, process::ExitCode};
 
@@ -35,6 +40,8 @@ use clap::Parser;
 enum Command {
     /// Answer kbundle over stdin and stdout
     Serve(serve::Flags),
+    /// Print this program's own SHA-256
+    Digest,
     /// Keep a virtual IP in front of the healthy API servers
     Care(keeper::Flags),
     /// Keep routes, sysctls and the API's name as kbundle set them
@@ -46,6 +53,7 @@ enum Command {
 fn main() -> ExitCode {
     let result = match Command::parse() {
         Command::Serve(flags) => serve::run(flags),
+        Command::Digest => serve::own_digest().map(|digest| println!("{}", digest.hex())),
         Command::Care(flags) => keeper::run(flags),
         Command::Upkeep => upkeep::run(),
         Command::RestoreImages { store } => images::restore(&store::Store::at(store)),

@@ -14,13 +14,13 @@ use crate::{files, ledger, store::Store};
 
 const COMMANDS: &str = "/usr/local/bin";
 
-fn directory(generation: &Generation) -> PathBuf {
+pub fn directory(generation: &Generation) -> PathBuf {
     Path::new(paths::PROGRAMS)
         .join("generations")
         .join(generation.id().short())
 }
 
-fn agent_path(agent: Digest) -> PathBuf {
+pub fn agent_path(agent: Digest) -> PathBuf {
     Path::new(paths::AGENTS).join(format!("agent-{}", agent.hex()))
 }
 
@@ -35,7 +35,7 @@ fn command_links(generation: &Generation) -> impl Iterator<Item = (PathBuf, Path
 }
 
 /// Plugins are copies, because network add-ons overwrite them from containers where a link would dangle.
-fn plugins(generation: &Generation) -> impl Iterator<Item = (PathBuf, &InstalledFile)> {
+pub fn plugins(generation: &Generation) -> impl Iterator<Item = (PathBuf, &InstalledFile)> {
     let place = |file: &InstalledFile| {
         Some(
             generation
@@ -123,7 +123,7 @@ pub fn install(store: &Store, agent: Digest, call: &Install) -> Result<()> {
     })
 }
 
-fn copy_out(store: &Store, file: &InstalledFile, path: &Path) -> Result<()> {
+pub fn copy_out(store: &Store, file: &InstalledFile, path: &Path) -> Result<()> {
     let directory = path.parent().unwrap_or(path);
     fs::create_dir_all(directory)?;
     let unchecked = directory.join(".unchecked");

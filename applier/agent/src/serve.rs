@@ -31,13 +31,16 @@ pub struct Flags {
     temporary: Option<PathBuf>,
 }
 
+pub fn own_digest() -> Result<Digest> {
+    Ok(Blob::of_reader(fs::File::open("/proc/self/exe")?)?.digest)
+}
+
 pub fn run(flags: Flags) -> Result<()> {
     if let Some(directory) = &flags.temporary {
         fs::remove_dir_all(directory).context("removing the agent's temporary copy")?;
     }
     let digest = Digest::from_hex(&flags.digest)?;
-    let own = Blob::of_reader(fs::File::open("/proc/self/exe")?)?;
-    ensure!(own.digest == digest, "this copy of the agent is damaged");
+    ensure!(own_digest()? == digest, "this copy of the agent is damaged");
     rustix::process::umask(0o022.into());
     std::env::set_current_dir("/")?;
 

@@ -63,6 +63,9 @@ impl Session {
             Request::Http(call) => reply(call, http::request),
             Request::ReadContents(call) => reply(call, |call| store.contents(call.bundle)),
             Request::ReadRuns(call) => reply(call, |_| runs::read()),
+            Request::Rehash(call) => reply(call, |call| crate::damage::find(store, &call)),
+            Request::ReadVitals(call) => reply(call, |_| crate::vitals::read()),
+            Request::Diagnose(call) => reply(call, |_| Ok(crate::diagnosis::collect())),
             Request::Hold(call) => reply(call, |call| self.hold(&call.holder)),
             // It also runs on hosts that kbundle does not manage, and so does not lock.
             Request::Kubeadm(call) => reply(call, kubeadm::run),
@@ -92,6 +95,13 @@ impl Session {
             Request::RestartComponents(call) => {
                 self.change(call, |call| components::restart(&call.names))
             }
+            Request::Mend(call) => {
+                self.change(call, |call| crate::damage::mend(store, self.agent, &call))
+            }
+            Request::NoteRenewal(call) => {
+                self.change(call, |call| crate::renewal::note(call.pending))
+            }
+            Request::RestartKubelet(call) => self.change(call, crate::renewal::restart_kubelet),
             Request::NoteRun(call) => self.change(call, |call| runs::note(call.run)),
             Request::Record(call) => self.change(call, |call| kubeadm::record(call.membership)),
             Request::Discard(call) => self.change(call, |call| kubeadm::discard(&call.leftover)),

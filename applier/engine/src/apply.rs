@@ -12,7 +12,7 @@ use crate::{
     site::Site,
     steps::{Occasion, conduct},
     supply::Supply,
-    survey::{Surveyed, survey},
+    survey::{Depth, Surveyed, survey_to},
 };
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -25,6 +25,8 @@ pub enum Goal {
 #[derive(Debug, Clone, Copy)]
 pub struct Options {
     pub goal: Goal,
+    /// Hash everything on the hosts again, and replace what is damaged.
+    pub repair: bool,
     pub control: Control,
 }
 
@@ -55,7 +57,7 @@ async fn converge(
         cluster.as_ref(),
     );
     let hosts = session
-        .guard(inspect(supply, session, &site, installing))
+        .guard(inspect(supply, session, &site, installing, options.repair))
         .await?;
 
     let (command, plan) = match options.goal {
@@ -86,9 +88,15 @@ async fn inspect<'a>(
     session: &Session<'_>,
     site: &'a Site<'a>,
     installing: bool,
+    repair: bool,
 ) -> Result<Vec<Surveyed<'a>>, Stop> {
     let fleet = session.fleet;
-    let (hosts, mut blockers) = survey(site, fleet, supply).await;
+    let depth = if repair {
+        Depth::Everything
+    } else {
+        Depth::Sizes
+    };
+    let (hosts, mut blockers) = survey_to(depth, site, fleet, supply).await;
     let closed_ports = if installing {
         checks::reach::check(site, fleet).await
     } else {

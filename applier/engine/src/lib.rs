@@ -7,6 +7,7 @@ mod access;
 mod apply;
 mod checks;
 mod cluster;
+mod damage;
 mod execute;
 mod fleet;
 

@@ -3,10 +3,10 @@
 use anyhow::Result;
 use futures_util::future::join_all;
 use kbundle_bundles::Pack;
-use kbundle_protocol::{Drift, Findings, Part, Survey};
+use kbundle_protocol::{Damage, Drift, Findings, Part, Survey};
 
 use crate::{
-    Problem,
+    Problem, damage,
     fleet::Fleet,
     render::{
         self,
@@ -22,6 +22,8 @@ pub struct Surveyed<'a> {
     pub artifacts: Artifacts,
     pub parts: Vec<Part>,
     pub findings: Findings,
+    /// Empty unless the host was asked to hash its files again.
+    pub damage: Damage,
     /// The packs that hold what it lacks, in the bundle's order.
     pub packs: Vec<&'a Pack>,
 }
@@ -44,11 +46,15 @@ impl<'a> Surveyed<'a> {
             artifacts: Artifacts::of(site, node),
             parts,
             findings: Findings::default(),
+            damage: Damage::default(),
             packs: Vec::new(),
         }
     }
 
-    pub fn with(self, findings: Findings, packs: &'a [Pack]) -> Self {
+    pub fn with(self, mut findings: Findings, packs: &'a [Pack]) -> Self {
+        findings
+            .missing_blobs
+            .extend(self.damage.blobs.iter().map(|&digest| (digest, 0)));
         Self {
             packs: artifacts::packs_for(packs, &findings.missing_blobs),
             findings,
@@ -94,9 +100,38 @@ pub async fn survey<'a>(
     fleet: &Fleet<'_>,
     supply: &'a Supply<'a>,
 ) -> (Vec<Surveyed<'a>>, Vec<Problem>) {
+    survey_to(Depth::Sizes, site, fleet, supply).await
+}
+
+/// How closely hosts look at their files.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Depth {
+    Sizes,
+    /// Hash what is installed.
+    Programs,
+    /// And the store.
+    Everything,
+}
+
+pub async fn survey_to<'a>(
+    depth: Depth,
+    site: &'a Site<'a>,
+    fleet: &Fleet<'_>,
+    supply: &'a Supply<'a>,
+) -> (Vec<Surveyed<'a>>, Vec<Problem>) {
     let ask = async |node: &'a Node<'a>| -> Result<Surveyed<'a>, Problem> {
-        let wanted = Surveyed::wanted(site, node);
+        let mut wanted = Surveyed::wanted(site, node);
         let Artifacts { generation, images } = wanted.artifacts.clone();
+        if depth != Depth::Sizes {
+            let mut blobs = wanted.artifacts.blobs();
+            blobs.retain(|_| depth == Depth::Everything);
+            let plugins = site.settings.has_default_network();
+            let found = damage::find(fleet.agent(node.index), generation.clone(), plugins, blobs);
+            let unhashed =
+                |error| Problem::new("inspect", error, "check the host's disk").on(&node.name);
+            wanted.damage = found.await.map_err(unhashed)?;
+        }
+        let images = images.filter(|_| !damage::includes_ctr(&wanted.damage));
         // Without systemd there are no units to ask about, and the checks say so.
         let parts = if node.facts.systemd {
             wanted.parts.clone()

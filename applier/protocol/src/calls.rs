@@ -71,6 +71,13 @@ calls! {
     /// The latest runs that changed this host, oldest first.
     ReadRuns {} -> Vec<RunRecord>;
 
+    /// Hashes `blobs`, the agent and, if it is the installed one, the generation; with `plugins`, also kbundle's copies of them.
+    Rehash { generation: Generation, plugins: bool, blobs: Vec<Blob> } -> crate::Damage;
+    /// Certificates, components and the VIP. It needs no cluster.
+    ReadVitals {} -> crate::Vitals;
+    /// Recent logs and the state of the system, by file name. They may hold secrets.
+    Diagnose {} -> BTreeMap<String, Secret>;
+
     /// Takes the host's lock for the life of the agent, or says who has it.
     Hold { holder: String } -> Option<String>;
 
@@ -103,6 +110,12 @@ calls! {
     SaveSnapshot { address: SocketAddr, name: String } -> PathBuf;
     /// Ends these control-plane containers, and returns when the kubelet has started them again.
     RestartComponents { names: Vec<String> } -> ();
+    /// Replaces the files that `Rehash` found damaged, and restarts the services that it named.
+    Mend { generation: Generation, damage: crate::Damage } -> ();
+    /// Notes what a renewal of certificates has yet to do, so that a later run can resume it.
+    NoteRenewal { pending: Option<crate::Pending> } -> ();
+    /// Restarts the kubelet. It makes itself a new serving certificate if `serving`, and asks for a client certificate with `token`.
+    RestartKubelet { serving: bool, token: Option<Secret> } -> ();
     /// Adds a run to the host's record, or replaces the entry with its start and operator.
     NoteRun { run: RunRecord } -> ();
     Record { membership: Membership } -> ();

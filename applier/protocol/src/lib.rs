@@ -6,6 +6,7 @@
 mod calls;
 mod facts;
 pub mod frame;
+mod health;
 mod images;
 mod network;
 mod part;
@@ -16,6 +17,7 @@ mod upkeep;
 
 pub use calls::*;
 pub use facts::*;
+pub use health::*;
 pub use images::*;
 pub use network::*;
 pub use part::*;

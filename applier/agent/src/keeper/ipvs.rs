@@ -68,6 +68,18 @@ impl Ipvs {
         Ok(settings_changed? || service_changed || !changes.is_empty())
     }
 
+    /// The backends that get new connections. The kernel lists none for a VIP that it lacks.
+    pub fn serving(&self, vip: SocketAddr) -> Vec<SocketAddr> {
+        let destinations = self
+            .destinations(&messages::service(vip, ""))
+            .unwrap_or_default();
+        destinations
+            .into_iter()
+            .filter(|it| it.weight > 0)
+            .map(|it| it.server)
+            .collect()
+    }
+
     pub fn remove(&self, vip: SocketAddr) -> Result<()> {
         match self.request(Command::DeleteService, &[messages::service(vip, "")]) {
             Err(error) if !is(&error, Errno::SRCH) => {

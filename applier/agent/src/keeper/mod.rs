@@ -8,6 +8,7 @@ mod ipvs_messages;
 mod kernel;
 mod nftables;
 mod probe;
+mod reading;
 
 use std::hash::{BuildHasher, RandomState};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
@@ -18,6 +19,7 @@ use anyhow::{Result, bail};
 
 pub use flags::Flags;
 pub use kernel::kernel_has_ipvs;
+pub use reading::backends;
 
 use crate::net::routes::{self, Owner, Request};
 use crate::net::{self, Family};

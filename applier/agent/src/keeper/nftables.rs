@@ -19,6 +19,28 @@ pub fn program(nft: &Tool, vip: SocketAddr, backends: &[Backend]) -> Result<bool
     Ok(differs)
 }
 
+/// The backends that get new connections.
+pub fn serving(nft: &Tool, vip: SocketAddr) -> Result<Vec<SocketAddr>> {
+    let (family, name) = (keyword(Family::of(vip.ip())), table(vip, Vec::new()).name);
+    if !nft
+        .run(&["list", "tables"], "")?
+        .lines()
+        .any(|line| line.ends_with(&name))
+    {
+        return Ok(Vec::new());
+    }
+    let rules = nft.run(&["list", "table", family, &name], "")?;
+    let target = |rule: &str| {
+        rule.split_once(" dnat to ")?
+            .1
+            .split(' ')
+            .next()?
+            .parse()
+            .ok()
+    };
+    Ok(rules.lines().filter_map(target).collect())
+}
+
 pub fn remove(nft: &Tool, vip: SocketAddr) -> Result<()> {
     table(vip, Vec::new()).write(nft)
 }

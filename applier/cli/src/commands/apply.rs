@@ -35,6 +35,9 @@ pub struct Rollout {
     /// Change only these hosts: names, addresses, groups or roles
     #[arg(long, value_name = "WHO", value_delimiter = ',')]
     limit: Vec<String>,
+    /// Hash installed programs and the hosts' stores again, and replace what is damaged
+    #[arg(long)]
+    repair: bool,
     /// Go on although this check fails
     #[arg(long, value_name = "NAME", value_delimiter = ',')]
     skip_check: Vec<String>,
@@ -61,6 +64,7 @@ impl Rollout {
         let progress = Arc::new(Progress::new(ui));
         let options = Options {
             goal,
+            repair: self.repair,
             control: plan.control(&progress),
         };
         let report = self

@@ -8,7 +8,7 @@ printf '\n%s machine %s\n' "$marker" "$(uname -m)"
 read -r digest size || exit
 
 installed=$agents/agent-$digest
-if "$installed" --version >/dev/null 2>&1; then
+if [ "$("$installed" digest 2>/dev/null)" = "$digest" ]; then
   exec "$installed" serve "$marker" "$digest" "$store"
 fi
 

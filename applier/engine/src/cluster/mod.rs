@@ -179,7 +179,7 @@ pub async fn read(
             };
             let remedy = match format!("{error:#}") {
                 cause if cause.contains("answered 401") || cause.contains("xpired") => {
-                    "check the control planes' clocks and `kubeadm certs check-expiration`"
+                    "check the control planes' clocks, and run `kbundle certs`: its --renew also renews certificates that have expired"
                 }
                 _ => {
                     "more than half of the control planes must run: bring them up, and see `systemctl status containerd kubelet` on each"

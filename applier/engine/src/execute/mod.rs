@@ -90,6 +90,20 @@ impl<'a> Performer<Task<'a>> for Run<'a> {
                     .send(keep, &self.supply.contents, time_for(host))
                     .await
             }
+            Action::Mend => {
+                let (generation, damage) = (host.artifacts.generation.clone(), host.damage.clone());
+                agent
+                    .send(
+                        kbundle_protocol::Mend { generation, damage },
+                        &[],
+                        time_for(host),
+                    )
+                    .await?;
+                if step.disruptive {
+                    nodes::await_restart(self, node).await?;
+                }
+                Ok(())
+            }
             Action::Install => {
                 let install = Install {
                     bundle: self.supply.id,

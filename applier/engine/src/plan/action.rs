@@ -7,6 +7,7 @@ use crate::{count, megabytes, render, steps::Limit, survey::Surveyed};
 #[derive(Debug, Clone, Copy)]
 pub enum Action<'a> {
     Deliver,
+    Mend,
     Install,
     Configure(&'a Part),
     Import,
@@ -60,6 +61,7 @@ impl Action<'_> {
                     ),
                 );
             }
+            Self::Mend => ("mend", "replace damaged programs"),
             Self::Install => ("install", "install the programs"),
             Self::Configure(part) => match &*part.name {
                 render::SYSTEM => (render::SYSTEM, "prepare the system"),

@@ -109,6 +109,17 @@ impl<'a> Planner<'a> {
         }
     }
 
+    fn mend(&mut self, lane: usize) {
+        let damage = &self.lanes[lane].host.damage;
+        let (details, restarts) = (crate::damage::remedies(damage), !damage.units.is_empty());
+        if !details.is_empty() {
+            let step = self.then(lane, Action::Mend, &[]);
+            self.plan.steps[step].details = details;
+            self.plan.steps[step].disruptive =
+                restarts && self.lanes[lane].entry.is_none() && !self.lanes[lane].is_broken();
+        }
+    }
+
     fn deliver(&mut self) {
         let mut founders = None;
         for lane in
@@ -135,6 +146,7 @@ impl<'a> Planner<'a> {
             .any(|lane| lane.entry.is_none() && restarts(lane));
         for lane in self.lanes(|_| true) {
             let host = self.lanes[lane].host;
+            self.mend(lane);
             if !host.findings.programs_installed {
                 self.then(lane, Action::Install, &[]);
             }

@@ -2,12 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use kbundle_bundles::{Blob, Digest, Image, Pack, Purpose};
-use kbundle_manifests::inventory::KubeProxy;
+use kbundle_bundles::{Blob, Digest, Image, Lock, Pack, Platform, Purpose};
+use kbundle_manifests::inventory::{Host, KubeProxy};
 use kbundle_protocol::{Generation, HostImage, ImageSet};
 
 use super::vip;
-use crate::site::{Node, RuntimeKind, Site};
+use crate::site::{Node, Runtime, RuntimeKind, Site};
 
 #[derive(Debug, Clone)]
 pub struct Artifacts {
@@ -29,7 +29,7 @@ impl Artifacts {
                 .collect(),
         });
         Self {
-            generation: generation(site, node),
+            generation: generation(site.lock, node.host, node.platform, runtime),
             images,
         }
     }
@@ -64,19 +64,19 @@ pub fn packs_for<'a>(packs: &'a [Pack], missing: &BTreeMap<Digest, u64>) -> Vec<
     packs.iter().filter(is_needed).collect()
 }
 
-fn generation(site: &Site, node: &Node) -> Generation {
+pub fn generation(lock: &Lock, host: &Host, platform: Platform, runtime: &Runtime) -> Generation {
     let (mut files, mut commands) = (Vec::new(), Vec::new());
     let addressed = |binary: &&kbundle_bundles::Binary| {
-        binary.platform == node.platform && binary.only.includes(node.host.role_and_groups())
+        binary.platform == platform && binary.only.includes(host.role_and_groups())
     };
-    for binary in site.lock.binaries.iter().filter(addressed) {
-        let hosts_own = node.runtime.kind != RuntimeKind::Bundled
-            && ["containerd", "runc"].contains(&&*binary.name);
+    for binary in lock.binaries.iter().filter(addressed) {
+        let hosts_own =
+            runtime.kind != RuntimeKind::Bundled && ["containerd", "runc"].contains(&&*binary.name);
         for file in &binary.files {
             if !hosts_own {
                 commands.extend(file.path.strip_prefix("bin/").map(str::to_owned));
             }
-            if !hosts_own || (file.path == "bin/ctr" && node.runtime.kind == RuntimeKind::Adopted) {
+            if !hosts_own || (file.path == "bin/ctr" && runtime.kind == RuntimeKind::Adopted) {
                 files.push(file.clone());
             }
         }
@@ -84,7 +84,7 @@ fn generation(site: &Site, node: &Node) -> Generation {
     Generation {
         files,
         commands,
-        cni_directory: node.runtime.cni_plugins.clone(),
+        cni_directory: runtime.cni_plugins.clone(),
     }
 }
 
