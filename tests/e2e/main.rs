@@ -10,6 +10,7 @@ mod foreign;
 mod guest;
 mod ipvs;
 mod lab;
+mod relay;
 mod release;
 mod secrets;
 mod settings;

@@ -1,5 +1,6 @@
 //! Running `kbundle apply` in a lab, and reading what it says.
 
+use std::path::Path;
 use std::process::Command;
 
 use serde_json::Value;
@@ -25,6 +26,12 @@ impl Lab {
         let output = self.apply_command(flags).run();
         eprintln!("apply {flags:?} took {:.0?}", output.elapsed);
         output
+    }
+
+    pub fn stage_command(&self, bundle: &Path, flags: &[&str]) -> Command {
+        let mut command = self.kbundle_command(["stage", "--hosts", "hosts.toml"]);
+        command.arg(bundle).args(flags);
+        command
     }
 
     pub fn apply_command(&self, flags: &[&str]) -> Command {

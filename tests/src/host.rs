@@ -117,7 +117,15 @@ impl Host {
             self.pid().ok_or_else(|| fs::read_to_string(&log).unwrap())
         });
         retry(&format!("sshd runs on {}", self.name), 60, || {
-            self.try_sh("systemctl is-active ssh").result()
+            match self.directory().join("bare").exists() {
+                true => fs::read_to_string(&log)
+                    .map_err(|error| error.to_string())
+                    .and_then(|said| match said.contains("Server listening") {
+                        true => Ok(said),
+                        false => Err(said),
+                    }),
+                false => self.try_sh("systemctl is-active ssh").result(),
+            }
         });
     }
 
@@ -246,7 +254,7 @@ impl Host {
             .printed()
     }
 
-    fn directory(&self) -> PathBuf {
+    pub(crate) fn directory(&self) -> PathBuf {
         self.site.directory.join("hosts").join(&self.name)
     }
 

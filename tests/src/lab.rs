@@ -131,7 +131,7 @@ impl Lab {
         self.site.directory.join("operator")
     }
 
-    fn install(&self, name: &str) -> Host {
+    pub(crate) fn install(&self, name: &str) -> Host {
         let mut hosts = self.hosts.lock().unwrap();
         let operator_key = fs::read_to_string(self.path("id_ed25519.pub")).unwrap();
         let host = Host::install(

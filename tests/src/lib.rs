@@ -4,6 +4,7 @@
 //! `docs/testing.md` shows how to write one.
 
 mod applying;
+mod bare;
 pub mod bench;
 mod bundle;
 mod cache;

@@ -46,6 +46,8 @@ pub fn plug(address: Ipv4Addr) {
     ip(&format!(
         "-n {OPERATOR} link add {port} type veth peer name eth0 address {mac} netns {host}"
     ));
+    // A port needs no address, and each would take entries in the machine's one neighbour table.
+    ip(&format!("-n {OPERATOR} link set {port} addrgenmode none"));
     ip(&format!("-n {OPERATOR} link set {port} master lab up"));
     ip(&format!("-n {host} address add {address}/24 dev eth0"));
     ip(&format!("-n {host} link set eth0 up"));

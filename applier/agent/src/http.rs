@@ -68,9 +68,12 @@ fn certificates(pem: &[u8]) -> Vec<Certificate<'static>> {
     deprecated,
     reason = "ring lacks post-quantum key exchange, but keeps the agent small"
 )]
+pub fn cryptography() -> Arc<rustls::crypto::CryptoProvider> {
+    Arc::new(rustls::crypto::ring::default_provider())
+}
+
 pub fn tls() -> TlsConfigBuilder {
-    TlsConfig::builder()
-        .unversioned_rustls_crypto_provider(Arc::new(rustls::crypto::ring::default_provider()))
+    TlsConfig::builder().unversioned_rustls_crypto_provider(cryptography())
 }
 
 pub fn client(server: Server, limit: Duration) -> Result<ureq::Agent> {

@@ -13,6 +13,7 @@ mod files;
 mod hosts_file;
 mod http;
 mod images;
+mod intake;
 mod keeper;
 mod kubeadm;
 mod ledger;

@@ -5,7 +5,7 @@ use std::{
     io::{self, Read, Write},
     os::fd::AsFd,
     path::PathBuf,
-    sync::{Arc, Mutex},
+    sync::{Arc, Mutex, mpsc},
     thread,
     time::Instant,
 };
@@ -57,16 +57,23 @@ pub fn run(flags: Flags) -> Result<()> {
         inner: io::stdin().lock(),
         at: heard,
     };
+    let (unpacks, queue) = mpsc::channel::<Box<dyn FnOnce() + Send>>();
+    thread::spawn(move || queue.into_iter().for_each(|unpack| unpack()));
     loop {
         match read_request(&mut input) {
             Ok(None) => {}
             Ok(Some((Envelope { id, body }, attachment))) => {
-                // A pack's chunks must land in order. All else may overlap.
-                let in_order = matches!(body, Request::WritePack(_));
+                // A pack's chunks must land in order, and packs are unpacked in order. All else may overlap.
+                let is_write = matches!(body, Request::WritePack(_));
+                let is_unpack = matches!(body, Request::Unpack(_));
                 let (session, output) = (session.clone(), output.clone());
                 let answer = move || reply(&output, id, session.answer(body, &attachment));
-                if in_order {
+                if is_write {
                     answer()
+                } else if is_unpack {
+                    unpacks
+                        .send(Box::new(answer))
+                        .unwrap_or_else(|_| command::exit(1))
                 } else {
                     drop(thread::spawn(answer))
                 }

@@ -15,8 +15,8 @@ use kbundle_protocol::{Call, Findings, Request, Survey};
 use serde_json::Value;
 
 use crate::{
-    components, facts, files, http, images, kubeadm, ledger, logs, parts, programs, reach, runs,
-    snapshot, store::Store,
+    components, facts, files, http, images, intake::Intake, kubeadm, ledger, logs, parts, programs,
+    reach, runs, snapshot, store::Store,
 };
 
 /// In memory-backed `/run`, so it is gone after a reboot. The lock itself ends with this process.
@@ -24,6 +24,7 @@ const LOCK: &str = "/run/kbundle.lock";
 
 pub struct Session {
     store: Store,
+    intake: Intake,
     agent: Digest,
     lock: OnceLock<File>,
     listeners: Mutex<Vec<TcpListener>>,
@@ -34,6 +35,7 @@ impl Session {
         Self {
             store,
             agent,
+            intake: Intake::default(),
             lock: OnceLock::new(),
             listeners: Mutex::default(),
         }
@@ -70,13 +72,17 @@ impl Session {
             // It also runs on hosts that kbundle does not manage, and so does not lock.
             Request::Kubeadm(call) => reply(call, kubeadm::run),
 
-            Request::OpenPack(call) => self.change(call, |call| store.open_pack(call.pack)),
-            Request::WritePack(call) => self.change(call, |call| {
-                store.write_pack(call.pack, call.offset, attachment)
-            }),
-            Request::Unpack(call) => {
-                self.change(call, |call| store.unpack(&call.pack, &call.wanted))
+            Request::OpenPacks(call) => {
+                self.change(call, |call| self.intake.open(store, &call.packs))
             }
+            Request::WritePack(call) => {
+                self.change(call, |call| self.intake.write(&call, attachment))
+            }
+            Request::Unpack(call) => self.change(call, |call| self.intake.unpack(store, &call)),
+            Request::JoinRelay(call) => self.change(call, |call| self.intake.join_relay(&call)),
+            Request::FetchPack(call) => self.change(call, |call| self.intake.fetch(&call)),
+            Request::ClosePacks(call) => self.change(call, |_| self.intake.close()),
+            Request::KeepAgent(call) => self.change(call, |_| store.keep_agent()),
             Request::KeepContents(call) => {
                 self.change(call, |call| store.keep_contents(call.bundle, attachment))
             }

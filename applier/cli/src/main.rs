@@ -3,6 +3,7 @@
 mod build_args;
 mod bundle_args;
 mod commands;
+mod deliveries;
 mod failure;
 mod hosts_args;
 mod observer;

@@ -25,6 +25,9 @@ pub struct PlanArgs {
     /// Show when each step began and how long it took
     #[arg(long)]
     pub timings: bool,
+    /// Show what each host got
+    #[arg(skip)]
+    pub deliveries: bool,
 }
 
 impl PlanArgs {
@@ -51,6 +54,9 @@ impl PlanArgs {
         } else {
             String::new()
         };
+        if self.deliveries {
+            text += &crate::deliveries::table(&report.deliveries);
+        }
         text += &match (report.steps.is_empty(), report.failures.is_empty()) {
             (true, false) => format!(
                 "Nothing to do on the {} that answered",

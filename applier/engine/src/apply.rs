@@ -5,7 +5,7 @@ use kbundle_manifests::{Source, inventory::Role};
 
 use crate::{
     Access, Control, Problem, Report, Stop, checks, cluster,
-    execute::Run,
+    execute::{Delivery, Run},
     fleet::Fleet,
     plan,
     session::{Session, with_hosts},
@@ -74,8 +74,10 @@ async fn converge(
             .map(|host| (host.node.name.to_string(), Some(host.node.index)))
             .collect(),
     };
-    let run = Run::new(&site, session, supply, options.control.verbosity);
+    let mut run = Run::new(&site, session, supply, options.control.verbosity);
+    run.delivery = Delivery::of(&site, &plan, options.goal)?;
     let mut report = conduct(session, options.control, occasion, &plan, &run).await?;
+    report.deliveries = run.delivery.finished();
     report
         .failures
         .splice(..0, Problem::merged(fleet.unreachable()));

@@ -30,6 +30,7 @@ use std::time::SystemTime;
 pub use access::{ASKPASS_VARIABLE, Agents, askpass};
 pub use apply::{Goal, Options, apply};
 pub use checks::waive;
+pub use execute::Delivered;
 pub use fleet::Access;
 pub use kubeconfig::kubeconfig;
 pub use operator::{Console, Event, Operator, Problem, Stop};

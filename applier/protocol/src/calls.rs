@@ -81,12 +81,20 @@ calls! {
     /// Takes the host's lock for the life of the agent, or says who has it.
     Hold { holder: String } -> Option<String>;
 
-    /// Says how many bytes of a pack an earlier transfer left.
-    OpenPack { pack: Blob } -> u64;
+    /// Expects these packs, and says how many bytes of each are here.
+    OpenPacks { packs: Vec<Blob> } -> Vec<u64>;
     /// Appends the frame's attachment.
     WritePack { pack: Blob, offset: u64 } -> ();
-    /// Checks a received pack and moves the wanted blobs into the store, checking each.
-    Unpack { pack: Pack, wanted: Vec<Digest> } -> ();
+    /// Moves the wanted blobs into the store as the pack arrives, checking it and each of them. Packs take turns.
+    Unpack { pack: Pack, wanted: Vec<Digest>, pass_on: bool } -> ();
+    /// Listens at `address` if there are takers, and says why if it cannot. Keys and certificates are DER, in hex.
+    JoinRelay { address: SocketAddr, key: Secret, certificate: String, sources: Vec<String>, takers: Vec<String> } -> Option<String>;
+    /// Gets the rest of a pack from another host, as it arrives there.
+    FetchPack { pack: Blob, from: SocketAddr } -> ();
+    /// Stops expecting packs and passing them on.
+    ClosePacks {} -> ();
+    /// Keeps a copy of the agent in the store, so that the next run need not send it.
+    KeepAgent {} -> ();
     /// Keeps the frame's attachment as a bundle's list of contents, so that later runs need no media.
     KeepContents { bundle: Digest } -> ();
     /// Installs the agent and switches to a generation, once the store holds all of `blobs`.

@@ -4,6 +4,7 @@ mod cluster;
 mod host;
 mod ranges;
 mod registry;
+mod relay;
 mod ssh;
 #[cfg(test)]
 mod tests;
@@ -21,6 +22,7 @@ use toml::Spanned;
 pub use cluster::*;
 pub use host::{CgroupDriver, Directories, Host, HostMerge, Role};
 pub use registry::{Registry, RegistryAddress};
+pub use relay::Relay;
 pub use ssh::{Destination, Password, Ssh};
 pub use upgrade::{Hook, HookPlace, Upgrade};
 pub use values::*;
@@ -35,6 +37,7 @@ pub struct Inventory {
     pub cluster: Cluster,
     pub hosts: Vec<Host>,
     pub registry: Option<Registry>,
+    pub relay: Relay,
     pub upgrade: Upgrade,
     /// An OpenSSH allowed-signers file. With it, only bundles that one of its keys signed are taken.
     pub signers: Option<PathBuf>,
@@ -61,6 +64,8 @@ struct File {
     #[serde(default)]
     merge: cluster::MergeTable,
     registry: Option<registry::Table>,
+    #[serde(default)]
+    relay: Relay,
     #[serde(default)]
     upgrade: upgrade::Table,
     defaults: Option<Spanned<host::Table>>,
@@ -115,6 +120,7 @@ impl Inventory {
                 .registry
                 .map(|table| table.resolve(&source))
                 .transpose()?,
+            relay: file.relay,
             upgrade: file.upgrade.resolve(&source)?,
             signers: file.signers.map(|path| source.resolve(path)),
             warnings,

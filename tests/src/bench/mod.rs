@@ -1,5 +1,6 @@
 //! What `tests/bench` runs: kbundle beside its baselines. A missed target is printed, and fails nothing.
 
+mod delivery;
 mod growth;
 mod install;
 mod layout;
@@ -12,6 +13,7 @@ mod table;
 mod timing;
 mod usual_installer;
 
+pub use delivery::small_delta;
 pub use memory::{MemoryWatch, Peaks};
 pub use table::{Figure, Table};
 pub use timing::{Usage, measure, median_seconds};
@@ -44,6 +46,16 @@ pub const SECTIONS: &[Section] = &[
         name: "slow-link",
         about: "the same with the operator's link at 100 Mbit/s, and --relay",
         run: install::slow_link,
+    },
+    Section {
+        name: "relay",
+        about: "stage --relay to 30 hosts",
+        run: delivery::relay,
+    },
+    Section {
+        name: "many-hosts",
+        about: "staging a small bundle to 200 hosts",
+        run: delivery::many_hosts,
     },
     Section {
         name: "large",

@@ -41,6 +41,9 @@ pub struct Rollout {
     /// Go on although this check fails
     #[arg(long, value_name = "NAME", value_delimiter = ',')]
     skip_check: Vec<String>,
+    /// Let hosts pass the bundle on to each other, so that your link carries it about once
+    #[arg(long)]
+    relay: bool,
 }
 
 impl Args {
@@ -53,6 +56,7 @@ impl Rollout {
     pub fn run(self, goal: Goal, plan: &PlanArgs, ui: &Ui) -> Result {
         let began = Instant::now();
         let mut inventory = self.hosts.inventory(ui)?;
+        inventory.relay.enabled |= self.relay;
         kbundle_engine::waive(&mut inventory, &self.skip_check)
             .map_err(|stop| hosts_args::failure(stop, ui))?;
         let (bundle, signer) = self.bundle.open_with(inventory.signers.as_deref(), ui)?;

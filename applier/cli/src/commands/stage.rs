@@ -5,8 +5,9 @@ use crate::{failure::Result, report::PlanArgs, ui::Ui};
 
 /// Deliver a bundle to the hosts and verify it there, installing nothing
 #[derive(clap::Args)]
-#[command(after_help = "Example:
-  kbundle stage edge.kb --hosts hosts.toml")]
+#[command(after_help = "Examples:
+  kbundle stage edge.kb --hosts hosts.toml
+  kbundle stage edge.kb --hosts hosts.toml --relay")]
 pub struct Args {
     #[command(flatten)]
     rollout: Rollout,
@@ -19,7 +20,7 @@ impl Args {
     pub fn run(self, ui: &Ui) -> Result {
         let plan = PlanArgs {
             dry_run: self.dry_run,
-            timings: true,
+            deliveries: true,
             ..PlanArgs::default()
         };
         self.rollout.run(Goal::Stage, &plan, ui)

@@ -72,6 +72,14 @@ impl Agent {
         self.send(call, &[], USUAL_TIME_LIMIT).await
     }
 
+    /// For what may rightly take any time. It is queued at once, and a lost connection still ends it.
+    pub fn call_at_length<C: Call>(
+        &self,
+        call: C,
+    ) -> impl Future<Output = Result<C::Reply>> + use<C> {
+        self.send(call, &[], Duration::MAX)
+    }
+
     /// Queues the request at once, so that calls reach the agent in the order they were made.
     pub fn send<C: Call>(
         &self,

@@ -1,13 +1,18 @@
 //! Turns a login shell into a running agent.
 
-use std::{borrow::Cow, collections::BTreeMap, net::IpAddr, path::PathBuf, time::Duration};
+use std::{
+    borrow::Cow, collections::BTreeMap, io::Read, net::IpAddr, path::PathBuf, sync::OnceLock,
+    time::Duration,
+};
 
 use anyhow::Context;
+use flate2::{Compression, bufread::GzEncoder};
 use kbundle_bundles::{Digest, Platform};
 use kbundle_manifests::inventory::Password;
 use kbundle_protocol::paths;
 use tokio::{
     io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader},
+    sync::Semaphore,
     time::timeout,
 };
 
@@ -24,11 +29,35 @@ const NO_SUDO: &str = "log in as root, or give this user sudo without `requirett
 #[derive(Default)]
 pub struct Agents(BTreeMap<Platform, Program>);
 
-type Program = (Digest, Cow<'static, [u8]>);
+struct Program {
+    digest: Digest,
+    bytes: Cow<'static, [u8]>,
+    /// Made when the first host asks for it.
+    gzipped: OnceLock<Vec<u8>>,
+}
+
+impl Program {
+    fn gzipped(&self) -> &[u8] {
+        self.gzipped.get_or_init(|| {
+            let mut gzipped = Vec::new();
+            GzEncoder::new(&*self.bytes, Compression::default())
+                .read_to_end(&mut gzipped)
+                .expect("it reads and writes memory");
+            gzipped
+        })
+    }
+}
 
 impl Agents {
     pub fn add(&mut self, platform: Platform, program: Cow<'static, [u8]>) {
-        self.0.insert(platform, (Digest::of(&program), program));
+        self.0.insert(
+            platform,
+            Program {
+                digest: Digest::of(&program),
+                bytes: program,
+                gzipped: OnceLock::new(),
+            },
+        );
     }
 
     /// What an agent for another platform is called, beside kbundle's own file.
@@ -64,6 +93,8 @@ impl Streams {
 pub struct Launch<'a> {
     pub agents: &'a Agents,
     pub passwords: &'a Passwords,
+    /// Turns for sending the agent, so that on a slow link each host gets it within the time limit.
+    pub uploads: &'a Semaphore,
     pub sudo_password: Option<&'a Password>,
     pub store: PathBuf,
 }
@@ -101,7 +132,9 @@ impl Launch<'_> {
             ))
             .await?;
 
-        let (mut arrival, mut chosen, mut sudo_asked) = (None, None, false);
+        let (mut arrival, mut sudo_asked) = (None, false);
+        let mut chosen: Option<(Platform, &Program)> = None;
+        let (mut upload, mut _turn): (&[u8], _) = (&[], None);
         loop {
             let said = timeout(TIME_LIMIT, shell.next()).await;
             let said =
@@ -126,13 +159,26 @@ impl Launch<'_> {
                     shell.send(format!("{}\n", password.expose())).await?;
                 }
                 (["machine", machine], _) => {
-                    let (platform, (digest, program)) = self.agent_for(machine)?;
+                    let (platform, program) = self.agent_for(machine)?;
                     shell
-                        .send(format!("{} {}\n", digest.hex(), program.len()))
+                        .send(format!(
+                            "{} {}\n",
+                            program.digest.hex(),
+                            program.bytes.len()
+                        ))
                         .await?;
                     chosen = Some((platform, program));
                 }
-                (["send"], Some((_, program))) => shell.send(program).await?,
+                (["send", form], Some((_, program))) => {
+                    _turn = self.uploads.acquire().await.ok();
+                    upload = if *form == "gzip" {
+                        program.gzipped()
+                    } else {
+                        &program.bytes
+                    };
+                    shell.send(format!("{}\n", upload.len())).await?;
+                }
+                (["go"], Some(_)) => shell.send(upload).await?,
                 (["ready"], Some((platform, _))) => {
                     return Ok((Agent::new(shell.streams), platform, arrival));
                 }

@@ -12,6 +12,19 @@ if [ "$("$installed" digest 2>/dev/null)" = "$digest" ]; then
   exec "$installed" serve "$marker" "$digest" "$store"
 fi
 
+# Nothing has checked yet who can write to the store, so only a checked copy runs.
+take_staged() {
+  staged=$store/store-v1/agent
+  [ -f "$staged" ] && head -c "$size" "$staged" >"$agent" && [ "$(sha256sum <"$agent")" = "$digest  -" ]
+} 2>/dev/null
+
+receive() {
+  if command -v gzip >/dev/null; then form=gzip unpack='gzip -dc'; else form=plain unpack=cat; fi
+  printf '\n%s send %s\n' "$marker" "$form"
+  read -r length && printf '\n%s go\n' "$marker" &&
+    head -c "$length" | $unpack >"$agent" && [ "$(wc -c <"$agent")" -eq "$size" ]
+}
+
 # Memory first: that leaves nothing behind, and works on a full disk. Any of these may be noexec.
 for parent in /run /dev/shm /opt /var/lib /usr/local /root; do
   directory=$(mktemp -d "$parent/.kbundle.XXXXXX" 2>/dev/null) || continue
@@ -19,8 +32,8 @@ for parent in /run /dev/shm /opt /var/lib /usr/local /root; do
   if echo '#!/bin/sh' >"$agent" && chmod 700 "$agent" && "$agent"; then
     trap 'rm -rf "$directory"' EXIT
     trap exit HUP INT PIPE TERM
-    printf '\n%s send\n' "$marker"
-    head -c "$size" >"$agent" && [ "$(wc -c <"$agent")" -eq "$size" ] && "$agent" --version >/dev/null || exit
+    take_staged || receive || exit
+    "$agent" --version >/dev/null || exit
     exec "$agent" serve "$marker" "$digest" "$store" --temporary "$directory"
   fi
   rm -rf "$directory"

@@ -60,6 +60,7 @@ pub struct Login<'a> {
     pub address: &'a Destination,
     pub ssh: &'a Ssh,
     pub route: Route,
+    pub ciphers: Option<&'a str>,
     pub socket: PathBuf,
     pub accept_new_keys: bool,
     pub approved_keys: Vec<HostKey>,
@@ -91,32 +92,57 @@ fn ssh_to(address: &Destination, ssh: &Ssh) -> Command {
     command
 }
 
-/// The jump hosts that the inventory or the ssh configuration names, in ProxyJump's form.
-pub async fn jump_of(address: &Destination, ssh: &Ssh) -> Result<Option<String>, Denial> {
-    if let Some(jump) = &ssh.jump {
-        return Ok(Some(
-            jump.user
-                .as_ref()
-                .map_or(jump.to_string(), |user| format!("{user}@{jump}")),
-        ));
+/// What ssh's configuration says about a host.
+pub struct Settings(String);
+
+impl Settings {
+    pub async fn of(address: &Destination, ssh: &Ssh) -> Result<Self, Denial> {
+        let output = ssh_to(address, ssh)
+            .args(["-G", "--", &address.host])
+            .output()
+            .await
+            .map_err(no_ssh)?;
+        if !output.status.success() {
+            let cause = String::from_utf8_lossy(&output.stderr);
+            return Err(Denial::refused(
+                cause.trim(),
+                "correct the ssh configuration",
+            ));
+        }
+        Ok(Self(String::from_utf8_lossy(&output.stdout).into_owned()))
     }
-    let output = ssh_to(address, ssh)
-        .args(["-G", "--", &address.host])
+
+    pub fn get(&self, name: &str) -> Option<&str> {
+        self.0
+            .lines()
+            .find_map(|line| line.strip_prefix(name)?.strip_prefix(' '))
+    }
+
+    /// The jump hosts that the inventory or the configuration names, in ProxyJump's form.
+    pub fn jump(&self, ssh: &Ssh) -> Option<String> {
+        match &ssh.jump {
+            Some(jump) => Some(
+                jump.user
+                    .as_ref()
+                    .map_or(jump.to_string(), |user| format!("{user}@{jump}")),
+            ),
+            None => self.get("proxyjump").map(str::to_owned),
+        }
+    }
+}
+
+/// `-G` only prints settings, and connects to nothing.
+pub async fn default_ciphers() -> Option<String> {
+    let mut ssh = Command::new("ssh");
+    let output = ssh
+        .args(["-F", "/dev/null", "-G", "localhost"])
+        .stdin(Stdio::null())
         .output()
         .await
-        .map_err(no_ssh)?;
-    if !output.status.success() {
-        let cause = String::from_utf8_lossy(&output.stderr);
-        return Err(Denial::refused(
-            cause.trim(),
-            "correct the ssh configuration",
-        ));
-    }
-    let settings = String::from_utf8_lossy(&output.stdout);
-    Ok(settings
-        .lines()
-        .find_map(|line| line.strip_prefix("proxyjump "))
-        .map(str::to_owned))
+        .ok()?;
+    Settings(String::from_utf8(output.stdout).ok()?)
+        .get("ciphers")
+        .map(str::to_owned)
 }
 
 /// ssh splits an option's value at spaces and expands `%` in it.
@@ -154,6 +180,7 @@ impl Login<'_> {
                 .iter()
                 .map(|key| path_option("IdentityFile", key)),
         );
+        options.extend(self.ciphers.map(|ciphers| format!("Ciphers={ciphers}")));
         match &self.route {
             Route::JumpHost(earlier) => {
                 options.extend(earlier.iter().map(|hops| format!("ProxyJump={hops}")))

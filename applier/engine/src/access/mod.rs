@@ -19,6 +19,7 @@ use std::{
 use anyhow::{Context, anyhow};
 use kbundle_bundles::Platform;
 use kbundle_manifests::inventory::{Destination, Host, Ssh};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::sync::{OnceCell, Semaphore};
 
 pub use agent::{Agent, Disconnected};
@@ -31,6 +32,7 @@ use passwords::Passwords;
 
 /// Below the 10 unauthenticated connections from which sshd starts to drop them.
 const LOGINS_AT_ONCE: usize = 8;
+const UPLOADS_AT_ONCE: usize = 8;
 const RETRY_AFTER: [Duration; 2] = [Duration::from_millis(500), Duration::from_secs(2)];
 
 /// Why there is no connection.
@@ -100,6 +102,9 @@ pub struct Dialer<'a> {
     approved_keys: RefCell<Vec<HostKey>>,
     jumps: RefCell<HashMap<(String, Option<PathBuf>), SharedJump>>,
     logins: Semaphore,
+    uploads: Semaphore,
+    /// The ciphers of an ssh without configuration.
+    default_ciphers: OnceCell<Option<String>>,
     sockets: tempfile::TempDir,
     count: Cell<usize>,
 }
@@ -110,6 +115,7 @@ impl<'a> Dialer<'a> {
         operator: Operator,
         accept_new_keys: bool,
     ) -> anyhow::Result<Self> {
+        allow_many_files();
         // A socket's path must fit in about a hundred bytes, and ssh reads `%` in it as a token.
         let temporary = std::env::temp_dir();
         let suits = |path: &str| {
@@ -135,6 +141,8 @@ impl<'a> Dialer<'a> {
             approved_keys: RefCell::default(),
             jumps: RefCell::default(),
             logins: Semaphore::new(LOGINS_AT_ONCE),
+            uploads: Semaphore::new(UPLOADS_AT_ONCE),
+            default_ciphers: OnceCell::new(),
             sockets: sockets.with_context(|| {
                 format!("making a directory for SSH sockets in {}", parent.display())
             })?,
@@ -154,6 +162,7 @@ impl<'a> Dialer<'a> {
         let launch = bootstrap::Launch {
             agents: self.agents,
             passwords: &self.passwords,
+            uploads: &self.uploads,
             sudo_password: host
                 .ssh
                 .sudo_password
@@ -185,7 +194,8 @@ impl<'a> Dialer<'a> {
             });
         };
 
-        let jump = match master::jump_of(address, &host.ssh).await? {
+        let settings = master::Settings::of(address, &host.ssh).await?;
+        let jump = match settings.jump(&host.ssh) {
             Some(hops) => Some(self.jump(hops, &host.ssh).await?),
             None => None,
         };
@@ -194,6 +204,7 @@ impl<'a> Dialer<'a> {
                 address,
                 &host.ssh,
                 jump.map_or(Route::Direct, Route::Through),
+                self.ciphers(&settings).await,
             )
             .await?;
         let session = Rc::new(openssh::Session::resume_mux(master.socket().into(), None));
@@ -221,6 +232,18 @@ impl<'a> Dialer<'a> {
         })
     }
 
+    /// OpenSSH's own list with AES-GCM first, which this processor runs several times faster. A configured list stands.
+    async fn ciphers(&self, settings: &master::Settings) -> Option<String> {
+        let defaults = self
+            .default_ciphers
+            .get_or_init(master::default_ciphers)
+            .await
+            .as_deref()?;
+        let mut ciphers: Vec<_> = defaults.split(',').collect();
+        ciphers.sort_by_key(|cipher| !cipher.contains("-gcm"));
+        (has_aes() && settings.get("ciphers") == Some(defaults)).then(|| ciphers.join(","))
+    }
+
     /// One login to each jump host, shared by all the hosts behind it.
     async fn jump(&self, hops: String, ssh: &Ssh) -> Result<Rc<Master>, Denial> {
         let shared = self
@@ -238,7 +261,7 @@ impl<'a> Dialer<'a> {
             let address = address.map_err(|cause| {
                 Denial::refused(cause, "correct ProxyJump in your ssh configuration")
             })?;
-            self.login(&address, ssh, route)
+            self.login(&address, ssh, route, None)
                 .await
                 .map(Rc::new)
                 .map_err(|denial| match denial {
@@ -259,6 +282,7 @@ impl<'a> Dialer<'a> {
         address: &Destination,
         ssh: &Ssh,
         route: Route,
+        ciphers: Option<String>,
     ) -> Result<Master, Denial> {
         let mut pauses = RETRY_AFTER.iter();
         loop {
@@ -266,6 +290,7 @@ impl<'a> Dialer<'a> {
                 address,
                 ssh,
                 route: route.clone(),
+                ciphers: ciphers.as_deref(),
                 socket: self
                     .sockets
                     .path()
@@ -285,6 +310,25 @@ impl<'a> Dialer<'a> {
                 (result, _) => return result,
             }
         }
+    }
+}
+
+/// Each host takes about six, and the usual limit is 1,024.
+fn allow_many_files() {
+    const ENOUGH: u64 = 10_240;
+    let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
+    if current.is_some_and(|current| current < ENOUGH) {
+        let current = Some(maximum.map_or(ENOUGH, |maximum| maximum.min(ENOUGH)));
+        // A run that does need more fails with the cause.
+        setrlimit(Resource::Nofile, Rlimit { current, maximum }).ok();
+    }
+}
+
+fn has_aes() -> bool {
+    std::cfg_select! {
+        target_arch = "x86_64" => std::arch::is_x86_feature_detected!("aes"),
+        target_arch = "aarch64" => std::arch::is_aarch64_feature_detected!("aes"),
+        _ => false,
     }
 }
 

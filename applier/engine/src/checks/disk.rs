@@ -35,7 +35,7 @@ pub fn check(site: &Site, surveyed: &Surveyed, installing: bool) -> Vec<Problem>
             Standing::Fresh | Standing::Unfinished(_, Stage::Started)
         );
 
-    let mut writes = vec![(&*store, store_bytes(surveyed))];
+    let mut writes = vec![(&*store, store_bytes(site, surveyed))];
     if installing {
         writes.extend([
             (Path::new(paths::PROGRAMS), program_bytes(surveyed)),
@@ -157,8 +157,13 @@ pub fn check(site: &Site, surveyed: &Surveyed, installing: bool) -> Vec<Problem>
     problems
 }
 
-/// Packs are unpacked one at a time, while the next one arrives.
-fn store_bytes(surveyed: &Surveyed) -> u64 {
+/// A pack is unpacked while the next one arrives. In a relay, a host may keep all until others have taken them.
+fn store_bytes(site: &Site, surveyed: &Surveyed) -> u64 {
+    let at_once = if site.inventory.relay.enabled {
+        usize::MAX
+    } else {
+        2
+    };
     let to_come = |blob: &Blob| {
         surveyed
             .findings
@@ -177,7 +182,7 @@ fn store_bytes(surveyed: &Surveyed) -> u64 {
         .blobs()
         .iter()
         .filter_map(to_come)
-        .chain(packs.into_iter().rev().take(2))
+        .chain(packs.into_iter().rev().take(at_once))
         .sum()
 }
 

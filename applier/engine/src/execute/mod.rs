@@ -10,7 +10,7 @@ mod nodes;
 use std::time::Duration;
 
 use anyhow::Result;
-use kbundle_protocol::{Configure, Import, Install, KeepContents};
+use kbundle_protocol::{Configure, Import, Install};
 
 use crate::{
     Operator, Problem,
@@ -25,6 +25,8 @@ use crate::{
     survey::Surveyed,
 };
 
+pub use deliver::{Delivered, Delivery};
+
 pub struct Run<'a> {
     site: &'a Site<'a>,
     fleet: &'a Fleet<'a>,
@@ -33,6 +35,7 @@ pub struct Run<'a> {
     operator: &'a Operator,
     verbosity: u8,
     credentials: credentials::Credentials,
+    pub delivery: Delivery<'a>,
     /// The Nodes once all have joined, read once for every host's routes.
     joined: tokio::sync::OnceCell<Vec<crate::cluster::objects::KubeNode>>,
 }
@@ -52,6 +55,7 @@ impl<'a> Run<'a> {
             operator: &session.access.operator,
             verbosity,
             credentials: Default::default(),
+            delivery: Delivery::default(),
             joined: Default::default(),
         }
     }
@@ -79,17 +83,6 @@ impl<'a> Performer<Task<'a>> for Run<'a> {
         };
         let (node, agent) = (host.node, self.agent(host.node));
         match action {
-            Action::Deliver => {
-                if let Some(bundle) = self.supply.media {
-                    deliver::deliver(self, bundle, id, host).await?;
-                }
-                let keep = KeepContents {
-                    bundle: self.supply.id,
-                };
-                agent
-                    .send(keep, &self.supply.contents, time_for(host))
-                    .await
-            }
             Action::Mend => {
                 let (generation, damage) = (host.artifacts.generation.clone(), host.damage.clone());
                 agent
@@ -104,6 +97,7 @@ impl<'a> Performer<Task<'a>> for Run<'a> {
                 }
                 Ok(())
             }
+            Action::Deliver => deliver::deliver(self, id, host).await,
             Action::Install => {
                 let install = Install {
                     bundle: self.supply.id,

@@ -31,7 +31,6 @@ pub enum Action<'a> {
 impl Action<'_> {
     pub(super) fn limit(self) -> Option<Limit> {
         match self {
-            Self::Deliver => Some(Limit::Transfer),
             Self::Forget | Self::JoinEtcd => Some(Limit::Etcd),
             Self::JoinWorker => Some(Limit::Join),
             _ => None,

@@ -127,7 +127,10 @@ impl<'a> Planner<'a> {
         {
             let step = self.then(lane, Action::Deliver, &[]);
             // The founder has the link to itself, so that it can start while the others receive.
-            self.plan.steps[step].after.extend(founders);
+            // In a relay they take its packs as those arrive, which costs the link nothing.
+            if !self.site.inventory.relay.enabled {
+                self.plan.steps[step].after.extend(founders);
+            }
             if self.lanes[lane].entry == Some(Entry::Init) {
                 founders = Some(step);
             }

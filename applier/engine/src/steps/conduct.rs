@@ -11,7 +11,7 @@ use super::{
     Outline, Performer, Plan, Work,
     schedule::{self, State},
 };
-use crate::{Event, Operator, Problem, Stop, session::Session};
+use crate::{Delivered, Event, Operator, Problem, Stop, session::Session};
 
 /// How long the end of a run waits for hosts, after Ctrl-C too.
 const LAST_WORDS: Duration = Duration::from_secs(15);
@@ -48,6 +48,8 @@ pub struct Report {
     pub digest: Digest,
     pub steps: Vec<Outline>,
     pub failures: Vec<Problem>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub deliveries: Vec<Delivered>,
 }
 
 /// Step failures, and Ctrl-C during the run, are in the report.
@@ -85,6 +87,7 @@ pub async fn conduct<T: Work>(
         digest,
         steps,
         failures: Vec::new(),
+        deliveries: Vec::new(),
     };
     if control.dry_run || plan.steps.is_empty() {
         return Ok(report);

@@ -30,7 +30,6 @@ pub trait Work {
 /// What only so many steps may use at once.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Limit {
-    Transfer,
     /// etcd takes one change of members at a time.
     Etcd,
     Join,
@@ -43,7 +42,7 @@ impl Limit {
     fn capacity(self) -> usize {
         match self {
             Self::Etcd | Self::Disruption => 1,
-            Self::Transfer => 16,
+
             Self::Join => 32,
             Self::Batch => usize::MAX,
         }

@@ -1,0 +1,90 @@
+//! Takes packs in, from the operator or from another host, and unpacks and passes on each while it still arrives.
+
+mod arrival;
+mod relay;
+#[cfg(test)]
+mod tests;
+mod unpack;
+
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+};
+
+use anyhow::{Context, Result};
+use kbundle_bundles::{Blob, Digest};
+use kbundle_protocol::{FetchPack, JoinRelay, Unpack, WritePack};
+
+use crate::store::Store;
+use arrival::Arrival;
+
+#[derive(Default)]
+pub struct Intake {
+    arrivals: Arrivals,
+    /// Its lock keeps to one pack at a time, whose window is most of the agent's memory.
+    unpacker: Mutex<unpack::Unpacker>,
+    relay: Mutex<Option<relay::Station>>,
+}
+
+#[derive(Clone, Default)]
+struct Arrivals(Arc<Mutex<BTreeMap<Digest, Arc<Arrival>>>>);
+
+impl Arrivals {
+    fn get(&self, pack: Digest) -> Result<Arc<Arrival>> {
+        let found = lock(&self.0).get(&pack).cloned();
+        found.context("the pack is not expected")
+    }
+}
+
+impl Intake {
+    pub fn open(&self, store: &Store, packs: &[Blob]) -> Result<Vec<u64>> {
+        store.create()?;
+        let mut arrivals = lock(&self.arrivals.0);
+        let open = |&pack: &Blob| {
+            let new = || Arc::new(Arrival::expect(pack, store.partial(pack.digest)));
+            arrivals.entry(pack.digest).or_insert_with(new).held()
+        };
+        Ok(packs.iter().map(open).collect())
+    }
+
+    pub fn write(&self, call: &WritePack, bytes: &[u8]) -> Result<()> {
+        self.arrivals
+            .get(call.pack.digest)?
+            .append(call.offset, bytes)
+    }
+
+    pub fn unpack(&self, store: &Store, call: &Unpack) -> Result<()> {
+        let arrival = self.arrivals.get(call.pack.compressed.digest)?;
+        lock(&self.unpacker).unpack(store, &arrival, &call.pack, &call.wanted)?;
+        arrival.remove(call.pass_on)
+    }
+
+    pub fn join_relay(&self, call: &JoinRelay) -> Result<Option<String>> {
+        let mut relay = lock(&self.relay);
+        let station = relay.insert(relay::Station::new(call)?);
+        if call.takers.is_empty() {
+            return Ok(None);
+        }
+        let listening = station.listen(call, self.arrivals.clone());
+        Ok(listening.err().map(|error| format!("{error:#}")))
+    }
+
+    pub fn fetch(&self, call: &FetchPack) -> Result<()> {
+        let client = lock(&self.relay).as_ref().map(relay::Station::client);
+        let client = client.context("this host is in no relay")?;
+        relay::fetch(client, call.from, &*self.arrivals.get(call.pack.digest)?)
+    }
+
+    /// What has arrived of an unfinished pack stays on disk.
+    pub fn close(&self) -> Result<()> {
+        let arrivals = std::mem::take(&mut *lock(&self.arrivals.0));
+        arrivals.values().for_each(|arrival| arrival.abandon());
+        lock(&self.relay)
+            .take()
+            .map_or(Ok(()), relay::Station::close)
+    }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -1,0 +1,117 @@
+//! Gets each host the packs that it lacks: over SSH, or from another host.
+
+mod link;
+mod relay;
+mod transfer;
+
+use std::cell::RefCell;
+
+use anyhow::Result;
+use kbundle_protocol::{ClosePacks, KeepAgent, KeepContents};
+use serde::Serialize;
+
+use super::{Run, time_for};
+use crate::{
+    Goal,
+    access::Agent,
+    plan::{Action, Task},
+    site::Site,
+    steps::{Plan, StepId},
+    survey::Surveyed,
+};
+use link::Link;
+use relay::Relay;
+use transfer::Transfer;
+
+/// What a run's deliveries share.
+#[derive(Default)]
+pub struct Delivery<'a> {
+    link: Link,
+    relay: Relay<'a>,
+    /// Nothing gets installed, so the agent is kept for the run that follows.
+    staging: bool,
+    finished: RefCell<Vec<(StepId, Delivered)>>,
+}
+
+/// What one host got.
+#[derive(Debug, Clone, Default, Serialize)]
+pub struct Delivered {
+    pub host: String,
+    pub ssh_bytes: u64,
+    pub relay_bytes: u64,
+    /// Without the wait for a turn on the operator's link.
+    pub seconds: f64,
+    /// The hosts that passed it something.
+    pub sources: Vec<String>,
+    /// Why it turned from the relay to SSH.
+    pub fallback: Option<String>,
+}
+
+impl<'a> Delivery<'a> {
+    pub fn of(site: &Site, plan: &Plan<Task<'a>>, goal: Goal) -> Result<Self> {
+        let receivers = plan.steps.iter().filter_map(|step| match step.task {
+            Task::OnHost(host, Action::Deliver) => Some(host),
+            _ => None,
+        });
+        let receivers: Vec<_> = receivers.collect();
+        let settings = site.inventory.relay;
+        let (link, relay) = match settings.enabled {
+            true => (
+                Link::default(),
+                Relay::among(&receivers, settings.port.get())?,
+            ),
+            false => (Link::carrying(&receivers), Relay::default()),
+        };
+        Ok(Self {
+            link,
+            relay,
+            staging: goal == Goal::Stage,
+            finished: RefCell::default(),
+        })
+    }
+
+    /// In the plan's order.
+    pub fn finished(&self) -> Vec<Delivered> {
+        let mut finished = self.finished.take();
+        finished.sort_by_key(|&(step, _)| step);
+        finished
+            .into_iter()
+            .map(|(_, delivered)| delivered)
+            .collect()
+    }
+}
+
+pub async fn deliver(run: &Run<'_>, step: StepId, host: &Surveyed<'_>) -> Result<()> {
+    let agent = run.agent(host.node);
+    let mut delivered = Delivered {
+        host: host.node.name.to_string(),
+        ..Delivered::default()
+    };
+    if let Some(bundle) = run.supply.media.filter(|_| !host.packs.is_empty()) {
+        let received = Transfer::new(run, bundle, step, host, &mut delivered)
+            .complete()
+            .await;
+        if received.is_err() {
+            // Those who take from it turn to SSH at once.
+            close_unattended(agent);
+        }
+        run.delivery.relay.leave(run, host.node);
+        received?;
+    }
+    let keep = KeepContents {
+        bundle: run.supply.id,
+    };
+    agent
+        .send(keep, &run.supply.contents, time_for(host))
+        .await?;
+    if run.delivery.staging {
+        agent.call(KeepAgent {}).await?;
+    }
+    run.delivery.finished.borrow_mut().push((step, delivered));
+    Ok(())
+}
+
+/// Nobody waits for the answer, as the host may have stalled. If this fails, the agent's end does the same.
+fn close_unattended(agent: &Agent) {
+    drop(agent.call_at_length(ClosePacks {}));
+}

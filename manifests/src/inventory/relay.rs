@@ -1,0 +1,27 @@
+//! Whether hosts pass a bundle on to each other.
+
+use std::num::NonZeroU16;
+
+use serde::Deserialize;
+
+const DEFAULT_PORT: NonZeroU16 = NonZeroU16::new(10444).unwrap();
+
+#[derive(Debug, Clone, Copy, Deserialize)]
+#[serde(
+    default,
+    deny_unknown_fields,
+    expecting = "a table such as { enabled = true }"
+)]
+pub struct Relay {
+    pub enabled: bool,
+    pub port: NonZeroU16,
+}
+
+impl Default for Relay {
+    fn default() -> Self {
+        Self {
+            enabled: false,
+            port: DEFAULT_PORT,
+        }
+    }
+}
