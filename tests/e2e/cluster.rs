@@ -2,7 +2,7 @@
 
 use kbundle_tests::{BUSYBOX, Host, Lab, Pod, Run, Upstream, prove_cluster, retry};
 
-use crate::secrets;
+use crate::{health, secrets};
 
 #[test]
 #[ignore = "needs root and the lab: run tests/run"]
@@ -43,6 +43,7 @@ fn three_control_planes_and_two_workers() {
 
     images_are_pinned_and_answer_to_upstreams_digests(&cp1, &w1);
     a_second_apply_does_nothing(&lab, &hosts);
+    health::a_sound_cluster_says_so_and_damage_is_mended(&lab, &cp1, &w1);
 
     for host in [&cp2, &cp3] {
         let names = host.sh("cat /proc/$(pgrep -x kube-proxy)/root/etc/hosts");
@@ -53,6 +54,7 @@ fn three_control_planes_and_two_workers() {
     }
     cp1.power_off();
     [&w1, &w2].into_iter().for_each(reaches_the_api);
+    health::status_names_the_dead(&lab, &cp1, &w1);
     let kubeconfig = lab.kbundle(["kubeconfig", "--hosts", "hosts.toml"]).text();
     assert!(kubeconfig.contains(&format!("server: https://{}:6443", cp2.ip)));
     w1.write("/tmp/kubeconfig", kubeconfig);

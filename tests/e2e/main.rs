@@ -8,6 +8,7 @@ mod delivery;
 mod faults;
 mod foreign;
 mod guest;
+mod health;
 mod ipvs;
 mod lab;
 mod relay;

@@ -4,15 +4,20 @@ use std::{
     collections::BTreeSet,
     ffi::OsStr,
     io::{self, Read},
+    os::unix::process::CommandExt,
     path::{Path, PathBuf},
     process::{ChildStdin, Command, Stdio},
-    sync::{Mutex, MutexGuard, PoisonError},
+    sync::{
+        Mutex, MutexGuard, PoisonError,
+        mpsc::{self, RecvTimeoutError},
+    },
     thread,
+    time::Duration,
 };
 
 use anyhow::{Context, Result, bail};
 use kbundle_protocol::paths;
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::{Pid, Signal, kill_process_group};
 
 static CHILDREN: Mutex<BTreeSet<u32>> = Mutex::new(BTreeSet::new());
 
@@ -25,7 +30,7 @@ pub fn exit(status: i32) -> ! {
     let children = children();
     for pid in children.iter().filter_map(|&pid| Pid::from_raw(pid as i32)) {
         // It fails only for a child that has just ended.
-        kill_process(pid, Signal::KILL).ok();
+        kill_process_group(pid, Signal::KILL).ok();
     }
     std::process::exit(status)
 }
@@ -67,12 +72,26 @@ pub fn run(program: &str, arguments: &[&str]) -> Result<String> {
 
 /// Like [`attempt`], with `feed` writing the standard input.
 pub fn fed(
+    command: Command,
+    feed: impl FnOnce(ChildStdin) -> io::Result<()> + Send,
+) -> Result<Output> {
+    supervise(command, feed, None)
+}
+
+/// Like [`attempt`], but after `limit` the command and all that it started are ended.
+pub fn within(command: Command, limit: Duration) -> Result<Output> {
+    supervise(command, |_| Ok(()), Some(limit))
+}
+
+fn supervise(
     mut command: Command,
     feed: impl FnOnce(ChildStdin) -> io::Result<()> + Send,
+    limit: Option<Duration>,
 ) -> Result<Output> {
     let program = command.get_program().display().to_string();
     let (mut printed, writer) = io::pipe()?;
     command
+        .process_group(0)
         .stdin(Stdio::piped())
         .stdout(writer.try_clone()?)
         .stderr(writer);
@@ -89,11 +108,28 @@ pub fn fed(
 
     let input = child.stdin.take();
     let mut text = Vec::new();
-    let (read, feeding) = thread::scope(|scope| {
+    let (running, ended) = mpsc::channel::<()>();
+    let group = Pid::from_child(&child);
+    let (read, feeding, status, was_late) = thread::scope(|scope| {
         let feeder = scope.spawn(|| input.map_or(Ok(()), feed));
-        (printed.read_to_end(&mut text), feeder.join())
+        let watchdog = limit.map(|limit| {
+            scope.spawn(move || {
+                ended.recv_timeout(limit) == Err(RecvTimeoutError::Timeout)
+                    && kill_process_group(group, Signal::KILL).is_ok()
+            })
+        });
+        let (read, feeding, status) = (printed.read_to_end(&mut text), feeder.join(), child.wait());
+        drop(running);
+        (
+            read,
+            feeding,
+            status,
+            watchdog.is_some_and(|it| it.join().is_ok_and(|fired| fired)),
+        )
     });
-    let status = child.wait();
+    if was_late {
+        text.extend(b"\nit ran out of time, and was ended");
+    }
     children().remove(&child.id());
     read.with_context(|| format!("reading from {program}"))?;
     // A broken pipe means that the command gave up first, and its output says why.

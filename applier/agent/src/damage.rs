@@ -31,8 +31,9 @@ fn is_sound(path: &Path, digest: Digest) -> bool {
 /// Every place where a file of the generation lies.
 fn places(generation: &Generation, plugins: bool) -> Result<Vec<(PathBuf, &InstalledFile)>> {
     let (directory, placed) = (programs::directory(generation), ledger::read()?.paths);
-    let copies =
-        programs::plugins(generation).filter(|(path, _)| plugins && placed.contains_key(path));
+    let copies = generation
+        .plugins()
+        .filter(|(path, _)| plugins && placed.contains_key(path));
     let originals = generation
         .files
         .iter()

@@ -3,12 +3,16 @@
 use std::{
     fs::{self, File, Permissions},
     io::{self, Write},
-    os::unix::fs::{OpenOptionsExt, PermissionsExt, symlink},
+    os::{
+        fd::AsRawFd,
+        unix::fs::{OpenOptionsExt, PermissionsExt, symlink},
+    },
     path::{Path, PathBuf},
 };
 
 use anyhow::{Context, Result, ensure};
 use kbundle_protocol::Kept;
+use rustix::fs::{MemfdFlags, memfd_create};
 use serde::{Serialize, de::DeserializeOwned};
 
 use crate::command;
@@ -97,13 +101,28 @@ pub fn entries(directory: &Path) -> Vec<PathBuf> {
     paths
 }
 
+/// A file for a child to read at [`path_of`], which ends with this process.
+pub fn in_memory(text: &str) -> Result<File> {
+    let mut file = File::from(memfd_create("kbundle", MemfdFlags::CLOEXEC)?);
+    file.write_all(text.as_bytes())?;
+    Ok(file)
+}
+
+pub fn path_of(file: &File) -> String {
+    format!("/proc/{}/fd/{}", std::process::id(), file.as_raw_fd())
+}
+
 pub fn sync(path: &Path) -> io::Result<()> {
     File::open(path)?.sync_all()
 }
 
+pub fn has_selinux() -> bool {
+    Path::new("/sys/fs/selinux/enforce").exists()
+}
+
 /// Gives files the labels that the site's SELinux policy has for their paths.
 pub fn relabel<'a>(paths: impl IntoIterator<Item = &'a Path>) -> Result<()> {
-    if !Path::new("/sys/fs/selinux/enforce").exists() || command::find("restorecon").is_none() {
+    if !has_selinux() || command::find("restorecon").is_none() {
         return Ok(());
     }
     let mut restorecon = command::new("restorecon");

@@ -1,7 +1,8 @@
 //! Imports images from the store into containerd, and pins them against the kubelet's collector.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
+    fs::{self, File},
     io::{self, BufWriter, Write},
     path::Path,
     process::Command,
@@ -17,6 +18,8 @@ use crate::{command, files, store::Store};
 const PINNED: &str = "io.cri-containerd.pinned=pinned";
 const MANIFEST: &str = "application/vnd.oci.image.manifest.v1+json";
 const CONFIG: &str = "application/vnd.oci.image.config.v1+json";
+/// Below this size, streaming a layer costs less than starting ctr for it.
+const WORTH_SHARING: u64 = 16 << 20;
 
 fn ctr(set: &ImageSet) -> Command {
     let mut ctr = command::new(Path::new(paths::CURRENT).join("bin/ctr"));
@@ -24,6 +27,12 @@ fn ctr(set: &ImageSet) -> Command {
         .arg(&set.socket)
         .args(["--namespace", "k8s.io"]);
     ctr
+}
+
+fn ask(set: &ImageSet, arguments: &[&str]) -> Result<String> {
+    let mut ctr = ctr(set);
+    ctr.args(arguments);
+    command::attempt(ctr)?.checked(&format!("ctr {}", arguments[..2].join(" ")))
 }
 
 /// Upstream's manifest names compressed layers, so the image gets one that names the carried layers.
@@ -66,20 +75,72 @@ fn lacking(set: &ImageSet) -> Result<Vec<&HostImage>> {
 
 /// The names of the images that are not in containerd, or not listed for restoring at boot.
 pub fn missing(store: &Store, set: &ImageSet) -> Result<Vec<String>> {
-    let listed = files::read_kept::<ImageSet>(&store.image_list())?
-        .map(|set| set.images)
-        .unwrap_or_default();
-    let lacking = lacking(set)?;
+    let listed = listed(store)?;
+    let listed: BTreeMap<_, _> = listed.iter().map(|image| (image.name(), image)).collect();
+    let lacking: BTreeSet<_> = lacking(set)?.into_iter().map(HostImage::name).collect();
     let missing = set
         .images
         .iter()
-        .filter(|image| lacking.contains(image) || !listed.contains(image));
+        .filter(|image| lacking.contains(image.name()) || listed.get(image.name()) != Some(image));
     Ok(missing.map(|image| image.name().to_owned()).collect())
 }
 
-pub fn import(store: &Store, set: ImageSet) -> Result<()> {
+/// An earlier bundle's images stay listed until they are collected: the node may still run them, or go back.
+pub fn import(store: &Store, mut set: ImageSet) -> Result<()> {
     import_lacking(store, &set)?;
+    let taken: BTreeSet<_> = set
+        .images
+        .iter()
+        .flat_map(|image| image.names.clone())
+        .collect();
+    for mut earlier in listed(store)? {
+        if !taken.contains(earlier.name()) {
+            earlier.names.retain(|name| !taken.contains(name));
+            set.images.push(earlier);
+        }
+    }
     files::write_kept(&store.image_list(), &set)
+}
+
+fn listed(store: &Store) -> Result<Vec<HostImage>> {
+    Ok(files::read_kept::<ImageSet>(&store.image_list())?
+        .map(|set| set.images)
+        .unwrap_or_default())
+}
+
+/// Removes the listed images that are neither wanted nor in a container here. Returns those that stay, and those.
+pub fn retain(
+    store: &Store,
+    is_wanted: impl Fn(&HostImage) -> bool,
+) -> Result<(Vec<HostImage>, Vec<HostImage>)> {
+    let Some(mut set) = files::read_kept::<ImageSet>(&store.image_list())? else {
+        return Ok(Default::default());
+    };
+    let containers = ask(&set, &["containers", "list"])?;
+    let in_use: BTreeSet<_> = containers.split_whitespace().collect();
+    let stays = |image: &HostImage| {
+        is_wanted(image)
+            || in_use.contains(&*image.config.digest.to_string())
+            || image.names.iter().any(|name| in_use.contains(&**name))
+    };
+    let (staying, gone): (Vec<_>, Vec<_>) =
+        std::mem::take(&mut set.images).into_iter().partition(stays);
+    for image in &gone {
+        // The CRI plugin names an image for its configuration too.
+        let names = image
+            .names
+            .iter()
+            .cloned()
+            .chain([image.config.digest.to_string()]);
+        let is_shared = staying.iter().any(|other| other.config == image.config);
+        let names: Vec<_> = names.take(if is_shared { 1 } else { usize::MAX }).collect();
+        let mut remove = ctr(&set);
+        remove.args(["images", "remove"]).args(names);
+        command::attempt(remove)?.checked("ctr images remove")?;
+    }
+    set.images = staying;
+    files::write_kept(&store.image_list(), &set)?;
+    Ok((set.images, gone))
 }
 
 pub fn restore(store: &Store) -> Result<()> {
@@ -91,28 +152,93 @@ fn import_lacking(store: &Store, set: &ImageSet) -> Result<()> {
     if images.is_empty() {
         return Ok(());
     }
-    let mut import = ctr(set);
-    import.args(["images", "import", "--local=true"]);
-    if let Some(snapshotter) = &set.snapshotter {
-        import.args(["--snapshotter", snapshotter]);
+    let blobs: BTreeSet<_> = images.iter().flat_map(|image| image.blobs()).collect();
+    let mut unshared = BTreeSet::new();
+    for &blob in &blobs {
+        if blob.size < WORTH_SHARING || !share(store, set, blob)? {
+            unshared.insert(blob);
+        }
     }
-    import.arg("-");
-    let feed = |input| write_layout(store, &images, BufWriter::with_capacity(1 << 18, input));
-    command::fed(import, feed)?.checked("ctr images import")?;
+    let stream = |blobs: &BTreeSet<Blob>| {
+        let mut import = ctr(set);
+        import.args(["images", "import", "--local=true"]);
+        if let Some(snapshotter) = &set.snapshotter {
+            import.args(["--snapshotter", snapshotter]);
+        }
+        import.arg("-");
+        let feed = |input| {
+            write_layout(
+                store,
+                &images,
+                blobs,
+                BufWriter::with_capacity(1 << 18, input),
+            )
+        };
+        command::fed(import, feed)
+    };
+    let mut imported = stream(&unshared)?;
+    if !imported.success && unshared != blobs {
+        // Until an image names it, containerd's collector may take a shared layer.
+        imported = stream(&blobs)?;
+    }
+    imported.checked("ctr images import")?;
     // containerd does not sync the layers that it unpacks, and a power cut would leave them empty.
-    if let Ok(root) = std::fs::File::open(&set.root) {
+    if let Ok(root) = File::open(&set.root) {
         rustix::fs::syncfs(root)?;
     }
     for image in images {
-        let mut label = ctr(set);
-        label.args(["images", "label", image.name(), PINNED]);
-        command::attempt(label)?.checked("ctr images label")?;
+        ask(set, &["images", "label", image.name(), PINNED])?;
     }
     Ok(())
 }
 
+/// Gives containerd a layer as a hard link, which spares a copy and its disk space. False where that cannot be done.
+///
+/// containerd skips the transfer of content that its directory has, and checks a layer's digest as it unpacks.
+fn share(store: &Store, set: &ImageSet, blob: Blob) -> Result<bool> {
+    let content = set.root.join("io.containerd.content.v1.content");
+    // One file has one SELinux label, and the two places need different ones.
+    if !content.is_dir() || files::has_selinux() {
+        return Ok(false);
+    }
+    let (from, link) = (store.blob(blob.digest), content.join("kbundle-link"));
+    files::remove(&link)?;
+    if fs::hard_link(&from, &link).is_err() {
+        return Ok(false);
+    }
+    let placed = store.copy_out(blob, io::sink()).and_then(|()| {
+        fs::create_dir_all(content.join("blobs/sha256"))?;
+        fs::rename(&link, content.join(blob_path(blob.digest)))
+    });
+    // It stays after a failure, and where the two names were one file already.
+    files::remove(&link)?;
+    placed?;
+    let mut ingest = ctr(set);
+    ingest.args([
+        "content",
+        "ingest",
+        "--expected-size",
+        &blob.size.to_string(),
+    ]);
+    ingest.args([
+        "--expected-digest",
+        &blob.digest.to_string(),
+        &format!("kbundle-{}", blob.digest.hex()),
+    ]);
+    Ok(ingest.stdin(File::open(from)?).output()?.status.success())
+}
+
+fn blob_path(digest: Digest) -> String {
+    format!("blobs/sha256/{}", digest.hex())
+}
+
 /// Streams an OCI layout as a tar.
-fn write_layout(store: &Store, images: &[&HostImage], output: impl Write) -> io::Result<()> {
+fn write_layout(
+    store: &Store,
+    images: &[&HostImage],
+    blobs: &BTreeSet<Blob>,
+    output: impl Write,
+) -> io::Result<()> {
     let mut archive = tar::Builder::new(output);
     let header = |path: &str, size| {
         let mut header = tar::Header::new_gnu();
@@ -122,7 +248,6 @@ fn write_layout(store: &Store, images: &[&HostImage], output: impl Write) -> io:
         header.set_cksum();
         io::Result::Ok(header)
     };
-    let blob_path = |digest: Digest| format!("blobs/sha256/{}", digest.hex());
 
     let mut small = BTreeMap::from([(
         "oci-layout".to_owned(),
@@ -144,9 +269,7 @@ fn write_layout(store: &Store, images: &[&HostImage], output: impl Write) -> io:
             .into_bytes(),
     );
 
-    let blobs: std::collections::BTreeSet<_> =
-        images.iter().flat_map(|image| image.blobs()).collect();
-    for blob in blobs {
+    for &blob in blobs {
         let output = archive.get_mut();
         output.write_all(header(&blob_path(blob.digest), blob.size)?.as_bytes())?;
         store.copy_out(blob, &mut *output)?;

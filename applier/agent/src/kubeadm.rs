@@ -1,12 +1,8 @@
 //! Runs kubeadm, and tidies up after a run that was cut off.
 
 use std::{
-    fs::File,
-    io::Write,
-    os::{
-        fd::AsRawFd,
-        unix::fs::{MetadataExt, PermissionsExt},
-    },
+    collections::BTreeMap,
+    os::unix::fs::{MetadataExt, PermissionsExt},
     path::{Path, PathBuf},
     sync::mpsc::{self, RecvTimeoutError},
     thread,
@@ -14,19 +10,23 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
+use kbundle_bundles::Digest;
 use kbundle_protocol::{
-    DISCOVERY_FILE, Entry, Finished, Kubeadm, Leftover, Membership, Stage, paths,
+    DISCOVERY_FILE, Entry, Finished, Kubeadm, Leftover, Membership, Stage, Unfinished, paths,
 };
-use rustix::fs::{MemfdFlags, memfd_create};
 
-use crate::{command, files, ledger, systemd};
+use crate::{
+    command,
+    files::{self, in_memory, path_of},
+    ledger, systemd,
+};
 
 const MANIFESTS: &str = "/etc/kubernetes/manifests";
 const PKI: &str = "/etc/kubernetes/pki";
 const KUBELET: &str = "/var/lib/kubelet";
 const KUBELET_PKI: &str = "/var/lib/kubelet/pki";
 
-pub fn run(call: Kubeadm) -> Result<Finished> {
+pub fn run(generation: &Path, call: Kubeadm) -> Result<Finished> {
     let discovery = in_memory(call.discovery.as_deref().unwrap_or_default())?;
     let config = in_memory(
         &call
@@ -35,14 +35,14 @@ pub fn run(call: Kubeadm) -> Result<Finished> {
             .replace(DISCOVERY_FILE, &path_of(&discovery)),
     )?;
     let program = match call.own {
-        true => Path::new(paths::CURRENT).join("bin/kubeadm"),
+        true => generation.join("bin/kubeadm"),
         false => command::find("kubeadm").context("this host has no kubeadm")?,
     };
     let mut kubeadm = command::new(program);
-    kubeadm
-        .args(&call.arguments)
-        .arg("--config")
-        .arg(path_of(&config));
+    kubeadm.args(&call.arguments);
+    if !call.config.expose().is_empty() {
+        kubeadm.arg("--config").arg(path_of(&config));
+    }
 
     // kubeadm syncs nothing. A power cut that emptied a new voter's etcd manifest would end quorum.
     let (running, ended) = mpsc::channel::<()>();
@@ -60,16 +60,6 @@ pub fn run(call: Kubeadm) -> Result<Finished> {
         success: output.success,
         output: output.text.into(),
     })
-}
-
-fn in_memory(text: &str) -> Result<File> {
-    let mut file = File::from(memfd_create("kbundle", MemfdFlags::CLOEXEC)?);
-    file.write_all(text.as_bytes())?;
-    Ok(file)
-}
-
-fn path_of(file: &File) -> String {
-    format!("/proc/{}/fd/{}", std::process::id(), file.as_raw_fd())
 }
 
 /// What lies in the directories that kubeadm writes to.
@@ -99,6 +89,13 @@ fn sync_output() {
 pub fn record(membership: Membership) -> Result<()> {
     ledger::update(|receipt| {
         receipt.membership = Some(membership);
+        Ok(())
+    })
+}
+
+pub fn note_settings(settings: BTreeMap<String, Digest>) -> Result<()> {
+    ledger::update(|receipt| {
+        receipt.settings = settings;
         Ok(())
     })
 }
@@ -135,6 +132,15 @@ pub fn discard(leftover: &Leftover) -> Result<()> {
                 .chain(certificate)
                 .try_for_each(|path| files::remove(Path::new(&path)))
         }
+        Leftover::Certificate(stem) => {
+            ensure!(
+                ledger::read()?.unfinished.contains(&Unfinished::Settings),
+                "no copy of the certificate is kept, so it was not removed"
+            );
+            ["crt", "key"]
+                .into_iter()
+                .try_for_each(|ending| files::remove(&stem.with_extension(ending)))
+        }
         Leftover::EtcdLearner { data } => {
             ensure!(
                 progress == Some((Entry::ControlPlaneJoin, Stage::Prepared)),
@@ -151,7 +157,7 @@ pub fn discard(leftover: &Leftover) -> Result<()> {
     }
 }
 
-fn kubeconfigs() -> impl Iterator<Item = String> {
+pub fn kubeconfigs() -> impl Iterator<Item = String> {
     let names = [
         "admin",
         "super-admin",
@@ -195,6 +201,7 @@ fn entrust(user: &str, directory: &Path) -> Result<()> {
             "/sbin/nologin",
             user,
         ];
+        crate::erase::baseline::note_new_user(user)?;
         command::run("useradd", &flags)?;
     }
     let id = |flag| anyhow::Ok(command::run("id", &[flag, user])?.trim().parse::<u32>()?);

@@ -62,7 +62,7 @@ fn set_aside(path: &Path) -> Result<PathBuf> {
     Ok(copy)
 }
 
-fn copy_as_is(from: &Path, to: &Path) -> Result<()> {
+pub fn copy_as_is(from: &Path, to: &Path) -> Result<()> {
     use std::os::unix::fs::MetadataExt;
     match fs::read_link(from) {
         Ok(target) => files::link(to, &target),
@@ -77,4 +77,11 @@ pub fn release(path: &Path) -> Result<()> {
         Some(Origin::Created) => files::remove(path),
         None => Ok(()),
     })
+}
+
+pub fn displace(path: &Path) -> Result<()> {
+    if files::occupied(path) {
+        claim([path])?;
+    }
+    files::remove(path)
 }

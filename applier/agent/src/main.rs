@@ -4,10 +4,13 @@
 //! systemd units that kbundle installs call.
 
 mod certificates;
+mod checkpoint;
+mod collect;
 mod command;
 mod components;
 mod damage;
 mod diagnosis;
+mod erase;
 mod facts;
 mod files;
 mod hosts_file;
@@ -23,7 +26,9 @@ mod parts;
 mod programs;
 mod reach;
 mod renewal;
+mod reseed;
 mod runs;
+mod script;
 mod serve;
 mod session;
 mod snapshot;

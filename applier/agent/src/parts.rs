@@ -58,12 +58,24 @@ pub fn drift(receipt: &Receipt, parts: &[Part]) -> Result<BTreeMap<String, Drift
         .zip(systemd::states(&units)?)
         .collect();
     let mut differing = BTreeMap::new();
+    let mut kernel = None;
     for part in parts {
         let state = part
             .service
             .as_ref()
             .and_then(|service| states.get(&*service.unit));
-        let drift = compare(receipt, part, state.copied().unwrap_or_default())?;
+        let mut drift = compare(receipt, part, state.copied().unwrap_or_default())?;
+        if drift.reasons.is_empty()
+            && part
+                .service
+                .as_ref()
+                .is_some_and(|service| service.run == Run::Upkeep)
+        {
+            if kernel.is_none() {
+                kernel = Some(upkeep::differences()?);
+            }
+            drift.reasons = kernel.clone().unwrap_or_default();
+        }
         if !drift.reasons.is_empty() {
             differing.insert(part.name.clone(), drift);
         }
@@ -83,6 +95,9 @@ fn compare(receipt: &Receipt, part: &Part, state: UnitState) -> Result<Drift> {
         drift
             .reasons
             .push(format!("{change} {}", file.path.display()));
+        if let (Content::Text { .. }, Ok(text)) = (&file.content, fs::read_to_string(&file.path)) {
+            drift.texts.insert(file.path.clone(), text.into());
+        }
         if occupied && !receipt.paths.contains_key(&file.path) {
             drift.foreign.push(file.path.clone());
         }
@@ -101,8 +116,6 @@ fn compare(receipt: &Receipt, part: &Part, state: UnitState) -> Result<Drift> {
             drift.reasons.push(format!("enable {unit}"));
         } else if must_run(service, receipt) && !state.active {
             drift.reasons.push(format!("start {unit}"));
-        } else if service.run == Run::Upkeep {
-            drift.reasons = upkeep::differences()?;
         }
     }
     Ok(drift)
@@ -134,6 +147,13 @@ pub fn place(wanted: &[HostFile]) -> Result<()> {
     files::relabel(differing.iter().map(|file| &*file.path))
 }
 
+pub fn outdate(parts: &[String]) -> Result<()> {
+    ledger::update(|receipt| {
+        receipt.parts.retain(|name, _| !parts.contains(name));
+        Ok(())
+    })
+}
+
 pub fn configure(part: &Part) -> Result<()> {
     let Some(service) = &part.service else {
         return place(&part.files);
@@ -143,10 +163,7 @@ pub fn configure(part: &Part) -> Result<()> {
     let changed = receipt.parts.get(&part.name) != Some(&digest)
         || !part.files.iter().all(|file| holds(&receipt, file));
     if changed {
-        ledger::update(|receipt| {
-            receipt.parts.remove(&part.name);
-            Ok(())
-        })?;
+        outdate(std::slice::from_ref(&part.name))?;
         place(&part.files)?;
     }
     let touches = |directory| {
@@ -159,18 +176,23 @@ pub fn configure(part: &Part) -> Result<()> {
     let state = systemd::state(unit)?;
     if !state.enabled || touches("/etc/systemd") {
         systemd::enable(unit)?;
+        // A boot reads every unit anyway.
+        if service.run != Run::AtBoot {
+            systemd::reread()?;
+        }
     }
     if touches(paths::NETWORK_MANAGER_CONFIG) {
         systemd::reload("NetworkManager.service")?;
     }
     let restart = match state.active {
-        true => (changed && service.run != Run::AtBoot) || service.run == Run::Upkeep,
+        true if changed => service.run != Run::AtBoot,
+        true => service.run == Run::Upkeep && !upkeep::differences()?.is_empty(),
         false => must_run(service, &receipt),
     };
     if restart {
         systemd::restart(unit)?;
     }
-    if service.run == Run::Upkeep {
+    if restart && service.run == Run::Upkeep {
         let left = upkeep::differences()?;
         ensure!(
             left.is_empty(),

@@ -12,41 +12,18 @@ use kbundle_protocol::{Generation, Install, Receipt, paths};
 
 use crate::{files, ledger, store::Store};
 
-const COMMANDS: &str = "/usr/local/bin";
-
-pub fn directory(generation: &Generation) -> PathBuf {
+pub fn place_of(generation: Digest) -> PathBuf {
     Path::new(paths::PROGRAMS)
         .join("generations")
-        .join(generation.id().short())
+        .join(generation.short())
+}
+
+pub fn directory(generation: &Generation) -> PathBuf {
+    place_of(generation.id())
 }
 
 pub fn agent_path(agent: Digest) -> PathBuf {
     Path::new(paths::AGENTS).join(format!("agent-{}", agent.hex()))
-}
-
-fn command_links(generation: &Generation) -> impl Iterator<Item = (PathBuf, PathBuf)> {
-    let link = |name| {
-        (
-            Path::new(COMMANDS).join(name),
-            Path::new(paths::CURRENT).join("bin").join(name),
-        )
-    };
-    generation.commands.iter().map(link)
-}
-
-/// Plugins are copies, because network add-ons overwrite them from containers where a link would dangle.
-pub fn plugins(generation: &Generation) -> impl Iterator<Item = (PathBuf, &InstalledFile)> {
-    let place = |file: &InstalledFile| {
-        Some(
-            generation
-                .cni_directory
-                .join(file.path.strip_prefix("cni/")?),
-        )
-    };
-    generation
-        .files
-        .iter()
-        .filter_map(move |file| Some((place(file)?, file)))
 }
 
 fn points_to(link: impl AsRef<Path>, target: &Path) -> bool {
@@ -66,12 +43,50 @@ pub fn installed(receipt: &Receipt, agent: Digest, generation: &Generation) -> b
         && points_to(paths::AGENT, &agent_path(agent))
         && Path::new(paths::AGENT).exists()
         && points_to(paths::CURRENT, &directory)
+        && is_laid(generation)
         && generation
-            .files
-            .iter()
-            .all(|file| in_place(&directory, file))
-        && command_links(generation).all(|(link, target)| points_to(link, &target))
-        && plugins(generation).all(|(path, _)| path.exists())
+            .links()
+            .all(|(link, target)| points_to(link, &target))
+        && generation.plugins().all(|(path, _)| path.exists())
+}
+
+pub fn is_laid(generation: &Generation) -> bool {
+    let directory = directory(generation);
+    generation
+        .files
+        .iter()
+        .all(|file| in_place(&directory, file))
+}
+
+/// The files that the bundle in use does not have with this content.
+pub fn differing(store: &Store, receipt: &Receipt, generation: &Generation) -> Result<Vec<String>> {
+    if receipt.generation == Some(generation.id()) {
+        return Ok(Vec::new());
+    }
+    let share = receipt
+        .bundle
+        .map(|bundle| store.share(bundle))
+        .transpose()?
+        .flatten();
+    let in_use = share.map(|share| share.blobs).unwrap_or_default();
+    let new = generation
+        .files
+        .iter()
+        .filter(|file| !in_use.contains(&file.digest));
+    Ok(new.map(|file| file.path.clone()).collect())
+}
+
+pub fn lay(store: &Store, generation: &Generation) -> Result<()> {
+    let directory = directory(generation);
+    for file in generation
+        .files
+        .iter()
+        .filter(|file| !in_place(&directory, file))
+    {
+        let path = directory.join(&file.path);
+        copy_out(store, file, &path).with_context(|| format!("installing {}", path.display()))?;
+    }
+    files::relabel([&*directory])
 }
 
 pub fn install(store: &Store, agent: Digest, call: &Install) -> Result<()> {
@@ -82,20 +97,14 @@ pub fn install(store: &Store, agent: Digest, call: &Install) -> Result<()> {
     );
     let generation = &call.generation;
     let directory = directory(generation);
-    for file in generation
-        .files
-        .iter()
-        .filter(|file| !in_place(&directory, file))
-    {
-        let path = directory.join(&file.path);
-        copy_out(store, file, &path).with_context(|| format!("installing {}", path.display()))?;
-    }
+    lay(store, generation)?;
     install_agent(agent)?;
 
     let receipt = ledger::read()?;
     let is_new = receipt.generation != Some(generation.id());
-    let links: Vec<_> = command_links(generation).collect();
-    let plugins: Vec<_> = plugins(generation)
+    let links: Vec<_> = generation.links().collect();
+    let plugins: Vec<_> = generation
+        .plugins()
         .filter(|(path, _)| !path.exists() || (is_new && receipt.paths.contains_key(path)))
         .collect();
     let outside = || {

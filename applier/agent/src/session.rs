@@ -5,22 +5,24 @@ use std::{
     io::Write,
     net::TcpListener,
     os::unix::fs::OpenOptionsExt,
+    path::Path,
     sync::{Mutex, OnceLock, PoisonError},
     time::SystemTime,
 };
 
 use anyhow::{Context, Result, ensure};
 use kbundle_bundles::Digest;
-use kbundle_protocol::{Call, Findings, Request, Survey};
+use kbundle_protocol::{Call, Findings, Request, Survey, paths};
 use serde_json::Value;
 
 use crate::{
-    components, facts, files, http, images, intake::Intake, kubeadm, ledger, logs, parts, programs,
-    reach, runs, snapshot, store::Store,
+    checkpoint, collect, components, damage, diagnosis, erase, facts, files, http, images,
+    intake::Intake, kubeadm, ledger, logs, parts, programs, reach, renewal, reseed, runs, script,
+    snapshot, store::Store, vitals,
 };
 
 /// In memory-backed `/run`, so it is gone after a reboot. The lock itself ends with this process.
-const LOCK: &str = "/run/kbundle.lock";
+pub const LOCK: &str = "/run/kbundle.lock";
 
 pub struct Session {
     store: Store,
@@ -28,6 +30,8 @@ pub struct Session {
     agent: Digest,
     lock: OnceLock<File>,
     listeners: Mutex<Vec<TcpListener>>,
+    /// Those that the operator asked about, which are those that a node writes to.
+    directories: OnceLock<Vec<std::path::PathBuf>>,
 }
 
 impl Session {
@@ -38,13 +42,17 @@ impl Session {
             intake: Intake::default(),
             lock: OnceLock::new(),
             listeners: Mutex::default(),
+            directories: OnceLock::new(),
         }
     }
 
     pub fn answer(&self, request: Request, attachment: &[u8]) -> Result<Value> {
         let store = &self.store;
         match request {
-            Request::Gather(call) => reply(call, facts::gather),
+            Request::Gather(call) => {
+                self.directories.get_or_init(|| call.directories.clone());
+                reply(call, |call| facts::gather(store, call))
+            }
             Request::ReadClock(call) => reply(call, |_| Ok(SystemTime::now())),
             Request::Survey(call) => reply(call, |call| self.survey(call)),
             Request::Listen(call) => reply(call, |call| {
@@ -65,12 +73,14 @@ impl Session {
             Request::Http(call) => reply(call, http::request),
             Request::ReadContents(call) => reply(call, |call| store.contents(call.bundle)),
             Request::ReadRuns(call) => reply(call, |_| runs::read()),
-            Request::Rehash(call) => reply(call, |call| crate::damage::find(store, &call)),
-            Request::ReadVitals(call) => reply(call, |_| crate::vitals::read()),
-            Request::Diagnose(call) => reply(call, |_| Ok(crate::diagnosis::collect())),
+            Request::Rehash(call) => reply(call, |call| damage::find(store, &call)),
+            Request::ReadVitals(call) => reply(call, |_| vitals::read()),
+            Request::Diagnose(call) => reply(call, |_| Ok(diagnosis::collect())),
             Request::Hold(call) => reply(call, |call| self.hold(&call.holder)),
             // It also runs on hosts that kbundle does not manage, and so does not lock.
-            Request::Kubeadm(call) => reply(call, kubeadm::run),
+            Request::Kubeadm(call) => {
+                reply(call, |call| kubeadm::run(Path::new(paths::CURRENT), call))
+            }
 
             Request::OpenPacks(call) => {
                 self.change(call, |call| self.intake.open(store, &call.packs))
@@ -83,12 +93,13 @@ impl Session {
             Request::FetchPack(call) => self.change(call, |call| self.intake.fetch(&call)),
             Request::ClosePacks(call) => self.change(call, |_| self.intake.close()),
             Request::KeepAgent(call) => self.change(call, |_| store.keep_agent()),
-            Request::KeepContents(call) => {
-                self.change(call, |call| store.keep_contents(call.bundle, attachment))
-            }
-            Request::Install(call) => {
-                self.change(call, |call| programs::install(store, self.agent, &call))
-            }
+            Request::KeepContents(call) => self.change(call, |call| {
+                store.keep_contents(call.bundle, &call.share, attachment)
+            }),
+            Request::Install(call) => self.change(call, |call| {
+                erase::baseline::note(self.directories.get().map_or(&[], Vec::as_slice))?;
+                programs::install(store, self.agent, &call)
+            }),
             Request::Configure(call) => self.change(call, |call| parts::configure(&call.part)),
             Request::Import(call) => self.change(call, |call| images::import(store, call.set)),
             Request::Place(call) => self.change(call, |call| parts::place(&call.files)),
@@ -101,16 +112,42 @@ impl Session {
             Request::RestartComponents(call) => {
                 self.change(call, |call| components::restart(&call.names))
             }
-            Request::Mend(call) => {
-                self.change(call, |call| crate::damage::mend(store, self.agent, &call))
-            }
-            Request::NoteRenewal(call) => {
-                self.change(call, |call| crate::renewal::note(call.pending))
-            }
-            Request::RestartKubelet(call) => self.change(call, crate::renewal::restart_kubelet),
+            Request::Mend(call) => self.change(call, |call| damage::mend(store, self.agent, &call)),
+            Request::NoteRenewal(call) => self.change(call, |call| renewal::note(call.pending)),
+            Request::RestartKubelet(call) => self.change(call, renewal::restart_kubelet),
             Request::NoteRun(call) => self.change(call, |call| runs::note(call.run)),
+            Request::Lay(call) => self.change(call, |call| programs::lay(store, &call.generation)),
+            Request::LaidKubeadm(call) => self.change(call, |call| {
+                kubeadm::run(&programs::place_of(call.generation), call.call)
+            }),
+            Request::Script(call) => self.change(call, script::run),
+            Request::Checkpoint(call) => {
+                self.change(call, |call| checkpoint::take(call.change, &call.paths))
+            }
+            Request::GoBack(call) => {
+                self.change(call, |call| checkpoint::go_back(call.change, &call.units))
+            }
+            Request::Release(call) => self.change(call, |call| checkpoint::release(call.change)),
+            Request::Outdate(call) => self.change(call, |call| parts::outdate(&call.parts)),
+            Request::Displace(call) => self.change(call, |call| ledger::displace(&call.path)),
+            Request::NoteSettings(call) => {
+                self.change(call, |call| kubeadm::note_settings(call.settings))
+            }
+            Request::Collect(call) => self.change(call, |call| collect::run(store, call)),
             Request::Record(call) => self.change(call, |call| kubeadm::record(call.membership)),
             Request::Discard(call) => self.change(call, |call| kubeadm::discard(&call.leftover)),
+
+            Request::Erase(call) => self.change(call, |call| erase::erase(store, &call.homes)),
+            Request::SetAside(call) => {
+                self.change(call, |call| reseed::set_aside(store, &call.homes))
+            }
+            Request::ReadSnapshot(call) => self.change(call, |call| snapshot::read(store, &call)),
+            Request::DropSnapshot(call) => self.change(call, |call| {
+                files::remove(&store.snapshots().join(call.name))
+            }),
+            Request::RestoreEtcd(call) => {
+                self.change(call, |call| reseed::restore_etcd(store, &call))
+            }
         }
     }
 
@@ -147,6 +184,8 @@ impl Session {
             keeps_contents: self.store.contents(wanted.bundle)?.is_some(),
             programs_installed: receipt.bundle == Some(wanted.bundle)
                 && programs::installed(&receipt, self.agent, &wanted.generation),
+            new_programs: programs::differing(&self.store, &receipt, &wanted.generation)?,
+            programs_laid: programs::is_laid(&wanted.generation),
             missing_paths: wanted
                 .paths
                 .into_iter()

@@ -4,7 +4,7 @@ use std::{
     fs::{self, File},
     io::{BufReader, Read, Write},
     net::SocketAddr,
-    os::unix::fs::OpenOptionsExt,
+    os::unix::fs::{FileExt, OpenOptionsExt},
     path::{Path, PathBuf},
     time::Duration,
 };
@@ -12,7 +12,7 @@ use std::{
 use anyhow::{Context, Result, bail, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use kbundle_bundles::Blob;
-use kbundle_protocol::Server;
+use kbundle_protocol::{ReadSnapshot, Server, SnapshotPiece};
 use serde_json::Value;
 
 use crate::{files, http, store::Store};
@@ -32,6 +32,17 @@ pub fn save(store: &Store, address: SocketAddr, name: &str) -> Result<PathBuf> {
     fs::rename(unchecked, &path)?;
     files::sync(&store.snapshots())?;
     Ok(path)
+}
+
+pub fn read(store: &Store, call: &ReadSnapshot) -> Result<SnapshotPiece> {
+    let file = File::open(store.snapshots().join(&call.name)).context("opening the snapshot")?;
+    let size = file.metadata()?.len();
+    let mut bytes = vec![0; call.length.min(size.saturating_sub(call.offset)) as usize];
+    file.read_exact_at(&mut bytes, call.offset)?;
+    Ok(SnapshotPiece {
+        size,
+        base64: BASE64_STANDARD.encode(bytes).into(),
+    })
 }
 
 fn download(address: SocketAddr, path: &Path) -> Result<()> {

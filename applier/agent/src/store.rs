@@ -1,7 +1,7 @@
 //! The host's content-addressed store. A blob gets its name only after its hash has held.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     fs::{self, DirBuilder, File},
     io::{self, BufReader, Write},
     os::unix::fs::DirBuilderExt,
@@ -10,6 +10,8 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use kbundle_bundles::{Blob, Digest, Hasher};
+
+use kbundle_protocol::Share;
 
 use crate::files;
 
@@ -56,7 +58,7 @@ impl Store {
             .transpose()?)
     }
 
-    pub fn keep_contents(&self, bundle: Digest, contents: &[u8]) -> Result<()> {
+    pub fn keep_contents(&self, bundle: Digest, share: &Share, contents: &[u8]) -> Result<()> {
         ensure!(
             Digest::of(contents) == bundle,
             "the list of contents arrived damaged, and was discarded"
@@ -64,7 +66,29 @@ impl Store {
         self.create()?;
         // This ends a delivery, so its blobs' names go to disk now, all at once.
         files::sync(&self.root.join("blobs"))?;
+        files::write_kept(&self.share_file(bundle), share)?;
         files::write(&self.contents_file(bundle), contents, 0o600)
+    }
+
+    fn share_file(&self, bundle: Digest) -> PathBuf {
+        self.contents_file(bundle).with_extension("share.json")
+    }
+
+    pub fn share(&self, bundle: Digest) -> Result<Option<Share>> {
+        files::read_kept(&self.share_file(bundle))
+    }
+
+    pub fn bundles(&self) -> BTreeSet<Digest> {
+        let id = |path: &PathBuf| Digest::from_hex(path.file_name()?.to_str()?).ok();
+        files::entries(&self.root.join("bundles"))
+            .iter()
+            .filter_map(id)
+            .collect()
+    }
+
+    pub fn forget(&self, bundle: Digest) -> Result<()> {
+        files::remove(&self.contents_file(bundle))?;
+        files::remove(&self.share_file(bundle))
     }
 
     /// The script that starts the agent looks here, and checks what it finds.

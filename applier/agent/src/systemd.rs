@@ -41,9 +41,13 @@ pub fn state(unit: &str) -> Result<UnitState> {
     Ok(states(&[unit])?.pop().unwrap_or_default())
 }
 
-/// Also has systemd read its unit files again.
 pub fn enable(unit: &str) -> Result<()> {
-    command::run("systemctl", &["enable", unit]).map(drop)
+    command::run("systemctl", &["enable", "--no-reload", unit]).map(drop)
+}
+
+/// Has systemd read its unit files again.
+pub fn reread() -> Result<()> {
+    command::run("systemctl", &["daemon-reload"]).map(drop)
 }
 
 pub fn restart(unit: &str) -> Result<()> {

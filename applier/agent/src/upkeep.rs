@@ -63,7 +63,7 @@ impl Wanted {
     }
 }
 
-fn sysctl_path(key: &str) -> PathBuf {
+pub fn sysctl_path(key: &str) -> PathBuf {
     Path::new("/proc/sys").join(key.replace('.', "/"))
 }
 

@@ -3,7 +3,7 @@
 use std::{fs, os::unix::fs::MetadataExt};
 
 use anyhow::Result;
-use kbundle_protocol::{COMPONENTS, Vitals, paths};
+use kbundle_protocol::{API_COMPONENTS, Vitals, paths};
 use serde_json::Value;
 
 use crate::{certificates, components, keeper, renewal};
@@ -16,7 +16,7 @@ pub fn read() -> Result<Vitals> {
         restricted: fs::metadata(paths::CLUSTER_CA).is_ok_and(|found| found.mode() & 0o077 == 0),
         renewal: renewal::pending()?,
         api_version: api_version(),
-        components: COMPONENTS
+        components: API_COMPONENTS
             .into_iter()
             .filter(runs)
             .map(str::to_owned)

@@ -41,7 +41,7 @@ impl Trust {
     }
 }
 
-fn open(path: &Path, signers: Option<&Path>, ui: &Ui) -> Result<(Bundle, Option<String>)> {
+pub fn open(path: &Path, signers: Option<&Path>, ui: &Ui) -> Result<(Bundle, Option<String>)> {
     let Some(signers) = signers else {
         return Ok((Bundle::open(path).map_err(Failure::refused)?, None));
     };

@@ -28,6 +28,10 @@ pub struct HostsArgs {
 }
 
 impl HostsArgs {
+    pub fn path(&self) -> &std::path::Path {
+        &self.hosts
+    }
+
     pub fn inventory(&self, ui: &Ui) -> Result<Inventory> {
         let inventory = Inventory::read(&self.hosts).map_err(Failure::misuse)?;
         inventory

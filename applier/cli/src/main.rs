@@ -9,6 +9,7 @@ mod hosts_args;
 mod observer;
 mod progress;
 mod report;
+mod table;
 mod ui;
 
 use std::process::ExitCode;

@@ -1,6 +1,9 @@
 //! The arguments that give the operator a say over a plan, and how a plan or its run is reported.
 
-use std::collections::BTreeSet;
+use std::{
+    collections::BTreeSet,
+    io::{self, IsTerminal},
+};
 
 use anyhow::anyhow;
 use kbundle_bundles::Digest;
@@ -28,6 +31,27 @@ pub struct PlanArgs {
     /// Show what each host got
     #[arg(skip)]
     pub deliveries: bool,
+}
+
+/// For commands that destroy data, where `--yes` is too easily left in a script.
+#[derive(clap::Args)]
+pub struct ConfirmedPlanArgs {
+    /// The cluster's name, to show that this is the one you mean
+    #[arg(long, value_name = "CLUSTER", required_unless_present = "dry_run")]
+    pub confirm: Option<String>,
+    #[command(flatten)]
+    pub plan: PlanArgs,
+}
+
+impl ConfirmedPlanArgs {
+    /// A terminal is still shown the plan and asked. Elsewhere, the name is the answer.
+    pub fn control(&self, progress: &Progress) -> Control {
+        let has_terminal = io::stdin().is_terminal() && io::stderr().is_terminal();
+        Control {
+            yes: self.plan.yes || !has_terminal,
+            ..self.plan.control(progress)
+        }
+    }
 }
 
 impl PlanArgs {

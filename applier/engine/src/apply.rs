@@ -38,7 +38,7 @@ pub async fn apply(bundle: &Bundle, access: &Access<'_>, options: Options) -> Re
     .await
 }
 
-async fn converge(
+pub(crate) async fn converge(
     supply: &Supply<'_>,
     session: &Session<'_>,
     options: Options,
@@ -85,7 +85,7 @@ async fn converge(
 }
 
 /// Compares the hosts with the site, and stops with all blockers if there is any.
-async fn inspect<'a>(
+pub(crate) async fn inspect<'a>(
     supply: &'a Supply<'a>,
     session: &Session<'_>,
     site: &'a Site<'a>,

@@ -5,7 +5,9 @@
 
 mod access;
 mod apply;
+mod certs;
 mod checks;
+mod checkup;
 mod cluster;
 mod damage;
 mod execute;
@@ -14,13 +16,16 @@ mod fleet;
 mod kubeconfig;
 mod operator;
 mod plan;
+pub mod recovery;
 mod render;
 mod secrets;
 mod selection;
 mod session;
 mod site;
+mod status;
 mod steps;
 mod supply;
+mod support;
 mod survey;
 #[cfg(test)]
 mod tests;
@@ -29,13 +34,16 @@ use std::time::SystemTime;
 
 pub use access::{ASKPASS_VARIABLE, Agents, askpass};
 pub use apply::{Goal, Options, apply};
+pub use certs::{Certificate, Certificates, certificates, renew_certificates};
 pub use checks::waive;
 pub use execute::Delivered;
 pub use fleet::Access;
 pub use kubeconfig::kubeconfig;
 pub use operator::{Console, Event, Operator, Problem, Stop};
 pub use selection::Selection;
+pub use status::{HostStatus, PastRun, Status, status};
 pub use steps::{Control, Outline, Report};
+pub use support::support;
 
 /// `1 host`, `2 hosts`.
 pub fn count(number: usize, noun: &str) -> String {

@@ -1,11 +1,21 @@
 //! Everything that the operator can ask of an agent.
 
-use std::{collections::BTreeMap, net::SocketAddr, path::PathBuf, time::SystemTime};
+use std::{
+    collections::BTreeMap,
+    net::SocketAddr,
+    path::PathBuf,
+    time::{Duration, SystemTime},
+};
 
 use kbundle_bundles::{Blob, Digest, Pack};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
-use crate::{Drift, Facts, Generation, HostFile, ImageSet, Membership, Part, RunRecord, Secret};
+use crate::{
+    Drift, Facts, Generation, HostFile, ImageSet, Membership, Part, RunRecord, Secret, Share,
+    Unfinished,
+};
+
+use crate::{FirstMember, Homes, SnapshotPiece};
 
 pub trait Call: Into<Request> {
     type Reply: Serialize + DeserializeOwned;
@@ -96,7 +106,9 @@ calls! {
     /// Keeps a copy of the agent in the store, so that the next run need not send it.
     KeepAgent {} -> ();
     /// Keeps the frame's attachment as a bundle's list of contents, so that later runs need no media.
-    KeepContents { bundle: Digest } -> ();
+    KeepContents { bundle: Digest, share: Share } -> ();
+    /// Puts a generation's programs beside those in use.
+    Lay { generation: Generation } -> ();
     /// Installs the agent and switches to a generation, once the store holds all of `blobs`.
     Install { bundle: Digest, blobs: Vec<Blob>, generation: Generation } -> ();
     Configure { part: Part } -> ();
@@ -109,11 +121,28 @@ calls! {
         /// Run the installed generation's, or else the one that the host came with.
         own: bool,
         arguments: Vec<String>,
-        /// Passed as `--config`. It never touches a disk.
+        /// Passed as `--config`, unless it is empty. It never touches a disk.
         config: Secret,
         /// A kubeconfig, which `config` refers to as [`DISCOVERY_FILE`].
         discovery: Option<String>,
     } -> Finished;
+    /// The same, with the kubeadm of a generation that is laid and may not be in use yet.
+    LaidKubeadm { generation: Digest, call: Kubeadm } -> Finished;
+    /// Runs an operator's script as root. It never touches a disk.
+    Script { text: Secret, environment: BTreeMap<String, String>, limit: Duration } -> Finished;
+    /// Notes that a change begins, and keeps copies of these files. The copies of an earlier attempt stay.
+    Checkpoint { change: Unfinished, paths: Vec<PathBuf> } -> ();
+    /// Puts a checkpoint's files back, and restarts these units.
+    GoBack { change: Unfinished, units: Vec<String> } -> ();
+    /// Notes that a change has ended, one way or the other.
+    Release { change: Unfinished } -> ();
+    /// Makes the next `Configure` of these parts restart their services.
+    Outdate { parts: Vec<String> } -> ();
+    /// Removes a file that is not kbundle's, and keeps a copy.
+    Displace { path: PathBuf } -> ();
+    NoteSettings { settings: BTreeMap<String, Digest> } -> ();
+    /// Forgets all but `keep` earlier bundles, and deletes what only they needed, except images of these names.
+    Collect { keep: usize, current: Share, spared: Vec<String> } -> ();
     /// Saves a checked snapshot of this control plane's etcd in the store, and says where.
     SaveSnapshot { address: SocketAddr, name: String } -> PathBuf;
     /// Ends these control-plane containers, and returns when the kubelet has started them again.
@@ -129,6 +158,16 @@ calls! {
     Record { membership: Membership } -> ();
     /// Removes what an unfinished init or join left. The receipt must show that this is kbundle's own.
     Discard { leftover: Leftover } -> ();
+
+    /// Returns the host to how kbundle found it, and says what could not be undone.
+    Erase { homes: Homes } -> Vec<String>;
+    /// Ends a control plane's pods and membership, keeps its programs, and says where its etcd data and certificates now lie.
+    SetAside { homes: Homes } -> PathBuf;
+    ReadSnapshot { name: String, offset: u64, length: u64 } -> SnapshotPiece;
+    DropSnapshot { name: String } -> ();
+    /// Makes etcd's data from a snapshot that has arrived as a pack does, with the tool in etcd's image.
+    RestoreEtcd { snapshot: Blob, member: FirstMember, image: String, socket: PathBuf, snapshotter: Option<String> } -> ();
+
 }
 
 /// Stands for the discovery file's path, which only the agent knows.
@@ -140,6 +179,10 @@ pub struct Findings {
     pub missing_blobs: BTreeMap<Digest, u64>,
     pub keeps_contents: bool,
     pub programs_installed: bool,
+    /// The generation's files that differ from those in use.
+    pub new_programs: Vec<String>,
+    /// The generation lies ready beside the one in use.
+    pub programs_laid: bool,
     pub missing_images: Vec<String>,
     pub missing_paths: Vec<PathBuf>,
     /// The parts that differ, by name.
@@ -173,4 +216,6 @@ pub enum Leftover {
     Addressed,
     /// The data and manifest of an etcd that the cluster does not count as a member.
     EtcdLearner { data: PathBuf },
+    /// A certificate and its key, by their path without the ending. A checkpoint must hold copies.
+    Certificate(PathBuf),
 }

@@ -6,6 +6,7 @@ use std::{
     path::PathBuf,
 };
 
+use kbundle_bundles::Digest;
 use serde::{Deserialize, Serialize};
 
 use crate::{InterfaceAddress, Receipt};
@@ -30,10 +31,12 @@ pub struct Facts {
     pub directories: Vec<Directory>,
     pub kernel: Kernel,
     pub systemd: bool,
-    /// A containerd that kbundle did not install.
+    /// A containerd whose configuration is not kbundle's.
     pub other_containerd: Option<OtherContainerd>,
     pub kubernetes: KubernetesFiles,
     pub receipt: Receipt,
+    /// Those whose contents its store keeps.
+    pub bundles: BTreeSet<Digest>,
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -92,4 +95,8 @@ pub struct KubernetesFiles {
     pub kubelet_config: bool,
     /// Where this host's API server listens, if it has one.
     pub api_server: Option<SocketAddr>,
+    /// The image in the manifest of each of the control plane's components.
+    pub images: BTreeMap<String, String>,
+    /// The running kubelet's command line.
+    pub kubelet_command: Vec<String>,
 }

@@ -10,7 +10,7 @@ use kbundle_bundles::Digest;
 use serde::{Deserialize, Serialize};
 
 /// The control plane's containers that read their certificates only as they start.
-pub const COMPONENTS: [&str; 3] = [
+pub const API_COMPONENTS: [&str; 3] = [
     "kube-apiserver",
     "kube-controller-manager",
     "kube-scheduler",
@@ -35,7 +35,7 @@ pub struct Vitals {
     pub renewal: Option<Pending>,
     /// The tag of the API server's image.
     pub api_version: Option<String>,
-    /// Those of [`COMPONENTS`] that run.
+    /// Those of [`API_COMPONENTS`] that run.
     pub components: BTreeSet<String>,
     /// For each API server behind the host's VIP, whether the kernel sends connections to it.
     pub vip: Option<Result<BTreeMap<SocketAddr, bool>, String>>,

@@ -28,6 +28,24 @@ impl HostImage {
         self.names.first().map_or("", String::as_str)
     }
 
+    /// Pods may leave out Docker Hub's prefixes and `:latest`, and give a tag beside a digest.
+    pub fn answers_to(&self, reference: &str) -> bool {
+        let ending = match reference.rsplit_once('@') {
+            Some((_, digest)) => format!("@{digest}"),
+            None if reference
+                .rsplit('/')
+                .next()
+                .is_some_and(|last| last.contains(':')) =>
+            {
+                format!("/{reference}")
+            }
+            None => format!("/{reference}:latest"),
+        };
+        self.names
+            .iter()
+            .any(|name| format!("/{name}").ends_with(&ending))
+    }
+
     pub fn blobs(&self) -> impl Iterator<Item = Blob> + '_ {
         [self.config]
             .into_iter()

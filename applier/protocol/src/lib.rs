@@ -12,6 +12,7 @@ mod network;
 mod part;
 pub mod paths;
 mod receipt;
+mod recovery;
 mod secret;
 mod upkeep;
 
@@ -22,5 +23,6 @@ pub use images::*;
 pub use network::*;
 pub use part::*;
 pub use receipt::*;
+pub use recovery::*;
 pub use secret::Secret;
 pub use upkeep::*;

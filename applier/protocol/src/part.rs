@@ -1,11 +1,14 @@
 //! The units in which a host is configured.
 
-use std::path::PathBuf;
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+};
 
 use kbundle_bundles::{Digest, InstalledFile};
 use serde::{Deserialize, Serialize};
 
-use crate::Secret;
+use crate::{Secret, paths};
 
 /// Files that belong together, and the service that reads them.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -91,6 +94,8 @@ pub struct Drift {
     pub reasons: Vec<String>,
     /// Files in the way that are not kbundle's.
     pub foreign: Vec<PathBuf>,
+    /// What the files that differ hold now.
+    pub texts: BTreeMap<PathBuf, Secret>,
     /// Whether mending it restarts a running service.
     pub restarts: bool,
 }
@@ -106,6 +111,26 @@ pub struct Generation {
 }
 
 impl Generation {
+    /// Each command's link, and its target.
+    pub fn links(&self) -> impl Iterator<Item = (PathBuf, PathBuf)> {
+        let link = |name| {
+            (
+                Path::new(paths::COMMANDS).join(name),
+                Path::new(paths::CURRENT).join("bin").join(name),
+            )
+        };
+        self.commands.iter().map(link)
+    }
+
+    /// Plugins are copies, because network add-ons overwrite them from containers where a link would dangle.
+    pub fn plugins(&self) -> impl Iterator<Item = (PathBuf, &InstalledFile)> {
+        let place =
+            |file: &InstalledFile| Some(self.cni_directory.join(file.path.strip_prefix("cni/")?));
+        self.files
+            .iter()
+            .filter_map(move |file| Some((place(file)?, file)))
+    }
+
     pub fn id(&self) -> Digest {
         let line = |file: &InstalledFile| format!("{} {}\n", file.digest, file.path);
         Digest::of(self.files.iter().map(line).collect::<String>())

@@ -9,6 +9,7 @@ pub const CURRENT: &str = "/opt/kbundle/current";
 /// Holds each agent as `agent-DIGEST`.
 pub const AGENTS: &str = "/opt/kbundle/bin";
 pub const AGENT: &str = "/opt/kbundle/bin/kbundle-agent";
+pub const COMMANDS: &str = "/usr/local/bin";
 pub const SEARCH_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
 pub const SYSTEM_SETTINGS: &str = "/etc/kbundle/system.json";
@@ -18,9 +19,22 @@ pub const POD_ROUTES: &str = "/etc/kbundle/pod-routes.json";
 pub const NETWORK_MANAGER_CONFIG: &str = "/etc/NetworkManager/conf.d/kbundle.conf";
 
 pub const CONTAINERD_SOCKET: &str = "/run/containerd/containerd.sock";
+pub const CONTAINERD_CONFIG: &str = "/etc/containerd/config.toml";
 pub const CONTAINERD_UNIT: &str = "/etc/systemd/system/containerd.service";
 
 pub const KUBERNETES: &str = "/etc/kubernetes";
 pub const ADMIN_KUBECONFIG: &str = "/etc/kubernetes/admin.conf";
 pub const CLUSTER_CA: &str = "/etc/kubernetes/pki/ca.crt";
 pub const ENCRYPTION_CONFIG: &str = "/etc/kubernetes/encryption/config.json";
+
+pub const COMPONENTS: [&str; 4] = [
+    "etcd",
+    "kube-apiserver",
+    "kube-controller-manager",
+    "kube-scheduler",
+];
+
+/// The static pod of one of the [`COMPONENTS`].
+pub fn manifest(component: &str) -> std::path::PathBuf {
+    format!("{KUBERNETES}/manifests/{component}.yaml").into()
+}

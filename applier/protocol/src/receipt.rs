@@ -1,6 +1,9 @@
 //! What kbundle did to a host, so that it resumes and undoes only its own work.
 
-use std::{collections::BTreeMap, path::PathBuf};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::PathBuf,
+};
 
 use kbundle_bundles::Digest;
 use serde::{Deserialize, Serialize};
@@ -19,6 +22,31 @@ pub struct Receipt {
     /// Each part's digest, noted once its service runs with it.
     pub parts: BTreeMap<String, Digest>,
     pub membership: Option<Membership>,
+    /// Digests of the inventory's settings that this control plane runs with, by what they touch.
+    pub settings: BTreeMap<String, Digest>,
+    pub unfinished: BTreeSet<Unfinished>,
+}
+
+/// A change to a working node that has begun and not ended.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Unfinished {
+    Adoption,
+    /// `kubeadm upgrade` of its control plane.
+    ControlPlane,
+    Settings,
+    /// The switch to another generation.
+    Programs,
+    /// It was taken out of service, and its return and the hook after that are still to come.
+    Return,
+}
+
+/// What a bundle means on one host.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Share {
+    pub generation: Digest,
+    pub blobs: BTreeSet<Digest>,
+    pub images: BTreeSet<String>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -37,6 +65,19 @@ pub struct Membership {
     pub node: String,
     pub entry: Entry,
     pub stage: Stage,
+    /// It was in its cluster before kbundle came.
+    #[serde(default)]
+    pub adopted: Option<Inheritance>,
+}
+
+/// What an adopted node keeps of its former set-up.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub struct Inheritance {
+    /// The bundle's containerd runs with the host's configuration. Otherwise the host's runtime stays.
+    pub containerd_config: bool,
+    /// Those that kubeadm's packages do not set.
+    pub kubelet_flags: Vec<String>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]

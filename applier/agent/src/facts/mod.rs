@@ -19,14 +19,14 @@ use rustix::fs::{StatVfsMountFlags, statvfs};
 
 pub use kernel::swap_is_on;
 
-use crate::{command, files, ledger, net, systemd};
+use crate::{command, files, ledger, net, store::Store, systemd};
 
 /// Empty for a file that this host lacks.
 fn text(path: impl AsRef<Path>) -> String {
     String::from_utf8_lossy(&fs::read(path).unwrap_or_default()).into_owned()
 }
 
-pub fn gather(asked: Gather) -> Result<Facts> {
+pub fn gather(store: &Store, asked: Gather) -> Result<Facts> {
     let receipt = ledger::read()?;
     let has_systemd = Path::new("/run/systemd/system").exists();
     let units: Vec<_> = asked
@@ -81,6 +81,7 @@ pub fn gather(asked: Gather) -> Result<Facts> {
             None
         },
         kubernetes: kubernetes_files()?,
+        bundles: store.bundles(),
         receipt,
     })
 }
@@ -144,12 +145,14 @@ fn directory(path: PathBuf) -> Result<Directory> {
 }
 
 fn other_containerd(receipt: &Receipt) -> Result<Option<OtherContainerd>> {
-    let state = systemd::state("containerd.service")?;
-    if !state.exists
-        || receipt
-            .paths
-            .contains_key(Path::new(paths::CONTAINERD_UNIT))
+    if receipt
+        .paths
+        .contains_key(Path::new(paths::CONTAINERD_CONFIG))
     {
+        return Ok(None);
+    }
+    let state = systemd::state("containerd.service")?;
+    if !state.exists {
         return Ok(None);
     }
     let ask = |arguments| command::run("containerd", arguments).unwrap_or_default();
@@ -175,10 +178,35 @@ fn kubernetes_files() -> Result<KubernetesFiles> {
             .parse::<SocketAddr>()
             .ok()
     };
+    let image = |component: &str| {
+        let pod: serde_json::Value =
+            yaml_serde::from_str(&text(paths::manifest(component))).ok()?;
+        Some((
+            component.to_owned(),
+            pod["spec"]["containers"][0]["image"].as_str()?.to_owned(),
+        ))
+    };
     Ok(KubernetesFiles {
         ca: files::read_if_present(Path::new(paths::CLUSTER_CA))?,
         kubelet_kubeconfig: Path::new(paths::KUBERNETES).join("kubelet.conf").exists(),
         kubelet_config: Path::new("/var/lib/kubelet/config.yaml").exists(),
         api_server: manifest.lines().find_map(endpoint),
+        images: paths::COMPONENTS.into_iter().filter_map(image).collect(),
+        kubelet_command: kubelet_command(),
     })
+}
+
+/// The one that systemd started: a pod may run a kubelet of its own.
+fn kubelet_command() -> Vec<String> {
+    let is_kubelet = |process: &PathBuf| {
+        text(process.join("comm")) == "kubelet\n"
+            && text(process.join("status")).contains("\nPPid:\t1\n")
+    };
+    let process = files::entries(Path::new("/proc"))
+        .into_iter()
+        .find(is_kubelet);
+    let line = process
+        .map(|process| text(process.join("cmdline")))
+        .unwrap_or_default();
+    line.split_terminator('\0').map(str::to_owned).collect()
 }

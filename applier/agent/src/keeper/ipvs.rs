@@ -1,4 +1,4 @@
-//! The VIP as an IPVS virtual server. Other virtual servers, such as kube-proxy's, are never read or changed.
+//! The VIP as an IPVS virtual server. The keeper never reads or changes others, such as kube-proxy's.
 
 use std::net::SocketAddr;
 use std::{fs, io};
@@ -133,6 +133,29 @@ impl Ipvs {
         self.netlink
             .request(self.family_id, 0, &payload(command, attributes))
     }
+}
+
+/// For taking a node apart.
+pub fn remove_virtual_servers(is_unwanted: impl Fn(SocketAddr) -> bool) -> Result<()> {
+    // Asking for IPVS would load it.
+    if !super::kernel::ipvs_is_loaded() {
+        return Ok(());
+    }
+    let Some(ipvs) = Ipvs::open()? else {
+        return Ok(());
+    };
+    let services = ipvs
+        .netlink
+        .dump(ipvs.family_id, &payload(Command::GetService, &[]));
+    for reply in services.context("cannot list IPVS's virtual servers")? {
+        if let Some((address, service)) = messages::listed_service(attributes(&reply))
+            && is_unwanted(address)
+        {
+            ipvs.request(Command::DeleteService, &[service])
+                .with_context(|| format!("cannot remove {address} from IPVS"))?;
+        }
+    }
+    Ok(())
 }
 
 /// Ordered so that backends enter service before others leave it.

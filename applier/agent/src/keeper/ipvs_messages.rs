@@ -72,6 +72,27 @@ pub fn service(vip: SocketAddr, scheduler: &str) -> DefaultNla {
     )
 }
 
+/// The address of the service in a reply, and the attribute that names it. One known by a firewall mark has neither.
+pub fn listed_service(reply: &[u8]) -> Option<(SocketAddr, DefaultNla)> {
+    let fields = find(reply, SERVICE).ok()?;
+    let ip = match u16::from_ne_bytes(leading(&fields, SERVICE_FAMILY).ok()?) {
+        AF_INET => IpAddr::from(leading::<4>(&fields, SERVICE_ADDRESS).ok()?),
+        _ => IpAddr::from(leading::<16>(&fields, SERVICE_ADDRESS).ok()?),
+    };
+    let port = leading::<2>(&fields, SERVICE_PORT).ok()?;
+    let (family, address) = family_and_address(ip);
+    let service = nest(
+        SERVICE,
+        &[
+            (SERVICE_FAMILY, &family.to_ne_bytes()),
+            (SERVICE_PROTOCOL, &find(&fields, SERVICE_PROTOCOL).ok()?),
+            (SERVICE_ADDRESS, &address),
+            (SERVICE_PORT, &port),
+        ],
+    );
+    Some(((ip, u16::from_be_bytes(port)).into(), service))
+}
+
 /// The scheduler of the service in a reply.
 pub fn scheduler(reply: &[u8]) -> Result<String> {
     let name = find(&find(reply, SERVICE)?, SERVICE_SCHEDULER)?;

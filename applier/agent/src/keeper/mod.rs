@@ -18,6 +18,7 @@ use std::time::Instant;
 use anyhow::{Result, bail};
 
 pub use flags::Flags;
+pub use ipvs::remove_virtual_servers;
 pub use kernel::kernel_has_ipvs;
 pub use reading::backends;
 

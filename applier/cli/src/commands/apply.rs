@@ -100,7 +100,7 @@ impl Rollout {
 }
 
 /// Hosts check what they get, but damaged media should stop a run before its first change.
-fn check_packs(bundle: &Bundle, ui: &Ui) -> Result {
+pub fn check_packs(bundle: &Bundle, ui: &Ui) -> Result {
     let bar = ui.bar("Checking the bundle", Some(bundle.size()));
     let check = |pack| {
         bundle

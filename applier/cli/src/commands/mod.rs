@@ -1,7 +1,9 @@
 //! One file for each subcommand.
 
 mod apply;
+mod backup;
 mod build;
+mod certs;
 mod diff;
 mod inspect;
 mod kubeconfig;
@@ -9,9 +11,14 @@ mod lock;
 mod merge;
 mod prune;
 mod push;
+mod remove;
+mod reset;
+mod restore;
 mod sbom;
 mod sign;
 mod stage;
+mod status;
+mod support;
 mod verify;
 
 use crate::{failure::Result, ui::Ui};
@@ -22,7 +29,14 @@ pub enum Command {
     Build(build::Args),
     Apply(apply::Args),
     Stage(stage::Args),
+    Status(status::Args),
+    Certs(certs::Args),
+    Support(support::Args),
     Kubeconfig(kubeconfig::Args),
+    Remove(remove::Args),
+    Reset(reset::Args),
+    Backup(backup::Args),
+    Restore(restore::Args),
     Inspect(inspect::Args),
     Verify(verify::Args),
     Sign(sign::Args),
@@ -40,7 +54,14 @@ impl Command {
             Self::Build(args) => args.run(ui),
             Self::Apply(args) => args.run(ui),
             Self::Stage(args) => args.run(ui),
+            Self::Status(args) => args.run(ui),
+            Self::Certs(args) => args.run(ui),
+            Self::Support(args) => args.run(ui),
             Self::Kubeconfig(args) => args.run(ui),
+            Self::Remove(args) => args.run(ui),
+            Self::Reset(args) => args.run(ui),
+            Self::Backup(args) => args.run(ui),
+            Self::Restore(args) => args.run(ui),
             Self::Inspect(args) => args.run(ui),
             Self::Verify(args) => args.run(ui),
             Self::Sign(args) => args.run(ui),

@@ -156,7 +156,7 @@ pub fn check_node(site: &Site, surveyed: &Surveyed) -> Vec<Problem> {
     };
     if node.standing == Standing::Member {
         if node.object.is_none() {
-            let remedy = "run `systemctl restart kubelet` on it to register it again, or take it out of the inventory";
+            let remedy = "run `systemctl restart kubelet` on it to register it again; if it was removed, or left out of a restore, run `kbundle remove` for it";
             problems.push(Problem::new(
                 "node-deleted",
                 "it has joined, but the cluster has no Node of its name",
@@ -171,7 +171,7 @@ pub fn check_node(site: &Site, surveyed: &Surveyed) -> Vec<Problem> {
         let (name, ips) = (&other.metadata.name, other.ips());
         if !ips.is_empty() && (name == node.name.as_str()) != ips.contains(&node.ip()) {
             let remedy = format!(
-                "give this host another name or address, or run `kubectl delete node {name}` if that node is gone"
+                "give this host another name or address, or run `kbundle remove {name}` if that node is gone"
             );
             problems.push(Problem::new(
                 "node-name",

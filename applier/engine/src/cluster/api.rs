@@ -55,8 +55,21 @@ impl<'a> Api<'a> {
         }
     }
 
+    /// Only these control planes are asked.
+    pub fn through(fleet: &'a Fleet<'a>, voices: impl IntoIterator<Item = Voice>) -> Self {
+        Self {
+            fleet,
+            voices: RefCell::new(voices.into_iter().collect()),
+        }
+    }
+
     pub fn add(&self, voice: Voice) {
         self.voices.borrow_mut().push_back(voice);
+    }
+
+    /// Sends no more requests to a control plane that is on its way out.
+    pub fn forget(&self, host: usize) {
+        self.voices.borrow_mut().retain(|voice| voice.host != host);
     }
 
     pub fn current(&self) -> Option<Voice> {
@@ -91,10 +104,7 @@ impl<'a> Api<'a> {
 
     /// Waits for one particular control plane, which need not be among the voices yet.
     pub async fn await_own(&self, voice: Voice) -> Result<()> {
-        let alone = Self {
-            fleet: self.fleet,
-            voices: RefCell::new([voice].into()),
-        };
+        let alone = Self::through(self.fleet, [voice]);
         alone.wait_until_ready(4 * PATIENCE).await.map(drop)
     }
 

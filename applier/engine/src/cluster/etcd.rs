@@ -13,6 +13,8 @@ use super::api::Api;
 pub struct Member {
     #[serde(rename = "ID")]
     pub id: String,
+    /// Empty until it has started.
+    pub name: String,
     #[serde(rename = "peerURLs")]
     pub peer_urls: Vec<String>,
     #[serde(rename = "isLearner")]
@@ -20,12 +22,16 @@ pub struct Member {
 }
 
 impl Member {
-    pub fn is_at(&self, ip: IpAddr) -> bool {
+    pub fn ips(&self) -> impl Iterator<Item = IpAddr> {
         let address = |url: &String| url.split_once("://")?.1.parse::<SocketAddr>().ok();
         self.peer_urls
             .iter()
             .filter_map(address)
-            .any(|address| address.ip() == ip)
+            .map(|address| address.ip())
+    }
+
+    pub fn is_at(&self, ip: IpAddr) -> bool {
+        self.ips().any(|own| own == ip)
     }
 }
 

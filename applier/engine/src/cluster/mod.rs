@@ -44,7 +44,7 @@ pub struct Record {
     pub settings: kbundle_bundles::Digest,
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Default)]
 pub struct ClusterState {
     /// As PEM.
     pub ca: String,
@@ -259,6 +259,21 @@ async fn state(api: &Api<'_>) -> Result<ClusterState> {
 
 pub async fn nodes(api: &Api<'_>) -> Result<Vec<KubeNode>> {
     Ok(api.get::<List<KubeNode>>(NODES).await?.items)
+}
+
+/// With its pods, which a node of the same name would otherwise inherit.
+pub async fn delete_node(api: &Api<'_>, name: &str) -> Result<()> {
+    api.delete(&format!("{NODES}/{name}")).await?;
+    let pods = format!("/api/v1/pods?fieldSelector=spec.nodeName%3D{name}");
+    for pod in api.get::<List<Value>>(&pods).await?.items {
+        let [namespace, name] =
+            ["namespace", "name"].map(|key| pod["metadata"][key].as_str().unwrap_or_default());
+        api.delete(&format!(
+            "/api/v1/namespaces/{namespace}/pods/{name}?gracePeriodSeconds=0"
+        ))
+        .await?;
+    }
+    Ok(())
 }
 
 pub async fn tokens(api: &Api<'_>) -> Result<Vec<Token>> {

@@ -55,6 +55,14 @@ pub struct NodeSpec {
 pub struct NodeStatus {
     pub addresses: Vec<NodeAddress>,
     pub conditions: Vec<Condition>,
+    pub node_info: NodeInfo,
+}
+
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct NodeInfo {
+    pub kubelet_version: String,
+    pub container_runtime_version: String,
 }
 
 #[derive(Debug, Clone, Deserialize)]

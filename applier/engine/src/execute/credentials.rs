@@ -89,6 +89,15 @@ pub async fn certificate_key(run: &Run<'_>) -> Result<Secret> {
 }
 
 async fn create_token(run: &Run<'_>, description: &str, life: Duration) -> Result<Secret> {
+    run.credentials.made.set(true);
+    issue_token(run.api, description, life).await
+}
+
+pub async fn issue_token(
+    api: &cluster::api::Api<'_>,
+    description: &str,
+    life: Duration,
+) -> Result<Secret> {
     // 32 divides 256, so every character is as likely as any other.
     let text = |bytes: &[u8]| {
         bytes
@@ -98,7 +107,7 @@ async fn create_token(run: &Run<'_>, description: &str, life: Duration) -> Resul
     };
     let (id, secret) = (text(&random_bytes::<6>()), text(&random_bytes::<16>()));
     // By the cluster's clock: the operator's may be far off.
-    let ahead = run.api.host().map_or(0.0, |host| host.clock.0);
+    let ahead = api.host().map_or(0.0, |host| host.clock.0);
     let now = SystemTime::now()
         .duration_since(SystemTime::UNIX_EPOCH)?
         .as_secs_f64()
@@ -110,8 +119,11 @@ async fn create_token(run: &Run<'_>, description: &str, life: Duration) -> Resul
         data["auth-extra-groups"] = "system:bootstrappers:kubeadm:default-node-token".into();
     }
     let metadata = json!({"name": format!("bootstrap-token-{id}")});
-    run.credentials.made.set(true);
-    run.api.put(SYSTEM_SECRETS, &json!({"metadata": metadata, "type": "bootstrap.kubernetes.io/token", "stringData": data})).await?;
+    api.put(
+        SYSTEM_SECRETS,
+        &json!({"metadata": metadata, "type": "bootstrap.kubernetes.io/token", "stringData": data}),
+    )
+    .await?;
     Ok(format!("{id}.{secret}").into())
 }
 

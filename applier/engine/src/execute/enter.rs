@@ -43,12 +43,13 @@ const JOIN_FINISH: &[&str] = &[
     "wait-control-plane",
 ];
 
-async fn record(run: &Run<'_>, node: &Node<'_>, stage: Stage) -> Result<()> {
+pub(super) async fn record(run: &Run<'_>, node: &Node<'_>, stage: Stage) -> Result<()> {
     let membership = Membership {
         cluster: run.site.settings.name.clone(),
         node: node.name.to_string(),
         entry: run.site.entry(node),
         stage,
+        adopted: None,
     };
     run.agent(node).call(Record { membership }).await
 }
@@ -66,7 +67,7 @@ async fn start(run: &Run<'_>, node: &Node<'_>) -> Result<()> {
     Ok(())
 }
 
-async fn finish(run: &Run<'_>, node: &Node<'_>) -> Result<()> {
+pub(super) async fn finish(run: &Run<'_>, node: &Node<'_>) -> Result<()> {
     if cis::is_on(run.site) {
         let etcd = node
             .is_control_plane()
@@ -76,7 +77,7 @@ async fn finish(run: &Run<'_>, node: &Node<'_>) -> Result<()> {
     record(run, node, Stage::Done).await
 }
 
-fn voice(node: &Node) -> Voice {
+pub(super) fn voice(node: &Node) -> Voice {
     Voice {
         host: node.index,
         address: SocketAddr::new(node.ip(), API_PORT),

@@ -6,11 +6,15 @@ mod dns;
 mod enter;
 mod kubeadm;
 mod nodes;
+pub mod refound;
 
 use std::time::Duration;
 
 use anyhow::Result;
 use kbundle_protocol::{Configure, Import, Install};
+
+pub use credentials::issue_token;
+pub use nodes::until;
 
 use crate::{
     Operator, Problem,

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use kbundle_bundles::{Blob, Digest, Image, Lock, Pack, Platform, Purpose};
 use kbundle_manifests::inventory::{Host, KubeProxy};
-use kbundle_protocol::{Generation, HostImage, ImageSet};
+use kbundle_protocol::{Generation, HostImage, ImageSet, Share};
 
 use super::vip;
 use crate::site::{Node, Runtime, RuntimeKind, Site};
@@ -48,6 +48,15 @@ impl Artifacts {
             .chain(images)
             .collect();
         blobs.into_iter().collect()
+    }
+
+    pub fn share(&self) -> Share {
+        let images = self.images.iter().flat_map(|set| &set.images);
+        Share {
+            generation: self.generation.id(),
+            blobs: self.blobs().iter().map(|blob| blob.digest).collect(),
+            images: images.map(|image| image.name().to_owned()).collect(),
+        }
     }
 }
 

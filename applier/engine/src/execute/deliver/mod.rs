@@ -100,6 +100,7 @@ pub async fn deliver(run: &Run<'_>, step: StepId, host: &Surveyed<'_>) -> Result
     }
     let keep = KeepContents {
         bundle: run.supply.id,
+        share: host.artifacts.share(),
     };
     agent
         .send(keep, &run.supply.contents, time_for(host))

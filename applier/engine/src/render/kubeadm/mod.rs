@@ -37,6 +37,11 @@ pub fn init(site: &Site, node: &Node) -> Secret {
     ])
 }
 
+/// For a cluster that has its configuration already.
+pub fn init_again(site: &Site, node: &Node, cluster: Value, kubelet: Value) -> Secret {
+    documents(&[init_document(site, node), cluster, kubelet])
+}
+
 /// Everything that the inventory merges into for this node, for `kubeadm config validate`.
 pub fn for_validation(site: &Site, node: &Node) -> Secret {
     let dummy = Secret::from("000000.0000000000000000".to_owned());

@@ -1,0 +1,126 @@
+//! Copies of what a change to a working node replaces, so that the node can go back.
+
+use std::{
+    fs::DirBuilder,
+    os::unix::fs::DirBuilderExt,
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result};
+use kbundle_protocol::{Receipt, Unfinished, paths};
+use serde::{Deserialize, Serialize};
+
+use crate::{files, ledger, store, systemd};
+
+#[derive(Serialize, Deserialize)]
+struct Saved {
+    receipt: Receipt,
+    /// The copy of each that existed is named for its place in this list.
+    paths: Vec<PathBuf>,
+}
+
+fn directory(change: Unfinished) -> PathBuf {
+    Path::new(paths::STATE).join(format!("checkpoints/{change:?}").to_lowercase())
+}
+
+fn list(change: Unfinished) -> PathBuf {
+    directory(change).join("list.json")
+}
+
+fn read(change: Unfinished) -> Result<Saved> {
+    files::read_kept(&list(change))?.context("the host has no checkpoint")
+}
+
+pub fn take(change: Unfinished, paths: &[PathBuf]) -> Result<()> {
+    let (receipt, directory) = (ledger::read()?, directory(change));
+    if receipt.unfinished.contains(&change) {
+        // kubeadm moves a manifest away before it puts the new one there, and may have been cut off in between.
+        let is_lost = |path: &Path| !files::occupied(path) || store::length(path) == Some(0);
+        for (place, path) in read(change)?.paths.iter().enumerate() {
+            let copy = directory.join(place.to_string());
+            if is_lost(path) && files::occupied(&copy) {
+                ledger::copy_as_is(&copy, path)?;
+            }
+        }
+        return Ok(());
+    }
+    files::remove(&directory)?;
+    DirBuilder::new()
+        .recursive(true)
+        .mode(0o700)
+        .create(&directory)?;
+    for (place, path) in paths
+        .iter()
+        .enumerate()
+        .filter(|(_, path)| files::occupied(path))
+    {
+        ledger::copy_as_is(path, &directory.join(place.to_string()))
+            .with_context(|| format!("keeping a copy of {}", path.display()))?;
+    }
+    files::write_kept(
+        &list(change),
+        &Saved {
+            receipt,
+            paths: paths.to_vec(),
+        },
+    )?;
+    ledger::update(|receipt| {
+        receipt.unfinished.insert(change);
+        Ok(())
+    })
+}
+
+pub fn go_back(change: Unfinished, units: &[String]) -> Result<()> {
+    let Saved {
+        receipt: before,
+        paths,
+    } = read(change)?;
+    for (place, path) in paths.iter().enumerate() {
+        match directory(change).join(place.to_string()) {
+            copy if files::occupied(&copy) => ledger::copy_as_is(&copy, path)?,
+            _ => files::remove(path)?,
+        }
+    }
+    files::relabel(paths.iter().map(PathBuf::as_path))?;
+    if !units.is_empty() {
+        systemd::reread()?;
+    }
+    units.iter().try_for_each(|unit| systemd::restart(unit))?;
+    ledger::update(|receipt| {
+        receipt
+            .paths
+            .retain(|path, _| !paths.contains(path) || before.paths.contains_key(path));
+        *receipt = Receipt {
+            paths: std::mem::take(&mut receipt.paths),
+            unfinished: std::mem::take(&mut receipt.unfinished),
+            settings: std::mem::take(&mut receipt.settings),
+            ..before
+        };
+        Ok(())
+    })
+}
+
+pub fn release(change: Unfinished) -> Result<()> {
+    if let Ok(began) = list(change).metadata().and_then(|found| found.modified())
+        && change == Unfinished::ControlPlane
+    {
+        // `kubeadm upgrade` leaves a copy of etcd's data each time. kbundle has a snapshot instead.
+        let is_kubeadms = |path: &&PathBuf| {
+            path.file_name()
+                .is_some_and(|name| name.as_encoded_bytes().starts_with(b"kubeadm-backup-etcd"))
+                && path
+                    .metadata()
+                    .and_then(|found| found.modified())
+                    .is_ok_and(|made| made >= began)
+        };
+        let left = files::entries(&Path::new(paths::KUBERNETES).join("tmp"));
+        left.iter()
+            .filter(is_kubeadms)
+            .try_for_each(|path| files::remove(path))?;
+    }
+    ledger::update(|receipt| {
+        receipt.unfinished.remove(&change);
+        Ok(())
+    })?;
+    files::remove(&directory(change))
+}

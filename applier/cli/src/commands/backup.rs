@@ -1,0 +1,40 @@
+use std::{path::PathBuf, sync::Arc};
+
+use indicatif::DecimalBytes;
+use kbundle_engine::recovery;
+
+use crate::{failure::Result, hosts_args::HostsArgs, progress::Progress, ui::Ui};
+
+/// Save etcd's data and the cluster's keys in one file
+#[derive(clap::Args)]
+#[command(after_help = "Example:
+  kbundle backup --hosts hosts.toml -o dc1.backup")]
+pub struct Args {
+    #[command(flatten)]
+    hosts: HostsArgs,
+    /// The file to write, readable only by you. It holds every Secret and the cluster's CA
+    #[arg(short, long, value_name = "FILE")]
+    output: PathBuf,
+}
+
+impl Args {
+    pub fn run(self, ui: &Ui) -> Result {
+        let inventory = self.hosts.inventory(ui)?;
+        let progress = Arc::new(Progress::new(ui));
+        let limit = ["control-plane".to_owned()];
+        let summary = self
+            .hosts
+            .run(&inventory, &limit, &progress, async |access| {
+                recovery::backup(access, &self.output).await
+            })?;
+        let text = format!(
+            "Wrote {}: the keys of {} and {} of etcd's data, from {}\nKeep the bundle {} with it",
+            summary.path.display(),
+            summary.cluster,
+            DecimalBytes(summary.snapshot.size),
+            summary.host,
+            summary.bundle.short(),
+        );
+        ui.result("backup", &summary, text)
+    }
+}

@@ -1,0 +1,77 @@
+use std::{path::PathBuf, sync::Arc};
+
+use kbundle_engine::recovery::{self, Backup};
+
+use super::apply::check_packs;
+use crate::{
+    bundle_args::{self, Trust},
+    failure::{Failure, Result},
+    hosts_args::{self, HostsArgs},
+    progress::Progress,
+    report::ConfirmedPlanArgs,
+    ui::Ui,
+};
+
+/// Rebuild the control planes from a backup, on the same hosts or on new ones
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  kbundle restore dc1.backup --hosts hosts.toml --confirm dc1
+  kbundle restore dc1.backup --bundle edge.kb --hosts hosts.toml --confirm dc1")]
+pub struct Args {
+    /// What `kbundle backup` wrote
+    #[arg(value_name = "FILE")]
+    backup: PathBuf,
+    /// The cluster's bundle, for hosts that do not keep it
+    #[arg(long)]
+    bundle: Option<PathBuf>,
+    #[command(flatten)]
+    trust: Trust,
+    #[command(flatten)]
+    hosts: HostsArgs,
+    /// Go on although this check fails
+    #[arg(long, value_name = "NAME", value_delimiter = ',')]
+    skip_check: Vec<String>,
+    #[command(flatten)]
+    consent: ConfirmedPlanArgs,
+}
+
+impl Args {
+    pub fn run(self, ui: &Ui) -> Result {
+        let mut inventory = self.hosts.inventory(ui)?;
+        kbundle_engine::waive(&mut inventory, &self.skip_check)
+            .map_err(|stop| hosts_args::failure(stop, ui))?;
+        let backup = Backup::open(&self.backup).map_err(Failure::refused)?;
+        let signers = self
+            .trust
+            .signers
+            .as_deref()
+            .or(inventory.signers.as_deref());
+        let opened = self
+            .bundle
+            .as_deref()
+            .map(|path| bundle_args::open(path, signers, ui))
+            .transpose()?;
+        // A signature has covered every byte already.
+        if let Some((bundle, None)) = &opened {
+            check_packs(bundle, ui)?;
+        }
+        let bundle = opened.as_ref().map(|(bundle, _)| bundle);
+
+        let progress = Arc::new(Progress::new(ui));
+        let (confirmed, control) = (
+            self.consent.confirm.as_deref(),
+            self.consent.control(&progress),
+        );
+        let report = self.hosts.run(&inventory, &[], &progress, async |access| {
+            recovery::restore(&backup, bundle, access, confirmed, control).await
+        })?;
+        let success = format!(
+            "Restored {} to how it was at {}",
+            backup.cluster(),
+            backup.created()
+        );
+        self.consent
+            .plan
+            .report("restored", &report, &progress, success)
+    }
+}

@@ -1,0 +1,130 @@
+use std::sync::Arc;
+
+use anyhow::anyhow;
+use kbundle_engine::{HostStatus, PastRun, Problem, Status, count};
+
+use crate::{failure::Result, hosts_args::HostsArgs, progress::Progress, table, ui::Ui};
+
+/// Show how each host and the cluster are, and what is wrong. It changes nothing
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  kbundle status --hosts hosts.toml
+  kbundle status -v    # with every run that the hosts have on record
+
+Exit status: 0 all is well, 1 something is wrong")]
+pub struct Args {
+    #[command(flatten)]
+    hosts: HostsArgs,
+}
+
+impl Args {
+    pub fn run(self, ui: &Ui) -> Result {
+        let inventory = self.hosts.inventory(ui)?;
+        let progress = Arc::new(Progress::new(ui));
+        let status = self
+            .hosts
+            .run(&inventory, &[], &progress, kbundle_engine::status)?;
+        ui.result("status", &status, text(&status, ui.verbose > 0))?;
+        verdict(&status.problems)
+    }
+}
+
+pub fn text(status: &Status, all_runs: bool) -> String {
+    let heading = [
+        "HOST", "ROLE", "SSH", "READY", "KUBELET", "BUNDLE", "API", "ETCD", "VIP", "EXPIRY",
+    ];
+    let mut text = table::draw(heading, status.hosts.iter().map(row)) + "\n";
+    for bundle in &status.bundles {
+        text += &format!(
+            "Bundle {}: {} {}, Kubernetes {}\n",
+            bundle.id.short(),
+            bundle.name,
+            bundle.version,
+            bundle.kubernetes
+        );
+    }
+    let latest = status.runs.last().map(|run| &run.record.started);
+    for run in status
+        .runs
+        .iter()
+        .filter(|run| all_runs || Some(&run.record.started) == latest)
+    {
+        text += &format!(
+            "{}: {}\n",
+            if all_runs { "Run" } else { "Last run" },
+            describe(run)
+        );
+    }
+    text.extend(status.notes.iter().map(|note| format!("{note}\n")));
+    text + &problems(&status.problems)
+}
+
+fn row(host: &HostStatus) -> [String; 10] {
+    let word = |known: Option<bool>, yes: &str, no: &str| {
+        known
+            .map_or("-", |well| if well { yes } else { no })
+            .to_owned()
+    };
+    let or_dash = |text: Option<String>| text.unwrap_or_else(|| "-".to_owned());
+    let backends = host.vip_backends.as_ref();
+    [
+        host.name.clone(),
+        host.role.trim_end_matches("-plane").to_owned(),
+        word(host.reachable, "ok", "DOWN"),
+        word(host.ready, "yes", "NO"),
+        or_dash(
+            host.kubelet_version
+                .as_ref()
+                .map(|version| version.trim_start_matches('v').to_owned()),
+        ),
+        or_dash(host.bundle.map(|id| id.short())),
+        word(host.api_ready, "ok", "DOWN"),
+        word(host.etcd_healthy, "ok", "DOWN"),
+        or_dash(backends.map(|all| {
+            format!(
+                "{}/{}",
+                all.values().filter(|&&used| used).count(),
+                all.len()
+            )
+        })),
+        or_dash(
+            host.nearest_expiry
+                .as_ref()
+                .map(|nearest| table::time_left(nearest.seconds_left)),
+        ),
+    ]
+}
+
+fn describe(PastRun { record, hosts }: &PastRun) -> String {
+    let bundle = record
+        .bundle
+        .map(|id| format!(" {}", id.short()))
+        .unwrap_or_default();
+    let result = format!("{:?}", record.result).to_lowercase();
+    let hosts = if hosts.len() > 6 {
+        count(hosts.len(), "host")
+    } else {
+        hosts.join(", ")
+    };
+    format!(
+        "{}{bundle} at {}\n  by {}: {result} on {hosts}",
+        record.command, record.started, record.who
+    )
+}
+
+pub fn problems(problems: &[Problem]) -> String {
+    match problems {
+        [] => "\nNothing is wrong".to_owned(),
+        _ => problems
+            .iter()
+            .map(|problem| format!("\n{problem}\n"))
+            .collect(),
+    }
+}
+
+pub fn verdict(problems: &[Problem]) -> Result {
+    match problems.len() {
+        0 => Ok(()),
+        problems => Err(anyhow!("{} found", count(problems, "problem")).into()),
+    }
+}

@@ -1,0 +1,88 @@
+use std::{
+    collections::BTreeMap,
+    fs::{self, File},
+    path::PathBuf,
+    sync::Arc,
+    time::SystemTime,
+};
+
+use anyhow::Context;
+use flate2::{Compression, write::GzEncoder};
+use kbundle_engine::count;
+use serde_json::json;
+use tempfile::NamedTempFile;
+
+use super::status;
+use crate::{failure::Result, hosts_args::HostsArgs, progress::Progress, ui::Ui};
+
+/// Collect facts, configuration and recent logs from all hosts, with secrets removed
+#[derive(clap::Args)]
+#[command(after_help = "Example:
+  kbundle support --hosts hosts.toml -o dc1-support.tar.gz")]
+pub struct Args {
+    #[command(flatten)]
+    hosts: HostsArgs,
+    /// The archive to write, readable only by you
+    #[arg(
+        short,
+        long,
+        value_name = "FILE",
+        default_value = "kbundle-support.tar.gz"
+    )]
+    output: PathBuf,
+}
+
+impl Args {
+    pub fn run(self, ui: &Ui) -> Result {
+        let inventory = self.hosts.inventory(ui)?;
+        let text = fs::read_to_string(self.hosts.path()).context("reading the inventory")?;
+        let writing = || format!("writing {}", self.output.display());
+        let path = std::path::absolute(&self.output).with_context(writing)?;
+        let file = NamedTempFile::new_in(path.parent().unwrap_or(&path)).with_context(writing)?;
+
+        let progress = Arc::new(Progress::new(ui));
+        let support = self.hosts.run(&inventory, &[], &progress, async |access| {
+            kbundle_engine::support(access, text, |found| status::text(found, true)).await
+        })?;
+        pack(&support.files, file.as_file()).with_context(writing)?;
+        file.persist(&path).with_context(writing)?;
+
+        // A host that is down may be the very thing to report, so the archive is no failure without it.
+        support
+            .missed
+            .iter()
+            .for_each(|problem| ui.warn(format!("not in the archive: {problem}")));
+        let summary = format!(
+            "Wrote {}: {} from {}\nSecrets are removed, names and addresses are not: look through it before it leaves the site",
+            self.output.display(),
+            count(support.files.len(), "file"),
+            count(support.hosts.len(), "host"),
+        );
+        ui.result(
+            "support",
+            &json!({"path": self.output, "hosts": support.hosts, "missed": support.missed}),
+            summary,
+        )
+    }
+}
+
+fn pack(files: &BTreeMap<String, String>, to: &File) -> std::io::Result<()> {
+    let mut archive = tar::Builder::new(GzEncoder::new(to, Compression::default()));
+    let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+    for (name, text) in files {
+        // People will read these in a terminal.
+        let text = crate::ui::printable(text);
+        let mut header = tar::Header::new_gnu();
+        header.set_size(text.len() as u64);
+        header.set_mode(0o600);
+        header.set_uid(0);
+        header.set_gid(0);
+        header.set_mtime(now.as_secs());
+        archive.append_data(
+            &mut header,
+            format!("kbundle-support/{name}"),
+            text.as_bytes(),
+        )?;
+    }
+    archive.into_inner()?.finish()?.sync_all()
+}

@@ -1,0 +1,226 @@
+//! `reset`: returns hosts to how kbundle found them. It needs no working cluster.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use kbundle_manifests::inventory::{Inventory, Role};
+
+use super::{
+    check_confirmation, erase, name_of,
+    quorum::{self, Voter},
+    refuse,
+};
+use crate::{
+    Access, Control, Problem, Report, Stop, cluster,
+    fleet::Observed,
+    session::{Session, with_hosts},
+    steps::{Limit, Occasion, Performer, Plan, Step, StepId, Work, conduct},
+};
+
+struct Task {
+    host: usize,
+    name: String,
+}
+
+/// `confirmed` is the cluster's name as the operator gave it. A dry run needs none.
+pub async fn reset(
+    access: &Access<'_>,
+    confirmed: Option<&str>,
+    control: Control,
+) -> Result<Report, Stop> {
+    with_hosts(access, !control.dry_run, async |session| {
+        run(session, confirmed, control).await
+    })
+    .await
+}
+
+async fn run(
+    session: &Session<'_>,
+    confirmed: Option<&str>,
+    control: Control,
+) -> Result<Report, Stop> {
+    let (fleet, inventory) = (session.fleet, session.access.inventory);
+    let (cluster, mut problems) = identify(&fleet.hosts, inventory);
+    problems.extend(check_confirmation(confirmed, &cluster));
+    refuse(session, problems)?;
+
+    let is_left_out = |host| !session.access.selection.includes(host, None);
+    let others_may_vote = fleet
+        .absent
+        .iter()
+        .any(|absent| absent.host.role == Role::ControlPlane && is_left_out(absent.host))
+        || fleet
+            .hosts
+            .iter()
+            .any(|host| !host.selected && cluster::ca_of(host).is_some());
+    let voters = session
+        .guard(async { Ok(living_voters(session).await) })
+        .await?;
+    refuse(
+        session,
+        harm(&fleet.hosts, voters.as_deref(), others_may_vote),
+    )?;
+
+    let mut plan = Plan::default();
+    for (host, observed) in fleet
+        .hosts
+        .iter()
+        .enumerate()
+        .filter(|(_, host)| host.selected)
+    {
+        let step = plan.add(
+            Task {
+                host,
+                name: name_of(observed, inventory),
+            },
+            [],
+        );
+        plan.steps[step].disruptive = true;
+        if observed.facts.kubernetes.api_server.is_some() {
+            plan.steps[step]
+                .details
+                .push("deletes its copy of etcd's data and of the cluster's keys".to_owned());
+        }
+    }
+    let goes_on = voters
+        .iter()
+        .flatten()
+        .any(|voter| voter.healthy && !is_reset(voter, &fleet.hosts));
+    if goes_on
+        && fleet
+            .hosts
+            .iter()
+            .any(|host| host.selected && cluster::ca_of(host).is_some())
+    {
+        let warning = "the cluster goes on, and is not told: `kbundle remove` takes these nodes out of it, and `kbundle apply` joins them again";
+        plan.warnings.push(warning.to_owned());
+    }
+    let occasion = Occasion {
+        command: "reset",
+        cluster,
+        bundle: None,
+        inputs: String::new(),
+        // A record of the run would be something of kbundle's.
+        hosts: plan
+            .steps
+            .iter()
+            .map(|step| (step.task.name.clone(), None))
+            .collect(),
+    };
+    let mut report = conduct(session, control, occasion, &plan, &Resetter(session)).await?;
+    report
+        .failures
+        .splice(..0, Problem::merged(fleet.unreachable()));
+    Ok(report)
+}
+
+/// The cluster's name, and a problem for each selected host that is another's.
+pub(super) fn identify(hosts: &[Observed], inventory: &Inventory) -> (String, Vec<Problem>) {
+    let by_authority = || {
+        let control_planes = hosts
+            .iter()
+            .filter(|host| host.host.role == Role::ControlPlane);
+        control_planes.chain(hosts)
+    };
+    let ca = by_authority().find_map(cluster::ca_of);
+    let is_elsewhere = |host: &Observed| {
+        cluster::ca_of(host)
+            .zip(ca)
+            .is_some_and(|(own, ca)| !cluster::same_ca(own, ca))
+    };
+    let joined = by_authority()
+        .filter(|host| !is_elsewhere(host))
+        .find_map(|host| host.facts.receipt.membership.as_ref());
+    let listed = inventory.cluster.name.as_ref().map(|name| name.as_str());
+    let name = listed
+        .or(joined.map(|it| &*it.cluster))
+        .unwrap_or("kubernetes");
+    // In another's cluster the inventory's name is only the operator's label for it.
+    let is_a_label = inventory.hosts.iter().any(|host| !host.managed) && ca.is_some();
+
+    let problem = |host: &Observed| {
+        let problem = match &host.facts.receipt.membership {
+            None if host.facts.kubernetes.kubelet_kubeconfig => Problem::new(
+                "not-managed",
+                "it is in a cluster, and kbundle did not put it there",
+                "leave it out with --exclude, or set managed = false for it",
+            ),
+            Some(it) if is_elsewhere(host) || (it.cluster != name && !is_a_label) => Problem::new(
+                "other-cluster",
+                format!("it belongs to another cluster ({})", it.cluster),
+                "leave it out with --exclude; to reset it, use an inventory of its own cluster",
+            ),
+            _ => return None,
+        };
+        Some(problem.on(name_of(host, inventory)))
+    };
+    (
+        name.to_owned(),
+        hosts
+            .iter()
+            .filter(|host| host.selected)
+            .filter_map(problem)
+            .collect(),
+    )
+}
+
+/// `None` when the cluster does not serve, or has no etcd to ask.
+async fn living_voters(session: &Session<'_>) -> Option<Vec<Voter>> {
+    session.api.wait_until_ready(Duration::ZERO).await.ok()?;
+    quorum::voters(&session.api).await.ok()
+}
+
+fn is_reset(voter: &Voter, hosts: &[Observed]) -> bool {
+    let mut addresses = hosts
+        .iter()
+        .filter(|host| host.selected)
+        .flat_map(|host| &host.facts.addresses);
+    addresses.any(|own| voter.member.is_at(own.address.addr()))
+}
+
+/// A reset takes no member out of etcd, so those that stay need a majority of all. Ending the whole cluster is no harm.
+pub(super) fn harm(
+    hosts: &[Observed],
+    voters: Option<&[Voter]>,
+    others_may_vote: bool,
+) -> Option<Problem> {
+    let cause = match voters {
+        Some(voters) => {
+            let (going, staying): (Vec<_>, Vec<_>) = voters.iter().partition(|voter| is_reset(voter, hosts));
+            let healthy = staying.iter().filter(|voter| voter.healthy).count();
+            let ends_all = healthy == 0 && (staying.is_empty() || !others_may_vote);
+            if going.is_empty() || ends_all || quorum::has_majority(healthy, voters.len()) {
+                return None;
+            }
+            format!("etcd would lose its quorum: {healthy} of its {} members would be healthy", voters.len())
+        }
+        None if others_may_vote && hosts.iter().any(|host| host.selected && host.facts.kubernetes.api_server.is_some()) => {
+            "the cluster does not answer, and the other control planes may need these to regain their quorum".to_owned()
+        }
+        None => return None,
+    };
+    let remedy = "take control planes out of a cluster with `kbundle remove`; to end the cluster, reset all of them";
+    Some(Problem::new("quorum", cause, remedy))
+}
+
+impl Work for Task {
+    fn host(&self) -> Option<String> {
+        Some(self.name.clone())
+    }
+
+    fn describe(&self) -> (&'static str, String) {
+        ("reset", "return it to how kbundle found it".to_owned())
+    }
+
+    fn limit(&self) -> Option<Limit> {
+        Some(Limit::Batch)
+    }
+}
+
+struct Resetter<'a>(&'a Session<'a>);
+
+impl Performer<Task> for Resetter<'_> {
+    async fn perform(&self, _: StepId, step: &Step<Task>) -> Result<()> {
+        erase(self.0, step.task.host).await
+    }
+}

@@ -1,0 +1,199 @@
+//! How hosts differ from the bundle that each runs, and from the inventory.
+
+use std::collections::BTreeSet;
+
+use futures_util::future::join_all;
+use kbundle_protocol::{Damage, Secret};
+
+use crate::{
+    Problem,
+    checkup::Examined,
+    cluster::ClusterState,
+    damage,
+    fleet::Observed,
+    render::{self, artifacts, marks},
+    session::Session,
+    site::{Runtime, Site},
+    supply::Supply,
+    survey::{Depth, Surveyed, survey_to},
+};
+
+const APPLY: &str = "run `kbundle apply`; its --dry-run shows what would change";
+
+/// The bundles that the hosts run, and a problem for each host whose bundle is not to be had.
+pub async fn supplies(
+    session: &Session<'_>,
+    hosts: &[Examined<'_>],
+) -> (Vec<Supply<'static>>, Vec<Problem>) {
+    let bundle = |host: &Examined| host.observed.facts.receipt.bundle;
+    let (mut supplies, mut problems) = (Vec::new(), Vec::new());
+    for id in hosts.iter().filter_map(bundle).collect::<BTreeSet<_>>() {
+        let why = match Supply::stored(session.fleet, id).await {
+            Ok(Some(supply)) => {
+                supplies.push(supply);
+                continue;
+            }
+            Ok(None) => "no host keeps its list of contents".to_owned(),
+            Err(error) => format!("{error:#}"),
+        };
+        let cause = format!("it was not compared with bundle {}: {why}", id.short());
+        let problem = Problem::new("bundle", cause, "run `kbundle stage` with that bundle");
+        problems.extend(
+            hosts
+                .iter()
+                .filter(|host| bundle(host) == Some(id))
+                .map(|host| problem.clone().on(&host.name)),
+        );
+    }
+    (supplies, problems)
+}
+
+pub async fn find(
+    session: &Session<'_>,
+    hosts: &[Examined<'_>],
+    supplies: &[Supply<'_>],
+    cluster: Option<&ClusterState>,
+) -> Vec<Problem> {
+    let (fleet, inventory) = (session.fleet, session.access.inventory);
+    let mut problems = Vec::new();
+    // Without it, only containerd's configuration cannot be compared.
+    let password = match cluster {
+        Some(_) => fleet.registry_password(inventory).await.ok(),
+        None => None,
+    };
+    for supply in supplies {
+        let runs_it = |host: &&Examined| {
+            host.observed.selected
+                && host.is_member()
+                && host.observed.facts.receipt.bundle == Some(supply.id)
+        };
+        let hosts: Vec<_> = hosts.iter().filter(runs_it).collect();
+        match cluster {
+            Some(cluster) => {
+                problems.extend(compare(session, &hosts, supply, cluster, password.as_ref()).await)
+            }
+            None => problems.extend(
+                join_all(hosts.iter().map(|host| rehash(session, host, supply)))
+                    .await
+                    .into_iter()
+                    .flatten(),
+            ),
+        }
+    }
+    problems
+}
+
+/// All that can be done without the cluster's settings.
+async fn rehash(
+    session: &Session<'_>,
+    host: &Examined<'_>,
+    supply: &Supply<'_>,
+) -> Option<Problem> {
+    let Observed {
+        host: listed,
+        facts,
+        platform,
+        ..
+    } = host.observed;
+    let problem = match Runtime::of(listed, facts) {
+        Ok(runtime) => {
+            let generation = artifacts::generation(&supply.lock, listed, *platform, &runtime);
+            match damage::find(
+                session.fleet.agent(host.index),
+                generation,
+                false,
+                Vec::new(),
+            )
+            .await
+            {
+                Ok(damage) => damaged(&damage)?,
+                Err(error) => Problem::new("inspect", error, "check the host's disk"),
+            }
+        }
+        Err(problem) => problem,
+    };
+    Some(problem.on(&host.name))
+}
+
+async fn compare(
+    session: &Session<'_>,
+    hosts: &[&Examined<'_>],
+    supply: &Supply<'_>,
+    cluster: &ClusterState,
+    password: Option<&Option<Secret>>,
+) -> Vec<Problem> {
+    let mut observed = session.fleet.hosts.clone();
+    for (index, observed) in observed.iter_mut().enumerate() {
+        observed.selected = hosts.iter().any(|host| host.index == index);
+    }
+    let site = Site::new(
+        &supply.lock,
+        session.access.inventory,
+        password.and_then(Option::as_ref),
+        &observed,
+        Some(cluster),
+    );
+    let (surveyed, mut problems) = survey_to(Depth::Programs, &site, session.fleet, supply).await;
+    problems.extend(site.problems.iter().cloned());
+    for host in &surveyed {
+        let found = differences(&site, host, password.is_some());
+        problems.extend(found.into_iter().map(|problem| problem.on(&host.node.name)));
+    }
+    problems
+}
+
+fn differences(site: &Site, host: &Surveyed, knows_password: bool) -> Vec<Problem> {
+    let findings = &host.findings;
+    let mut found = Vec::from_iter(damaged(&host.damage));
+    let counts = |part: &str, is_foreign: bool| match part {
+        render::ROOT_KUBECONFIG => !is_foreign,
+        render::CONTAINERD => knows_password,
+        _ => true,
+    };
+    let parts = findings
+        .drift
+        .iter()
+        .filter(|(part, drift)| counts(part, !drift.foreign.is_empty()));
+    let mut changes: Vec<_> = parts.flat_map(|(_, drift)| drift.reasons.clone()).collect();
+    let marks = host
+        .node
+        .object
+        .and_then(|object| marks::patch(site, host.node, object));
+    changes.extend(marks.into_iter().flat_map(|(_, changes)| changes));
+    if !changes.is_empty() {
+        let cause = format!(
+            "it differs from the inventory, which calls for:\n{}",
+            changes.join("\n")
+        );
+        found.push(Problem::new("drift", cause, APPLY));
+    }
+    if !findings.missing_images.is_empty() {
+        let cause = format!(
+            "not in containerd, or not pinned: {}",
+            findings.missing_images.join(", ")
+        );
+        found.push(Problem::new("images", cause, APPLY));
+    }
+    if !findings.missing_blobs.is_empty() {
+        let cause = format!(
+            "its store lacks {}",
+            crate::count(findings.missing_blobs.len(), "file")
+        );
+        found.push(Problem::new("store", cause, APPLY));
+    }
+    found
+}
+
+fn damaged(damage: &Damage) -> Option<Problem> {
+    let files = damage
+        .files
+        .iter()
+        .map(|path| format!("{} has changed or is gone", path.display()));
+    let units = damage
+        .units
+        .iter()
+        .map(|unit| format!("{unit} runs a program that has changed"));
+    let lines: Vec<_> = files.chain(units).collect();
+    (!lines.is_empty())
+        .then(|| Problem::new("damage", lines.join("\n"), "run `kbundle apply --repair`"))
+}
