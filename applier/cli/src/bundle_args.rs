@@ -29,6 +29,14 @@ impl BundleArgs {
         self.trust.open(&self.bundle, ui)
     }
 
+    /// A bundle's ID, or the start of one, where that was given and no file has such a name.
+    pub fn id_digits(&self) -> Option<&str> {
+        let text = self.bundle.to_str().filter(|_| !self.bundle.exists())?;
+        let digits = text.strip_prefix("sha256:").unwrap_or(text);
+        (digits.len() >= 12 && digits.bytes().all(|digit| digit.is_ascii_hexdigit()))
+            .then_some(digits)
+    }
+
     /// Opens the bundle and says who signed it. `signers` stands in for a missing `--signers`.
     pub fn open_with(&self, signers: Option<&Path>, ui: &Ui) -> Result<(Bundle, Option<String>)> {
         open(&self.bundle, self.trust.signers.as_deref().or(signers), ui)

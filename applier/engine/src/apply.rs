@@ -1,10 +1,17 @@
-//! `apply` and `stage`: connect, inspect, check, plan, then act.
+//! `apply`, `stage` and `adopt`: connect, inspect, check, plan, then act.
 
-use kbundle_bundles::Bundle;
+use std::{borrow::Cow, time::Duration};
+
+use kbundle_bundles::{Bundle, Digest, Lock};
 use kbundle_manifests::{Source, inventory::Role};
+use kbundle_protocol::{GoBack, Unfinished};
 
 use crate::{
-    Access, Control, Problem, Report, Stop, checks, cluster,
+    Access, Control, Event, Problem, Report, Stop,
+    adoption::{self, Adoption},
+    change::Change,
+    checks,
+    cluster::{self, drain},
     execute::{Delivery, Run},
     fleet::Fleet,
     plan,
@@ -20,6 +27,19 @@ pub enum Goal {
     /// Only deliver and verify.
     Stage,
     Apply,
+    /// Take over the nodes of a cluster that kbundle did not create.
+    Adopt,
+}
+
+/// Where the bundle comes from.
+#[derive(Clone, Copy)]
+pub enum Origin<'a> {
+    Media(&'a Bundle),
+    /// The hosts' stores. `digits` begin its ID, and `signed` says that only signed bundles may be applied.
+    Stored {
+        digits: &'a str,
+        signed: bool,
+    },
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -30,10 +50,21 @@ pub struct Options {
     pub control: Control,
 }
 
-pub async fn apply(bundle: &Bundle, access: &Access<'_>, options: Options) -> Result<Report, Stop> {
-    let supply = Supply::of(bundle);
+pub async fn apply(
+    origin: Origin<'_>,
+    access: &Access<'_>,
+    options: Options,
+) -> Result<(Report, Lock), Stop> {
     with_hosts(access, !options.control.dry_run, async |session| {
-        converge(&supply, session, options).await
+        let supply = match origin {
+            Origin::Media(bundle) => Supply::of(bundle),
+            Origin::Stored { digits, signed } => {
+                session
+                    .guard(Supply::recalled(session.fleet, digits, signed))
+                    .await?
+            }
+        };
+        Ok((converge(&supply, session, options).await?, supply.lock))
     })
     .await
 }
@@ -44,31 +75,57 @@ pub(crate) async fn converge(
     options: Options,
 ) -> Result<Report, Stop> {
     let Session { access, fleet, .. } = session;
-    let installing = options.goal == Goal::Apply;
-    let cluster = session.find_cluster().await?;
+    if options.goal == Goal::Apply && !options.control.dry_run {
+        session.guard(async { Ok(rescue(session).await?) }).await?;
+    }
+    let (mut observed, mut cluster, mut refusals) = (
+        Cow::from(&fleet.hosts),
+        session.find_cluster().await?,
+        Vec::new(),
+    );
+    if options.goal == Goal::Adopt {
+        let found = cluster.ok_or_else(|| session.no_cluster())?;
+        let vip = session
+            .guard(async { Ok(adoption::sealos_vip(fleet).await?) })
+            .await?;
+        let adoption = Adoption::new(&supply.lock, access.inventory, &fleet.hosts, found, vip);
+        (observed, cluster, refusals) = (
+            adoption.hosts.into(),
+            Some(adoption.cluster),
+            adoption.problems,
+        );
+    }
     let password = session
         .guard(fleet.registry_password(access.inventory))
         .await?;
-    let site = Site::new(
+    let mut site = Site::new(
         &supply.lock,
         access.inventory,
         password.as_ref(),
-        &fleet.hosts,
+        &observed,
         cluster.as_ref(),
     );
+    site.problems.extend(refusals);
     let hosts = session
-        .guard(inspect(supply, session, &site, installing, options.repair))
+        .guard(inspect(
+            supply,
+            session,
+            &site,
+            options.goal,
+            options.repair,
+        ))
         .await?;
 
     let (command, plan) = match options.goal {
         Goal::Apply => ("apply", plan::apply(&site, &hosts)),
         Goal::Stage => ("stage", plan::stage(&site, &hosts)),
+        Goal::Adopt => ("adopt", plan::adopt(&site, &hosts)),
     };
     let occasion = Occasion {
         command,
         cluster: site.settings.name.clone(),
         bundle: Some(supply.id),
-        inputs: String::new(),
+        inputs: plan::inputs(&site, &hosts),
         hosts: hosts
             .iter()
             .map(|host| (host.node.name.to_string(), Some(host.node.index)))
@@ -81,7 +138,47 @@ pub(crate) async fn converge(
     report
         .failures
         .splice(..0, Problem::merged(fleet.unreachable()));
+    if options.goal == Goal::Apply
+        && !options.control.dry_run
+        && let Some(former) = way_back(supply, &site)
+    {
+        access.operator.show(Event::Note(&format!(
+            "To roll back: kbundle apply {}",
+            former.short()
+        )));
+    }
     Ok(report)
+}
+
+/// The bundle that hosts ran until now, if they can return to it.
+fn way_back(supply: &Supply, site: &Site) -> Option<Digest> {
+    let is_same_minor = site.cluster?.version()?.minor == supply.lock.kubernetes.minor;
+    let former = site
+        .selected()
+        .filter_map(|node| node.facts.receipt.bundle)
+        .find(|&id| id != supply.id);
+    former.filter(|_| is_same_minor && site.inventory.upgrade.keep > 0)
+}
+
+/// A run that was cut off while it tried new settings may have left the cluster without an API server.
+async fn rescue(session: &Session<'_>) -> anyhow::Result<()> {
+    for (index, host) in session.fleet.hosts.iter().enumerate() {
+        let change = Unfinished::Settings;
+        if host.selected
+            && host.facts.receipt.unfinished.contains(&change)
+            && session.api.wait_until_ready(Duration::ZERO).await.is_err()
+        {
+            session
+                .fleet
+                .agent(index)
+                .call(GoBack {
+                    change,
+                    units: Vec::new(),
+                })
+                .await?;
+        }
+    }
+    Ok(())
 }
 
 /// Compares the hosts with the site, and stops with all blockers if there is any.
@@ -89,16 +186,16 @@ pub(crate) async fn inspect<'a>(
     supply: &'a Supply<'a>,
     session: &Session<'_>,
     site: &'a Site<'a>,
-    installing: bool,
+    goal: Goal,
     repair: bool,
 ) -> Result<Vec<Surveyed<'a>>, Stop> {
-    let fleet = session.fleet;
+    let (fleet, installing) = (session.fleet, goal != Goal::Stage);
     let depth = if repair {
         Depth::Everything
     } else {
         Depth::Sizes
     };
-    let (hosts, mut blockers) = survey_to(depth, site, fleet, supply).await;
+    let (mut hosts, mut blockers) = survey_to(depth, site, fleet, supply).await;
     let closed_ports = if installing {
         checks::reach::check(site, fleet).await
     } else {
@@ -108,14 +205,24 @@ pub(crate) async fn inspect<'a>(
     blockers.extend(
         hosts
             .iter()
-            .filter_map(|host| checks::delta(supply.media?, host)),
+            .filter_map(|host| checks::supplied(supply, host)),
     );
     blockers.extend(founding_problem(site, fleet).filter(|_| installing));
-    if blockers.is_empty() && fleet.blockers.is_empty() {
-        Ok(hosts)
-    } else {
-        Err(session.blocked(blockers))
+    blockers.extend(checks::upgrade::unfinished_adoptions(site).filter(|_| goal == Goal::Apply));
+    if !blockers.is_empty() || !fleet.blockers.is_empty() {
+        return Err(session.blocked(blockers));
     }
+    for host in &mut hosts {
+        if goal == Goal::Apply && Change::of(site, host).programs {
+            let pods = drain::movable_pods(&session.api, host.node.name.as_str()).await?;
+            host.bare_pods = pods
+                .iter()
+                .filter(|pod| pod["metadata"]["ownerReferences"].is_null())
+                .map(drain::pod_name)
+                .collect();
+        }
+    }
+    Ok(hosts)
 }
 
 /// Why no cluster may be created now, although none was found.

@@ -4,8 +4,10 @@
 //! `access`, `cluster` and `execute` talk to hosts. All of it runs on one thread.
 
 mod access;
+mod adoption;
 mod apply;
 mod certs;
+mod change;
 mod checks;
 mod checkup;
 mod cluster;
@@ -18,6 +20,7 @@ mod operator;
 mod plan;
 pub mod recovery;
 mod render;
+mod scrub;
 mod secrets;
 mod selection;
 mod session;
@@ -33,7 +36,7 @@ mod tests;
 use std::time::SystemTime;
 
 pub use access::{ASKPASS_VARIABLE, Agents, askpass};
-pub use apply::{Goal, Options, apply};
+pub use apply::{Goal, Options, Origin, apply};
 pub use certs::{Certificate, Certificates, certificates, renew_certificates};
 pub use checks::waive;
 pub use execute::Delivered;

@@ -58,14 +58,15 @@ impl Session<'_> {
     }
 
     pub async fn cluster(&self) -> Result<ClusterState, Stop> {
-        let none = Problem::new(
+        self.find_cluster().await?.ok_or_else(|| self.no_cluster())
+    }
+
+    pub fn no_cluster(&self) -> Stop {
+        self.blocked(vec![Problem::new(
             "no-cluster",
             "no control plane that answered is in a cluster",
             "create one with `kbundle apply`",
-        );
-        self.find_cluster()
-            .await?
-            .ok_or_else(|| self.blocked(vec![none]))
+        )])
     }
 
     /// These problems, with those of the hosts that refused or that are missed.

@@ -1,10 +1,12 @@
 //! What a run installs: a bundle on its media, or one that the hosts' stores keep.
 
+use std::collections::BTreeSet;
+
 use anyhow::{Context, Result};
 use kbundle_bundles::{Bundle, Digest, Lock, Pack, parse_contents};
 use kbundle_protocol::ReadContents;
 
-use crate::fleet::Fleet;
+use crate::{Problem, Stop, fleet::Fleet};
 
 pub struct Supply<'a> {
     pub id: Digest,
@@ -44,6 +46,45 @@ impl<'a> Supply<'a> {
             }
         }
         Ok(None)
+    }
+
+    /// The stored bundle whose ID starts so. Where signers are named, only one that a host has run will do:
+    /// its signature was checked then, and cannot be without the media.
+    pub async fn recalled(
+        fleet: &Fleet<'_>,
+        digits: &str,
+        must_have_run: bool,
+    ) -> Result<Self, Stop> {
+        let known = fleet.hosts.iter().flat_map(|host| {
+            let receipt = &host.facts.receipt;
+            let has_run =
+                move |id: &&Digest| receipt.bundle == Some(**id) || receipt.earlier.contains(id);
+            host.facts
+                .bundles
+                .iter()
+                .filter(move |id| !must_have_run || has_run(id))
+        });
+        let known: BTreeSet<_> = known.copied().collect();
+        let found = match known
+            .iter()
+            .filter(|id| id.hex().starts_with(digits))
+            .collect::<Vec<_>>()[..]
+        {
+            [&id] => Self::stored(fleet, id).await?,
+            _ => None,
+        };
+        let known: Vec<_> = known.iter().map(Digest::short).collect();
+        let remedy = match known.is_empty() {
+            true => "give the bundle's file".to_owned(),
+            false => format!("give the bundle's file, or one of: {}", known.join(", ")),
+        };
+        Ok(found.ok_or_else(|| {
+            Problem::new(
+                "bundle",
+                format!("no file is named {digits}, and no host keeps such a bundle"),
+                remedy,
+            )
+        })?)
     }
 
     pub fn packs(&self) -> &'a [Pack] {

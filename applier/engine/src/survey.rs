@@ -26,6 +26,10 @@ pub struct Surveyed<'a> {
     pub damage: Damage,
     /// The packs that hold what it lacks, in the bundle's order.
     pub packs: Vec<&'a Pack>,
+    /// Pods that nothing would make again, if the node is to be drained.
+    pub bare_pods: Vec<String>,
+    /// How many it will hold besides this one.
+    pub earlier_bundles: usize,
 }
 
 impl<'a> Surveyed<'a> {
@@ -38,7 +42,8 @@ impl<'a> Surveyed<'a> {
             node.standing,
             site.settings.has_default_network(),
         ) {
-            parts.extend(pod_network::bridge(node, object));
+            parts
+                .extend(pod_network::bridge(node, object).filter(|_| node.inheritance().is_none()));
             parts.push(pod_network::routes(node, &cluster.nodes));
         }
         Self {
@@ -48,6 +53,8 @@ impl<'a> Surveyed<'a> {
             findings: Findings::default(),
             damage: Damage::default(),
             packs: Vec::new(),
+            bare_pods: Vec::new(),
+            earlier_bundles: 0,
         }
     }
 
@@ -62,18 +69,33 @@ impl<'a> Surveyed<'a> {
         }
     }
 
+    pub fn part(&self, name: &str) -> Option<&Part> {
+        self.parts.iter().find(|part| part.name == name)
+    }
+
+    /// After a switch that was cut off, there is no telling which containerd runs.
+    pub fn restarts_on_switch(&self, part: &str) -> bool {
+        let is_new = self
+            .findings
+            .new_programs
+            .iter()
+            .any(|path| path.starts_with("bin/containerd"));
+        self.part(part).is_some()
+            && (part == render::KUBELET
+                || is_new
+                || self.node.is_midway(kbundle_protocol::Unfinished::Programs))
+    }
+
     /// A part that differs, and how.
     pub fn drifted(&self, name: &str) -> Option<(&Part, &Drift)> {
-        self.parts
-            .iter()
-            .find(|part| part.name == name)
-            .zip(self.findings.drift.get(name))
+        self.part(name).zip(self.findings.drift.get(name))
     }
 }
 
 /// What a control plane must have before it joins a cluster whose components kbundle did not configure.
 fn mounted_by_others(site: &Site, node: &Node) -> Vec<std::path::PathBuf> {
-    let joins = node.is_control_plane() && node.standing != Standing::Member && !site.settings.ours;
+    let joins =
+        node.is_control_plane() && node.standing != Standing::Member && !site.settings.is_created();
     let components = site
         .cluster
         .filter(|_| joins)
@@ -89,18 +111,15 @@ fn mounted_by_others(site: &Site, node: &Node) -> Vec<std::path::PathBuf> {
             .as_str()
             .is_some_and(|kind| kind.ends_with("OrCreate"))
     });
+    let is_the_inventorys = |volume: &&serde_json::Value| {
+        volume["name"]
+            .as_str()
+            .is_some_and(|name| name.starts_with("kbundle-"))
+    };
     must_exist
+        .filter(|volume| !is_the_inventorys(volume))
         .filter_map(|volume| Some(volume["hostPath"].as_str()?.into()))
         .collect()
-}
-
-/// The hosts that answered, and a problem for each that did not.
-pub async fn survey<'a>(
-    site: &'a Site<'a>,
-    fleet: &Fleet<'_>,
-    supply: &'a Supply<'a>,
-) -> (Vec<Surveyed<'a>>, Vec<Problem>) {
-    survey_to(Depth::Sizes, site, fleet, supply).await
 }
 
 /// How closely hosts look at their files.
@@ -113,6 +132,7 @@ pub enum Depth {
     Everything,
 }
 
+/// The hosts that answered, and a problem for each that did not.
 pub async fn survey_to<'a>(
     depth: Depth,
     site: &'a Site<'a>,
@@ -150,7 +170,16 @@ pub async fn survey_to<'a>(
             })
             .await
         {
-            Ok(findings) => Ok(wanted.with(findings, supply.packs())),
+            Ok(findings) => {
+                let receipt = &node.facts.receipt;
+                wanted.earlier_bundles = receipt
+                    .earlier
+                    .iter()
+                    .chain(&receipt.bundle)
+                    .filter(|&&id| id != supply.id)
+                    .count();
+                Ok(wanted.with(findings, supply.packs()))
+            }
             Err(error) => Err(Problem::new(
                 "inspect",
                 error,

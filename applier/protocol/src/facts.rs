@@ -79,6 +79,8 @@ pub struct Directory {
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct OtherContainerd {
     pub running: bool,
+    /// Docker uses it too, or it is started with arguments.
+    pub entangled: bool,
     /// What `containerd --version` prints.
     pub version: String,
     /// Its effective configuration, as TOML.
@@ -99,4 +101,6 @@ pub struct KubernetesFiles {
     pub images: BTreeMap<String, String>,
     /// The running kubelet's command line.
     pub kubelet_command: Vec<String>,
+    /// The part of that which kubeadm keeps in a file.
+    pub kubeadm_flags: String,
 }

@@ -163,6 +163,7 @@ fn other_containerd(receipt: &Receipt) -> Result<Option<OtherContainerd>> {
         .filter(|line| !line.starts_with("time=") && !line.starts_with("WARN"));
     Ok(Some(OtherContainerd {
         running: state.active,
+        entangled: command_line("containerd").len() > 1 || systemd::state("docker.service")?.exists,
         version: ask(&["--version"]),
         config: config.collect::<Vec<_>>().join("\n"),
     }))
@@ -192,19 +193,18 @@ fn kubernetes_files() -> Result<KubernetesFiles> {
         kubelet_config: Path::new("/var/lib/kubelet/config.yaml").exists(),
         api_server: manifest.lines().find_map(endpoint),
         images: paths::COMPONENTS.into_iter().filter_map(image).collect(),
-        kubelet_command: kubelet_command(),
+        kubelet_command: command_line("kubelet"),
+        kubeadm_flags: text("/var/lib/kubelet/kubeadm-flags.env"),
     })
 }
 
-/// The one that systemd started: a pod may run a kubelet of its own.
-fn kubelet_command() -> Vec<String> {
-    let is_kubelet = |process: &PathBuf| {
-        text(process.join("comm")) == "kubelet\n"
+/// Of the one that systemd started: a pod may run its own.
+fn command_line(program: &str) -> Vec<String> {
+    let is_it = |process: &PathBuf| {
+        text(process.join("comm")) == format!("{program}\n")
             && text(process.join("status")).contains("\nPPid:\t1\n")
     };
-    let process = files::entries(Path::new("/proc"))
-        .into_iter()
-        .find(is_kubelet);
+    let process = files::entries(Path::new("/proc")).into_iter().find(is_it);
     let line = process
         .map(|process| text(process.join("cmdline")))
         .unwrap_or_default();

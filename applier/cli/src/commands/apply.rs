@@ -1,7 +1,7 @@
 use std::{sync::Arc, time::Instant};
 
 use kbundle_bundles::Bundle;
-use kbundle_engine::{Goal, Options, count};
+use kbundle_engine::{Goal, Options, Origin, count};
 use rayon::prelude::*;
 
 use crate::{
@@ -13,11 +13,12 @@ use crate::{
     ui::Ui,
 };
 
-/// Create a cluster from a bundle, grow it, or mend it
+/// Create a cluster from a bundle, grow it, upgrade it or mend it
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   kbundle apply edge.kb --hosts hosts.toml --dry-run
-  kbundle apply edge.kb --hosts hosts.toml --exclude w7")]
+  kbundle apply edge.kb --hosts hosts.toml --exclude w7
+  kbundle apply 3f9a61c07b2e --hosts hosts.toml    # roll back to a bundle that the hosts keep")]
 pub struct Args {
     #[command(flatten)]
     rollout: Rollout,
@@ -25,7 +26,7 @@ pub struct Args {
     plan: PlanArgs,
 }
 
-/// What `apply` and `stage` share.
+/// What `apply`, `stage` and `adopt` share.
 #[derive(clap::Args)]
 pub struct Rollout {
     #[command(flatten)]
@@ -59,30 +60,44 @@ impl Rollout {
         inventory.relay.enabled |= self.relay;
         kbundle_engine::waive(&mut inventory, &self.skip_check)
             .map_err(|stop| hosts_args::failure(stop, ui))?;
-        let (bundle, signer) = self.bundle.open_with(inventory.signers.as_deref(), ui)?;
-        // A signature has covered every byte already.
-        if signer.is_none() {
-            check_packs(&bundle, ui)?;
-        }
-
+        let bundle;
+        let origin = match self.bundle.id_digits() {
+            Some(digits) => Origin::Stored {
+                digits,
+                signed: inventory.signers.is_some() || self.bundle.trust.signers.is_some(),
+            },
+            None => {
+                let signer;
+                (bundle, signer) = self.bundle.open_with(inventory.signers.as_deref(), ui)?;
+                // A signature has covered every byte already.
+                if signer.is_none() {
+                    check_packs(&bundle, ui)?;
+                }
+                Origin::Media(&bundle)
+            }
+        };
         let progress = Arc::new(Progress::new(ui));
         let options = Options {
             goal,
             repair: self.repair,
             control: plan.control(&progress),
         };
-        let report = self
-            .hosts
-            .run(&inventory, &self.limit, &progress, async |access| {
-                kbundle_engine::apply(&bundle, access, options).await
-            })?;
+        let (report, lock) =
+            self.hosts
+                .run(&inventory, &self.limit, &progress, async |access| {
+                    kbundle_engine::apply(origin, access, options).await
+                })?;
 
-        let (lock, hosts) = (bundle.lock(), count(report.hosts.len(), "host"));
+        let hosts = count(report.hosts.len(), "host");
         let (what, seconds) = (
             format!("{} {}", lock.name, lock.version),
             began.elapsed().as_secs_f64(),
         );
         let success = match goal {
+            Goal::Adopt if report.steps.is_empty() => {
+                "Nothing to do: these hosts have no node that is not kbundle's".to_owned()
+            }
+            Goal::Adopt => format!("Adopted {hosts} of {} in {seconds:.0} s", report.cluster),
             _ if report.steps.is_empty() => format!("Nothing to do: {what} is on {hosts}"),
             Goal::Stage => format!("Staged {what} on {hosts} in {seconds:.0} s"),
             Goal::Apply => format!(
@@ -90,10 +105,10 @@ impl Rollout {
                 lock.kubernetes, report.cluster
             ),
         };
-        let kind = if goal == Goal::Stage {
-            "staged"
-        } else {
-            "applied"
+        let kind = match goal {
+            Goal::Stage => "staged",
+            Goal::Apply => "applied",
+            Goal::Adopt => "adopted",
         };
         plan.report(kind, &report, &progress, success)
     }

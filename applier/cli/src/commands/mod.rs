@@ -1,5 +1,6 @@
 //! One file for each subcommand.
 
+mod adopt;
 mod apply;
 mod backup;
 mod build;
@@ -29,6 +30,7 @@ pub enum Command {
     Build(build::Args),
     Apply(apply::Args),
     Stage(stage::Args),
+    Adopt(adopt::Args),
     Status(status::Args),
     Certs(certs::Args),
     Support(support::Args),
@@ -54,6 +56,7 @@ impl Command {
             Self::Build(args) => args.run(ui),
             Self::Apply(args) => args.run(ui),
             Self::Stage(args) => args.run(ui),
+            Self::Adopt(args) => args.run(ui),
             Self::Status(args) => args.run(ui),
             Self::Certs(args) => args.run(ui),
             Self::Support(args) => args.run(ui),

@@ -228,15 +228,7 @@ impl Renewal<'_> {
             })
             .await?;
 
-        let lease = format!(
-            "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases/{}",
-            target.host.name
-        );
-        let renewed = async || {
-            anyhow::Ok(
-                api.find::<Value>(&lease).await?.unwrap_or_default()["spec"]["renewTime"].clone(),
-            )
-        };
+        let renewed = || crate::cluster::lease_renewal(api, &target.host.name);
         let before = renewed().await?;
         until(async || {
             let client = self

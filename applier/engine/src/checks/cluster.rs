@@ -6,7 +6,7 @@ use kbundle_bundles::Purpose;
 
 use crate::{
     Problem, render,
-    site::{Node, Settings, Site, Standing},
+    site::{Node, Site, Standing},
     survey::Surveyed,
 };
 
@@ -39,22 +39,6 @@ pub fn check(site: &Site) -> Vec<Problem> {
     ));
     problems.extend(clocks(site));
 
-    let changed = Settings::digest(&site.inventory.cluster) != site.settings.record.settings;
-    if changed {
-        let cause = match site.settings.ours {
-            true => {
-                "the inventory's SANs, component arguments, mounted files or merged cluster settings have changed since the cluster was created"
-            }
-            false => {
-                "the inventory has SANs, component arguments, mounted files or merged cluster settings, and kbundle did not create this cluster"
-            }
-        };
-        problems.push(Problem::new(
-            "changed-settings",
-            cause,
-            "kbundle does not roll those out to running control planes: undo them in the inventory",
-        ));
-    }
     problems
 }
 
@@ -128,29 +112,6 @@ fn clocks(site: &Site) -> Vec<Problem> {
 pub fn check_node(site: &Site, surveyed: &Surveyed) -> Vec<Problem> {
     let node = surveyed.node;
     let mut problems = Vec::new();
-    let committed = node.standing == Standing::Member || node.is_prepared();
-    if committed
-        && node
-            .facts
-            .receipt
-            .generation
-            .is_some_and(|id| id != surveyed.artifacts.generation.id())
-    {
-        let installed = node
-            .facts
-            .receipt
-            .bundle
-            .map(|id| id.short())
-            .unwrap_or_default();
-        let remedy = format!(
-            "kbundle does not upgrade nodes: apply the bundle that it runs ({installed}), or one that differs only in images"
-        );
-        problems.push(Problem::new(
-            "upgrade",
-            "it runs other programs than this bundle has",
-            remedy,
-        ));
-    }
     let Some(cluster) = site.cluster else {
         return problems;
     };
@@ -220,7 +181,7 @@ pub fn check_node(site: &Site, surveyed: &Surveyed) -> Vec<Problem> {
         problems.push(Problem::new(
             "version",
             cause,
-            "join nodes with a bundle of the cluster's version",
+            format!("join it with a bundle of the cluster's version, or upgrade the cluster first with --exclude {}", node.name),
         ));
     } else if render::registry::of(site, node).is_none() {
         let lacking = lacking_images(site, surveyed);

@@ -5,6 +5,7 @@ mod disk;
 mod host;
 mod network;
 pub mod reach;
+pub mod upgrade;
 
 use kbundle_manifests::inventory::{Host, Inventory};
 use kbundle_protocol::{Gather, paths};
@@ -12,12 +13,13 @@ use kbundle_protocol::{Gather, paths};
 use crate::{
     Problem, Stop, render,
     site::{self, Site},
+    supply::Supply,
     survey::Surveyed,
 };
 
 /// The checks that `--skip-check` and `skip-checks` can name. The others guard against losing data,
 /// or mean that nothing could work.
-pub const WAIVABLE: [&str; 20] = [
+pub const WAIVABLE: [&str; 21] = [
     "cgroup-v1",
     "changed-settings",
     "clock",
@@ -25,6 +27,7 @@ pub const WAIVABLE: [&str; 20] = [
     "cpus",
     "directories",
     "disk",
+    "etcd-upgrade",
     "fapolicyd",
     "firewalld",
     "images",
@@ -81,8 +84,17 @@ pub fn waive(inventory: &mut Inventory, names: &[String]) -> Result<(), Stop> {
     Ok(())
 }
 
-/// A delta leaves out what its base has, so the host must hold that already.
-pub fn delta(bundle: &kbundle_bundles::Bundle, host: &Surveyed) -> Option<Problem> {
+/// Without the media a host must hold all that it needs, and with a delta all that the base has.
+pub fn supplied(supply: &Supply, host: &Surveyed) -> Option<Problem> {
+    let Some(bundle) = supply.media else {
+        let cause = format!("its store lacks the bundle {}", supply.id.short());
+        let problem = Problem::new(
+            "bundle",
+            cause,
+            "give the bundle's file, or leave this host out with --exclude",
+        );
+        return (!host.findings.missing_blobs.is_empty()).then(|| problem.on(&host.node.name));
+    };
     let base = bundle.base()?;
     let carried: std::collections::BTreeSet<_> = bundle
         .carried()
@@ -116,12 +128,14 @@ pub fn run(
             found.extend(host::check(site, node));
             found.extend(network::check_node(site, node));
             found.extend(cluster::check_node(site, surveyed));
+            found.extend(upgrade::check_node(surveyed));
         }
         problems.extend(found.into_iter().map(|problem| problem.on(&node.name)));
     }
     if installing {
         problems.extend(network::check(site));
         problems.extend(cluster::check(site));
+        problems.extend(upgrade::check(site, surveyed));
     }
     problems.extend(unreachable_ports);
 

@@ -42,7 +42,7 @@ pub fn check(site: &Site) -> Vec<Problem> {
     for range in settings
         .pod_cidrs
         .iter()
-        .filter(|_| settings.ours && settings.has_default_network() && !own_mask)
+        .filter(|_| settings.is_created() && settings.has_default_network() && !own_mask)
     {
         let room = pod_bits(range).map_or(0, |bits| 1usize << bits.min(20));
         if room < nodes && site.entering().next().is_some() {

@@ -4,19 +4,21 @@ pub mod api;
 pub mod drain;
 pub mod etcd;
 pub mod objects;
+pub mod quorum;
 
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use kbundle_manifests::inventory::{KubeProxy, PodNetwork, Profile, Role};
 use kbundle_protocol::{Entry, Kept, PodLogs, Stage};
+use semver::Version;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::{
     Event, Operator, Problem,
     fleet::{Fleet, Observed},
-    render::corefile,
+    render::{self, corefile, overlay::Overlay},
 };
 use api::Api;
 use objects::{ConfigMap, KubeNode, List, Token};
@@ -25,12 +27,15 @@ pub const SYSTEM_CONFIG_MAPS: &str = "/api/v1/namespaces/kube-system/configmaps"
 pub const SYSTEM_SECRETS: &str = "/api/v1/namespaces/kube-system/secrets";
 pub const NODES: &str = "/api/v1/nodes";
 pub const COREDNS: &str = "/apis/apps/v1/namespaces/kube-system/deployments/coredns";
+pub const KUBE_PROXY: &str = "/apis/apps/v1/namespaces/kube-system/daemonsets/kube-proxy";
+const COMPONENT_PODS: &str =
+    "/api/v1/namespaces/kube-system/pods?labelSelector=tier%3Dcontrol-plane";
 pub const RECORD: &str = "kbundle";
 
 /// How long control planes get to come back, as they do after a power cut.
 const PATIENCE: Duration = Duration::from_secs(90);
 
-/// What kbundle knows of a cluster it created, beyond kubeadm's own configuration. It lives in a ConfigMap.
+/// What kbundle knows of a cluster that it created or adopted, beyond kubeadm's own configuration. It lives in a ConfigMap.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub struct Record {
@@ -40,8 +45,22 @@ pub struct Record {
     pub profile: Option<Profile>,
     /// For hosts that have no name server of their own.
     pub name_servers: Vec<std::net::IpAddr>,
-    /// The digest of the inventory's control-plane settings that are in force.
-    pub settings: kbundle_bundles::Digest,
+    pub adopted: bool,
+    /// The inventory's settings that are in force.
+    pub applied: Overlay,
+    /// The images that kube-proxy and CoreDNS were last brought to.
+    pub addons: Vec<String>,
+}
+
+impl Record {
+    pub async fn write(&self, api: &Api<'_>) -> Result<()> {
+        let data = json!({"record": render::json(&Kept::new(self))});
+        api.put(
+            SYSTEM_CONFIG_MAPS,
+            &json!({"metadata": {"name": RECORD}, "data": data}),
+        )
+        .await
+    }
 }
 
 #[derive(Debug, Clone, Default)]
@@ -52,7 +71,7 @@ pub struct ClusterState {
     pub config: Value,
     /// The server that joining nodes are sent to.
     pub server: String,
-    /// `None` for a cluster that kbundle did not create.
+    /// `None` for a cluster that kbundle neither created nor adopted.
     pub record: Option<Record>,
     pub nodes: Vec<KubeNode>,
     /// `None` when etcd is not the control planes' own.
@@ -61,6 +80,10 @@ pub struct ClusterState {
     /// CoreDNS's Deployment.
     pub dns: Option<Value>,
     pub daemon_sets: Vec<Value>,
+    /// The control planes' static pods.
+    pub components: Vec<Value>,
+    /// kube-proxy's configuration.
+    pub kube_proxy: Option<Value>,
     /// Credentials that a killed run left.
     pub has_leftovers: bool,
 }
@@ -79,6 +102,27 @@ impl ClusterState {
         };
         let in_use = &dns["spec"]["template"]["metadata"]["annotations"][corefile::IN_USE];
         found != wanted || (self.record.is_some() && *in_use != corefile::digest(wanted))
+    }
+
+    /// The version that kubeadm last created or upgraded it with.
+    pub fn version(&self) -> Option<Version> {
+        objects::version(self.config["kubernetesVersion"].as_str()?)
+    }
+
+    /// Each node that runs this component of the control plane, with its version.
+    pub fn versions_of(&self, component: &str) -> Vec<(&str, Version)> {
+        let pods = self
+            .components
+            .iter()
+            .filter(|pod| pod["metadata"]["labels"]["component"] == component)
+            .map(|pod| &pod["spec"]);
+        pods.filter_map(|spec| {
+            Some((
+                spec["nodeName"].as_str()?,
+                objects::version(spec["containers"][0]["image"].as_str()?)?,
+            ))
+        })
+        .collect()
     }
 
     pub fn node(&self, name: &str) -> Option<&KubeNode> {
@@ -207,16 +251,19 @@ async fn state(api: &Api<'_>) -> Result<ClusterState> {
         api.find::<ConfigMap>(&format!("{SYSTEM_CONFIG_MAPS}/{name}"))
             .await
     };
-    let (config, info, record, coredns, dns, nodes, daemon_sets, tokens) = futures_util::try_join!(
-        config_map("kubeadm-config"),
-        api.get::<ConfigMap>("/api/v1/namespaces/kube-public/configmaps/cluster-info"),
-        config_map(RECORD),
-        config_map("coredns"),
-        api.find::<Value>(COREDNS),
-        nodes(api),
-        api.get::<List<Value>>("/apis/apps/v1/daemonsets"),
-        tokens(api),
-    )?;
+    let (config, info, record, coredns, dns, nodes, daemon_sets, tokens, components, kube_proxy) =
+        futures_util::try_join!(
+            config_map("kubeadm-config"),
+            api.get::<ConfigMap>("/api/v1/namespaces/kube-public/configmaps/cluster-info"),
+            config_map(RECORD),
+            config_map("coredns"),
+            api.find::<Value>(COREDNS),
+            nodes(api),
+            api.get::<List<Value>>("/apis/apps/v1/daemonsets"),
+            tokens(api),
+            api.get::<List<Value>>(COMPONENT_PODS),
+            config_map("kube-proxy")
+        )?;
     let yaml = |map: Option<&ConfigMap>, key: &str| {
         let text = map
             .and_then(|map| map.data.get(key))
@@ -253,12 +300,20 @@ async fn state(api: &Api<'_>) -> Result<ClusterState> {
         corefile: coredns.and_then(|mut map| map.data.remove("Corefile")),
         dns,
         daemon_sets: daemon_sets.items,
+        components: components.items,
+        kube_proxy: yaml(kube_proxy.as_ref(), "config.conf").ok(),
         has_leftovers: tokens.iter().any(Token::is_ours),
     })
 }
 
 pub async fn nodes(api: &Api<'_>) -> Result<Vec<KubeNode>> {
     Ok(api.get::<List<KubeNode>>(NODES).await?.items)
+}
+
+/// When a node's kubelet last said that it lives. A node that has only just joined may not have yet.
+pub async fn lease_renewal(api: &Api<'_>, node: &str) -> Result<Value> {
+    let path = format!("/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases/{node}");
+    Ok(api.find::<Value>(&path).await?.unwrap_or_default()["spec"]["renewTime"].take())
 }
 
 /// With its pods, which a node of the same name would otherwise inherit.

@@ -5,6 +5,7 @@ use std::{collections::BTreeMap, net::IpAddr};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use ipnet::IpNet;
 use kbundle_protocol::Secret;
+use semver::Version;
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -107,6 +108,10 @@ impl KubeNode {
         ready(&self.status.conditions).is_some_and(|ready| ready.status == "True")
     }
 
+    pub fn kubelet_version(&self) -> Option<Version> {
+        version(&self.status.node_info.kubelet_version)
+    }
+
     /// Why it is ready or not, in the kubelet's words.
     pub fn readiness(&self) -> &str {
         ready(&self.status.conditions)
@@ -166,6 +171,12 @@ impl Pod {
         };
         format!("{}: {why}", self.metadata.name)
     }
+}
+
+/// Reads `v1.34.3`, or an image's tag.
+pub fn version(text: &str) -> Option<Version> {
+    let tag = text.split('@').next()?.rsplit(':').next()?;
+    tag.trim_start_matches('v').parse().ok()
 }
 
 pub fn has_rolled_out(deployment: &Value) -> bool {

@@ -38,16 +38,25 @@ pub async fn configure(run: &Run<'_>, is_new: bool) -> Result<()> {
         template["metadata"] =
             json!({"annotations": {corefile::IN_USE: corefile::digest(corefile)}});
     }
-    if is_new && site.inventory.hosts.len() > 1 {
-        // Otherwise both replicas land on the first node to turn ready, and DNS dies with it.
-        // Only replicas of one revision keep apart, so that a rollout works on a single node.
-        let apart = json!({"labelSelector": {"matchLabels": {"k8s-app": "kube-dns"}}, "topologyKey": "kubernetes.io/hostname", "matchLabelKeys": ["pod-template-hash"]});
-        template["spec"] = json!({"affinity": {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [apart]}}});
+    if is_new {
+        template["spec"] = placement(run);
     }
     run.api
         .patch(COREDNS, &json!({"spec": {"template": template}}))
         .await
         .map(drop)
+}
+
+/// Otherwise both replicas land on the first node to turn ready, and DNS dies with it.
+fn placement(run: &Run) -> Value {
+    // Only replicas of one revision keep apart, so that a rollout works on a single node.
+    let apart = json!({"labelSelector": {"matchLabels": {"k8s-app": "kube-dns"}}, "topologyKey": "kubernetes.io/hostname", "matchLabelKeys": ["pod-template-hash"]});
+    match run.site.inventory.hosts.len() {
+        1 => json!({}),
+        _ => {
+            json!({"affinity": {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [apart]}}})
+        }
+    }
 }
 
 pub async fn await_ready(run: &Run<'_>) -> Result<()> {

@@ -9,15 +9,15 @@ use std::net::{IpAddr, SocketAddr};
 use anyhow::{Context, Result};
 use kbundle_manifests::{Source, inventory::API_PORT};
 use kbundle_protocol::{
-    Configure, Discard, HostFile, Kept, Leftover, Membership, Place, ReadFile, Record, Restrict,
-    Secret, Stage, paths,
+    Configure, Discard, HostFile, Leftover, Membership, NoteSettings, Place, ReadFile, Record,
+    Restrict, Secret, Stage, paths,
 };
-use serde_json::json;
 
 use super::{Run, credentials, dns, kubeadm, nodes};
 use crate::{
-    cluster::{self, NODES, SYSTEM_CONFIG_MAPS, api::Voice, etcd},
-    render::{self, cis},
+    change,
+    cluster::{self, NODES, api::Voice, etcd},
+    render::{self, cis, overlay::Overlay},
     secrets::random_bytes,
     site::{Node, Standing},
 };
@@ -54,8 +54,16 @@ pub(super) async fn record(run: &Run<'_>, node: &Node<'_>, stage: Stage) -> Resu
     run.agent(node).call(Record { membership }).await
 }
 
+pub(super) async fn note_settings(run: &Run<'_>, node: &Node<'_>, overlay: &Overlay) -> Result<()> {
+    run.agent(node)
+        .call(NoteSettings {
+            settings: overlay.digests(run.site),
+        })
+        .await
+}
+
 async fn start(run: &Run<'_>, node: &Node<'_>) -> Result<()> {
-    kubeadm::validate(run, node).await?;
+    kubeadm::validate(run, node, None).await?;
     record(run, node, Stage::Started).await?;
     if node.standing != Standing::Fresh {
         run.agent(node)
@@ -155,13 +163,9 @@ pub async fn init(run: &Run<'_>, node: &Node<'_>) -> Result<()> {
         result => result?,
     }
     run.api.add(voice(node));
-    let data = json!({"record": render::json(&Kept::new(&run.site.settings.record))});
-    run.api
-        .put(
-            SYSTEM_CONFIG_MAPS,
-            &json!({"metadata": {"name": cluster::RECORD}, "data": data}),
-        )
+    run.amend_record(|record| *record = change::first_record(run.site))
         .await?;
+    note_settings(run, node, &Overlay::wanted(run.site)).await?;
     dns::configure(run, true).await?;
     finish(run, node).await
 }
@@ -226,6 +230,8 @@ pub async fn prepare_control_plane(run: &Run<'_>, node: &Node<'_>) -> Result<()>
     }
     let key = credentials::certificate_key(run).await?;
     join(run, node, &[JOIN_ETCD, JOIN_FINISH].concat(), Some(key)).await?;
+    let applied = run.record.borrow().applied.clone();
+    note_settings(run, node, &applied).await?;
     record(run, node, Stage::Prepared).await
 }
 

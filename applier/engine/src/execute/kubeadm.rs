@@ -3,10 +3,11 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
-use kbundle_protocol::{Journal, Kubeadm, PodLogs, ReadFile, Secret, paths};
+use kbundle_bundles::Digest;
+use kbundle_protocol::{Journal, Kubeadm, LaidKubeadm, PodLogs, ReadFile, Secret, paths};
 
 use super::Run;
-use crate::{Event, render, secrets::redact, site::Node};
+use crate::{Event, render, secrets::redact, site::Node, survey::Surveyed};
 
 /// Longer than kubeadm's own waits together.
 const TIME_LIMIT: Duration = Duration::from_secs(15 * 60);
@@ -14,6 +15,33 @@ const LINES: usize = 8;
 
 /// Returns what it printed.
 pub async fn run(
+    run: &Run<'_>,
+    node: &Node<'_>,
+    arguments: &[&str],
+    config: Secret,
+) -> Result<String> {
+    run_from(None, run, node, arguments, config).await
+}
+
+/// With the bundle's kubeadm, which may not be the one in use yet.
+pub async fn run_laid(
+    run: &Run<'_>,
+    host: &Surveyed<'_>,
+    arguments: &[&str],
+    config: Secret,
+) -> Result<String> {
+    run_from(
+        Some(host.artifacts.generation.id()),
+        run,
+        host.node,
+        arguments,
+        config,
+    )
+    .await
+}
+
+async fn run_from(
+    generation: Option<Digest>,
     run: &Run<'_>,
     node: &Node<'_>,
     arguments: &[&str],
@@ -35,18 +63,20 @@ pub async fn run(
         .chain(verbosity)
         .map(str::to_owned)
         .collect();
-    let finished = agent
-        .send(
-            Kubeadm {
-                own: node.host.managed,
-                arguments: all,
-                config,
-                discovery,
-            },
-            &[],
-            TIME_LIMIT,
-        )
-        .await?;
+    let call = Kubeadm {
+        own: node.host.managed,
+        arguments: all,
+        config,
+        discovery,
+    };
+    let finished = match generation {
+        Some(generation) => {
+            agent
+                .send(LaidKubeadm { generation, call }, &[], TIME_LIMIT)
+                .await?
+        }
+        None => agent.send(call, &[], TIME_LIMIT).await?,
+    };
     let output = redact(finished.output.expose());
     run.operator.show(Event::Output {
         host: node.name.as_str(),
@@ -55,7 +85,8 @@ pub async fn run(
     if !finished.success {
         let has_started = output.contains("[kubelet-start] Starting")
             || output.contains("[kubelet-check]")
-            || output.contains("[etcd] ");
+            || output.contains("[etcd] ")
+            || output.contains("[upgrade/staticpods] Moving");
         let logs = if has_started {
             recent_logs(run, node).await
         } else {
@@ -105,7 +136,7 @@ pub async fn phases(
 }
 
 /// kubeadm and the kubelet would only warn of a misspelt setting, and go on without it.
-pub async fn validate(run: &Run<'_>, node: &Node<'_>) -> Result<()> {
+pub async fn validate(run: &Run<'_>, node: &Node<'_>, laid: Option<Digest>) -> Result<()> {
     let cluster = &run.site.inventory.cluster.merge;
     let own = node
         .host
@@ -119,7 +150,8 @@ pub async fn validate(run: &Run<'_>, node: &Node<'_>) -> Result<()> {
         return Ok(());
     }
     let context = "a setting under `merge` in the inventory is not valid";
-    let output = self::run(
+    let output = run_from(
+        laid,
         run,
         node,
         &["config", "validate"],
@@ -176,7 +208,7 @@ fn complaint(output: &str) -> String {
     }
 }
 
-fn last_lines(text: &str) -> String {
+pub fn last_lines(text: &str) -> String {
     let lines: Vec<_> = text
         .lines()
         .map(|line| line.trim().chars().take(400).collect::<String>())

@@ -7,11 +7,13 @@ mod enter;
 mod kubeadm;
 mod nodes;
 pub mod refound;
+mod rollout;
 
-use std::time::Duration;
+use std::{cell::RefCell, time::Duration};
 
 use anyhow::Result;
-use kbundle_protocol::{Configure, Import, Install};
+use kbundle_protocol::{Configure, Import, Install, Lay, Unfinished};
+use tokio::sync::OnceCell;
 
 pub use credentials::issue_token;
 pub use nodes::until;
@@ -19,7 +21,7 @@ pub use nodes::until;
 use crate::{
     Operator, Problem,
     access::Agent,
-    cluster::api::Api,
+    cluster::{Record, api::Api, drain, objects::KubeNode},
     fleet::Fleet,
     plan::{Action, ClusterAction, Task},
     session::Session,
@@ -41,7 +43,11 @@ pub struct Run<'a> {
     credentials: credentials::Credentials,
     pub delivery: Delivery<'a>,
     /// The Nodes once all have joined, read once for every host's routes.
-    joined: tokio::sync::OnceCell<Vec<crate::cluster::objects::KubeNode>>,
+    joined: OnceCell<Vec<KubeNode>>,
+    /// The images that workloads name, read once for every host's collection.
+    images_in_use: OnceCell<Vec<String>>,
+    /// The cluster's record as this run last wrote it.
+    record: RefCell<Record>,
 }
 
 impl<'a> Run<'a> {
@@ -61,6 +67,44 @@ impl<'a> Run<'a> {
             credentials: Default::default(),
             delivery: Delivery::default(),
             joined: Default::default(),
+            images_in_use: Default::default(),
+            record: RefCell::new(site.settings.record.clone()),
+        }
+    }
+
+    async fn amend_record(&self, amend: impl FnOnce(&mut Record)) -> Result<()> {
+        amend(&mut self.record.borrow_mut());
+        let record = self.record.borrow().clone();
+        record.write(self.api).await
+    }
+
+    async fn install(&self, host: &Surveyed<'_>) -> Result<()> {
+        let install = Install {
+            bundle: self.supply.id,
+            blobs: host.artifacts.blobs(),
+            generation: host.artifacts.generation.clone(),
+        };
+        self.agent(host.node)
+            .send(install, &[], time_for(host))
+            .await
+    }
+
+    async fn import(&self, host: &Surveyed<'_>) -> Result<()> {
+        match host.artifacts.images.clone() {
+            Some(set) => {
+                self.agent(host.node)
+                    .send(Import { set }, &[], time_for(host))
+                    .await
+            }
+            None => Ok(()),
+        }
+    }
+
+    /// Nothing happens if the host has no such part.
+    async fn configure(&self, host: &Surveyed<'_>, part: &str) -> Result<()> {
+        match host.part(part).cloned() {
+            Some(part) => self.agent(host.node).call(Configure { part }).await,
+            None => Ok(()),
         }
     }
 
@@ -84,6 +128,12 @@ impl<'a> Performer<Task<'a>> for Run<'a> {
                 return dns::configure(self, false).await;
             }
             Task::OnCluster(ClusterAction::AwaitDns) => return dns::await_ready(self).await,
+            Task::OnCluster(ClusterAction::ConfigureKubeProxy) => {
+                return rollout::addons::configure_kube_proxy(self).await;
+            }
+            Task::OnCluster(ClusterAction::RecordAdoption) => {
+                return self.amend_record(|_| {}).await;
+            }
         };
         let (node, agent) = (host.node, self.agent(host.node));
         match action {
@@ -102,14 +152,7 @@ impl<'a> Performer<Task<'a>> for Run<'a> {
                 Ok(())
             }
             Action::Deliver => deliver::deliver(self, id, host).await,
-            Action::Install => {
-                let install = Install {
-                    bundle: self.supply.id,
-                    blobs: host.artifacts.blobs(),
-                    generation: host.artifacts.generation.clone(),
-                };
-                agent.send(install, &[], time_for(host)).await
-            }
+            Action::Install => self.install(host).await,
             Action::Configure(part) => {
                 agent.call(Configure { part: part.clone() }).await?;
                 if step.disruptive {
@@ -118,10 +161,7 @@ impl<'a> Performer<Task<'a>> for Run<'a> {
                     Ok(())
                 }
             }
-            Action::Import => match host.artifacts.images.clone() {
-                Some(set) => agent.send(Import { set }, &[], time_for(host)).await,
-                None => Ok(()),
-            },
+            Action::Import => self.import(host).await,
             Action::PrepareInit => enter::prepare_init(self, node).await,
             Action::Init => enter::init(self, node).await,
             Action::Forget => enter::forget(self, node).await,
@@ -134,6 +174,33 @@ impl<'a> Performer<Task<'a>> for Run<'a> {
             Action::PodRoutes => nodes::pod_routes(self, node).await,
             Action::AwaitKubelet => nodes::await_restart(self, node).await,
             Action::AwaitReady => nodes::await_ready(self, node).await,
+            Action::Lay => {
+                agent
+                    .send(
+                        Lay {
+                            generation: host.artifacts.generation.clone(),
+                        },
+                        &[],
+                        time_for(host),
+                    )
+                    .await
+            }
+            Action::GoBack => rollout::switch::go_back(self, host, Unfinished::Programs).await,
+            Action::Snapshot => rollout::control_plane::snapshot(self, node).await,
+            Action::SetConfig { upgrades } => {
+                rollout::settings::set_config(self, host, upgrades).await
+            }
+            Action::UpgradeControlPlane { first } => {
+                rollout::control_plane::upgrade(self, host, first).await
+            }
+            Action::Hook(moment) => rollout::service::hook(self, node, moment).await,
+            Action::Drain => rollout::service::drain(self, node).await,
+            Action::Switch => rollout::switch::switch(self, host).await,
+            Action::Uncordon => rollout::service::uncordon(self, node).await,
+            Action::Reconfigure => rollout::settings::reconfigure(self, host).await,
+            Action::UpgradeAddons => rollout::addons::upgrade(self, host).await,
+            Action::Collect => rollout::collect::collect(self, host).await,
+            Action::TakeOver => rollout::take_over::take_over(self, host).await,
         }
     }
 
@@ -178,6 +245,13 @@ fn remedy(task: &Task, error: &anyhow::Error) -> Option<&'static str> {
         }
         _ if cause.contains("discarded") => {
             "run the same command again; if this recurs, run `kbundle verify` and check the host's disk"
+        }
+        _ if error.is::<drain::Stuck>() => drain::STUCK_REMEDY,
+        Task::OnHost(_, Action::UpgradeControlPlane { .. } | Action::Switch) => {
+            "the rollout has stopped: put that right and run the same command again, or apply the former bundle"
+        }
+        Task::OnHost(_, Action::Reconfigure | Action::SetConfig { .. }) => {
+            "correct the inventory, then run the same command again"
         }
         Task::OnCluster(ClusterAction::Revoke) => credentials::LEFT_BEHIND,
         Task::OnCluster(ClusterAction::AwaitDns) => {

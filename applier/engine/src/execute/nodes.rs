@@ -5,6 +5,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow};
 use kbundle_manifests::inventory::KubeProxy;
 use kbundle_protocol::Configure;
+use semver::Version;
 use serde_json::Value;
 use tokio::time::{Instant, sleep};
 
@@ -24,14 +25,23 @@ pub const SYSTEM_PODS: &str = "/api/v1/namespaces/kube-system/pods";
 
 /// Repeats `attempt` until it gives a value. Its inner error says what is still amiss.
 pub async fn until<T>(attempt: impl AsyncFn() -> Result<Result<T, String>>) -> Result<T> {
+    until_within(TIME_LIMIT, attempt).await
+}
+
+pub async fn until_within<T>(
+    limit: Duration,
+    attempt: impl AsyncFn() -> Result<Result<T, String>>,
+) -> Result<T> {
     let start = Instant::now();
     loop {
         match attempt().await? {
             Ok(value) => return Ok(value),
-            Err(amiss) if start.elapsed() > TIME_LIMIT => {
-                return Err(anyhow!("after {} seconds, {amiss}", TIME_LIMIT.as_secs()));
+            Err(amiss) if start.elapsed() > limit => {
+                return Err(anyhow!("after {} seconds, {amiss}", limit.as_secs()));
             }
-            Err(_) => sleep(Duration::from_millis(200) + start.elapsed() / 30).await,
+            Err(_) => {
+                sleep(Duration::from_millis(200) + start.elapsed().min(TIME_LIMIT) / 30).await
+            }
         }
     }
 }
@@ -41,7 +51,16 @@ async fn until_node<T>(
     node: &Node<'_>,
     attempt: impl AsyncFn(KubeNode) -> Result<Result<T, String>>,
 ) -> Result<T> {
-    let result = until(async || {
+    until_node_within(TIME_LIMIT, run, node, attempt).await
+}
+
+async fn until_node_within<T>(
+    limit: Duration,
+    run: &Run<'_>,
+    node: &Node<'_>,
+    attempt: impl AsyncFn(KubeNode) -> Result<Result<T, String>>,
+) -> Result<T> {
+    let result = until_within(limit, async || {
         run.agent(node).check_connected()?;
         match run.api.find(&format!("{NODES}/{}", node.name)).await? {
             Some(object) => attempt(object).await,
@@ -164,30 +183,38 @@ pub async fn await_ready(run: &Run<'_>, node: &Node<'_>) -> Result<()> {
     .await
 }
 
-/// A kubelet that died on its new settings stays Ready for a while, but no longer renews its lease.
 pub async fn await_restart(run: &Run<'_>, node: &Node<'_>) -> Result<()> {
-    let lease = format!(
-        "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases/{}",
-        node.name
-    );
-    // A node that has only just joined again may have no lease yet.
-    let renewed = async || {
-        anyhow::Ok(
-            run.api.find::<Value>(&lease).await?.unwrap_or_default()["spec"]["renewTime"].clone(),
-        )
-    };
-    let was_ready = node.object.is_some_and(KubeNode::is_ready);
-    let before = renewed().await?;
-    let returned = until_node(run, node, async |object| {
-        Ok(
-            if renewed().await? != before && (object.is_ready() || !was_ready) {
-                Ok(())
-            } else {
-                Err("the kubelet has not come back".to_owned())
-            },
-        )
-    });
-    returned
+    await_return(run, node, None)
         .await
         .context("no other node was restarted after this one")
+}
+
+/// A kubelet that died on its new settings stays Ready for a while, but no longer renews its lease.
+pub async fn await_return(run: &Run<'_>, node: &Node<'_>, version: Option<&Version>) -> Result<()> {
+    let was_ready = node.object.is_some_and(KubeNode::is_ready);
+    let before = cluster::lease_renewal(run.api, node.name.as_str()).await?;
+    until_node_within(
+        run.site.inventory.upgrade.return_timeout,
+        run,
+        node,
+        async |object| {
+            Ok(
+                if cluster::lease_renewal(run.api, node.name.as_str()).await? == before {
+                    Err("the kubelet has not come back".to_owned())
+                } else if version
+                    .is_some_and(|version| object.kubelet_version().as_ref() != Some(version))
+                {
+                    Err(format!(
+                        "the node still reports kubelet {}",
+                        object.status.node_info.kubelet_version
+                    ))
+                } else if was_ready && !object.is_ready() {
+                    Err(format!("the node is not ready: {}", object.readiness()))
+                } else {
+                    Ok(())
+                },
+            )
+        },
+    )
+    .await
 }

@@ -82,6 +82,7 @@ pub async fn start(run: &Run<'_>, node: &Node<'_>, backup: &Backup) -> Result<()
     nodes::until(async || shows_its_address(run, node).await).await?;
     let mark = json!({"metadata": {"name": UNFINISHED_RESTORE}, "data": {"snapshot": backup.snapshot.digest}});
     run.api.put(SYSTEM_CONFIG_MAPS, &mark).await?;
+    enter::note_settings(run, node, &run.site.settings.record.applied).await?;
     enter::finish(run, node).await
 }
 

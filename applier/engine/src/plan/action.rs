@@ -1,5 +1,6 @@
 //! What a step can do on a host.
 
+use kbundle_manifests::inventory::{Hook, Upgrade};
 use kbundle_protocol::Part;
 
 use crate::{count, megabytes, render, steps::Limit, survey::Surveyed};
@@ -26,6 +27,50 @@ pub enum Action<'a> {
     PodRoutes,
     AwaitKubelet,
     AwaitReady,
+    /// Puts the new programs beside those in use.
+    Lay,
+    /// Returns a node to the programs that it had before a switch was cut off.
+    GoBack,
+    Snapshot,
+    /// Writes kubeadm's configuration and the record. `upgrades` also names the bundle's etcd there.
+    SetConfig {
+        upgrades: bool,
+    },
+    /// The `first` also moves the cluster's configuration on.
+    UpgradeControlPlane {
+        first: bool,
+    },
+    Hook(Moment),
+    Drain,
+    Switch,
+    Uncordon,
+    Reconfigure,
+    /// Brings kube-proxy and CoreDNS to the bundle's images, with this control plane's kubeadm.
+    UpgradeAddons,
+    Collect,
+    TakeOver,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Moment {
+    BeforeDrain,
+    AfterReturn,
+}
+
+impl Moment {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::BeforeDrain => "before-drain",
+            Self::AfterReturn => "after-return",
+        }
+    }
+
+    pub fn hook(self, upgrade: &Upgrade) -> Option<&Hook> {
+        match self {
+            Self::BeforeDrain => upgrade.before_drain.as_ref(),
+            Self::AfterReturn => upgrade.after_return.as_ref(),
+        }
+    }
 }
 
 impl Action<'_> {
@@ -33,6 +78,7 @@ impl Action<'_> {
         match self {
             Self::Forget | Self::JoinEtcd => Some(Limit::Etcd),
             Self::JoinWorker => Some(Limit::Join),
+            Self::Drain | Self::Switch => Some(Limit::Batch),
             _ => None,
         }
     }
@@ -87,6 +133,24 @@ impl Action<'_> {
             Self::PodRoutes => (render::POD_ROUTES, "route to the other nodes' pods"),
             Self::AwaitKubelet => ("await-kubelet", "wait until its kubelet is back"),
             Self::AwaitReady => ("await-ready", "wait until it is ready"),
+            Self::Lay => ("lay", "lay the new programs beside the old"),
+            Self::GoBack => ("go-back", "go back to its former programs"),
+            Self::Snapshot => ("snapshot", "save a snapshot of etcd"),
+            Self::SetConfig { .. } => ("set-config", "update the cluster's configuration"),
+            Self::UpgradeControlPlane { .. } => (
+                "upgrade-control-plane",
+                "upgrade its control plane (kubeadm upgrade)",
+            ),
+            Self::Hook(moment) => {
+                return (moment.name(), format!("run the {} hook", moment.name()));
+            }
+            Self::Drain => ("drain", "cordon and drain it"),
+            Self::Switch => ("switch", "switch to the new programs"),
+            Self::Uncordon => ("uncordon", "let pods return"),
+            Self::Reconfigure => ("reconfigure", "give its control plane the new settings"),
+            Self::UpgradeAddons => ("upgrade-addons", "upgrade kube-proxy and CoreDNS"),
+            Self::Collect => ("collect", "delete what only old bundles needed"),
+            Self::TakeOver => ("take-over", "put kbundle's units in place of its own"),
         };
         (name, title.to_owned())
     }

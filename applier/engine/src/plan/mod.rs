@@ -2,11 +2,17 @@
 
 mod action;
 mod planner;
+mod rollout;
+mod warnings;
 
-pub use action::Action;
-pub use planner::{apply, stage};
+pub use action::{Action, Moment};
+pub use planner::{adopt, apply, stage};
+
+use serde_json::json;
 
 use crate::{
+    render,
+    site::Site,
     steps::{Limit, Work},
     survey::Surveyed,
 };
@@ -23,8 +29,49 @@ pub enum ClusterAction {
     UploadCertificates,
     SetCorefile,
     AwaitDns,
+    ConfigureKubeProxy,
+    /// Writes the record by which kbundle manages an adopted cluster.
+    RecordAdoption,
     /// Runs after failures and after Ctrl-C too.
     Revoke,
+}
+
+/// What decides the steps' effect and does not show in them, for the plan's digest. The registry's password stays out.
+pub fn inputs(site: &Site, hosts: &[Surveyed]) -> String {
+    let of_host = |host: &Surveyed| {
+        let parts: Vec<_> = host
+            .parts
+            .iter()
+            .filter(|part| host.drifted(&part.name).is_some())
+            .collect();
+        json!([
+            parts,
+            render::kubeadm::for_validation(site, host.node),
+            render::marks::initial_taints(site, host.node)
+        ])
+    };
+    let inventory = site.inventory;
+    let hooks = [Moment::BeforeDrain, Moment::AfterReturn].map(|moment| {
+        moment
+            .hook(&inventory.upgrade)
+            .map(|hook| format!("{:?} {}", hook.on, hook.script))
+    });
+    let hosts: Vec<_> = hosts.iter().map(of_host).collect();
+    let inputs = json!([
+        hosts,
+        hooks,
+        inventory.cluster.corefile,
+        inventory.upgrade.keep
+    ])
+    .to_string();
+    match site
+        .registry_password
+        .map(|password| password.expose())
+        .filter(|password| !password.is_empty())
+    {
+        Some(password) => inputs.replace(password, ""),
+        None => inputs,
+    }
 }
 
 impl Work for Task<'_> {
@@ -55,6 +102,12 @@ impl Work for Task<'_> {
                 ("corefile", "replace CoreDNS's configuration")
             }
             Self::OnCluster(ClusterAction::AwaitDns) => ("await-dns", "wait for CoreDNS"),
+            Self::OnCluster(ClusterAction::ConfigureKubeProxy) => {
+                ("kube-proxy", "give kube-proxy the new settings")
+            }
+            Self::OnCluster(ClusterAction::RecordAdoption) => {
+                ("record", "note in the cluster that kbundle manages it")
+            }
             Self::OnCluster(ClusterAction::Revoke) => {
                 ("revoke", "delete tokens and uploaded certificates")
             }

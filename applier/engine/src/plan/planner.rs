@@ -4,8 +4,9 @@ use kbundle_protocol::Entry;
 
 use super::{Action, ClusterAction, Task};
 use crate::{
-    render::{self, marks},
-    site::{KUBELET_PORT, RuntimeKind, Site, Standing, installs_a_network},
+    change::Change,
+    render::{self, diff, marks},
+    site::{KUBELET_PORT, Site, Standing, installs_a_network},
     steps::{Plan, StepId},
     survey::Surveyed,
 };
@@ -14,6 +15,7 @@ pub fn apply<'a>(site: &'a Site<'a>, hosts: &'a [Surveyed<'a>]) -> Plan<Task<'a>
     let mut planner = Planner::new(site, hosts);
     planner.deliver();
     planner.prepare_hosts();
+    planner.roll_out();
     planner.create_cluster();
     planner.join_control_planes();
     planner.join_workers();
@@ -21,6 +23,17 @@ pub fn apply<'a>(site: &'a Site<'a>, hosts: &'a [Surveyed<'a>]) -> Plan<Task<'a>
     planner.settle_nodes();
     planner.await_nodes();
     planner.await_dns();
+    planner.collect();
+    planner.warn();
+    planner.plan
+}
+
+/// `hosts` are those to take over, one at a time.
+pub fn adopt<'a>(site: &'a Site<'a>, hosts: &'a [Surveyed<'a>]) -> Plan<Task<'a>> {
+    let mut planner = Planner::new(site, hosts);
+    planner.deliver();
+    planner.take_over();
+    planner.settle_nodes();
     planner.warn();
     planner.plan
 }
@@ -31,23 +44,26 @@ pub fn stage<'a>(site: &'a Site<'a>, hosts: &'a [Surveyed<'a>]) -> Plan<Task<'a>
     planner.plan
 }
 
-struct Planner<'a> {
-    site: &'a Site<'a>,
-    plan: Plan<Task<'a>>,
+pub(super) struct Planner<'a> {
+    pub site: &'a Site<'a>,
+    pub plan: Plan<Task<'a>>,
     /// The founder first: everything else waits for it.
-    lanes: Vec<Lane<'a>>,
+    pub lanes: Vec<Lane<'a>>,
     init: Option<StepId>,
     token: Option<StepId>,
     /// A node that is down may have been broken by the very change in hand, so no other gets it until these have passed.
     mended: Vec<StepId>,
+    /// What the next stage of a rollout waits for.
+    pub gate: Vec<StepId>,
 }
 
 /// A host's steps follow one another.
-struct Lane<'a> {
-    host: &'a Surveyed<'a>,
+pub(super) struct Lane<'a> {
+    pub host: &'a Surveyed<'a>,
+    pub change: Change,
     /// How it enters the cluster, unless it is a member.
-    entry: Option<Entry>,
-    last: Option<StepId>,
+    pub entry: Option<Entry>,
+    pub last: Option<StepId>,
 }
 
 impl<'a> Planner<'a> {
@@ -55,6 +71,7 @@ impl<'a> Planner<'a> {
         let lane = |host: &'a Surveyed<'a>| Lane {
             host,
             entry: (host.node.standing != Standing::Member).then(|| site.entry(host.node)),
+            change: Change::of(site, host),
             last: None,
         };
         let mut lanes: Vec<_> = hosts.iter().map(lane).collect();
@@ -74,16 +91,17 @@ impl<'a> Planner<'a> {
             init: None,
             token: None,
             mended: Vec::new(),
+            gate: Vec::new(),
         }
     }
 
-    fn lanes(&self, filter: impl Fn(&Lane) -> bool) -> Vec<usize> {
+    pub fn lanes(&self, filter: impl Fn(&Lane) -> bool) -> Vec<usize> {
         (0..self.lanes.len())
             .filter(|&lane| filter(&self.lanes[lane]))
             .collect()
     }
 
-    fn then(&mut self, lane: usize, action: Action<'a>, needs: &[Option<StepId>]) -> StepId {
+    pub fn then(&mut self, lane: usize, action: Action<'a>, needs: &[Option<StepId>]) -> StepId {
         let Lane { host, last, .. } = &mut self.lanes[lane];
         *last.insert(self.plan.add(
             Task::OnHost(host, action),
@@ -96,7 +114,10 @@ impl<'a> Planner<'a> {
         if let Some((part, drift)) = host.drifted(name) {
             let step = self.then(lane, Action::Configure(part), needs);
             let works = self.lanes[lane].entry.is_none() && !self.lanes[lane].is_broken();
-            self.plan.steps[step].details = drift.reasons.clone();
+            self.plan.steps[step].details = match self.lanes[lane].entry {
+                None => diff::of_part(part, drift),
+                Some(_) => drift.reasons.clone(),
+            };
             if works && drift.restarts && [render::CONTAINERD, render::KUBELET].contains(&name) {
                 self.plan.steps[step].disruptive = true;
                 self.plan.steps[step].needs.extend(&self.mended);
@@ -150,22 +171,34 @@ impl<'a> Planner<'a> {
         for lane in self.lanes(|_| true) {
             let host = self.lanes[lane].host;
             self.mend(lane);
-            if !host.findings.programs_installed {
+            // The switch installs and restarts, once the node is drained.
+            let switches = self.lanes[lane].change.programs;
+            if switches {
+                self.lay(lane);
+            } else if !host.findings.programs_installed {
                 self.then(lane, Action::Install, &[]);
             }
             self.configure(lane, render::SYSTEM, &[]);
-            self.configure(lane, render::CONTAINERD, &[]);
+            if !switches {
+                self.configure(lane, render::CONTAINERD, &[]);
+            }
             if !host.findings.missing_images.is_empty() {
                 let step = self.then(lane, Action::Import, &[]);
                 self.plan.steps[step].details = host.findings.missing_images.clone();
             }
             self.configure(lane, render::IMAGE_RESTORE, &[]);
-            self.configure(lane, render::KUBELET, &[]);
-            if self.lanes[lane].is_broken() && restarts_any {
+            if !switches {
+                self.configure(lane, render::KUBELET, &[]);
+            }
+            if self.lanes[lane].is_broken() && restarts_any && !switches {
                 let step = self.then(lane, Action::AwaitKubelet, &[]);
                 self.mended.push(step);
             }
-            self.configure(lane, render::MOUNTED_FILES, &[]);
+            // New settings bring their files along, so that both can be taken back. An upgrade needs them sooner.
+            let change = &self.lanes[lane].change;
+            if change.settings.is_none() || change.control_plane {
+                self.configure(lane, render::MOUNTED_FILES, &[]);
+            }
             // A joining control plane points the name at a peer until it can serve itself.
             if self.lanes[lane].entry != Some(Entry::ControlPlaneJoin) {
                 self.configure(lane, render::API_NAME, &[]);
@@ -185,10 +218,10 @@ impl<'a> Planner<'a> {
             .iter()
             .any(|lane| lane.entry.is_some_and(|entry| entry != Entry::Init))
         {
-            self.token = Some(
-                self.plan
-                    .add(Task::OnCluster(ClusterAction::IssueToken), [self.init]),
-            );
+            self.token = Some(self.plan.add(
+                Task::OnCluster(ClusterAction::IssueToken),
+                self.gate.iter().copied().map(Some).chain([self.init]),
+            ));
         }
     }
 
@@ -304,7 +337,7 @@ impl<'a> Planner<'a> {
     }
 
     /// Without a pod network no node turns ready, and there is nothing to wait for.
-    fn can_turn_ready(&self) -> bool {
+    pub fn can_turn_ready(&self) -> bool {
         self.site.settings.has_default_network()
             || self
                 .site
@@ -335,7 +368,8 @@ impl<'a> Planner<'a> {
             let step = self
                 .plan
                 .add(Task::OnCluster(ClusterAction::SetCorefile), []);
-            self.plan.steps[step].disruptive = !ours;
+            self.plan.steps[step].disruptive = !site.settings.is_created();
+            self.plan.steps[step].needs.extend(&self.gate);
             corefile = Some(step);
         }
         let is_down = ours && site.cluster.is_none_or(|cluster| !cluster.dns_is_ready());
@@ -347,61 +381,11 @@ impl<'a> Planner<'a> {
             self.plan.steps[step].after = self.lanes.iter().filter_map(|lane| lane.last).collect();
         }
     }
-
-    fn warn(&mut self) {
-        let (site, can_turn_ready) = (self.site, self.can_turn_ready());
-        let warnings = &mut self.plan.warnings;
-        for Lane { host, entry, .. } in &self.lanes {
-            let name = &host.node.name;
-            for (part, drift) in &host.findings.drift {
-                let fate = match &**part {
-                    render::ROOT_KUBECONFIG if entry.is_none() => continue,
-                    render::ROOT_KUBECONFIG => "stays as it is",
-                    _ => "is replaced; a copy stays in /var/lib/kbundle/replaced",
-                };
-                warnings.extend(drift.foreign.iter().map(|path| {
-                    format!("{name}: {} is not kbundle's, and {fate}", path.display())
-                }));
-            }
-            match host.node.runtime.kind {
-                RuntimeKind::Adopted if entry.is_some() => warnings.push(format!(
-                    "{name}: its own containerd is used, as it is configured"
-                )),
-                RuntimeKind::Named if entry.is_some() => warnings.push(format!(
-                    "{name}: its runtime gets no images from the bundle, and must pull them"
-                )),
-                _ => {}
-            }
-        }
-        let Some(first) = site.entering().next() else {
-            return;
-        };
-        if !can_turn_ready {
-            warnings.push("the nodes stay NotReady until a pod network is installed".to_owned());
-        }
-        let in_run = |name: &str| site.selected().any(|node| node.name.as_str() == name);
-        let outside = site
-            .cluster
-            .into_iter()
-            .flat_map(|cluster| &cluster.nodes)
-            .map(|object| &*object.metadata.name);
-        let outside: Vec<_> = outside.filter(|name| !in_run(name)).collect();
-        if !outside.is_empty()
-            && (site.settings.has_default_network()
-                || (first.is_control_plane() && site.settings.record.vip.is_some()))
-        {
-            warnings.push(format!(
-                "this run does not change {}, so they get no route to the new nodes' pods and no word of a new control plane: \
-                 apply to them later or, where they are not managed, add the routes yourself",
-                outside.join(", ")
-            ));
-        }
-    }
 }
 
 impl Lane<'_> {
     /// A member whose kubelet does not run. Its Node may well say Ready for a while.
-    fn is_broken(&self) -> bool {
+    pub fn is_broken(&self) -> bool {
         self.entry.is_none() && !self.host.node.facts.listening_ports.contains(&KUBELET_PORT)
     }
 

@@ -19,8 +19,9 @@ use serde_json::Value;
 
 use super::{
     archive::{Backup, PKI, Saved, Writer},
-    name_of, quorum,
+    name_of,
 };
+use crate::cluster::quorum;
 use crate::{
     Access, Event, Problem, Stop,
     access::Agent,

@@ -2,7 +2,7 @@
 
 mod archive;
 mod backup;
-mod quorum;
+
 mod remove;
 mod reroute;
 mod reset;

@@ -7,11 +7,10 @@ use kbundle_manifests::inventory::{Host, Inventory};
 use kbundle_protocol::{Probe, Receipt};
 
 use super::{
-    erase, name_of,
-    quorum::{self, Voter},
-    refuse,
+    erase, name_of, refuse,
     reroute::{self, Reroute},
 };
+use crate::cluster::quorum::{self, Voter};
 use crate::{
     Access, Control, Event, Problem, Report, Stop,
     cluster::{self, ClusterState, drain, etcd, objects::KubeNode},

@@ -5,11 +5,8 @@ use std::time::Duration;
 use anyhow::Result;
 use kbundle_manifests::inventory::{Inventory, Role};
 
-use super::{
-    check_confirmation, erase, name_of,
-    quorum::{self, Voter},
-    refuse,
-};
+use super::{check_confirmation, erase, name_of, refuse};
+use crate::cluster::quorum::{self, Voter};
 use crate::{
     Access, Control, Problem, Report, Stop, cluster,
     fleet::Observed,

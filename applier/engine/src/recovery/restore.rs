@@ -168,9 +168,9 @@ async fn found<'m>(
     if !resumes {
         (0..hosts.len()).for_each(|host| session.api.forget(host));
         surveyed = session
-            .guard(apply::inspect(&supply, session, &site, true, false))
+            .guard(apply::inspect(&supply, session, &site, Goal::Apply, false))
             .await?;
-        refuse(session, shortcomings(&surveyed, media.is_some()))?;
+        refuse(session, shortcoming(&surveyed))?;
     }
     let mut workers = session
         .guard(async { Ok(reroute::work_out(session, &hosts, &saved).await?) })
@@ -343,26 +343,14 @@ async fn was_begun(backup: &Backup, session: &Session<'_>) -> Result<bool> {
         .is_some_and(|mark| mark.data.get("snapshot") == Some(&backup.snapshot.digest.to_string())))
 }
 
-fn shortcomings(control_planes: &[Surveyed], has_media: bool) -> Vec<Problem> {
-    let lacking = control_planes
-        .iter()
-        .filter(|host| !has_media && !host.findings.missing_blobs.is_empty());
-    let lacking = lacking.map(|host| {
-        Problem::new(
-            "bundle",
-            "its store lacks the cluster's bundle",
-            "pass --bundle",
-        )
-        .on(&host.node.name)
-    });
+fn shortcoming(control_planes: &[Surveyed]) -> Option<Problem> {
     let first = control_planes
         .first()
         .filter(|host| host.node.runtime.kind == RuntimeKind::Named);
-    let first = first.map(|host| {
+    first.map(|host| {
         let cause = "the first control plane runs etcd's tools through containerd, and this one has another runtime";
         Problem::new("runtime", cause, "list one with containerd first").on(&host.node.name)
-    });
-    lacking.chain(first).collect()
+    })
 }
 
 /// What can fail for lack of room comes before the first step that ends anything.
@@ -560,15 +548,7 @@ impl Restorer<'_> {
                 token: None,
             })
             .await?;
-        let lease = format!(
-            "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases/{}",
-            worker.name
-        );
-        let renewed = async || {
-            anyhow::Ok(
-                api.find::<Value>(&lease).await?.unwrap_or_default()["spec"]["renewTime"].clone(),
-            )
-        };
+        let renewed = || cluster::lease_renewal(api, &worker.name);
         let before = renewed().await?;
         until(async || {
             let is_back = renewed().await? != before

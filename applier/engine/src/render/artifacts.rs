@@ -79,8 +79,8 @@ pub fn generation(lock: &Lock, host: &Host, platform: Platform, runtime: &Runtim
         binary.platform == platform && binary.only.includes(host.role_and_groups())
     };
     for binary in lock.binaries.iter().filter(addressed) {
-        let hosts_own =
-            runtime.kind != RuntimeKind::Bundled && ["containerd", "runc"].contains(&&*binary.name);
+        let hosts_own = matches!(runtime.kind, RuntimeKind::Adopted | RuntimeKind::Named)
+            && ["containerd", "runc"].contains(&&*binary.name);
         for file in &binary.files {
             if !hosts_own {
                 commands.extend(file.path.strip_prefix("bin/").map(str::to_owned));

@@ -12,13 +12,17 @@ use super::{
 };
 use crate::site::{Node, RuntimeKind, Site, store_directory};
 
-const CONFIG: &str = "/etc/containerd/config.toml";
-
 pub fn part(site: &Site, node: &Node) -> Option<Part> {
+    let files = match node.runtime.kind {
+        RuntimeKind::Bundled => configuration(site, node),
+        RuntimeKind::Inherited => Vec::new(),
+        RuntimeKind::Adopted | RuntimeKind::Named => return None,
+    };
+    Some(unit().with_files(super::CONTAINERD, files))
+}
+
+fn configuration(site: &Site, node: &Node) -> Vec<HostFile> {
     let runtime = &node.runtime;
-    if runtime.kind != RuntimeKind::Bundled {
-        return None;
-    }
     let sandbox = artifacts::image(site, node, Purpose::Pause)
         .map(|image| image.name())
         .unwrap_or_default();
@@ -64,7 +68,17 @@ pub fn part(site: &Site, node: &Node) -> Option<Part> {
     let text = toml::to_string(&config)
         .unwrap_or_else(|error| format!("invalid merge.containerd: {error}"));
 
-    let unit = Unit {
+    // It may hold the registry's password.
+    let mut files = vec![HostFile::private(
+        paths::CONTAINERD_CONFIG,
+        format!("{HEADER}{text}"),
+    )];
+    files.extend(super::registry::files(site, node));
+    files
+}
+
+fn unit() -> Unit<'static> {
+    Unit {
         name: "containerd.service",
         description: "containerd",
         order: &["After=network.target local-fs.target"],
@@ -83,11 +97,7 @@ pub fn part(site: &Site, node: &Node) -> Option<Part> {
             "OOMScoreAdjust=-999",
         ],
         run: Run::Always,
-    };
-    // It may hold the registry's password.
-    let mut files = vec![HostFile::private(CONFIG, format!("{HEADER}{text}"))];
-    files.extend(super::registry::files(site, node));
-    Some(unit.with_files(super::CONTAINERD, files))
+    }
 }
 
 pub fn image_restore(node: &Node) -> Option<Part> {

@@ -13,8 +13,9 @@ use super::{
 use crate::site::{Node, Site, kubelet_directory};
 
 /// The kubelet lays what it finds here over the configuration that kubeadm gives the whole cluster.
-const DROP_INS: &str = "/etc/kbundle/kubelet.conf.d";
+pub const DROP_INS: &str = "/etc/kbundle/kubelet.conf.d";
 const RESOLVER: &str = "/etc/kbundle/resolv.conf";
+pub const PROGRAM: &str = "/usr/local/bin/kubelet";
 
 pub fn config(site: &Site, node: &Node) -> Value {
     let facts = node.facts;
@@ -24,6 +25,10 @@ pub fn config(site: &Site, node: &Node) -> Value {
         "cgroupDriver": node.runtime.cgroup_driver,
         "resolvConf": facts.resolver.file.as_deref().unwrap_or(Path::new(RESOLVER)),
     });
+    if let (Some(_), Some(fields)) = (node.inheritance(), config.as_object_mut()) {
+        // An adopted kubelet works as it is set.
+        fields.retain(|key, _| key != "cgroupDriver" && key != "resolvConf");
+    }
     if facts.kernel.shared {
         // The swap that a container sees is its machine's.
         config["failSwapOn"] = false.into();
@@ -79,7 +84,7 @@ pub fn part(site: &Site, node: &Node) -> Part {
     }
 
     let mut command = vec![
-        "/usr/local/bin/kubelet".to_owned(),
+        PROGRAM.to_owned(),
         "--bootstrap-kubeconfig=/etc/kubernetes/bootstrap-kubelet.conf".to_owned(),
         "--kubeconfig=/etc/kubernetes/kubelet.conf".to_owned(),
         "--config=/var/lib/kubelet/config.yaml".to_owned(),
@@ -88,6 +93,11 @@ pub fn part(site: &Site, node: &Node) -> Part {
         format!("--hostname-override={}", node.name),
         format!("--node-ip={}", joined(&node.ips)),
     ];
+    command.extend(
+        node.inheritance()
+            .into_iter()
+            .flat_map(|it| it.kubelet_flags.clone()),
+    );
     command.extend(
         node.host
             .kubelet_args

@@ -48,7 +48,7 @@ pub fn initial_taints(site: &Site, node: &Node) -> Vec<Value> {
         .inventory
         .cluster
         .schedule_on_control_planes
-        .unwrap_or(!has_workers && site.settings.ours);
+        .unwrap_or(!has_workers && site.settings.is_created());
     with_control_plane_taint(listed_taints(node), node.is_control_plane() && !schedules)
 }
 

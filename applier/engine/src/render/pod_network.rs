@@ -74,6 +74,11 @@ pub fn address_note(node: &Node) -> serde_json::Value {
     json!({"metadata": {"annotations": {ADDRESSES: super::joined(&addresses)}}})
 }
 
+/// Whether kbundle has given this node the default pod network.
+pub fn is_on(object: &KubeNode) -> bool {
+    object.metadata.annotations.contains_key(ADDRESSES)
+}
+
 pub fn routes(node: &Node, objects: &[KubeNode]) -> Part {
     let mut routes = Vec::new();
     for other in objects

@@ -77,7 +77,7 @@ fn settings(site: &Site, node: &Node) -> SystemSettings {
         },
         pod_routes: Vec::new(),
     };
-    let swap_off = !kubelet::tolerates_swap(site, node);
+    let swap_off = node.inheritance().is_none() && !kubelet::tolerates_swap(site, node);
     SystemSettings {
         modules,
         sysctls,

@@ -13,8 +13,8 @@ use kbundle_protocol::{Entry, Secret, Stage};
 pub use node::{
     Node, Standing, containerd_directory, kubelet_directory, node_name, store_directory,
 };
-pub use runtime::{Runtime, RuntimeKind};
-pub use settings::{Settings, etcd_directory, installs_a_network};
+pub use runtime::{Runtime, RuntimeKind, containerd_version};
+pub use settings::{Settings, default_vip, etcd_directory, installs_a_network};
 
 use crate::{
     Problem,

@@ -4,7 +4,7 @@ use std::{net::IpAddr, path::PathBuf};
 
 use kbundle_bundles::Platform;
 use kbundle_manifests::inventory::{Host, HostPath, Inventory, NodeName, NodeNames, Role};
-use kbundle_protocol::{Entry, Facts, InterfaceAddress, Stage, paths};
+use kbundle_protocol::{Entry, Facts, Inheritance, InterfaceAddress, Stage, Unfinished, paths};
 
 use super::{Runtime, Settings};
 use crate::{
@@ -178,6 +178,15 @@ impl<'a> Node<'a> {
         matches!(self.standing, Standing::Unfinished(_, Stage::Prepared))
     }
 
+    /// What it keeps of its former set-up, if it was adopted.
+    pub fn inheritance(&self) -> Option<&'a Inheritance> {
+        self.facts.receipt.membership.as_ref()?.adopted.as_ref()
+    }
+
+    pub fn is_midway(&self, change: Unfinished) -> bool {
+        self.facts.receipt.unfinished.contains(&change)
+    }
+
     pub fn waives(&self, check: &str) -> bool {
         self.host.skip_checks.contains(check)
     }
@@ -216,7 +225,7 @@ fn standing(observed: &Observed, cluster: Option<&ClusterState>) -> Result<Stand
         (None, _) if ours => Err(Problem::new(
             "not-managed",
             "it is in this cluster, but kbundle did not put it there",
-            "set managed = false for it, and kbundle will leave it as it is",
+            "take it over with `kbundle adopt`, or set managed = false for it, and kbundle will leave it as it is",
         )),
         (Some(_), Some(_)) if cluster.is_none() && host.role == Role::ControlPlane => {
             Err(Problem::new(

@@ -29,6 +29,8 @@ pub struct Runtime {
 pub enum RuntimeKind {
     /// containerd from the bundle.
     Bundled,
+    /// containerd from the bundle, with the configuration that an adopted node had.
+    Inherited,
     /// The host's own containerd. Its configuration stays as it is.
     Adopted,
     /// Any other. It must get its images from the site's registry.
@@ -47,8 +49,14 @@ impl Runtime {
             cni_config: "/etc/cni/net.d".into(),
             sandbox_alias: None,
         };
+        let inheritance = facts
+            .receipt
+            .membership
+            .as_ref()
+            .and_then(|it| it.adopted.as_ref());
+        let is_inherited = inheritance.is_some_and(|it| it.containerd_config);
         let found = match &facts.other_containerd {
-            Some(other) => bundled.clone().adopting(other, host),
+            Some(other) => bundled.clone().adopting(other, host, is_inherited),
             None => Ok(bundled.clone().merging(host)),
         };
         let named = |socket: PathBuf| Self {
@@ -110,7 +118,12 @@ impl Runtime {
         }
     }
 
-    fn adopting(self, other: &OtherContainerd, host: &Host) -> Result<Self, Problem> {
+    fn adopting(
+        self,
+        other: &OtherContainerd,
+        host: &Host,
+        is_inherited: bool,
+    ) -> Result<Self, Problem> {
         let refuse = |cause: &str, remedy: &str| {
             let cause = format!("it has a containerd of its own, {cause}");
             Err(Problem::new(
@@ -119,17 +132,7 @@ impl Runtime {
                 format!("{remedy}, or uninstall it so that the bundle's is used"),
             ))
         };
-        let version = other.version.split_whitespace().find_map(|word| {
-            let mut numbers = word
-                .trim_start_matches('v')
-                .split(|c: char| !c.is_ascii_digit())
-                .map(str::parse);
-            Some(Version::new(
-                numbers.next()?.ok()?,
-                numbers.next()?.ok()?,
-                0,
-            ))
-        });
+        let version = containerd_version(other);
         let Ok(config) = other.config.parse::<toml::Table>() else {
             return refuse(
                 "whose configuration cannot be read",
@@ -154,7 +157,7 @@ impl Runtime {
                 "with the CRI plugin off",
                 "remove \"cri\" from disabled_plugins in /etc/containerd/config.toml and restart it",
             )
-        } else if !other.running {
+        } else if !other.running && !is_inherited {
             refuse(
                 "which is not running",
                 "run `systemctl enable --now containerd`",
@@ -166,7 +169,11 @@ impl Runtime {
             )
         } else {
             Ok(Self {
-                kind: RuntimeKind::Adopted,
+                kind: if is_inherited {
+                    RuntimeKind::Inherited
+                } else {
+                    RuntimeKind::Adopted
+                },
                 cgroup_driver: CgroupDriver::Cgroupfs,
                 ..self
             }
@@ -177,6 +184,20 @@ impl Runtime {
     pub fn endpoint(&self) -> String {
         format!("unix://{}", self.socket.display())
     }
+}
+
+pub fn containerd_version(other: &OtherContainerd) -> Option<Version> {
+    other.version.split_whitespace().find_map(|word| {
+        let mut numbers = word
+            .trim_start_matches('v')
+            .split(|c: char| !c.is_ascii_digit())
+            .map(|number| number.parse().ok());
+        Some(Version::new(
+            numbers.next()??,
+            numbers.next()??,
+            numbers.next().flatten().unwrap_or(0),
+        ))
+    })
 }
 
 /// containerd 2 split the CRI plugin's settings over two plugins.

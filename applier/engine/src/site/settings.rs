@@ -7,9 +7,9 @@ use std::{
 };
 
 use ipnet::{IpNet, Ipv4Net, Ipv6Net};
-use kbundle_bundles::Digest;
+
 use kbundle_manifests::inventory::{
-    API_PORT, Cluster, Component, Endpoint, Inventory, KubeProxy, PodNetwork, Role,
+    API_PORT, Cluster, Endpoint, Inventory, KubeProxy, PodNetwork, Role,
 };
 use serde_json::{Value, json};
 
@@ -17,6 +17,7 @@ use crate::{
     Problem,
     cluster::{ClusterState, Record},
     fleet::Observed,
+    render::overlay::Overlay,
 };
 
 const NAME: &str = "kubernetes";
@@ -59,9 +60,14 @@ pub struct Settings {
     pub dns_domain: String,
     pub endpoint: Endpoint,
     pub etcd_directory: PathBuf,
-    /// Whether kbundle created the cluster, or is about to.
+    /// Whether kbundle created or adopted the cluster, or is about to.
     pub ours: bool,
     pub record: Record,
+}
+
+/// The VIP that goes with this endpoint, where nothing names another.
+pub fn default_vip(endpoint: &Endpoint) -> Option<IpAddr> {
+    (endpoint.host == API_NAME).then_some(defaults(false).vip)
 }
 
 pub fn etcd_directory(cluster: &Cluster) -> PathBuf {
@@ -150,7 +156,9 @@ impl Settings {
                 kube_proxy: wanted.kube_proxy.unwrap_or(KubeProxy::Iptables),
                 profile: wanted.profile,
                 name_servers: name_servers.next().cloned().unwrap_or_default(),
-                settings: Self::digest(wanted),
+                adopted: false,
+                applied: Overlay::default(),
+                addons: Vec::new(),
             },
         }
     }
@@ -201,10 +209,19 @@ impl Settings {
             }),
             profile: wanted.profile,
             name_servers: Vec::new(),
-            settings: Self::digest(&Cluster::default()),
+            adopted: false,
+            applied: Overlay::default(),
+            addons: Vec::new(),
         });
         Self {
-            name: text(&config["clusterName"], NAME),
+            // In a cluster that another created, the name is only the operator's label for it.
+            name: match (
+                &wanted.name,
+                cluster.record.as_ref().is_none_or(|record| record.adopted),
+            ) {
+                (Some(label), true) => label.as_str().to_owned(),
+                _ => text(&config["clusterName"], NAME),
+            },
             pod_cidrs: ranges("podSubnet"),
             service_cidrs: ranges("serviceSubnet"),
             dns_domain: text(&config["networking"]["dnsDomain"], DNS_DOMAIN),
@@ -230,12 +247,7 @@ impl Settings {
         let word = |value: Value| value.as_str().map(str::to_owned);
         let record = &self.record;
         let pairs = [
-            // In another's cluster the name is only the operator's label for it.
-            (
-                "name",
-                shown(wanted.name.as_ref().filter(|_| self.ours)),
-                shown(Some(&self.name)),
-            ),
+            ("name", shown(wanted.name.as_ref()), shown(Some(&self.name))),
             (
                 "pod-cidr",
                 wanted.pod_cidrs.as_ref().map(ranges),
@@ -298,30 +310,9 @@ impl Settings {
         pairs.into_iter().filter_map(contradiction).collect()
     }
 
-    /// Of the inventory's own words, so that it is the same in every kbundle.
-    pub fn digest(cluster: &Cluster) -> Digest {
-        let component = |component: &Component| {
-            let files: Vec<_> = component
-                .files
-                .iter()
-                .map(|file| (&file.to, Digest::of(&file.text)))
-                .collect();
-            json!([component.args, files])
-        };
-        let components = [
-            &cluster.api_server,
-            &cluster.controller_manager,
-            &cluster.scheduler,
-        ]
-        .map(component);
-        let settings = json!([
-            cluster.cert_sans,
-            components,
-            cluster.etcd.args,
-            cluster.merge.cluster,
-            cluster.merge.kube_proxy
-        ]);
-        Digest::of(settings.to_string())
+    /// Whether kbundle created the cluster, or is about to.
+    pub fn is_created(&self) -> bool {
+        self.ours && !self.record.adopted
     }
 
     /// Whether each family is IPv6, the primary one first.

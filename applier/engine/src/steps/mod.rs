@@ -34,7 +34,7 @@ pub enum Limit {
     Etcd,
     Join,
     Disruption,
-    /// The plan itself says how many nodes go at once.
+    /// The plan itself says how many nodes go at once, and what a failure stops.
     Batch,
 }
 

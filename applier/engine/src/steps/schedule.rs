@@ -55,7 +55,7 @@ pub(super) async fn run<T: Work>(
             };
             // A change that broke one working node is not tried on the next.
             if step.needs.iter().any(|&need| states[need] == State::Lost)
-                || (step.disruptive && disruption_failed)
+                || (step.disruptive && disruption_failed && limit(step) != Some(Limit::Batch))
             {
                 states[id] = State::Lost;
                 operator.show(Event::Skipped(id));

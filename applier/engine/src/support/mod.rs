@@ -2,8 +2,6 @@
 //!
 //! Only what is listed here and in the agent's `diagnosis` is collected, and all of that is then scrubbed.
 
-mod scrub;
-
 use std::{collections::BTreeMap, time::Duration};
 
 use anyhow::Result;
@@ -12,6 +10,7 @@ use kbundle_protocol::{Diagnose, ReadFile, paths};
 use serde_json::{Value, json};
 use tokio::time::timeout;
 
+use crate::scrub::{Format, Scrubber};
 use crate::{
     Access, Event, Problem, Status, Stop,
     cluster::{ClusterState, NODES, api::Api},
@@ -20,7 +19,6 @@ use crate::{
     site,
     status::{self, Examination},
 };
-use scrub::{Format, Scrubber};
 
 const CONFIGS: [(&str, Format); 18] = [
     (paths::API_NAME, Format::Json),

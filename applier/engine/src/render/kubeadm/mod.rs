@@ -3,19 +3,24 @@
 
 mod types;
 
-use std::{collections::BTreeMap, net::SocketAddr, path::Path};
+use std::net::SocketAddr;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use kbundle_bundles::Purpose;
-use kbundle_manifests::inventory::{self, API_PORT, Flags, KubeProxy};
-use kbundle_protocol::{DISCOVERY_FILE, Secret, paths};
+use kbundle_manifests::inventory::{API_PORT, KubeProxy};
+use kbundle_protocol::{DISCOVERY_FILE, Secret};
 use serde_json::{Value, json};
 
-use super::{artifacts, cis, joined, kubelet, marks, merge::merged};
+use super::{
+    artifacts, joined, kubelet, marks,
+    merge::{merge, merged},
+    overlay::Overlay,
+};
 use crate::{
     cluster::objects::JOIN_TOKEN,
     site::{COMMANDS, Node, Site},
 };
+pub use types::API_VERSION;
 use types::*;
 
 fn documents(documents: &[Value]) -> Secret {
@@ -40,6 +45,29 @@ pub fn init(site: &Site, node: &Node) -> Secret {
 /// For a cluster that has its configuration already.
 pub fn init_again(site: &Site, node: &Node, cluster: Value, kubelet: Value) -> Secret {
     documents(&[init_document(site, node), cluster, kubelet])
+}
+
+/// For single phases of `init` on a control plane that is a member already.
+pub fn reconfigure(site: &Site, node: &Node, mut cluster: Value) -> Secret {
+    let mut init = init_document(site, node);
+    if let Some(directory) = patches(node) {
+        init["patches"] = json!({"directory": directory});
+    }
+    cluster["kubernetesVersion"] = format!("v{}", site.lock.kubernetes).into();
+    documents(&[init, cluster])
+}
+
+/// The directory of kubeadm's patches, which every command that writes manifests must be given again.
+pub fn patches<'a>(node: &Node<'a>) -> Option<&'a str> {
+    let tables = node
+        .host
+        .merges
+        .iter()
+        .rev()
+        .flat_map(|merge| [&merge.join, &merge.init]);
+    tables
+        .filter_map(|table| table.get("patches"))
+        .find_map(|patches| patches.get("directory")?.as_str())
 }
 
 /// Everything that the inventory merges into for this node, for `kubeadm config validate`.
@@ -133,16 +161,17 @@ pub fn discovery(site: &Site, ca: &str) -> String {
     )
 }
 
+/// In a container, kubeadm looks for a kernel configuration that only the machine has.
+pub fn skips_system_verification(node: &Node) -> bool {
+    node.facts.kernel.shared || node.waives("kernel") || node.waives("cgroup-v1")
+}
+
 fn registration(site: &Site, node: &Node) -> NodeRegistration {
     let ignored = [
         ("NumCPU", node.waives("cpus")),
         ("Mem", node.waives("memory")),
         ("Swap", kubelet::tolerates_swap(site, node)),
-        // In a container, kubeadm looks for a kernel configuration that only the machine has.
-        (
-            "SystemVerification",
-            node.facts.kernel.shared || node.waives("kernel") || node.waives("cgroup-v1"),
-        ),
+        ("SystemVerification", skips_system_verification(node)),
         // lvscare's static pod is there before the join.
         (
             "DirAvailable--etc-kubernetes-manifests",
@@ -187,17 +216,7 @@ fn registration(site: &Site, node: &Node) -> NodeRegistration {
 }
 
 pub fn cluster(site: &Site, node: &Node) -> Value {
-    let (wanted, settings) = (&site.inventory.cluster, &site.settings);
-    let hardened = |flags: &'static [(&str, &str)]| if cis::is_on(site) { flags } else { &[] };
-    let own_sans = settings
-        .record
-        .vip
-        .iter()
-        .map(ToString::to_string)
-        .chain(["localhost", "127.0.0.1"].map(str::to_owned));
-    let profile_files = [cis::AUDIT_POLICY, paths::ENCRYPTION_CONFIG]
-        .into_iter()
-        .filter(|_| cis::is_on(site));
+    let settings = &site.settings;
     let config = ClusterConfiguration {
         api_version: API_VERSION,
         cluster_name: settings.name.clone(),
@@ -209,80 +228,23 @@ pub fn cluster(site: &Site, node: &Node) -> Value {
             service_subnet: joined(&settings.service_cidrs),
             dns_domain: settings.dns_domain.clone(),
         },
-        api_server: ApiServer {
-            cert_sans: own_sans
-                .chain(wanted.cert_sans.iter().map(ToString::to_string))
-                .collect(),
-            component: component(
-                &wanted.api_server,
-                hardened(&cis::API_SERVER),
-                profile_files,
-            ),
-        },
-        controller_manager: component(
-            &wanted.controller_manager,
-            hardened(&cis::CONTROLLER_MANAGER),
-            [],
-        ),
-        scheduler: component(&wanted.scheduler, hardened(&cis::SCHEDULER), []),
         etcd: Etcd {
             local: LocalEtcd {
                 data_dir: settings.etcd_directory.clone(),
                 image_tag: artifacts::image(site, node, Purpose::Etcd)
                     .and_then(|image| image.tag.clone())
                     .unwrap_or_default(),
-                extra_args: arguments(&[], &wanted.etcd.args),
             },
         },
         proxy: Addon {
             disabled: settings.record.kube_proxy == KubeProxy::None,
         },
     };
-    merged(config, [&wanted.merge.cluster])
-}
-
-fn arguments(defaults: &[(&str, &str)], given: &Flags) -> Vec<Argument> {
-    let given = given.iter().map(|(flag, value)| (flag.as_str(), &*value.0));
-    let flags: BTreeMap<_, _> = defaults.iter().copied().chain(given).collect();
-    flags
-        .into_iter()
-        .map(|(name, value)| Argument {
-            name: name.to_owned(),
-            value: value.to_owned(),
-        })
-        .collect()
-}
-
-fn component<'a>(
-    wanted: &'a inventory::Component,
-    defaults: &[(&str, &str)],
-    files: impl IntoIterator<Item = &'a str>,
-) -> Component {
-    let extra_args = arguments(defaults, &wanted.args);
-    let files = files
-        .into_iter()
-        .chain(wanted.files.iter().map(|file| file.to.as_str()))
-        .map(|path| (path, "File"));
-    // A log written inside the container would be lost with it.
-    let log = extra_args
-        .iter()
-        .find(|argument| argument.name == "audit-log-path" && argument.value.starts_with('/'));
-    let logs = log
-        .and_then(|log| Path::new(&log.value).parent()?.to_str())
-        .map(|path| (path, "DirectoryOrCreate"));
-    let volume = |(number, (path, path_type)): (usize, (&str, &'static str))| Volume {
-        name: format!("kbundle-{number}"),
-        host_path: path.to_owned(),
-        mount_path: path.to_owned(),
-        read_only: path_type == "File",
-        path_type,
-    };
-    let mounts: BTreeMap<_, _> = files.chain(logs).collect();
-    let extra_volumes = mounts.into_iter().enumerate().map(volume).collect();
-    Component {
-        extra_args,
-        extra_volumes,
+    let mut config = json!(config);
+    if let overlay @ Value::Object(_) = Overlay::wanted(site).cluster {
+        merge(&mut config, overlay);
     }
+    config
 }
 
 fn kube_proxy(site: &Site) -> Value {

@@ -88,9 +88,6 @@ pub struct ClusterConfiguration {
     pub control_plane_endpoint: String,
     pub encryption_algorithm: &'static str,
     pub networking: Networking,
-    pub api_server: ApiServer,
-    pub controller_manager: Component,
-    pub scheduler: Component,
     pub etcd: Etcd,
     pub proxy: Addon,
 }
@@ -104,37 +101,6 @@ pub struct Networking {
 }
 
 #[derive(Serialize)]
-pub struct ApiServer {
-    #[serde(rename = "certSANs")]
-    pub cert_sans: Vec<String>,
-    #[serde(flatten)]
-    pub component: Component,
-}
-
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Component {
-    pub extra_args: Vec<Argument>,
-    pub extra_volumes: Vec<Volume>,
-}
-
-#[derive(Serialize)]
-pub struct Argument {
-    pub name: String,
-    pub value: String,
-}
-
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Volume {
-    pub name: String,
-    pub host_path: String,
-    pub mount_path: String,
-    pub read_only: bool,
-    pub path_type: &'static str,
-}
-
-#[derive(Serialize)]
 pub struct Etcd {
     pub local: LocalEtcd,
 }
@@ -144,7 +110,6 @@ pub struct Etcd {
 pub struct LocalEtcd {
     pub data_dir: std::path::PathBuf,
     pub image_tag: String,
-    pub extra_args: Vec<Argument>,
 }
 
 #[derive(Serialize)]

@@ -1,0 +1,69 @@
+//! Has a host delete old generations and their images, but none that a workload still names.
+
+use std::collections::BTreeSet;
+
+use anyhow::Result;
+use kbundle_protocol::Collect;
+use serde_json::Value;
+
+use crate::{
+    execute::{Run, time_for},
+    survey::Surveyed,
+};
+
+/// Those that have no pod now, such as a CronJob between its runs, need their images later.
+const WORKLOADS: [&str; 5] = [
+    "/api/v1/pods",
+    "/apis/apps/v1/daemonsets",
+    "/apis/apps/v1/deployments",
+    "/apis/apps/v1/statefulsets",
+    "/apis/batch/v1/cronjobs",
+];
+
+pub async fn collect(run: &Run<'_>, host: &Surveyed<'_>) -> Result<()> {
+    let spared = run
+        .images_in_use
+        .get_or_try_init(|| images_in_use(run))
+        .await?
+        .clone();
+    let collect = Collect {
+        keep: run.site.inventory.upgrade.keep,
+        current: host.artifacts.share(),
+        spared,
+    };
+    run.agent(host.node)
+        .send(collect, &[], time_for(host))
+        .await
+}
+
+async fn images_in_use(run: &Run<'_>) -> Result<Vec<String>> {
+    let mut images = BTreeSet::new();
+    for collection in WORKLOADS {
+        let mut next = Some(String::new());
+        while let Some(token) = next {
+            let page: Value = run
+                .api
+                .get(&format!("{collection}?limit=200&continue={token}"))
+                .await?;
+            for item in page["items"].as_array().into_iter().flatten() {
+                find_images(&item["spec"], &mut images);
+            }
+            next = page["metadata"]["continue"]
+                .as_str()
+                .filter(|token| !token.is_empty())
+                .map(str::to_owned);
+        }
+    }
+    Ok(images.into_iter().collect())
+}
+
+fn find_images(value: &Value, images: &mut BTreeSet<String>) {
+    images.extend(value["image"].as_str().map(str::to_owned));
+    let fields = value
+        .as_object()
+        .into_iter()
+        .flat_map(|fields| fields.values());
+    fields
+        .chain(value.as_array().into_iter().flatten())
+        .for_each(|inner| find_images(inner, images));
+}
