@@ -10,13 +10,6 @@ const KEYS: &str = "sed -sn 2p /etc/kubernetes/pki/*.key /etc/kubernetes/pki/etc
     sed -n 's/.*client-key-data: //p' /etc/kubernetes/*.conf
     grep -A1 'BEGIN.*PRIVATE' /var/lib/kubelet/pki/kubelet-client-current.pem | tail -n 1";
 
-#[track_caller]
-fn kbundle(lab: &Lab, line: &str) -> Output {
-    let output = lab.kbundle(line.split(' '));
-    eprintln!("{line} took {:.1?}", output.elapsed);
-    output
-}
-
 /// The problems in a result, each as `name: hosts`, sorted.
 fn problems(output: &Output, kind: &str) -> Vec<String> {
     let describe = |problem: &Value| {
@@ -55,7 +48,7 @@ fn kubelets_life(host: &Host) -> String {
 /// Runs `support`, and gives the archive's directory once none of `secrets` has been found in it.
 #[track_caller]
 fn support(lab: &Lab, secrets: &[String]) -> std::path::PathBuf {
-    kbundle(lab, "support -o support.tgz").success();
+    lab.run("support -o support.tgz").success();
     assert_eq!(
         lab.path("support.tgz")
             .metadata()
@@ -87,10 +80,7 @@ pub fn a_sound_cluster_says_so_and_damage_is_mended(
     control_plane: &Host,
     worker: &Host,
 ) {
-    let table = kbundle(lab, "status")
-        .success()
-        .says("Last run: apply")
-        .text();
+    let table = lab.run("status").success().says("Last run: apply").text();
     eprintln!("{table}");
     assert!(
         table
@@ -99,7 +89,7 @@ pub fn a_sound_cluster_says_so_and_damage_is_mended(
             .all(|line| line.len() <= 80),
         "{table}"
     );
-    let listed = kbundle(lab, "certs --json").success().json("certificates");
+    let listed = lab.run("certs --json").success().json("certificates");
     let of_worker = listed[0]["certificates"]
         .as_array()
         .unwrap()
@@ -113,7 +103,7 @@ pub fn a_sound_cluster_says_so_and_damage_is_mended(
     let (life, hash) = (kubelets_life(worker), format!("sha256sum {KUBELET}"));
     let sound = worker.sh(&hash);
     damage(worker, KUBELET, false);
-    let status = kbundle(lab, "status --json");
+    let status = lab.run("status --json");
     assert_eq!(
         problems(status.exits(1), "status"),
         [format!("damage: {}", worker.name)],
@@ -128,7 +118,7 @@ pub fn a_sound_cluster_says_so_and_damage_is_mended(
 }
 
 pub fn status_names_the_dead(lab: &Lab, dead: &Host, worker: &Host) {
-    let output = kbundle(lab, "status --json");
+    let output = lab.run("status --json");
     let status = &output.exits(1).json("status")[0];
     let row = |host: &Host| {
         let mut rows = status["hosts"].as_array().unwrap().iter();
@@ -174,14 +164,12 @@ mod sweep {
             .worker(&w1)
             .set(SETTINGS)
             .write();
-        kbundle(&lab, "status")
-            .exits(1)
-            .says("cp1, cp2, w1: not-joined");
+        lab.run("status").exits(1).says("cp1, cp2, w1: not-joined");
         lab.apply(&[]).success();
 
         a_sound_cluster_says_so_and_damage_is_mended(&lab, &cp1, &w1);
         inventory.clone().remove(&w1).write();
-        kbundle(&lab, "status").exits(1).says("w1: not-listed");
+        lab.run("status").exits(1).says("w1: not-listed");
         inventory.write();
         all_kinds_of_damage_are_mended(&lab, &w1);
         a_renewal_needs_the_keys_and_resumes(&lab, &cp1, &cp2);
@@ -192,13 +180,13 @@ mod sweep {
         status_without_the_api(&lab, &w1);
         cp1.power_on();
         w1.sh("systemctl restart kubelet");
-        kbundle(&lab, "certs")
+        lab.run("certs")
             .exits(1)
             .says("kubelet-client")
             .says("kbundle certs --renew");
         support_holds_no_secret(&lab, &cp1, &cp2);
 
-        kbundle(&lab, "certs --renew --yes --timings")
+        lab.run("certs --renew --yes --timings")
             .success()
             .says("Renewed the certificates of 3 hosts")
             .printed()
@@ -207,14 +195,14 @@ mod sweep {
         assert_eq!(cp1.join_credentials(), "");
         prove_cluster(&cp2, &["cp1", "cp2", "w1"]);
         retry("status finds nothing wrong", 60, || {
-            kbundle(&lab, "status").result()
+            lab.run("status").result()
         });
         for host in hosts {
             let open = "find /etc/kubernetes /var/lib/kubelet/pki -type f -perm /077 -o -name 'bootstrap-*'";
             assert_eq!(host.sh(open), "", "on {}", host.name);
         }
         // The inventory's period holds although the cluster could not be asked.
-        kbundle(&lab, "certs").success().says(" 99d");
+        lab.run("certs").success().says(" 99d");
     }
 
     fn all_kinds_of_damage_are_mended(lab: &Lab, worker: &Host) {
@@ -238,7 +226,7 @@ mod sweep {
         });
 
         let (damaged, life) = (worker.sh(&hash), kubelets_life(worker));
-        kbundle(lab, "status")
+        lab.run("status")
             .exits(1)
             .says("bin/ctr has changed")
             .says("bridge has changed")
@@ -255,7 +243,7 @@ mod sweep {
         assert_ne!(kubelets_life(worker), life);
 
         worker.sh("chmod 644 /etc/kbundle/kubelet.conf.d/*");
-        let status = kbundle(lab, "status --json");
+        let status = lab.run("status --json");
         assert_eq!(
             problems(status.says("change /etc/kbundle/kubelet.conf.d"), "status"),
             ["drift: w1"]
@@ -275,13 +263,11 @@ mod sweep {
         let before = [cp1, cp2].map(|host| served(lab, host));
         cp2.sh("mv /etc/kubernetes/pki/ca.key /root");
         assert_eq!(
-            kbundle(lab, "certs --renew --yes --json")
-                .exits(3)
-                .blockers(),
+            lab.run("certs --renew --yes --json").exits(3).blockers(),
             ["ca-key: cp2"]
         );
         cp2.sh("mv /root/ca.key /etc/kubernetes/pki");
-        kbundle(lab, "certs --renew").exits(3).says("--yes");
+        lab.run("certs --renew").exits(3).says("--yes");
 
         let mut run = lab.kbundle_command(["certs", "--renew", "--yes"]).start();
         wait_until("cp1's components are done", 120, || {
@@ -291,19 +277,17 @@ mod sweep {
         });
         let _killed = run.kill();
         let renewed = served(lab, cp1);
-        kbundle(lab, "certs").exits(1).says("has not finished");
+        lab.run("certs").exits(1).says("has not finished");
         // As a cut in the middle of kubeadm's writing leaves it.
         cp2.sh(": >/etc/kubernetes/scheduler.conf");
-        kbundle(lab, "certs --renew --yes")
-            .success()
-            .says("cut off");
+        lab.run("certs --renew --yes").success().says("cut off");
 
         let after = [cp1, cp2].map(|host| served(lab, host));
         assert_eq!(after[0][..3], renewed[..3], "cp1 was renewed twice");
         for (before, after) in before.iter().flatten().zip(after.iter().flatten()) {
             assert_ne!(before, after);
         }
-        kbundle(lab, "certs").success();
+        lab.run("certs").success();
     }
 
     /// Has the cluster's CAs sign certificates that last a second.
@@ -335,7 +319,7 @@ mod sweep {
     fn status_without_the_api(lab: &Lab, worker: &Host) {
         worker.sh(&format!("ln {KUBELET} /opt/kubelet"));
         damage(worker, KUBELET, false);
-        let status = kbundle(lab, "status");
+        let status = lab.run("status");
         eprintln!("{}", status.stdout);
         status
             .exits(1)

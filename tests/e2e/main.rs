@@ -1,6 +1,7 @@
 //! End-to-end tests, in the lab. They need root, so `cargo test` leaves them out and `tests/run` runs them.
 
 mod access;
+mod adopt;
 mod building;
 mod checks;
 mod cluster;
@@ -11,9 +12,12 @@ mod guest;
 mod health;
 mod ipvs;
 mod lab;
+mod reconfigure;
+mod recovery;
 mod relay;
 mod release;
 mod secrets;
 mod settings;
 mod sites;
 mod static_pod;
+mod upgrade;

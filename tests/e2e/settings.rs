@@ -143,10 +143,6 @@ fn settings_reach_the_cluster_and_a_failed_worker_stops_no_other() {
         .write();
     assert_eq!(
         lab.apply(&["--json"]).exits(3).blockers(),
-        [
-            "changed-settings:",
-            "fixed-setting:",
-            "fixed-setting: other"
-        ]
+        ["fixed-setting:", "fixed-setting: other"]
     );
 }

@@ -28,6 +28,20 @@ impl Lab {
         output
     }
 
+    /// Runs kbundle with the words of `line` as its arguments.
+    #[track_caller]
+    pub fn run(&self, line: &str) -> Output {
+        let output = self.kbundle(line.split(' '));
+        eprintln!("{line} took {:.1?}", output.elapsed);
+        output
+    }
+
+    /// Like [`Self::run`], with `bundle` as the last argument.
+    #[track_caller]
+    pub fn run_with(&self, line: &str, bundle: &Path) -> Output {
+        self.run(&format!("{line} {}", bundle.display()))
+    }
+
     pub fn stage_command(&self, bundle: &Path, flags: &[&str]) -> Command {
         let mut command = self.kbundle_command(["stage", "--hosts", "hosts.toml"]);
         command.arg(bundle).args(flags);
@@ -71,6 +85,16 @@ impl Output {
 }
 
 impl Host {
+    /// A field of a Node, by its JSON path.
+    pub fn node_field(&self, node: &str, path: &str) -> String {
+        self.kubectl(&format!("get node {node} -o 'jsonpath={{{path}}}'"))
+    }
+
+    /// The processes of these programs, which tell whether any has restarted.
+    pub fn processes(&self, pattern: &str) -> String {
+        self.sh(&format!("pgrep -l '{pattern}'"))
+    }
+
     /// The bootstrap tokens and uploaded certificates in this control plane's cluster.
     pub fn join_credentials(&self) -> String {
         self.kubectl("get secrets --namespace kube-system --output name")

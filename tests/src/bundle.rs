@@ -26,6 +26,24 @@ pub fn standard_bundle() -> &'static Path {
     })
 }
 
+/// Builds a bundle of this Kubernetes version from a manifest that `edit` has changed, with further flags.
+pub fn bundle_with(
+    kubernetes: &str,
+    edit: impl FnOnce(String) -> String,
+    flags: &[&str],
+) -> PathBuf {
+    let upstream = Upstream::start_with(kubernetes, 1);
+    let directory = cache::scratch().keep();
+    let mut build = upstream.cached_build_command(&directory);
+    fs::write(directory.join("kbundle.toml"), edit(upstream.manifest())).unwrap();
+    build.args(flags).run().success();
+    directory.join("bundle.kb")
+}
+
+pub fn bundle_of(kubernetes: &str) -> PathBuf {
+    bundle_with(kubernetes, |manifest| manifest, &[])
+}
+
 fn lasting_store() -> PathBuf {
     cache::root().join("builder")
 }

@@ -79,6 +79,23 @@ impl Lab {
         hosts
     }
 
+    /// Destroys a host, and boots a blank one of the same name and address, with another host key.
+    pub fn reinstall(&self, host: &Host) {
+        if host.is_on() {
+            host.power_off();
+        }
+        fs::remove_dir_all(host.directory()).unwrap();
+        let known = fs::read_to_string(self.path("known_hosts")).unwrap();
+        let others = known
+            .lines()
+            .filter(|line| !line.starts_with(&format!("{} ", host.ip)));
+        self.write(
+            "known_hosts",
+            others.map(|line| format!("{line}\n")).collect::<String>(),
+        );
+        self.install_at(&host.name, host.ip).power_on();
+    }
+
     /// A path in the operator's directory, which holds `id_ed25519`, `known_hosts` and `Corefile`.
     pub fn path(&self, name: &str) -> PathBuf {
         self.home().join(name)
@@ -133,19 +150,19 @@ impl Lab {
 
     pub(crate) fn install(&self, name: &str) -> Host {
         let mut hosts = self.hosts.lock().unwrap();
+        let host = self.install_at(name, network::host_ip(hosts.len()));
+        hosts.push(host.clone());
+        host
+    }
+
+    fn install_at(&self, name: &str, ip: Ipv4Addr) -> Host {
         let operator_key = fs::read_to_string(self.path("id_ed25519.pub")).unwrap();
-        let host = Host::install(
-            &self.site,
-            name,
-            network::host_ip(hosts.len()),
-            &operator_key,
-        );
+        let host = Host::install(&self.site, name, ip, &operator_key);
         let mut known_hosts = File::options()
             .append(true)
             .open(self.path("known_hosts"))
             .unwrap();
         write!(known_hosts, "{} {}", host.ip, host.public_key()).unwrap();
-        hosts.push(host.clone());
         host
     }
 

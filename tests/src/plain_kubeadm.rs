@@ -16,14 +16,45 @@ const DOWNLOADS: &str = "/var/tmp/downloads";
 /// Makes `host` the one control plane of a new cluster, with its own address as the endpoint, pods in
 /// 10.200.0.0/16 and Services in 10.100.0.0/16. Its own pods are on a bridge; it has no routes to other nodes'.
 pub fn plain_kubeadm_cluster(host: &Host, upstream: &Upstream) {
+    plain_kubeadm_cluster_at(&host.ip.to_string(), host, upstream);
+}
+
+/// The same, with another name or address as the endpoint.
+pub fn plain_kubeadm_cluster_at(endpoint: &str, host: &Host, upstream: &Upstream) {
+    let config = kubeadm_config(host, upstream)
+        .replace(&format!("{}:6443", host.ip), &format!("{endpoint}:6443"));
+    install(host, upstream, &config, &format!("{INSTALL}\n{INIT}"));
+}
+
+/// Joins `host` to such a cluster as its second node, with routes between the two nodes' pods.
+pub fn plain_kubeadm_worker(control_plane: &Host, host: &Host, upstream: &Upstream) {
+    let join = control_plane.sh("kubeadm token create --print-join-command");
+    host.write(
+        "/etc/default/kubelet",
+        format!("KUBELET_EXTRA_ARGS=--node-ip={} --max-pods 77\n", host.ip),
+    );
+    let script = format!(
+        "pod_subnet=10.200.1.0/24\n{INSTALL}\n{join} --ignore-preflight-errors SystemVerification"
+    );
+    install(
+        host,
+        upstream,
+        &kubeadm_config(control_plane, upstream),
+        &script,
+    );
+    host.sh(&format!(
+        "ip route add 10.200.0.0/24 via {}",
+        control_plane.ip
+    ));
+    control_plane.sh(&format!("ip route add 10.200.1.0/24 via {}", host.ip));
+}
+
+/// Runs `script` on the host, among the downloads that it needs.
+fn install(host: &Host, upstream: &Upstream, config: &str, script: &str) {
     let scratch = cache::scratch();
     let downloads = scratch.path();
     download_programs(upstream, downloads);
-    fs::write(
-        downloads.join("kubeadm.yaml"),
-        kubeadm_config(host, upstream),
-    )
-    .unwrap();
+    fs::write(downloads.join("kubeadm.yaml"), config).unwrap();
     fs::write(downloads.join("Corefile"), COREFILE).unwrap();
     host.upload(downloads, DOWNLOADS);
     let in_downloads = |script: &str| host.sh(&format!("cd {DOWNLOADS}\n{script}"));
@@ -42,7 +73,7 @@ pub fn plain_kubeadm_cluster(host: &Host, upstream: &Upstream) {
         .find(|image| image.contains("/pause:"))
         .unwrap();
 
-    in_downloads(&format!("sandbox_image={pause}\n{INSTALL}\n{INIT}"));
+    in_downloads(&format!("sandbox_image={pause}\n{script}"));
     host.sh(&format!("rm -r {DOWNLOADS}"));
 }
 

@@ -42,16 +42,12 @@ fn places(generation: &Generation, plugins: bool) -> Result<Vec<(PathBuf, &Insta
 }
 
 pub fn find(store: &Store, call: &Rehash) -> Result<Damage> {
-    let has_rotted = |digest: &Digest| {
-        let path = store.blob(*digest);
-        path.exists() && digest_of(&path) != Some(*digest)
-    };
     let mut damage = Damage {
         blobs: call
             .blobs
             .iter()
             .map(|blob| blob.digest)
-            .filter(has_rotted)
+            .filter(|&digest| store.has_rotted(digest))
             .collect(),
         files: damaged_agent().into_iter().collect(),
         units: Vec::new(),

@@ -118,6 +118,15 @@ impl Store {
             .collect()
     }
 
+    /// Whether a blob is here, and is unreadable or no longer what its name says.
+    pub fn has_rotted(&self, digest: Digest) -> bool {
+        let path = self.blob(digest);
+        path.exists()
+            && !File::open(path)
+                .and_then(Blob::of_reader)
+                .is_ok_and(|found| found.digest == digest)
+    }
+
     pub fn create(&self) -> Result<()> {
         for directory in
             ["blobs", "bundles", "incoming", "snapshots"].map(|name| self.root.join(name))

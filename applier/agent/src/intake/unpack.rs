@@ -40,7 +40,7 @@ impl Unpacker {
         let mut wanted: BTreeSet<_> = wanted.iter().copied().collect();
         let blobs: Vec<_> = pack.segments.iter().map(|segment| segment.blob).collect();
         let missing = store.missing(&blobs);
-        wanted.retain(|digest| missing.contains_key(digest));
+        wanted.retain(|&digest| missing.contains_key(&digest) || store.has_rotted(digest));
 
         let mut compressed = Hasher::new(arrival.reader());
         let decoded = self.decode(store, pack, &wanted, &mut compressed);

@@ -1,0 +1,112 @@
+//! `apply` with other settings than the cluster has.
+
+mod sweep {
+    use kbundle_tests::{Host, Lab, prove_cluster};
+
+    use crate::upgrade::inventory_of;
+
+    const PARTS: [&str; 6] = [
+        "etcd",
+        "kube-apiserver",
+        "kube-controller",
+        "kube-scheduler",
+        "kube-proxy",
+        "kubelet",
+    ];
+
+    /// The programs on `host` that `change` restarts.
+    fn restarted(host: &Host, change: impl FnOnce()) -> Vec<&'static str> {
+        let processes = || PARTS.map(|name| host.processes(&format!("^{name}")));
+        let before = processes();
+        change();
+        let pairs = PARTS.into_iter().zip(before.into_iter().zip(processes()));
+        pairs
+            .filter(|(_, (before, after))| before != after)
+            .map(|(name, _)| name)
+            .collect()
+    }
+
+    #[test]
+    #[ignore = "needs root and the lab: run tests/run --all"]
+    fn changed_settings_restart_only_what_they_touch_and_bad_ones_are_taken_back() {
+        let lab = Lab::new();
+        let hosts = lab.boot_all(["cp1", "cp2", "cp3"]);
+        let [cp1, cp2, cp3] = &hosts;
+        let mut inventory = inventory_of(&lab, &hosts);
+        lab.apply(&[]).success();
+        let apply = || _ = lab.apply(&["--yes"]).success();
+        let config = || cp2.kubectl("get -n kube-system configmap kubeadm-config -o yaml");
+
+        inventory.set("cluster.cert-sans = ['api.example.com']\nmerge.kube-proxy.iptables.syncPeriod = '41s'").write();
+        lab.apply(&["--dry-run"])
+            .success()
+            .says("+  - api.example.com")
+            .says("+  syncPeriod: 41s");
+        assert_eq!(restarted(cp2, apply), ["kube-proxy"]);
+        cp3.sh("curl -sSf --cacert /etc/kubernetes/pki/ca.crt --connect-to ::127.0.0.1: https://api.example.com:6443/readyz");
+        cp3.sh("grep -q 'syncPeriod: 41s' /proc/$(pgrep -x kube-proxy)/root/var/lib/kube-proxy/..data/config.conf");
+
+        inventory
+            .clone()
+            .set("cluster.api-server.args.no-such-flag = '1'\nupgrade.return-timeout = '60s'")
+            .write();
+        let refused = || {
+            _ = lab
+                .apply(&["--yes"])
+                .exits(1)
+                .says("unknown flag: --no-such-flag")
+                .says("went back");
+        };
+        assert_eq!(restarted(cp2, refused), [""; 0]);
+        assert!(!config().contains("no-such-flag"));
+        inventory
+            .clone()
+            .set("merge.cluster.imageRepository = 'example.com'")
+            .write();
+        assert_eq!(
+            lab.apply(&["--json"]).exits(3).blockers(),
+            ["fixed-setting:"]
+        );
+        inventory.write();
+        lab.apply(&[]).success().says("Nothing to do");
+
+        // With a control plane dead, the others' etcd must not stop. It catches up later.
+        cp1.power_off();
+        inventory
+            .clone()
+            .set("cluster.etcd.args.snapshot-count = '9000'\nupgrade.return-timeout = '5s'")
+            .write();
+        lab.apply(&["--yes", "--exclude", "cp1"])
+            .exits(1)
+            .says("etcd would lose its quorum");
+        lab.write("site", "one");
+        inventory
+            .set("[cluster.scheduler]\nargs.v = '3'\nfiles = [{ from = 'site', to = '/etc/site' }]")
+            .write();
+        assert_eq!(
+            restarted(cp2, || _ =
+                lab.apply(&["--yes", "--exclude", "cp1"]).success()),
+            ["kube-scheduler"]
+        );
+        assert!(config().contains("/etc/site"));
+        cp1.power_on();
+        prove_cluster(cp2, &["cp1"]);
+
+        lab.write("site", "two");
+        inventory
+            .set("cluster.etcd.args.snapshot-count = '9000'")
+            .write();
+        apply();
+        for host in &hosts {
+            assert_eq!(
+                host.sh("cat /proc/$(pgrep -x kube-scheduler)/root/etc/site"),
+                "two"
+            );
+            host.sh("pgrep -f '^kube-scheduler.* --v=3'; pgrep -f '^etcd.* --snapshot-count=9000'");
+        }
+        lab.apply(&[]).success().says("Nothing to do");
+        inventory.remove(cp3).write();
+        lab.apply(&[]).success().says("the inventory lacks cp3");
+        prove_cluster(cp3, &["cp1", "cp2", "cp3"]);
+    }
+}
