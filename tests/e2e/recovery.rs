@@ -36,7 +36,7 @@ fn reset_leaves_nothing_of_kbundles_and_a_fresh_apply_works() {
     for host in &hosts {
         host.write("/opt/cni/bin/theirs", "");
         host.write("/usr/local/bin/kubeadm", "theirs");
-        host.sh("nft add table ip theirs; ip route add 192.0.2.0/24 dev eth0; iptables -A INPUT -s 192.0.2.1 -j DROP");
+        host.sh("nft add table ip theirs; ip route add 192.0.2.0/24 dev eth0; for chain in INPUT FORWARD OUTPUT; do iptables -A $chain -s 192.0.2.1 -j DROP; done");
     }
     // A first login leaves traces of its own.
     lab.apply(&["--dry-run"]).success();
