@@ -212,6 +212,14 @@ fn a_noisy_hardened_login_makes_no_difference() {
     assert_eq!(lab.apply(DRY).text(), plain);
     cp1.files().assert_same_as(&before);
 
+    // As a busy sshd does, the host turns the first connection away.
+    cp1.sh("iptables -A INPUT -p tcp --dport 22 --syn -m limit --limit 1/hour --limit-burst 1 -j REJECT --reject-with tcp-reset");
+    assert_eq!(lab.apply(DRY).text(), plain);
+    assert_eq!(
+        cp1.sh("iptables -nvxL INPUT | awk '/REJECT/ { print $1 }'"),
+        "1"
+    );
+
     cp1.sh("echo 'Defaults requiretty' >>/etc/sudoers.d/ops");
     lab.apply(DRY)
         .exits(3)

@@ -32,6 +32,7 @@ fn one_pass_finds_every_blocker() {
     alien.write("/etc/kubernetes/kubelet.conf", "");
     bare.sh("rm /usr/sbin/losetup /usr/sbin/nft");
     docker.install_containerd("disabled_plugins = ['cri']");
+    docker.pretend_to_run("firewalld");
     inventory.set("cluster.vip = '10.96.0.7'").write();
 
     let before = cp1.files();
@@ -44,6 +45,7 @@ fn one_pass_finds_every_blocker() {
         "disk: small",
         "etcd-data: cp1",
         "fapolicyd: walled",
+        "firewalld: docker",
         "firewalld: walled",
         "machine-id: ubuntu ubuntu",
         &twins,

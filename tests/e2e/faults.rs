@@ -45,6 +45,8 @@ struct Sweep<'a> {
     planned: BTreeSet<String>,
     listed: BTreeSet<String>,
     landed: Vec<String>,
+    /// Of those, how many the run did not notice.
+    harmless: usize,
 }
 
 impl Sweep<'_> {
@@ -132,6 +134,12 @@ impl Sweep<'_> {
         }
         self.await_no_survivors();
         eprintln!("{what}: ended with {status:?}");
+        // Not every step writes, or has more to say.
+        let is_harmless = match fault {
+            Fault::DiskFull => !errors.to_lowercase().contains("no space left"),
+            _ => status == Some(0),
+        };
+        self.harmless += usize::from(is_harmless);
         self.landed.push(what);
     }
 
@@ -227,6 +235,7 @@ fn sweep(choose: &dyn Fn(&str) -> Option<Fault>, small_disks: &[&str]) {
         planned: BTreeSet::new(),
         listed: BTreeSet::new(),
         landed: Vec::new(),
+        harmless: 0,
     };
 
     let on_every_host = [
@@ -281,7 +290,12 @@ fn sweep(choose: &dyn Fn(&str) -> Option<Fault>, small_disks: &[&str]) {
         ((2, 0), "")
     );
     lab.apply(&[]).success().says("Nothing to do");
-    eprintln!("{} faults landed", sweep.landed.len());
+    eprintln!(
+        "{} faults landed, {} of them unnoticed",
+        sweep.landed.len(),
+        sweep.harmless
+    );
+    assert!(sweep.harmless < sweep.landed.len(), "no fault was noticed");
 }
 
 /// The voters and the learners, as this control plane's own etcd has them.

@@ -45,7 +45,7 @@ fn reset_leaves_nothing_of_kbundles_and_a_fresh_apply_works() {
     prove_cluster(cp1, &["cp1", "w1"]);
 
     lab.run("reset --confirm other").exits(3).says("lab");
-    lab.run("reset --confirm lab").success();
+    lab.run_twice("reset --confirm lab", "reset", 0.3).success();
     for (host, (files, state)) in hosts.iter().zip(before) {
         let after = host.sh(STATE);
         let differing = |one: &str, other: &str| {
@@ -123,7 +123,10 @@ mod sweep {
             vip_leads_to(w1, cp1).then_some(()).ok_or("not yet")
         });
 
-        lab.run("remove cp3 --yes").success();
+        lab.run("reset --confirm lab --limit cp2,cp3")
+            .exits(3)
+            .says("quorum");
+        lab.run_twice("remove cp3 --yes", "reset", 0.5).success();
         assert_eq!(members(cp1), "cp1 cp2");
         assert!(!vip_leads_to(w1, cp3));
         cp3.sh("test ! -e /var/lib/etcd; ! pgrep 'etcd|kube'");
@@ -187,7 +190,8 @@ mod sweep {
         cp2.kubectl("create secret generic later");
         [cp1, cp3].into_iter().for_each(Host::power_off);
         inventory.remove(cp1).remove(cp3).write();
-        lab.run("restore lab.backup --confirm lab").success();
+        lab.run_twice("restore lab.backup --confirm lab", "init", 3.0)
+            .success();
         assert_eq!(members(cp2), "cp2");
         assert_restored(cp2, &["cp2", "w1", "w2"]);
     }

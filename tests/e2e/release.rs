@@ -76,7 +76,10 @@ fn a_cluster_comes_up_from_the_sites_registry() {
          -addext subjectAltName=IP:{ip} -addext basicConstraints=CA:FALSE -keyout tls.key -out tls.crt"
     );
     lab.command("sh").args(["-c", &request]).run().success();
-    lab.write("htpasswd", HTPASSWD);
+    lab.write(
+        "htpasswd",
+        format!("{HTPASSWD}\n{}", HTPASSWD.replace("puller", "fetcher")),
+    );
     lab.write("password", "open sesame\n");
     lab.write(
         ".docker/config.json",
@@ -124,4 +127,25 @@ fn a_cluster_comes_up_from_the_sites_registry() {
         w1.sh("find /opt/kbundle/current/ -type f | wc -l")
     );
     lab.apply(&[]).success().says("Nothing to do");
+
+    // The second user is `fetcher`, with the same password.
+    let lives = || {
+        [
+            w1.processes("^containerd$"),
+            w1.processes("^(kubelet|kube-proxy)$"),
+        ]
+    };
+    let before = lives();
+    let hosts = fs::read_to_string(lab.path("hosts.toml")).unwrap();
+    lab.write("hosts.toml", hosts.replace("puller", "fetcher"));
+    lab.apply(&["--yes"])
+        .success()
+        .never_says("drain")
+        .never_says("sesame");
+    let after = lives();
+    assert!(
+        after[0] != before[0] && after[1] == before[1],
+        "{before:?}, then {after:?}"
+    );
+    w1.sh("grep -rq fetcher /etc/containerd");
 }

@@ -49,7 +49,7 @@ mod sweep {
             host.sh("grep -rq k8s:enc:secretbox /var/lib/etcd; if grep -rq unmistakable /var/lib/etcd /var/log/kubernetes; then exit 1; fi");
             host.sh("test -s /var/log/kubernetes/audit/audit.log; test -e /run/NetworkManager-reloaded; grep -q cni0 /etc/NetworkManager/conf.d/kbundle.conf");
             assert_eq!(host.sh("stat -c '%U:%G %a' /var/lib/etcd"), "etcd:etcd 700");
-            assert_eq!(host.sh("find /etc/kubernetes /etc/cni /var/lib/kubelet/config.yaml /etc/systemd/system/kubelet.service -type f -perm /077"), "");
+            assert_eq!(host.sh("find /etc/kubernetes /etc/cni /var/lib/kubelet/config.yaml /etc/systemd/system/kubelet.service* -type f -perm /077"), "");
         }
         lab.write(
             "server.crt",
@@ -151,8 +151,15 @@ mod sweep {
             .worker(&w1)
             .set_host(&w1, "address = '[fd77::12]:22'")
             .write();
+        w1.sh("ip link add eth0.7 type veth; ip address add fd78::12/64 dev eth0.7 nodad; ip link set eth0.7 up");
         lab.apply(&["--accept-new-host-keys"]).success();
         prove_cluster(&cp1, &["cp1", "w1"]);
+        assert_eq!(
+            w1.sh("cat /proc/sys/net/ipv6/conf/eth0.7/accept_ra"),
+            "2",
+            "routers are still heard"
+        );
+        lab.apply(&[]).success().says("Nothing to do");
     }
 
     #[test]
@@ -165,6 +172,16 @@ mod sweep {
         let mut inventory = lab.inventory();
         inventory.set(&format!("[cluster]\nendpoint = '{}:8443'\nkube-proxy = 'nftables'\npod-cidr = ['10.244.0.0/16', 'fd00:44::/56']", lb.ip));
         inventory.control_plane(&cp1).worker(&w1).write();
+        let correct = std::fs::read_to_string(lab.path("hosts.toml")).unwrap();
+        lab.write(
+            "hosts.toml",
+            correct.replace(&format!("{}:8443", lb.ip), "10.77.0.99:8443"),
+        );
+        lab.apply(&[])
+            .exits(3)
+            .says("reachability")
+            .says("10.77.0.99:8443");
+        lab.write("hosts.toml", correct);
         lab.apply(&[]).success().never_says("VIP");
         prove_cluster(&cp1, &["cp1", "w1"]);
         w1.sh("nft list table ip6 kube-proxy; ip -6 route | grep 'fd00:44::/64 via fd77::12'");
@@ -238,12 +255,21 @@ mod sweep {
             .success()
             .says("turn swap off")
             .says("ip_vs_rr");
+        guest.sh(
+            "mkdir -p /etc/modprobe.d; echo 'install overlay /bin/false' >/etc/modprobe.d/cis.conf",
+        );
+        guest.try_sh(&apply).exits(3).says("overlay");
+        // A file and a script stand for SELinux.
+        guest.sh(r#"rm /etc/modprobe.d/cis.conf; mkdir -p /run/fs/cgroup /run/fs/selinux; echo 1 >/run/fs/selinux/enforce
+ printf '#!/bin/sh\necho "$@" >>/run/labelled' >/usr/sbin/restorecon; chmod +x /usr/sbin/restorecon"#);
+        let selinux = "mount --rbind /sys/fs/cgroup /run/fs/cgroup; mount --rbind /run/fs /sys/fs";
         guest
-            .try_sh(&apply)
+            .try_sh(&format!("unshare -m sh -ec \"{selinux}; {apply}\""))
             .exits(1)
             .says("prepare the system: done")
             .says("containerd.service did not start");
 
+        guest.sh("grep -q /opt/kbundle /run/labelled; grep -q /etc/systemd/system /run/labelled");
         let state = "wc -l </proc/swaps; grep -cE '^(br_netfilter|ip_vs_rr|overlay) ' /proc/modules; sysctl -n net.ipv4.ip_forward net.bridge.bridge-nf-call-iptables";
         assert_eq!(guest.sh(state), "1\n3\n1\n1");
         guest.reboot();

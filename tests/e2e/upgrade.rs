@@ -1,10 +1,10 @@
 //! `apply` with another bundle than the cluster runs.
 
-use std::{path::Path, thread::sleep, time::Duration};
+use std::path::Path;
 
 use kbundle_tests::{
-    Host, Inventory, KUBERNETES, Lab, Stepped, Traffic, bundle_of, bundle_with, prove_cluster,
-    retry, standard_bundle, wait_until,
+    Host, Inventory, KUBERNETES, Lab, Traffic, bundle_of, bundle_with, prove_cluster, retry,
+    standard_bundle,
 };
 
 const NODES: [&str; 5] = ["cp1", "cp2", "cp3", "w1", "w2"];
@@ -107,21 +107,7 @@ mod sweep {
 
     /// Kills the operator a while into the first step of this name.
     fn kill_during(lab: &Lab, step: &'static str, seconds: f64) {
-        let mut run = Stepped::start(lab.apply_command(&["--yes", "--json"]), Vec::new());
-        let is_in_it = |run: &Stepped| {
-            run.steps()
-                .iter()
-                .any(|(it, ended)| it["name"] == step && !ended)
-        };
-        wait_until(step, 600, || {
-            assert!(!run.has_ended(), "it ended before {step}: {:?}", run.wait());
-            is_in_it(&run)
-        });
-        sleep(Duration::from_secs_f64(seconds));
-        run.freeze();
-        assert!(is_in_it(&run), "{step} was over before the kill");
-        run.signal(libc::SIGKILL);
-        assert_eq!(run.wait().0, None);
+        kbundle_tests::kill_during(lab.apply_command(&["--yes", "--json"]), step, seconds);
         retry("the hosts are free", 60, || {
             lab.apply(&["--dry-run"]).result()
         });

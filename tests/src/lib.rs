@@ -40,7 +40,7 @@ pub use plain_kubeadm::{plain_kubeadm_cluster, plain_kubeadm_cluster_at, plain_k
 pub use pod::{Pod, prove_cluster};
 pub use process::{Output, Run, Running};
 pub use registry::Registry;
-pub use stepping::Stepped;
+pub use stepping::{Stepped, kill_during};
 pub use traffic::Traffic;
 pub use upstream::{BUSYBOX, Digests, KUBERNETES, RUNC, Upstream};
 pub use wait::{retry, wait_until};

@@ -112,3 +112,37 @@ impl Drop for Stepped {
         let _ = self.child.kill().and_then(|()| self.child.wait());
     }
 }
+
+/// Kills the run `seconds` into a step of this name.
+pub fn kill_during(command: Command, step: &str, seconds: f64) {
+    let mut run = Stepped::start(command, Vec::new());
+    let is_in_it = |run: &Stepped| {
+        run.steps()
+            .iter()
+            .any(|(it, ended)| it["name"] == step && !ended)
+    };
+    wait_until(step, 600, || {
+        assert!(!run.has_ended(), "it ended before {step}: {:?}", run.wait());
+        is_in_it(&run)
+    });
+    thread::sleep(std::time::Duration::from_secs_f64(seconds));
+    run.freeze();
+    assert!(is_in_it(&run), "{step} was over before the kill");
+    run.signal(libc::SIGKILL);
+    assert_eq!(run.wait().0, None);
+}
+
+impl crate::Lab {
+    /// Runs `line`, kills it in `step`, and runs it again.
+    pub fn run_twice(&self, line: &str, step: &str, seconds: f64) -> crate::Output {
+        kill_during(
+            self.kbundle_command(line.split(' ').chain(["--json"])),
+            step,
+            seconds,
+        );
+        crate::retry("the hosts are free", 60, || {
+            self.kbundle(line.split(' ').chain(["--dry-run"])).result()
+        });
+        self.run(line)
+    }
+}

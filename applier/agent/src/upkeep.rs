@@ -49,7 +49,10 @@ impl Wanted {
         let set = |(key, value): (&String, _)| {
             fs::write(sysctl_path(key), value).with_context(|| format!("setting {key}"))
         };
-        let mut results: Vec<_> = self.differing_sysctls().map(set).collect();
+        let mut sysctls: Vec<_> = self.differing_sysctls().collect();
+        // Turning forwarding on drops advertised routes, unless this was set first.
+        sysctls.sort_by_key(|(key, _)| !key.ends_with(".accept_ra"));
+        let mut results: Vec<_> = sysctls.into_iter().map(set).collect();
         if self.swap_is_unwanted() {
             results.push(command::run("swapoff", &["--all"]).map(drop));
         }
@@ -64,7 +67,9 @@ impl Wanted {
 }
 
 pub fn sysctl_path(key: &str) -> PathBuf {
-    Path::new("/proc/sys").join(key.replace('.', "/"))
+    // A slash in a key stands for a dot in an interface's name.
+    let names = key.split('.').map(|name| name.replace('/', "."));
+    names.fold(PathBuf::from("/proc/sys"), |path, name| path.join(name))
 }
 
 pub fn run() -> Result<()> {

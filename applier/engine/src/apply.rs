@@ -138,6 +138,14 @@ pub(crate) async fn converge(
     report
         .failures
         .splice(..0, Problem::merged(fleet.unreachable()));
+    let has_finished =
+        options.goal == Goal::Apply && !options.control.dry_run && report.failures.is_empty();
+    if has_finished && site.entering().any(|node| node.is_control_plane()) {
+        // This may have been the rest of a restore, which a later one must not take for its own beginning.
+        session
+            .guard(async { Ok(crate::recovery::forget_restore(&session.api).await?) })
+            .await?;
+    }
     if options.goal == Goal::Apply
         && !options.control.dry_run
         && let Some(former) = way_back(supply, &site)
@@ -153,8 +161,14 @@ pub(crate) async fn converge(
 /// The bundle that hosts ran until now, if they can return to it.
 fn way_back(supply: &Supply, site: &Site) -> Option<Digest> {
     let is_same_minor = site.cluster?.version()?.minor == supply.lock.kubernetes.minor;
+    let is_of_this_minor = |node: &&crate::site::Node| {
+        node.object
+            .and_then(|it| it.kubelet_version())
+            .is_some_and(|it| it.minor == supply.lock.kubernetes.minor)
+    };
     let former = site
         .selected()
+        .filter(is_of_this_minor)
         .filter_map(|node| node.facts.receipt.bundle)
         .find(|&id| id != supply.id);
     former.filter(|_| is_same_minor && site.inventory.upgrade.keep > 0)

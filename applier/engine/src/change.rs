@@ -1,5 +1,6 @@
 //! What separates a running cluster from the bundle and the inventory, beyond files on hosts. No I/O.
 
+use kbundle_bundles::Lock;
 use kbundle_bundles::Purpose;
 use kbundle_protocol::Unfinished;
 use semver::Version;
@@ -80,9 +81,8 @@ fn changed_aspects(site: &Site, node: &Node) -> Option<Vec<Aspect>> {
     (!changed.is_empty() || node.is_midway(Unfinished::Settings)).then_some(changed)
 }
 
-pub fn bundled_tag<'a>(site: &Site<'a>, purpose: Purpose) -> Option<&'a str> {
-    site.lock
-        .images
+pub fn bundled_tag(lock: &Lock, purpose: Purpose) -> Option<&str> {
+    lock.images
         .iter()
         .find(|image| image.purpose == purpose)?
         .tag
@@ -90,11 +90,11 @@ pub fn bundled_tag<'a>(site: &Site<'a>, purpose: Purpose) -> Option<&'a str> {
 }
 
 pub fn bundled_etcd(site: &Site) -> Option<Version> {
-    version(bundled_tag(site, Purpose::Etcd)?)
+    version(bundled_tag(site.lock, Purpose::Etcd)?)
 }
 
 /// The images of kube-proxy and CoreDNS, for the cluster's record.
-pub fn addons(lock: &kbundle_bundles::Lock) -> Vec<String> {
+pub fn addons(lock: &Lock) -> Vec<String> {
     let image = |purpose| lock.images.iter().find(|image| image.purpose == purpose);
     [Purpose::KubeProxy, Purpose::Coredns]
         .into_iter()
@@ -125,8 +125,8 @@ pub fn cluster_config(site: &Site, cluster: &ClusterState, upgrades: bool) -> Va
             .pointer_mut("/etcd/local")
             .and_then(Value::as_object_mut)
     {
-        let bundled =
-            bundled_tag(site, Purpose::Etcd).filter(|tag| version(tag).as_ref() == Some(&newest));
+        let bundled = bundled_tag(site.lock, Purpose::Etcd)
+            .filter(|tag| version(tag).as_ref() == Some(&newest));
         local.insert(
             "imageTag".to_owned(),
             bundled.map_or(newest.to_string(), str::to_owned).into(),

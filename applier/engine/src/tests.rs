@@ -218,3 +218,52 @@ fn workers_wait_for_the_first_control_plane_and_no_other() {
     assert!(names.contains(&(Some("cp1"), "init")) && names.contains(&(None, "issue-token")));
     assert!(!names.iter().any(|(host, _)| *host == Some("cp2")));
 }
+
+#[test]
+fn a_join_does_not_wait_for_cluster_info_to_be_signed() {
+    let world = World::new(HOSTS);
+    let site = world.site();
+    let config =
+        crate::render::kubeadm::join(&site, &site.nodes[2], "token".to_owned().into(), None);
+    assert!(
+        config.expose().contains(kbundle_protocol::DISCOVERY_FILE)
+            && !config.expose().contains("\"bootstrapToken\"")
+    );
+}
+
+#[test]
+fn another_runtime_is_named_with_its_cgroup_driver() {
+    let world = World::new(&HOSTS.replace(
+        "'worker'",
+        "'worker', cri-socket = '/run/crio/crio.sock', cgroup-driver = 'cgroupfs'",
+    ));
+    let site = world.site();
+    let worker = &site.nodes[2];
+    let config = crate::render::kubeadm::join(&site, worker, "token".to_owned().into(), None);
+    assert!(config.expose().contains("unix:///run/crio/crio.sock"));
+    assert_eq!(
+        crate::render::kubelet::config(&site, worker)["cgroupDriver"],
+        "cgroupfs"
+    );
+    assert!(blank(&site)[2].part(crate::render::CONTAINERD).is_none());
+}
+
+#[test]
+fn a_hosts_containerd_is_found_where_its_command_line_puts_it() {
+    let mut world = World::new(HOSTS);
+    world.hosts[2].facts.other_containerd = Some(kbundle_protocol::OtherContainerd {
+        running: true,
+        entangled: true,
+        address: Some("/run/theirs.sock".into()),
+        root: None,
+        version: "containerd github.com/containerd/containerd v1.7.24 abc".into(),
+        config: "version = 2\nroot = '/data'\n[grpc]\naddress = '/run/containerd/containerd.sock'"
+            .into(),
+    });
+    let site = world.site();
+    let runtime = &site.nodes[2].runtime;
+    assert_eq!(
+        (runtime.socket.to_str(), runtime.root.to_str()),
+        (Some("/run/theirs.sock"), Some("/data"))
+    );
+}

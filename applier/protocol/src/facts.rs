@@ -50,6 +50,8 @@ pub struct Kernel {
     pub ipvs: bool,
     pub swap: bool,
     pub selinux_enforcing: bool,
+    /// The interfaces that the kernel configures from IPv6 router advertisements.
+    pub hears_routers: BTreeSet<String>,
     pub may_size_conntrack: bool,
     pub may_lower_oom_score: bool,
 }
@@ -81,6 +83,9 @@ pub struct OtherContainerd {
     pub running: bool,
     /// Docker uses it too, or it is started with arguments.
     pub entangled: bool,
+    /// Those on its command line, which outrank its configuration.
+    pub address: Option<PathBuf>,
+    pub root: Option<PathBuf>,
     /// What `containerd --version` prints.
     pub version: String,
     /// Its effective configuration, as TOML.

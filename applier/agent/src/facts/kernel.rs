@@ -29,6 +29,7 @@ pub fn describe(modules: Vec<String>) -> Kernel {
             false => v1_controllers(),
         },
         modules: available(modules),
+        hears_routers: hears_routers(),
         ipvs: keeper::kernel_has_ipvs(),
         swap: swap_is_on(),
         selinux_enforcing: text("/sys/fs/selinux/enforce").trim() == "1",
@@ -53,6 +54,35 @@ fn v1_controllers() -> BTreeSet<String> {
         .collect()
 }
 
+fn hears_routers() -> BTreeSet<String> {
+    let hears = |interface: &std::path::PathBuf| {
+        let setting = |name| text(interface.join(name));
+        matches!(
+            (setting("accept_ra").trim(), setting("forwarding").trim()),
+            ("2", _) | ("1", "0")
+        )
+    };
+    let interfaces = crate::files::entries(Path::new("/proc/sys/net/ipv6/conf"))
+        .into_iter()
+        .filter(hears);
+    interfaces
+        .filter_map(|path| Some(path.file_name()?.to_str()?.to_owned()))
+        .filter(|name| name != "lo")
+        .collect()
+}
+
+/// Hardening guides forbid a module by having `true` or `false` install it.
+fn may_load(module: &str) -> bool {
+    let forbids = |step: &str| {
+        step.starts_with("install ")
+            && ["true", "false"]
+                .iter()
+                .any(|end| step.trim_end().ends_with(end))
+    };
+    crate::command::run("modprobe", &["--dry-run", "--verbose", module])
+        .is_ok_and(|steps| !steps.lines().any(forbids))
+}
+
 fn available(modules: Vec<String>) -> BTreeSet<String> {
     let installed =
         Path::new("/lib/modules").join(&*rustix::system::uname().release().to_string_lossy());
@@ -66,6 +96,8 @@ fn available(modules: Vec<String>) -> BTreeSet<String> {
     };
     modules
         .into_iter()
-        .filter(|module| in_use(module) || listed.contains(&format!("/{module}.ko")))
+        .filter(|module| {
+            in_use(module) || (listed.contains(&format!("/{module}.ko")) && may_load(module))
+        })
         .collect()
 }

@@ -155,18 +155,39 @@ fn other_containerd(receipt: &Receipt) -> Result<Option<OtherContainerd>> {
     if !state.exists {
         return Ok(None);
     }
-    let ask = |arguments| command::run("containerd", arguments).unwrap_or_default();
+    let ask = |arguments: &[&str]| command::run("containerd", arguments).unwrap_or_default();
+    let command = command_line("containerd");
+    let file = flag(&command, &["config", "c"]).unwrap_or(paths::CONTAINERD_CONFIG);
     // Warnings about old settings come interleaved with the configuration.
-    let config = ask(&["config", "dump"]);
+    let config = match file {
+        paths::CONTAINERD_CONFIG => ask(&["config", "dump"]),
+        _ => ask(&["--config", file, "config", "dump"]),
+    };
     let config = config
         .lines()
         .filter(|line| !line.starts_with("time=") && !line.starts_with("WARN"));
     Ok(Some(OtherContainerd {
         running: state.active,
-        entangled: command_line("containerd").len() > 1 || systemd::state("docker.service")?.exists,
+        address: flag(&command, &["address", "a"]).map(PathBuf::from),
+        root: flag(&command, &["root"]).map(PathBuf::from),
+        entangled: command.len() > 1 || systemd::state("docker.service")?.exists,
         version: ask(&["--version"]),
         config: config.collect::<Vec<_>>().join("\n"),
     }))
+}
+
+/// A Go program's flag: with one dash or two, and its value after `=` or in the next word.
+fn flag<'a>(command: &'a [String], names: &[&str]) -> Option<&'a str> {
+    command.iter().enumerate().rev().find_map(|(at, word)| {
+        let word = word.strip_prefix('-')?.trim_start_matches('-');
+        match word.split_once('=') {
+            Some((name, value)) => names.contains(&name).then_some(value),
+            None => command
+                .get(at + 1)
+                .filter(|_| names.contains(&word))
+                .map(String::as_str),
+        }
+    })
 }
 
 fn kubernetes_files() -> Result<KubernetesFiles> {

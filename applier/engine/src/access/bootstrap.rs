@@ -212,7 +212,7 @@ impl Launch<'_> {
         let platform = Platform::from_machine(machine).ok_or_else(unsupported)?;
         let missing = || {
             let remedy = format!(
-                "put {} from this kbundle's release beside the kbundle program",
+                "put {} from this kbundle's release beside the kbundle program, and see with `kbundle inspect` that the bundle has {platform} too",
                 Agents::file_name(platform)
             );
             Denial::refused(

@@ -272,8 +272,13 @@ impl Login<'_> {
                 CHANGED_KEY,
             ));
         } else if lower.contains("password") && !lower.contains("passphrase") {
+            // A jump host's password is often its own, and the hosts behind it must not be sent that.
+            let what = match self.route {
+                Route::JumpHost(_) => format!("SSH password of the jump host {}", self.address),
+                _ => "SSH password".to_owned(),
+            };
             self.passwords
-                .get("SSH password", self.ssh.password.as_ref(), NO_LOGIN)
+                .get(&what, self.ssh.password.as_ref(), NO_LOGIN)
                 .await?
         } else {
             let remedy = "load the key into ssh-agent, or run kbundle on a terminal";

@@ -69,7 +69,7 @@ pub fn check(site: &Site, surveyed: &Surveyed, installing: bool) -> Vec<Problem>
             } => Some("can be changed by users other than root"),
             _ => None,
         };
-        let remedy = "mount it otherwise, or choose another place with `dirs` in the inventory";
+        let remedy = "mount it otherwise, bind another directory there, or move containerd's with `dirs` in the inventory";
         problems.extend(flaw.map(|flaw| {
             Problem::new(
                 "directories",
@@ -126,7 +126,7 @@ pub fn check(site: &Site, surveyed: &Surveyed, installing: bool) -> Vec<Problem>
             problems.push(Problem::new(
                 "disk",
                 cause,
-                "free some space, or choose another place with `dirs` in the inventory",
+                "free some space, mount a larger file system there, or move data with `dirs` in the inventory",
             ));
         }
     }

@@ -14,6 +14,9 @@ use crate::{
 
 const ETCD_PORTS: [u16; 2] = [2379, 2380];
 
+/// How the agent ends its words for `ECONNREFUSED`.
+const REFUSED: &str = "(os error 111)";
+
 fn is_entering(node: &Node) -> bool {
     node.selected && node.standing != Standing::Member
 }
@@ -55,9 +58,7 @@ fn targets(site: &Site, from: &Node) -> Vec<String> {
             .map(|port| SocketAddr::new(to.ip(), port).to_string())
             .collect::<Vec<_>>()
     });
-    // A balancer may well turn connections away while there is no cluster behind it.
-    let balancer =
-        is_entering(from) && site.settings.record.vip.is_none() && site.cluster.is_some();
+    let balancer = is_entering(from) && site.settings.record.vip.is_none();
     // etcd takes no new member while it misses one. Those in this run have shown that they live.
     let absent = site.etcd_members().filter(|member| {
         from.is_control_plane()
@@ -106,10 +107,15 @@ pub async fn check(site: &Site<'_>, fleet: &Fleet<'_>) -> Vec<Problem> {
     let probe = async |node: &Node<'_>| {
         let targets = Some(targets(site, node))
             .filter(|targets| !targets.is_empty() && !node.waives("reachability"))?;
-        let failures = match fleet.agent(node.index).call(Probe { targets }).await {
+        let mut failures = match fleet.agent(node.index).call(Probe { targets }).await {
             Ok(failures) => failures,
             Err(error) => return Some(lost(node, error)),
         };
+        // A balancer may well turn connections away while there is no cluster behind it.
+        if site.cluster.is_none() {
+            let balancer = site.settings.endpoint.to_string();
+            failures.retain(|target, why| *target != balancer || !why.ends_with(REFUSED));
+        }
         let lines: String = failures
             .iter()
             .map(|(target, why)| format!("\n{target}: {why}"))

@@ -67,7 +67,7 @@ pub fn check(site: &Site, hosts: &[Surveyed]) -> Vec<Problem> {
         );
     }
     if !upgraded.is_empty() {
-        problems.extend(control_planes(site, cluster, &upgraded));
+        problems.extend(control_planes(site, cluster));
         problems.extend(etcd(site, cluster));
     }
     problems
@@ -138,7 +138,10 @@ fn path(site: &Site, cluster: &ClusterState) -> Option<Problem> {
         .into_iter()
         .map(|(_, version)| version);
     let running: Vec<_> = running.chain(cluster.version()).collect();
-    let (oldest, newest) = (running.iter().min()?, running.iter().max()?);
+    kubernetes_step(running.iter().min()?, running.iter().max()?, target)
+}
+
+fn kubernetes_step(oldest: &Version, newest: &Version, target: &Version) -> Option<Problem> {
     let (cause, remedy) = if newest.minor > target.minor {
         (
             format!("the cluster runs Kubernetes {newest}, and cannot go back to {target}"),
@@ -161,7 +164,7 @@ fn path(site: &Site, cluster: &ClusterState) -> Option<Problem> {
     Some(Problem::new("upgrade", cause, remedy))
 }
 
-fn control_planes(site: &Site, cluster: &ClusterState, upgraded: &[&str]) -> Vec<Problem> {
+fn control_planes(site: &Site, cluster: &ClusterState) -> Vec<Problem> {
     if !site.settings.ours {
         let cause =
             "the bundle would upgrade control planes of a cluster that kbundle did not create";
@@ -176,8 +179,7 @@ fn control_planes(site: &Site, cluster: &ClusterState, upgraded: &[&str]) -> Vec
     for object in &cluster.nodes {
         let name = &object.metadata.name;
         let node = site.nodes.iter().find(|node| node.name.as_str() == name);
-        let is_resumed = upgraded.contains(&&**name)
-            && node.is_some_and(|node| node.is_midway(Unfinished::Programs));
+        let is_resumed = node.is_some_and(|node| node.is_midway(Unfinished::Programs));
         let (cause, remedy) = if object.is_control_plane() && !object.is_ready() && !is_resumed {
             (
                 "it is not ready, and an upgrade needs every control plane".to_owned(),
@@ -244,6 +246,24 @@ fn etcd_step(oldest: &Version, newest: &Version, target: &Version) -> Option<Pro
 
 #[cfg(test)]
 mod tests {
+    #[test]
+    fn kubernetes_goes_up_a_minor_at_a_time() {
+        let remedy = |oldest: &str, newest: &str, target: &str| {
+            let [oldest, newest, target] = [oldest, newest, target].map(|it| it.parse().unwrap());
+            super::kubernetes_step(&oldest, &newest, &target).map(|problem| problem.remedy)
+        };
+        assert_eq!(remedy("1.33.4", "1.34.3", "1.34.0"), None);
+        assert_eq!(
+            remedy("1.31.4", "1.31.4", "1.34.3").unwrap(),
+            "first apply a bundle of 1.32, then of 1.33"
+        );
+        assert!(
+            remedy("1.33.4", "1.34.3", "1.33.4")
+                .unwrap()
+                .contains("kbundle restore")
+        );
+    }
+
     #[test]
     fn etcd_takes_only_safe_steps() {
         let step = |from: &str, to: &str| {

@@ -56,13 +56,25 @@ pub async fn token(run: &Run<'_>) -> Result<Secret> {
     Ok(current.insert((token, Instant::now())).0.clone())
 }
 
+enum Upload {
+    Fresh(Secret),
+    Needed(Secret),
+}
+
+/// The key stays the same, so that a join under way can still read a new upload.
+fn upload_for(last: Option<(&Secret, Duration)>) -> Upload {
+    match last {
+        Some((key, age)) if age < UPLOAD_FRESH => Upload::Fresh(key.clone()),
+        Some((key, _)) => Upload::Needed(key.clone()),
+        None => Upload::Needed(random_hex(32).into()),
+    }
+}
+
 pub async fn certificate_key(run: &Run<'_>) -> Result<Secret> {
     let mut current = run.credentials.upload.lock().await;
-    // The key stays the same, so that a join under way can still read a new upload.
-    let key = match &*current {
-        Some((key, made)) if made.elapsed() < UPLOAD_FRESH => return Ok(key.clone()),
-        Some((key, _)) => key.clone(),
-        None => random_hex(32).into(),
+    let key = match upload_for(current.as_ref().map(|(key, made)| (key, made.elapsed()))) {
+        Upload::Fresh(key) => return Ok(key),
+        Upload::Needed(key) => key,
     };
     create_token(run, UPLOAD_MARK, MARK_LIFE).await?;
     let voice = run.api.healthy().await?;
@@ -157,3 +169,16 @@ pub async fn revoke(run: &Run<'_>) -> Result<()> {
 }
 
 pub const LEFT_BEHIND: &str = "the next `kbundle apply` deletes the join token and the uploaded certificates; failing that, they expire in 15 minutes and two hours";
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_long_run_uploads_the_certificates_again_before_kubeadms_two_hours_are_over() {
+        let key = Secret::from("key".to_owned());
+        let after = |minutes: u64| upload_for(Some((&key, Duration::from_secs(60 * minutes))));
+        assert!(matches!(after(10), Upload::Fresh(_)));
+        assert!(matches!(after(90), Upload::Needed(same) if same.expose() == "key"));
+    }
+}

@@ -227,7 +227,24 @@ async fn describe(session: &Session<'_>, cluster: &ClusterState, bundle: Digest)
     })
 }
 
-/// The host's files that the components mount one by one, and the encryption key however it is mounted.
+/// The flags that name a file which all control planes share.
+const FILE_FLAGS: [&str; 13] = [
+    "admission-control-config-file",
+    "audit-policy-file",
+    "audit-webhook-config-file",
+    "authentication-config",
+    "authentication-token-webhook-config-file",
+    "authorization-config",
+    "authorization-webhook-config-file",
+    "config",
+    "egress-selector-config-file",
+    "encryption-provider-config",
+    "oidc-ca-file",
+    "token-auth-file",
+    "tracing-config-file",
+];
+
+/// The host's files that the components mount one by one, and those that their flags name, however they are mounted.
 pub(super) fn mounted_files(config: &Value) -> Vec<String> {
     let list = |value: &Value| value.as_array().cloned().unwrap_or_default();
     let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
@@ -238,12 +255,16 @@ pub(super) fn mounted_files(config: &Value) -> Vec<String> {
         .filter(|volume| volume["pathType"] == "File")
         .map(|volume| text(&volume["hostPath"]))
         .collect();
-    for flag in list(&config["apiServer"]["extraArgs"])
-        .iter()
-        .filter(|flag| flag["name"] == "encryption-provider-config")
+    let flags = ["apiServer", "scheduler"].into_iter().flat_map(|name| {
+        list(&config[name]["extraArgs"])
+            .into_iter()
+            .map(move |flag| (name, flag))
+    });
+    for (component, flag) in
+        flags.filter(|(_, flag)| FILE_FLAGS.iter().any(|name| flag["name"] == *name))
     {
         let inside = text(&flag["value"]);
-        let on_host = list(&config["apiServer"]["extraVolumes"])
+        let on_host = list(&config[component]["extraVolumes"])
             .into_iter()
             .find_map(|volume| {
                 let rest = Path::new(&inside)
@@ -257,6 +278,8 @@ pub(super) fn mounted_files(config: &Value) -> Vec<String> {
             });
         files.push(on_host.unwrap_or(inside));
     }
+    files.sort();
+    files.dedup();
     files
 }
 

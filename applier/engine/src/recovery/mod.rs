@@ -100,3 +100,11 @@ fn refuse(session: &Session, problems: impl IntoIterator<Item = Problem>) -> Res
         Err(Stop::Blocked(all))
     }
 }
+
+pub(crate) async fn forget_restore(api: &crate::cluster::api::Api<'_>) -> anyhow::Result<()> {
+    api.delete(&format!(
+        "{}/{UNFINISHED_RESTORE}",
+        crate::cluster::SYSTEM_CONFIG_MAPS
+    ))
+    .await
+}

@@ -276,6 +276,17 @@ pub(super) fn harm(
     voters: &[Voter],
     another_answers: bool,
 ) -> Option<Problem> {
+    let is_endpoint = |ip: &IpAddr| {
+        cluster.server.starts_with(&format!(
+            "https://{}",
+            SocketAddr::new(*ip, 0).to_string().trim_end_matches('0')
+        ))
+    };
+    let holds_endpoint = |target: &&Target| {
+        target
+            .object
+            .is_some_and(|node| node.ips().iter().any(is_endpoint))
+    };
     if !cluster
         .nodes
         .iter()
@@ -288,6 +299,14 @@ pub(super) fn harm(
             "the cluster would have no control plane left",
             remedy,
         ))
+    } else if let Some(target) = targets.iter().find(holds_endpoint) {
+        let cause = format!(
+            "every node reaches the API at its address, {}",
+            cluster.server
+        );
+        let remedy =
+            "first give the cluster an endpoint that outlives it: a name, or a load balancer";
+        Some(Problem::new("endpoint", cause, remedy).on(&target.name))
     } else if let Some(cause) = quorum::loss(voters, &member_ids(targets)) {
         Some(Problem::new(
             "quorum",
@@ -507,7 +526,18 @@ impl<'a> Performer<Task<'a>> for Remover<'a> {
                 for name in self.drained {
                     drain::cordon(api, name).await?;
                 }
-                drain::drain(api, &target.name, access.inventory.upgrade.drain_timeout).await
+                let drained =
+                    drain::drain(api, &target.name, access.inventory.upgrade.drain_timeout).await;
+                if drained
+                    .as_ref()
+                    .is_err_and(|error| error.is::<drain::Stuck>())
+                {
+                    // Nothing is removed, so they all stay in service.
+                    for name in self.drained {
+                        drain::uncordon(api, name).await?;
+                    }
+                }
+                drained
             }
             Task::Reroute(reroute) => reroute.perform(fleet).await,
             Task::LeaveEtcd(target) => self.leave_etcd(target).await,

@@ -118,10 +118,7 @@ async fn join_others(
     with_hosts(&access, true, async |session| {
         let report = apply::converge(supply, session, options).await?;
         if report.failures.is_empty() {
-            session
-                .api
-                .delete(&format!("{SYSTEM_CONFIG_MAPS}/{UNFINISHED_RESTORE}"))
-                .await?;
+            super::forget_restore(&session.api).await?;
         }
         Ok(report)
     })
@@ -196,6 +193,19 @@ async fn found<'m>(
             "the cluster ran the bundle {}, not this one",
             backup.saved.bundle.short()
         ));
+    }
+    let is_other = |host: &&Observed| {
+        host.host.role == Role::Worker
+            && host.facts.receipt.bundle.is_some_and(|id| id != supply.id)
+    };
+    let others: Vec<_> = fleet
+        .hosts
+        .iter()
+        .filter(is_other)
+        .map(|host| name_of(host, inventory))
+        .collect();
+    if !others.is_empty() {
+        plan.warnings.push(format!("{} keep another bundle than the control planes get, and no kubelet may be a minor ahead of them: afterwards, apply this one", others.join(", ")));
     }
     let selected = || {
         fleet
@@ -300,6 +310,20 @@ async fn supply<'m>(
             "bundle",
             cause,
             format!("pass --bundle with a bundle of {version}"),
+        )
+        .into());
+    }
+    let etcd = backup.saved.cluster_configuration["etcd"]["local"]["imageTag"].as_str();
+    if let Some(tag) = etcd.filter(|&tag| {
+        Some(tag) != crate::change::bundled_tag(&supply.lock, kbundle_bundles::Purpose::Etcd)
+    }) {
+        let remedy = format!(
+            "pass --bundle with a bundle of {version} that has etcd = \"{tag}\" under [kubernetes]"
+        );
+        return Err(Problem::new(
+            "bundle",
+            format!("the backup's cluster ran etcd {tag}, which the bundle lacks"),
+            remedy,
         )
         .into());
     }

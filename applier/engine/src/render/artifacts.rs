@@ -147,10 +147,7 @@ fn host_image(site: &Site, node: &Node, image: &Image) -> HostImage {
 
 /// The name by which a cluster with another `imageRepository` asks for one of kubeadm's images.
 fn mirrored_name(site: &Site, image: &Image) -> Option<String> {
-    let config = match site.cluster {
-        Some(cluster) => cluster.config.clone(),
-        None => serde_json::json!(site.inventory.cluster.merge.cluster),
-    };
+    let config = &site.kubeadm_config;
     let own = match image.purpose {
         Purpose::Lvscare | Purpose::Listed => return None,
         Purpose::Etcd => config["etcd"]["local"]["imageRepository"].as_str(),

@@ -14,6 +14,7 @@ use crate::site::{Node, Site, kubelet_directory};
 
 /// The kubelet lays what it finds here over the configuration that kubeadm gives the whole cluster.
 pub const DROP_INS: &str = "/etc/kbundle/kubelet.conf.d";
+const PACKAGED_DROP_IN: &str = "/etc/systemd/system/kubelet.service.d/10-kubeadm.conf";
 const RESOLVER: &str = "/etc/kbundle/resolv.conf";
 pub const PROGRAM: &str = "/usr/local/bin/kubelet";
 
@@ -65,10 +66,11 @@ pub fn part(site: &Site, node: &Node) -> Part {
             super::json(&config(site, node)),
         ),
         // This masks the drop-in of kubeadm's packages, which would put its own command in place of the unit's.
-        HostFile::public(
-            "/etc/systemd/system/kubelet.service.d/10-kubeadm.conf",
-            HEADER.to_owned(),
-        ),
+        if cis::is_on(site) {
+            HostFile::private(PACKAGED_DROP_IN, HEADER.to_owned())
+        } else {
+            HostFile::public(PACKAGED_DROP_IN, HEADER.to_owned())
+        },
         match resolver.file {
             None => HostFile::public(RESOLVER, format!("{HEADER}{servers}")),
             Some(_) => HostFile::absent(RESOLVER),

@@ -57,11 +57,23 @@ fn settings(site: &Site, node: &Node) -> SystemSettings {
     if cis::is_on(site) {
         sysctls.extend(cis::SYSCTLS);
     }
-    let sysctls: BTreeMap<_, _> = sysctls
+    let mut sysctls: BTreeMap<_, _> = sysctls
         .into_iter()
         .map(|(key, value)| (key.to_owned(), value.to_owned()))
         .collect();
 
+    if settings.families().contains(&true) {
+        // With forwarding on, the kernel would drop the addresses and routes that routers advertise.
+        let own = |name: &&String| node.facts.addresses.iter().any(|it| it.interface == **name);
+        let key = |name: &String| format!("net.ipv6.conf.{}.accept_ra", name.replace('.', "/"));
+        sysctls.extend(
+            kernel
+                .hears_routers
+                .iter()
+                .filter(own)
+                .map(|name| (key(name), "2".to_owned())),
+        );
+    }
     let network = Network {
         node_ips: node.ips.clone(),
         virtual_ranges: settings

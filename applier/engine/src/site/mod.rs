@@ -45,6 +45,8 @@ pub struct Site<'a> {
     /// `None` until a first control plane is up.
     pub cluster: Option<&'a ClusterState>,
     pub registry_password: Option<&'a Secret>,
+    /// The cluster's, or what the inventory says of it while there is none.
+    pub kubeadm_config: serde_json::Value,
     pub settings: Settings,
     /// Hosts that cannot be worked out are left out, each with a problem.
     pub nodes: Vec<Node<'a>>,
@@ -63,13 +65,25 @@ impl<'a> Site<'a> {
         let settings = Settings::new(inventory, hosts, cluster, &mut problems);
         let mut nodes = Vec::new();
         for (index, host) in hosts.iter().enumerate() {
-            match Node::new(index, host, inventory, &settings, cluster) {
+            let runtime = match Runtime::of(&host.host, &host.facts) {
+                Ok(runtime) => runtime,
+                Err(problem) if host.selected => {
+                    problems.push(problem.on(host.host.label()));
+                    Runtime::unusable(&host.host)
+                }
+                Err(_) => continue,
+            };
+            match Node::new(index, host, inventory, &settings, cluster, runtime) {
                 Ok(node) => nodes.push(node),
                 Err(problem) if host.selected => problems.push(problem.on(host.host.label())),
                 Err(_) => {}
             }
         }
         Self {
+            kubeadm_config: cluster.map_or_else(
+                || serde_json::json!(inventory.cluster.merge.cluster),
+                |cluster| cluster.config.clone(),
+            ),
             lock,
             inventory,
             cluster,

@@ -94,6 +94,7 @@ impl<'a> Node<'a> {
         inventory: &Inventory,
         settings: &Settings,
         cluster: Option<&'a ClusterState>,
+        runtime: Runtime,
     ) -> Result<Self, Problem> {
         let Observed { host, facts, .. } = observed;
         let name = node_name(observed, inventory).ok_or_else(|| {
@@ -117,7 +118,7 @@ impl<'a> Node<'a> {
             clock: observed.clock,
             selected: observed.selected,
             ips: addresses(observed, &registered, settings)?,
-            runtime: Runtime::of(host, facts)?,
+            runtime,
             name,
             standing,
             object,

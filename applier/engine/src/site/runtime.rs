@@ -38,8 +38,8 @@ pub enum RuntimeKind {
 }
 
 impl Runtime {
-    pub fn of(host: &Host, facts: &Facts) -> Result<Self, Problem> {
-        let bundled = Self {
+    fn bundled(host: &Host) -> Self {
+        Self {
             kind: RuntimeKind::Bundled,
             socket: paths::CONTAINERD_SOCKET.into(),
             root: containerd_directory(host),
@@ -48,7 +48,19 @@ impl Runtime {
             cni_plugins: "/opt/cni/bin".into(),
             cni_config: "/etc/cni/net.d".into(),
             sandbox_alias: None,
-        };
+        }
+    }
+
+    /// Stands for one that was refused, so that the host's other checks still run.
+    pub fn unusable(host: &Host) -> Self {
+        Self {
+            kind: RuntimeKind::Named,
+            ..Self::bundled(host)
+        }
+    }
+
+    pub fn of(host: &Host, facts: &Facts) -> Result<Self, Problem> {
+        let bundled = Self::bundled(host);
         let inheritance = facts
             .receipt
             .membership
@@ -168,7 +180,7 @@ impl Runtime {
                 "drop dirs.containerd and merge.containerd for this host",
             )
         } else {
-            Ok(Self {
+            let found = Self {
                 kind: if is_inherited {
                     RuntimeKind::Inherited
                 } else {
@@ -177,7 +189,12 @@ impl Runtime {
                 cgroup_driver: CgroupDriver::Cgroupfs,
                 ..self
             }
-            .configured_by(&config))
+            .configured_by(&config);
+            Ok(Self {
+                socket: other.address.clone().unwrap_or(found.socket),
+                root: other.root.clone().unwrap_or(found.root),
+                ..found
+            })
         }
     }
 

@@ -28,7 +28,7 @@ pub fn migrates_corefile(run: &Run) -> bool {
         .site
         .cluster
         .and_then(|cluster| version(cluster.dns.as_ref()?.pointer(IMAGE)?.as_str()?));
-    let bundled = change::bundled_tag(run.site, Purpose::Coredns).and_then(version);
+    let bundled = change::bundled_tag(run.site.lock, Purpose::Coredns).and_then(version);
     run.site.inventory.cluster.corefile.is_none()
         && running
             .zip(bundled)
@@ -76,7 +76,7 @@ pub async fn upgrade(run: &Run<'_>, host: &Surveyed<'_>) -> Result<()> {
 
 /// Gives a workload the bundle's tag of its image, and keeps all else that people have set in it.
 async fn retag(run: &Run<'_>, path: &str, purpose: Purpose) -> Result<()> {
-    let Some(tag) = change::bundled_tag(run.site, purpose) else {
+    let Some(tag) = change::bundled_tag(run.site.lock, purpose) else {
         return Ok(());
     };
     until(async || {

@@ -36,8 +36,12 @@ pub async fn drain(run: &Run<'_>, node: &Node<'_>) -> Result<()> {
     )
     .await
     {
-        // A node that is midway through a switch stays out.
-        Err(error) if error.is::<drain::Stuck>() && !node.is_midway(Unfinished::Programs) => {
+        // A node that a switch has left unready stays out.
+        Err(error)
+            if error.is::<drain::Stuck>()
+                && (!node.is_midway(Unfinished::Programs)
+                    || node.object.is_some_and(|it| it.is_ready())) =>
+        {
             give_back(run, node)
                 .await
                 .with_context(|| format!("{error:#}\nreturning the node to service"))?;
