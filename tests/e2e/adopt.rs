@@ -75,7 +75,7 @@ mod sweep {
             assert_eq!(host.sh("for pid in $(pgrep -x 'kubelet|containerd'); do readlink /proc/$pid/exe; done | grep -c ^/opt/kbundle/"), "2");
         }
         lab.run_with("adopt", &old).success().says("Nothing to do");
-        lab.run_with("apply", &old).success();
+        lab.run_with("apply --yes", &old).success();
         lab.run_with("apply", &old).success().says("Nothing to do");
 
         inventory
@@ -128,7 +128,7 @@ mod sweep {
             w1.sh("getent hosts apiserver.cluster.local")
                 .starts_with("10.103.97.9")
         );
-        lab.apply(&[]).success();
+        lab.apply(&["--yes"]).success();
         assert_runs(KUBERNETES, &lab, &hosts);
         prove_cluster(cp1, &["cp1", "w1"]);
     }
