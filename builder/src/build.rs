@@ -9,6 +9,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, anyhow, ensure};
+use kbundle_bundles::{Artifact, Platform};
 use kbundle_bundles::{
     Blob, Bundle, Digest, Level, Lock, Output, Pack, PackPlan, Recipe, Segment, Written,
     for_each_window, write_bundle,
@@ -144,7 +145,7 @@ fn omitted(lock: &Lock, base: &Lock) -> BTreeSet<Blob> {
     for artifact in base.artifacts() {
         for blob in artifact.blobs() {
             let audience = held
-                .entry((blob, artifact.platform()))
+                .entry((blob, systems(artifact)))
                 .or_insert_with(|| artifact.only().clone());
             *audience = artifact.only().union(audience);
         }
@@ -152,13 +153,21 @@ fn omitted(lock: &Lock, base: &Lock) -> BTreeSet<Blob> {
     let mut omitted = base.blobs();
     for artifact in lock.artifacts() {
         for blob in artifact.blobs() {
-            let audience = held.get(&(blob, artifact.platform()));
+            let audience = held.get(&(blob, systems(artifact)));
             if audience.is_none_or(|had| had.union(artifact.only()) != *had) {
                 omitted.remove(&blob);
             }
         }
     }
     omitted
+}
+
+/// What decides, besides roles and groups, whether a host gets an artifact.
+fn systems(artifact: Artifact<'_>) -> (Option<Platform>, Option<&str>) {
+    match artifact {
+        Artifact::Packages(set) => (Some(set.platform), Some(&set.distribution)),
+        _ => (artifact.platform(), None),
+    }
 }
 
 /// Restores the full bundle that a delta was made from, byte for byte.

@@ -46,6 +46,7 @@ impl Builder<'_> {
             match artifact {
                 Artifact::Binary(binary) => self.fill_binary(manifest, binary),
                 Artifact::Image(image) => self.fill_image(manifest, &layouts, image, &missing),
+                _ => self.fill_pins(manifest, artifact),
             }
             .with_context(|| artifact.to_string())
         })?;

@@ -2,6 +2,7 @@
 //! and pushes. This is the only code that speaks to upstreams and registries.
 
 mod build;
+mod chart;
 mod compression;
 mod download;
 mod fence;
@@ -9,10 +10,13 @@ mod fill;
 mod image_source;
 mod local;
 mod net;
+mod packages;
+mod pinned;
 mod programs;
 mod progress;
 mod published;
 mod push;
+mod push_charts;
 mod resolve;
 pub mod review;
 mod store;
@@ -22,6 +26,7 @@ pub use build::{BuildOptions, Built, merge};
 pub use net::{Endpoint, Mirror, Network};
 pub use progress::{Observer, Task};
 pub use push::{Pushed, push};
+pub use push_charts::{PushedChart, push_charts};
 use rayon::prelude::*;
 pub use resolve::{Pins, Stale, UnknownName};
 pub use store::{Pruned, Store};

@@ -32,6 +32,7 @@ pub fn project(program: Program) -> &'static str {
         Program::CniPlugins => "containernetworking/plugins",
         Program::Containerd => "containerd/containerd",
         Program::Crictl => "kubernetes-sigs/cri-tools",
+        Program::Helm => "helm/helm",
         Program::Kubeadm | Program::Kubectl | Program::Kubelet => "kubernetes/kubernetes",
         Program::Runc => "opencontainers/runc",
     }
@@ -47,6 +48,7 @@ pub fn release(program: Program, version: &Version, platform: Platform) -> Relea
         Program::CniPlugins => format!("{github}/cni-plugins-linux-{arch}-v{version}.tgz"),
         Program::Containerd => format!("{github}/containerd-{version}-linux-{arch}.tar.gz"),
         Program::Crictl => format!("{github}/crictl-v{version}-linux-{arch}.tar.gz"),
+        Program::Helm => format!("https://get.helm.sh/helm-v{version}-linux-{arch}.tar.gz"),
         Program::Runc => format!("{github}/runc.{arch}"),
         _ => format!("{KUBERNETES_RELEASES}/v{version}/bin/linux/{arch}/{program}"),
     };

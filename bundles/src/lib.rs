@@ -5,6 +5,7 @@
 
 mod artifact;
 mod digest;
+mod extras;
 #[cfg(feature = "operator")]
 mod file;
 mod index;
@@ -19,6 +20,7 @@ mod text;
 
 pub use artifact::{Artifact, InvalidLock};
 pub use digest::{Blob, Digest, Hasher};
+pub use extras::*;
 #[cfg(feature = "operator")]
 pub use file::*;
 pub use index::{Index, Level};

@@ -24,3 +24,6 @@ pub const PARTS: u64 = 999;
 pub fn expansion(compressed: u64) -> u64 {
     compressed.saturating_mul(200).saturating_add(4 * GIB)
 }
+
+/// A chart, a file of manifests or values, or a hook.
+pub const TEXT: u64 = 16 << 20;

@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, fmt};
 use semver::Version;
 use serde::{Deserialize, Serialize};
 
-use crate::{Blob, Digest, Platform, names};
+use crate::{Addon, Blob, Digest, PackageSet, Platform, SiteFile, SiteHook, names};
 
 /// `kbundle.lock` as TOML, and a bundle's list of contents as JSON.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -28,6 +28,15 @@ pub struct Lock {
     pub binaries: Vec<Binary>,
     #[serde(rename = "image")]
     pub images: Vec<Image>,
+    /// In the order of installation.
+    #[serde(rename = "addon", default, skip_serializing_if = "Vec::is_empty")]
+    pub addons: Vec<Addon>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub packages: Vec<PackageSet>,
+    #[serde(rename = "file", default, skip_serializing_if = "Vec::is_empty")]
+    pub files: Vec<SiteFile>,
+    #[serde(rename = "hook", default, skip_serializing_if = "Vec::is_empty")]
+    pub hooks: Vec<SiteHook>,
 }
 
 /// The roles and groups that get an artifact. Empty means every host.
@@ -71,7 +80,7 @@ impl fmt::Display for Audience {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case", deny_unknown_fields)]
 pub struct Binary {
-    /// `kubeadm`, `kubelet`, `kubectl`, `containerd`, `runc`, `cni-plugins` or `crictl`.
+    /// `kubeadm`, `kubelet`, `kubectl`, `containerd`, `runc`, `cni-plugins`, `crictl` or `helm`.
     #[serde(deserialize_with = "names::word")]
     pub name: String,
     pub version: Version,
@@ -160,6 +169,14 @@ pub enum Purpose {
     Lvscare,
     /// The manifest lists it.
     Listed,
+    /// An add-on's pods run it.
+    Addon,
+}
+
+impl Purpose {
+    pub fn is_kubeadms(self) -> bool {
+        !matches!(self, Self::Lvscare | Self::Listed | Self::Addon)
+    }
 }
 
 /// A blob with its OCI media type.

@@ -38,6 +38,30 @@ pub const MEDIA_TYPE: Grammar = Grammar {
     expected: "a media type",
 };
 
+/// Helm allows a release's name 53 characters.
+pub const LABEL: Grammar = Grammar {
+    accepts: |text| {
+        text.len() <= 53
+            && is_made_of(text, "-")
+            && text.trim_matches('-') == text
+            && !text.contains(char::is_uppercase)
+    },
+    expected: "a Kubernetes name: up to 53 lower-case letters, digits and inner hyphens",
+};
+
+pub const DISTRIBUTION: Grammar = Grammar {
+    accepts: |text| matches!(text.split_once(':'), Some((id, version)) if is_word(id) && is_word(version)),
+    expected: "`ID:VERSION_ID` of /etc/os-release, such as `debian:12`",
+};
+
+pub const HOST_PATH: Grammar = Grammar {
+    accepts: |text| {
+        let is_plain = |path: &str| path.split('/').all(|part| !matches!(part, "" | "." | ".."));
+        LINE.check(text).is_ok() && text.strip_prefix('/').is_some_and(is_plain)
+    },
+    expected: "a file's absolute path, without `.` or `..`",
+};
+
 impl Grammar {
     pub fn check(&self, text: &str) -> Result<(), String> {
         if (self.accepts)(text) {
@@ -128,6 +152,10 @@ deserializers! {
     repository: REPOSITORY.one -> String;
     optional_tag: TAG.all -> Option<String>;
     media_type: MEDIA_TYPE.one -> String;
+    label: LABEL.one -> String;
+    optional_label: LABEL.all -> Option<String>;
+    distribution: DISTRIBUTION.one -> String;
+    host_path: HOST_PATH.one -> String;
 }
 
 #[cfg(test)]

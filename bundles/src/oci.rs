@@ -135,6 +135,17 @@ pub fn index_of(manifests: &[Link]) -> Vec<u8> {
 
 /// An OCI manifest of this config and these layers.
 pub fn manifest_of(config: &Descriptor, layers: impl Iterator<Item = Descriptor>) -> Vec<u8> {
+    artifact_of(
+        Descriptor {
+            media_type: CONFIG.to_owned(),
+            ..config.clone()
+        },
+        layers,
+    )
+}
+
+/// The same for what is no image, and has a config of its own type.
+pub fn artifact_of(config: Descriptor, layers: impl Iterator<Item = Descriptor>) -> Vec<u8> {
     #[derive(Serialize)]
     #[serde(rename_all = "camelCase")]
     struct Written<'a> {
@@ -146,10 +157,7 @@ pub fn manifest_of(config: &Descriptor, layers: impl Iterator<Item = Descriptor>
     crate::file::to_json(&Written {
         schema_version: 2,
         media_type: MANIFEST,
-        config: Link {
-            media_type: CONFIG.to_owned(),
-            ..config.clone().into()
-        },
+        config: config.into(),
         layers: layers.map(Link::from).collect(),
     })
 }

@@ -30,7 +30,7 @@ impl Source {
         if bytes.len() as u64 > limits::LISTING {
             return Err(whole_file_error(
                 path,
-                "too large for a TOML file; is it the right one?",
+                "too large for a text file; is it the right one?",
             ));
         }
         Self::from_bytes(path, &bytes)
@@ -155,9 +155,10 @@ fn may_hold_secret(line: &str) -> bool {
         .filter_map(|it| it.split_whitespace().next_back());
     let mut urls = line.split("://").skip(1);
     keys.any(|key| {
-        ["password", "token", "secret"]
+        ["password", "token", "secret", "secrets"]
             .iter()
-            .any(|it| key.ends_with(it))
+            .any(|it| key.trim_end_matches(['"', '\'']).ends_with(it))
+            || key.starts_with("secrets.")
     }) || urls.any(|rest| rest.contains(['@', '?']))
 }
 

@@ -1,6 +1,7 @@
 //! End-to-end tests, in the lab. They need root, so `cargo test` leaves them out and `tests/run` runs them.
 
 mod access;
+mod addons;
 mod adopt;
 mod building;
 mod checks;
@@ -12,6 +13,7 @@ mod guest;
 mod health;
 mod ipvs;
 mod lab;
+mod packages;
 mod reconfigure;
 mod recovery;
 mod relay;

@@ -44,7 +44,7 @@ pub fn bundle_of(kubernetes: &str) -> PathBuf {
     bundle_with(kubernetes, |manifest| manifest, &[])
 }
 
-fn lasting_store() -> PathBuf {
+pub(crate) fn lasting_store() -> PathBuf {
     cache::root().join("builder")
 }
 

@@ -52,9 +52,13 @@ fn find(roots: &[PathBuf], url: &str) -> Option<File> {
     if url.contains("..") {
         return None;
     }
-    let mut candidates = roots
-        .iter()
-        .map(|root| root.join(url.trim_start_matches('/')));
+    let mut candidates = roots.iter().map(|root| {
+        root.join(
+            url.trim_start_matches('/')
+                .replace("%2b", "+")
+                .replace("%7e", "~"),
+        )
+    });
     File::open(candidates.find(|path| path.is_file())?).ok()
 }
 

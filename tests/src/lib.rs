@@ -27,6 +27,7 @@ mod site;
 mod stepping;
 mod traffic;
 mod upstream;
+mod vendor;
 mod wait;
 
 pub use bundle::{bundle_of, bundle_with, kbundle_bin, standard_bundle};
@@ -43,4 +44,5 @@ pub use registry::Registry;
 pub use stepping::{Stepped, kill_during};
 pub use traffic::Traffic;
 pub use upstream::{BUSYBOX, Digests, KUBERNETES, RUNC, Upstream};
+pub use vendor::Vendor;
 pub use wait::{retry, wait_until};

@@ -205,7 +205,7 @@ crictl = false
             .unwrap_or_else(|| panic!("the lab does not mirror {upstream}"))
     }
 
-    fn image_source(&self, image: &str) -> String {
+    pub(crate) fn image_source(&self, image: &str) -> String {
         let (_, path) = image
             .split_once('/')
             .expect("the image's name lacks a registry");

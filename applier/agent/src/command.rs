@@ -3,6 +3,7 @@
 use std::{
     collections::BTreeSet,
     ffi::OsStr,
+    fs::File,
     io::{self, Read},
     os::unix::process::CommandExt,
     path::{Path, PathBuf},
@@ -75,25 +76,31 @@ pub fn fed(
     command: Command,
     feed: impl FnOnce(ChildStdin) -> io::Result<()> + Send,
 ) -> Result<Output> {
-    supervise(command, feed, None)
+    supervise(command, feed, None, None)
 }
 
 /// Like [`attempt`], but after `limit` the command and all that it started are ended.
 pub fn within(command: Command, limit: Duration) -> Result<Output> {
-    supervise(command, |_| Ok(()), Some(limit))
+    supervise(command, |_| Ok(()), Some(limit), None)
+}
+
+/// Like [`within`], with the standard output going to a file instead.
+pub fn writing_to(file: File, command: Command, limit: Duration) -> Result<Output> {
+    supervise(command, |_| Ok(()), Some(limit), Some(file))
 }
 
 fn supervise(
     mut command: Command,
     feed: impl FnOnce(ChildStdin) -> io::Result<()> + Send,
     limit: Option<Duration>,
+    stdout: Option<File>,
 ) -> Result<Output> {
     let program = command.get_program().display().to_string();
     let (mut printed, writer) = io::pipe()?;
     command
         .process_group(0)
         .stdin(Stdio::piped())
-        .stdout(writer.try_clone()?)
+        .stdout(stdout.map_or(Stdio::from(writer.try_clone()?), Stdio::from))
         .stderr(writer);
     let mut child = {
         let mut children = children();

@@ -5,6 +5,7 @@
 
 mod certificates;
 mod checkpoint;
+mod client;
 mod collect;
 mod command;
 mod components;
@@ -22,6 +23,7 @@ mod kubeadm;
 mod ledger;
 mod logs;
 mod net;
+mod packages;
 mod parts;
 mod programs;
 mod reach;
@@ -31,6 +33,7 @@ mod runs;
 mod script;
 mod serve;
 mod session;
+mod site_files;
 mod snapshot;
 mod store;
 mod systemd;

@@ -20,6 +20,7 @@ use crate::{
     intake::Intake, kubeadm, ledger, logs, parts, programs, reach, renewal, reseed, runs, script,
     snapshot, store::Store, vitals,
 };
+use crate::{client, packages, site_files};
 
 /// In memory-backed `/run`, so it is gone after a reboot. The lock itself ends with this process.
 pub const LOCK: &str = "/run/kbundle.lock";
@@ -68,6 +69,11 @@ impl Session {
             Request::ReadFile(call) => reply(call, |call| {
                 Ok(files::read_if_present(&call.path)?.map(Into::into))
             }),
+            Request::ReadBlob(call) => reply(call, |call| {
+                let mut bytes = Vec::new();
+                store.copy_out(call.blob, &mut bytes)?;
+                Ok(hex::encode(bytes).into())
+            }),
             Request::Journal(call) => reply(call, |call| logs::journal(&call.unit)),
             Request::PodLogs(call) => reply(call, |call| Ok(logs::pods(&call.prefixes))),
             Request::Http(call) => reply(call, http::request),
@@ -96,8 +102,25 @@ impl Session {
             Request::KeepContents(call) => self.change(call, |call| {
                 store.keep_contents(call.bundle, &call.share, attachment)
             }),
+            Request::InstallPackages(call) => {
+                self.change(call, |call| packages::install(store, &call.packages))
+            }
+            Request::PlaceFiles(call) => self.change(call, |call| {
+                self.note_baseline()?;
+                site_files::place(store, &call.files)
+            }),
+            Request::SetHostname(call) => {
+                self.change(call, |call| site_files::set_hostname(&call.name))
+            }
+            Request::NoteHook(call) => self.change(call, |call| {
+                ledger::update(|receipt| {
+                    receipt.hooks.insert(call.hook);
+                    Ok(())
+                })
+            }),
+            Request::Client(call) => self.change(call, |call| client::run(store, call)),
             Request::Install(call) => self.change(call, |call| {
-                erase::baseline::note(self.directories.get().map_or(&[], Vec::as_slice))?;
+                self.note_baseline()?;
                 programs::install(store, self.agent, &call)
             }),
             Request::Configure(call) => self.change(call, |call| parts::configure(&call.part)),
@@ -159,6 +182,10 @@ impl Session {
         reply(call, work)
     }
 
+    fn note_baseline(&self) -> Result<()> {
+        erase::baseline::note(self.directories.get().map_or(&[], Vec::as_slice))
+    }
+
     fn hold(&self, holder: &str) -> Result<Option<String>> {
         let mut options = File::options();
         let file = options.create(true).write(true).mode(0o600).open(LOCK);
@@ -191,6 +218,11 @@ impl Session {
                 .into_iter()
                 .filter(|path| !path.exists())
                 .collect(),
+            missing_packages: wanted
+                .packages
+                .as_ref()
+                .map_or(Ok(Vec::new()), packages::missing)?,
+            file_changes: site_files::changes(&receipt, &wanted.files),
             ..Findings::default()
         };
         if let Some(set) = &wanted.images {

@@ -136,7 +136,9 @@ fn plan(report: &Report, all_details: bool) -> String {
             text += &format!("{:>5}. {}{waits}{mark}\n", step.id + 1, step.title);
             // Which files a fresh host gets is routine. What is changed or set on it is not.
             let is_news = |detail: &&String| {
-                all_details || (!detail.starts_with("create ") && step.name != "import")
+                all_details
+                    || step.name == "files"
+                    || (!detail.starts_with("create ") && step.name != "import")
             };
             text.extend(
                 step.details

@@ -7,7 +7,7 @@ use kbundle_manifests::{Source, inventory::Role};
 use kbundle_protocol::{GoBack, Unfinished};
 
 use crate::{
-    Access, Control, Event, Problem, Report, Stop,
+    Access, Control, Event, Problem, Report, Stop, addons,
     adoption::{self, Adoption},
     change::Change,
     checks,
@@ -106,6 +106,11 @@ pub(crate) async fn converge(
         cluster.as_ref(),
     );
     site.problems.extend(refusals);
+    if options.goal == Goal::Apply {
+        session
+            .guard(addons::examine(&mut site, supply, session, options.repair))
+            .await?;
+    }
     let hosts = session
         .guard(inspect(
             supply,

@@ -185,6 +185,11 @@ impl<'a> Fleet<'a> {
             .map_err(|Refusal { cause, remedy }| Problem::new("registry", cause, remedy).into())
     }
 
+    pub async fn typed_secret(&self, what: &str, remedy: &str) -> Result<Secret, Problem> {
+        let typed = self.dialer.passwords.get(what, None, remedy).await;
+        typed.map_err(|Refusal { cause, remedy }| Problem::new("addon", cause, remedy))
+    }
+
     /// The selected hosts that did not answer.
     pub fn unreachable(&self) -> Vec<Problem> {
         self.absent

@@ -4,6 +4,7 @@
 //! `access`, `cluster` and `execute` talk to hosts. All of it runs on one thread.
 
 mod access;
+mod addons;
 mod adoption;
 mod apply;
 mod certs;

@@ -141,7 +141,11 @@ pub async fn survey_to<'a>(
 ) -> (Vec<Surveyed<'a>>, Vec<Problem>) {
     let ask = async |node: &'a Node<'a>| -> Result<Surveyed<'a>, Problem> {
         let mut wanted = Surveyed::wanted(site, node);
-        let Artifacts { generation, images } = wanted.artifacts.clone();
+        let Artifacts {
+            generation,
+            images,
+            extras,
+        } = wanted.artifacts.clone();
         if depth != Depth::Sizes {
             let mut blobs = wanted.artifacts.blobs();
             blobs.retain(|_| depth == Depth::Everything);
@@ -167,6 +171,8 @@ pub async fn survey_to<'a>(
                 images,
                 parts,
                 paths: mounted_by_others(site, node),
+                files: extras.files,
+                packages: extras.packages,
             })
             .await
         {

@@ -11,8 +11,8 @@ use kbundle_bundles::{Blob, Digest, Pack};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use crate::{
-    Drift, Facts, Generation, HostFile, ImageSet, Membership, Part, RunRecord, Secret, Share,
-    Unfinished,
+    Drift, Facts, Generation, HostFile, ImageSet, Membership, Packages, Part, Printed, RunRecord,
+    Secret, Share, StoredFile, Unfinished,
 };
 
 use crate::{FirstMember, Homes, SnapshotPiece};
@@ -57,7 +57,16 @@ calls! {
     } -> Facts;
     ReadClock {} -> SystemTime;
     /// Compares the host with what it should be.
-    Survey { bundle: Digest, blobs: Vec<Blob>, generation: Generation, images: Option<ImageSet>, parts: Vec<Part>, paths: Vec<PathBuf> } -> Findings;
+    Survey {
+        bundle: Digest,
+        blobs: Vec<Blob>,
+        generation: Generation,
+        images: Option<ImageSet>,
+        parts: Vec<Part>,
+        paths: Vec<PathBuf>,
+        files: Vec<StoredFile>,
+        packages: Option<Packages>,
+    } -> Findings;
     /// Accepts connections on those of the addresses that are free, until called again.
     Listen { addresses: Vec<SocketAddr> } -> ();
     /// Tries a TCP connection to each `host:port`, and says why for each that fails.
@@ -78,6 +87,8 @@ calls! {
 
     /// The list of contents of a bundle that the store keeps.
     ReadContents { bundle: Digest } -> Option<String>;
+    /// A blob of the store, checked and in hex.
+    ReadBlob { blob: Blob } -> Secret;
     /// The latest runs that changed this host, oldest first.
     ReadRuns {} -> Vec<RunRecord>;
 
@@ -113,6 +124,23 @@ calls! {
     Install { bundle: Digest, blobs: Vec<Blob>, generation: Generation } -> ();
     Configure { part: Part } -> ();
     Import { set: ImageSet } -> ();
+    /// Installs those that the host lacks, with its own package manager.
+    InstallPackages { packages: Packages } -> ();
+    /// Makes these the bundle's files on this host. Those of an earlier bundle give way to what stood there before.
+    PlaceFiles { files: Vec<StoredFile> } -> ();
+    SetHostname { name: String } -> ();
+    NoteHook { hook: Digest } -> ();
+    /// Runs Helm or kubectl of a laid generation, as the cluster's administrator.
+    Client {
+        generation: Digest,
+        program: String,
+        arguments: Vec<String>,
+        /// Its path follows the arguments.
+        chart: Option<Blob>,
+        /// Each flag is followed by a file with that text, which never touches a disk.
+        inputs: Vec<(String, Secret)>,
+        limit: Duration,
+    } -> Printed;
     /// Writes files that are kubeadm's input, and that no later run compares.
     Place { files: Vec<HostFile> } -> ();
     /// Keeps kubeadm's files to root, and gives etcd's data, if named, to a user `etcd`.
@@ -185,6 +213,9 @@ pub struct Findings {
     pub programs_laid: bool,
     pub missing_images: Vec<String>,
     pub missing_paths: Vec<PathBuf>,
+    pub missing_packages: Vec<String>,
+    /// What placing the bundle's files would do.
+    pub file_changes: Vec<String>,
     /// The parts that differ, by name.
     pub drift: BTreeMap<String, Drift>,
 }

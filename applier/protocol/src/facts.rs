@@ -15,6 +15,8 @@ use crate::{InterfaceAddress, Receipt};
 pub struct Facts {
     pub hostname: String,
     pub machine_id: String,
+    /// `ID:VERSION_ID` of `/etc/os-release`.
+    pub distribution: String,
     pub cpus: usize,
     pub memory_bytes: u64,
     pub addresses: Vec<InterfaceAddress>,

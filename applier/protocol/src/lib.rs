@@ -4,6 +4,7 @@
 //! [`Receipt`], [`Kept`] files and [`ImageSet`].
 
 mod calls;
+mod extras;
 mod facts;
 pub mod frame;
 mod health;
@@ -17,6 +18,7 @@ mod secret;
 mod upkeep;
 
 pub use calls::*;
+pub use extras::*;
 pub use facts::*;
 pub use health::*;
 pub use images::*;

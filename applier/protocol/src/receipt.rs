@@ -25,6 +25,10 @@ pub struct Receipt {
     /// Digests of the inventory's settings that this control plane runs with, by what they touch.
     pub settings: BTreeMap<String, Digest>,
     pub unfinished: BTreeSet<Unfinished>,
+    /// Those of `paths` that are a bundle's files.
+    pub files: BTreeSet<PathBuf>,
+    /// The bundles' hooks that have run here, each by its moment and content.
+    pub hooks: BTreeSet<Digest>,
 }
 
 /// A change to a working node that has begun and not ended.

@@ -1,6 +1,10 @@
 //! Pinning programs.
 
-use std::fs::File;
+use std::{
+    env,
+    fs::{self, File, Permissions},
+    os::unix::fs::PermissionsExt,
+};
 
 use anyhow::{Context, Result, bail};
 use kbundle_bundles::{Audience, Binary, Blob, Digest, Platform};
@@ -9,6 +13,7 @@ use kbundle_manifests::{
     manifest::{Location, Program, expand},
 };
 use semver::Version;
+use tempfile::TempPath;
 
 use super::Resolver;
 use crate::{Builder, concurrently, download::Expected, programs};
@@ -68,7 +73,7 @@ impl Resolver<'_> {
     }
 
     pub(super) fn wanted(&self, program: Program, version: &Version, platform: Platform) -> Wanted {
-        // Only kubeadm, to be run here, is ever wanted for a platform that is not listed.
+        // Only a program to be run here is ever wanted for a platform that is not listed.
         let custom = self.manifest.sources.get(&program).filter(|custom| {
             self.manifest.platforms.contains(&platform) || custom.from.contains("{arch}")
         });
@@ -106,6 +111,34 @@ impl Resolver<'_> {
                     == (&wanted.version, wanted.platform, &wanted.source)
                 && !matches!(wanted.trust, Trust::Manifest(digest) if digest != pin.digest)
         })
+    }
+
+    /// A copy of a program for this machine, which need not be among the bundle's platforms.
+    pub(super) fn runnable(
+        &self,
+        program: Program,
+        version: &Version,
+        pinned: &[&Binary],
+    ) -> Result<TempPath> {
+        let native = (Platform::from_machine(env::consts::ARCH)
+            .filter(|_| env::consts::OS == "linux"))
+        .with_context(|| {
+            format!("{program} can't run here; make the lock on Linux, on amd64 or arm64")
+        })?;
+        let binary = match pinned.iter().find(|binary| binary.platform == native) {
+            Some(&binary) => binary.clone(),
+            None => self.pin_binary(&self.wanted(program, version, native))?,
+        };
+        self.builder.fill_binary(&self.manifest.source, &binary)?;
+        let file = binary
+            .files
+            .first()
+            .context("the lock lists no file for it")?;
+        let store = self.builder.store;
+        let copy = store.temporary()?.into_temp_path();
+        fs::copy(store.path(file.digest), &copy)?;
+        fs::set_permissions(&copy, Permissions::from_mode(0o700))?;
+        Ok(copy)
     }
 
     /// The store would hide that a local file has been replaced.
@@ -158,7 +191,7 @@ impl Resolver<'_> {
             version: version.clone(),
             platform: *platform,
             only: match program {
-                Program::Kubectl => Audience::control_planes(),
+                Program::Kubectl | Program::Helm => Audience::control_planes(),
                 _ => Audience::default(),
             },
             source: source.clone(),

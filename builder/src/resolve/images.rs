@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, anyhow, ensure};
+use kbundle_bundles::Addon;
 use kbundle_bundles::{Audience, Descriptor, Image, Layer, Platform, Purpose, oci};
 use kbundle_manifests::manifest::{ImageName, ImageRequest, Location, expand};
 
@@ -36,7 +37,7 @@ pub fn name_of(image: &Image) -> ImageName {
 }
 
 impl Resolver<'_> {
-    pub(super) fn images(&self, kubeadm_images: &[String]) -> Result<Vec<Image>> {
+    pub(super) fn images(&self, kubeadm_images: &[String], addons: &[Addon]) -> Result<Vec<Image>> {
         let mut old = BTreeMap::<_, Vec<_>>::new();
         for image in self.old.into_iter().flat_map(|old| &old.images) {
             old.entry(name_of(image).identity())
@@ -44,7 +45,9 @@ impl Resolver<'_> {
                 .push(image);
         }
         let (mut entries, mut unpinned) = (Vec::new(), Vec::new());
-        for wanted in self.wanted_images(kubeadm_images)? {
+        let mut all = self.wanted_images(kubeadm_images)?;
+        self.add_addon_images(addons, &mut all)?;
+        for wanted in all {
             let candidates = old
                 .get(&wanted.request.name.identity())
                 .into_iter()
@@ -111,6 +114,49 @@ impl Resolver<'_> {
         Ok(wanted)
     }
 
+    /// An image that the manifest lists as well keeps the source and the hosts that it is listed with.
+    fn add_addon_images(&self, addons: &[Addon], wanted: &mut Vec<Wanted>) -> Result<()> {
+        for (addon, request) in addons.iter().zip(&self.manifest.addons) {
+            for found in &addon.images {
+                let mut name: ImageName = found.image.parse().map_err(anyhow::Error::msg)?;
+                // A tag has one digest in a bundle, and a pod that names a digest asks for nothing else.
+                if name.digest.is_some()
+                    && wanted
+                        .iter()
+                        .any(|it| it.request.name.collides_with(&name) && it.request.name != name)
+                {
+                    name.tag = None;
+                }
+                match wanted
+                    .iter_mut()
+                    .find(|it| it.request.name.collides_with(&name))
+                {
+                    Some(Wanted {
+                        purpose: Purpose::Listed,
+                        ..
+                    }) => {}
+                    Some(Wanted { request: other, .. }) => {
+                        other.only = other.only.union(&request.only)
+                    }
+                    None => wanted.push(Wanted {
+                        request: ImageRequest {
+                            name,
+                            from: None,
+                            only: request.only.clone(),
+                            original_layers: self.manifest.original_layers,
+                        },
+                        purpose: Purpose::Addon,
+                    }),
+                }
+            }
+        }
+        let bundled: Vec<_> = wanted
+            .iter()
+            .map(|it| it.request.name.to_string())
+            .collect();
+        super::addons::check_mentions(addons, &bundled)
+    }
+
     fn kubeadm_image(&self, text: &str) -> Result<Wanted> {
         let mut name: ImageName = text
             .parse()
@@ -144,7 +190,7 @@ impl Resolver<'_> {
     /// Whether an existing pin of the same name answers the request, and is to stay.
     fn holds(&self, pin: &Image, Wanted { request, purpose }: &Wanted) -> bool {
         let pinned = name_of(pin);
-        let is_kubeadms = !matches!(purpose, Purpose::Listed | Purpose::Lvscare);
+        let is_kubeadms = purpose.is_kubeadms();
         request
             .name
             .digest

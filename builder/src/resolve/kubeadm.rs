@@ -1,14 +1,9 @@
 //! Asking kubeadm which images it needs. Their tags change between patches, and only it knows.
 
-use std::{
-    env,
-    fs::{self, Permissions},
-    os::unix::fs::PermissionsExt,
-    process::Command,
-};
+use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
-use kbundle_bundles::{Binary, Platform};
+use kbundle_bundles::Binary;
 use kbundle_manifests::manifest::Program;
 use semver::Version;
 
@@ -38,23 +33,7 @@ impl Resolver<'_> {
     }
 
     fn ask_kubeadm(&self, kubernetes: &Version, pinned: &[&Binary]) -> Result<Vec<String>> {
-        let native = (Platform::from_machine(env::consts::ARCH)
-            .filter(|_| env::consts::OS == "linux"))
-        .context("kubeadm can't run here; make the lock on Linux, on amd64 or arm64")?;
-        let kubeadm = match pinned.iter().find(|binary| binary.platform == native) {
-            Some(&binary) => binary.clone(),
-            None => self.pin_binary(&self.wanted(Program::Kubeadm, kubernetes, native))?,
-        };
-        self.builder.fill_binary(&self.manifest.source, &kubeadm)?;
-        let file = kubeadm
-            .files
-            .first()
-            .context("the lock lists no file for it")?;
-
-        let store = self.builder.store;
-        let program = store.temporary()?.into_temp_path();
-        fs::copy(store.path(file.digest), &program)?;
-        fs::set_permissions(&program, Permissions::from_mode(0o700))?;
+        let program = self.runnable(Program::Kubeadm, kubernetes, pinned)?;
         let output = Command::new(&program)
             .args([
                 "config",

@@ -1,8 +1,10 @@
 //! From a manifest to a lock. A pin stays for as long as the manifest allows it.
 
+mod addons;
 mod binaries;
 mod images;
 mod kubeadm;
+mod placed;
 
 use std::{
     collections::BTreeSet,
@@ -37,7 +39,7 @@ pub struct Stale(pub Vec<String>);
 
 #[derive(Debug, thiserror::Error)]
 #[error(
-    "nothing named {0:?} is locked; name `kubernetes`, a program such as `containerd`, or an image"
+    "nothing named {0:?} is locked; name `kubernetes`, a program such as `containerd`, an image, an add-on, a file, a hook or `packages`"
 )]
 pub struct UnknownName(String);
 
@@ -65,7 +67,8 @@ impl Builder<'_> {
         let kubernetes = resolver.kubernetes()?;
         let binaries = resolver.binaries(&kubernetes)?;
         let kubeadm_images = resolver.kubeadm_images(&kubernetes, &binaries)?;
-        let images = resolver.images(&kubeadm_images)?;
+        let addons = resolver.addons(&kubernetes, &binaries)?;
+        let images = resolver.images(&kubeadm_images, &addons)?;
         let lock = Lock {
             format: Lock::FORMAT,
             name: manifest.name.clone(),
@@ -79,6 +82,10 @@ impl Builder<'_> {
             kubeadm_images,
             binaries,
             images,
+            addons,
+            packages: resolver.packages()?,
+            files: resolver.files()?,
+            hooks: resolver.hooks()?,
         };
         lock.check()?;
         if let Some(old) = old.filter(|old| *pins == Pins::Frozen && **old != lock) {
@@ -174,7 +181,9 @@ impl Resolver<'_> {
                 .programs
                 .keys()
                 .any(|it| names_program(name, *it))
-                || images.iter().any(|image| names_image(name, image));
+                || images.iter().any(|image| names_image(name, image))
+                || name == "packages"
+                || old.artifacts().any(|artifact| artifact.name() == *name);
             ensure!(is_known, UnknownName(name.clone()));
         }
         Ok(())

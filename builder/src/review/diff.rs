@@ -1,14 +1,18 @@
 //! What was added, removed and changed between two locks.
 
-use std::{collections::BTreeMap, fmt};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+};
 
+use kbundle_bundles::PackageSet;
 use kbundle_bundles::{Artifact, Digest, Lock, Platform};
 use serde::Serialize;
 
 #[derive(Debug, PartialEq, Eq, Serialize)]
 pub struct Change {
     pub change: Kind,
-    /// A program, an image's repository, or `bundle` for the lock's own settings.
+    /// An artifact's name, an image's repository, `DISTRIBUTION/PACKAGE`, or `bundle` for the lock's own settings.
     pub name: String,
     pub platform: Option<Platform>,
     pub fields: Vec<Field>,
@@ -37,14 +41,13 @@ pub fn diff(old: &Lock, new: &Lock) -> Vec<Change> {
     for (side, lock) in [old, new].into_iter().enumerate() {
         for artifact in lock.artifacts() {
             let name = match artifact {
-                Artifact::Binary(binary) => &binary.name,
-                Artifact::Image(image) => &image.repository,
+                Artifact::Image(image) => image.repository.clone(),
+                _ => artifact.name(),
             };
-            let is_image = matches!(artifact, Artifact::Image(_));
-            sides
-                .entry((is_image, name, artifact.platform()))
-                .or_default()[side]
-                .push(artifact);
+            let order = ["program", "image", "addon", "packages", "file", "hook"]
+                .iter()
+                .position(|&kind| kind == artifact.kind());
+            sides.entry((order, name, artifact.platform())).or_default()[side].push(artifact);
         }
     }
 
@@ -56,15 +59,19 @@ pub fn diff(old: &Lock, new: &Lock) -> Vec<Change> {
     ));
     for ((_, name, platform), [before, after]) in sides {
         for (before, after) in pair(before, after) {
-            let change = compare(name, Some(platform), before.map(facts), after.map(facts));
+            let change = compare(&name, platform, before.map(facts), after.map(facts));
             // Other files under the same download's digest must show, whatever else changed.
             let swapped = matches!((before, after), (Some(Artifact::Binary(old)), Some(Artifact::Binary(new))) if old.digest == new.digest && old.files != new.files);
             let unexplained = swapped || (change.is_none() && before != after);
             changes.extend(change);
+            if let (Some(Artifact::Packages(old)), Some(Artifact::Packages(new))) = (before, after)
+            {
+                changes.extend(package_changes(old, new));
+            }
             if unexplained {
                 changes.extend(compare(
-                    name,
-                    Some(platform),
+                    &name,
+                    platform,
                     before.map(summary),
                     after.map(summary),
                 ));
@@ -82,10 +89,16 @@ fn pair<'a>(
     before: Vec<Artifact<'a>>,
     after: Vec<Artifact<'a>>,
 ) -> Vec<(Option<Artifact<'a>>, Option<Artifact<'a>>)> {
-    let mut added: BTreeMap<_, _> = after.into_iter().map(|it| (it.name(), it)).collect();
+    let key = |it: Artifact| {
+        (
+            it.name(),
+            matches!(it, Artifact::File(_)).then(|| it.only().clone()),
+        )
+    };
+    let mut added: BTreeMap<_, _> = after.into_iter().map(|it| (key(it), it)).collect();
     let mut pairs: Vec<_> = before
         .into_iter()
-        .map(|it| (Some(it), added.remove(&it.name())))
+        .map(|it| (Some(it), added.remove(&key(it))))
         .collect();
     let mut removed: Vec<_> = pairs
         .iter_mut()
@@ -165,7 +178,67 @@ fn facts(artifact: Artifact) -> Facts {
             ),
             only,
         ],
+        Artifact::Addon(addon) => vec![
+            (
+                "version",
+                addon
+                    .chart
+                    .as_ref()
+                    .map_or("manifests".to_owned(), |it| it.version.clone()),
+            ),
+            ("digest", digest(artifact)),
+            ("namespace", addon.namespace().to_owned()),
+        ],
+        Artifact::Packages(set) => vec![
+            ("digest", digest(artifact)),
+            ("names", Vec::from_iter(set.names.iter().cloned()).join(",")),
+            only,
+        ],
+        Artifact::File(file) => vec![
+            ("digest", digest(artifact)),
+            ("mode", file.mode.into()),
+            only,
+        ],
+        Artifact::Hook(hook) => vec![
+            ("digest", digest(artifact)),
+            ("when", hook.when.name().to_owned()),
+            only,
+        ],
     }
+}
+
+/// Its one file's, or one made from those of all its files.
+fn digest(artifact: Artifact) -> String {
+    match artifact.pins()[..] {
+        [pin] => pin.digest,
+        ref pins => Digest::of(pins.iter().map(|pin| pin.digest.hex()).collect::<String>()),
+    }
+    .to_string()
+}
+
+fn package_changes(old: &PackageSet, new: &PackageSet) -> Vec<Change> {
+    let names: BTreeSet<_> = old
+        .packages
+        .iter()
+        .chain(&new.packages)
+        .map(|it| &it.name)
+        .collect();
+    let change = |name: &String| {
+        let facts = |set: &PackageSet| {
+            let package = set.packages.iter().rfind(|it| it.name == *name)?;
+            Some(vec![
+                ("version", package.version.clone()),
+                ("digest", package.file.digest.to_string()),
+            ])
+        };
+        compare(
+            &format!("{}/{name}", new.distribution),
+            Some(new.platform),
+            facts(old),
+            facts(new),
+        )
+    };
+    names.into_iter().filter_map(change).collect()
 }
 
 /// For entries that claim the same origin, yet differ.

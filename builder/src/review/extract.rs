@@ -1,4 +1,4 @@
-//! Writing artifacts out: programs as files, images as an OCI layout.
+//! Writing artifacts out: images as an OCI layout, and the rest as files.
 
 use std::{
     collections::BTreeMap,
@@ -9,6 +9,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
+use kbundle_bundles::{Addon, Pinned};
 use kbundle_bundles::{
     Artifact, Blob, Bundle, Lock, Platform,
     oci::{self, Link},
@@ -30,8 +31,13 @@ pub fn select<'a>(
     let is_named = |artifact: &Artifact| match artifact {
         Artifact::Binary(binary) => binary.name == name,
         Artifact::Image(image) => name == "images" || names_image(name, &name_of(image)),
+        _ => artifact.name() == name,
     };
-    let on_platform = |artifact: &Artifact| platform.is_none_or(|it| it == artifact.platform());
+    let on_platform = |artifact: &Artifact| {
+        platform
+            .zip(artifact.platform())
+            .is_none_or(|(wanted, own)| wanted == own)
+    };
     let selected: Vec<_> = lock
         .artifacts()
         .filter(is_named)
@@ -84,6 +90,14 @@ pub fn extract(
                 }
             }
             Artifact::Image(image) => images.push(*image),
+            _ => {
+                for (name, pin) in file_names(*artifact) {
+                    places
+                        .entry(pin.blob())
+                        .or_default()
+                        .push((root.join(name), 0o644));
+                }
+            }
         }
     }
     for blob in start_layout(root, &Published::all(images))? {
@@ -115,6 +129,32 @@ pub fn extract(
         |_| {},
     )?;
     fs::rename(root, &target).with_context(|| format!("can't write {}", directory.display()))
+}
+
+/// The last part of each file's source, numbered where that is not enough to tell them apart.
+fn file_names<'a>(artifact: Artifact<'a>) -> Vec<(String, &'a Pinned)> {
+    let mut named: Vec<(String, &Pinned)> = Vec::new();
+    for (number, pin) in (1..).zip(artifact.pins()) {
+        let last = pin
+            .source
+            .rsplit(['/', ':', '#'])
+            .next()
+            .unwrap_or_default();
+        let name = match artifact {
+            Artifact::Addon(Addon {
+                chart: Some(chart), ..
+            }) if chart.archive == *pin => format!("{}-{}.tgz", chart.name, chart.version),
+            Artifact::File(file) => format!("{}-{last}", file.only),
+            _ if last.trim_matches('.').is_empty()
+                || named.iter().any(|(name, _)| name == last) =>
+            {
+                format!("{number}-{last}")
+            }
+            _ => last.to_owned(),
+        };
+        named.push((name, pin));
+    }
+    named
 }
 
 /// Writes the layout's own files, and returns the blobs that must come from the bundle.

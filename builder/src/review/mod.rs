@@ -2,8 +2,10 @@
 
 mod diff;
 mod extract;
+mod reasons;
 mod sbom;
 
 pub use diff::{Change, diff};
 pub use extract::{extract, select};
+pub use reasons::reasons;
 pub use sbom::sbom;

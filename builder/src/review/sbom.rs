@@ -1,5 +1,6 @@
 //! A CycloneDX 1.6 bill of materials. It has no time or serial number, so it is reproducible too.
 
+use kbundle_bundles::{Addon, PackageSet};
 use kbundle_bundles::{Artifact, Binary, Digest, Image, Lock};
 use kbundle_manifests::manifest::Program;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
@@ -20,6 +21,8 @@ pub fn sbom(lock: &Lock, id: Digest) -> Value {
         let mut component = match artifact {
             Artifact::Binary(binary) => binary_component(binary),
             Artifact::Image(image) => image_component(image),
+            Artifact::Packages(set) => packages_component(set),
+            _ => files_component(artifact),
         };
         component["bom-ref"] = reference(artifact).into();
         component
@@ -46,7 +49,50 @@ pub fn sbom(lock: &Lock, id: Digest) -> Value {
 }
 
 fn reference(artifact: Artifact) -> String {
-    format!("{}#{}", artifact.name(), artifact.platform())
+    match artifact.platform() {
+        Some(platform) => format!("{}#{platform}", artifact.name()),
+        None => format!(
+            "{}#{}/{}",
+            artifact.name(),
+            artifact.kind(),
+            artifact.only()
+        ),
+    }
+}
+
+fn packages_component(set: &PackageSet) -> Value {
+    let (id, release) = set.distribution.split_once(':').unwrap_or_default();
+    let packages = set.packages.iter().map(|package| {
+ let purl = format!("pkg:{}/{id}/{}@{}?distro={id}-{release}", set.format, encode(&package.name), encode(&package.version));
+ json!({ "type": "library", "name": package.name, "version": package.version, "purl": purl, "hashes": hashes(package.file.digest) })
+});
+    json!({
+        "type": "platform",
+        "name": id,
+        "version": release,
+        "properties": [property("platform", set.platform), property("hosts", &set.only)],
+        "components": Vec::from_iter(packages),
+    })
+}
+
+fn files_component(artifact: Artifact) -> Value {
+    let files = artifact
+        .pins()
+        .into_iter()
+        .map(|pin| json!({ "type": "file", "name": pin.source, "hashes": hashes(pin.digest) }));
+    let mut component = json!({
+        "type": if matches!(artifact, Artifact::Addon(_)) { "application" } else { "file" },
+        "name": artifact.name(),
+        "properties": [property("kind", artifact.kind()), property("hosts", artifact.only())],
+        "components": Vec::from_iter(files),
+    });
+    if let Artifact::Addon(Addon {
+        chart: Some(chart), ..
+    }) = artifact
+    {
+        component["version"] = chart.version.clone().into();
+    }
+    component
 }
 
 fn binary_component(binary: &Binary) -> Value {

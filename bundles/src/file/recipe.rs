@@ -33,9 +33,9 @@ pub struct PackPlan {
 /// Blobs that are compressed together.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct Group {
-    /// `None` for Kubernetes and its runtime, which share much code. Other images are packed
+    /// `None` for Kubernetes and its runtime, which share much code. Other artifacts are packed
     /// apart, so that adding one leaves the other packs as they are.
-    image: Option<String>,
+    apart: Option<String>,
     platforms: BTreeSet<Platform>,
     audience: Audience,
 }
@@ -100,10 +100,10 @@ impl Recipe {
 /// Puts each blob in one group, which serves everyone who needs it.
 fn groups(lock: &Lock, omitted: &BTreeSet<Blob>) -> BTreeMap<Group, Vec<Blob>> {
     let apart = |artifact: Artifact| match artifact {
-        Artifact::Image(image) if matches!(image.purpose, Purpose::Listed | Purpose::Lvscare) => {
-            Some(image.name())
-        }
-        _ => None,
+        Artifact::Binary(binary) if binary.name != "helm" => None,
+        Artifact::Image(image) if image.purpose.is_kubeadms() => None,
+        Artifact::Image(image) => Some(image.name()),
+        _ => Some(format!("{} {}", artifact.kind(), artifact.name())),
     };
     let mut artifacts: Vec<_> = lock.artifacts().collect();
     artifacts.sort_by_cached_key(|&artifact| (apart(artifact), closeness(artifact)));
@@ -119,12 +119,12 @@ fn groups(lock: &Lock, omitted: &BTreeSet<Blob>) -> BTreeMap<Group, Vec<Blob>> {
             let group = group_of.entry(blob).or_insert_with(|| {
                 order.push(blob);
                 Group {
-                    image: apart(artifact),
+                    apart: apart(artifact),
                     platforms: BTreeSet::new(),
                     audience: artifact.only().clone(),
                 }
             });
-            group.platforms.insert(artifact.platform());
+            group.platforms.extend(artifact.platform());
             group.audience = group.audience.union(artifact.only());
         }
     }
@@ -149,6 +149,7 @@ fn closeness(artifact: Artifact) -> u8 {
             Purpose::Coredns | Purpose::Etcd | Purpose::Pause => 4,
             _ => 3,
         },
+        _ => 0,
     }
 }
 

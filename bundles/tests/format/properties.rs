@@ -76,7 +76,7 @@ proptest! {
                 let needed = |test: &dyn Fn(kbundle_bundles::Artifact) -> bool| -> BTreeSet<_> {
                     sample.lock.artifacts().filter(|it| test(*it)).flat_map(|it| it.blobs()).collect()
                 };
-                let by_platform = needed(&|it| it.platform() == platform);
+                let by_platform = needed(&|it| it.platform() == Some(platform));
                 let by_role = needed(&|it| it.only().includes(host.iter().copied()));
                 for (pack, _) in sample.packs(Level::Fast) {
                     for needed in [&by_platform, &by_role] {

@@ -17,6 +17,10 @@ pub struct Sample {
 impl Sample {
     pub fn empty() -> Self {
         let lock = Lock {
+            addons: Vec::new(),
+            packages: Vec::new(),
+            files: Vec::new(),
+            hooks: Vec::new(),
             format: 1,
             name: "sample".to_owned(),
             version: "1.0".to_owned(),

@@ -25,6 +25,8 @@ pub struct Host {
     pub groups: Vec<String>,
     /// An unmanaged host is read, and never changed.
     pub managed: bool,
+    /// Whether its hostname is to be its node's name.
+    pub set_hostname: bool,
     pub ssh: Ssh,
     pub node_ips: Vec<IpAddr>,
     pub labels: BTreeMap<LabelKey, LabelValue>,
@@ -130,6 +132,7 @@ pub(super) struct Table {
     groups: Option<Spanned<Vec<String>>>,
     role: Option<Role>,
     managed: Option<bool>,
+    set_hostname: Option<bool>,
     ssh: ssh::Table,
     labels: BTreeMap<LabelKey, LabelValue>,
     taints: Vec<Taint>,
@@ -277,6 +280,7 @@ fn inherit(table: &Spanned<Table>, shared: &Shared, source: &Source) -> Result<T
         node_ips: Vec::new(),
         role,
         managed: last(&layers, |layer| layer.managed).unwrap_or(true),
+        set_hostname: last(&layers, |layer| layer.set_hostname).unwrap_or(false),
         ssh: ssh.resolve(source)?,
         labels: layers
             .iter()

@@ -1,5 +1,6 @@
 //! `hosts.toml`: the cluster's settings and its hosts.
 
+mod addon;
 mod cluster;
 mod host;
 mod ranges;
@@ -19,6 +20,7 @@ use std::{
 use serde::Deserialize;
 use toml::Spanned;
 
+pub use addon::SiteAddon;
 pub use cluster::*;
 pub use host::{CgroupDriver, Directories, Host, HostMerge, Role};
 pub use registry::{Registry, RegistryAddress};
@@ -39,6 +41,7 @@ pub struct Inventory {
     pub registry: Option<Registry>,
     pub relay: Relay,
     pub upgrade: Upgrade,
+    pub addons: BTreeMap<String, SiteAddon>,
     /// An OpenSSH allowed-signers file. With it, only bundles that one of its keys signed are taken.
     pub signers: Option<PathBuf>,
     /// What is allowed but probably not meant.
@@ -68,6 +71,8 @@ struct File {
     relay: Relay,
     #[serde(default)]
     upgrade: upgrade::Table,
+    #[serde(default)]
+    addon: BTreeMap<String, addon::Table>,
     defaults: Option<Spanned<host::Table>>,
     #[serde(default)]
     group: BTreeMap<String, Spanned<host::Table>>,
@@ -122,6 +127,11 @@ impl Inventory {
                 .transpose()?,
             relay: file.relay,
             upgrade: file.upgrade.resolve(&source)?,
+            addons: file
+                .addon
+                .into_iter()
+                .map(|(name, table)| Ok((name, table.resolve(&source)?)))
+                .collect::<Result<_, Error>>()?,
             signers: file.signers.map(|path| source.resolve(path)),
             warnings,
         })

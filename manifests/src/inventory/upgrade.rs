@@ -69,7 +69,7 @@ struct HookTable {
 
 #[derive(Deserialize)]
 #[serde(try_from = "String")]
-struct Length(Duration);
+pub(super) struct Length(Duration);
 
 impl TryFrom<String> for Length {
     type Error = String;
@@ -85,7 +85,7 @@ impl TryFrom<String> for Length {
     }
 }
 
-fn or_minutes(length: Option<Length>, minutes: u64) -> Duration {
+pub(super) fn or_minutes(length: Option<Length>, minutes: u64) -> Duration {
     length.map_or(Duration::from_secs(60 * minutes), |length| length.0)
 }
 

@@ -36,6 +36,20 @@ impl<'a> Location<'a> {
     }
 }
 
+/// A URL, or a path with or without `file:`, as the lock records it.
+pub(super) fn url_or_file(text: &str) -> Result<String, String> {
+    let source = match text.contains("://") || text.starts_with("file:") {
+        true => text.to_owned(),
+        false => format!("file:{text}"),
+    };
+    match Location::parse(&source) {
+        Ok(Location::Url(_)) => Ok(source),
+        Ok(Location::File(path)) if !path.is_empty() => Ok(source),
+        Err(problem) if source.starts_with("http") || source.starts_with("file:") => Err(problem),
+        _ => Err("expected a path, or a URL that starts with https:// or http://".to_owned()),
+    }
+}
+
 /// Fills in `{arch}`, and `{version}` if there is one.
 pub fn expand(template: &str, platform: Platform, version: Option<&Version>) -> String {
     let text = template.replace("{arch}", platform.architecture());

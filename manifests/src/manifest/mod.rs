@@ -1,7 +1,10 @@
 //! `kbundle.toml`: what goes into a bundle.
 
+mod addon;
 mod image;
 mod location;
+mod packages;
+mod placed;
 mod program;
 mod raw;
 #[cfg(test)]
@@ -12,9 +15,12 @@ use std::{
     path::Path,
 };
 
+pub use addon::{AddonRequest, ChartRequest};
 pub use image::{ImageName, ImageRequest};
 use kbundle_bundles::{Digest, Platform};
 pub use location::{Location, expand};
+pub use packages::PackageRequest;
+pub use placed::{FileRequest, HookRequest};
 pub use program::{KubernetesVersion, Program};
 use semver::Version;
 
@@ -38,6 +44,10 @@ pub struct Manifest {
     pub original_layers: bool,
     pub images: Vec<ImageRequest>,
     pub lvscare: Option<ImageRequest>,
+    pub addons: Vec<AddonRequest>,
+    pub packages: Vec<PackageRequest>,
+    pub files: Vec<FileRequest>,
+    pub hooks: Vec<HookRequest>,
 }
 
 /// Where a program comes from, if not from upstream.

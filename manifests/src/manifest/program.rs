@@ -11,6 +11,7 @@ pub enum Program {
     CniPlugins,
     Containerd,
     Crictl,
+    Helm,
     Kubeadm,
     Kubectl,
     Kubelet,
@@ -18,10 +19,11 @@ pub enum Program {
 }
 
 impl Program {
-    pub const ALL: [Self; 7] = [
+    pub const ALL: [Self; 8] = [
         Self::CniPlugins,
         Self::Containerd,
         Self::Crictl,
+        Self::Helm,
         Self::Kubeadm,
         Self::Kubectl,
         Self::Kubelet,
@@ -33,6 +35,7 @@ impl Program {
             Self::CniPlugins => "cni-plugins",
             Self::Containerd => "containerd",
             Self::Crictl => "crictl",
+            Self::Helm => "helm",
             Self::Kubeadm => "kubeadm",
             Self::Kubectl => "kubectl",
             Self::Kubelet => "kubelet",
@@ -53,6 +56,7 @@ impl Program {
             Self::CniPlugins => Version::new(1, 9, 1),
             Self::Containerd => Version::new(2, 3, 4),
             Self::Crictl => Version::new(1, kubernetes.minor, 0),
+            Self::Helm => Version::new(4, 2, 0),
             Self::Kubeadm | Self::Kubectl | Self::Kubelet => kubernetes.clone(),
             Self::Runc => Version::new(1, 4, 3),
         }
@@ -65,6 +69,7 @@ impl Program {
             Self::Containerd if kubernetes_minor >= 36 => Version::new(2, 2, 0),
             Self::Containerd => Version::new(1, 7, 0),
             Self::Crictl => Version::new(1, 24, 0),
+            Self::Helm => Version::new(3, 16, 0),
             Self::Kubeadm | Self::Kubectl | Self::Kubelet => Version::new(1, 31, 0),
             Self::Runc => Version::new(1, 1, 0),
         }

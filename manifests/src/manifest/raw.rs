@@ -14,8 +14,8 @@ use serde::{
 use toml::Spanned;
 
 use super::{
-    ImageRequest, KubernetesVersion, Location, Manifest, Program, ProgramSource,
-    program::parse_version,
+    ImageRequest, KubernetesVersion, Location, Manifest, Program, ProgramSource, addon, packages,
+    placed, program::parse_version,
 };
 use crate::{Error, Source};
 
@@ -39,8 +39,16 @@ struct Raw {
     #[serde(default)]
     sources: BTreeMap<Program, Spanned<TextOr<Download>>>,
     lvscare: Option<Lvscare>,
-    addon: Option<Spanned<IgnoredAny>>,
-    packages: Option<Spanned<IgnoredAny>>,
+    #[serde(default)]
+    image_lists: Vec<Spanned<TextOr<ImageList>>>,
+    #[serde(default)]
+    addon: Vec<Spanned<addon::Table>>,
+    #[serde(default)]
+    packages: BTreeMap<String, Spanned<packages::Entry>>,
+    #[serde(default)]
+    file: Vec<Spanned<placed::FileTable>>,
+    #[serde(default)]
+    hook: Vec<Spanned<placed::HookTable>>,
 }
 
 #[derive(Deserialize)]
@@ -57,6 +65,7 @@ struct Runtime {
     runc: Option<Text>,
     cni_plugins: Option<Text>,
     crictl: Option<Spanned<toml::Value>>,
+    helm: Option<Text>,
 }
 
 #[derive(Deserialize)]
@@ -74,6 +83,14 @@ struct Image {
     original_layers: Option<bool>,
 }
 
+/// A vendor's file with an image on each line.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct ImageList {
+    file: String,
+    only: Option<Vec<String>>,
+}
+
 #[derive(Default, Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Download {
@@ -83,7 +100,7 @@ struct Download {
 }
 
 /// A table, or a string that stands for its one required key.
-enum TextOr<T> {
+pub(super) enum TextOr<T> {
     Text(String),
     Table(T),
 }
@@ -114,13 +131,6 @@ impl<'de, T: Deserialize<'de>> Deserialize<'de> for TextOr<T> {
 pub fn parse(source: Source) -> Result<Manifest, Error> {
     check_schema(&source)?;
     let raw: Raw = source.parse()?;
-    for (table, what) in [(&raw.addon, "add-ons"), (&raw.packages, "OS packages")] {
-        if let Some(table) = table {
-            let message = format!("this kbundle can't bundle {what} yet; remove this table");
-            return Err(source.error(table.span(), message));
-        }
-    }
-
     let word = |text: String| names::WORD.check(&text).map(|()| text);
     let tag = |text: String| names::TAG.check(&text).map(|()| text);
     let platforms = match raw.platforms {
@@ -131,7 +141,9 @@ pub fn parse(source: Source) -> Result<Manifest, Error> {
         None => [Platform::Amd64].into(),
     };
     let kubernetes = check(&source, raw.kubernetes.version, |text| text.parse())?;
-    let programs = programs(&source, raw.runtime, &kubernetes)?;
+    let addons = addon::resolve(raw.addon, &source)?;
+    let has_chart = addons.iter().any(|addon| addon.chart.is_some());
+    let programs = programs(&source, raw.runtime, &kubernetes, has_chart)?;
 
     let mut sources = BTreeMap::new();
     for (program, download) in raw.sources {
@@ -157,6 +169,16 @@ pub fn parse(source: Source) -> Result<Manifest, Error> {
         })?;
         images.push(request);
     }
+    for list in raw.image_lists {
+        let requests = check(&source, list, |list| {
+            image_list(list, &source, raw.original_layers)
+        })?;
+        images.extend(
+            requests
+                .into_iter()
+                .filter(|it| listed.insert(it.name.identity())),
+        );
+    }
     let lvscare = raw.lvscare.map(|Lvscare { image }| {
         check(&source, image, |image| {
             match image_request(image, raw.original_layers)? {
@@ -181,12 +203,16 @@ pub fn parse(source: Source) -> Result<Manifest, Error> {
         original_layers: raw.original_layers,
         images,
         lvscare: lvscare.transpose()?,
+        addons,
+        packages: packages::resolve(raw.packages, &source)?,
+        files: placed::files(raw.file, &source)?,
+        hooks: placed::hooks(raw.hook, &source)?,
         source,
     })
 }
 
 /// Converts a value, pointing at it if that fails.
-fn check<T, U>(
+pub(super) fn check<T, U>(
     source: &Source,
     value: Spanned<T>,
     convert: impl FnOnce(T) -> Result<U, String>,
@@ -214,8 +240,10 @@ fn programs(
     source: &Source,
     runtime: Runtime,
     kubernetes: &KubernetesVersion,
+    has_chart: bool,
 ) -> Result<BTreeMap<Program, Option<semver::Version>>, Error> {
     let mut programs = BTreeMap::from(Program::ALL.map(|program| (program, None)));
+    programs.retain(|&program, _| program != Program::Helm || has_chart);
     let crictl = match runtime.crictl.map(|it| (it.span(), it.into_inner())) {
         Some((span, toml::Value::String(text))) => Some(Spanned::new(span, text)),
         Some((_, toml::Value::Boolean(false))) => programs.remove(&Program::Crictl).and(None),
@@ -227,6 +255,7 @@ fn programs(
         (Program::Runc, runtime.runc),
         (Program::CniPlugins, runtime.cni_plugins),
         (Program::Crictl, crictl),
+        (Program::Helm, runtime.helm),
     ];
     for (program, text) in given {
         let Some(text) = text else { continue };
@@ -291,10 +320,54 @@ fn image_request(image: TextOr<Image>, original_layers: bool) -> Result<ImageReq
                     for another registry, use --mirror"
             .to_owned());
     }
-    if image.only.as_ref().is_some_and(Vec::is_empty) {
+    Ok(ImageRequest {
+        name: image.name.parse()?,
+        from: image.from,
+        only: audience(image.only)?,
+        original_layers: image.original_layers.unwrap_or(original_layers),
+    })
+}
+
+fn image_list(
+    list: TextOr<ImageList>,
+    source: &Source,
+    original_layers: bool,
+) -> Result<Vec<ImageRequest>, String> {
+    let ImageList { file, only } = match list {
+        TextOr::Text(file) => ImageList { file, only: None },
+        TextOr::Table(list) => list,
+    };
+    let (list, only) = (
+        Source::read(&source.resolve(&file)).map_err(|error| error.to_string())?,
+        audience(only)?,
+    );
+    let lines = list
+        .text()
+        .lines()
+        .map(|line| line.split('#').next().unwrap_or_default().trim());
+    let request = |(number, line): (usize, &str)| {
+        let name = line
+            .parse()
+            .map_err(|problem| format!("{file}:{number}: {problem}"))?;
+        Ok(ImageRequest {
+            name,
+            from: None,
+            only: only.clone(),
+            original_layers,
+        })
+    };
+    (1..)
+        .zip(lines)
+        .filter(|(_, line)| !line.is_empty())
+        .map(request)
+        .collect()
+}
+
+pub(super) fn audience(only: Option<Vec<String>>) -> Result<Audience, String> {
+    if only.as_ref().is_some_and(Vec::is_empty) {
         return Err("`only` names no role or group; leave it out to reach every host".to_owned());
     }
-    let only = image.only.into_iter().flatten().map(|name| {
+    let only = only.into_iter().flatten().map(|name| {
         names::WORD.check(&name)?;
         Ok(match name.to_ascii_lowercase().replace('_', "-").as_str() {
             "control-plane" | "master" => "control-plane".to_owned(),
@@ -302,10 +375,5 @@ fn image_request(image: TextOr<Image>, original_layers: bool) -> Result<ImageReq
             _ => name,
         })
     });
-    Ok(ImageRequest {
-        name: image.name.parse()?,
-        from: image.from,
-        only: Audience(only.collect::<Result<_, String>>()?),
-        original_layers: image.original_layers.unwrap_or(original_layers),
-    })
+    Ok(Audience(only.collect::<Result<_, String>>()?))
 }

@@ -15,7 +15,7 @@ fn three_settings_suffice() {
     let manifest = parse("", "").unwrap();
     assert_eq!(manifest.kubernetes, KubernetesVersion::Minor(34));
     assert_eq!(manifest.platforms, [Platform::Amd64].into());
-    assert_eq!(manifest.programs.len(), Program::ALL.len());
+    assert_eq!(manifest.programs.len(), Program::ALL.len() - 1);
     assert!(
         !parse("", "[runtime]\ncrictl = false")
             .unwrap()
@@ -108,13 +108,9 @@ fn mistakes_are_refused_at_their_line() {
         (
             "",
             "[[addon]]\nname = \"web\"",
-            "6:1: this kbundle can't bundle add-ons yet",
+            "7:8: an add-on has either `manifests` or a `chart`",
         ),
-        (
-            "",
-            "[packages]\n\"debian:12\" = []",
-            "6:1: this kbundle can't bundle OS packages yet",
-        ),
+        ("", "[packages]\n\"debian:12\" = []", "7:15: name a package"),
     ] {
         let error = parse(top, tables).unwrap_err();
         assert!(error.contains(expected), "{error}");
@@ -163,6 +159,42 @@ fn the_manuals_examples_parse() {
     Manifest::parse(Source::from_bytes(Path::new("a"), whole.as_bytes()).unwrap()).unwrap();
     let manifest = parse(images, sources).unwrap();
     assert_eq!((manifest.images.len(), manifest.sources.len()), (4, 3));
+}
+
+#[test]
+fn the_examples_of_add_ons_packages_files_and_hooks_parse() {
+    let pages = [
+        include_str!("../../../docs/addons.md"),
+        include_str!("../../../docs/packages.md"),
+    ];
+    let blocks = pages
+        .iter()
+        .flat_map(|page| page.split("```toml\n").skip(1))
+        .map(|block| block.split("```").next().unwrap());
+    let manifest = parse(
+        "",
+        &blocks
+            .filter(|block| !block.starts_with("[addon."))
+            .collect::<String>(),
+    )
+    .unwrap();
+    assert_eq!(
+        [
+            manifest.addons.len(),
+            manifest.packages.len(),
+            manifest.files.len(),
+            manifest.hooks.len()
+        ],
+        [2, 3, 1, 1]
+    );
+    assert!(manifest.programs.contains_key(&Program::Helm));
+    for network in ["calico", "cilium", "flannel"] {
+        let path = format!(
+            "{}/ready/{network}/kbundle.toml",
+            env!("CARGO_MANIFEST_DIR")
+        );
+        assert!(Manifest::read(path.as_ref()).unwrap().addons[0].pod_network);
+    }
 }
 
 #[test]

@@ -11,6 +11,7 @@ use std::{os::unix::net::UnixStream, path::Path};
 use anyhow::{Result, ensure};
 use kbundle_protocol::{Entry, Homes, ImageSet, Origin, Receipt, paths};
 
+use crate::site_files;
 use crate::{command, files, ledger, session, store::Store, systemd};
 use baseline::Baseline;
 use node::name_of;
@@ -86,6 +87,8 @@ fn uninstall(
         .keys()
         .filter(|path| path.parent() == Some(Path::new("/etc/systemd/system")) && path.is_file())
         .map(|path| name_of(path))
+        // A template among a bundle's files is no unit.
+        .filter(|name| !name.contains("@."))
         .collect();
     // First, so that a reboot in the middle starts nothing again.
     for unit in &units {
@@ -214,7 +217,11 @@ fn is_directory(path: &Path) -> bool {
 
 fn release_files(receipt: &Receipt) -> Result<()> {
     let mut written = receipt.paths.keys().filter(|path| !is_directory(path));
-    written.try_for_each(|path| ledger::release(path))
+    written.try_for_each(|path| ledger::release(path))?;
+    match receipt.paths.contains_key(Path::new(site_files::HOSTNAME)) {
+        true => site_files::take_hostname(),
+        false => Ok(()),
+    }
 }
 
 fn release_directories(receipt: &Receipt) -> Result<()> {

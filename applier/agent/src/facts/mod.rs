@@ -26,6 +26,18 @@ fn text(path: impl AsRef<Path>) -> String {
     String::from_utf8_lossy(&fs::read(path).unwrap_or_default()).into_owned()
 }
 
+fn distribution() -> String {
+    let release = text("/etc/os-release") + &text("/usr/lib/os-release");
+    let value = |key| {
+        release
+            .lines()
+            .find_map(|line| line.strip_prefix(key))
+            .unwrap_or_default()
+            .trim_matches(['"', '\''])
+    };
+    format!("{}:{}", value("ID="), value("VERSION_ID=")).to_ascii_lowercase()
+}
+
 pub fn gather(store: &Store, asked: Gather) -> Result<Facts> {
     let receipt = ledger::read()?;
     let has_systemd = Path::new("/run/systemd/system").exists();
@@ -55,6 +67,7 @@ pub fn gather(store: &Store, asked: Gather) -> Result<Facts> {
             .to_string_lossy()
             .into_owned(),
         machine_id: text("/etc/machine-id").trim().to_owned(),
+        distribution: distribution(),
         cpus: rustix::thread::sched_getaffinity(None)?.count() as usize,
         memory_bytes: memory_bytes(),
         mtus: addresses.iter().filter_map(mtu).collect(),

@@ -1,7 +1,8 @@
 use std::path::PathBuf;
 
-use kbundle_builder::review;
+use kbundle_builder::review::{self, reasons};
 use kbundle_bundles::{Artifact, Bundle, Platform};
+use kbundle_engine::count;
 use serde_json::json;
 
 use crate::{
@@ -20,7 +21,7 @@ use crate::{
 pub struct Args {
     #[command(flatten)]
     bundle: BundleArgs,
-    /// Write out a program, an image, or `images` for all of those
+    /// Write out the artifact of this name, or `images` for all images
     #[arg(long, value_name = "NAME", requires = "output")]
     extract: Option<String>,
     /// The new directory to extract into
@@ -62,9 +63,30 @@ fn unpacked_size(artifact: Artifact) -> u64 {
         .fold(0, |sum, blob| sum.saturating_add(blob.size))
 }
 
+fn title(artifact: Artifact) -> String {
+    match artifact {
+        Artifact::Binary(binary) => format!("{} {}", binary.name, binary.version),
+        Artifact::Image(image) => image.name(),
+        Artifact::Addon(addon) => format!("add-on {}", addon.name),
+        Artifact::Packages(set) => format!(
+            "{} for {}",
+            count(set.packages.len(), "package"),
+            set.distribution
+        ),
+        Artifact::File(file) => format!("file {} ({})", file.to, String::from(file.mode)),
+        Artifact::Hook(hook) => format!("hook {} ({})", hook.name, hook.when.name()),
+    }
+}
+
 fn as_json(bundle: &Bundle) -> serde_json::Value {
     let artifacts = bundle.lock().artifacts().map(|artifact| {
-        json!({ "name": artifact.name(), "platform": artifact.platform(), "size": unpacked_size(artifact) })
+        json!({
+            "kind": artifact.kind(),
+            "name": artifact.name(),
+            "platform": artifact.platform(),
+            "size": unpacked_size(artifact),
+            "why": reasons(bundle.lock(), artifact),
+        })
     });
     let packs = bundle.packs().iter().map(|pack| {
         json!({ "digest": pack.compressed.digest, "size": pack.compressed.size, "unpacked": pack.plain_size() })
@@ -96,18 +118,20 @@ fn as_text(bundle: &Bundle, with_packs: bool) -> String {
     text.extend(bundle.base().map(|base| format!("Base  {base}\n")));
 
     let carried = bundle.carried();
-    for &platform in &lock.platforms {
-        let mut rows = vec![[platform.to_string(), "HOSTS".into(), "UNPACKED".into()]];
+    for platform in lock.platforms.iter().copied().map(Some).chain([None]) {
+        let heading = platform.map_or("any platform".to_owned(), |it| it.to_string());
+        let mut rows = vec![[heading, "HOSTS".into(), "UNPACKED".into(), String::new()]];
         for artifact in lock.artifacts().filter(|it| it.platform() == platform) {
-            let name = match artifact {
-                Artifact::Binary(binary) => format!("{} {}", binary.name, binary.version),
-                Artifact::Image(image) => image.name(),
-            };
             let size = match artifact.blobs().iter().any(|blob| carried.contains(blob)) {
                 true => size(unpacked_size(artifact)),
                 false => "in base".to_owned(),
             };
-            rows.push([format!("  {name}"), artifact.only().to_string(), size]);
+            rows.push([
+                format!("  {}", title(artifact)),
+                artifact.only().to_string(),
+                size,
+                reasons(lock, artifact).join("; "),
+            ]);
         }
         let width = |column: usize| {
             rows.iter()
@@ -116,11 +140,16 @@ fn as_text(bundle: &Bundle, with_packs: bool) -> String {
                 .unwrap_or_default()
         };
         let (names, hosts) = (width(0), width(1).min(40));
-        text.push('\n');
-        text.extend(
-            rows.iter()
-                .map(|[a, b, c]| format!("{a:names$}  {b:hosts$}  {c:>9}\n")),
-        );
+        if rows.len() > 1 {
+            text.push('\n');
+            let line = |[a, b, c, d]: &[String; 4]| {
+                format!("{a:names$}  {b:hosts$}  {c:>9}  {d}")
+                    .trim_end()
+                    .to_owned()
+                    + "\n"
+            };
+            text.extend(rows.iter().map(line));
+        }
     }
     if with_packs {
         text.push_str("\nPacks\n");

@@ -1,5 +1,5 @@
 use anyhow::anyhow;
-use kbundle_builder::{Endpoint, Network, Pushed, push};
+use kbundle_builder::{Endpoint, Network, push};
 use serde_json::json;
 
 use crate::{
@@ -9,7 +9,7 @@ use crate::{
     ui::Ui,
 };
 
-/// Copy a bundle's images into a registry, skipping what is there
+/// Copy a bundle's images and charts into a registry, skipping what is there
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   kbundle push edge.kb registry.site.example --ca-file site-ca.pem
@@ -46,12 +46,26 @@ impl Args {
         if images.iter().any(|image| image.upstream_digests.is_empty()) {
             ui.note("Images with plain layers have new digests; `original-layers = true` in the manifest keeps upstream's");
         }
-        let text: String = images.iter().map(line).collect();
-        ui.result("pushed", &json!({ "images": images }), text)
+        let charts = kbundle_builder::push_charts(&bundle, &registry, &network)?;
+        let lines = images
+            .iter()
+            .map(|it| line(it.changed, &it.reference, it.digest));
+        let text: String = lines
+            .chain(
+                charts
+                    .iter()
+                    .map(|it| line(it.changed, &it.reference, it.digest)),
+            )
+            .collect();
+        ui.result(
+            "pushed",
+            &json!({ "images": images, "charts": charts }),
+            text,
+        )
     }
 }
 
-fn line(image: &Pushed) -> String {
-    let state = if image.changed { "pushed " } else { "present" };
-    format!("{state} {} {}\n", image.reference, image.digest)
+fn line(changed: bool, reference: &str, digest: kbundle_bundles::Digest) -> String {
+    let state = if changed { "pushed " } else { "present" };
+    format!("{state} {reference} {digest}\n")
 }

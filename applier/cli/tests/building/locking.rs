@@ -306,7 +306,7 @@ fn a_second_platform_comes_from_the_pinned_index_and_has_its_own_packs() {
         let own = bundle
             .lock()
             .artifacts()
-            .filter(|it| it.platform() == platform);
+            .filter(|it| it.platform() == Some(platform));
         let own = Vec::from_iter(own.flat_map(|it| it.blobs()));
         let is_own = |segment: &kbundle_bundles::Segment| own.contains(&segment.blob);
         let sent = Vec::from_iter(
@@ -340,7 +340,7 @@ fn a_foreign_platform_alone_still_asks_the_native_kubeadm() {
         world
             .lock()
             .artifacts()
-            .all(|it| it.platform().architecture() == foreign)
+            .all(|it| it.platform().unwrap().architecture() == foreign)
     );
 }
 
@@ -369,7 +369,11 @@ fn the_ready_made_manifests_lock() {
         "/../../manifests/ready"
     ))
     .unwrap();
-    let ready = Vec::from_iter(ready.map(|entry| entry.unwrap().path()));
+    let ready = Vec::from_iter(
+        ready
+            .map(|entry| entry.unwrap().path())
+            .filter(|path| path.is_file()),
+    );
     assert!(ready.len() >= 3);
     for path in ready {
         let minor = path

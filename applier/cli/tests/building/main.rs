@@ -1,6 +1,7 @@
 //! The connected side's commands, against small made-up artifacts on loopback.
 //! `tests/e2e` has the same against real ones.
 
+mod addons;
 mod deltas;
 mod locking;
 mod media;

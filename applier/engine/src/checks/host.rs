@@ -65,7 +65,7 @@ pub fn check(site: &Site, node: &Node) -> Vec<Problem> {
         commands.is_empty(),
         "commands",
         &format!("it lacks {}", list(&commands)),
-        "install that from the distribution's media",
+        "install that from the distribution's media, or name its package under [packages] in kbundle.toml",
     );
     let features = missing_features(site, node);
     let remedy = "install the kernel's modules package, or enable the controller on the kernel's command line";
@@ -155,7 +155,10 @@ fn ports(site: &Site, node: &Node) -> BTreeSet<u16> {
 
 fn missing_commands(site: &Site, node: &Node) -> Vec<&'static str> {
     let (facts, minor) = (node.facts, site.lock.kubernetes.minor);
-    let has = |command: &str| facts.commands.contains(command);
+    let has = |command: &str| {
+        facts.commands.contains(command)
+            || crate::render::extras::brings_command(site, node, command)
+    };
     let keeps_vip_in_nftables =
         site.settings.record.vip.is_some() && !node.is_control_plane() && !facts.kernel.ipvs;
     let masquerades = site.settings.has_default_network() && !has("nft");

@@ -1,9 +1,11 @@
 //! Performs the steps of `apply` and `stage`.
 
+mod addon;
 mod credentials;
 mod deliver;
 mod dns;
 mod enter;
+mod hooks;
 mod kubeadm;
 mod nodes;
 pub mod refound;
@@ -13,6 +15,7 @@ use std::{cell::RefCell, time::Duration};
 
 use anyhow::Result;
 use kbundle_protocol::{Configure, Import, Install, Lay, Unfinished};
+use kbundle_protocol::{InstallPackages, PlaceFiles, ReadBlob, SetHostname};
 use tokio::sync::OnceCell;
 
 pub use credentials::issue_token;
@@ -108,6 +111,12 @@ impl<'a> Run<'a> {
         }
     }
 
+    async fn stored(&self, node: &Node<'_>, blob: kbundle_bundles::Blob) -> Result<Vec<u8>> {
+        Ok(hex::decode(
+            self.agent(node).call(ReadBlob { blob }).await?.expose(),
+        )?)
+    }
+
     fn agent(&self, node: &Node) -> &'a Agent {
         self.fleet.agent(node.index)
     }
@@ -199,6 +208,35 @@ impl<'a> Performer<Task<'a>> for Run<'a> {
             Action::Uncordon => rollout::service::uncordon(self, node).await,
             Action::Reconfigure => rollout::settings::reconfigure(self, host).await,
             Action::UpgradeAddons => rollout::addons::upgrade(self, host).await,
+            Action::SetHostname => {
+                agent
+                    .call(SetHostname {
+                        name: node.name.to_string(),
+                    })
+                    .await
+            }
+            Action::InstallPackages => match host.artifacts.extras.packages.clone() {
+                Some(packages) => {
+                    agent
+                        .send(InstallPackages { packages }, &[], 3 * time_for(host))
+                        .await
+                }
+                None => Ok(()),
+            },
+            Action::PlaceFiles => {
+                agent
+                    .send(
+                        PlaceFiles {
+                            files: host.artifacts.extras.files.clone(),
+                        },
+                        &[],
+                        time_for(host),
+                    )
+                    .await
+            }
+            Action::SiteHook(hook) => hooks::once(self, node, hook).await,
+            Action::RehearseAddons => addon::rehearse(self, host).await,
+            Action::Addon(due) => addon::install(self, host, due).await,
             Action::Collect => rollout::collect::collect(self, host).await,
             Action::TakeOver => rollout::take_over::take_over(self, host).await,
         }
@@ -240,6 +278,13 @@ fn time_for(host: &Surveyed) -> Duration {
 fn remedy(task: &Task, error: &anyhow::Error) -> Option<&'static str> {
     let cause = format!("{error:#}");
     Some(match task {
+        Task::OnHost(_, Action::RehearseAddons) => crate::addons::rehearsal::REMEDY,
+        Task::OnHost(_, Action::Addon(_)) => {
+            "put that right, or give it a longer `timeout` under [addon.NAME], then run the same command again"
+        }
+        Task::OnHost(_, Action::InstallPackages) => {
+            "if the host's packages are newer than the bundle's, run `kbundle lock --update packages` and build again"
+        }
         _ if cause.contains("ImagePull") => {
             "copy the bundle's images to the site's registry with `kbundle push`, and check [registry] in the inventory"
         }

@@ -1,11 +1,13 @@
 //! What a step can do on a host.
 
+use kbundle_bundles::SiteHook;
 use kbundle_manifests::inventory::{Hook, Upgrade};
 use kbundle_protocol::Part;
 
+use crate::addons::Due;
 use crate::{count, megabytes, render, steps::Limit, survey::Surveyed};
 
-#[derive(Debug, Clone, Copy)]
+#[derive(Clone, Copy)]
 pub enum Action<'a> {
     Deliver,
     Mend,
@@ -49,6 +51,13 @@ pub enum Action<'a> {
     UpgradeAddons,
     Collect,
     TakeOver,
+    SetHostname,
+    InstallPackages,
+    PlaceFiles,
+    SiteHook(&'a SiteHook),
+    /// Renders the charts that have values of the site's, where the operator's machine could not.
+    RehearseAddons,
+    Addon(&'a Due<'a>),
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -149,6 +158,26 @@ impl Action<'_> {
             Self::Uncordon => ("uncordon", "let pods return"),
             Self::Reconfigure => ("reconfigure", "give its control plane the new settings"),
             Self::UpgradeAddons => ("upgrade-addons", "upgrade kube-proxy and CoreDNS"),
+            Self::SetHostname => ("hostname", "set its hostname"),
+            Self::InstallPackages => ("packages", "install OS packages"),
+            Self::PlaceFiles => ("files", "write the bundle's files"),
+            Self::SiteHook(hook) => {
+                return (hook.when.name(), format!("run the hook {}", hook.name));
+            }
+            Self::RehearseAddons => (
+                "check-addons",
+                "check that the bundle has the add-ons' images",
+            ),
+            Self::Addon(due) => {
+                return (
+                    "addon",
+                    format!(
+                        "{} add-on {}",
+                        if due.is_running { "upgrade" } else { "install" },
+                        due.addon.name
+                    ),
+                );
+            }
             Self::Collect => ("collect", "delete what only old bundles needed"),
             Self::TakeOver => ("take-over", "put kbundle's units in place of its own"),
         };

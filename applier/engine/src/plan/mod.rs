@@ -1,6 +1,7 @@
 //! The plans of `apply` and `stage`. Making one does no I/O, so a dry run shows exactly what a real one does.
 
 mod action;
+mod extras;
 mod planner;
 mod rollout;
 mod warnings;
@@ -36,7 +37,7 @@ pub enum ClusterAction {
     Revoke,
 }
 
-/// What decides the steps' effect and does not show in them, for the plan's digest. The registry's password stays out.
+/// What decides the steps' effect and does not show in them, for the plan's digest. Passwords and secret values stay out.
 pub fn inputs(site: &Site, hosts: &[Surveyed]) -> String {
     let of_host = |host: &Surveyed| {
         let parts: Vec<_> = host
@@ -57,7 +58,13 @@ pub fn inputs(site: &Site, hosts: &[Surveyed]) -> String {
             .map(|hook| format!("{:?} {}", hook.on, hook.script))
     });
     let hosts: Vec<_> = hosts.iter().map(of_host).collect();
+    let values: Vec<_> = site.addons.iter().map(|due| due.values.public()).collect();
     let inputs = json!([
+        site.lock.addons,
+        site.lock.files,
+        site.lock.hooks,
+        site.lock.packages,
+        values,
         hosts,
         hooks,
         inventory.cluster.corefile,

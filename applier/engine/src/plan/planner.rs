@@ -1,5 +1,6 @@
 //! Decides which steps a run takes, and what each waits for.
 
+use kbundle_bundles::When;
 use kbundle_protocol::Entry;
 
 use super::{Action, ClusterAction, Task};
@@ -13,7 +14,9 @@ use crate::{
 
 pub fn apply<'a>(site: &'a Site<'a>, hosts: &'a [Surveyed<'a>]) -> Plan<Task<'a>> {
     let mut planner = Planner::new(site, hosts);
+    let (network, other_addons) = planner.addons_by_stage();
     planner.deliver();
+    planner.rehearse_addons();
     planner.prepare_hosts();
     planner.roll_out();
     planner.create_cluster();
@@ -21,8 +24,10 @@ pub fn apply<'a>(site: &'a Site<'a>, hosts: &'a [Surveyed<'a>]) -> Plan<Task<'a>
     planner.join_workers();
     planner.revoke_credentials();
     planner.settle_nodes();
+    planner.install_addons(network);
     planner.await_nodes();
     planner.await_dns();
+    planner.install_addons(other_addons);
     planner.collect();
     planner.warn();
     planner.plan
@@ -55,6 +60,10 @@ pub(super) struct Planner<'a> {
     mended: Vec<StepId>,
     /// What the next stage of a rollout waits for.
     pub gate: Vec<StepId>,
+    /// What every change to a host waits for.
+    pub clearance: Option<StepId>,
+    /// The add-on without which no node turns ready.
+    pub network: Option<StepId>,
 }
 
 /// A host's steps follow one another.
@@ -92,6 +101,8 @@ impl<'a> Planner<'a> {
             token: None,
             mended: Vec::new(),
             gate: Vec::new(),
+            clearance: None,
+            network: None,
         }
     }
 
@@ -105,7 +116,7 @@ impl<'a> Planner<'a> {
         let Lane { host, last, .. } = &mut self.lanes[lane];
         *last.insert(self.plan.add(
             Task::OnHost(host, action),
-            needs.iter().copied().chain([*last]),
+            needs.iter().copied().chain([*last, self.clearance]),
         ))
     }
 
@@ -171,6 +182,7 @@ impl<'a> Planner<'a> {
         for lane in self.lanes(|_| true) {
             let host = self.lanes[lane].host;
             self.mend(lane);
+            self.furnish(lane);
             // The switch installs and restarts, once the node is drained.
             let switches = self.lanes[lane].change.programs;
             if switches {
@@ -339,6 +351,7 @@ impl<'a> Planner<'a> {
     /// Without a pod network no node turns ready, and there is nothing to wait for.
     pub fn can_turn_ready(&self) -> bool {
         self.site.settings.has_default_network()
+            || self.site.has_network_addon()
             || self
                 .site
                 .cluster
@@ -355,7 +368,10 @@ impl<'a> Planner<'a> {
                     .is_some_and(|object| object.is_ready())
         };
         for lane in self.lanes(|lane| self.can_turn_ready() && !is_ready(lane)) {
-            self.then(lane, Action::AwaitReady, &[]);
+            self.then(lane, Action::AwaitReady, &[self.network]);
+        }
+        for lane in self.lanes(|_| true) {
+            self.run_hooks(lane, When::AfterJoin);
         }
     }
 
@@ -365,9 +381,10 @@ impl<'a> Planner<'a> {
         if let (Some(cluster), Some(wanted)) = (site.cluster, &site.inventory.cluster.corefile)
             && cluster.needs_corefile(wanted)
         {
-            let step = self
-                .plan
-                .add(Task::OnCluster(ClusterAction::SetCorefile), []);
+            let step = self.plan.add(
+                Task::OnCluster(ClusterAction::SetCorefile),
+                [self.clearance],
+            );
             self.plan.steps[step].disruptive = !site.settings.is_created();
             self.plan.steps[step].needs.extend(&self.gate);
             corefile = Some(step);
@@ -376,7 +393,7 @@ impl<'a> Planner<'a> {
         if self.can_turn_ready() && !self.lanes.is_empty() && (is_down || corefile.is_some()) {
             let step = self.plan.add(
                 Task::OnCluster(ClusterAction::AwaitDns),
-                [self.init, corefile],
+                [self.init, corefile, self.network],
             );
             self.plan.steps[step].after = self.lanes.iter().filter_map(|lane| lane.last).collect();
         }

@@ -316,7 +316,7 @@ impl<'a> Planner<'a> {
 
 impl Lane<'_> {
     /// A control plane that does not goes first: it has nothing to lose, and the others cannot be spared before it is back.
-    fn serves(&self) -> bool {
+    pub fn serves(&self) -> bool {
         let facts = self.host.node.facts;
         facts.listening_ports.contains(
             &facts

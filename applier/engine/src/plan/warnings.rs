@@ -22,6 +22,12 @@ impl Planner<'_> {
                     format!("{name}: {} is not kbundle's, and {fate}", path.display())
                 }));
             }
+            if render::extras::lacks_distribution(site, host.node) {
+                warnings.push(format!(
+                    "{name}: the bundle has no packages for {}, so it gets none",
+                    host.node.facts.distribution
+                ));
+            }
             match host.node.runtime.kind {
                 RuntimeKind::Adopted if is_new => warnings.push(format!(
                     "{name}: its own containerd is used, as it is configured"

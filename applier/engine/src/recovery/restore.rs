@@ -420,7 +420,16 @@ fn plan<'a>(
         let prepares = |step: &&Step<plan::Task>| {
             matches!(
                 step.task,
-                plan::Task::OnHost(_, Action::Install | Action::Configure(_) | Action::Import)
+                plan::Task::OnHost(
+                    _,
+                    Action::SetHostname
+                        | Action::InstallPackages
+                        | Action::PlaceFiles
+                        | Action::SiteHook(_)
+                        | Action::Install
+                        | Action::Configure(_)
+                        | Action::Import
+                )
             )
         };
         for task in steps()

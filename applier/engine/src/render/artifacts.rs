@@ -6,6 +6,7 @@ use kbundle_bundles::{Blob, Digest, Image, Lock, Pack, Platform, Purpose};
 use kbundle_manifests::inventory::{Host, KubeProxy};
 use kbundle_protocol::{Generation, HostImage, ImageSet, Share};
 
+use super::extras::Extras;
 use super::vip;
 use crate::site::{Node, Runtime, RuntimeKind, Site};
 
@@ -14,6 +15,7 @@ pub struct Artifacts {
     pub generation: Generation,
     /// `None` where kbundle cannot give the runtime images.
     pub images: Option<ImageSet>,
+    pub extras: Extras,
 }
 
 impl Artifacts {
@@ -31,6 +33,7 @@ impl Artifacts {
         Self {
             generation: generation(site.lock, node.host, node.platform, runtime),
             images,
+            extras: Extras::of(site, node),
         }
     }
 
@@ -46,6 +49,7 @@ impl Artifacts {
             .iter()
             .map(|file| file.blob())
             .chain(images)
+            .chain(self.extras.blobs())
             .collect();
         blobs.into_iter().collect()
     }
@@ -149,7 +153,7 @@ fn host_image(site: &Site, node: &Node, image: &Image) -> HostImage {
 fn mirrored_name(site: &Site, image: &Image) -> Option<String> {
     let config = &site.kubeadm_config;
     let own = match image.purpose {
-        Purpose::Lvscare | Purpose::Listed => return None,
+        other if !other.is_kubeadms() => return None,
         Purpose::Etcd => config["etcd"]["local"]["imageRepository"].as_str(),
         Purpose::Coredns => config["dns"]["imageRepository"].as_str(),
         _ => None,

@@ -5,6 +5,7 @@ pub mod cis;
 mod containerd;
 pub mod corefile;
 pub mod diff;
+pub mod extras;
 pub mod kubeadm;
 pub mod kubelet;
 pub mod marks;

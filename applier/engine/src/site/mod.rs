@@ -51,6 +51,17 @@ pub struct Site<'a> {
     /// Hosts that cannot be worked out are left out, each with a problem.
     pub nodes: Vec<Node<'a>>,
     pub problems: Vec<Problem>,
+    /// Those that the cluster lacks as they are now. Finding them takes I/O, so this starts empty.
+    pub addons: Vec<crate::addons::Due<'a>>,
+}
+
+fn network_addon<'a>(lock: &'a Lock, inventory: &Inventory) -> Option<&'a str> {
+    let name = &lock.pod_network()?.name;
+    inventory
+        .addons
+        .get(name)
+        .is_none_or(|it| it.enabled)
+        .then_some(name)
 }
 
 impl<'a> Site<'a> {
@@ -62,7 +73,10 @@ impl<'a> Site<'a> {
         cluster: Option<&'a ClusterState>,
     ) -> Self {
         let mut problems = Vec::new();
-        let settings = Settings::new(inventory, hosts, cluster, &mut problems);
+        let mut settings = Settings::new(inventory, hosts, cluster, &mut problems);
+        if let Some(addon) = network_addon(lock, inventory) {
+            problems.extend(settings.give_way_to(addon, inventory, cluster));
+        }
         let mut nodes = Vec::new();
         for (index, host) in hosts.iter().enumerate() {
             let runtime = match Runtime::of(&host.host, &host.facts) {
@@ -91,7 +105,12 @@ impl<'a> Site<'a> {
             settings,
             nodes,
             problems,
+            addons: Vec::new(),
         }
+    }
+
+    pub fn has_network_addon(&self) -> bool {
+        network_addon(self.lock, self.inventory).is_some()
     }
 
     /// The nodes that this run may change.

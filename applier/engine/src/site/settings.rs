@@ -310,6 +310,36 @@ impl Settings {
         pairs.into_iter().filter_map(contradiction).collect()
     }
 
+    /// Leaves the pod network to an add-on, unless the default one is asked for or in use.
+    pub fn give_way_to(
+        &mut self,
+        addon: &str,
+        inventory: &Inventory,
+        cluster: Option<&ClusterState>,
+    ) -> Option<Problem> {
+        let why = match cluster.and_then(|it| it.record.as_ref()) {
+            _ if !self.has_default_network() => return None,
+            Some(_) => {
+                "the cluster runs the default one, which cannot be replaced under running pods"
+            }
+            None if inventory.cluster.pod_network.is_some() => {
+                "the inventory asks for the default one"
+            }
+            None => {
+                self.record.pod_network = PodNetwork::None;
+                return None;
+            }
+        };
+        let remedy = format!(
+            "set `enabled = false` under [addon.{addon}], or create the cluster without the default network"
+        );
+        Some(Problem::new(
+            "fixed-setting",
+            format!("the bundle's add-on {addon} is a pod network, but {why}"),
+            remedy,
+        ))
+    }
+
     /// Whether kbundle created the cluster, or is about to.
     pub fn is_created(&self) -> bool {
         self.ours && !self.record.adopted

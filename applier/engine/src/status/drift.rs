@@ -167,6 +167,21 @@ fn differences(site: &Site, host: &Surveyed, knows_password: bool) -> Vec<Proble
         );
         found.push(Problem::new("drift", cause, APPLY));
     }
+    let packages = findings
+        .missing_packages
+        .iter()
+        .map(|name| format!("install {name}"));
+    let extras: Vec<_> = packages.chain(findings.file_changes.clone()).collect();
+    if !extras.is_empty() {
+        found.push(Problem::new(
+            "drift",
+            format!(
+                "it differs from the bundle, which calls for:\n{}",
+                extras.join("\n")
+            ),
+            APPLY,
+        ));
+    }
     if !findings.missing_images.is_empty() {
         let cause = format!(
             "not in containerd, or not pinned: {}",

@@ -5,10 +5,10 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use serde_json::Value;
-use serde::Deserialize;
 use anyhow::{Context, Result};
 use kbundle_protocol::{Checkpoint, Release, Restrict, SaveSnapshot, Unfinished, paths};
+use serde::Deserialize;
+use serde_json::Value;
 
 use super::switch;
 use crate::{
@@ -17,9 +17,13 @@ use crate::{
     cluster::{
         self,
         api::{Api, ETCD_PORT, Voice},
-        objects::{List, Pod}, quorum::{self, Voter},
+        objects::{List, Pod},
+        quorum::{self, Voter},
     },
-    execute::{Run, kubeadm, nodes::{SYSTEM_PODS, until_within}},
+    execute::{
+        Run, kubeadm,
+        nodes::{SYSTEM_PODS, until_within},
+    },
     render::{self, cis},
     site::Node,
     survey::Surveyed,
@@ -77,20 +81,40 @@ pub async fn upgrade(run: &Run<'_>, host: &Surveyed<'_>, first: bool) -> Result<
 /// Another kubelet may hash the same manifests otherwise, and then restarts their pods some seconds after it has
 /// reported in. By then the next control plane's etcd would be down, and the quorum with it.
 pub async fn await_static_pods(run: &Run<'_>, node: &Node<'_>) -> Result<()> {
-if !node.is_control_plane() { return Ok(()); }
-let name = &node.name;
-until_within(run.site.inventory.upgrade.return_timeout, async || {
- let own: List<Value> = run.api.get(&format!("{}/{name}/proxy/pods", cluster::NODES)).await?;
- for component in node.facts.kubernetes.images.keys() {
-  let pod = format!("{component}-{name}");
-  let mirror: Value = run.api.find(&format!("{SYSTEM_PODS}/{pod}")).await?.unwrap_or_default();
-  let hash = |pod: &Value| pod["metadata"]["annotations"]["kubernetes.io/config.hash"].as_str().map(str::to_owned);
-  let wanted = own.items.iter().find(|it| it["metadata"]["name"] == *pod).and_then(hash);
-  let is_ready = Pod::deserialize(&mirror).is_ok_and(|it| it.is_ready());
-  if wanted.is_none() || wanted != hash(&mirror) || !is_ready { return Ok(Err(format!("{pod} is not ready under the new kubelet"))); }
- }
- Ok(Ok(()))
-}).await
+    if !node.is_control_plane() {
+        return Ok(());
+    }
+    let name = &node.name;
+    until_within(run.site.inventory.upgrade.return_timeout, async || {
+        let own: List<Value> = run
+            .api
+            .get(&format!("{}/{name}/proxy/pods", cluster::NODES))
+            .await?;
+        for component in node.facts.kubernetes.images.keys() {
+            let pod = format!("{component}-{name}");
+            let mirror: Value = run
+                .api
+                .find(&format!("{SYSTEM_PODS}/{pod}"))
+                .await?
+                .unwrap_or_default();
+            let hash = |pod: &Value| {
+                pod["metadata"]["annotations"]["kubernetes.io/config.hash"]
+                    .as_str()
+                    .map(str::to_owned)
+            };
+            let wanted = own
+                .items
+                .iter()
+                .find(|it| it["metadata"]["name"] == *pod)
+                .and_then(hash);
+            let is_ready = Pod::deserialize(&mirror).is_ok_and(|it| it.is_ready());
+            if wanted.is_none() || wanted != hash(&mirror) || !is_ready {
+                return Ok(Err(format!("{pod} is not ready under the new kubelet")));
+            }
+        }
+        Ok(Ok(()))
+    })
+    .await
 }
 
 /// For `kubeadm upgrade`, on any node.

@@ -1,22 +1,15 @@
 //! Takes a node out of service and returns it, with the operator's hooks around that.
 
-use std::{collections::BTreeMap, time::Duration};
-
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use kbundle_manifests::inventory::HookPlace;
 use kbundle_protocol::{Checkpoint, Release, Script, Unfinished, paths};
 
 use crate::{
-    Event,
     cluster::drain,
-    execute::{Run, kubeadm::last_lines},
+    execute::{Run, hooks},
     plan::Moment,
-    secrets::redact,
     site::Node,
 };
-
-/// For the agent to end a hook that overran, and say so.
-const MARGIN: Duration = Duration::from_secs(30);
 
 pub async fn note_absence(run: &Run<'_>, node: &Node<'_>) -> Result<()> {
     run.agent(node)
@@ -77,18 +70,7 @@ pub async fn hook(run: &Run<'_>, node: &Node<'_>, moment: Moment) -> Result<()> 
     let Some(hook) = moment.hook(&run.site.inventory.upgrade) else {
         return Ok(());
     };
-    let facts = [
-        ("KBUNDLE_HOOK", moment.name().to_owned()),
-        ("KBUNDLE_CLUSTER", run.site.settings.name.clone()),
-        ("KBUNDLE_NODE", node.name.to_string()),
-        ("KBUNDLE_NODE_IP", node.ip().to_string()),
-        ("KBUNDLE_ROLE", node.host.role.to_string()),
-        ("KBUNDLE_KUBERNETES", run.site.lock.kubernetes.to_string()),
-    ];
-    let mut environment: BTreeMap<_, _> = facts
-        .into_iter()
-        .map(|(name, value)| (name.to_owned(), value))
-        .collect();
+    let mut environment = hooks::environment(run, node, moment.name());
     let agent = match hook.on {
         HookPlace::Node => run.agent(node),
         HookPlace::ControlPlane => {
@@ -101,18 +83,7 @@ pub async fn hook(run: &Run<'_>, node: &Node<'_>, moment: Moment) -> Result<()> 
         environment,
         limit: hook.timeout,
     };
-    let finished = agent.send(script, &[], hook.timeout + MARGIN).await?;
-    let output = redact(finished.output.expose());
-    run.operator.show(Event::Output {
-        host: node.name.as_str(),
-        text: &output,
-    });
-    ensure!(
-        finished.success,
-        "the {} hook failed:\n{}",
-        moment.name(),
-        last_lines(&output)
-    );
+    hooks::run(run, agent, node, moment.name(), script).await?;
     match moment {
         Moment::BeforeDrain => Ok(()),
         Moment::AfterReturn => note_return(run, node).await,

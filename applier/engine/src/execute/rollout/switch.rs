@@ -102,7 +102,8 @@ async fn go_forward(run: &Run<'_>, host: &Surveyed<'_>) -> Result<()> {
     run.configure(host, render::KUBELET).await?;
     control_plane::restrict(run, node).await?;
     nodes::await_return(run, node, Some(target)).await?;
-control_plane::await_static_pods(run, node).await }
+    control_plane::await_static_pods(run, node).await
+}
 
 /// Another containerd may give its sandbox image another name, where an inherited configuration names none.
 pub async fn restart_runtime(run: &Run<'_>, host: &Surveyed<'_>) -> Result<()> {

@@ -1,0 +1,82 @@
+//! Renders a chart with the real Helm.
+
+use std::{
+    fs,
+    io::Write,
+    path::Path,
+    process::{Command, Stdio},
+};
+
+use anyhow::{Context, Result, ensure};
+use kbundle_bundles::Addon;
+use semver::Version;
+
+/// Helm's arguments, up to the chart and its values. Hooks are rendered; tests are not, since no installation runs them.
+pub fn template_arguments(addon: &Addon, kubernetes: &Version) -> Vec<String> {
+    let version = kubernetes.to_string();
+    let arguments = [
+        "template",
+        &addon.name,
+        "--namespace",
+        addon.namespace(),
+        "--kube-version",
+        &version,
+        "--include-crds",
+        "--skip-tests",
+    ];
+    arguments.map(str::to_owned).into()
+}
+
+/// Runs `helm` on this machine. Only the last of the `values` stays off the disk, so secrets belong there.
+pub fn render(
+    helm: &Path,
+    arguments: &[String],
+    chart: &Path,
+    values: &[String],
+) -> Result<String> {
+    let home = tempfile::tempdir()?;
+    let mut command = Command::new(helm);
+    command
+        .args(arguments)
+        .arg(chart)
+        .env_clear()
+        .env("HOME", home.path())
+        .current_dir(home.path());
+    let (last, others) = values
+        .split_last()
+        .map_or(("", values), |(last, others)| (last, others));
+    for (place, text) in others.iter().enumerate() {
+        let name = format!("values-{}.yaml", place + 1);
+        fs::write(home.path().join(&name), text)?;
+        command.args(["--values", &name]);
+    }
+    command
+        .args(["--values", "-"])
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped());
+    let mut child = command
+        .spawn()
+        .with_context(|| format!("can't run {}", helm.display()))?;
+    // Helm reads its values before it writes much. If it gives up sooner, its complaint says why.
+    let fed = child
+        .stdin
+        .take()
+        .map_or(Ok(()), |mut input| input.write_all(last.as_bytes()));
+    let output = child.wait_with_output()?;
+    ensure!(
+        output.status.success(),
+        "Helm can't render it: {}",
+        complaint(&String::from_utf8_lossy(&output.stderr))
+    );
+    fed.context("giving Helm the values")?;
+    Ok(String::from_utf8_lossy(&output.stdout).into_owned())
+}
+
+/// Without advice about flags that kbundle does not have.
+pub fn complaint(printed: &str) -> String {
+    let lines = printed
+        .lines()
+        .filter(|line| !line.is_empty() && !line.starts_with("Use --debug"));
+    Vec::from_iter(lines.map(|line| line.trim_start_matches("Error: "))).join("\n")
+}

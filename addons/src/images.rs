@@ -1,0 +1,157 @@
+//! Finds the images that objects run or mention.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Result, anyhow};
+use kbundle_bundles::{Sighting, printable};
+use kbundle_manifests::manifest::ImageName;
+use serde_json::Value;
+
+use crate::{Document, ObjectName, mentions};
+
+const CONTAINER_LISTS: [&str; 3] = ["containers", "initContainers", "ephemeralContainers"];
+
+/// Each name once, normalised, with the first place that has it.
+#[derive(Debug, Default)]
+pub struct Found {
+    /// In pod templates.
+    pub images: Vec<Sighting>,
+    /// Anywhere else. One without a tag has none here either.
+    pub mentions: Vec<Sighting>,
+    pub pulls: Vec<Pull>,
+}
+
+/// A container that asks a registry for its image even when the node has it.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Pull {
+    pub place: String,
+    pub why: String,
+}
+
+impl Found {
+    /// Leaves out the images that are `excluded`.
+    pub fn among(documents: &[Document], excluded: &[String]) -> Result<Self> {
+        let (mut images, mut mentioned, mut pulls) = (BTreeMap::new(), BTreeMap::new(), Vec::new());
+        let is_excluded = |name: &str| excluded.iter().any(|entry| names_image(entry, name));
+        for object in documents.iter().flat_map(|document| &document.objects) {
+            let (mut object, name) = (object.clone(), ObjectName::of(object));
+            let place: String = printable(&name.to_string())
+                .replace(['\n', '\t'], " ")
+                .chars()
+                .take(300)
+                .collect();
+            let mut uses = Vec::new();
+            if !name.is_definition() {
+                take_images(&mut object, &mut uses);
+            }
+            for (text, policy) in uses {
+                let image: ImageName = text
+                    .trim()
+                    .parse()
+                    .map_err(|problem| anyhow!("{place} runs {text:?}: {problem}"))?;
+                if is_excluded(&image.to_string()) {
+                    continue;
+                }
+                let why = match policy.as_deref() {
+                    Some("Always") => Some(format!("{image} has imagePullPolicy: Always")),
+                    None if image.tag.as_deref() == Some("latest") => Some(format!(
+                        "{image} is tagged latest, which means imagePullPolicy: Always"
+                    )),
+                    _ => None,
+                };
+                pulls.extend(why.map(|why| Pull {
+                    place: place.clone(),
+                    why,
+                }));
+                images.entry(image.to_string()).or_insert(place.clone());
+            }
+            for image in mentions::in_object(&object)
+                .into_iter()
+                .filter(|it| !is_excluded(it))
+            {
+                mentioned.entry(image).or_insert(place.clone());
+            }
+        }
+        mentioned.retain(|image, _| !images.contains_key(image));
+        let list = |found: BTreeMap<_, _>| {
+            found
+                .into_iter()
+                .map(|(image, place)| Sighting { image, place })
+                .collect()
+        };
+        Ok(Self {
+            images: list(images),
+            mentions: list(mentioned),
+            pulls,
+        })
+    }
+}
+
+/// Removes the images of all pod templates, wherever a kind keeps those, and notes each with its pull policy.
+fn take_images(value: &mut Value, uses: &mut Vec<(String, Option<String>)>) {
+    let mut take = |holder: &mut Value, name: &str, policy: &str| {
+        let policy = holder[policy]
+            .as_str()
+            .filter(|it| !it.is_empty())
+            .map(str::to_owned);
+        // A webhook fills in an image that is left empty, or named `auto`.
+        if let Some(Value::String(image)) = holder
+            .get_mut(name)
+            .filter(|it| it.is_string())
+            .map(Value::take)
+            && !matches!(&*image, "" | "auto")
+        {
+            uses.push((image, policy));
+        }
+    };
+    for key in CONTAINER_LISTS {
+        for container in value
+            .get_mut(key)
+            .and_then(Value::as_array_mut)
+            .into_iter()
+            .flatten()
+        {
+            take(container, "image", "imagePullPolicy");
+        }
+    }
+    for volume in value
+        .get_mut("volumes")
+        .and_then(Value::as_array_mut)
+        .into_iter()
+        .flatten()
+    {
+        volume
+            .get_mut("image")
+            .into_iter()
+            .for_each(|image| take(image, "reference", "pullPolicy"));
+    }
+    match value {
+        Value::Object(fields) => fields
+            .values_mut()
+            .for_each(|inner| take_images(inner, uses)),
+        Value::Array(items) => items.iter_mut().for_each(|inner| take_images(inner, uses)),
+        _ => {}
+    }
+}
+
+pub(crate) fn is_bare(name: &str) -> bool {
+    !name
+        .rsplit('/')
+        .next()
+        .unwrap_or_default()
+        .contains([':', '@'])
+}
+
+/// Whether `name` stands for `image`. Without a tag it stands for all in its repository, and for all below that.
+pub fn names_image(name: &str, image: &str) -> bool {
+    let (Ok(named), Ok(found)) = (name.parse::<ImageName>(), image.parse::<ImageName>()) else {
+        return false;
+    };
+    match named.digest {
+        _ if is_bare(name) => {
+            format!("{}/", found.repository).starts_with(&format!("{}/", named.repository))
+        }
+        Some(digest) => named.repository == found.repository && found.digest == Some(digest),
+        None => named.repository == found.repository && named.tag == found.tag,
+    }
+}

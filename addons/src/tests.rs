@@ -1,0 +1,179 @@
+use serde_json::{Value, json};
+
+use super::*;
+
+fn found(kind: &str, spec: Value) -> Found {
+    let object = json!({"apiVersion": "example.com/v1", "kind": kind, "metadata": {"name": "x"}, "spec": spec});
+    Found::among(
+        &documents(&object.to_string()).unwrap(),
+        &["quay.io/unused".to_owned()],
+    )
+    .unwrap()
+}
+
+fn names(sightings: &[kbundle_bundles::Sighting]) -> Vec<&str> {
+    sightings
+        .iter()
+        .map(|it| {
+            it.image
+                .trim_start_matches("docker.io/")
+                .trim_start_matches("library/")
+        })
+        .collect()
+}
+
+#[test]
+fn every_pod_template_gives_its_images() {
+    let pod = json!({
+        "containers": [{"image": "a:1"}, {"image": "quay.io/unused/b:1"}, {"image": "auto"}, "odd"],
+        "initContainers": [{"image": "org/b:2"}],
+        "volumes": [{"image": {"reference": "ghcr.io/data/c:3"}}],
+    });
+    let found = found(
+        "CronJob",
+        json!({"jobTemplate": {"spec": {"template": {"spec": pod}}}}),
+    );
+    assert_eq!(names(&found.images), ["a:1", "org/b:2", "ghcr.io/data/c:3"]);
+    assert_eq!(
+        (
+            &*found.images[0].place,
+            found.mentions.len(),
+            found.pulls.len()
+        ),
+        ("CronJob/x", 0, 0)
+    );
+}
+
+#[test]
+fn containers_that_always_pull_are_noted() {
+    let pinned = format!("a@sha256:{}", "0".repeat(64));
+    for (image, policy, pulls) in [
+        ("a:1", "Always", 1),
+        ("a", "", 1),
+        ("a:latest", "", 1),
+        ("a:latest", "IfNotPresent", 0),
+        ("a:1", "", 0),
+        (&pinned, "", 0),
+    ] {
+        let found = found(
+            "Pod",
+            json!({"containers": [{"image": image, "imagePullPolicy": policy}]}),
+        );
+        assert_eq!(found.pulls.len(), pulls, "{image} {policy}");
+    }
+}
+
+#[test]
+fn hidden_images_are_guessed() {
+    for (spec, image) in [
+        (
+            json!({"command": ["manager", "--engine", "longhornio/engine:v1.10.1"]}),
+            "longhornio/engine:v1.10.1",
+        ),
+        (
+            json!({"args": ["--reloader=quay.io/org/reloader:v0.8"]}),
+            "quay.io/org/reloader:v0.8",
+        ),
+        (
+            json!({"args": ["--helper-image", "busybox:1.37"]}),
+            "busybox:1.37",
+        ),
+        (
+            json!({"args": ["sh", "-c", "run --image=busybox:1.37 now"]}),
+            "busybox:1.37",
+        ),
+        (
+            json!({"env": [{"name": "RELATED_IMAGE_DB", "value": "postgres:16"}]}),
+            "postgres:16",
+        ),
+        (
+            json!({"env": [{"name": "AGENT_IMAGE", "value": "quay.io/org/agent"}]}),
+            "quay.io/org/agent",
+        ),
+        (
+            json!({"helper.yaml": "spec:\n  containers:\n  - name: helper\n    image: busybox\n"}),
+            "busybox",
+        ),
+        (
+            json!({"ini": "[csi]\nplugin = localhost:5000/csi:v3\n"}),
+            "localhost:5000/csi:v3",
+        ),
+        (
+            json!({"cephVersion": {"image": "quay.io/ceph/ceph:v19"}}),
+            "quay.io/ceph/ceph:v19",
+        ),
+        (
+            json!({"driver": {"repository": "nvcr.io/nvidia", "image": "driver", "version": "580"}}),
+            "nvcr.io/nvidia/driver:580",
+        ),
+        (
+            json!({"image": {"registry": "quay.io", "repository": "org/db", "tag": 16}}),
+            "quay.io/org/db:16",
+        ),
+        (json!({"images": {"proxy": "envoy:1.30"}}), "envoy:1.30"),
+    ] {
+        assert_eq!(
+            names(&found("Thing", spec.clone()).mentions),
+            [image],
+            "{spec}"
+        );
+    }
+}
+
+#[test]
+fn what_only_resembles_an_image_is_not() {
+    let spec = json!({
+        "args": ["--listen=0.0.0.0:8080", "--peer", "db.default.svc:5432", "https://example.com/a:b", "unix:///run/csi.sock", "/data:/data",
+            "--taint=node-role.kubernetes.io/control-plane:NoSchedule", "--image-pull-policy=IfNotPresent", "10.244.0.0/16", "example.com:8080/metrics"],
+        "text": "The image is pulled at 12:30.",
+        "apiVersion": "apps/v1",
+        "imagePullSecrets": [{"name": "org/secret"}],
+        "template": {"metadata": {"annotations": {"docs": "org/page:top"}}},
+    });
+    assert_eq!(names(&found("Thing", spec).mentions), [""; 0]);
+    assert_eq!(
+        names(&found("Secret", json!({"login": "user/name:password"})).mentions),
+        [""; 0]
+    );
+    let schema = json!({"properties": {"image": {"description": "such as org/example:1", "default": "org/real:2"}}});
+    assert_eq!(
+        names(&found("CustomResourceDefinition", schema).mentions),
+        ["org/real:2"]
+    );
+}
+
+#[test]
+fn documents_keep_their_text_and_bad_ones_name_their_line() {
+    let object = "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: a}\ndata:\n  80: 0644\n  x: |\n    ---\n";
+    let list =
+        "kind: List\nitems: [{apiVersion: v1, kind: Pod, metadata: {name: b, namespace: c}}]";
+    let read = documents(&format!(
+        "---\n# nothing\n--- # a comment\n{object}---\n\n---\n{list}"
+    ))
+    .unwrap();
+    assert_eq!((read.len(), &*read[0].text), (2, object));
+    assert_eq!(read[1].names().next().unwrap().to_string(), "Pod/b");
+    for bad in ["replicas: 2", "a: [", "<html>"] {
+        let error = format!(
+            "{:#}",
+            documents(&format!("{object}---\n{bad}")).unwrap_err()
+        );
+        assert!(error.contains("starts at line 9"), "{error}");
+    }
+}
+
+#[test]
+fn facts_are_filled_in_and_a_misspelt_one_is_refused() {
+    let facts = ClusterFacts::sample();
+    assert_eq!(
+        facts
+            .fill("${kbundle.pod-cidr-v6} ${HOME} ${kbundle.api-endpoint}/")
+            .unwrap(),
+        "fd00:10:244::/56 ${HOME} apiserver.cluster.local:6443/"
+    );
+    let error = facts.fill("${kbundle.pod_cidr}").unwrap_err().to_string();
+    assert!(
+        error.contains("${kbundle.pod_cidr} is not") && error.contains("pod-cidr"),
+        "{error}"
+    );
+}

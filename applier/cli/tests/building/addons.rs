@@ -1,0 +1,126 @@
+//! Add-ons of plain manifests, files and hooks. Charts and packages need real tools, and are in `tests/e2e`.
+
+use crate::{
+    upstream::{BOTH, Flavour},
+    world::World,
+};
+
+const ADDON: &str = "[[addon]]\nname = \"web\"\nmanifests = \"web\"";
+
+fn pod(container: &str) -> String {
+    format!(
+        "apiVersion: v1\nkind: Pod\nmetadata: {{name: web}}\nspec:\n  containers: [{{{container}}}]\n"
+    )
+}
+
+#[test]
+fn images_are_found_and_a_changed_manifest_moves_the_lock() {
+    let world = World::new();
+    world.server.image("web:2", "web 2", &BOTH, Flavour::Oci);
+    world.manifest("", &format!("{ADDON}\nonly = [\"worker\"]"));
+    world.write("web/deep/pod.yml", pod("image: 'example.com/web:1'"));
+    world.write("web/README.md", "no manifest");
+    world.run("build -o 1.kb").ok();
+    world.run("inspect 1.kb").ok().says("Pod/web of add-on web");
+    assert_eq!(world.image("example.com/web:1").only.to_string(), "worker");
+
+    world.write(
+        "web/deep/pod.yml",
+        format!(
+            "\u{feff}{}",
+            pod("image: 'example.com/web:1'").replace('\n', "\r\n")
+        ),
+    );
+    world.run("build --locked -o 2.kb").ok();
+    assert_eq!(world.digest("1.kb"), world.digest("2.kb"));
+
+    world.edit("web/deep/pod.yml", "web:1", "web:2");
+    world
+        .run("build --locked -o 2.kb")
+        .exits(3)
+        .says("add-on web");
+    world.run("build -o 2.kb").ok();
+    world
+        .run("diff 1.kb 2.kb")
+        .says("~ web: digest")
+        .says("version 1 -> 2");
+}
+
+#[test]
+fn what_would_fail_offline_fails_the_build() {
+    let world = World::new();
+    world.manifest("", ADDON);
+    world.write(
+        "web/pod.yaml",
+        pod("image: 'example.com/web:1', imagePullPolicy: Always"),
+    );
+    world
+        .run("lock")
+        .exits(1)
+        .says("Pod/web: example.com/web:1 has imagePullPolicy: Always")
+        .says("IfNotPresent");
+    world.write("web/pod.yaml", pod("image: example.com/web"));
+    world.run("lock").exits(1).says("tagged latest");
+
+    world.write(
+        "web/pod.yaml",
+        pod("image: 'example.com/web:1', args: ['--helper=example.com/helper:3', 'org/thing:4']"),
+    );
+    world
+        .run("lock")
+        .exits(1)
+        .says("example.com/helper:3")
+        .says("docker.io/org/thing:4")
+        .says("exclude-images");
+    world
+        .server
+        .image("helper:3", "helper", &BOTH, Flavour::Oci);
+    world.write(
+        "vendor.txt",
+        "# Version 3\r\n\r\nexample.com/helper:3\r\nexample.com/helper:3\r\n",
+    );
+    let excluding = format!("{ADDON}\nexclude-images = [\"org/thing\"]");
+    world.manifest("image-lists = [\"vendor.txt\"]", &excluding);
+    world.run("build -o 1.kb").ok();
+    world
+        .run("inspect 1.kb")
+        .says("listed; Pod/web of add-on web");
+    world.manifest("", &excluding);
+    world.run("lock").exits(1).says("example.com/helper:3");
+}
+
+#[test]
+fn files_and_hooks_are_carried_and_rebuilt_without_their_sources() {
+    let world = World::new();
+    let file = |role| {
+        format!("[[file]]\nfrom = \"{role}.conf\"\nto = \"/etc/site.conf\"\nonly = [\"{role}\"]\n")
+    };
+    world.manifest(
+        "",
+        &format!(
+            "{}{}[[hook]]\nscript = \"go.sh\"\nwhen = \"after-join\"",
+            file("worker"),
+            file("master")
+        ),
+    );
+    world.write("worker.conf", b"\xff\r\n");
+    world.write("master.conf", "");
+    world.write("go.sh", "true\r\n");
+    world.run("build -o 1.kb").ok();
+    world
+        .run("inspect 1.kb --extract /etc/site.conf -o files")
+        .ok();
+    world.run("inspect 1.kb --extract go.sh -o hooks").ok();
+    assert_eq!(
+        [
+            world.read("files/worker-worker.conf"),
+            world.read("hooks/go.sh")
+        ],
+        [&b"\xff\r\n"[..], b"true\n"]
+    );
+
+    world.empty_store();
+    world
+        .sh("rm *.conf go.sh; kbundle build --locked --offline --from 1.kb -o 2.kb; cmp 1.kb 2.kb")
+        .ok();
+}

@@ -1,0 +1,97 @@
+//! What the cluster remembers of its add-ons.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::{Context, Result, ensure};
+use base64::{Engine, engine::general_purpose::STANDARD};
+use kbundle_bundles::Digest;
+use kbundle_protocol::Kept;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use crate::cluster::{SYSTEM_SECRETS, api::Api, objects::List};
+
+/// A Secret, since a fingerprint would let its reader guess at secret values.
+const NAME: &str = "kbundle-addons";
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case", default)]
+pub struct Note {
+    /// `None` while a change is under way, and after one that failed.
+    pub fingerprint: Option<Digest>,
+    /// It has been ready once.
+    pub has_run: bool,
+    /// The chart's.
+    pub version: Option<String>,
+    /// The namespace of its Helm release.
+    pub release: Option<String>,
+    /// What its manifests made: each a namespace and `KIND.GROUP/NAME`.
+    pub objects: BTreeSet<(String, String)>,
+}
+
+pub async fn read(api: &Api<'_>) -> Result<BTreeMap<String, Note>> {
+    let secret: Value = api
+        .find(&format!("{SYSTEM_SECRETS}/{NAME}"))
+        .await?
+        .unwrap_or_default();
+    let note = |(name, text): (&String, &Value)| {
+        let kept: Kept<Value> =
+            serde_json::from_slice(&STANDARD.decode(text.as_str().unwrap_or_default())?)?;
+        ensure!(
+            kept.format == Kept::<Note>::FORMAT,
+            "a newer kbundle wrote it: use that one"
+        );
+        Ok((name.clone(), serde_json::from_value(kept.content)?))
+    };
+    let notes: Result<_> = secret["data"]
+        .as_object()
+        .into_iter()
+        .flatten()
+        .map(note)
+        .collect();
+    notes.with_context(|| format!("reading the Secret kube-system/{NAME}"))
+}
+
+pub async fn write(api: &Api<'_>, addon: &str, note: &Note) -> Result<()> {
+    let data = json!({addon: STANDARD.encode(serde_json::to_vec(&Kept::new(note))?)});
+    api.put(
+        SYSTEM_SECRETS,
+        &json!({"metadata": {"name": NAME}, "data": data}),
+    )
+    .await
+}
+
+/// A revision of a release, as Helm keeps it.
+pub struct Release {
+    pub path: String,
+    status: String,
+}
+
+impl Release {
+    pub async fn latest(api: &Api<'_>, name: &str, namespace: &str) -> Result<Option<Self>> {
+        let secrets = format!("/api/v1/namespaces/{namespace}/secrets");
+        let selector = format!("owner%3Dhelm,name%3D{name},status!%3Dsuperseded");
+        let revisions = api
+            .get::<List<Value>>(&format!("{secrets}?labelSelector={selector}"))
+            .await?
+            .items;
+        let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
+        let latest = revisions
+            .iter()
+            .map(|it| &it["metadata"])
+            .max_by_key(|it| text(&it["labels"]["version"]).parse::<u64>().ok());
+        Ok(latest.map(|it| Self {
+            path: format!("{secrets}/{}", text(&it["name"])),
+            status: text(&it["labels"]["status"]),
+        }))
+    }
+
+    pub fn is_deployed(&self) -> bool {
+        self.status == "deployed"
+    }
+
+    /// Helm is at work on it, or was ended while it was.
+    pub fn is_pending(&self) -> bool {
+        self.status.starts_with("pending-")
+    }
+}

@@ -1,0 +1,169 @@
+//! Installs an add-on from a control plane, with the bundle's Helm or kubectl.
+
+mod chart;
+mod manifests;
+mod readiness;
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail};
+use kbundle_addons::{Document, documents, helm};
+use kbundle_bundles::Pinned;
+use kbundle_protocol::{Client, Lay, Secret};
+
+use super::{Run, hooks::MARGIN, time_for};
+use crate::{
+    access::Disconnected,
+    addons::{
+        Due, filled,
+        notes::{self, Note},
+        rehearsal,
+    },
+    survey::Surveyed,
+};
+
+struct Installer<'a> {
+    run: &'a Run<'a>,
+    host: &'a Surveyed<'a>,
+    due: &'a Due<'a>,
+}
+
+pub async fn rehearse<'a>(run: &'a Run<'a>, host: &'a Surveyed<'a>) -> Result<()> {
+    let generation = host.artifacts.generation.clone();
+    run.agent(host.node)
+        .send(Lay { generation }, &[], time_for(host))
+        .await?;
+    for due in run.site.addons.iter().filter(|due| due.is_unrehearsed) {
+        let rendered = Installer { run, host, due }.render().await;
+        let rendered = rendered
+            .map_err(|error| scrubbed(due, error))
+            .with_context(|| format!("add-on {}", due.addon.name))?;
+        if let Some(cause) =
+            rehearsal::shortfall(run.site, due, &rendered).filter(|_| !host.node.waives("images"))
+        {
+            bail!("{cause}");
+        }
+    }
+    Ok(())
+}
+
+pub async fn install<'a>(run: &'a Run<'a>, host: &'a Surveyed<'a>, due: &'a Due<'a>) -> Result<()> {
+    let installed = Installer { run, host, due }.install().await;
+    installed
+        .map_err(|error| scrubbed(due, error))
+        .with_context(|| format!("add-on {}", due.addon.name))
+}
+
+fn scrubbed(due: &Due, error: anyhow::Error) -> anyhow::Error {
+    match error.is::<Disconnected>() {
+        true => error,
+        false => anyhow!(due.values.scrub(&format!("{error:#}"))),
+    }
+}
+
+impl Installer<'_> {
+    async fn install(&self) -> Result<()> {
+        let (addon, former, api) = (self.due.addon, &self.due.former, self.run.api);
+        let rendered = self.render().await?;
+        let objects = if addon.chart.is_some() {
+            Default::default()
+        } else {
+            self.object_list(&rendered)
+        };
+        // If this is cut off, any bundle finds the add-on due, and knows all that may have been made.
+        let release = addon.chart.as_ref().map(|_| addon.namespace().to_owned());
+        let begun = Note {
+            fingerprint: None,
+            release,
+            objects: &former.objects | &objects,
+            ..former.clone()
+        };
+        notes::write(api, &addon.name, &begun).await?;
+        let outcome = match addon.chart {
+            Some(_) => self.upgrade_release(&rendered).await,
+            None => self.apply_manifests(&rendered).await,
+        };
+        match outcome {
+            Err(error) if error.is::<Disconnected>() => return Err(error),
+            Err(error) => bail!("{error:#}{}", self.explain(&rendered).await),
+            Ok(()) => self.prune(&former.objects - &objects).await?,
+        }
+        let version = addon.chart.as_ref().map(|chart| chart.version.clone());
+        let done = Note {
+            fingerprint: Some(self.due.fingerprint),
+            has_run: true,
+            version,
+            objects,
+            ..begun
+        };
+        notes::write(api, &addon.name, &done).await
+    }
+
+    async fn render(&self) -> Result<Vec<Document>> {
+        let addon = self.due.addon;
+        if addon.chart.is_some() {
+            return documents(
+                &self
+                    .helm(
+                        helm::template_arguments(addon, &self.run.site.lock.kubernetes),
+                        self.values().await?,
+                    )
+                    .await?,
+            );
+        }
+        let mut all = Vec::new();
+        for file in &addon.manifests {
+            all.extend(documents(&self.text(file).await?).with_context(|| file.source.clone())?);
+        }
+        Ok(all)
+    }
+
+    async fn text(&self, file: &Pinned) -> Result<String> {
+        filled(
+            self.run.site,
+            &file.source,
+            &self.run.stored(self.host.node, file.blob()).await?,
+        )
+    }
+
+    /// What it printed. Helm is given the add-on's chart.
+    async fn client(
+        &self,
+        program: &str,
+        arguments: Vec<String>,
+        inputs: Vec<(String, Secret)>,
+    ) -> Result<String> {
+        // Helm gives the whole timeout to each hook, and to the wait.
+        let limit = 3 * self.due.timeout + Duration::from_secs(60);
+        let call = Client {
+            generation: self.host.artifacts.generation.id(),
+            program: program.to_owned(),
+            arguments,
+            chart: self
+                .due
+                .addon
+                .chart
+                .as_ref()
+                .filter(|_| program == "helm")
+                .map(|it| it.archive.blob()),
+            inputs,
+            limit,
+        };
+        let printed = self
+            .run
+            .agent(self.host.node)
+            .send(call, &[], limit + MARGIN)
+            .await?;
+        if !printed.success {
+            bail!(
+                "{program} failed: {}",
+                helm::complaint(printed.errors.expose())
+            );
+        }
+        Ok(printed.output.expose().to_owned())
+    }
+}
+
+fn words(words: &[&str]) -> Vec<String> {
+    words.iter().map(|&word| word.to_owned()).collect()
+}

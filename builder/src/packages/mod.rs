@@ -1,0 +1,102 @@
+//! Finds the OS packages that some names need, with the distributions' own tools.
+
+mod apt;
+mod dnf;
+
+use std::{io, process::Command};
+
+use anyhow::{Context, Result, bail, ensure};
+use kbundle_bundles::{Package, PackageFormat, Platform, names};
+use kbundle_manifests::{Source, manifest::PackageRequest};
+
+pub use dnf::iso_member;
+
+use crate::Builder;
+
+impl Builder<'_> {
+    /// The named packages and all that they depend on, by name.
+    pub(crate) fn resolve_packages(
+        &self,
+        manifest: &Source,
+        request: &PackageRequest,
+        platform: Platform,
+    ) -> Result<Vec<Package>> {
+        let _task = self.observer.task(
+            &format!("Resolving packages for {}", request.distribution),
+            None,
+        );
+        let mut packages = match request.format {
+            PackageFormat::Deb => apt::resolve(self, manifest, request, platform)?,
+            PackageFormat::Rpm => dnf::resolve(self, manifest, request, platform)?,
+        };
+        for package in &packages {
+            let checked = names::WORD
+                .check(&package.name)
+                .and(names::LINE.check(&package.version))
+                .and(names::LINE.check(&package.file.source));
+            checked.map_err(anyhow::Error::msg)?;
+        }
+        // A host is asked by name whether it has a package, which a virtual one never shows.
+        if let Some(name) = request
+            .names
+            .iter()
+            .find(|&name| packages.iter().all(|it| it.name != *name))
+        {
+            bail!(
+                "no package is named {name}; if that is a virtual one, name a package that provides it"
+            );
+        }
+        packages.sort_by(|a, b| (&a.name, &a.version).cmp(&(&b.name, &b.version)));
+        packages.dedup_by(|a, b| a.file.digest == b.file.digest);
+        Ok(packages)
+    }
+
+    /// What a tool is told for an upstream URL: its mirror's, if it has one.
+    fn reachable(&self, upstream: &str) -> Result<String> {
+        ensure!(
+            !self.network.is_offline(),
+            "it needs {upstream}, and --offline forbids that"
+        );
+        Ok(self.network.get(upstream).url)
+    }
+}
+
+/// What a tool printed. `package` provides it.
+fn run(mut tool: Command, package: &str) -> Result<String> {
+    let name = tool.get_program().display().to_string();
+    let output = match tool.env("LC_ALL", "C").output() {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => {
+            bail!(
+                "locking them takes {name}: install {package}, or run `kbundle lock` in a container that has it"
+            )
+        }
+        result => result.with_context(|| format!("running {name}"))?,
+    };
+    let [printed, complaint] =
+        [&output.stdout, &output.stderr].map(|bytes| String::from_utf8_lossy(bytes));
+    ensure!(
+        output.status.success(),
+        "{name} failed:\n{}",
+        format!("{printed}{complaint}").trim()
+    );
+    Ok(printed.into_owned())
+}
+
+/// Turns a URL that a tool printed into the lock's source. Each of `places` is a URL that the tool was given, and what it stands for.
+fn source_of(url: &str, places: &[(String, String)]) -> Result<String> {
+    let matches = places.iter().filter_map(|(given, source)| {
+        Some((
+            given.len(),
+            source,
+            url.strip_prefix(given)?.strip_prefix('/')?,
+        ))
+    });
+    let (_, source, rest) = matches
+        .max_by_key(|(length, ..)| *length)
+        .with_context(|| format!("{url} lies in none of the repositories"))?;
+    Ok(if source.ends_with('#') {
+        format!("{source}{rest}")
+    } else {
+        format!("{source}/{rest}")
+    })
+}

@@ -1,0 +1,252 @@
+//! Pinning add-ons, and finding the images that they need.
+
+use anyhow::{Context, Result, ensure};
+use kbundle_addons::{ClusterFacts, Document, Found, documents, helm, names_image};
+use kbundle_bundles::{Addon, Artifact, Binary, Chart, Pinned};
+use kbundle_manifests::manifest::{AddonRequest, ChartRequest, Program};
+use semver::Version;
+
+use super::Resolver;
+use crate::{chart::same_version, pinned::Reading};
+
+impl Resolver<'_> {
+    pub(super) fn addons(&self, kubernetes: &Version, binaries: &[Binary]) -> Result<Vec<Addon>> {
+        let helms: Vec<_> = binaries
+            .iter()
+            .filter(|it| it.name == Program::Helm.name())
+            .collect();
+        let addon = |request: &AddonRequest| {
+            self.addon(request, kubernetes, &helms)
+                .with_context(|| format!("add-on {}", request.name))
+        };
+        self.manifest.addons.iter().map(addon).collect()
+    }
+
+    fn addon(
+        &self,
+        request: &AddonRequest,
+        kubernetes: &Version,
+        helms: &[&Binary],
+    ) -> Result<Addon> {
+        let old = self
+            .old
+            .and_then(|old| old.addons.iter().find(|it| it.name == request.name));
+        let pin = |source: &String| self.pin(&request.name, source, Reading::Text);
+        let mut manifests = Vec::new();
+        for source in &request.manifests {
+            manifests.extend(self.listed(source, old)?);
+        }
+        let mut addon = Addon {
+            name: request.name.clone(),
+            namespace: request.namespace.clone(),
+            pod_network: request.pod_network,
+            allow_pulls: request.allow_pulls,
+            excluded: request.excluded.clone(),
+            chart: request
+                .chart
+                .as_ref()
+                .map(|chart| self.chart(&request.name, chart, old.and_then(|it| it.chart.as_ref())))
+                .transpose()?,
+            values: request.values.iter().map(pin).collect::<Result<_>>()?,
+            manifests: manifests.iter().map(pin).collect::<Result<_>>()?,
+            images: old.map(|it| it.images.clone()).unwrap_or_default(),
+            mentions: old.map(|it| it.mentions.clone()).unwrap_or_default(),
+        };
+        let renders_alike = addon.chart.is_none()
+            || (self.old.is_some_and(|old| old.kubernetes == *kubernetes)
+                && self
+                    .old_binaries(Program::Helm)
+                    .any(|it| helms.contains(&it)));
+        if old == Some(&addon) && renders_alike {
+            return Ok(addon);
+        }
+        self.may_pin([format!("add-on {}, as it now is,", addon.name)])?;
+        let found = Found::among(&self.render(&addon, kubernetes, helms)?, &addon.excluded)?;
+        self.check_pulls(&addon, &found)?;
+        (addon.images, addon.mentions) = (found.images, found.mentions);
+        Ok(addon)
+    }
+
+    /// The files that `source` stands for: a directory's, in the order of their paths.
+    fn listed(&self, source: &str, old: Option<&Addon>) -> Result<Vec<String>> {
+        let (source, mut files) = (source.trim_end_matches('/'), Vec::new());
+        let Some(path) = source
+            .strip_prefix("file:")
+            .map(|path| self.manifest.source.resolve(path))
+            .filter(|path| !path.is_file())
+        else {
+            return Ok(vec![source.to_owned()]);
+        };
+        if !path.exists() {
+            let pins = old.into_iter().flat_map(|old| &old.manifests);
+            files.extend(
+                pins.map(|pin| pin.source.clone())
+                    .filter(|it| format!("{it}/").starts_with(&format!("{source}/"))),
+            );
+            ensure!(!files.is_empty(), "{} does not exist", path.display());
+            return Ok(files);
+        }
+        let mut walk = ignore::WalkBuilder::new(&path);
+        for entry in walk
+            .standard_filters(false)
+            .hidden(true)
+            .follow_links(true)
+            .sort_by_file_name(Ord::cmp)
+            .build()
+        {
+            let entry = entry?;
+            let is_manifest = entry.path().extension().is_some_and(|it| {
+                ["yaml", "yml", "json"]
+                    .iter()
+                    .any(|known| it.eq_ignore_ascii_case(known))
+            });
+            if is_manifest && entry.path().is_file() {
+                files.push(format!(
+                    "{source}/{}",
+                    entry.path().strip_prefix(&path)?.display()
+                ));
+            }
+        }
+        ensure!(
+            !files.is_empty(),
+            "{} holds no .yaml, .yml or .json file",
+            path.display()
+        );
+        Ok(files)
+    }
+
+    fn chart(&self, addon: &str, request: &ChartRequest, old: Option<&Chart>) -> Result<Chart> {
+        let (repository, name, version) = match request {
+            ChartRequest::Named {
+                repository,
+                name,
+                version,
+            } => (repository, name, version.as_deref()),
+            ChartRequest::At(source) => {
+                let archive = self.pin(addon, source, Reading::Chart)?;
+                return match old.filter(|old| old.archive == archive && old.repository.is_none()) {
+                    Some(old) => Ok(old.clone()),
+                    None => self
+                        .builder
+                        .describe_chart(None, archive)
+                        .with_context(|| source.clone()),
+                };
+            }
+        };
+        let answers = |chart: &Chart| {
+            chart.repository.as_ref() == Some(repository)
+                && chart.name == *name
+                && version.is_none_or(|it| same_version(it, &chart.version))
+        };
+        if let Some(old) = old.filter(|old| answers(old) && !self.moves(|name| name == addon)) {
+            return Ok(old.clone());
+        }
+        self.may_pin([format!("the chart {name}")])?;
+        let (source, expected) = self.builder.locate_chart(repository, name, version)?;
+        kbundle_bundles::names::LINE
+            .check(&source)
+            .map_err(anyhow::Error::msg)?;
+        ensure!(
+            !source.contains(['@', '?']),
+            "the repository's URL for it holds credentials; download it, and give its path as `chart`"
+        );
+        let blob = self
+            .builder
+            .bring(&self.manifest.source, &source, Reading::Bytes, expected)?;
+        let chart = self
+            .builder
+            .describe_chart(Some(repository.clone()), Pinned::new(source, blob))?;
+        ensure!(
+            answers(&chart),
+            "the repository serves {} {} in its place",
+            chart.name,
+            chart.version
+        );
+        Ok(chart)
+    }
+
+    fn render(
+        &self,
+        addon: &Addon,
+        kubernetes: &Version,
+        helms: &[&Binary],
+    ) -> Result<Vec<Document>> {
+        self.builder
+            .fill_pins(&self.manifest.source, Artifact::Addon(addon))?;
+        let text = |pin: &Pinned| {
+            let name = pin.source.trim_start_matches("file:");
+            ClusterFacts::sample()
+                .fill(&self.builder.stored_text(pin.blob(), name)?)
+                .with_context(|| name.to_owned())
+        };
+        let Some(chart) = &addon.chart else {
+            let read = |pin: &Pinned| {
+                documents(&text(pin)?)
+                    .with_context(|| pin.source.trim_start_matches("file:").to_owned())
+            };
+            let all = addon
+                .manifests
+                .iter()
+                .map(read)
+                .collect::<Result<Vec<_>>>()?
+                .concat();
+            ensure!(!all.is_empty(), "its manifests hold no object");
+            return Ok(all);
+        };
+        let version = &helms.first().context("the bundle has no Helm")?.version;
+        let program = self.runnable(Program::Helm, version, helms)?;
+        let values: Vec<_> = addon.values.iter().map(text).collect::<Result<_>>()?;
+        let archive = self.builder.store.path(chart.archive.digest);
+        documents(&helm::render(
+            &program,
+            &helm::template_arguments(addon, kubernetes),
+            &archive,
+            &values,
+        )?)
+    }
+
+    fn check_pulls(&self, addon: &Addon, found: &Found) -> Result<()> {
+        let pulls: String = found
+            .pulls
+            .iter()
+            .map(|pull| format!("\n  {}: {}", pull.place, pull.why))
+            .collect();
+        ensure!(
+            pulls.is_empty() || addon.allow_pulls,
+            "these pods ask a registry even for an image that their node has, so they would not start offline:{pulls}\n\
+             Give each a fixed tag and `imagePullPolicy: IfNotPresent`, in its manifest or the chart's values. \
+             If the site has a registry, set `allow-pulls = true` for this add-on"
+        );
+        for image in found
+            .images
+            .iter()
+            .filter(|it| it.image.ends_with(":latest"))
+        {
+            self.builder.observer.warn(&format!(
+                "add-on {}: {} runs {}; a later bundle's image of that name would not restart its pods",
+                addon.name, image.place, image.image
+            ));
+        }
+        Ok(())
+    }
+}
+
+/// Each name that looks like an image must be among the `bundled`, unless the manifest excludes it.
+pub(super) fn check_mentions(addons: &[Addon], bundled: &[String]) -> Result<()> {
+    let mut undecided = String::new();
+    for addon in addons {
+        let lacking = addon
+            .mentions
+            .iter()
+            .filter(|it| !bundled.iter().any(|image| names_image(&it.image, image)));
+        undecided.extend(
+            lacking.map(|it| format!("\n  {}  (add-on {}, {})", it.image, addon.name, it.place)),
+        );
+    }
+    ensure!(
+        undecided.is_empty(),
+        "these look like images that an add-on starts by itself, and the bundle would lack them:{undecided}\n\
+         Add each to `images`, or to its add-on's `exclude-images` if it is no image or is never used"
+    );
+    Ok(())
+}

@@ -1,0 +1,2 @@
+podCidr: "${kbundle.pod-cidr-v4}"
+podCidrv6: "${kbundle.pod-cidr-v6}"

@@ -1,0 +1,113 @@
+//! `[addon.NAME]`: what this site makes of one of the bundle's add-ons.
+
+use std::{collections::BTreeMap, fmt, path::PathBuf, time::Duration};
+
+use serde::Deserialize;
+use toml::Spanned;
+
+use super::{
+    Password,
+    cluster::read,
+    ssh,
+    upgrade::{Length, or_minutes},
+};
+use crate::{Error, Source};
+
+#[derive(Clone)]
+pub struct SiteAddon {
+    pub enabled: bool,
+    /// How long it has to turn ready.
+    pub timeout: Duration,
+    /// YAML, which outranks the bundle's values. `values` outrank it, and `secrets` those.
+    pub values_file: Option<String>,
+    pub values: toml::Table,
+    /// Each with the keys that lead to its place among the values.
+    pub secrets: Vec<(Vec<String>, Password)>,
+}
+
+impl Default for SiteAddon {
+    fn default() -> Self {
+        Self {
+            enabled: true,
+            timeout: or_minutes(None, 5),
+            values_file: None,
+            values: toml::Table::new(),
+            secrets: Vec::new(),
+        }
+    }
+}
+
+/// Values may hold a password.
+impl fmt::Debug for SiteAddon {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("SiteAddon").finish_non_exhaustive()
+    }
+}
+
+impl SiteAddon {
+    pub fn has_values(&self) -> bool {
+        self.values_file.is_some() || !self.values.is_empty() || !self.secrets.is_empty()
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "kebab-case", deny_unknown_fields)]
+pub(super) struct Table {
+    enabled: Option<bool>,
+    timeout: Option<Length>,
+    values_file: Option<Spanned<PathBuf>>,
+    #[serde(default)]
+    values: toml::Table,
+    #[serde(default)]
+    secrets: BTreeMap<Spanned<String>, toml::Value>,
+}
+
+impl Table {
+    pub fn resolve(self, source: &Source) -> Result<SiteAddon, Error> {
+        let mut secrets = Vec::new();
+        for (key, value) in self.secrets {
+            let value = Spanned::new(key.span(), value);
+            collect_secrets(
+                key.get_ref().split('.').map(str::to_owned).collect(),
+                value,
+                source,
+                &mut secrets,
+            )?;
+        }
+        Ok(SiteAddon {
+            enabled: self.enabled.unwrap_or(true),
+            timeout: or_minutes(self.timeout, 5),
+            values_file: self
+                .values_file
+                .map(|path| read(&path, source))
+                .transpose()?,
+            values: self.values,
+            secrets,
+        })
+    }
+}
+
+/// `auth.password = { env = … }` and `"auth.password" = { env = … }` mean the same.
+fn collect_secrets(
+    keys: Vec<String>,
+    value: Spanned<toml::Value>,
+    source: &Source,
+    found: &mut Vec<(Vec<String>, Password)>,
+) -> Result<(), Error> {
+    match (ssh::password(&value, source), value.get_ref().as_table()) {
+        (Ok(password), _) => found.push((keys, password)),
+        (Err(error), None) => return Err(error),
+        (Err(_), Some(table)) => {
+            for (key, inner) in table {
+                let keys = [&keys[..], std::slice::from_ref(key)].concat();
+                collect_secrets(
+                    keys,
+                    Spanned::new(value.span(), inner.clone()),
+                    source,
+                    found,
+                )?;
+            }
+        }
+    }
+    Ok(())
+}

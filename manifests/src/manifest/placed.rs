@@ -1,0 +1,127 @@
+//! `[[file]]` and `[[hook]]`: what hosts get and run.
+
+use kbundle_bundles::{Audience, Mode, When, names};
+use serde::Deserialize;
+use toml::Spanned;
+
+use super::{
+    location::url_or_file,
+    raw::{audience, check},
+};
+use crate::{Error, Source};
+
+/// What kbundle, kubeadm or the kubelet would fight over.
+const RESERVED: [&str; 10] = [
+    "/etc/containerd/config.toml",
+    "/etc/hostname",
+    "/etc/hosts",
+    "/etc/kbundle/",
+    "/etc/systemd/system/containerd.service",
+    "/etc/systemd/system/kubelet.service",
+    "/opt/kbundle/",
+    "/var/lib/etcd/",
+    "/var/lib/kbundle/",
+    "/var/lib/kubelet/config.yaml",
+];
+
+#[derive(Debug, Clone)]
+pub struct FileRequest {
+    /// A URL or `file:PATH`.
+    pub from: String,
+    pub to: String,
+    pub mode: Mode,
+    pub only: Audience,
+}
+
+#[derive(Debug, Clone)]
+pub struct HookRequest {
+    pub name: String,
+    /// A URL or `file:PATH`.
+    pub script: String,
+    pub when: When,
+    pub only: Audience,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct FileTable {
+    from: Spanned<String>,
+    to: Spanned<String>,
+    mode: Option<Mode>,
+    only: Option<Vec<String>>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct HookTable {
+    name: Option<String>,
+    script: Spanned<String>,
+    when: When,
+    only: Option<Vec<String>>,
+}
+
+pub(super) fn files(
+    tables: Vec<Spanned<FileTable>>,
+    source: &Source,
+) -> Result<Vec<FileRequest>, Error> {
+    let mut files: Vec<FileRequest> = Vec::new();
+    for FileTable {
+        from,
+        to,
+        mode,
+        only,
+    } in tables.into_iter().map(Spanned::into_inner)
+    {
+        let from = check(source, from, |text| url_or_file(&text))?;
+        files.push(check(source, to, |to| {
+            names::HOST_PATH.check(&to)?;
+            let only = audience(only)?;
+            if RESERVED.iter().any(|it| *it == to || (it.ends_with('/') && to.starts_with(it))) {
+                return Err("kbundle or Kubernetes writes this path; use a drop-in, or `merge` in hosts.toml".to_owned());
+            } else if files.iter().any(|other| other.to == to && other.only == only) {
+                return Err("another file has this path, for the same hosts".to_owned());
+            }
+            Ok(FileRequest { from, to, mode: mode.unwrap_or(Mode(0o644)), only })
+        })?);
+    }
+    Ok(files)
+}
+
+pub(super) fn hooks(
+    tables: Vec<Spanned<HookTable>>,
+    source: &Source,
+) -> Result<Vec<HookRequest>, Error> {
+    let mut hooks: Vec<HookRequest> = Vec::new();
+    for HookTable {
+        name,
+        script,
+        when,
+        only,
+    } in tables.into_iter().map(Spanned::into_inner)
+    {
+        hooks.push(check(source, script, |script| {
+            let name = name.unwrap_or_else(|| {
+                script
+                    .rsplit('/')
+                    .next()
+                    .unwrap_or_default()
+                    .replace(' ', "-")
+            });
+            names::WORD
+                .check(&name)
+                .map_err(|problem| format!("{problem}; give the hook a `name`"))?;
+            if hooks.iter().any(|other| other.name == name) {
+                return Err(format!(
+                    "another hook is named {name}; give this one another `name`"
+                ));
+            }
+            Ok(HookRequest {
+                name,
+                script: url_or_file(&script)?,
+                when,
+                only: audience(only)?,
+            })
+        })?);
+    }
+    Ok(hooks)
+}
