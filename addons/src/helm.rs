@@ -11,8 +11,10 @@ use anyhow::{Context, Result, ensure};
 use kbundle_bundles::Addon;
 use semver::Version;
 
+use crate::{Document, documents};
+
 /// Helm's arguments, up to the chart and its values. Hooks are rendered; tests are not, since no installation runs them.
-pub fn template_arguments(addon: &Addon, kubernetes: &Version) -> Vec<String> {
+pub fn template_arguments(addon: &Addon, kubernetes: &Version, all: &[Addon]) -> Vec<String> {
     let version = kubernetes.to_string();
     let arguments = [
         "template",
@@ -24,16 +26,40 @@ pub fn template_arguments(addon: &Addon, kubernetes: &Version) -> Vec<String> {
         "--include-crds",
         "--skip-tests",
     ];
-    arguments.map(str::to_owned).into()
+    let earlier = all
+        .iter()
+        .take_while(|other| other.name != addon.name)
+        .flat_map(|other| &other.apis);
+    arguments
+        .map(str::to_owned)
+        .into_iter()
+        .chain(earlier.map(|api| format!("--api-versions={api}")))
+        .collect()
 }
 
-/// Runs `helm` on this machine. Only the last of the `values` stays off the disk, so secrets belong there.
-pub fn render(
+/// Some hooks exist only in an upgrade. Such a rendering may fail without a cluster, and then has nothing to add.
+pub fn as_upgrade(arguments: &[String]) -> Vec<String> {
+    [arguments, &["--is-upgrade".to_owned()]].concat()
+}
+
+/// All that an installation and an upgrade would make.
+pub fn render_both(
     helm: &Path,
     arguments: &[String],
     chart: &Path,
     values: &[String],
-) -> Result<String> {
+) -> Result<Vec<Document>> {
+    let mut all = documents(&render(helm, arguments, chart, values)?)?;
+    all.extend(
+        render(helm, &as_upgrade(arguments), chart, values)
+            .and_then(|text| documents(&text))
+            .unwrap_or_default(),
+    );
+    Ok(all)
+}
+
+/// Runs `helm` on this machine. Only the last of the `values` stays off the disk, so secrets belong there.
+fn render(helm: &Path, arguments: &[String], chart: &Path, values: &[String]) -> Result<String> {
     let home = tempfile::tempdir()?;
     let mut command = Command::new(helm);
     command

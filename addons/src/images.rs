@@ -1,6 +1,6 @@
 //! Finds the images that objects run or mention.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Result, anyhow};
 use kbundle_bundles::{Sighting, printable};
@@ -16,22 +16,39 @@ const CONTAINER_LISTS: [&str; 3] = ["containers", "initContainers", "ephemeralCo
 pub struct Found {
     /// In pod templates.
     pub images: Vec<Sighting>,
-    /// Anywhere else. One without a tag has none here either.
+    /// Anywhere else. One that may be only part of a name has no tag.
     pub mentions: Vec<Sighting>,
-    pub pulls: Vec<Pull>,
+    pub pulls: BTreeSet<Pull>,
 }
 
 /// A container that asks a registry for its image even when the node has it.
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Pull {
     pub place: String,
     pub why: String,
 }
 
+impl Pull {
+    fn of(image: &str, policy: Option<&str>, place: &str) -> Option<Self> {
+        let why = match policy {
+            Some("Always") => format!("{image} has imagePullPolicy: Always"),
+            None if image.split('@').next()?.ends_with(":latest") => {
+                format!("{image} is tagged latest, which means imagePullPolicy: Always")
+            }
+            _ => return None,
+        };
+        Some(Self {
+            place: place.to_owned(),
+            why,
+        })
+    }
+}
+
 impl Found {
     /// Leaves out the images that are `excluded`.
     pub fn among(documents: &[Document], excluded: &[String]) -> Result<Self> {
-        let (mut images, mut mentioned, mut pulls) = (BTreeMap::new(), BTreeMap::new(), Vec::new());
+        let (mut images, mut mentioned, mut pulls) =
+            (BTreeMap::new(), BTreeMap::new(), BTreeSet::new());
         let is_excluded = |name: &str| excluded.iter().any(|entry| names_image(entry, name));
         for object in documents.iter().flat_map(|document| &document.objects) {
             let (mut object, name) = (object.clone(), ObjectName::of(object));
@@ -52,23 +69,18 @@ impl Found {
                 if is_excluded(&image.to_string()) {
                     continue;
                 }
-                let why = match policy.as_deref() {
-                    Some("Always") => Some(format!("{image} has imagePullPolicy: Always")),
-                    None if image.tag.as_deref() == Some("latest") => Some(format!(
-                        "{image} is tagged latest, which means imagePullPolicy: Always"
-                    )),
-                    _ => None,
-                };
-                pulls.extend(why.map(|why| Pull {
-                    place: place.clone(),
-                    why,
-                }));
+                pulls.extend(Pull::of(&image.to_string(), policy.as_deref(), &place));
                 images.entry(image.to_string()).or_insert(place.clone());
             }
-            for image in mentions::in_object(&object)
-                .into_iter()
-                .filter(|it| !is_excluded(it))
-            {
+            let mentions = mentions::in_object(&object);
+            let policies = mentions
+                .policies
+                .iter()
+                .filter(|(image, _)| !is_excluded(image));
+            pulls.extend(
+                policies.filter_map(|(image, policy)| Pull::of(image, policy.as_deref(), &place)),
+            );
+            for image in mentions.images.into_iter().filter(|it| !is_excluded(it)) {
                 mentioned.entry(image).or_insert(place.clone());
             }
         }

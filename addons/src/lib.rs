@@ -12,4 +12,4 @@ mod tests;
 
 pub use facts::ClusterFacts;
 pub use images::{Found, Pull, names_image};
-pub use objects::{Document, ObjectName, documents};
+pub use objects::{Document, ObjectName, apis, documents};

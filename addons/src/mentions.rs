@@ -13,17 +13,17 @@ use crate::{ObjectName, images::is_bare};
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
 enum Hint {
     None,
-    /// Such as `--engine-image` or `RELATED_IMAGE_DB`.
+    /// Such as `images` or `RELATED_IMAGE_DB`.
     Likely,
-    /// It is just `image`.
+    /// Such as `image` or `--engine-image`.
     Certain,
 }
 
 impl Hint {
     fn of(name: &str) -> Self {
         let name = name.trim_end_matches(':').to_ascii_lowercase();
-        match &*name {
-            "image" => Self::Certain,
+        match name.ends_with("image") {
+            true => Self::Certain,
             _ if name.contains("image")
                 && !["pull", "path", "dir", "tag"]
                     .iter()
@@ -36,8 +36,15 @@ impl Hint {
     }
 }
 
-pub fn in_object(object: &Value) -> BTreeSet<String> {
-    let (mut found, name) = (BTreeSet::new(), ObjectName::of(object));
+#[derive(Default)]
+pub struct Mentions {
+    pub images: BTreeSet<String>,
+    /// Those that stand beside a pull policy, or could, with that policy.
+    pub policies: Vec<(String, Option<String>)>,
+}
+
+pub fn in_object(object: &Value) -> Mentions {
+    let (mut found, name) = (Mentions::default(), ObjectName::of(object));
     match &*name.kind {
         // What is found gets printed and locked.
         "Secret" => {}
@@ -48,7 +55,7 @@ pub fn in_object(object: &Value) -> BTreeSet<String> {
 }
 
 /// The rest of a schema is prose and examples.
-fn in_defaults(schema: &Value, property: &str, found: &mut BTreeSet<String>) {
+fn in_defaults(schema: &Value, property: &str, found: &mut Mentions) {
     match schema {
         Value::Array(items) => items
             .iter()
@@ -67,7 +74,7 @@ fn in_defaults(schema: &Value, property: &str, found: &mut BTreeSet<String>) {
     }
 }
 
-fn in_value(value: &Value, hint: Hint, found: &mut BTreeSet<String>) {
+fn in_value(value: &Value, hint: Hint, found: &mut Mentions) {
     match value {
         Value::String(text) => in_text(text, hint, found),
         Value::Array(items) => {
@@ -96,7 +103,16 @@ fn in_value(value: &Value, hint: Hint, found: &mut BTreeSet<String>) {
                 };
                 in_value(inner, hint, found);
             }
-            found.extend(whole);
+            let own = whole
+                .clone()
+                .or_else(|| candidate(fields.get("image")?.as_str()?, Hint::Certain));
+            let policy = ["imagePullPolicy", "pullPolicy"]
+                .into_iter()
+                .find_map(|key| fields.get(key)?.as_str());
+            found
+                .policies
+                .extend(own.map(|image| (image, policy.map(str::to_owned))));
+            found.images.extend(whole);
         }
         _ => {}
     }
@@ -123,7 +139,7 @@ fn joined(fields: &Map<String, Value>, hint: Hint) -> Option<String> {
         .map(|path| format!("{path}{separator}{tag}"))
 }
 
-fn in_text(text: &str, hint: Hint, found: &mut BTreeSet<String>) {
+fn in_text(text: &str, hint: Hint, found: &mut Mentions) {
     let is_document = text.trim_end().contains('\n') || text.starts_with('{');
     if is_document && let Ok(inner @ Value::Object(_)) = yaml_serde::from_str(text) {
         return in_value(&inner, Hint::None, found);
@@ -138,10 +154,11 @@ fn in_text(text: &str, hint: Hint, found: &mut BTreeSet<String>) {
             .split(|c: char| c.is_whitespace() || "\"'=,;()[]{}<>`".contains(c))
             .filter(|it| !it.is_empty())
         {
-            found.extend(candidate(word, own));
+            found.images.extend(candidate(word, own));
             // In prose, any word may follow "image".
             own = match (Hint::of(word), hint) {
                 (Hint::None, Hint::None) => Hint::None,
+                (Hint::Certain, _) if word.contains(['-', '_', ':']) => Hint::Certain,
                 _ => Hint::Likely,
             };
         }
@@ -167,7 +184,7 @@ fn candidate(word: &str, hint: Hint) -> Option<String> {
         _ => hint != Hint::None,
     };
     is_image.then(|| {
-        if is_bare(word) {
+        if is_bare(word) && hint != Hint::Certain {
             name.repository.clone()
         } else {
             name.to_string()

@@ -1,6 +1,6 @@
 //! Kubernetes objects in YAML.
 
-use std::fmt;
+use std::{collections::BTreeSet, fmt};
 
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
@@ -55,6 +55,27 @@ impl Document {
     pub fn names(&self) -> impl Iterator<Item = ObjectName> {
         self.objects.iter().map(ObjectName::of)
     }
+}
+
+/// `GROUP/VERSION` and `GROUP/VERSION/KIND` of each CRD.
+pub fn apis(documents: &[Document]) -> Vec<String> {
+    let mut apis = BTreeSet::new();
+    for object in documents
+        .iter()
+        .flat_map(|it| &it.objects)
+        .filter(|it| ObjectName::of(it).is_definition())
+    {
+        let (spec, text) = (&object["spec"], |value: &Value| {
+            value.as_str().unwrap_or_default().to_owned()
+        });
+        for version in spec["versions"].as_array().into_iter().flatten() {
+            let api = format!("{}/{}", text(&spec["group"]), text(&version["name"]));
+            apis.extend([format!("{api}/{}", text(&spec["names"]["kind"])), api]);
+        }
+    }
+    apis.into_iter()
+        .filter(|api| kbundle_bundles::names::LINE.check(api).is_ok())
+        .collect()
 }
 
 /// The documents that hold anything.

@@ -61,6 +61,12 @@ fn containers_that_always_pull_are_noted() {
         );
         assert_eq!(found.pulls.len(), pulls, "{image} {policy}");
     }
+    for spec in [
+        json!({"image": "org/db:latest"}),
+        json!({"pod": "image: a:1\nimagePullPolicy: Always\n"}),
+    ] {
+        assert_eq!(found("Thing", spec.clone()).pulls.len(), 1, "{spec}");
+    }
 }
 
 #[test]
@@ -88,11 +94,16 @@ fn hidden_images_are_guessed() {
         ),
         (
             json!({"env": [{"name": "AGENT_IMAGE", "value": "quay.io/org/agent"}]}),
-            "quay.io/org/agent",
+            "quay.io/org/agent:latest",
+        ),
+        (json!({"args": ["--image=alpine"]}), "alpine:latest"),
+        (
+            json!({"args": ["--image-repository=quay.io/org"]}),
+            "quay.io/org",
         ),
         (
             json!({"helper.yaml": "spec:\n  containers:\n  - name: helper\n    image: busybox\n"}),
-            "busybox",
+            "busybox:latest",
         ),
         (
             json!({"ini": "[csi]\nplugin = localhost:5000/csi:v3\n"}),

@@ -65,6 +65,10 @@ pub struct Addon {
     /// What looks like an image elsewhere in it.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub mentions: Vec<Sighting>,
+    /// What its CRDs add, as Helm's `--api-versions` takes it. Later charts may ask for these.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[serde(deserialize_with = "names::lines")]
+    pub apis: Vec<String>,
 }
 
 impl Addon {
@@ -119,6 +123,9 @@ pub struct PackageSet {
     /// The repositories, as the manifest gives them.
     #[serde(deserialize_with = "names::lines")]
     pub from: Vec<String>,
+    /// Of the manifest's own keys, if it names any.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub keyring: Option<Digest>,
     #[serde(rename = "package")]
     pub packages: Vec<Package>,
 }

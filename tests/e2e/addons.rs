@@ -10,7 +10,7 @@ const DRIVER: &str = r#"{ name = "apps.example.com/driver:1", only = ["worker"] 
 
 fn vendor() -> Vendor {
     let vendor = Vendor::start(&["iptables", "nftables"]);
-    vendor.publish_images("network:1 app:1 app:2 init:1 hook:1 driver:1");
+    vendor.publish_images("network:1 app:1 app:2 init:1 hook:1 migrate:1 driver:1");
     vendor.publish_chart("1.0.0");
     vendor
 }
@@ -95,7 +95,9 @@ fn a_whole_site_comes_from_one_bundle_and_the_next_upgrades_a_chart() {
         .says("Nothing to do");
 
     vendor.sh("sed -i s/app:1/app:2/ chart/values.yaml; sed -i 's/revision: one/revision: two/' chart/crds/*; sed -i '/^---/,$d' extras/a-user.yaml");
+    vendor.sh("sed -i s/first/second/ extras/job.yaml");
     vendor.publish_chart("1.1.0");
+    cp1.kubectl("set env -n shop deployment/web -c app GREETING=edited");
     vendor.sh("sed -i '/charts.example.com/s/1.0.0/1.1.0/' site.toml");
     vendor.build(DRIVER, "2.kb").success();
     let lives = || {
@@ -129,6 +131,7 @@ fn a_whole_site_comes_from_one_bundle_and_the_next_upgrades_a_chart() {
         cp1.kubectl("get -n extras configmap passing --ignore-not-found"),
         ""
     );
+    assert_eq!(cp1.kubectl("logs -n extras job/once"), "second");
     assert_eq!(
         w1.sh("cat /root/hooks"),
         "before-prepare w1 worker blank /usr/sbin/iptables\nafter-join w1 worker joined /usr/sbin/iptables"
@@ -242,5 +245,7 @@ mod sweep {
             .says("no add-on db, which stays");
         assert_eq!(w1.sh("cat /etc/systemd/system/site.service"), "# theirs");
         cp1.kubectl("get deployment db");
+        lab.run("reset --confirm lab").success();
+        w1.sh("test ! -e /etc/cni/net.d/10-theirs.conflist");
     }
 }

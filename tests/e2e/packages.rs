@@ -64,7 +64,10 @@ mod sweep {
         );
         apply().success().says("Nothing to do");
 
-        cp1.upload(&vendor.path("library-2-1.noarch.rpm"), "/root/newer.rpm");
+        cp1.write(
+            "/root/newer.rpm",
+            std::fs::read(vendor.path("library-2-1.noarch.rpm")).unwrap(),
+        );
         cp1.sh("export HOME=/root; rpm -e tool; rpm -U /root/newer.rpm");
         pretend("almalinux");
         apply()

@@ -66,7 +66,13 @@ pub fn copy_as_is(from: &Path, to: &Path) -> Result<()> {
     use std::os::unix::fs::MetadataExt;
     match fs::read_link(from) {
         Ok(target) => files::link(to, &target),
-        Err(_) => files::write_from(to, fs::File::open(from)?, from.metadata()?.mode() & 0o7777),
+        Err(_) => {
+            let found = from.metadata()?;
+            files::write_from(to, fs::File::open(from)?, found.mode() & 0o7777)?;
+            std::os::unix::fs::chown(to, Some(found.uid()), Some(found.gid()))?;
+            // A change of owner clears the set-ID bits.
+            Ok(fs::set_permissions(to, found.permissions())?)
+        }
     }
 }
 

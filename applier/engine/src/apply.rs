@@ -64,7 +64,10 @@ pub async fn apply(
                     .await?
             }
         };
-        Ok((converge(&supply, session, options).await?, supply.lock))
+        Ok((
+            converge(&supply, session, options, true).await?,
+            supply.lock,
+        ))
     })
     .await
 }
@@ -73,6 +76,7 @@ pub(crate) async fn converge(
     supply: &Supply<'_>,
     session: &Session<'_>,
     options: Options,
+    with_addons: bool,
 ) -> Result<Report, Stop> {
     let Session { access, fleet, .. } = session;
     if options.goal == Goal::Apply && !options.control.dry_run {
@@ -106,7 +110,7 @@ pub(crate) async fn converge(
         cluster.as_ref(),
     );
     site.problems.extend(refusals);
-    if options.goal == Goal::Apply {
+    if options.goal == Goal::Apply && with_addons {
         session
             .guard(addons::examine(&mut site, supply, session, options.repair))
             .await?;

@@ -1,7 +1,9 @@
 //! Pinning add-ons, and finding the images that they need.
 
-use anyhow::{Context, Result, ensure};
-use kbundle_addons::{ClusterFacts, Document, Found, documents, helm, names_image};
+use anyhow::{Context, Result, bail, ensure};
+use kbundle_addons::{
+    ClusterFacts, Document, Found, ObjectName, apis, documents, helm, names_image,
+};
 use kbundle_bundles::{Addon, Artifact, Binary, Chart, Pinned};
 use kbundle_manifests::manifest::{AddonRequest, ChartRequest, Program};
 use semver::Version;
@@ -15,16 +17,20 @@ impl Resolver<'_> {
             .iter()
             .filter(|it| it.name == Program::Helm.name())
             .collect();
-        let addon = |request: &AddonRequest| {
-            self.addon(request, kubernetes, &helms)
-                .with_context(|| format!("add-on {}", request.name))
-        };
-        self.manifest.addons.iter().map(addon).collect()
+        let mut addons = Vec::new();
+        for request in &self.manifest.addons {
+            addons.push(
+                self.addon(request, &addons, kubernetes, &helms)
+                    .with_context(|| format!("add-on {}", request.name))?,
+            );
+        }
+        Ok(addons)
     }
 
     fn addon(
         &self,
         request: &AddonRequest,
+        earlier: &[Addon],
         kubernetes: &Version,
         helms: &[&Binary],
     ) -> Result<Addon> {
@@ -51,19 +57,24 @@ impl Resolver<'_> {
             manifests: manifests.iter().map(pin).collect::<Result<_>>()?,
             images: old.map(|it| it.images.clone()).unwrap_or_default(),
             mentions: old.map(|it| it.mentions.clone()).unwrap_or_default(),
+            apis: old.map(|it| it.apis.clone()).unwrap_or_default(),
         };
+        let arguments = helm::template_arguments(&addon, kubernetes, earlier);
         let renders_alike = addon.chart.is_none()
-            || (self.old.is_some_and(|old| old.kubernetes == *kubernetes)
-                && self
-                    .old_binaries(Program::Helm)
-                    .any(|it| helms.contains(&it)));
+            || (self.old.is_some_and(|old| {
+                helm::template_arguments(&addon, &old.kubernetes, &old.addons) == arguments
+            }) && self
+                .old_binaries(Program::Helm)
+                .any(|it| helms.contains(&it)));
         if old == Some(&addon) && renders_alike {
             return Ok(addon);
         }
         self.may_pin([format!("add-on {}, as it now is,", addon.name)])?;
-        let found = Found::among(&self.render(&addon, kubernetes, helms)?, &addon.excluded)?;
+        let rendered = self.render(&addon, &arguments, helms)?;
+        let found = Found::among(&rendered, &addon.excluded)?;
         self.check_pulls(&addon, &found)?;
-        (addon.images, addon.mentions) = (found.images, found.mentions);
+        (addon.images, addon.mentions, addon.apis) =
+            (found.images, found.mentions, apis(&rendered));
         Ok(addon)
     }
 
@@ -168,7 +179,7 @@ impl Resolver<'_> {
     fn render(
         &self,
         addon: &Addon,
-        kubernetes: &Version,
+        arguments: &[String],
         helms: &[&Binary],
     ) -> Result<Vec<Document>> {
         self.builder
@@ -191,18 +202,23 @@ impl Resolver<'_> {
                 .collect::<Result<Vec<_>>>()?
                 .concat();
             ensure!(!all.is_empty(), "its manifests hold no object");
+            let unnamed = all
+                .iter()
+                .flat_map(|it| &it.objects)
+                .find(|it| it["metadata"]["name"].is_null());
+            if let Some(object) = unnamed {
+                bail!(
+                    "{} has only a generateName, and could not be found again; give it a name",
+                    ObjectName::of(object)
+                );
+            }
             return Ok(all);
         };
         let version = &helms.first().context("the bundle has no Helm")?.version;
         let program = self.runnable(Program::Helm, version, helms)?;
         let values: Vec<_> = addon.values.iter().map(text).collect::<Result<_>>()?;
         let archive = self.builder.store.path(chart.archive.digest);
-        documents(&helm::render(
-            &program,
-            &helm::template_arguments(addon, kubernetes),
-            &archive,
-            &values,
-        )?)
+        helm::render_both(&program, arguments, &archive, &values)
     }
 
     fn check_pulls(&self, addon: &Addon, found: &Found) -> Result<()> {

@@ -1,7 +1,7 @@
 //! Pinning what hosts get besides programs and images: files, hooks and OS packages.
 
 use anyhow::{Context, Result};
-use kbundle_bundles::{PackageSet, Pinned, SiteFile, SiteHook};
+use kbundle_bundles::{Digest, PackageSet, Pinned, SiteFile, SiteHook};
 
 use super::Resolver;
 use crate::{download::Expected, pinned::Reading};
@@ -74,6 +74,7 @@ impl Resolver<'_> {
                     only: request.only.clone(),
                     names: request.names.clone(),
                     from: request.from.clone(),
+                    keyring: None,
                     packages: Vec::new(),
                 };
                 let old = self
@@ -84,6 +85,15 @@ impl Resolver<'_> {
                         (&old.distribution, old.platform, &old.names, &old.from)
                             == (&set.distribution, platform, &set.names, &set.from)
                     });
+                let keys = request
+                    .keyring
+                    .as_ref()
+                    .map(|path| std::fs::read(self.manifest.source.resolve(path)));
+                // Like any local source, the file need not be at hand for a rebuild.
+                set.keyring = keys.and_then(|keys| keys.map(Digest::of).ok().or(old?.keyring));
+                let old = old.filter(|old| {
+                    old.keyring == set.keyring && old.keyring.is_some() == request.keyring.is_some()
+                });
                 let what = format!("the packages for {} ({platform})", set.distribution);
                 set.packages = match old
                     .filter(|_| !self.moves(|name| name == "packages" || name == set.distribution))

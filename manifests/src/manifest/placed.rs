@@ -11,16 +11,31 @@ use super::{
 use crate::{Error, Source};
 
 /// What kbundle, kubeadm or the kubelet would fight over.
-const RESERVED: [&str; 10] = [
+const RESERVED: [&str; 25] = [
     "/etc/containerd/config.toml",
     "/etc/hostname",
     "/etc/hosts",
-    "/etc/kbundle/",
+    "/etc/kbundle/*",
+    "/etc/kubernetes/admin.conf",
+    "/etc/kubernetes/controller-manager.conf",
+    "/etc/kubernetes/kubelet.conf",
+    "/etc/kubernetes/scheduler.conf",
+    "/etc/kubernetes/manifests/etcd.yaml",
+    "/etc/kubernetes/manifests/kube-apiserver.yaml",
+    "/etc/kubernetes/manifests/kube-controller-manager.yaml",
+    "/etc/kubernetes/manifests/kube-scheduler.yaml",
+    "/usr/local/bin/runc",
+    "/etc/kubernetes/pki/*",
     "/etc/systemd/system/containerd.service",
+    "/etc/systemd/system/kbundle-*",
     "/etc/systemd/system/kubelet.service",
-    "/opt/kbundle/",
-    "/var/lib/etcd/",
-    "/var/lib/kbundle/",
+    "/opt/kbundle/*",
+    "/usr/local/bin/containerd*",
+    "/usr/local/bin/kubeadm",
+    "/usr/local/bin/kubectl",
+    "/usr/local/bin/kubelet",
+    "/var/lib/etcd/*",
+    "/var/lib/kbundle/*",
     "/var/lib/kubelet/config.yaml",
 ];
 
@@ -76,7 +91,7 @@ pub(super) fn files(
         files.push(check(source, to, |to| {
             names::HOST_PATH.check(&to)?;
             let only = audience(only)?;
-            if RESERVED.iter().any(|it| *it == to || (it.ends_with('/') && to.starts_with(it))) {
+            if RESERVED.iter().any(|it| *it == to || it.strip_suffix('*').is_some_and(|start| to.starts_with(start))) {
                 return Err("kbundle or Kubernetes writes this path; use a drop-in, or `merge` in hosts.toml".to_owned());
             } else if files.iter().any(|other| other.to == to && other.only == only) {
                 return Err("another file has this path, for the same hosts".to_owned());

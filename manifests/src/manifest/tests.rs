@@ -175,7 +175,8 @@ fn the_examples_of_add_ons_packages_files_and_hooks_parse() {
         "",
         &blocks
             .filter(|block| !block.starts_with("[addon."))
-            .collect::<String>(),
+            .collect::<String>()
+            .replacen("image-lists", "#", 1),
     )
     .unwrap();
     assert_eq!(

@@ -21,9 +21,11 @@ const LOG_DIRECTORIES: [&str; 3] = [
     "/var/log/kubernetes",
     "/var/log/pods",
 ];
+const CNI_CONFIGS: &str = "/etc/cni/net.d";
 /// Others may have put files in these since, so only new directories that are empty go.
-const SHARED_DIRECTORIES: [&str; 10] = [
+const SHARED_DIRECTORIES: [&str; 11] = [
     "/etc/cni",
+    CNI_CONFIGS,
     "/etc/containerd",
     "/etc/kubernetes",
     "/opt/cni",
@@ -86,9 +88,8 @@ fn uninstall(
         .paths
         .keys()
         .filter(|path| path.parent() == Some(Path::new("/etc/systemd/system")) && path.is_file())
+        .filter(|path| !receipt.files.contains(*path) || is_a_new_unit(path, receipt))
         .map(|path| name_of(path))
-        // A template among a bundle's files is no unit.
-        .filter(|name| !name.contains("@."))
         .collect();
     // First, so that a reboot in the middle starts nothing again.
     for unit in &units {
@@ -142,6 +143,10 @@ fn uninstall(
     mounts::clear(Path::new("/var/lib/cni/results"), |entry| {
         name_of(entry).starts_with("kbundle-")
     })?;
+    // What a network add-on wrote there would capture the pods of the host's next cluster.
+    mounts::clear(Path::new(CNI_CONFIGS), |entry| {
+        baseline.is_new(entry) && !receipt.paths.contains_key(entry)
+    })?;
     release_files(receipt)?;
     let usual = LOG_DIRECTORIES
         .iter()
@@ -179,6 +184,19 @@ fn uninstall(
         results.push(systemd::reload("NetworkManager.service"));
     }
     Ok(results)
+}
+
+/// Of a bundle's files. One that took the place of a unit of the host's leaves that unit running.
+fn is_a_new_unit(path: &Path, receipt: &Receipt) -> bool {
+    let name = name_of(path);
+    let is_unit = [".mount", ".path", ".service", ".socket", ".timer"]
+        .iter()
+        .any(|it| name.ends_with(it))
+        && !name.contains("@.");
+    let is_packaged = ["/lib/systemd/system", "/usr/lib/systemd/system"]
+        .iter()
+        .any(|it| Path::new(it).join(name).exists());
+    is_unit && !is_packaged && receipt.paths.get(path) == Some(&Origin::Created)
 }
 
 /// From a containerd of the host's own. Its other images and namespaces stay.

@@ -13,7 +13,12 @@ use serde_json::json;
 
 pub use values::{SiteValues, facts, filled};
 
-use crate::{Event, Problem, Stop, session::Session, site::Site, supply::Supply};
+use crate::{
+    Event, Problem, Stop,
+    session::Session,
+    site::{Site, installs_a_network},
+    supply::Supply,
+};
 use notes::{Note, Release};
 
 /// An add-on to install or upgrade.
@@ -76,6 +81,7 @@ pub async fn examine<'a>(
                 continue;
             }
         };
+        let was_begun = notes.contains_key(&addon.name);
         let former = notes.remove(&addon.name).unwrap_or_default();
         let release = match site.cluster.and(addon.chart.as_ref()) {
             Some(_) => Release::latest(api, &addon.name, addon.namespace()).await?,
@@ -93,23 +99,44 @@ pub async fn examine<'a>(
         {
             continue;
         }
+        let is_running = match &release {
+            Some(_) => is_deployed || former.has_run,
+            None => former.has_run && former.release.is_none(),
+        };
+        if addon.pod_network && !is_running && !was_begun {
+            site.problems.extend(rival_network(addon, site));
+        }
         site.addons.push(Due {
             addon,
             values,
             timeout: wanted.timeout,
             fingerprint,
-            is_running: if addon.chart.is_some() {
-                release.is_some_and(|it| it.is_deployed() || former.has_run)
-            } else {
-                former.has_run
-            },
+            is_running,
             former,
             is_unrehearsed: wanted.has_values(),
         });
     }
-    hold_back(site, session, warn);
+    hold_back(site, warn);
     rehearsal::here(site, supply).await;
     Ok(())
+}
+
+fn rival_network(addon: &Addon, site: &Site) -> Option<Problem> {
+    let rival = site
+        .cluster?
+        .daemon_sets
+        .iter()
+        .find(|set| installs_a_network(set))?["metadata"]["name"]
+        .as_str()?;
+    let cause = format!(
+        "add-on {} is a pod network, and the cluster has one: the DaemonSet {rival}",
+        addon.name
+    );
+    let remedy = format!(
+        "set `enabled = false` under [addon.{}]; skip this check only if it is that same network",
+        addon.name
+    );
+    Some(Problem::new("pod-network", cause, remedy))
 }
 
 /// A second release would fight the first over its objects.
@@ -132,14 +159,14 @@ async fn moved(addon: &Addon, former: &Note, session: &Session<'_>) -> Result<Op
 }
 
 /// An add-on's pods start anywhere, so it waits for a run that gives every working node its images.
-fn hold_back(site: &mut Site, session: &Session, warn: impl Fn(String)) {
+fn hold_back(site: &mut Site, warn: impl Fn(String)) {
     let managed = site
         .inventory
         .hosts
         .iter()
         .filter(|host| host.managed)
         .count();
-    let is_partial = site.selected().count() + session.fleet.unreachable().len() < managed;
+    let is_partial = site.selected().count() < managed;
     let nodes = site
         .cluster
         .into_iter()

@@ -8,7 +8,7 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use kbundle_addons::{Document, Found, documents, helm, names_image};
+use kbundle_addons::{Document, Found, helm, names_image};
 use kbundle_bundles::{Blob, Bundle, Platform};
 
 use super::{Due, filled};
@@ -98,12 +98,10 @@ async fn render(
     values.extend(due.values.texts.iter().map(|text| text.expose().to_owned()));
     let (program, arguments) = (
         path(helm),
-        helm::template_arguments(due.addon, &site.lock.kubernetes),
+        helm::template_arguments(due.addon, &site.lock.kubernetes, &site.lock.addons),
     );
-    documents(
-        &tokio::task::spawn_blocking(move || helm::render(&program, &arguments, &chart, &values))
-            .await??,
-    )
+    tokio::task::spawn_blocking(move || helm::render_both(&program, &arguments, &chart, &values))
+        .await?
 }
 
 /// What would keep the rendered objects from running offline.

@@ -57,6 +57,9 @@ pub fn check(site: &Site, surveyed: &Surveyed, installing: bool) -> Vec<Problem>
     {
         let runs_programs =
             directory.path == Path::new(paths::PROGRAMS) || directory.path == node.runtime.root;
+        // Under the CIS profile, an earlier life as a control plane has given it to the user `etcd`.
+        let is_etcds_own =
+            crate::render::cis::is_on(site) && directory.path == site.settings.etcd_directory;
         let flaw = match directory {
             Directory {
                 read_only: true, ..
@@ -66,7 +69,7 @@ pub fn check(site: &Site, surveyed: &Surveyed, installing: bool) -> Vec<Problem>
             }
             Directory {
                 root_only: false, ..
-            } => Some("can be changed by users other than root"),
+            } if !is_etcds_own => Some("can be changed by users other than root"),
             _ => None,
         };
         let remedy = "mount it otherwise, bind another directory there, or move containerd's with `dirs` in the inventory";

@@ -88,7 +88,12 @@ impl<'a> Planner<'a> {
             let after = self.lanes.iter().filter_map(|lane| lane.last).collect();
             let id = self.then(lane, Action::Addon(due), &needs);
             let step = &mut self.plan.steps[id];
-            (step.after, step.disruptive) = (after, due.is_running);
+            (step.after, step.disruptive) =
+                (after, due.is_running || !self.site.settings.is_created());
+            if !due.former.objects.is_empty() {
+                step.details
+                    .push("delete the objects that it no longer has".to_owned());
+            }
             step.details.extend(
                 due.addon
                     .chart
@@ -100,7 +105,7 @@ impl<'a> Planner<'a> {
                         _ => format!("chart {} {}", chart.name, chart.version),
                     }),
             );
-            if due.is_running && due.former.release.is_none() && due.addon.chart.is_some() {
+            if due.is_running && !due.former.has_run && due.former.release.is_none() {
                 step.details.push(
                     "take over the Helm release of this name, and replace its values".to_owned(),
                 );

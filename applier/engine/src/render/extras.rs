@@ -125,8 +125,6 @@ pub fn brings_command(site: &Site, node: &Node, command: &str) -> bool {
         .iter()
         .filter(|(name, _)| *name == command)
         .flat_map(|(_, packages)| *packages);
-    let packages = package_set(site, node).map_or(&[][..], |set| &set.packages);
-    providers
-        .into_iter()
-        .any(|name| packages.iter().any(|package| package.name == *name))
+    package_set(site, node)
+        .is_some_and(|set| providers.into_iter().any(|&name| set.names.contains(name)))
 }

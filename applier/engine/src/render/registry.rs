@@ -21,10 +21,21 @@ pub fn of<'a>(site: &Site<'a>, node: &Node) -> Option<&'a Registry> {
         .filter(|_| node.runtime.kind == RuntimeKind::Bundled)
 }
 
-/// An image without a tag is asked for by upstream's digest, which the registry may not serve.
+/// An image without a tag is asked for by upstream's digest, which the registry may not serve. So is one whose digest an add-on names.
 pub fn serves(site: &Site, node: &Node, image: &Image) -> bool {
+    let mut sightings = site
+        .lock
+        .addons
+        .iter()
+        .flat_map(|addon| addon.images.iter().chain(&addon.mentions));
+    let is_pinned = |name: &str| {
+        image
+            .documents()
+            .any(|it| name.ends_with(&format!("@{}", it.digest)))
+    };
+    let is_asked_by_tag = image.tag.is_some() && !sightings.any(|it| is_pinned(&it.image));
     of(site, node).is_some()
-        && (image.tag.is_some() || (image.original_layers && image.index.is_none()))
+        && (is_asked_by_tag || (image.original_layers && image.index.is_none()))
 }
 
 /// The CRI plugin's `registry` table.

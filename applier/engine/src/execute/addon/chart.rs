@@ -47,9 +47,23 @@ impl Installer<'_> {
             "--wait-for-jobs",
             &timeout,
         ];
+        // Helm 4 would fail over a field that an autoscaler or a person has changed. Helm 3 overwrites it.
+        let is_server_side = self
+            .run
+            .site
+            .lock
+            .binaries
+            .iter()
+            .any(|it| it.name == "helm" && it.version.major >= 4);
+        let force: &[_] = if is_server_side {
+            &["--server-side=true", "--force-conflicts"]
+        } else {
+            &[]
+        };
         let arguments = [
             &["upgrade", "--namespace", addon.namespace()],
             &flags[..],
+            force,
             &[&addon.name],
         ]
         .concat();

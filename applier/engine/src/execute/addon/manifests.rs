@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 
 use anyhow::Result;
 use kbundle_addons::{Document, ObjectName};
-use serde_json::json;
+use serde_json::{Value, json};
 
-use super::{Installer, words};
+use super::{Installer, readiness::has_condition, words};
 use crate::{addons::notes, execute::nodes::until_within};
 
 /// Deleting one of these would take data with it, so it stays when the manifests drop it.
@@ -34,7 +34,19 @@ impl Installer<'_> {
         };
         let (first, rest): (Vec<_>, Vec<_>) = documents.iter().partition(is_first);
         self.apply_first(&first).await?;
+        self.delete_runs(&rest, |_, object| {
+            has_condition(object, "Failed") || object["status"]["phase"] == "Failed"
+        })
+        .await?;
         until_within(self.due.timeout, async || match self.apply(&rest).await {
+            // A Job or a Pod cannot be changed, only made again.
+            Err(error)
+                if self
+                    .delete_runs(&rest, |name, _| is_immutable(name, &error.to_string()))
+                    .await? =>
+            {
+                Ok(Err(error.to_string()))
+            }
             Err(error) if PASSING.iter().any(|it| error.to_string().contains(it)) => {
                 Ok(Err(error.to_string()))
             }
@@ -42,6 +54,36 @@ impl Installer<'_> {
         })
         .await?;
         self.await_objects(&rest).await
+    }
+
+    /// Deletes those of the Jobs and Pods that are `chosen`, and says whether there were any.
+    async fn delete_runs(
+        &self,
+        documents: &[&Document],
+        chosen: impl Fn(&ObjectName, &Value) -> bool,
+    ) -> Result<bool> {
+        let mut any = false;
+        for name in documents
+            .iter()
+            .flat_map(|it| it.names())
+            .filter(|it| ["Job", "Pod"].contains(&&*it.kind))
+        {
+            if let Some(path) = self.path(&name)
+                && self
+                    .run
+                    .api
+                    .find(&path)
+                    .await?
+                    .is_some_and(|object| chosen(&name, &object))
+            {
+                self.run
+                    .api
+                    .delete(&format!("{path}?propagationPolicy=Background"))
+                    .await?;
+                any = true;
+            }
+        }
+        Ok(any)
     }
 
     /// What other objects need in order to be accepted.
@@ -113,20 +155,19 @@ impl Installer<'_> {
             .collect()
     }
 
-    /// Deletes the objects that its manifests no longer have, unless they moved to an add-on's that is installed.
+    /// Deletes the objects that its manifests no longer have, unless they moved to another add-on.
     pub async fn prune(&self, dropped: BTreeSet<(String, String)>) -> Result<()> {
         if dropped.is_empty() {
             return Ok(());
         }
         let mut others = notes::read(self.run.api).await?;
         others.remove(&self.due.addon.name);
-        // An object that has no namespace is noted under its add-on's, which may differ or have changed.
-        let current = self.object_list(&self.render().await?);
-        let wanted: Vec<_> = others
-            .values()
-            .flat_map(|note| &note.objects)
-            .chain(&current)
-            .collect();
+        let mut wanted: Vec<_> = others.into_values().flat_map(|note| note.objects).collect();
+        // Its own too: an object that has no namespace is noted under its add-on's, which may have changed.
+        for due in &self.run.site.addons {
+            let other = Installer { due, ..*self };
+            wanted.extend(other.object_list(&other.render().await?));
+        }
         for (namespace, object) in &dropped {
             let place = ["--namespace", namespace, "--ignore-not-found", object];
             let found = self.client(
@@ -162,4 +203,11 @@ impl Installer<'_> {
         }
         Ok(())
     }
+}
+
+fn is_immutable(name: &ObjectName, complaint: &str) -> bool {
+    complaint.contains(&format!("\"{}\" is invalid", name.name))
+        && ["field is immutable", "pod updates may not change"]
+            .iter()
+            .any(|it| complaint.contains(it))
 }

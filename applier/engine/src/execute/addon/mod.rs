@@ -34,10 +34,22 @@ pub async fn rehearse<'a>(run: &'a Run<'a>, host: &'a Surveyed<'a>) -> Result<()
         .send(Lay { generation }, &[], time_for(host))
         .await?;
     for due in run.site.addons.iter().filter(|due| due.is_unrehearsed) {
-        let rendered = Installer { run, host, due }.render().await;
-        let rendered = rendered
+        let installer = Installer { run, host, due };
+        let rendered = installer.render().await;
+        let mut rendered = rendered
             .map_err(|error| scrubbed(due, error))
             .with_context(|| format!("add-on {}", due.addon.name))?;
+        let upgrade = installer
+            .helm(
+                helm::as_upgrade(&installer.template_arguments()),
+                installer.values().await?,
+            )
+            .await;
+        rendered.extend(
+            upgrade
+                .and_then(|text| documents(&text))
+                .unwrap_or_default(),
+        );
         if let Some(cause) =
             rehearsal::shortfall(run.site, due, &rendered).filter(|_| !host.node.waives("images"))
         {
@@ -104,10 +116,7 @@ impl Installer<'_> {
         if addon.chart.is_some() {
             return documents(
                 &self
-                    .helm(
-                        helm::template_arguments(addon, &self.run.site.lock.kubernetes),
-                        self.values().await?,
-                    )
+                    .helm(self.template_arguments(), self.values().await?)
                     .await?,
             );
         }
@@ -116,6 +125,11 @@ impl Installer<'_> {
             all.extend(documents(&self.text(file).await?).with_context(|| file.source.clone())?);
         }
         Ok(all)
+    }
+
+    fn template_arguments(&self) -> Vec<String> {
+        let lock = self.run.site.lock;
+        helm::template_arguments(self.due.addon, &lock.kubernetes, &lock.addons)
     }
 
     async fn text(&self, file: &Pinned) -> Result<String> {

@@ -17,29 +17,15 @@ const SHOWN: usize = 8;
 
 impl Installer<'_> {
     pub async fn await_objects(&self, documents: &[&Document]) -> Result<()> {
-        let nodes = self
-            .run
-            .site
-            .cluster
-            .into_iter()
-            .flat_map(|cluster| &cluster.nodes);
-        let is_in_run = |name: &str| {
-            self.run
-                .site
-                .selected()
-                .any(|node| node.name.as_str() == name)
-        };
-        let dead_nodes = nodes
-            .filter(|it| !it.is_ready() && !is_in_run(&it.metadata.name))
-            .count() as u64;
         until_within(self.due.timeout, async || {
             for name in documents.iter().flat_map(|it| it.names()) {
                 let Some(path) = self.path(&name) else {
                     continue;
                 };
+                let stranded = self.stranded(&name).await?;
                 match self.run.api.find::<Value>(&path).await? {
                     Some(object) if has_condition(&object, "Failed") => bail!("{name} has failed"),
-                    Some(object) if !is_ready(&name.kind, &object, dead_nodes) => {
+                    Some(object) if !is_ready(&name.kind, &object, stranded) => {
                         return Ok(Err(format!("{name} is not ready")));
                     }
                     // A Job may delete itself when it is done.
@@ -51,8 +37,33 @@ impl Installer<'_> {
         .await
     }
 
+    /// How many of a DaemonSet's pods lie on dead nodes, where they cannot turn ready.
+    async fn stranded(&self, name: &ObjectName) -> Result<u64> {
+        let (site, mut count) = (self.run.site, 0);
+        let nodes = site
+            .cluster
+            .into_iter()
+            .flat_map(|cluster| &cluster.nodes)
+            .filter(|it| name.kind == "DaemonSet" && !it.is_ready());
+        for dead in nodes
+            .map(|it| &it.metadata.name)
+            .filter(|dead| site.selected().all(|node| node.name.as_str() != *dead))
+        {
+            let path = format!(
+                "/api/v1/namespaces/{}/pods?fieldSelector=spec.nodeName%3D{dead}",
+                self.namespace_of(name)
+            );
+            let pods = self.run.api.get::<List<Value>>(&path).await?.items;
+            count += u64::from(
+                pods.iter()
+                    .any(|pod| pod["metadata"]["ownerReferences"][0]["name"] == *name.name),
+            );
+        }
+        Ok(count)
+    }
+
     /// `None` for a kind that is ready once it exists.
-    fn path(&self, name: &ObjectName) -> Option<String> {
+    pub fn path(&self, name: &ObjectName) -> Option<String> {
         let (namespace, plural) = (self.namespace_of(name), name.kind.to_lowercase() + "s");
         Some(match (&*name.group, &*name.kind) {
             _ if name.is_definition() => format!("/apis/{}/v1/{plural}/{}", name.group, name.name),
@@ -115,7 +126,7 @@ impl Installer<'_> {
     }
 }
 
-fn has_condition(object: &Value, kind: &str) -> bool {
+pub fn has_condition(object: &Value, kind: &str) -> bool {
     let conditions = object["status"]["conditions"].as_array();
     conditions
         .into_iter()
@@ -123,7 +134,7 @@ fn has_condition(object: &Value, kind: &str) -> bool {
         .any(|it| it["type"] == kind && it["status"] == "True")
 }
 
-fn is_ready(kind: &str, object: &Value, dead_nodes: u64) -> bool {
+fn is_ready(kind: &str, object: &Value, stranded: u64) -> bool {
     let (spec, status) = (&object["spec"], &object["status"]);
     let count = |key: &str| status[key].as_u64().unwrap_or(0);
     let is_observed = status["observedGeneration"] == object["metadata"]["generation"];
@@ -133,7 +144,7 @@ fn is_ready(kind: &str, object: &Value, dead_nodes: u64) -> bool {
         "Job" => has_condition(object, "Complete") || spec["suspend"] == true,
         "Pod" => has_condition(object, "Ready") || status["phase"] == "Succeeded",
         "DaemonSet" => {
-            let wanted = count("desiredNumberScheduled").saturating_sub(dead_nodes);
+            let wanted = count("desiredNumberScheduled").saturating_sub(stranded);
             is_observed
                 && count("numberAvailable") >= wanted
                 && (!rolls || count("updatedNumberScheduled") >= wanted)

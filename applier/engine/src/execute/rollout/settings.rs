@@ -15,7 +15,7 @@ use crate::{
     cluster::{SYSTEM_CONFIG_MAPS, objects::Pod},
     execute::{
         Run, enter, kubeadm,
-        nodes::{SYSTEM_PODS, until_within},
+        nodes::{SYSTEM_PODS, await_ready, until_within},
     },
     render::{
         self,
@@ -124,9 +124,10 @@ pub async fn reconfigure(run: &Run<'_>, host: &Surveyed<'_>) -> Result<()> {
                 })
                 .await?;
         }
-        release().await
-    };
-    Err(undone(error, "it went back to its former settings", undo).await)
+        release().await?;
+// Its kubelet has been without an API server, perhaps for long enough to count as lost.
+match node.object.is_some_and(|it| it.is_ready()) { true => await_ready(run, node).await, false => Ok(()) }
+}; Err(undone(error, "it went back to its former settings", undo).await)
 }
 
 async fn go_forward(run: &Run<'_>, host: &Surveyed<'_>, aspects: &[Aspect]) -> Result<()> {
