@@ -358,13 +358,18 @@ fn has_former_life(host: &Observed) -> bool {
 /// Whether the cluster that serves now is this backup, restored by a run that did not finish.
 async fn was_begun(backup: &Backup, session: &Session<'_>) -> Result<bool> {
     let is_down = async || session.api.wait_until_ready(Duration::ZERO).await.is_err();
-if is_down().await { return Ok(false); }
+    if is_down().await {
+        return Ok(false);
+    }
     let mark = session
         .api
-        .find::<ConfigMap>(&format!("{SYSTEM_CONFIG_MAPS}/{UNFINISHED_RESTORE}")).await;
-// An API server calls itself ready for some seconds after etcd has lost its quorum.
-if mark.is_err() && is_down().await { return Ok(false); }
-Ok(mark?
+        .find::<ConfigMap>(&format!("{SYSTEM_CONFIG_MAPS}/{UNFINISHED_RESTORE}"))
+        .await;
+    // An API server calls itself ready for some seconds after etcd has lost its quorum.
+    if mark.is_err() && is_down().await {
+        return Ok(false);
+    }
+    Ok(mark?
         .is_some_and(|mark| mark.data.get("snapshot") == Some(&backup.snapshot.digest.to_string())))
 }
 

@@ -125,9 +125,13 @@ pub async fn reconfigure(run: &Run<'_>, host: &Surveyed<'_>) -> Result<()> {
                 .await?;
         }
         release().await?;
-// Its kubelet has been without an API server, perhaps for long enough to count as lost.
-match node.object.is_some_and(|it| it.is_ready()) { true => await_ready(run, node).await, false => Ok(()) }
-}; Err(undone(error, "it went back to its former settings", undo).await)
+        // Its kubelet has been without an API server, perhaps for long enough to count as lost.
+        match node.object.is_some_and(|it| it.is_ready()) {
+            true => await_ready(run, node).await,
+            false => Ok(()),
+        }
+    };
+    Err(undone(error, "it went back to its former settings", undo).await)
 }
 
 async fn go_forward(run: &Run<'_>, host: &Surveyed<'_>, aspects: &[Aspect]) -> Result<()> {
