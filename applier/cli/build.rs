@@ -54,9 +54,17 @@ fn main() -> Result<(), Box<dyn Error>> {
             "building the agent failed; it needs a C compiler and the static C library".into(),
         );
     }
-    fs::copy(
-        directory.join(target).join("agent/kbundle-agent"),
-        out.join("agent"),
-    )?;
+    let built = directory.join(target).join("agent/kbundle-agent");
+    // It aborts on a panic, so its unwind tables are only weight. Without an objcopy for the target, they stay.
+    let stripped = Command::new("objcopy")
+        .args([
+            "--remove-section=.eh_frame",
+            "--remove-section=.eh_frame_hdr",
+        ])
+        .args([&built, &out.join("agent")])
+        .status();
+    if !stripped.is_ok_and(|status| status.success()) {
+        fs::copy(built, out.join("agent"))?;
+    }
     Ok(())
 }
