@@ -56,7 +56,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     }
     let built = directory.join(target).join("agent/kbundle-agent");
     // It aborts on a panic, so its unwind tables are only weight. Without an objcopy for the target, they stay.
-    let stripped = Command::new("objcopy")
+    let stripped = Command::new(env::var_os("OBJCOPY").unwrap_or("objcopy".into()))
         .args([
             "--remove-section=.eh_frame",
             "--remove-section=.eh_frame_hdr",

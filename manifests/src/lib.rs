@@ -3,7 +3,9 @@
 pub mod inventory;
 mod lock_file;
 pub mod manifest;
+pub mod schema;
 mod source;
+pub mod starter;
 
 pub use lock_file::{lock_path, lock_text, parse_lock};
 pub use manifest::Manifest;

@@ -234,13 +234,7 @@ fn the_operators_own_machine_needs_no_ssh() {
     let cp1 = lab.boot("cp1");
     cp1.write("/srv/kbundle", fs::read(kbundle_bin()).unwrap());
     cp1.write("/srv/bundle.kb", fs::read(standard_bundle()).unwrap());
-    cp1.write(
-        "/srv/hosts.toml",
-        "[[host]]\nlocal = true\nrole = 'control-plane'",
-    );
-    cp1.sh(
-        "systemctl stop ssh; cd /srv; chmod +x kbundle; runuser -u ops ./kbundle stage bundle.kb",
-    );
+    cp1.sh("systemctl stop ssh; cd /srv; chmod +x kbundle; ./kbundle init --local; runuser -u ops ./kbundle stage bundle.kb");
     cp1.try_sh("cd /srv; ./kbundle apply bundle.kb --dry-run")
         .success()
         .says("create the cluster")

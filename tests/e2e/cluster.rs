@@ -34,7 +34,7 @@ fn three_control_planes_and_two_workers() {
         planned[0]["steps"]
     );
     applied.says("cp2 | I").says("w1 | [kubelet-start]");
-    watched.assert_nothing_leaked(&applied, &hosts);
+    watched.assert_nothing_leaked(&lab, &applied, &hosts);
     assert_eq!(cp1.join_credentials(), "");
     hosts
         .iter()

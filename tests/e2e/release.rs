@@ -61,91 +61,95 @@ fn a_cluster_comes_up_from_a_signed_split_bundle() {
     run("apply").success().says("wait for CoreDNS");
 }
 
-/// The password is `open sesame`.
-const HTPASSWD: &str = "puller:$2b$04$f8KsXpl0AWqBj2smBmiYM.2DJsT3FHbJygmY8ybUelUBRGlUQCIjC";
+mod sweep {
+    use super::*;
 
-#[test]
-#[ignore = "needs root and the lab: run tests/run"]
-fn a_cluster_comes_up_from_the_sites_registry() {
-    let lab = Lab::new();
-    let [cp1, w1] = lab.boot_all(["cp1", "w1"]);
-    let (ip, address) = (Lab::OPERATOR_IP, format!("{}:5443/edge", Lab::OPERATOR_IP));
-    lab.certificate_authority("site-ca", None);
-    let request = format!(
-        "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=registry -CA site-ca.crt -CAkey site-ca.key \
+    /// The password is `open sesame`.
+    const HTPASSWD: &str = "puller:$2b$04$f8KsXpl0AWqBj2smBmiYM.2DJsT3FHbJygmY8ybUelUBRGlUQCIjC";
+
+    #[test]
+    #[ignore = "needs root and the lab: run tests/run --all"]
+    fn a_cluster_comes_up_from_the_sites_registry() {
+        let lab = Lab::new();
+        let [cp1, w1] = lab.boot_all(["cp1", "w1"]);
+        let (ip, address) = (Lab::OPERATOR_IP, format!("{}:5443/edge", Lab::OPERATOR_IP));
+        lab.certificate_authority("site-ca", None);
+        let request = format!(
+            "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=registry -CA site-ca.crt -CAkey site-ca.key \
          -addext subjectAltName=IP:{ip} -addext basicConstraints=CA:FALSE -keyout tls.key -out tls.crt"
-    );
-    lab.command("sh").args(["-c", &request]).run().success();
-    lab.write(
-        "htpasswd",
-        format!("{HTPASSWD}\n{}", HTPASSWD.replace("puller", "fetcher")),
-    );
-    lab.write("password", "open sesame\n");
-    lab.write(
-        ".docker/config.json",
-        format!(r#"{{"auths": {{"{ip}:5443": {{"auth": "cHVsbGVyOm9wZW4gc2VzYW1l"}}}}}}"#),
-    );
-    let config = serde_json::json!({
-        "version": "0.1",
-        "storage": {"filesystem": {"rootdirectory": lab.path("registry")}},
-        "auth": {"htpasswd": {"realm": "site", "path": "htpasswd"}},
-        "http": {"addr": format!("{ip}:5443"), "tls": {"certificate": "tls.crt", "key": "tls.key"}},
-    });
-    lab.write("registry.yml", config.to_string());
-    let mut inventory = lab.inventory();
-    inventory.control_plane(&cp1).worker(&w1);
-    inventory.set(&format!("[registry]\naddress = '{address}'\nca = 'site-ca.crt'\nusername = 'puller'\npassword.file = 'password'")).write();
-    assert_eq!(
-        lab.apply(&["--json"]).exits(3).blockers(),
-        ["reachability: cp1 w1"]
-    );
+        );
+        lab.command("sh").args(["-c", &request]).run().success();
+        lab.write(
+            "htpasswd",
+            format!("{HTPASSWD}\n{}", HTPASSWD.replace("puller", "fetcher")),
+        );
+        lab.write("password", "open sesame\n");
+        lab.write(
+            ".docker/config.json",
+            format!(r#"{{"auths": {{"{ip}:5443": {{"auth": "cHVsbGVyOm9wZW4gc2VzYW1l"}}}}}}"#),
+        );
+        let config = serde_json::json!({
+            "version": "0.1",
+            "storage": {"filesystem": {"rootdirectory": lab.path("registry")}},
+            "auth": {"htpasswd": {"realm": "site", "path": "htpasswd"}},
+            "http": {"addr": format!("{ip}:5443"), "tls": {"certificate": "tls.crt", "key": "tls.key"}},
+        });
+        lab.write("registry.yml", config.to_string());
+        let mut inventory = lab.inventory();
+        inventory.control_plane(&cp1).worker(&w1);
+        inventory.set(&format!("[registry]\naddress = '{address}'\nca = 'site-ca.crt'\nusername = 'puller'\npassword.file = 'password'")).write();
+        assert_eq!(
+            lab.apply(&["--json"]).exits(3).blockers(),
+            ["reachability: cp1 w1"]
+        );
 
-    let registry = lab
-        .command(Upstream::registry_program())
-        .args(["serve", "registry.yml"])
-        .start();
-    kbundle_tests::wait_until("the registry to listen", 30, || {
-        registry.printed().contains("listening on")
-    });
-    lab.kbundle_command(["push", "--ca-file", "site-ca.crt"])
-        .arg(standard_bundle())
-        .arg(&address)
-        .run()
-        .success();
-    lab.apply(&["-vv"])
-        .success()
-        .never_says("import and pin")
-        .never_says("sesame");
-    prove_cluster(&cp1, &["cp1", "w1"]);
-    assert!(
-        registry
-            .printed()
-            .contains("/v2/edge/library/busybox/manifests/1.37?ns=docker.io")
-    );
-    assert_eq!(
-        w1.sh("ls /var/lib/kbundle/store-v1/blobs | wc -l"),
-        w1.sh("find /opt/kbundle/current/ -type f | wc -l")
-    );
-    lab.apply(&[]).success().says("Nothing to do");
+        let registry = lab
+            .command(Upstream::registry_program())
+            .args(["serve", "registry.yml"])
+            .start();
+        kbundle_tests::wait_until("the registry to listen", 30, || {
+            registry.printed().contains("listening on")
+        });
+        lab.kbundle_command(["push", "--ca-file", "site-ca.crt"])
+            .arg(standard_bundle())
+            .arg(&address)
+            .run()
+            .success();
+        lab.apply(&["-vv"])
+            .success()
+            .never_says("import and pin")
+            .never_says("sesame");
+        prove_cluster(&cp1, &["cp1", "w1"]);
+        assert!(
+            registry
+                .printed()
+                .contains("/v2/edge/library/busybox/manifests/1.37?ns=docker.io")
+        );
+        assert_eq!(
+            w1.sh("ls /var/lib/kbundle/store-v1/blobs | wc -l"),
+            w1.sh("find /opt/kbundle/current/ -type f | wc -l")
+        );
+        lab.apply(&[]).success().says("Nothing to do");
 
-    // The second user is `fetcher`, with the same password.
-    let lives = || {
-        [
-            w1.processes("^containerd$"),
-            w1.processes("^(kubelet|kube-proxy)$"),
-        ]
-    };
-    let before = lives();
-    let hosts = fs::read_to_string(lab.path("hosts.toml")).unwrap();
-    lab.write("hosts.toml", hosts.replace("puller", "fetcher"));
-    lab.apply(&["--yes"])
-        .success()
-        .never_says("drain")
-        .never_says("sesame");
-    let after = lives();
-    assert!(
-        after[0] != before[0] && after[1] == before[1],
-        "{before:?}, then {after:?}"
-    );
-    w1.sh("grep -rq fetcher /etc/containerd");
+        // The second user is `fetcher`, with the same password.
+        let lives = || {
+            [
+                w1.processes("^containerd$"),
+                w1.processes("^(kubelet|kube-proxy)$"),
+            ]
+        };
+        let before = lives();
+        let hosts = fs::read_to_string(lab.path("hosts.toml")).unwrap();
+        lab.write("hosts.toml", hosts.replace("puller", "fetcher"));
+        lab.apply(&["--yes"])
+            .success()
+            .never_says("drain")
+            .never_says("sesame");
+        let after = lives();
+        assert!(
+            after[0] != before[0] && after[1] == before[1],
+            "{before:?}, then {after:?}"
+        );
+        w1.sh("grep -rq fetcher /etc/containerd");
+    }
 }

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, thread, time::Duration};
 
-use kbundle_tests::{Host, Output, Running};
+use kbundle_tests::{Host, Lab, Output, Run, Running};
 
 /// kubeadm gets its configuration as a file in the agent's memory.
 const HARVEST: &str = r#"for file in $(find /proc/[0-9]*/fd -lname '/memfd:kbundle*' 2>/dev/null); do cat "$file"; done 2>/dev/null |
@@ -33,7 +33,7 @@ pub fn watch(hosts: &[&Host], mut run: Running) -> (Output, Watched) {
 }
 
 impl Watched {
-    pub fn assert_nothing_leaked(mut self, output: &Output, hosts: &[&Host]) {
+    pub fn assert_nothing_leaked(mut self, lab: &Lab, output: &Output, hosts: &[&Host]) {
         let lengths: BTreeSet<_> = self.secrets.iter().map(String::len).collect();
         assert_eq!(
             lengths,
@@ -50,8 +50,19 @@ impl Watched {
         self.secrets.extend(keys);
 
         let command_lines = Vec::from_iter(self.command_lines).join("\n");
+        lab.kbundle(["kubeconfig"]).success();
+        let logs = lab
+            .command("sh")
+            .args(["-c", "cat .local/state/kbundle/logs/*"])
+            .run()
+            .text();
+        assert!(
+            logs.contains("[kubelet-start]") && logs.contains(": kubeconfig"),
+            "the logs are not whole"
+        );
         let mut places = vec![
             ("the output".to_owned(), output.printed()),
+            ("kbundle's logs".to_owned(), logs),
             ("a process list".to_owned(), command_lines),
         ];
         places.extend(hosts.iter().map(|host| {

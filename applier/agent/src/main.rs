@@ -14,6 +14,8 @@ mod diagnosis;
 mod erase;
 mod facts;
 mod files;
+#[cfg(test)]
+mod format_tests;
 mod hosts_file;
 mod http;
 mod images;
@@ -45,7 +47,7 @@ use std::{path::PathBuf, process::ExitCode};
 use clap::Parser;
 
 #[derive(Parser)]
-#[command(version, about = "The program that kbundle runs on hosts")]
+#[command(version = kbundle_protocol::RELEASE, about = "The program that kbundle runs on hosts")]
 enum Command {
     /// Answer kbundle over stdin and stdout
     Serve(serve::Flags),

@@ -97,7 +97,7 @@ impl Session {
             Request::Unpack(call) => self.change(call, |call| self.intake.unpack(store, &call)),
             Request::JoinRelay(call) => self.change(call, |call| self.intake.join_relay(&call)),
             Request::FetchPack(call) => self.change(call, |call| self.intake.fetch(&call)),
-            Request::ClosePacks(call) => self.change(call, |_| self.intake.close()),
+            Request::ClosePacks(call) => self.change(call, |call| self.intake.close(call.suspect)),
             Request::KeepAgent(call) => self.change(call, |_| store.keep_agent()),
             Request::KeepContents(call) => self.change(call, |call| {
                 store.keep_contents(call.bundle, &call.share, attachment)

@@ -2,7 +2,6 @@
 
 use std::{path::PathBuf, sync::Arc};
 
-use kbundle_bundles::Platform;
 use kbundle_engine::{Access, Agents, Operator, Selection, Stop};
 use kbundle_manifests::inventory::Inventory;
 
@@ -87,18 +86,7 @@ pub fn failure(stop: Stop, ui: &Ui) -> Failure {
 
 /// The embedded agent, and those for other platforms that lie beside this program.
 fn agents() -> Agents {
-    let mut agents = Agents::default();
-    let own = Platform::from_machine(std::env::consts::ARCH).filter(|_| !AGENT.is_empty());
-    for platform in [Platform::Amd64, Platform::Arm64] {
-        let beside =
-            || std::fs::read(std::env::current_exe()?.with_file_name(Agents::file_name(platform)));
-        if own == Some(platform) {
-            agents.add(platform, AGENT.into());
-        } else if let Ok(program) = beside() {
-            agents.add(platform, program.into());
-        }
-    }
-    agents
+    Agents::find(AGENT, &std::env::current_exe().unwrap_or_default())
 }
 
 #[cfg(test)]

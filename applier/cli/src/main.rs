@@ -6,15 +6,18 @@ mod commands;
 mod deliveries;
 mod failure;
 mod hosts_args;
+#[cfg(test)]
+mod manual_tests;
 mod observer;
 mod progress;
 mod report;
+mod run_log;
 mod table;
 mod ui;
 
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{CommandFactory, FromArgMatches, Parser};
 
 use crate::{commands::Command, ui::Ui};
 
@@ -23,6 +26,7 @@ use crate::{commands::Command, ui::Ui};
 #[command(
     version,
     after_help = "Example:
+  kbundle init
   kbundle build -o edge.kb
   kbundle apply edge.kb --hosts hosts.toml
 
@@ -42,29 +46,19 @@ fn main() -> ExitCode {
         let answered = kbundle_engine::askpass(socket.as_ref(), prompt.as_encoded_bytes());
         return answered.map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS);
     }
-    let Cli { command, ui } = Cli::parse();
-    match command.run(&ui) {
-        Ok(()) => ExitCode::SUCCESS,
+    let matches = Cli::command().get_matches();
+    let Cli { command, mut ui } =
+        Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+    if !matches!(command, Command::Generate(_)) {
+        ui.start_log(matches.subcommand_name().unwrap_or_default());
+    }
+    let status = match command.run(&ui) {
+        Ok(()) => 0,
         Err(failure) => {
             ui.failure(&failure);
-            ExitCode::from(failure.status as u8)
+            failure.status as u8
         }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use clap::CommandFactory;
-
-    #[test]
-    fn every_help_has_an_example() {
-        let cli = super::Cli::command();
-        cli.clone().debug_assert();
-        let mut pending = vec![&cli];
-        while let Some(command) = pending.pop() {
-            let help = command.clone().render_long_help().to_string();
-            assert!(help.contains("Example"), "{}", command.get_name());
-            pending.extend(command.get_subcommands());
-        }
-    }
+    };
+    ui.record(format!("exit status {status}"));
+    ExitCode::from(status)
 }

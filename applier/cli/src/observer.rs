@@ -13,11 +13,12 @@ impl Observer for Ui {
         if total.is_some_and(|total| total < WORTH_A_LINE) {
             return Box::new(Bar(ProgressBar::hidden()));
         }
-        if !self.is_live() {
-            let size = total
-                .map(|total| format!(" ({})", size(total)))
-                .unwrap_or_default();
-            self.note(format!("{label}{size}"));
+        let size = total
+            .map(|total| format!(" ({})", size(total)))
+            .unwrap_or_default();
+        match self.is_live() {
+            true => self.record(format!("{label}{size}")),
+            false => self.note(format!("{label}{size}")),
         }
         Box::new(Bar(self.bar(label, total)))
     }

@@ -18,6 +18,7 @@ pub const CLUSTER: &str = "cluster";
 
 pub struct Progress {
     ui: Ui,
+    created: Instant,
     state: Mutex<State>,
 }
 
@@ -49,6 +50,7 @@ impl Progress {
     pub fn new(ui: &Ui) -> Self {
         Self {
             ui: ui.clone(),
+            created: Instant::now(),
             state: Mutex::default(),
         }
     }
@@ -60,6 +62,11 @@ impl Progress {
     /// For each step of the plan that ran.
     pub fn timings(&self) -> Vec<Timing> {
         self.state().timings.clone()
+    }
+
+    /// The time before the first step, or until now if there was none.
+    pub fn lead(&self) -> Duration {
+        self.state().began.unwrap_or_else(Instant::now) - self.created
     }
 
     /// Stops the live lines, and leaves them on the screen.
@@ -172,6 +179,7 @@ impl Progress {
                 _ => self.ui.detail(plain(format!(": {outcome}"))),
             };
         };
+        self.ui.record(plain(format!(": {outcome}")));
         line.left -= usize::from(outcome != "started");
         line.failed |= outcome == "failed" || outcome == "skipped";
         match outcome {

@@ -74,7 +74,11 @@ impl PlanArgs {
     ) -> Result {
         let ui = progress.ui();
         let mut text = if self.timings {
-            timings(&report.steps, &progress.timings())
+            format!(
+                "Checking, connecting and planning took {:.1} s\n{}",
+                progress.lead().as_secs_f64(),
+                timings(&report.steps, &progress.timings())
+            )
         } else {
             String::new()
         };

@@ -3,6 +3,7 @@
 use std::{
     fmt::Display,
     io::{self, IsTerminal, Write},
+    sync::Arc,
     time::Duration,
 };
 
@@ -12,7 +13,10 @@ use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
 pub use kbundle_bundles::printable;
 use serde::Serialize;
 
-use crate::failure::{Failure, Result};
+use crate::{
+    failure::{Failure, Result, Status},
+    run_log::RunLog,
+};
 
 /// Rises when a field of `--json` output goes or changes its meaning.
 const JSON_VERSION: u32 = 1;
@@ -32,14 +36,37 @@ pub struct Ui {
     /// Live lines go here, so that messages appear above them.
     #[arg(skip)]
     pub bars: MultiProgress,
+    #[arg(skip)]
+    log: Option<Arc<RunLog>>,
 }
 
 impl Ui {
+    /// From here on, all that is said also goes to a file.
+    pub fn start_log(&mut self, command: &str) {
+        match RunLog::start(command) {
+Ok(log) => self.log = Some(Arc::new(log)),
+Err(error) => self.warn(format!("this run leaves no log: {error:#}; set KBUNDLE_LOG_DIR to a directory that you can write to")),
+}
+    }
+
+    /// Only for the log.
+    pub fn record(&self, text: impl Display) {
+        if let Some(log) = &self.log {
+            log.record(&text.to_string());
+        }
+    }
+
     /// Prints a command's result: the fields of `value` under `--json`, else `text`.
     pub fn result(&self, kind: &str, value: &impl Serialize, text: impl Display) -> Result {
+        self.record(&text);
+        self.secret_result(kind, value, text)
+    }
+
+    /// A result that stays out of the log.
+    pub fn secret_result(&self, kind: &str, value: &impl Serialize, text: impl Display) -> Result {
         match self.json {
             true => self.event(kind, value),
-            false => self.print(text),
+            false => self.write_line(text),
         }
     }
 
@@ -60,8 +87,7 @@ impl Ui {
         self.write(format!("{line}\n").as_bytes())
     }
 
-    /// Prints text and a newline on stdout.
-    pub fn print(&self, text: impl Display) -> Result {
+    fn write_line(&self, text: impl Display) -> Result {
         self.write(format!("{}\n", printable(text.to_string().trim_end())).as_bytes())
     }
 
@@ -79,15 +105,17 @@ impl Ui {
 
     /// Progress, unless `-q`.
     pub fn note(&self, text: impl Display) {
-        if !self.quiet {
-            self.say("", text);
+        match self.quiet {
+            true => self.record(text),
+            false => self.say("", text),
         }
     }
 
     /// Progress, with `-v`.
     pub fn detail(&self, text: impl Display) {
-        if self.verbose > 0 {
-            self.say("", text);
+        match self.verbose {
+            0 => self.record(text),
+            _ => self.say("", text),
         }
     }
 
@@ -111,6 +139,9 @@ impl Ui {
     pub fn failure(&self, failure: &Failure) {
         let message = format!("{:#}", failure.error);
         self.say(style("error: ").for_stderr().red().bold(), &message);
+        if let (Status::Failed, Some(log)) = (failure.status, &self.log) {
+            self.note(format!("The full log is {}", log.path.display()));
+        }
         if self.json {
             let value = serde_json::json!({ "status": failure.status as u8, "message": message });
             // The error is on stderr already, and the status says the rest.
@@ -143,6 +174,10 @@ impl Ui {
     }
 
     fn say(&self, prefix: impl Display, text: impl Display) {
+        self.record(format!(
+            "{}{text}",
+            console::strip_ansi_codes(&prefix.to_string())
+        ));
         let line = format!("{prefix}{}\n", printable(&text.to_string()));
         // With stderr gone there is nowhere left to complain.
         let _ = self

@@ -112,8 +112,8 @@ calls! {
     JoinRelay { address: SocketAddr, key: Secret, certificate: String, sources: Vec<String>, takers: Vec<String> } -> Option<String>;
     /// Gets the rest of a pack from another host, as it arrives there.
     FetchPack { pack: Blob, from: SocketAddr } -> ();
-    /// Stops expecting packs and passing them on.
-    ClosePacks {} -> ();
+    /// Stops expecting packs and passing them on. What has arrived of unfinished ones stays, unless it is suspect.
+    ClosePacks { suspect: bool } -> ();
     /// Keeps a copy of the agent in the store, so that the next run need not send it.
     KeepAgent {} -> ();
     /// Keeps the frame's attachment as a bundle's list of contents, so that later runs need no media.

@@ -1,6 +1,6 @@
 //! The typed messages between the operator's kbundle and the agent on a host.
 //!
-//! Both ends always come from one build, so messages carry no version. What hosts keep on disk does:
+//! Both ends come from one [`RELEASE`], so messages carry no version. What hosts keep on disk does:
 //! [`Receipt`], [`Kept`] files and [`ImageSet`].
 
 mod calls;
@@ -28,3 +28,6 @@ pub use receipt::*;
 pub use recovery::*;
 pub use secret::Secret;
 pub use upkeep::*;
+
+/// It stands in every agent's file, where kbundle can look for it without running a foreign program.
+pub const RELEASE: &str = concat!("(of kbundle ", env!("CARGO_PKG_VERSION"), ")");

@@ -167,11 +167,12 @@ pub(super) struct Shared {
     pub groups: BTreeMap<String, Spanned<Table>>,
 }
 
+/// Every host, with its place in the file.
 pub(super) fn resolve(
     tables: Vec<Spanned<Table>>,
     shared: &Shared,
     source: &Source,
-) -> Result<Vec<Host>, Error> {
+) -> Result<Vec<(Host, Range<usize>)>, Error> {
     for table in shared.defaults.iter().chain(shared.groups.values()) {
         if let Some(span) = table.get_ref().identity_span() {
             return Err(source.error(span, "this belongs to one host: move it to its [[host]]"));
@@ -211,7 +212,7 @@ pub(super) fn resolve(
                     ));
                 }
             }
-            hosts.push(host.0);
+            hosts.push(host);
         }
     }
     Ok(hosts)

@@ -23,6 +23,7 @@ use toml::Spanned;
 pub use addon::SiteAddon;
 pub use cluster::*;
 pub use host::{CgroupDriver, Directories, Host, HostMerge, Role};
+pub(crate) use ranges::MAX_HOSTS;
 pub use registry::{Registry, RegistryAddress};
 pub use relay::Relay;
 pub use ssh::{Destination, Password, Ssh};
@@ -82,7 +83,10 @@ struct File {
 
 impl Inventory {
     pub fn read(path: &Path) -> Result<Self, Error> {
-        let source = Source::read(path)?;
+        Self::parse(&Source::read(path)?)
+    }
+
+    pub fn parse(source: &Source) -> Result<Self, Error> {
         if let Some(schema) = source
             .parse::<Versioned>()?
             .schema
@@ -94,43 +98,46 @@ impl Inventory {
         }
         let file: File = source.parse()?;
         let (cluster_merge, host_merge) = file.merge.split();
-        let cluster = file.cluster.resolve(cluster_merge, &source)?;
+        let cluster = file.cluster.resolve(cluster_merge, source)?;
         let shared = host::Shared {
             ssh: file.ssh,
             merge: host_merge,
             defaults: file.defaults,
             groups: file.group,
         };
-        let hosts = host::resolve(file.host, &shared, &source)?;
+        let hosts = host::resolve(file.host, &shared, source)?;
 
-        let control_planes = hosts
+        let is_control_plane = |(host, _): &&(Host, _)| host.role == Role::ControlPlane;
+        let control_planes = hosts.iter().filter(is_control_plane).count();
+        let last = hosts
             .iter()
-            .filter(|host| host.role == Role::ControlPlane)
-            .count();
+            .rfind(is_control_plane)
+            .map(|(_, span)| span.clone());
         let mut warnings = Vec::new();
         if control_planes == 0 {
             let message = "no host is a control plane: add a [[host]] with an address and role = \"control-plane\" \
                            (and managed = false, if kbundle must not change it)";
             return Err(source.error(0..0, message));
         } else if control_planes.is_multiple_of(2) {
-            warnings.push(format!(
+            let message = format!(
                 "{control_planes} control planes survive no more failures than {}: use an odd number",
                 control_planes - 1
-            ));
+            );
+            warnings.push(source.error(last.unwrap_or_default(), message).to_string());
         }
         Ok(Self {
             cluster,
-            hosts,
+            hosts: hosts.into_iter().map(|(host, _)| host).collect(),
             registry: file
                 .registry
-                .map(|table| table.resolve(&source))
+                .map(|table| table.resolve(source))
                 .transpose()?,
             relay: file.relay,
-            upgrade: file.upgrade.resolve(&source)?,
+            upgrade: file.upgrade.resolve(source)?,
             addons: file
                 .addon
                 .into_iter()
-                .map(|(name, table)| Ok((name, table.resolve(&source)?)))
+                .map(|(name, table)| Ok((name, table.resolve(source)?)))
                 .collect::<Result<_, Error>>()?,
             signers: file.signers.map(|path| source.resolve(path)),
             warnings,

@@ -1,6 +1,6 @@
 //! Ranges in names and addresses: `w[01-20]`, `10.0.0.[21-40]`.
 
-const MAX_HOSTS: u32 = 5000;
+pub(crate) const MAX_HOSTS: u32 = 5000;
 
 /// Every value that the text stands for. A leading zero fixes the width.
 pub fn expand(text: &str) -> Result<Vec<String>, String> {

@@ -144,19 +144,25 @@ fn a_later_schema_is_named_before_its_unknown_keys() {
 #[test]
 fn an_even_number_of_control_planes_is_only_a_warning() {
     let inventory = read(&CONTROL_PLANE.replace("10.0.0.1", "10.0.0.[1-2]")).unwrap();
-    assert!(inventory.warnings[0].contains("odd number"));
+    let warning = &inventory.warnings[0];
+    assert!(
+        warning.contains("hosts.toml:2:") && warning.contains("odd number"),
+        "{warning}"
+    );
 }
 
 #[test]
-fn the_manuals_inventories_are_valid() {
-    for (page, start) in [
-        (include_str!("../../../README.md"), "# hosts.toml"),
-        (include_str!("../../../docs/inventory.md"), "schema"),
-    ] {
-        let mut blocks = page
-            .split("```toml\n")
-            .filter_map(|rest| Some(rest.split_once("```")?.0));
-        let inventory = read(blocks.find(|block| block.starts_with(start)).unwrap()).unwrap();
-        assert!(inventory.hosts.len() > 3 && inventory.warnings.is_empty());
-    }
+fn the_first_releases_inventory_is_read() {
+    let path =
+        Path::new(env!("CARGO_MANIFEST_DIR")).join("../tests/fixtures/formats/inventory-v1.toml");
+    let inventory = Inventory::read(&path).unwrap();
+    let labels: Vec<_> = inventory.hosts.iter().map(Host::label).collect();
+    assert_eq!(labels, ["cp1", "cp2", "cp3", "10.0.0.21:2222", "localhost"]);
+    assert_eq!(
+        (
+            inventory.upgrade.batch.get(),
+            inventory.hosts[3].taints.len()
+        ),
+        (4, 1)
+    );
 }

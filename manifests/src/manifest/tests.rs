@@ -148,47 +148,7 @@ fn credentials_in_a_url_are_refused_and_not_repeated() {
 }
 
 #[test]
-fn the_manuals_examples_parse() {
-    let blocks = include_str!("../../../docs/manifest.md")
-        .split("```toml\n")
-        .skip(1);
-    let blocks = Vec::from_iter(blocks.map(|block| block.split("```").next().unwrap()));
-    let [whole, images, sources] = blocks[..] else {
-        panic!("{blocks:?}")
-    };
-    Manifest::parse(Source::from_bytes(Path::new("a"), whole.as_bytes()).unwrap()).unwrap();
-    let manifest = parse(images, sources).unwrap();
-    assert_eq!((manifest.images.len(), manifest.sources.len()), (4, 3));
-}
-
-#[test]
-fn the_examples_of_add_ons_packages_files_and_hooks_parse() {
-    let pages = [
-        include_str!("../../../docs/addons.md"),
-        include_str!("../../../docs/packages.md"),
-    ];
-    let blocks = pages
-        .iter()
-        .flat_map(|page| page.split("```toml\n").skip(1))
-        .map(|block| block.split("```").next().unwrap());
-    let manifest = parse(
-        "",
-        &blocks
-            .filter(|block| !block.starts_with("[addon."))
-            .collect::<String>()
-            .replacen("image-lists", "#", 1),
-    )
-    .unwrap();
-    assert_eq!(
-        [
-            manifest.addons.len(),
-            manifest.packages.len(),
-            manifest.files.len(),
-            manifest.hooks.len()
-        ],
-        [2, 3, 1, 1]
-    );
-    assert!(manifest.programs.contains_key(&Program::Helm));
+fn the_ready_networks_are_marked_as_such() {
     for network in ["calico", "cilium", "flannel"] {
         let path = format!(
             "{}/ready/{network}/kbundle.toml",

@@ -58,3 +58,25 @@ fn extracted_programs_run_and_extracted_images_are_scanned() {
         .success()
         .says("8");
 }
+
+#[test]
+#[ignore = "needs root and the lab: run tests/run"]
+fn the_schemas_take_valid_files_and_refuse_a_misspelt_key() {
+    let desk = Desk::new();
+    let prelude = concat!(
+        "root='",
+        env!("CARGO_MANIFEST_DIR"),
+        "/..'; fixtures=$root/tests/fixtures\n",
+        r#"check() { kbundle generate schema "$1" >schema.json; shift; /usr/bin/python3 "$fixtures/check-toml.py" schema.json "$@"; }"#
+    );
+    let valid = r#"kbundle init new/site; kbundle init new/local --local
+        for old in Clusterfile kubekey.yaml kubespray/hosts.yaml; do kbundle init "new/${old%/*}" --from "$fixtures/imports/$old"; done
+        check hosts new/*/hosts.toml "$fixtures/formats/inventory-v1.toml"
+        check kbundle new/*/kbundle.toml "$root"/manifests/ready/{*.toml,*/kbundle.toml} "$fixtures/formats/manifest-v1.toml""#;
+    desk.sh(&format!("{prelude}\n{valid}")).success();
+    desk.sh(&format!(
+        "{prelude}\nsed s/^role/rol/ new/site/hosts.toml >wrong.toml; check hosts wrong.toml"
+    ))
+    .exits(1)
+    .says("'rol' was unexpected");
+}

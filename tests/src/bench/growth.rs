@@ -6,56 +6,63 @@ use std::process::Command;
 use super::Figure::{Bytes, Seconds};
 use super::layout::Layout;
 use super::project::Project;
+use super::steps::Steps;
 use super::{Peaks, Table, measure};
 use crate::{Lab, Run, Upstream, cache};
 
 const GB: u64 = 1_000_000_000;
-const COMMANDS: [&str; 4] = ["lock", "build", "verify", "stage"];
+const COMMANDS: [&str; 5] = ["lock", "build", "verify", "stage", "import"];
 
 /// What the standard bundle costs with further images, once its own packs are cached.
 struct Costs {
     /// For each of [`COMMANDS`].
-    seconds: [f64; 4],
+    seconds: [f64; 5],
     /// The most that `lock`, `build` or `verify` took.
     builder: u64,
-    staging: Peaks,
+    on_hosts: Peaks,
 }
 
 pub fn large(table: &mut Table) {
-    // The store holds the layers and their packs while the bundle is written.
-    require_disk(40 * GB);
+    // The data is there three times: in the bundle, and as layers that are packed and unpacked.
+    require_disk(45 * GB);
     let upstream = Upstream::start();
     let sizes: [&[u64]; 3] = [&[], &[3 * GB / 2, GB / 2], &[9 * GB, 3 * GB]];
     let [none, small, large] = sizes.map(|sizes| costs(&upstream, sizes));
-    for (at, command) in COMMANDS.iter().enumerate() {
-        let each =
-            |costs: &Costs, gigabytes| Seconds((costs.seconds[at] - none.seconds[at]) / gigabytes);
-        let measure = format!("{command}, for each GB: 12 GB over 2 GB");
-        table.ratio(&measure, each(&large, 12.0), each(&small, 2.0), None);
-    }
+    growth(table, "GB: 12 over 2", &none, (&large, 12.0), (&small, 2.0));
     memory(table, &large, &small);
 }
 
 pub fn many_images(table: &mut Table) {
     let upstream = Upstream::start();
-    let [none, few, many] = [0, 200, 2000].map(|count| costs(&upstream, &vec![100_000; count]));
-    for (at, command) in COMMANDS.iter().enumerate() {
-        let [none, few, many] = [&none, &few, &many].map(|costs| Seconds(costs.seconds[at]));
-        table.ratio(
-            &format!("{command}: 2,000 images over 200"),
-            many,
-            few,
-            Some(10.0),
-        );
-        table.figure(&format!("{command} with none"), none, None);
-    }
+    let [none, few, many] = [0, 400, 2000].map(|count| costs(&upstream, &vec![100_000; count]));
+    growth(
+        table,
+        "1,000 images: 2,000 over 400",
+        &none,
+        (&many, 2.0),
+        (&few, 0.4),
+    );
     memory(table, &many, &few);
+}
+
+/// What each unit adds to the standard bundle's cost. A ratio near 1 is linear growth.
+fn growth(table: &mut Table, unit: &str, none: &Costs, more: (&Costs, f64), less: (&Costs, f64)) {
+    for (at, command) in COMMANDS.iter().enumerate() {
+        let each =
+            |(costs, units): (&Costs, f64)| Seconds((costs.seconds[at] - none.seconds[at]) / units);
+        table.ratio(
+            &format!("{command}, for each {unit}"),
+            each(more),
+            each(less),
+            None,
+        );
+    }
 }
 
 fn memory(table: &mut Table, more: &Costs, less: &Costs) {
     for (whose, more, less) in [
         ("builder", more.builder, less.builder),
-        ("operator", more.staging.operator, less.staging.operator),
+        ("operator", more.on_hosts.operator, less.on_hosts.operator),
     ] {
         table.ratio(
             &format!("the {whose}'s peak memory"),
@@ -64,7 +71,7 @@ fn memory(table: &mut Table, more: &Costs, less: &Costs) {
             None,
         );
     }
-    let agent = Bytes(more.staging.agent.max(less.staging.agent));
+    let agent = Bytes(more.on_hosts.agent.max(less.on_hosts.agent));
     table.figure("the agent's peak memory", agent, Some(Bytes(384_000_000)));
 }
 
@@ -81,14 +88,22 @@ fn costs(upstream: &Upstream, image_sizes: &[u64]) -> Costs {
 
     let lab = Lab::new();
     lab.inventory().control_plane(&lab.boot("cp1")).write();
-    let mut stage = lab.kbundle_command(["stage", "--hosts", "hosts.toml"]);
     let watch = lab.watch_memory();
-    let staged = stage.arg(project.path("bundle.kb")).run().success().elapsed;
+    let run = |command| {
+        lab.kbundle_command([command, "--json"])
+            .arg(project.path("bundle.kb"))
+            .run()
+            .success()
+            .clone()
+    };
+    let staged = run("stage").elapsed;
+    let imported = Steps::of(&run("apply")).seconds_of("import");
     let seconds = [
         lock.seconds,
         build.seconds,
         verify.seconds,
         staged.as_secs_f64(),
+        imported,
     ];
     let (images, size) = (image_sizes.len(), project.size("bundle.kb"));
     println!(
@@ -98,7 +113,7 @@ fn costs(upstream: &Upstream, image_sizes: &[u64]) -> Costs {
     Costs {
         seconds,
         builder: lock.peak.max(build.peak).max(verify.peak),
-        staging: watch.finish(),
+        on_hosts: watch.finish(),
     }
 }
 

@@ -90,7 +90,12 @@ fn compare(table: &mut Table, megabits: Option<u32>, flags: &[&str], target: f64
         Bytes(baseline.bytes_sent),
         None,
     );
-    table.figure("critical path", Seconds(steps.critical_seconds()), None);
+    let outside_steps = applied.elapsed.as_secs_f64() - steps.span();
+    table.figure(
+        "critical path",
+        Seconds(outside_steps + steps.critical_seconds()),
+        None,
+    );
     lab
 }
 

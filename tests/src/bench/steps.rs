@@ -6,10 +6,11 @@ use serde_json::Value;
 
 use crate::Output;
 
-/// In the plan's order, in which a step waits only for earlier ones.
+/// In the plan's order.
 pub struct Steps(Vec<Step>);
 
 struct Step {
+    name: String,
     label: String,
     start: f64,
     seconds: f64,
@@ -31,6 +32,7 @@ impl Steps {
                 .flat_map(|key| outline[key].as_array().unwrap());
             let host = outline["host"].as_str().unwrap_or("cluster");
             Step {
+                name: outline["name"].as_str().unwrap().to_owned(),
                 label: format!("{host:7}  {}", outline["title"].as_str().unwrap()),
                 start: end["start"].as_f64().unwrap(),
                 seconds: end["seconds"].as_f64().unwrap(),
@@ -38,14 +40,37 @@ impl Steps {
             }
         };
         let report = &applied.json("applied")[0];
-        Self(
-            report["steps"]
-                .as_array()
-                .unwrap()
-                .iter()
-                .map(step)
-                .collect(),
-        )
+        let mut steps: Vec<_> = report["steps"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(step)
+            .collect();
+        // These take turns, in whichever order they come.
+        let mut joins: Vec<_> = (0..steps.len())
+            .filter(|&id| steps[id].name == "join-etcd")
+            .collect();
+        joins.sort_by(|&a, &b| steps[a].start.total_cmp(&steps[b].start));
+        for pair in joins.windows(2) {
+            steps[pair[1]].waits_for.push(pair[0]);
+        }
+        Self(steps)
+    }
+
+    pub fn seconds_of(&self, name: &str) -> f64 {
+        self.0
+            .iter()
+            .filter(|step| step.name == name)
+            .map(|step| step.seconds)
+            .sum()
+    }
+
+    /// From the first step's start to the last one's end.
+    pub fn span(&self) -> f64 {
+        self.0
+            .iter()
+            .map(|step| step.start + step.seconds)
+            .fold(0.0, f64::max)
     }
 
     pub fn critical_seconds(&self) -> f64 {
@@ -57,15 +82,18 @@ impl Steps {
 
     /// The longest chain of steps that each wait for the one before, from its end.
     fn critical_path(&self) -> Vec<usize> {
-        let mut ends: Vec<f64> = Vec::new();
+        let mut ends = vec![0.0_f64; self.0.len()];
         let latest = |ends: &[f64], among: &[usize]| {
             among
                 .iter()
                 .copied()
                 .max_by(|&a, &b| ends[a].total_cmp(&ends[b]))
         };
-        for step in &self.0 {
-            ends.push(latest(&ends, &step.waits_for).map_or(0.0, |id| ends[id]) + step.seconds);
+        let mut by_start = Vec::from_iter(0..ends.len());
+        by_start.sort_by(|&a, &b| self.0[a].start.total_cmp(&self.0[b].start));
+        for id in by_start {
+            let step = &self.0[id];
+            ends[id] = latest(&ends, &step.waits_for).map_or(0.0, |id| ends[id]) + step.seconds;
         }
         let last = latest(&ends, &Vec::from_iter(0..ends.len()));
         std::iter::successors(last, |&id| latest(&ends, &self.0[id].waits_for)).collect()
@@ -103,6 +131,7 @@ mod tests {
     #[test]
     fn the_critical_path_is_the_longest_chain_and_not_the_longest_step() {
         let step = |seconds, waits_for: &[usize]| Step {
+            name: String::new(),
             label: String::new(),
             start: 0.0,
             seconds,

@@ -75,13 +75,14 @@ impl Intake {
         relay::fetch(client, call.from, &*self.arrivals.get(call.pack.digest)?)
     }
 
-    /// What has arrived of an unfinished pack stays on disk.
-    pub fn close(&self) -> Result<()> {
+    pub fn close(&self, suspect: bool) -> Result<()> {
         let arrivals = std::mem::take(&mut *lock(&self.arrivals.0));
         arrivals.values().for_each(|arrival| arrival.abandon());
         lock(&self.relay)
             .take()
-            .map_or(Ok(()), relay::Station::close)
+            .map_or(Ok(()), relay::Station::close)?;
+        let mut discarded = arrivals.values().filter(|_| suspect);
+        discarded.try_for_each(|arrival| arrival.remove(false))
     }
 }
 

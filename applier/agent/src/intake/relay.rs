@@ -102,7 +102,16 @@ impl Station {
         let listener = self.listener.insert(Arc::new(listener)).clone();
         thread::spawn(move || {
             let connections = Arc::new(());
-            while let Ok((socket, _)) = listener.accept() {
+            loop {
+                let socket = match listener.accept() {
+                    Ok((socket, _)) => socket,
+                    // The port was closed.
+                    Err(error) if error.kind() == io::ErrorKind::InvalidInput => return,
+                    Err(_) => {
+                        thread::sleep(KEEPALIVE);
+                        continue;
+                    }
+                };
                 if Arc::strong_count(&connections) <= MAX_CONNECTIONS {
                     let (config, arrivals, counted) =
                         (config.clone(), arrivals.clone(), connections.clone());

@@ -154,10 +154,18 @@ fn closing_ends_the_wait_for_a_pack() {
     host.write(&packed, 7);
     thread::scope(|scope| {
         let unpacked = scope.spawn(|| host.unpack(&packed.0, false));
-        host.intake.close().unwrap();
+        host.intake.close(false).unwrap();
         assert!(unpacked.join().unwrap().is_err());
     });
     assert_eq!(host.open(&packed.0), 7);
+}
+
+#[test]
+fn what_is_suspect_is_not_resumed() {
+    let (host, packed) = (Host::new(), pack_of(Blob::of(CONTENT), 0, CONTENT));
+    host.write(&packed, 7);
+    host.intake.close(true).unwrap();
+    assert_eq!(host.open(&packed.0), 0);
 }
 
 fn place(address: SocketAddr) -> JoinRelay {
@@ -206,6 +214,6 @@ fn a_pack_is_passed_on_only_between_the_hosts_that_were_given_each_others_certif
     taker.unpack(&packed.0, false).unwrap();
     assert!(taker.holds(CONTENT));
 
-    source.intake.close().unwrap();
+    source.intake.close(false).unwrap();
     assert!(TcpStream::connect(address).is_err());
 }

@@ -55,7 +55,7 @@ impl Args {
 
 impl Rollout {
     pub fn run(self, goal: Goal, plan: &PlanArgs, ui: &Ui) -> Result {
-        let began = Instant::now();
+        let (began, progress) = (Instant::now(), Arc::new(Progress::new(ui)));
         let mut inventory = self.hosts.inventory(ui)?;
         inventory.relay.enabled |= self.relay;
         kbundle_engine::waive(&mut inventory, &self.skip_check)
@@ -76,7 +76,7 @@ impl Rollout {
                 Origin::Media(&bundle)
             }
         };
-        let progress = Arc::new(Progress::new(ui));
+
         let options = Options {
             goal,
             repair: self.repair,

@@ -33,7 +33,7 @@ impl Args {
         )?;
         let text = config.expose();
         let Some(path) = &self.output else {
-            return ui.result("kubeconfig", &json!({ "kubeconfig": text }), text);
+            return ui.secret_result("kubeconfig", &json!({ "kubeconfig": text }), text);
         };
         write_private(path, text).with_context(|| format!("writing {}", path.display()))?;
         ui.result(

@@ -6,6 +6,8 @@ mod backup;
 mod build;
 mod certs;
 mod diff;
+mod generate;
+mod init;
 mod inspect;
 mod kubeconfig;
 mod lock;
@@ -26,6 +28,7 @@ use crate::{failure::Result, ui::Ui};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
+    Init(init::Args),
     Lock(lock::Args),
     Build(build::Args),
     Apply(apply::Args),
@@ -47,11 +50,13 @@ pub enum Command {
     Merge(merge::Args),
     Push(push::Args),
     Prune(prune::Args),
+    Generate(generate::Args),
 }
 
 impl Command {
     pub fn run(self, ui: &Ui) -> Result {
         match self {
+            Self::Init(args) => args.run(ui),
             Self::Lock(args) => args.run(ui),
             Self::Build(args) => args.run(ui),
             Self::Apply(args) => args.run(ui),
@@ -73,6 +78,7 @@ impl Command {
             Self::Merge(args) => args.run(ui),
             Self::Push(args) => args.run(ui),
             Self::Prune(args) => args.run(ui),
+            Self::Generate(args) => args.run(ui),
         }
     }
 }

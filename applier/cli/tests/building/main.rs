@@ -4,6 +4,7 @@
 mod addons;
 mod deltas;
 mod locking;
+mod logging;
 mod media;
 mod network;
 mod properties;
@@ -12,6 +13,8 @@ mod review;
 mod server;
 mod signing;
 mod sources;
+mod starting;
 mod store;
+mod transcripts;
 mod upstream;
 mod world;

@@ -51,7 +51,7 @@ fn a_failed_build_leaves_the_earlier_bundle() {
     assert_eq!(world.digest("edge-1.kb"), before);
     assert_eq!(
         world.sh("ls -A").ok().stdout,
-        "cache\nedge-1.kb\nkbundle.lock\nkbundle.toml\n"
+        "cache\nedge-1.kb\nhome\nkbundle.lock\nkbundle.toml\n"
     );
 
     world.empty_store();

@@ -81,7 +81,7 @@ fn one_artifact_is_extracted_whole_or_not_at_all() {
         .says("example.com/web:1");
     assert_eq!(
         world.sh("ls -A").ok().stdout,
-        "cache\nedge-1.kb\nkbundle.lock\nkbundle.toml\nout\n"
+        "cache\nedge-1.kb\nhome\nkbundle.lock\nkbundle.toml\nout\n"
     );
 }
 

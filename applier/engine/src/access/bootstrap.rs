@@ -1,13 +1,10 @@
 //! Turns a login shell into a running agent.
 
-use std::{
-    borrow::Cow, collections::BTreeMap, io::Read, net::IpAddr, path::PathBuf, sync::OnceLock,
-    time::Duration,
-};
+use std::{net::IpAddr, path::PathBuf, time::Duration};
 
 use anyhow::Context;
-use flate2::{Compression, bufread::GzEncoder};
-use kbundle_bundles::{Digest, Platform};
+
+use kbundle_bundles::Platform;
 use kbundle_manifests::inventory::Password;
 use kbundle_protocol::paths;
 use tokio::{
@@ -16,7 +13,7 @@ use tokio::{
     time::timeout,
 };
 
-use super::{Agent, Denial, passwords::Passwords};
+use super::{Agent, Agents, Denial, agents::Program, passwords::Passwords};
 use crate::secrets::random_hex;
 
 const SCRIPT: &str = include_str!("launch.sh");
@@ -24,47 +21,6 @@ const SCRIPT: &str = include_str!("launch.sh");
 const TIME_LIMIT: Duration = Duration::from_secs(120);
 const MAX_NOISE: usize = 1 << 20;
 const NO_SUDO: &str = "log in as root, or give this user sudo without `requiretty` and set `sudo-password` under [ssh]";
-
-/// The agent's program for each platform that this kbundle can serve.
-#[derive(Default)]
-pub struct Agents(BTreeMap<Platform, Program>);
-
-struct Program {
-    digest: Digest,
-    bytes: Cow<'static, [u8]>,
-    /// Made when the first host asks for it.
-    gzipped: OnceLock<Vec<u8>>,
-}
-
-impl Program {
-    fn gzipped(&self) -> &[u8] {
-        self.gzipped.get_or_init(|| {
-            let mut gzipped = Vec::new();
-            GzEncoder::new(&*self.bytes, Compression::default())
-                .read_to_end(&mut gzipped)
-                .expect("it reads and writes memory");
-            gzipped
-        })
-    }
-}
-
-impl Agents {
-    pub fn add(&mut self, platform: Platform, program: Cow<'static, [u8]>) {
-        self.0.insert(
-            platform,
-            Program {
-                digest: Digest::of(&program),
-                bytes: program,
-                gzipped: OnceLock::new(),
-            },
-        );
-    }
-
-    /// What an agent for another platform is called, beside kbundle's own file.
-    pub fn file_name(platform: Platform) -> String {
-        format!("kbundle-agent-linux-{}", platform.architecture())
-    }
-}
 
 pub struct Streams {
     pub input: Box<dyn AsyncWrite + Send + Unpin>,
@@ -159,7 +115,7 @@ impl Launch<'_> {
                     shell.send(format!("{}\n", password.expose())).await?;
                 }
                 (["machine", machine], _) => {
-                    let (platform, program) = self.agent_for(machine)?;
+                    let (platform, program) = self.agents.for_machine(machine)?;
                     shell
                         .send(format!(
                             "{} {}\n",
@@ -200,27 +156,6 @@ impl Launch<'_> {
                 }
             }
         }
-    }
-
-    fn agent_for(&self, machine: &str) -> Result<(Platform, &Program), Denial> {
-        let unsupported = || {
-            Denial::refused(
-                format!("its processor is {machine}"),
-                "use amd64 or arm64 hosts",
-            )
-        };
-        let platform = Platform::from_machine(machine).ok_or_else(unsupported)?;
-        let missing = || {
-            let remedy = format!(
-                "put {} from this kbundle's release beside the kbundle program, and see with `kbundle inspect` that the bundle has {platform} too",
-                Agents::file_name(platform)
-            );
-            Denial::refused(
-                format!("it is {platform}, and this kbundle has no agent for that"),
-                remedy,
-            )
-        };
-        Ok((platform, self.agents.0.get(&platform).ok_or_else(missing)?))
     }
 }
 

@@ -1,6 +1,7 @@
 //! Reaches hosts: one SSH connection, one sudo and one agent for each.
 
 mod agent;
+mod agents;
 mod askpass;
 mod bootstrap;
 mod master;
@@ -23,8 +24,8 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::sync::{OnceCell, Semaphore};
 
 pub use agent::{Agent, Disconnected};
+pub use agents::Agents;
 pub use askpass::{ASKPASS_VARIABLE, askpass};
-pub use bootstrap::Agents;
 
 use crate::{Operator, site::store_directory};
 use master::{Master, Route};

@@ -4,7 +4,10 @@ mod link;
 mod relay;
 mod transfer;
 
-use std::cell::RefCell;
+use std::{
+    cell::{Cell, RefCell},
+    time::Instant,
+};
 
 use anyhow::Result;
 use kbundle_protocol::{ClosePacks, KeepAgent, KeepContents};
@@ -30,6 +33,8 @@ pub struct Delivery<'a> {
     relay: Relay<'a>,
     /// Nothing gets installed, so the agent is kept for the run that follows.
     staging: bool,
+    /// When any host last got any bytes.
+    last_arrival: Cell<Option<Instant>>,
     finished: RefCell<Vec<(StepId, Delivered)>>,
 }
 
@@ -66,6 +71,7 @@ impl<'a> Delivery<'a> {
             link,
             relay,
             staging: goal == Goal::Stage,
+            last_arrival: Cell::default(),
             finished: RefCell::default(),
         })
     }
@@ -82,13 +88,24 @@ impl<'a> Delivery<'a> {
 }
 
 pub async fn deliver(run: &Run<'_>, step: StepId, host: &Surveyed<'_>) -> Result<()> {
-    let agent = run.agent(host.node);
     let mut delivered = Delivered {
         host: host.node.name.to_string(),
         ..Delivered::default()
     };
+    let result = receive(run, step, host, &mut delivered).await;
+    run.delivery.finished.borrow_mut().push((step, delivered));
+    result
+}
+
+async fn receive(
+    run: &Run<'_>,
+    step: StepId,
+    host: &Surveyed<'_>,
+    delivered: &mut Delivered,
+) -> Result<()> {
+    let agent = run.agent(host.node);
     if let Some(bundle) = run.supply.media.filter(|_| !host.packs.is_empty()) {
-        let received = Transfer::new(run, bundle, step, host, &mut delivered)
+        let received = Transfer::new(run, bundle, step, host, delivered)
             .complete()
             .await;
         if received.is_err() {
@@ -108,11 +125,10 @@ pub async fn deliver(run: &Run<'_>, step: StepId, host: &Surveyed<'_>) -> Result
     if run.delivery.staging {
         agent.call(KeepAgent {}).await?;
     }
-    run.delivery.finished.borrow_mut().push((step, delivered));
     Ok(())
 }
 
 /// Nobody waits for the answer, as the host may have stalled. If this fails, the agent's end does the same.
 fn close_unattended(agent: &Agent) {
-    drop(agent.call_at_length(ClosePacks {}));
+    drop(agent.call_at_length(ClosePacks { suspect: false }));
 }

@@ -7,7 +7,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
 use futures_util::{FutureExt, future::LocalBoxFuture};
 use kbundle_bundles::{Blob, Bundle, Pack};
 use kbundle_protocol::{ClosePacks, FetchPack, OpenPacks, Unpack, WritePack};
@@ -24,6 +24,8 @@ const CHUNK_TIME: Duration = Duration::from_secs(600);
 const PACKS_AHEAD: usize = 64;
 /// How often a host is asked how much it has had from another.
 const GLANCE: Duration = Duration::from_millis(500);
+/// A source may rightly wait while others are served, but not while nobody is.
+const STANDSTILL: Duration = Duration::from_secs(30);
 
 /// A call about some bytes of a pack, which the host has not answered yet.
 struct Pending<'a> {
@@ -81,13 +83,20 @@ impl<'a> Transfer<'a> {
     }
 
     pub async fn complete(mut self) -> Result<()> {
-        let (run, node, began) = (self.run, self.host.node, Instant::now());
-        // Everything waits for the founder, so it has the link to itself.
-        if run
+        let began = Instant::now();
+        let result = self.by_any_way().await;
+        self.delivered.seconds = (began.elapsed() - self.waited).as_secs_f64();
+        result
+    }
+
+    async fn by_any_way(&mut self) -> Result<()> {
+        let (run, node) = (self.run, self.host.node);
+        // Every later step waits for the founder, so it has the link to itself.
+        let is_founder = run
             .site
             .founder()
-            .is_some_and(|founder| founder.index == node.index)
-        {
+            .is_some_and(|founder| founder.index == node.index);
+        if is_founder && !run.delivery.staging {
             self.turn = Some(run.delivery.link.turn(true).await?);
         }
         let relayed = run.delivery.relay.includes(node);
@@ -95,17 +104,15 @@ impl<'a> Transfer<'a> {
             // The fault may be a source's: it passes bytes on before it has checked them.
             Err(error) if relayed && self.agent.check_connected().is_ok() => {
                 self.fall_back(format!("its first attempt failed: {error:#}"));
-                self.agent.call(ClosePacks {}).await?;
+                self.agent.call(ClosePacks { suspect: true }).await?;
                 // These fail now that their packs are closed, and must not meet the next attempt's.
                 for call in self.writes.drain(..).chain(self.unpacks.drain(..)) {
                     call.answer.await.ok();
                 }
-                self.attempt(false).await?;
+                self.attempt(false).await
             }
-            result => result?,
+            result => result,
         }
-        self.delivered.seconds = (began.elapsed() - self.waited).as_secs_f64();
-        Ok(())
     }
 
     async fn attempt(&mut self, relayed: bool) -> Result<()> {
@@ -189,7 +196,7 @@ impl<'a> Transfer<'a> {
     async fn fetch(&mut self, pack: &Pack, mut held: u64, source: &Station<'_>) -> Result<u64> {
         // The source may be waiting for this very turn.
         self.leave_link().await?;
-        let (agent, blob) = (self.agent, pack.compressed);
+        let (agent, blob, asked) = (self.agent, pack.compressed, Instant::now());
         let mut fetching = pin!(async {
             source.listening().await?;
             // The agent itself notices a stall.
@@ -220,7 +227,20 @@ impl<'a> Transfer<'a> {
                 self.delivered.sources.push(name.clone());
             }
             match outcome {
-                None => continue,
+                None => {
+                    let since = self
+                        .run
+                        .delivery
+                        .last_arrival
+                        .get()
+                        .map_or(asked, |last| last.max(asked));
+                    ensure!(
+                        since.elapsed() < STANDSTILL,
+                        "{name} had nothing to pass on for {} seconds",
+                        STANDSTILL.as_secs()
+                    );
+                    continue;
+                }
                 Some(Ok(())) => {}
                 Some(Err(error)) => {
                     self.failed_sources.insert(source.node.index);
@@ -304,6 +324,9 @@ impl<'a> Transfer<'a> {
 
     fn advance(&mut self, more: u64) {
         self.arrived += more;
+        if more > 0 {
+            self.run.delivery.last_arrival.set(Some(Instant::now()));
+        }
         self.run.operator.show(Event::Sent {
             step: self.step,
             bytes: self.arrived,

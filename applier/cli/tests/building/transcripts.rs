@@ -1,0 +1,71 @@
+//! What users see, word for word. `INSTA_UPDATE=always cargo test` takes a change in.
+
+use crate::world::World;
+
+/// Each command, all that it printed, and its status if that is not 0.
+fn transcript(world: &World, commands: &[&str]) -> String {
+    let run = |command| {
+        format!(
+            "$ {command}\n{}\n",
+            world
+                .sh(&format!(
+                    "unset KBUNDLE_MIRROR; {command} 2>&1 || echo \"[exit $?]\""
+                ))
+                .ok()
+                .stdout
+        )
+    };
+    commands.iter().map(run).collect()
+}
+
+#[test]
+fn help() {
+    insta::assert_snapshot!(transcript(
+        &World::new(),
+        &[
+            "kbundle --help",
+            "kbundle init --help",
+            "kbundle build --help",
+            "kbundle apply --help"
+        ]
+    ));
+}
+
+#[test]
+fn init() {
+    let world = World::new();
+    world.write(
+        "Clusterfile",
+        include_str!("../../../../tests/fixtures/imports/Clusterfile"),
+    );
+    insta::assert_snapshot!(transcript(
+        &world,
+        &[
+            "kbundle init site",
+            "cat site/*",
+            "kbundle init site",
+            "kbundle init old --from Clusterfile",
+            "kbundle init x --from kbundle.toml"
+        ],
+    ));
+}
+
+#[test]
+fn mistakes() {
+    let world = World::new();
+    let host = "[[host]]\naddress = '192.0.2.1'\nrole = 'master'\n";
+    world.write("misspelt.toml", format!("{host}node_ip = '10.1.0.1'\n"));
+    world.write("twice.toml", host.repeat(2));
+    world.write("even.toml", host.replace("2.1", "2.[1-2]"));
+    world.edit("kbundle.toml", "\"1.34\"", "1.30");
+    insta::assert_snapshot!(transcript(
+        &world,
+        &[
+            "kbundle build",
+            "kbundle apply a.kb --hosts misspelt.toml",
+            "kbundle apply a.kb --hosts twice.toml",
+            "kbundle apply a.kb --hosts even.toml --skip-check clok",
+            "kbundle aply",
+        ],
+    ));
+}

@@ -1,0 +1,248 @@
+//! An inventory in the making, and what could not go into it.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+    path::Path,
+};
+
+use kbundle_bundles::Platform;
+use serde::Serialize;
+
+use super::tree::Tree;
+use crate::{
+    Error, Source,
+    inventory::{Destination, Inventory, Role},
+    manifest::KubernetesVersion,
+};
+
+/// By dotted key, as `hosts.toml` spells it.
+pub type Settings = BTreeMap<&'static str, toml::Value>;
+
+#[derive(Default)]
+pub struct Draft {
+    pub cluster: Settings,
+    pub hosts: Vec<Settings>,
+    pub kubernetes: Option<String>,
+    pub platforms: BTreeSet<Platform>,
+    pub left: BTreeMap<Reason, BTreeSet<String>>,
+    /// The control planes that were workers too.
+    working_control_planes: usize,
+}
+
+/// Why a setting was not carried over.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Reason {
+    NoRole,
+    Etcd,
+    Schedule,
+    Version,
+    Addon,
+    Secret,
+    Value,
+    Unknown,
+}
+
+impl fmt::Display for Reason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::NoRole => "hosts that are neither control plane nor worker",
+            Self::Etcd => {
+                "etcd's place, since kbundle runs it on every control plane and nowhere else"
+            }
+            Self::Schedule => {
+                "control planes that were workers too, since all run pods or none does"
+            }
+            Self::Version => "a Kubernetes version that kbundle does not support",
+            Self::Addon => "networks and applications: add each as an [[addon]] in kbundle.toml",
+            Self::Secret => {
+                "passwords and keys: kbundle asks, or reads a variable or a file named under [ssh]"
+            }
+            Self::Value => "values that are templates, or that kbundle does not accept",
+            Self::Unknown => {
+                "other settings: [merge] in hosts.toml takes any of kubeadm's or the kubelet's"
+            }
+        })
+    }
+}
+
+/// The roles that a host had.
+#[derive(Clone, Copy)]
+pub struct Roles {
+    pub control_plane: bool,
+    pub worker: bool,
+    /// `None` where the installer has no such role.
+    pub etcd: Option<bool>,
+}
+
+impl Draft {
+    pub fn leave(&mut self, reason: Reason, what: impl Into<String>) {
+        self.left.entry(reason).or_default().insert(what.into());
+    }
+
+    pub fn leave_rest(&mut self, tree: &Tree) {
+        for path in tree.remaining() {
+            let key = path
+                .rsplit('.')
+                .next()
+                .unwrap_or_default()
+                .to_lowercase()
+                .replace('_', "");
+            let is_secret = [
+                "pass",
+                "passwd",
+                "password",
+                "pkdata",
+                "privatekey",
+                "privatekeycontent",
+            ]
+            .iter()
+            .any(|it| key.ends_with(it));
+            self.leave(
+                if is_secret {
+                    Reason::Secret
+                } else {
+                    Reason::Unknown
+                },
+                path,
+            );
+        }
+    }
+
+    pub fn set_cluster(&mut self, key: &'static str, from: Tree) {
+        let trial = |value: &_| {
+            format!("cluster.{key} = {value}\nhost = [{{ address = 'a', role = 'control-plane' }}]")
+        };
+        if let Some(value) = self.checked(&from, from.to_toml(), trial) {
+            self.cluster.insert(key, value);
+        }
+    }
+
+    pub fn set_host(&mut self, host: &mut Settings, key: &'static str, from: Tree) {
+        let value = match key {
+            "ssh.port" => from
+                .text()
+                .and_then(|it| it.parse::<i64>().ok())
+                .map(Into::into),
+            _ => from.to_toml(),
+        };
+        let trial =
+            |value: &_| format!("[[host]]\naddress = 'a'\nrole = 'control-plane'\n{key} = {value}");
+        if let Some(value) = self.checked(&from, value, trial) {
+            host.insert(key, value);
+        }
+    }
+
+    /// Keeps a value if the inventory's own reader takes it.
+    fn checked(
+        &mut self,
+        from: &Tree,
+        value: Option<toml::Value>,
+        trial: impl Fn(&toml::Value) -> String,
+    ) -> Option<toml::Value> {
+        if from.is_empty() {
+            return None;
+        }
+        let is_valid = |value: &_| {
+            Source::from_bytes(Path::new(""), trial(value).as_bytes())
+                .is_ok_and(|it| Inventory::parse(&it).is_ok())
+        };
+        let value = value.filter(is_valid);
+        if value.is_none() {
+            self.leave(Reason::Value, &from.path);
+        }
+        value
+    }
+
+    pub fn set_kubernetes(&mut self, from: Tree) {
+        match from.text() {
+            Some(text) if text.parse::<KubernetesVersion>().is_ok() => {
+                self.kubernetes = Some(text.trim_start_matches('v').to_owned())
+            }
+            _ if from.is_empty() => {}
+            _ => self.leave(Reason::Version, from.path),
+        }
+    }
+
+    /// Adds a host that is reached at `address`, or without one is the machine that kbundle runs on.
+    pub fn add_host(
+        &mut self,
+        mut host: Settings,
+        address: Option<&str>,
+        roles: Roles,
+        source: &Source,
+    ) -> Result<(), Error> {
+        let label = host
+            .get("name")
+            .and_then(toml::Value::as_str)
+            .or(address)
+            .unwrap_or("localhost")
+            .to_owned();
+        if roles.etcd.is_some_and(|etcd| etcd != roles.control_plane) {
+            self.leave(Reason::Etcd, &label);
+        }
+        let role = match roles {
+            Roles {
+                control_plane: true,
+                ..
+            } => Role::ControlPlane,
+            Roles { worker: true, .. } => Role::Worker,
+            _ => {
+                self.leave(Reason::NoRole, label);
+                return Ok(());
+            }
+        };
+        if roles.control_plane && roles.worker {
+            self.working_control_planes += 1;
+            self.leave(Reason::Schedule, label);
+        }
+        host.insert("role", role.as_str().into());
+        match address.map(|text| Destination::try_from(text.to_owned())) {
+            None => {
+                host.retain(|key, _| !key.starts_with("ssh."));
+                host.insert("local", true.into());
+            }
+            Some(Ok(Destination {
+                user,
+                host: address,
+                port,
+            })) => {
+                host.extend(user.map(|user| ("ssh.user", user.into())));
+                host.extend(port.map(|port| ("ssh.port", i64::from(port).into())));
+                host.insert("address", address.into());
+            }
+            Some(Err(problem)) => {
+                return Err(source.error(0..0, format!("{problem}: correct it there")));
+            }
+        }
+        if host.get("node-ip") == host.get("address") {
+            host.remove("node-ip");
+        }
+        self.hosts.push(host);
+        Ok(())
+    }
+
+    /// Settles what depends on all hosts.
+    pub fn finish(mut self, source: &Source) -> Result<Self, Error> {
+        let is_worker = |host: &Settings| {
+            host.get("role").and_then(toml::Value::as_str) == Some(Role::Worker.as_str())
+        };
+        self.hosts.sort_by_key(is_worker);
+        match self.hosts.iter().filter(|host| !is_worker(host)).count() {
+            0 => {
+                return Err(source.error(
+                    0..0,
+                    "it names no control plane: give at least one host that role or group",
+                ));
+            }
+            count if count == self.working_control_planes => {
+                self.left.remove(&Reason::Schedule);
+                self.cluster
+                    .insert("schedule-on-control-planes", true.into());
+            }
+            _ => {}
+        }
+        Ok(self)
+    }
+}

@@ -1,0 +1,198 @@
+//! What Kubespray's groups and variables mean. KubeKey 4 has the same groups, and other names for a host's variables.
+
+use std::net::IpAddr;
+
+use super::{
+    ansible::{Host, Inventory},
+    draft::{Draft, Reason, Roles, Settings},
+    tree::Tree,
+};
+use crate::{Error, Source, inventory::Role};
+
+const CONTROL_PLANES: [&str; 2] = ["kube_control_plane", "kube_master"];
+const WORKERS: [&str; 2] = ["kube_node", "kube_worker"];
+/// The groups that are Ansible's or the installer's, and not the site's.
+const STRUCTURAL: [&str; 5] = ["all", "ungrouped", "k8s_cluster", "etcd", "calico_rr"];
+const BASTION: &str = "bastion";
+
+const ADDRESS: [&str; 3] = ["ansible_host", "ansible_ssh_host", "connector.host"];
+const USER: [&str; 3] = ["ansible_user", "ansible_ssh_user", "connector.user"];
+const PORT: [&str; 3] = ["ansible_port", "ansible_ssh_port", "connector.port"];
+const KEY: [&str; 3] = [
+    "ansible_ssh_private_key_file",
+    "ansible_private_key_file",
+    "connector.private_key",
+];
+/// kbundle needs no telling: it has no Python, uses sudo when it must, and names members as kubeadm does.
+const NEEDLESS: [&str; 4] = [
+    "ansible_python_interpreter",
+    "ansible_become",
+    "ansible_become_user",
+    "etcd_member_name",
+];
+
+pub fn convert(inventory: Inventory, source: &Source) -> Result<Draft, Error> {
+    let mut draft = Draft::default();
+    let (bastions, hosts): (Vec<_>, Vec<_>) = inventory
+        .resolve(source)?
+        .into_iter()
+        .partition(|host| host.name == BASTION);
+    let jump = bastions.into_iter().next().map(jump).unwrap_or_default();
+    let has_etcd_group = hosts.iter().any(|host| is_in(host, &["etcd"]));
+    let first = hosts.iter().position(|host| is_in(host, &CONTROL_PLANES));
+    for (at, mut host) in hosts.into_iter().enumerate() {
+        let roles = Roles {
+            control_plane: is_in(&host, &CONTROL_PLANES),
+            worker: is_in(&host, &WORKERS),
+            etcd: has_etcd_group.then_some(is_in(&host, &["etcd"])),
+        };
+        // Every host has the cluster's variables, and the first control plane's count.
+        match Some(at) == first {
+            true => cluster(&mut draft, &mut host.variables),
+            false => cluster(&mut Draft::default(), &mut host.variables),
+        }
+        let mut settings = settings(&mut draft, &mut host);
+        draft.set_host(&mut settings, "ssh.jump", jump.clone());
+        let connection = host
+            .variables
+            .take_any(&["ansible_connection", "connector.type"])
+            .text();
+        let address = host
+            .variables
+            .take_any(&ADDRESS)
+            .text()
+            .unwrap_or(host.name);
+        let address = Some(&*address).filter(|_| connection.as_deref() != Some("local"));
+        draft.add_host(settings, address, roles, source)?;
+        draft.leave_rest(&host.variables);
+    }
+    draft.finish(source)
+}
+
+fn is_among(group: &str, groups: &[&str]) -> bool {
+    groups.contains(&&*group.replace('-', "_"))
+}
+
+fn is_in(host: &Host, groups: &[&str]) -> bool {
+    host.groups.iter().any(|group| is_among(group, groups))
+}
+
+fn jump(
+    Host {
+        name,
+        mut variables,
+        ..
+    }: Host,
+) -> Tree {
+    let user = variables
+        .take_any(&USER)
+        .text()
+        .map(|user| format!("{user}@"))
+        .unwrap_or_default();
+    let address = variables.take_any(&ADDRESS).text().unwrap_or(name);
+    let place = variables
+        .take_any(&PORT)
+        .text()
+        .map_or(address.clone(), |port| with_port(&address, &port));
+    Tree {
+        path: BASTION.to_owned(),
+        value: format!("{user}{place}").into(),
+    }
+}
+
+fn settings(
+    draft: &mut Draft,
+    Host {
+        name,
+        groups,
+        variables,
+    }: &mut Host,
+) -> Settings {
+    let mut settings = Settings::new();
+    if name.parse::<IpAddr>().is_err() && name != "localhost" {
+        draft.set_host(
+            &mut settings,
+            "name",
+            Tree {
+                path: format!("the name {name}"),
+                value: name.as_str().into(),
+            },
+        );
+    }
+    let ips =
+        [["ip", "internal_ipv4"], ["ip6", "internal_ipv6"]].map(|names| variables.take_any(&names));
+    let node_ip = Vec::from_iter(ips.iter().filter_map(Tree::text)).join(",");
+    let access_ip = variables.take("access_ip");
+    if access_ip.text() != ips[0].text() {
+        draft.leave_rest(&access_ip);
+    }
+    for (key, from) in [
+        (
+            "node-ip",
+            Tree {
+                path: "ip".to_owned(),
+                value: node_ip.into(),
+            },
+        ),
+        ("labels", variables.take("node_labels")),
+        ("taints", variables.take("node_taints")),
+        ("kubelet-args.max-pods", variables.take("kubelet_max_pods")),
+        ("ssh.user", variables.take_any(&USER)),
+        ("ssh.port", variables.take_any(&PORT)),
+        ("ssh.key", variables.take_any(&KEY)),
+    ] {
+        draft.set_host(&mut settings, key, from);
+    }
+    variables.take_any(&NEEDLESS);
+    let known = [&STRUCTURAL[..], &CONTROL_PLANES, &WORKERS].concat();
+    let own: Vec<_> = groups
+        .iter()
+        .filter(|&it| !is_among(it, &known) && Role::try_from(it.clone()).is_err())
+        .cloned()
+        .collect();
+    if !own.is_empty() {
+        settings.insert("groups", own.into());
+    }
+    settings
+}
+
+fn cluster(draft: &mut Draft, variables: &mut Tree) {
+    draft.set_kubernetes(variables.take("kube_version"));
+    // Kubespray's `dns_domain` is the cluster's name, unless it is set to more than a reference to that.
+    let (name, domain) = (variables.take("cluster_name"), variables.take("dns_domain"));
+    let is_own = domain.text().is_some_and(|it| !it.contains("cluster_name"));
+    draft.set_cluster("dns-domain", if is_own { domain } else { name.clone() });
+    draft.set_cluster("name", name);
+    for (key, from) in [
+        ("pod-cidr", "kube_pods_subnet"),
+        ("service-cidr", "kube_service_addresses"),
+        ("kube-proxy", "kube_proxy_mode"),
+        ("cert-sans", "supplementary_addresses_in_ssl_keys"),
+    ] {
+        draft.set_cluster(key, variables.take(from));
+    }
+    let address = variables.take("loadbalancer_apiserver.address");
+    if let Some(host) = address.text() {
+        let port = variables
+            .take("loadbalancer_apiserver.port")
+            .text()
+            .unwrap_or("6443".to_owned());
+        draft.set_cluster("endpoint", address.with(with_port(&host, &port)));
+    }
+    network(draft, variables.take("kube_network_plugin"));
+}
+
+pub fn network(draft: &mut Draft, plugin: Tree) {
+    match plugin.text().as_deref() {
+        None => {}
+        Some("none" | "cni") => draft.set_cluster("pod-network", plugin.with("none")),
+        Some(name) => draft.leave(Reason::Addon, name),
+    }
+}
+
+pub fn with_port(host: &str, port: &str) -> String {
+    match host.contains(':') {
+        true => format!("[{host}]:{port}"),
+        false => format!("{host}:{port}"),
+    }
+}

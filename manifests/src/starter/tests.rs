@@ -1,0 +1,282 @@
+use super::*;
+use crate::Manifest;
+
+fn source(text: &str) -> Source {
+    Source::from_bytes(Path::new("in"), text.as_bytes()).unwrap()
+}
+
+/// The inventory without its heading, and each reason with what it covers.
+fn convert(name: &str) -> (Starter, String) {
+    let path = Path::new(env!("CARGO_MANIFEST_DIR"))
+        .join("../tests/fixtures/imports")
+        .join(name);
+    let starter = Starter::converted(&Source::read(&path).unwrap()).unwrap();
+    let left = starter
+        .left
+        .iter()
+        .map(|(reason, what)| format!("{reason:?}: {}\n", Vec::from_iter(what.clone()).join(", ")));
+    let text = format!(
+        "{}\n{}",
+        starter.inventory.split_once("\n\n").unwrap().1,
+        String::from_iter(left)
+    );
+    (starter, text)
+}
+
+#[test]
+fn the_blank_files_are_valid_with_their_comments_switched_on_too() {
+    let switch_on = |text: &str| {
+        let lines = text.lines().map(|line| {
+            line.strip_prefix("# ")
+                .filter(|it| it.contains(" = ") || it.starts_with('['))
+                .unwrap_or(line)
+        });
+        Vec::from_iter(lines).join("\n")
+    };
+    for (starter, counts) in [
+        (Starter::for_a_site(), [5, 5]),
+        (Starter::for_this_machine(Platform::Arm64), [1, 2]),
+    ] {
+        let hosts = |text: &str| Inventory::parse(&source(text)).unwrap().hosts.len();
+        assert_eq!(
+            [
+                hosts(&starter.inventory),
+                hosts(&switch_on(&starter.inventory))
+            ],
+            counts
+        );
+        assert_eq!(
+            Manifest::parse(source(&starter.manifest()))
+                .unwrap()
+                .platforms,
+            starter.platforms
+        );
+        assert_eq!(
+            Manifest::parse(source(&switch_on(&starter.manifest())))
+                .unwrap()
+                .addons
+                .len(),
+            1
+        );
+    }
+}
+
+#[test]
+fn a_clusterfile() {
+    let (starter, text) = convert("Clusterfile");
+    assert_eq!(
+        (&*starter.kubernetes, starter.platforms.len()),
+        ("1.33.4", 2)
+    );
+    assert_eq!(
+        text,
+        r#"[cluster]
+cert-sans = ["api.example.com"]
+pod-cidr = "100.64.0.0/17"
+
+[ssh]
+key = "~/.ssh/site key"
+
+[[host]]
+address = "10.5.0.[11-12]"
+role = "control-plane"
+ssh.port = 22
+ssh.user = "root"
+
+[[host]]
+address = "10.5.0.14"
+role = "control-plane"
+ssh.port = 22
+ssh.user = "root"
+
+[[host]]
+address = "10.5.0.[31-40]"
+role = "worker"
+ssh.port = 2222
+ssh.user = "ops"
+
+Addon: labring/cilium:v1.16.2
+Secret: spec.ssh.passwd
+Value: ClusterConfiguration.networking.serviceSubnet
+Unknown: ClusterConfiguration.apiServer.extraArgs.audit-log-maxage, spec.env, the Config document
+"#
+    );
+}
+
+#[test]
+fn kubekeys_configuration() {
+    let (starter, text) = convert("kubekey.yaml");
+    assert_eq!(
+        (&*starter.kubernetes, starter.platforms.len()),
+        (KUBERNETES, 2)
+    );
+    assert_eq!(
+        text,
+        r#"[cluster]
+endpoint = "10.6.0.5:8443"
+kube-proxy = "ipvs"
+pod-cidr = "10.233.64.0/18"
+schedule-on-control-planes = true
+service-cidr = "10.233.0.0/18"
+
+[ssh]
+user = "ops"
+
+[[host]]
+name = "m1"
+address = "10.5.0.11"
+node-ip = "10.6.0.11"
+role = "control-plane"
+
+[[host]]
+name = "w[09-10]"
+address = "10.5.0.[29-30]"
+role = "worker"
+ssh.key = "~/.ssh/site"
+
+[[host]]
+name = "edge"
+address = "10.5.0.50"
+role = "worker"
+labels = { rack = "7" }
+ssh.port = 2222
+
+NoRole: harbor
+Version: spec.kubernetes.version
+Addon: calico
+Secret: spec.hosts.password
+Unknown: spec.kubernetes.autoRenewCerts, spec.roleGroups.registry
+"#
+    );
+}
+
+#[test]
+fn kubekey_4s_inventory() {
+    assert_eq!(
+        convert("kubekey-4.yaml").1,
+        r#"[[host]]
+local = true
+role = "control-plane"
+
+[[host]]
+name = "w1"
+address = "10.5.0.21"
+node-ip = "10.6.0.21"
+role = "worker"
+ssh.user = "ops"
+
+Secret: connector.password
+"#
+    );
+}
+
+#[test]
+fn kubesprays_inventory_in_either_form_with_its_group_variables() {
+    for name in ["inventory.ini", "hosts.yaml"] {
+        let (starter, text) = convert(&format!("kubespray/{name}"));
+        assert_eq!(starter.kubernetes, "1.32.3");
+        assert_eq!(
+            text,
+            r#"[cluster]
+name = "plant.local"
+dns-domain = "plant.local"
+kube-proxy = "nftables"
+
+[ssh]
+jump = "jump@203.0.113.9"
+
+[group."gpu"]
+
+[[host]]
+name = "cp1"
+address = "10.5.0.11"
+node-ip = "10.6.0.11"
+role = "control-plane"
+ssh.user = "ops"
+
+[[host]]
+name = "gpu1"
+address = "10.5.0.41"
+role = "worker"
+groups = ["gpu"]
+labels = { accelerator = "yes" }
+ssh.user = "gpu"
+taints = ["dedicated=gpu:NoSchedule"]
+
+[[host]]
+name = "w[001-200].plant.example"
+address = "w[001-200].plant.example"
+role = "worker"
+ssh.port = 2222
+ssh.user = "ops"
+
+NoRole: db1
+Etcd: db1
+Addon: cilium
+Secret: ansible_become_pass
+Value: kube_pods_subnet
+Unknown: enable_nodelocaldns
+"#,
+            "{name}"
+        );
+    }
+}
+
+#[test]
+fn text_stays_text() {
+    let key = "a\"\n[[host]]\naddress = 'evil' \u{1b}[2J";
+    let quoted = yaml_serde::to_string(&yaml_serde::Mapping::from_iter([(
+        "ansible_private_key_file".into(),
+        key.into(),
+    )]))
+    .unwrap();
+    let text = format!("kube_control_plane:\n  hosts:\n    a:\n      {quoted}");
+    let starter = Starter::converted(&source(&text)).unwrap();
+    let hosts = Inventory::parse(&source(&starter.inventory)).unwrap().hosts;
+    assert_eq!(
+        (hosts.len(), hosts[0].ssh.key.as_deref()),
+        (1, Some(Path::new(key)))
+    );
+}
+
+#[test]
+fn what_cannot_be_converted_is_refused_with_the_cause_and_without_passwords() {
+    for (text, cause) in [
+        ("", "lists no hosts"),
+        ("just words", "lists no hosts"),
+        ("a: [", "not YAML"),
+        (
+            "kind: Cluster\nname: {{ .Values.name }} x",
+            "render it first",
+        ),
+        ("[kube_node]\nw1", "names no control plane"),
+        (
+            "[kube_master]\ncp1 ansible_password='hunter2",
+            "line 2: a quote",
+        ),
+        ("[kube_master]\ncp[9:1]", "rising range"),
+        ("[kube_master]\ncp[1:4000000000]", "rising range"),
+        (
+            "[kube_master]\ncp1 ansible_host=-oProxyCommand=id",
+            "not an IP address",
+        ),
+        (
+            "[kube_master]\na ansible_host=x\nb ansible_host=x",
+            "list each host once",
+        ),
+        (
+            "[a:children]\nb\n[b:children]\na\n[a]\nw1",
+            "names no control plane",
+        ),
+        (
+            "apiVersion: kubekey.kubesphere.io/v1alpha2\nkind: Cluster\nspec: {roleGroups: {master: [m1]}}",
+            "names m1",
+        ),
+    ] {
+        let error = Starter::converted(&source(text)).err().unwrap().to_string();
+        assert!(
+            error.contains(cause) && !error.contains("hunter2"),
+            "{text}\n{error}"
+        );
+    }
+}
