@@ -22,15 +22,17 @@ use crate::{
 
 pub const CONFIG: &str = "application/vnd.cncf.helm.config.v1+json";
 pub const CONTENT: &str = "application/vnd.cncf.helm.chart.content.v1.tar+gzip";
+const EARLY_CONTENT: &str = "application/tar+gzip";
 
 #[derive(Deserialize)]
 struct Index {
     #[serde(default)]
-    entries: HashMap<String, Vec<Entry>>,
+    entries: HashMap<String, Vec<Option<Entry>>>,
 }
 
 #[derive(Deserialize)]
 struct Entry {
+    #[serde(default)]
     version: String,
     #[serde(default)]
     urls: Vec<String>,
@@ -70,18 +72,19 @@ impl Builder<'_> {
             .entries
             .get(name)
             .with_context(|| format!("{address} has no chart named {name}"))?;
+        let entries = entries.iter().flatten();
         let stable = |entry: &Entry| {
             Version::parse(entry.version.trim_start_matches('v'))
                 .ok()
                 .filter(|it| it.pre.is_empty())
         };
         let newest = entries
-            .iter()
+            .clone()
             .filter(|it| stable(it).is_some())
             .max_by_key(|it| stable(it));
         let entry = match version {
             Some(version) => entries
-                .iter()
+                .clone()
                 .find(|entry| same_version(&entry.version, version)),
             None => newest,
         };
@@ -123,7 +126,9 @@ impl Builder<'_> {
         let layers = serde_json::from_slice::<oci::Manifest>(&bytes)
             .map(|it| it.layers)
             .unwrap_or_default();
-        let layer = layers.iter().find(|layer| layer.media_type == CONTENT);
+        let layer = layers
+            .iter()
+            .find(|layer| [CONTENT, EARLY_CONTENT].contains(&&*layer.media_type));
         let layer = layer.with_context(|| format!("{path}:{tag} is not a Helm chart"))?;
         Ok((
             format!("oci://{path}"),
@@ -180,10 +185,16 @@ impl Builder<'_> {
 pub fn archive(directory: &Path) -> Result<Vec<u8>> {
     let mut walk = ignore::WalkBuilder::new(directory);
     walk.standard_filters(false)
-        .add_custom_ignore_filename(".helmignore")
         .follow_links(true)
         .sort_by_file_name(Ord::cmp);
-    walk.filter_entry(|entry| entry.file_name() != ".git");
+    // Helm heeds none in a subchart.
+    let (rules, _) = ignore::gitignore::Gitignore::new(directory.join(".helmignore"));
+    walk.filter_entry(move |entry| {
+        entry.file_name() != ".git"
+            && !rules
+                .matched(entry.path(), entry.path().is_dir())
+                .is_ignore()
+    });
     let mut tar = tar::Builder::new(Vec::new());
     for entry in walk.build() {
         let entry = entry?;

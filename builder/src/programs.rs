@@ -46,7 +46,8 @@ pub fn release(program: Program, version: &Version, platform: Platform) -> Relea
     );
     let url = match program {
         Program::CniPlugins => format!("{github}/cni-plugins-linux-{arch}-v{version}.tgz"),
-        Program::Containerd => format!("{github}/containerd-{version}-linux-{arch}.tar.gz"),
+        // The ordinary build needs glibc 2.35, which RHEL 9 lacks.
+        Program::Containerd => format!("{github}/containerd-static-{version}-linux-{arch}.tar.gz"),
         Program::Crictl => format!("{github}/crictl-v{version}-linux-{arch}.tar.gz"),
         Program::Helm => format!("https://get.helm.sh/helm-v{version}-linux-{arch}.tar.gz"),
         Program::Runc => format!("{github}/runc.{arch}"),

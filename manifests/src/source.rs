@@ -79,7 +79,10 @@ impl Source {
             self.path.display(),
             before.chars().count() + 1
         );
-        if may_hold_secret(&format!("{before}{after}")) {
+        let is_about_one = ["password", "credentials"]
+            .iter()
+            .any(|it| message.contains(it));
+        if is_about_one || may_hold_secret(&format!("{before}{after}")) {
             return Error(printable(&format!("{place}: {message}")));
         }
 
@@ -127,18 +130,52 @@ impl Source {
             .lines()
             .next();
         let line = line.unwrap_or_default();
-        let wants_text = message.starts_with("invalid type: ") && message.contains("string");
+
         if may_hold_secret(line) && message.starts_with("invalid ") {
             return "this value has the wrong form; text goes in quotes".to_owned();
         }
-        let value = line.split_once('=').map_or("", |(_, value)| value);
-        let value = value.split('#').next().unwrap_or_default().trim();
-        let is_bare = !value.is_empty() && !value.contains(['"', '\'', '[', '{', ' ']);
-        let is_toml = toml::from_str::<toml::Table>(&format!("key = {value}")).is_ok();
-        if is_bare && (wants_text || !is_toml) && !may_hold_secret(line) {
-            return format!("this value needs quotes: write \"{value}\"");
+        match fix(message, line, self.text.get(span).unwrap_or_default()) {
+            Some(fix) if !may_hold_secret(line) => fix,
+            _ => message.replace("missing field", "missing key"),
         }
-        message.replace("missing field", "missing key")
+    }
+}
+
+/// What to write in place of a common slip. `marked` is the part of `line` that `message` is about.
+fn fix(message: &str, line: &str, marked: &str) -> Option<String> {
+    let (key, value) = line.split_once('=').unwrap_or((line, ""));
+    let value = value.split('#').next().unwrap_or_default().trim();
+    let is_bare = |text: &str| !text.is_empty() && !text.contains(['"', '\'', '[', '{', ' ']);
+    let is_toml = toml::from_str::<toml::Table>(&format!("key = {value}")).is_ok();
+    let expected = message
+        .strip_prefix("invalid type: ")
+        .and_then(|it| it.rsplit_once(", expected "));
+    let quote = |text| Some(format!("this value needs quotes: write \"{text}\""));
+    match expected.map(|(_, expected)| expected) {
+        Some(text) if text.contains("string") && is_bare(marked) => quote(marked),
+        Some("a sequence") if line.trim_start().starts_with('[') => {
+            Some(format!("this is one of a list: write [{}]", line.trim()))
+        }
+        Some("a sequence") => Some(format!("this is a list: write [{marked}]")),
+        Some(table) if table.starts_with("struct ") => Some(format!(
+            "this is a table: put its keys under [{}]",
+            key.trim()
+        )),
+        Some(_)
+            if marked.starts_with(['"', '\''])
+                && ["u16", "u32", "usize", "boolean"]
+                    .iter()
+                    .any(|it| message.ends_with(it)) =>
+        {
+            Some(format!("{message}: leave the quotes out"))
+        }
+        _ if is_toml => None,
+        _ if value.contains(['“', '”', '‘', '’']) => {
+            Some("these quotes are curly: use straight ones".to_owned())
+        }
+        _ if value.contains('\\') => Some("text with backslashes goes in single quotes".to_owned()),
+        _ if is_bare(value) => quote(value),
+        _ => None,
     }
 }
 
@@ -146,20 +183,21 @@ fn whole_file_error(path: &Path, message: &str) -> Error {
     Error(printable(&format!("{}: {message}", path.display())))
 }
 
-/// Whether a line sets a password or token, or has a URL with credentials.
+/// Whether a line sets a password or token, however misspelt, or has an address with credentials.
 fn may_hold_secret(line: &str) -> bool {
     let line = line.to_ascii_lowercase();
     let mut keys = line
-        .rsplit('=')
+        .rsplit(['=', ':'])
         .skip(1)
         .filter_map(|it| it.split_whitespace().next_back());
     let mut urls = line.split("://").skip(1);
+    let mut logins = line.rsplit('@').skip(1);
     keys.any(|key| {
-        ["password", "token", "secret", "secrets"]
+        ["pass", "pasw", "token", "secret"]
             .iter()
-            .any(|it| key.trim_end_matches(['"', '\'']).ends_with(it))
-            || key.starts_with("secrets.")
+            .any(|it| key.contains(it))
     }) || urls.any(|rest| rest.contains(['@', '?']))
+        || logins.any(|login| login.contains(':') && !line.contains("@sha256:"))
 }
 
 fn closest<'a>(found: &str, known: impl Iterator<Item = &'a str>) -> Option<&'a str> {
@@ -250,6 +288,10 @@ mod tests {
         for line in [
             "password = 2718",
             "password = x2718",
+            "passwd = '2718'",
+            "pasword = '2718'",
+            "password: 2718",
+            "address = 'root:2718@a'",
             "url = \"https://a:2718@b\"",
         ] {
             assert!(!parse(line).unwrap_err().contains("2718"), "{line}");

@@ -4,7 +4,10 @@ use std::fs;
 
 use kbundle_tests::{Lab, Run, standard_bundle, wait_until};
 
-const INCOMING: &str = "/var/lib/kbundle/store-v1/incoming";
+/// Lists the packs that have arrived in part. What they unpack to lies among them, but does not begin as zstd does.
+const PARTIAL_PACKS: &str =
+    "for file in $(find /var/lib/kbundle/store-v1/incoming -type f -size +2k); do
+    if od -An -tx1 -N4 $file | grep -q '28 b5 2f fd'; then echo $file; fi; done";
 
 #[test]
 #[ignore = "needs root and the lab: run tests/run"]
@@ -39,16 +42,19 @@ fn a_cut_transfer_resumes_and_the_host_checks_what_it_holds() {
     };
     let cut_a_transfer = || {
         let tc = |arguments: &str| lab.command("tc").args(arguments.split(' ')).run().text();
-        tc("qdisc add dev lab root tbf rate 40mbit burst 256kb latency 1s");
+        tc("qdisc add dev lab root tbf rate 16mbit burst 256kb latency 50ms");
         let run = stage().start();
-        wait_until("a pack to arrive in part", 60, || {
-            cp1.try_sh(&format!("find {INCOMING} -size +2M | grep ."))
-                .succeeded()
-        });
+        let await_a_pack = || {
+            wait_until("a pack to arrive in part", 60, || {
+                !cp1.try_sh(PARTIAL_PACKS).stdout.is_empty()
+            })
+        };
+        await_a_pack();
         lab.apply(&[])
             .exits(3)
             .says("another run holds it")
             .says(&format!("process {}", run.id()));
+        await_a_pack();
         drop(run.kill());
         wait_until("the killed run's ssh and agent to end", 20, || {
             !cp1.command_lines()
@@ -69,7 +75,7 @@ fn a_cut_transfer_resumes_and_the_host_checks_what_it_holds() {
     // The bundle is sound, so only the host's own check can catch this.
     cut_a_transfer();
     cp1.sh(&format!(
-        "printf rot | dd of=$(ls -S {INCOMING}/* | head -1) bs=1 seek=999 conv=notrunc"
+        "printf rot | dd of=$({PARTIAL_PACKS} | head -1) bs=1 seek=999 conv=notrunc"
     ));
     lab.apply(&[])
         .exits(1)

@@ -3,6 +3,7 @@
 mod access;
 mod addons;
 mod adopt;
+mod archive;
 mod building;
 mod checks;
 mod cluster;

@@ -8,7 +8,7 @@ use crate::upgrade::inventory_of;
 const STATE: &str = "ip -o address | cut -d' ' -f2-7 | sort; ip route show table all | sort; ip rule; nft --stateless list ruleset
     findmnt -rn -o TARGET | sort; ip netns; sysctl net.ipv4.ip_forward
     pgrep -l 'kube|etcd|containerd|coredns|pause|kbundle' || true
-    systemctl list-unit-files --no-legend | sort; cat /etc/hosts /etc/passwd /etc/group";
+    systemctl list-unit-files --no-legend | sort; cat /etc/hosts /etc/passwd /etc/group /etc/sub?id";
 
 fn members(control_plane: &Host) -> String {
     let pki = "/etc/kubernetes/pki/etcd";
@@ -44,6 +44,8 @@ fn reset_leaves_nothing_of_kbundles_and_a_fresh_apply_works() {
     lab.apply(&[]).success();
     prove_cluster(cp1, &["cp1", "w1"]);
 
+    // That is from the test's own kubectl.
+    cp1.sh("rm -r /root/.kube/cache");
     lab.run("reset --confirm other").exits(3).says("lab");
     lab.run_twice("reset --confirm lab", "reset", 0.3).success();
     for (host, (files, state)) in hosts.iter().zip(before) {
@@ -67,6 +69,8 @@ fn reset_leaves_nothing_of_kbundles_and_a_fresh_apply_works() {
             "/etc/group",
             "/etc/shadow",
             "/etc/gshadow",
+            "/etc/subgid",
+            "/etc/subuid",
             "/usr/local/bin/kubeadm",
         ];
         let mut changes = host.files().changes_since(&files);

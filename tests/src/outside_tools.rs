@@ -11,3 +11,9 @@ pub fn outside_tools() -> &'static Path {
     static TOOLS: OnceLock<PathBuf> = OnceLock::new();
     TOOLS.get_or_init(|| cache::piece(&["outside-tools"]))
 }
+
+/// A static program that runs arm64 ones.
+pub fn qemu_user() -> PathBuf {
+    cache::piece(&["debian-programs", "bookworm", "qemu-user-static"])
+        .join("usr/bin/qemu-aarch64-static")
+}

@@ -57,11 +57,20 @@ impl RunLog {
         let lines = String::from_iter(
             printable(text)
                 .lines()
+                .filter(|line| !is_excerpt(line))
                 .map(|line| format!("{time} {line}\n")),
         );
         // A full disk here is no reason to abandon a change to a cluster.
         let _ = (&self.file).write_all(lines.as_bytes());
     }
+}
+
+/// A line of a user's file, as an error shows it. It may hold anything.
+fn is_excerpt(line: &str) -> bool {
+    line.starts_with(' ')
+        && line
+            .trim_start_matches(|c: char| c == ' ' || c.is_ascii_digit())
+            .starts_with("| ")
 }
 
 fn directory() -> Option<PathBuf> {

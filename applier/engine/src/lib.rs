@@ -1,11 +1,12 @@
 //! Takes a bundle to hosts: connects, inspects, checks, plans and executes.
 //!
-//! [`apply`] has the sequence. `site`, `render`, `checks` and `plan` decide without I/O;
-//! `access`, `cluster` and `execute` talk to hosts. All of it runs on one thread.
+//! [`apply`] has the sequence. `site`, `render` and `plan` decide without I/O;
+//! `access`, `preflight`, `cluster` and `execute` talk to hosts. All of it runs on one thread.
 
 mod access;
 mod addons;
 mod adoption;
+mod aftercare;
 mod apply;
 mod certs;
 mod change;
@@ -15,10 +16,10 @@ mod cluster;
 mod damage;
 mod execute;
 mod fleet;
-
 mod kubeconfig;
 mod operator;
 mod plan;
+mod preflight;
 pub mod recovery;
 mod render;
 mod scrub;

@@ -37,6 +37,8 @@ pub struct Request<'a> {
     /// The URL whose credentials the request may carry, and under which they are remembered.
     /// Without one it carries none but those in its headers.
     pub scope: Option<String>,
+    /// It is part of an exchange that can only be repeated whole.
+    pub is_sent_once: bool,
 }
 
 /// A body that can be sent again.
@@ -62,6 +64,7 @@ impl Request<'_> {
             headers: Vec::new(),
             body: Body::None,
             scope,
+            is_sent_once: false,
         }
     }
 
@@ -120,7 +123,11 @@ impl<'a> Network<'a> {
         let Some(scope) = &request.scope else {
             return self.persist(request, None);
         };
-        let response = self.persist(request, self.authorizations.known(scope).as_deref())?;
+        let known = self.authorizations.known(scope);
+        let mut response = self.persist(request, known.as_deref())?;
+        if known.is_some() && response.hides_its_challenge() && matches!(request.body, Body::None) {
+            response = self.persist(request, None)?;
+        }
         if response.status() != StatusCode::UNAUTHORIZED || !url::same_origin(&response.url, scope)
         {
             return Ok(response);
@@ -131,11 +138,22 @@ impl<'a> Network<'a> {
         }
     }
 
-    /// Tries again while a failure may pass.
     fn persist(&self, request: &Request, authorization: Option<&str>) -> Result<Response> {
+        match request.is_sent_once {
+            true => self.follow(request, authorization),
+            false => self.repeat(&request.url, || self.follow(request, authorization)),
+        }
+    }
+
+    /// Tries again while a failure may pass.
+    pub(crate) fn repeat(
+        &self,
+        url: &str,
+        exchange: impl Fn() -> Result<Response>,
+    ) -> Result<Response> {
         let mut attempt = 1;
         loop {
-            let result = self.follow(request, authorization);
+            let result = exchange();
             let (reason, asked) = match &result {
                 Ok(response) if response.is_transient() => {
                     (response.status().to_string(), response.retry_after())
@@ -148,7 +166,7 @@ impl<'a> Network<'a> {
             if attempt == ATTEMPTS || asked.is_some_and(|wait| wait > LONGEST_WAIT) {
                 return result;
             }
-            self.back_off(&request.url, &reason, attempt, asked);
+            self.back_off(url, &reason, attempt, asked);
             attempt += 1;
         }
     }
@@ -166,7 +184,7 @@ impl<'a> Network<'a> {
     fn follow(&self, request: &Request, authorization: Option<&str>) -> Result<Response> {
         let Some(transport) = &self.transport else {
             bail!(
-                "it needs {}, and --offline forbids that; leave the flag out, or add --from OLD.kb",
+                "it needs {}, and --offline forbids that; leave the flag out, or fill the store with `build --from OLD.kb`",
                 url::shown(&request.url),
             );
         };
@@ -198,6 +216,15 @@ impl<'a> Network<'a> {
 }
 
 impl Response {
+    /// To an expired token, Harbor offers only Basic and ECR answers 400. Without one, both name their token server.
+    fn hides_its_challenge(&self) -> bool {
+        let offer = self.header("www-authenticate").unwrap_or_default();
+        match self.status() {
+            StatusCode::UNAUTHORIZED => !offer.to_lowercase().contains("bearer"),
+            status => status == StatusCode::BAD_REQUEST,
+        }
+    }
+
     pub fn status(&self) -> StatusCode {
         self.inner.status()
     }

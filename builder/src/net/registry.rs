@@ -58,19 +58,13 @@ impl<'a> Repository<'a> {
         self.request(Method::GET, format!("{}/blobs/{digest}", self.base))
     }
 
-    /// Some registries deny a repository that does not exist yet. Wrong credentials show at the upload.
     pub fn has_blob(&self, digest: Digest) -> Result<bool> {
-        let absent = [
-            StatusCode::NOT_FOUND,
-            StatusCode::UNAUTHORIZED,
-            StatusCode::FORBIDDEN,
-        ];
-        Ok(self.head(self.blob(digest), &absent)?.is_some())
+        Ok(self.head(self.blob(digest))?.is_some())
     }
 
     /// The digest that a tag or a digest stands for, if the registry has it.
     pub fn digest_of(&self, reference: &str) -> Result<Option<Digest>> {
-        let response = self.head(self.manifest(reference), &[StatusCode::NOT_FOUND])?;
+        let response = self.head(self.manifest(reference))?;
         Ok(response.and_then(|it| it.header("docker-content-digest")?.parse().ok()))
     }
 
@@ -84,21 +78,28 @@ impl<'a> Repository<'a> {
         }
         let start = Request {
             body: Body::Bytes(&[]),
+            is_sent_once: true,
             ..self.request(Method::POST, start)
         };
-        let session = self.network.send(&start)?.success()?;
-        if session.status() == StatusCode::CREATED {
-            return Ok(false);
-        }
-        let url = url::with_query(&session.location()?, &[("digest", &digest)]);
-        let put = Request {
-            body: Body::File(file),
-            ..self.request(Method::PUT, url)
+        let was_sent = std::cell::Cell::new(false);
+        // A session that has taken part of a blob refuses its beginning.
+        let upload = || {
+            let session = self.network.send(&start)?;
+            if session.status() == StatusCode::CREATED || !session.status().is_success() {
+                return Ok(session);
+            }
+            was_sent.set(true);
+            let url = url::with_query(&session.location()?, &[("digest", &digest)]);
+            let put = Request {
+                body: Body::File(file),
+                is_sent_once: true,
+                ..self.request(Method::PUT, url)
+            };
+            self.network
+                .send(&put.header("content-type", "application/octet-stream"))
         };
-        self.network
-            .send(&put.header("content-type", "application/octet-stream"))?
-            .success()?;
-        Ok(true)
+        self.network.repeat(&start.url, upload)?.success()?;
+        Ok(was_sent.get())
     }
 
     pub fn put_manifest(
@@ -124,13 +125,14 @@ impl<'a> Repository<'a> {
         Ok(response)
     }
 
-    fn head(&self, get: Request, absent: &[StatusCode]) -> Result<Option<Response>> {
+    /// Some registries deny a repository that does not exist yet. Wrong credentials show at the upload.
+    fn head(&self, get: Request) -> Result<Option<Response>> {
         let response = self.network.send(&Request {
             method: Method::HEAD,
             ..get
         })?;
         match response.status() {
-            status if absent.contains(&status) => Ok(None),
+            StatusCode::NOT_FOUND | StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => Ok(None),
             _ => response.success().map(Some),
         }
     }

@@ -44,7 +44,7 @@ impl Bundle {
 
     fn check_signature(&self, signers: &Path) -> Result<String, Error> {
         let refused = |problem: String| Problem::Signature(problem).at(self.path());
-        File::open(signers).map_err(|error| Problem::Io(error).at(signers))?;
+        let allowed = std::fs::read(signers).map_err(|error| Problem::Io(error).at(signers))?;
         let signature = self.signature_path();
         if !signature.is_file() {
             return Err(refused(format!(
@@ -52,21 +52,30 @@ impl Bundle {
                 signature.display(),
             )));
         }
-        let against = |operation| {
+        let against = |operation, signers: &Path| {
             let mut command = keygen(operation);
             command.arg("-f").arg(signers).arg("-s").arg(&signature);
             command
         };
-        let found = against("find-principals").output().map_err(cannot_run)?;
-        let mut reason = complaint(&found);
-        if !found.status.success() {
+        // It stops at the first line that has the key, whatever that line allows.
+        let (mut principals, mut reason) = (String::new(), "it lists nobody".to_owned());
+        for line in allowed.split_inclusive(|&byte| byte == b'\n') {
+            let mut find = against("find-principals", Path::new("/dev/stdin"));
+            let found = fed(&mut find, line).map_err(cannot_run)?;
+            match found.status.success() {
+                true => principals += &String::from_utf8_lossy(&found.stdout),
+                false => reason = complaint(&found),
+            }
+        }
+        if principals.is_empty() {
             let signers = signers.display();
             return Err(refused(format!(
                 "not signed by anyone in {signers} (ssh-keygen: {reason})"
             )));
         }
-        for principal in String::from_utf8_lossy(&found.stdout).lines() {
-            let checked = self.feed(against("verify").args(["-n", NAMESPACE, "-I", principal]))?;
+        for principal in principals.lines() {
+            let checked =
+                self.feed(against("verify", signers).args(["-n", NAMESPACE, "-I", principal]))?;
             if checked.status.success() {
                 return Ok(printable(principal));
             }
@@ -139,4 +148,13 @@ fn complaint(output: &process::Output) -> String {
         .lines()
         .map(|line| line.trim_matches(['@', ' ', '\r', '.']));
     printable(&Vec::from_iter(lines.filter(|line| !line.is_empty())).join("; "))
+}
+
+fn fed(command: &mut Command, line: &[u8]) -> io::Result<process::Output> {
+    let mut child = command.stdin(Stdio::piped()).spawn()?;
+    // If it stops reading, its output says why.
+    if let Some(mut input) = child.stdin.take() {
+        input.write_all(line).ok();
+    }
+    child.wait_with_output()
 }

@@ -113,7 +113,15 @@ impl Inventory {
             .iter()
             .rfind(is_control_plane)
             .map(|(_, span)| span.clone());
-        let mut warnings = Vec::new();
+        let is_used = |name: &String| {
+            Role::try_from(name.clone()).is_ok()
+                || hosts.iter().any(|(host, _)| host.groups.contains(name))
+        };
+        let unused = shared.groups.iter().filter(|(name, _)| !is_used(name));
+        let mut warnings = Vec::from_iter(unused.map(|(name, table)| {
+            let message = format!("no host is in this group: give one groups = [{name:?}]");
+            source.error(table.span(), message).to_string()
+        }));
         if control_planes == 0 {
             let message = "no host is a control plane: add a [[host]] with an address and role = \"control-plane\" \
                            (and managed = false, if kbundle must not change it)";

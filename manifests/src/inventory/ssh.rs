@@ -56,6 +56,11 @@ impl TryFrom<String> for User {
         let valid = is_plain(&text, "-_.@\\$");
         if valid {
             Ok(Self(text))
+        } else if text.contains(':') {
+            Err(
+                "a password does not belong with the user's name: see `password` under [ssh]"
+                    .to_owned(),
+            )
         } else {
             Err(format!("{text:?} is not a user's name"))
         }
@@ -70,12 +75,13 @@ impl TryFrom<String> for Destination {
             Some((user, place)) => (Some(User::try_from(user.to_owned())?.0), place),
             None => (None, text.trim()),
         };
-        let is_host = |host: &str| match host.chars().all(|c| c.is_ascii_digit() || c == '.')
-            || host.contains(':')
-        {
-            true => host.parse::<IpAddr>().is_ok(),
-            false => is_plain(host, "-_."),
-        };
+        let is_host =
+            |host: &str| match host.chars().all(|c| c.is_ascii_digit() || ".-".contains(c))
+                || host.contains(':')
+            {
+                true => host.parse::<IpAddr>().is_ok(),
+                false => is_plain(host, "-_."),
+            };
         match split_port(place) {
             Some((host, port)) if is_host(host) => Ok(Self {
                 user,
@@ -83,7 +89,7 @@ impl TryFrom<String> for Destination {
                 port,
             }),
             _ => Err(format!(
-                "{text:?} is not an IP address, a DNS name or an ssh alias, with an optional :port"
+                "{text:?} is not an IP address, a DNS name or an ssh alias, with an optional :port; a range looks like 10.0.0.[2-9]"
             )),
         }
     }

@@ -104,6 +104,17 @@ fn mistakes_are_shown_at_their_line_with_the_fix() {
             5,
             "is not an IP address",
         ),
+        (
+            "[[host]]\naddress = '10.0.0.2-10.0.0.9'\nrole = 'worker'",
+            5,
+            "10.0.0.[2-9]",
+        ),
+        ("ssh.port = '22'", 4, "leave the quotes out"),
+        ("groups = 'gpu'", 4, "write ['gpu']"),
+        ("ssh = { user = 1.30 }", 4, r#"write "1.30""#),
+        ("ssh = 'root'", 4, "under [ssh]"),
+        ("name = “a”", 4, "curly"),
+        (r#"ssh.key = "C:\Users\me""#, 4, "single quotes"),
         ("[[host]]\naddress = 'a'", 4, "needs role"),
         ("[group.a]\nname = 'b'", 5, "move it to its [[host]]"),
         (
@@ -149,6 +160,12 @@ fn an_even_number_of_control_planes_is_only_a_warning() {
         warning.contains("hosts.toml:2:") && warning.contains("odd number"),
         "{warning}"
     );
+}
+
+#[test]
+fn a_group_without_hosts_is_a_warning() {
+    let inventory = read(&format!("{CONTROL_PLANE}[group.Workers]\n[group.worker]")).unwrap();
+    assert!(matches!(&inventory.warnings[..], [only] if only.contains("groups = [\"Workers\"]")));
 }
 
 #[test]

@@ -17,7 +17,7 @@ use super::{
     ImageRequest, KubernetesVersion, Location, Manifest, Program, ProgramSource, addon, packages,
     placed, program::parse_version,
 };
-use crate::{Error, Source};
+use crate::{Error, Source, inventory::Role};
 
 type Text = Spanned<String>;
 
@@ -188,16 +188,17 @@ pub fn parse(source: Source) -> Result<Manifest, Error> {
         })
     });
 
+    let etcd = raw.kubernetes.etcd.map(|etcd| check(&source, etcd, |text| match tag(text)? {
+ old if kubernetes.minor() >= 36 && old.trim_start_matches('v').starts_with("3.5.") => Err("from 1.36 on, kubeadm gives etcd flags that 3.5 lacks: name a later etcd, or none".to_owned()),
+ tag => Ok(tag),
+}));
+
     Ok(Manifest {
         name: check(&source, raw.name, word)?,
         version: check(&source, raw.version, word)?,
         platforms,
         kubernetes,
-        etcd: raw
-            .kubernetes
-            .etcd
-            .map(|it| check(&source, it, tag))
-            .transpose()?,
+        etcd: etcd.transpose()?,
         programs,
         sources,
         original_layers: raw.original_layers,
@@ -369,11 +370,7 @@ pub(super) fn audience(only: Option<Vec<String>>) -> Result<Audience, String> {
     }
     let only = only.into_iter().flatten().map(|name| {
         names::WORD.check(&name)?;
-        Ok(match name.to_ascii_lowercase().replace('_', "-").as_str() {
-            "control-plane" | "master" => "control-plane".to_owned(),
-            "worker" => "worker".to_owned(),
-            _ => name,
-        })
+        Ok(Role::try_from(name.clone()).map_or(name, |role| role.to_string()))
     });
     Ok(Audience(only.collect::<Result<_, String>>()?))
 }

@@ -172,3 +172,14 @@ fn the_first_releases_manifest_and_lock_are_read() {
     let lock = crate::parse_lock(&source).unwrap();
     assert_eq!(crate::lock_text(&lock).unwrap(), source.text());
 }
+
+#[test]
+fn etcd_3_5_ends_with_kubernetes_1_35() {
+    let parse = |version: &str| {
+        let text = format!(
+            "name = 'a'\nversion = '1'\nkubernetes = {{ version = '{version}', etcd = '3.5.26-0' }}"
+        );
+        Manifest::parse(Source::from_bytes("a.toml".as_ref(), text.as_bytes()).unwrap()).is_ok()
+    };
+    assert_eq!(["1.35", "1.36"].map(parse), [true, false]);
+}

@@ -59,7 +59,7 @@ impl fmt::Display for Reason {
             Self::Secret => {
                 "passwords and keys: kbundle asks, or reads a variable or a file named under [ssh]"
             }
-            Self::Value => "values that are templates, or that kbundle does not accept",
+            Self::Value => "templates, relative paths, and values that kbundle does not accept",
             Self::Unknown => {
                 "other settings: [merge] in hosts.toml takes any of kubeadm's or the kubelet's"
             }
@@ -110,6 +110,15 @@ impl Draft {
         }
     }
 
+    /// Lists a value that is set but has no text, such as a vault's.
+    pub fn text_of(&mut self, from: &Tree) -> Option<String> {
+        let text = from.text();
+        if text.is_none() && !from.is_empty() {
+            self.leave(Reason::Value, &from.path);
+        }
+        text
+    }
+
     pub fn set_cluster(&mut self, key: &'static str, from: Tree) {
         let trial = |value: &_| {
             format!("cluster.{key} = {value}\nhost = [{{ address = 'a', role = 'control-plane' }}]")
@@ -121,6 +130,11 @@ impl Draft {
 
     pub fn set_host(&mut self, host: &mut Settings, key: &'static str, from: Tree) {
         let value = match key {
+            "ssh.key" if from.text().is_some_and(|it| it.contains("PRIVATE KEY")) => {
+                return self.leave(Reason::Secret, from.path);
+            }
+            // Nothing says which directory the other installer ran in.
+            "ssh.key" if from.text().is_some_and(|it| !it.starts_with(['/', '~'])) => None,
             "ssh.port" => from
                 .text()
                 .and_then(|it| it.parse::<i64>().ok())
@@ -176,7 +190,7 @@ impl Draft {
         let label = host
             .get("name")
             .and_then(toml::Value::as_str)
-            .or(address)
+            .or(address.map(|it| it.strip_suffix(":22").unwrap_or(it)))
             .unwrap_or("localhost")
             .to_owned();
         if roles.etcd.is_some_and(|etcd| etcd != roles.control_plane) {
@@ -225,6 +239,16 @@ impl Draft {
 
     /// Settles what depends on all hosts.
     pub fn finish(mut self, source: &Source) -> Result<Self, Error> {
+        // sealos may list a node a second time, for its registry.
+        if let Some(idle) = self.left.get_mut(&Reason::NoRole) {
+            idle.retain(|label| {
+                !self
+                    .hosts
+                    .iter()
+                    .any(|host| host.get("address").and_then(toml::Value::as_str) == Some(label))
+            });
+        }
+        self.left.retain(|_, what| !what.is_empty());
         let is_worker = |host: &Settings| {
             host.get("role").and_then(toml::Value::as_str) == Some(Role::Worker.as_str())
         };

@@ -31,7 +31,11 @@ const NEEDLESS: [&str; 4] = [
     "etcd_member_name",
 ];
 
-pub fn convert(inventory: Inventory, source: &Source) -> Result<Draft, Error> {
+pub fn convert(mut inventory: Inventory, source: &Source) -> Result<Draft, Error> {
+    // Kubespray makes this group itself.
+    for group in CONTROL_PLANES.iter().chain(&WORKERS) {
+        inventory.add_child("k8s_cluster", group);
+    }
     let mut draft = Draft::default();
     let (bastions, hosts): (Vec<_>, Vec<_>) = inventory
         .resolve(source)?
@@ -57,10 +61,8 @@ pub fn convert(inventory: Inventory, source: &Source) -> Result<Draft, Error> {
             .variables
             .take_any(&["ansible_connection", "connector.type"])
             .text();
-        let address = host
-            .variables
-            .take_any(&ADDRESS)
-            .text()
+        let address = draft
+            .text_of(&host.variables.take_any(&ADDRESS))
             .unwrap_or(host.name);
         let address = Some(&*address).filter(|_| connection.as_deref() != Some("local"));
         draft.add_host(settings, address, roles, source)?;
@@ -121,7 +123,7 @@ fn settings(
     }
     let ips =
         [["ip", "internal_ipv4"], ["ip6", "internal_ipv6"]].map(|names| variables.take_any(&names));
-    let node_ip = Vec::from_iter(ips.iter().filter_map(Tree::text)).join(",");
+    let node_ip = Vec::from_iter(ips.iter().filter_map(|ip| draft.text_of(ip))).join(",");
     let access_ip = variables.take("access_ip");
     if access_ip.text() != ips[0].text() {
         draft.leave_rest(&access_ip);

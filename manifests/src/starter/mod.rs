@@ -59,7 +59,12 @@ impl Starter {
             Path::new("hosts.toml"),
             inventory.as_bytes(),
         )?)
-        .map_err(|error| source.error(0..0, format!("it gives no valid inventory: {error}")))?;
+        .map_err(|error| {
+            // The place is in a file that is never written.
+            let error = error.to_string();
+            let cause = error.lines().next().and_then(|it| it.split_once(": "));
+            source.error(0..0, cause.map_or(&*error, |(_, cause)| cause))
+        })?;
         let is_amd64 = draft.platforms.is_empty().then_some(Platform::Amd64);
         Ok(Self {
             kubernetes: draft.kubernetes.unwrap_or(KUBERNETES.to_owned()),

@@ -6,9 +6,13 @@ use super::{
     draft::{Draft, Reason, Roles, Settings},
     tree::Tree,
 };
-use crate::{Error, Source, inventory::MAX_HOSTS};
+use crate::{
+    Error, Source,
+    inventory::{MAX_HOSTS, Role},
+};
 
 pub const GROUP: &str = "apps.sealos.io";
+const KUBERNETES_IMAGES: [&str; 3] = ["kubernetes", "kubernetes-crio", "kubernetes-docker"];
 
 pub fn convert(documents: Vec<Tree>, source: &Source) -> Result<Draft, Error> {
     let mut draft = Draft::default();
@@ -47,7 +51,7 @@ fn cluster(draft: &mut Draft, document: &mut Tree, source: &Source) -> Result<()
     for image in document.take("spec.image").items() {
         let name = image.text().unwrap_or_default();
         match name.rsplit('/').next().and_then(|it| it.split_once(':')) {
-            Some((repository, tag)) if repository.starts_with("kubernetes") => {
+            Some((repository, tag)) if KUBERNETES_IMAGES.contains(&repository) => {
                 draft.set_kubernetes(image.with(tag.split('-').next().unwrap_or(tag)));
             }
             Some(("helm", _)) => {}
@@ -66,9 +70,9 @@ fn cluster(draft: &mut Draft, document: &mut Tree, source: &Source) -> Result<()
             etcd: None,
         };
         for role in entry.take("roles").texts() {
-            match (role.to_lowercase().as_str(), role.parse()) {
-                ("master", _) => roles.control_plane = true,
-                ("node", _) => roles.worker = true,
+            match (Role::try_from(role.clone()), role.parse()) {
+                (Ok(Role::ControlPlane), _) => roles.control_plane = true,
+                (Ok(Role::Worker), _) => roles.worker = true,
                 (_, Ok(platform)) => drop(draft.platforms.insert(platform)),
                 _ => draft.leave(Reason::Unknown, format!("the role {role}")),
             }

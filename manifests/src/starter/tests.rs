@@ -280,3 +280,16 @@ fn what_cannot_be_converted_is_refused_with_the_cause_and_without_passwords() {
         );
     }
 }
+
+#[test]
+fn kubesprays_implied_group_counts_and_what_is_unreadable_is_listed() {
+    let text = "
+kube_control_plane:
+  hosts:
+    cp1: {ansible_host: !vault abc, ansible_private_key_file: '-----BEGIN OPENSSH PRIVATE KEY-----'}
+k8s_cluster: {vars: {kube_version: v1.33.4}}";
+    let starter = Starter::converted(&source(text)).unwrap();
+    assert_eq!(starter.kubernetes, "1.33.4");
+    assert!(starter.left[&Reason::Value].contains("ansible_host"));
+    assert!(starter.left.contains_key(&Reason::Secret) && !starter.inventory.contains("BEGIN"));
+}

@@ -23,11 +23,14 @@ const LOG_DIRECTORIES: [&str; 3] = [
 ];
 const CNI_CONFIGS: &str = "/etc/cni/net.d";
 /// Others may have put files in these since, so only new directories that are empty go.
-const SHARED_DIRECTORIES: [&str; 11] = [
+const SHARED_DIRECTORIES: [&str; 13] = [
     "/etc/cni",
     CNI_CONFIGS,
     "/etc/containerd",
     "/etc/kubernetes",
+    // The kubelet makes this and /lib/modules for the mounts of kubeadm's pods.
+    "/etc/ssl/certs",
+    "/lib/modules",
     "/opt/cni",
     "/opt/containerd",
     "/run/cni",

@@ -1,6 +1,6 @@
 use std::{
     collections::BTreeMap,
-    fs::{self, File},
+    fs::File,
     path::PathBuf,
     sync::Arc,
     time::SystemTime,
@@ -35,7 +35,10 @@ pub struct Args {
 impl Args {
     pub fn run(self, ui: &Ui) -> Result {
         let inventory = self.hosts.inventory(ui)?;
-        let text = fs::read_to_string(self.hosts.path()).context("reading the inventory")?;
+        let text = kbundle_manifests::Source::read(self.hosts.path())
+            .map_err(crate::failure::Failure::misuse)?
+            .text()
+            .to_owned();
         let writing = || format!("writing {}", self.output.display());
         let path = std::path::absolute(&self.output).with_context(writing)?;
         let file = NamedTempFile::new_in(path.parent().unwrap_or(&path)).with_context(writing)?;

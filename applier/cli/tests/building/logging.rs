@@ -36,6 +36,8 @@ fn a_failure_names_its_log_and_the_log_has_no_credentials() {
     world
         .run("push a.kb me:hunter2@example.com")
         .never_says("hunter2");
+    world.write("hosts.toml", "unheard-of = 'hunter2'");
+    world.run("status").exits(2);
     world
         .sh(&format!("cat {LOGS}/*"))
         .says("error: ")

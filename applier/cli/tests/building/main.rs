@@ -5,6 +5,7 @@ mod addons;
 mod deltas;
 mod locking;
 mod logging;
+mod manual;
 mod media;
 mod network;
 mod properties;

@@ -123,3 +123,10 @@ fn the_manuals_pipeline_runs() {
         .says("is signed by release@example.com");
     assert_eq!(world.read("release/changes.txt"), b"No differences\n");
 }
+
+#[test]
+fn a_key_is_found_below_a_line_that_allows_it_only_for_git() {
+    let listed = r#"echo "dev namespaces=\"git\" $(cat key.pub)" | cat - allowed_signers >both"#;
+    let ran = signed_world().sh(&format!("{listed}; kbundle verify edge.kb --signers both"));
+    ran.ok().says("release@example.com");
+}

@@ -101,7 +101,7 @@ impl Server {
             let files = Vec::from_iter(paths.into_iter().zip(scripts.iter().map(Vec::as_slice)));
             let release = format!("/github/containerd/containerd/releases/download/v{version}");
             self.release(
-                &format!("{release}/containerd-{version}-linux-{arch}.tar.gz"),
+                &format!("{release}/containerd-static-{version}-linux-{arch}.tar.gz"),
                 gzip(&tar(&files)),
             );
         }

@@ -122,11 +122,12 @@ impl SiteValues {
             .into_iter()
             .chain(it.lines().map(str::to_owned))
         });
+        let mut forms = Vec::from_iter(forms.filter(|form| !form.trim().is_empty()));
+        // Or a secret that holds another would be hidden only in part.
+        forms.sort_by_key(|form| std::cmp::Reverse(form.len()));
         forms
-            .filter(|form| !form.trim().is_empty())
-            .fold(text.to_owned(), |text, form| {
-                text.replace(&form, "[secret]")
-            })
+            .iter()
+            .fold(text.to_owned(), |text, form| text.replace(form, "[secret]"))
     }
 }
 

@@ -14,8 +14,10 @@ use crate::{
 
 /// How many minors a kubelet may be behind the API servers.
 const KUBELET_SKEW: u64 = 3;
-/// Earlier ones can bring removed members back when they turn into 3.6.
-const LAST_ETCD_BEFORE_3_6: Version = Version::new(3, 5, 26);
+/// The least from which etcd can go to its next minor. An earlier 3.5 can bring removed members back.
+const ETCD_STEPPING_STONES: [Version; 2] = [Version::new(3, 5, 26), Version::new(3, 6, 11)];
+/// Only this minor's kubeadm takes `--pod-infra-container-image` out of a node's flags, and later kubelets refuse it.
+const UNSKIPPABLE_MINOR: u64 = 35;
 
 pub fn check(site: &Site, hosts: &[Surveyed]) -> Vec<Problem> {
     let Some(cluster) = site.cluster else {
@@ -193,6 +195,14 @@ fn control_planes(site: &Site, cluster: &ClusterState) -> Vec<Problem> {
                 format!("its kubelet, {old}, would be more than {KUBELET_SKEW} minors behind"),
                 "first apply the cluster's present bundle to it".to_owned(),
             )
+        } else if let Some(old) = object
+            .kubelet_version()
+            .filter(|version| version.minor < UNSKIPPABLE_MINOR && UNSKIPPABLE_MINOR < target.minor)
+        {
+            (
+                format!("its kubelet, {old}, cannot skip 1.{UNSKIPPABLE_MINOR}"),
+                format!("first apply a bundle of 1.{UNSKIPPABLE_MINOR} to it"),
+            )
         } else if target.minor < 32 && !node.is_some_and(|node| node.selected) {
             ("before 1.32, kubeadm replaces kube-proxy on every node, and this one would lack the image".to_owned(), "upgrade all nodes in one run".to_owned())
         } else {
@@ -230,14 +240,13 @@ fn etcd_step(oldest: &Version, newest: &Version, target: &Version) -> Option<Pro
             format!("etcd {oldest} to {target} skips a minor"),
             build(format!("a 3.{}", oldest.minor + 1)),
         ))
-    } else if target.minor == 6 && oldest.minor == 5 && oldest.patch < LAST_ETCD_BEFORE_3_6.patch {
-        let cause = format!(
-            "etcd {oldest} to {target} can bring removed members back, and cost the quorum"
-        );
+    } else if let Some(least) = ETCD_STEPPING_STONES.iter().find(|least| {
+        least.minor == oldest.minor && oldest.patch < least.patch && least.minor < target.minor
+    }) {
         Some(Problem::new(
             "etcd-upgrade",
-            cause,
-            build(format!("{LAST_ETCD_BEFORE_3_6} or a later 3.5")),
+            format!("etcd {oldest} to {target} is not a safe step, and can cost the quorum"),
+            build(format!("{least} or a later 3.{}", least.minor)),
         ))
     } else {
         None
@@ -274,6 +283,8 @@ mod tests {
         assert_eq!(step("3.5.21-0", "3.5.16-0"), None);
         assert_eq!(step("3.5.26-0", "3.6.5-0"), None);
         assert_eq!(step("3.5.21-0", "3.6.5-0"), Some("etcd-upgrade"));
+        assert_eq!(step("3.6.8-0", "3.7.0-0"), Some("etcd-upgrade"));
+        assert_eq!(step("3.6.11-0", "3.7.0-0"), None);
         assert_eq!(step("3.6.4-0", "3.5.26-0"), Some("upgrade"));
         assert_eq!(step("3.5.26-0", "3.7.0-0"), Some("upgrade"));
     }

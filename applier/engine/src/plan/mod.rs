@@ -76,7 +76,13 @@ pub fn inputs(site: &Site, hosts: &[Surveyed]) -> String {
         .map(|password| password.expose())
         .filter(|password| !password.is_empty())
     {
-        Some(password) => inputs.replace(password, ""),
+        Some(password) => {
+            // It stands in a file, as TOML quotes it, and that file in JSON.
+            let quoted = json!(toml::Value::from(password).to_string()).to_string();
+            inputs
+                .replace(&quoted[1..quoted.len() - 1], "")
+                .replace(password, "")
+        }
         None => inputs,
     }
 }

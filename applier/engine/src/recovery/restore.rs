@@ -166,7 +166,13 @@ async fn found<'m>(
     if !resumes {
         (0..hosts.len()).for_each(|host| session.api.forget(host));
         surveyed = session
-            .guard(apply::inspect(&supply, session, &site, Goal::Apply, false))
+            .guard(crate::preflight::inspect(
+                &supply,
+                session,
+                &site,
+                Goal::Apply,
+                false,
+            ))
             .await?;
         refuse(session, shortcoming(&surveyed))?;
     }

@@ -49,6 +49,23 @@ pub fn tolerates_swap(site: &Site, node: &Node) -> bool {
         || flags.any(|(flag, value)| flag.as_str() == "fail-swap-on" && value.0 == "false")
 }
 
+/// Kubelets from 1.37 on refuse these.
+fn is_cadvisors(flag: &str) -> bool {
+    let starts = [
+        "--application-metrics-",
+        "--boot-id-file",
+        "--container-hints",
+        "--containerd",
+        "--enable-load-reader",
+        "--event-storage-",
+        "--global-housekeeping-",
+        "--log-cadvisor-",
+        "--machine-id-file",
+        "--storage-driver-",
+    ];
+    starts.iter().any(|start| flag.starts_with(start))
+}
+
 pub fn part(site: &Site, node: &Node) -> Part {
     let resolver = &node.facts.resolver;
     let servers = if resolver.servers.is_empty() {
@@ -98,7 +115,8 @@ pub fn part(site: &Site, node: &Node) -> Part {
     command.extend(
         node.inheritance()
             .into_iter()
-            .flat_map(|it| it.kubelet_flags.clone()),
+            .flat_map(|it| it.kubelet_flags.clone())
+            .filter(|flag| site.lock.kubernetes.minor < 37 || !is_cadvisors(flag)),
     );
     command.extend(
         node.host

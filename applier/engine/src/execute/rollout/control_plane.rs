@@ -17,7 +17,7 @@ use crate::{
     cluster::{
         self,
         api::{Api, ETCD_PORT, Voice},
-        objects::{List, Pod},
+        objects::Pod,
         quorum::{self, Voter},
     },
     execute::{
@@ -86,10 +86,15 @@ pub async fn await_static_pods(run: &Run<'_>, node: &Node<'_>) -> Result<()> {
     }
     let name = &node.name;
     until_within(run.site.inventory.upgrade.return_timeout, async || {
-        let own: List<Value> = run
+        // A kubelet that has just started may not answer, or may give null for its pods.
+        let own: Value = match run
             .api
             .get(&format!("{}/{name}/proxy/pods", cluster::NODES))
-            .await?;
+            .await
+        {
+            Ok(own) => own,
+            Err(error) => return Ok(Err(format!("{error:#}"))),
+        };
         for component in node.facts.kubernetes.images.keys() {
             let pod = format!("{component}-{name}");
             let mirror: Value = run
@@ -102,9 +107,10 @@ pub async fn await_static_pods(run: &Run<'_>, node: &Node<'_>) -> Result<()> {
                     .as_str()
                     .map(str::to_owned)
             };
-            let wanted = own
-                .items
-                .iter()
+            let wanted = own["items"]
+                .as_array()
+                .into_iter()
+                .flatten()
                 .find(|it| it["metadata"]["name"] == *pod)
                 .and_then(hash);
             let is_ready = Pod::deserialize(&mirror).is_ok_and(|it| it.is_ready());

@@ -1,0 +1,77 @@
+//! What an `apply` does outside its plan: for the run before it, and once its own steps have ended.
+
+use std::time::Duration;
+
+use kbundle_bundles::Digest;
+use kbundle_protocol::{GoBack, Unfinished};
+
+use crate::{
+    Control, Event, Problem, Report, Stop, recovery,
+    session::Session,
+    site::{Node, Site},
+    supply::Supply,
+};
+
+/// A run that was cut off while it tried new settings may have left the cluster without an API server.
+pub async fn rescue(session: &Session<'_>, control: Control) -> Result<(), Stop> {
+    let change = Unfinished::Settings;
+    for (index, host) in session.fleet.hosts.iter().enumerate() {
+        if !host.selected
+            || !host.facts.receipt.unfinished.contains(&change)
+            || session.api.wait_until_ready(Duration::ZERO).await.is_ok()
+        {
+            continue;
+        }
+        let name = host.host.label();
+        if control.expected_plan.is_some() {
+            let cause = "a change of its settings was cut off, and no API server answers";
+            let remedy = "apply without --expect-plan, which first puts the former settings back";
+            return Err(session.blocked(vec![Problem::new("unfinished", cause, remedy).on(&name)]));
+        }
+        session.access.operator.show(Event::Note(&format!(
+            "No API server answers: putting back the settings that {name} had before the last run"
+        )));
+        session
+            .fleet
+            .agent(index)
+            .call(GoBack {
+                change,
+                units: Vec::new(),
+            })
+            .await?;
+    }
+    Ok(())
+}
+
+pub async fn conclude(
+    supply: &Supply<'_>,
+    session: &Session<'_>,
+    site: &Site<'_>,
+    report: &Report,
+) -> Result<(), Stop> {
+    if report.failures.is_empty() && site.entering().any(|node| node.is_control_plane()) {
+        // This may have been the rest of a restore, which a later one must not take for its own beginning.
+        recovery::forget_restore(&session.api).await?;
+    }
+    if let Some(former) = way_back(supply, site) {
+        let note = format!("To roll back: kbundle apply {}", former.short());
+        session.access.operator.show(Event::Note(&note));
+    }
+    Ok(())
+}
+
+/// The bundle that hosts ran until now, if they can return to it.
+fn way_back(supply: &Supply, site: &Site) -> Option<Digest> {
+    let is_same_minor = site.cluster?.version()?.minor == supply.lock.kubernetes.minor;
+    let is_of_this_minor = |node: &&Node| {
+        node.object
+            .and_then(|it| it.kubelet_version())
+            .is_some_and(|it| it.minor == supply.lock.kubernetes.minor)
+    };
+    let former = site
+        .selected()
+        .filter(is_of_this_minor)
+        .filter_map(|node| node.facts.receipt.bundle)
+        .find(|&id| id != supply.id);
+    former.filter(|_| is_same_minor && site.inventory.upgrade.keep > 0)
+}
