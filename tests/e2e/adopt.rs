@@ -35,6 +35,10 @@ mod sweep {
                 w1.sh("cat /etc/containerd/config.toml /etc/cni/net.d/*"),
             )
         };
+        // On cgroup v1, runc and systemd do this to a container now and then.
+        w1.sh(r#"cd /sys/fs/cgroup; [ -d devices ] || exit 0
+               pid=$(pgrep -x sleep); pause=$(pgrep -P $(ps -o ppid= $pid) | grep -vx $pid)
+               echo $pause >devices$(dirname $(grep -oP ':devices:\K.*' /proc/$pause/cgroup))/cgroup.procs"#);
         let before = unchanged();
 
         lab.run_with("adopt --yes", kbundle_tests::standard_bundle())

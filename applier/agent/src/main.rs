@@ -4,6 +4,7 @@
 //! systemd units that kbundle installs call.
 
 mod certificates;
+mod cgroups;
 mod checkpoint;
 mod client;
 mod collect;

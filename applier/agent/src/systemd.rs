@@ -2,7 +2,7 @@
 
 use anyhow::{Result, bail};
 
-use crate::{command, logs};
+use crate::{cgroups, command, logs};
 
 #[derive(Debug, Clone, Copy, Default)]
 pub struct UnitState {
@@ -51,6 +51,9 @@ pub fn reread() -> Result<()> {
 }
 
 pub fn restart(unit: &str) -> Result<()> {
+    if unit == "containerd.service" {
+        cgroups::gather_strays();
+    }
     if command::run("systemctl", &["restart", unit]).is_err() {
         bail!(
             "{unit} did not start. Its journal ends:\n{}",

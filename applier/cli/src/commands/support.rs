@@ -1,10 +1,4 @@
-use std::{
-    collections::BTreeMap,
-    fs::File,
-    path::PathBuf,
-    sync::Arc,
-    time::SystemTime,
-};
+use std::{collections::BTreeMap, fs::File, path::PathBuf, sync::Arc, time::SystemTime};
 
 use anyhow::Context;
 use flate2::{Compression, write::GzEncoder};

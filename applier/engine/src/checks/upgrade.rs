@@ -240,16 +240,15 @@ fn etcd_step(oldest: &Version, newest: &Version, target: &Version) -> Option<Pro
             format!("etcd {oldest} to {target} skips a minor"),
             build(format!("a 3.{}", oldest.minor + 1)),
         ))
-    } else if let Some(least) = ETCD_STEPPING_STONES.iter().find(|least| {
-        least.minor == oldest.minor && oldest.patch < least.patch && least.minor < target.minor
-    }) {
+    } else {
+        let least = ETCD_STEPPING_STONES.iter().find(|least| {
+            least.minor == oldest.minor && oldest.patch < least.patch && least.minor < target.minor
+        })?;
         Some(Problem::new(
             "etcd-upgrade",
             format!("etcd {oldest} to {target} is not a safe step, and can cost the quorum"),
             build(format!("{least} or a later 3.{}", least.minor)),
         ))
-    } else {
-        None
     }
 }
 
