@@ -63,7 +63,7 @@ impl Source {
 
     /// An error that shows the line with `span`. An empty span at 0 stands for the whole file.
     pub fn error(&self, span: Range<usize>, message: impl std::fmt::Display) -> Error {
-        let message = message.to_string();
+        let message = message.to_string().replace('\t', " ");
         let Some((before, after)) = self
             .text
             .split_at_checked(span.start)

@@ -224,7 +224,7 @@ Unknown: enable_nodelocaldns
 
 #[test]
 fn text_stays_text() {
-    let key = "a\"\n[[host]]\naddress = 'evil' \u{1b}[2J";
+    let key = "/a\"\n[[host]]\naddress = 'evil' \u{1b}[2J";
     let quoted = yaml_serde::to_string(&yaml_serde::Mapping::from_iter([(
         "ansible_private_key_file".into(),
         key.into(),

@@ -9,7 +9,7 @@ const NOT_RUN: [&str; 3] = ["--mirror", "kbundle push", "syft"];
 const GIVEN: [(&str, &str); 4] = [
     (
         "ssh-keygen -t",
-        "rm release_key*; ssh-keygen() { command ssh-keygen -N '' \"$@\"; }",
+        "rm release_key*; alias ssh-keygen=\"ssh-keygen -N ''\"",
     ),
     (
         "parts.sha256",

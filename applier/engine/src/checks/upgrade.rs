@@ -241,7 +241,7 @@ fn etcd_step(oldest: &Version, newest: &Version, target: &Version) -> Option<Pro
             build(format!("a 3.{}", oldest.minor + 1)),
         ))
     } else {
-        let least = ETCD_STEPPING_STONES.iter().find(|least| {
+        let least = ETCD_STEPPING_STONES.into_iter().find(|least| {
             least.minor == oldest.minor && oldest.patch < least.patch && least.minor < target.minor
         })?;
         Some(Problem::new(
