@@ -4,10 +4,19 @@ use std::fs;
 
 use kbundle_tests::{Lab, Run, standard_bundle, wait_until};
 
-/// Lists the packs that have arrived in part. What they unpack to lies among them, but does not begin as zstd does.
-const PARTIAL_PACKS: &str =
-    "for file in $(find /var/lib/kbundle/store-v1/incoming -type f -size +2k); do
-    if od -An -tx1 -N4 $file | grep -q '28 b5 2f fd'; then echo $file; fi; done";
+/// A command that lists the packs that have arrived in part, without what they unpack to, which lies among them.
+fn partial_packs(lab: &Lab) -> String {
+    let mut tar = lab.command("tar");
+    let entries = tar.arg("-tf").arg(standard_bundle()).run().text();
+    let names: Vec<_> = entries
+        .lines()
+        .filter_map(|entry| entry.strip_prefix("packs/")?.strip_suffix(".zst"))
+        .collect();
+    format!(
+        "find /var/lib/kbundle/store-v1/incoming -type f -size +2k | grep -E '{}'",
+        names.join("|")
+    )
+}
 
 #[test]
 #[ignore = "needs root and the lab: run tests/run"]
@@ -35,6 +44,7 @@ fn a_cut_transfer_resumes_and_the_host_checks_what_it_holds() {
     let lab = Lab::new();
     let cp1 = lab.boot("cp1");
     lab.inventory().control_plane(&cp1).write();
+    let partial_packs = partial_packs(&lab);
     let stage = || {
         let mut command = lab.kbundle_command(["stage", "--hosts", "hosts.toml"]);
         command.arg(standard_bundle());
@@ -46,7 +56,7 @@ fn a_cut_transfer_resumes_and_the_host_checks_what_it_holds() {
         let run = stage().start();
         let await_a_pack = || {
             wait_until("a pack to arrive in part", 60, || {
-                !cp1.try_sh(PARTIAL_PACKS).stdout.is_empty()
+                cp1.try_sh(&partial_packs).succeeded()
             })
         };
         await_a_pack();
@@ -75,7 +85,7 @@ fn a_cut_transfer_resumes_and_the_host_checks_what_it_holds() {
     // The bundle is sound, so only the host's own check can catch this.
     cut_a_transfer();
     cp1.sh(&format!(
-        "printf rot | dd of=$({PARTIAL_PACKS} | head -1) bs=1 seek=999 conv=notrunc"
+        "printf rot | dd of=$({partial_packs} | sed -n 1p) bs=1 seek=999 conv=notrunc"
     ));
     lab.apply(&[])
         .exits(1)
