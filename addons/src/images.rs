@@ -7,7 +7,10 @@ use kbundle_bundles::{Sighting, printable};
 use kbundle_manifests::manifest::ImageName;
 use serde_json::Value;
 
-use crate::{Document, ObjectName, mentions};
+use crate::{
+    Document, ObjectName,
+    mentions::{self, is_bare},
+};
 
 const CONTAINER_LISTS: [&str; 3] = ["containers", "initContainers", "ephemeralContainers"];
 
@@ -144,14 +147,6 @@ fn take_images(value: &mut Value, uses: &mut Vec<(String, Option<String>)>) {
         Value::Array(items) => items.iter_mut().for_each(|inner| take_images(inner, uses)),
         _ => {}
     }
-}
-
-pub(crate) fn is_bare(name: &str) -> bool {
-    !name
-        .rsplit('/')
-        .next()
-        .unwrap_or_default()
-        .contains([':', '@'])
 }
 
 /// Whether `name` stands for `image`. Without a tag it stands for all in its repository, and for all below that.

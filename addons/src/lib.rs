@@ -12,4 +12,5 @@ mod tests;
 
 pub use facts::ClusterFacts;
 pub use images::{Found, Pull, names_image};
+pub use mentions::is_bare;
 pub use objects::{Document, ObjectName, apis, documents};

@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 use kbundle_manifests::manifest::ImageName;
 use serde_json::{Map, Value};
 
-use crate::{ObjectName, images::is_bare};
+use crate::ObjectName;
 
 /// How much the name of a key, flag or variable says that its value is an image.
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
@@ -190,4 +190,13 @@ fn candidate(word: &str, hint: Hint) -> Option<String> {
             name.to_string()
         }
     })
+}
+
+/// Whether an image's name has neither a tag nor a digest.
+pub fn is_bare(name: &str) -> bool {
+    !name
+        .rsplit('/')
+        .next()
+        .unwrap_or_default()
+        .contains([':', '@'])
 }

@@ -7,8 +7,8 @@ use kbundle_bundles::{Artifact, Binary, Blob, Bundle, Image, Lock};
 use kbundle_manifests::{Source, manifest::Program};
 
 use crate::{
-    Builder, concurrently, download::Expected, image_source::ImageSource, local::Layouts, programs,
-    resolve::name_of,
+    Builder, concurrently, download::Expected, image_names::name_of, image_source::ImageSource,
+    local::Layouts, programs,
 };
 
 impl Builder<'_> {

@@ -7,6 +7,7 @@ mod compression;
 mod download;
 mod fence;
 mod fill;
+mod image_names;
 mod image_source;
 mod local;
 mod net;

@@ -121,14 +121,14 @@ pub fn discard(leftover: &Leftover) -> Result<()> {
                 "kube-controller-manager",
                 "kube-scheduler",
             ];
-            kubeconfigs()
+            paths::kubeconfigs()
                 .chain(pods.map(|name| format!("{MANIFESTS}/{name}.yaml")))
                 .try_for_each(|path| files::remove(Path::new(&path)))
         }
         Leftover::Addressed => {
             ensure!(progress == Some((Entry::Init, Stage::Prepared)), refusal);
             let certificate = ["crt", "key"].map(|ending| format!("{PKI}/apiserver.{ending}"));
-            kubeconfigs()
+            paths::kubeconfigs()
                 .chain(certificate)
                 .try_for_each(|path| files::remove(Path::new(&path)))
         }
@@ -155,20 +155,6 @@ pub fn discard(leftover: &Leftover) -> Result<()> {
             files::empty(data)
         }
     }
-}
-
-pub fn kubeconfigs() -> impl Iterator<Item = String> {
-    let names = [
-        "admin",
-        "super-admin",
-        "kubelet",
-        "bootstrap-kubelet",
-        "controller-manager",
-        "scheduler",
-    ];
-    names
-        .into_iter()
-        .map(|name| format!("{}/{name}.conf", paths::KUBERNETES))
 }
 
 /// Spares the files that kbundle placed there, such as a site's OIDC CA.

@@ -19,8 +19,6 @@ use crate::{
     store::Store,
 };
 
-/// In etcd's directory, so that finished data gets its name in one step.
-pub const STAGING: &str = ".kbundle-restore-";
 /// More revisions than any client can have seen since the backup, so that none trusts its cache.
 const REVISION_BUMP: &str = "--bump-revision=1000000000";
 
@@ -78,7 +76,7 @@ pub fn restore_etcd(store: &Store, call: &RestoreEtcd) -> Result<()> {
         "{} holds etcd's data already",
         data.display()
     );
-    let staging = data.join(format!("{STAGING}{}", call.member.token));
+    let staging = data.join(format!("{}{}", paths::RESTORE_STAGING, call.member.token));
     fs::create_dir_all(data.parent().unwrap_or(data))?;
     DirBuilder::new()
         .recursive(true)

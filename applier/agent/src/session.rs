@@ -12,7 +12,7 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use kbundle_bundles::Digest;
-use kbundle_protocol::{Call, Findings, Request, Survey, paths};
+use kbundle_protocol::{Call, Findings, Request, Survey, paths, paths::LOCK};
 use serde_json::Value;
 
 use crate::{
@@ -21,9 +21,6 @@ use crate::{
     snapshot, store::Store, vitals,
 };
 use crate::{client, packages, site_files};
-
-/// In memory-backed `/run`, so it is gone after a reboot. The lock itself ends with this process.
-pub const LOCK: &str = "/run/kbundle.lock";
 
 pub struct Session {
     store: Store,

@@ -12,7 +12,8 @@ use kbundle_protocol::{Entry, Facts, Inheritance, Membership, ReadFile, Stage, U
 use crate::{
     Problem, change,
     cluster::{self, ClusterState, Record},
-    fleet::{Fleet, Observed},
+    fleet::Fleet,
+    observed::Observed,
     render::pod_network,
     site::{self, Settings},
 };

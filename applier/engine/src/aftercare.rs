@@ -6,7 +6,7 @@ use kbundle_bundles::Digest;
 use kbundle_protocol::{GoBack, Unfinished};
 
 use crate::{
-    Control, Event, Problem, Report, Stop, recovery,
+    Control, Event, Problem, Report, Stop, cluster,
     session::Session,
     site::{Node, Site},
     supply::Supply,
@@ -51,7 +51,7 @@ pub async fn conclude(
 ) -> Result<(), Stop> {
     if report.failures.is_empty() && site.entering().any(|node| node.is_control_plane()) {
         // This may have been the rest of a restore, which a later one must not take for its own beginning.
-        recovery::forget_restore(&session.api).await?;
+        cluster::forget_restore(&session.api).await?;
     }
     if let Some(former) = way_back(supply, site) {
         let note = format!("To roll back: kbundle apply {}", former.short());

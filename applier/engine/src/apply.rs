@@ -5,12 +5,12 @@ use std::borrow::Cow;
 use kbundle_bundles::{Bundle, Lock};
 
 use crate::{
-    Access, Control, Problem, Report, Stop, addons,
+    Access, Control, Goal, Problem, Report, Stop, addons,
     adoption::{self, Adoption},
     aftercare,
     cluster::ClusterState,
     execute::{Delivery, Run},
-    fleet::Observed,
+    observed::Observed,
     plan, preflight,
     session::{Session, with_hosts},
     site::Site,
@@ -18,15 +18,6 @@ use crate::{
     supply::Supply,
     survey::Surveyed,
 };
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Goal {
-    /// Only deliver and verify.
-    Stage,
-    Apply,
-    /// Take over the nodes of a cluster that kbundle did not create.
-    Adopt,
-}
 
 /// Where the bundle comes from.
 #[derive(Clone, Copy)]
@@ -141,9 +132,7 @@ async fn find<'a>(
         ));
     }
     let cluster = session.cluster().await?;
-    let vip = session
-        .guard(async { Ok(adoption::sealos_vip(fleet).await?) })
-        .await?;
+    let vip = session.guard(adoption::sealos_vip(fleet)).await?;
     let Adoption {
         hosts,
         cluster,

@@ -10,12 +10,12 @@ use tokio::time::timeout;
 
 use crate::{
     Problem,
-    certs::Certificate,
+    certificate::Certificate,
     cluster::{
         self, ClusterState,
         api::{Api, Voice},
     },
-    fleet::Observed,
+    observed::Observed,
     session::Session,
     site,
 };

@@ -1,20 +1,18 @@
 //! Connects to the hosts that a run needs, locks them, and gathers their facts.
 
-use std::{
-    net::IpAddr,
-    time::{Duration, SystemTime},
-};
+use std::time::{Duration, SystemTime};
 
 use anyhow::Result;
 use futures_util::future::join_all;
-use kbundle_bundles::Platform;
 use kbundle_manifests::inventory::{Host, Inventory, Role};
-use kbundle_protocol::{Facts, Hold, ReadClock, Secret};
+use kbundle_protocol::{Hold, ReadClock, Secret};
 
 use crate::{
     Agents, Event, Operator, Problem, Selection, Stop,
     access::{self, Agent, Connection, Denial, Dialer, Refusal},
-    checks, site,
+    observed::Observed,
+    questions::questions,
+    site,
 };
 
 /// How a run reaches hosts, and which.
@@ -24,19 +22,6 @@ pub struct Access<'a> {
     pub agents: &'a Agents,
     pub accept_new_host_keys: bool,
     pub operator: Operator,
-}
-
-/// What a host said about itself.
-#[derive(Debug, Clone)]
-pub struct Observed {
-    pub host: Host,
-    /// Whether this run may change it. The others are control planes, there to be asked.
-    pub selected: bool,
-    pub platform: Platform,
-    pub arrival: Option<IpAddr>,
-    pub facts: Facts,
-    /// The least and the most seconds by which its clock can be ahead of the operator's.
-    pub clock: (f64, f64),
 }
 
 pub struct Fleet<'a> {
@@ -251,7 +236,7 @@ async fn observe(
         hold(agent).await.map_err(failed)??;
     }
     let facts = agent
-        .call(checks::questions(host, access.inventory))
+        .call(questions(host, access.inventory))
         .await
         .map_err(failed)?;
     let clock = clock(agent).await.map_err(failed)?;

@@ -17,7 +17,7 @@ pub async fn kubeconfig(access: &Access<'_>) -> Result<Secret, Stop> {
     with_hosts(access, false, async |session| {
         let cluster = session.cluster().await?;
         session
-            .guard(async { Ok(read(session.fleet, &session.api, &cluster).await?) })
+            .guard(read(session.fleet, &session.api, &cluster))
             .await
     })
     .await

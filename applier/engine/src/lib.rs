@@ -8,6 +8,7 @@ mod addons;
 mod adoption;
 mod aftercare;
 mod apply;
+mod certificate;
 mod certs;
 mod change;
 mod checks;
@@ -16,10 +17,14 @@ mod cluster;
 mod damage;
 mod execute;
 mod fleet;
+mod goal;
 mod kubeconfig;
+mod observed;
 mod operator;
+mod outline;
 mod plan;
 mod preflight;
+mod questions;
 pub mod recovery;
 mod render;
 mod scrub;
@@ -34,42 +39,23 @@ mod support;
 mod survey;
 #[cfg(test)]
 mod tests;
-
-use std::time::SystemTime;
+mod text;
+mod wait;
 
 pub use access::{ASKPASS_VARIABLE, Agents, askpass};
-pub use apply::{Goal, Options, Origin, apply};
-pub use certs::{Certificate, Certificates, certificates, renew_certificates};
+pub use apply::{Options, Origin, apply};
+pub use certificate::Certificate;
+pub use certs::{Certificates, certificates, renew_certificates};
 pub use checks::waive;
-pub use execute::Delivered;
 pub use fleet::Access;
+pub use goal::Goal;
 pub use kubeconfig::kubeconfig;
 pub use operator::{Console, Event, Operator, Problem, Stop};
+pub use outline::{Delivered, Outline};
 pub use selection::Selection;
 pub use status::{HostStatus, PastRun, Status, status};
-pub use steps::{Control, Outline, Report};
+pub use steps::{Control, Report};
 pub use support::support;
+pub use text::count;
 
-/// `1 host`, `2 hosts`.
-pub fn count(number: usize, noun: &str) -> String {
-    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
-}
-
-fn megabytes(bytes: u64) -> String {
-    format!("{} MB", bytes.div_ceil(1_000_000))
-}
-
-fn timestamp(time: SystemTime) -> String {
-    humantime::format_rfc3339_seconds(time).to_string()
-}
-
-fn whoami() -> String {
-    let user = ["SUDO_USER", "USER", "LOGNAME"]
-        .into_iter()
-        .find_map(|name| std::env::var(name).ok());
-    let user = user.unwrap_or_else(|| format!("user {}", rustix::process::getuid().as_raw()));
-    format!(
-        "{user} on {}",
-        rustix::system::uname().nodename().to_string_lossy()
-    )
-}
+use text::{megabytes, timestamp, whoami};

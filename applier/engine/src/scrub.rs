@@ -144,7 +144,7 @@ impl Scrubber {
             Format::Yaml => yaml_serde::to_string(&tree).ok(),
             Format::Json | Format::Text => None,
         };
-        written.unwrap_or_else(|| crate::render::json(&tree))
+        written.unwrap_or_else(|| crate::text::json(&tree))
     }
 
     fn strings(&self, value: &mut Value) {

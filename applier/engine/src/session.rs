@@ -46,8 +46,18 @@ impl Session<'_> {
     }
 
     /// For the stretches of a run in which nothing has changed yet.
-    pub async fn guard<T>(&self, work: impl Future<Output = Result<T, Stop>>) -> Result<T, Stop> {
-        self.interrupts.guard(work).await
+    pub async fn guard<T>(
+        &self,
+        work: impl Future<Output = Result<T, impl Into<Stop>>>,
+    ) -> Result<T, Stop> {
+        self.interrupts
+            .guard(async { work.await.map_err(Into::into) })
+            .await
+    }
+
+    /// [`Self::guard`], for work that cannot fail.
+    pub async fn look<T>(&self, work: impl Future<Output = T>) -> Result<T, Stop> {
+        self.interrupts.guard(async { Ok(work.await) }).await
     }
 
     /// `None` when no control plane is part of a cluster.

@@ -7,7 +7,7 @@ use kbundle_manifests::inventory::Inventory;
 use kbundle_protocol::{Content, Directory, Facts, InterfaceAddress, Kernel};
 use serde_json::{Value, json};
 
-use crate::{checks, fleet::Observed, plan, render, site::Site, survey::Surveyed};
+use crate::{checks, observed::Observed, plan, render, site::Site, survey::Surveyed};
 
 const HOSTS: &str = "host = [{ name = 'cp[1-2]', address = '10.0.0.[11-12]', role = 'master' }, { name = 'w1', address = '10.0.0.21', role = 'worker' }]";
 
@@ -24,7 +24,7 @@ impl World {
         let inventory = Inventory::read(file.path()).unwrap();
         let observe = |host: &kbundle_manifests::inventory::Host| {
             let ip = &host.address.as_ref().unwrap().host;
-            let asked = checks::questions(host, &inventory);
+            let asked = crate::questions::questions(host, &inventory);
             let facts = Facts {
                 machine_id: ip.clone(),
                 cpus: 2,

@@ -12,6 +12,9 @@ pub const AGENT: &str = "/opt/kbundle/bin/kbundle-agent";
 pub const COMMANDS: &str = "/usr/local/bin";
 pub const SEARCH_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
+/// In memory-backed `/run`, so it is gone after a reboot. The lock itself ends with the agent.
+pub const LOCK: &str = "/run/kbundle.lock";
+
 pub const SYSTEM_SETTINGS: &str = "/etc/kbundle/system.json";
 pub const API_NAME: &str = "/etc/kbundle/api-name.json";
 pub const POD_ROUTES: &str = "/etc/kbundle/pod-routes.json";
@@ -27,6 +30,9 @@ pub const ADMIN_KUBECONFIG: &str = "/etc/kubernetes/admin.conf";
 pub const CLUSTER_CA: &str = "/etc/kubernetes/pki/ca.crt";
 pub const ENCRYPTION_CONFIG: &str = "/etc/kubernetes/encryption/config.json";
 
+/// In etcd's directory, so that finished data gets its name in one step.
+pub const RESTORE_STAGING: &str = ".kbundle-restore-";
+
 pub const COMPONENTS: [&str; 4] = [
     "etcd",
     "kube-apiserver",
@@ -37,4 +43,19 @@ pub const COMPONENTS: [&str; 4] = [
 /// The static pod of one of the [`COMPONENTS`].
 pub fn manifest(component: &str) -> std::path::PathBuf {
     format!("{KUBERNETES}/manifests/{component}.yaml").into()
+}
+
+/// Those that kubeadm and the kubelet write.
+pub fn kubeconfigs() -> impl Iterator<Item = String> {
+    let names = [
+        "admin",
+        "super-admin",
+        "kubelet",
+        "bootstrap-kubelet",
+        "controller-manager",
+        "scheduler",
+    ];
+    names
+        .into_iter()
+        .map(|name| format!("{KUBERNETES}/{name}.conf"))
 }

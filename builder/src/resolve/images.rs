@@ -7,8 +7,13 @@ use kbundle_bundles::Addon;
 use kbundle_bundles::{Audience, Descriptor, Image, Layer, Platform, Purpose, oci};
 use kbundle_manifests::manifest::{ImageName, ImageRequest, Location, expand};
 
-use super::{Resolver, names_image};
-use crate::{concurrently, download::Expected, image_source::ImageSource};
+use super::Resolver;
+use crate::{
+    concurrently,
+    download::Expected,
+    image_names::{name_of, selects},
+    image_source::ImageSource,
+};
 
 /// What kubeadm asks for, by the last part of the repository.
 const KUBEADM_IMAGES: [(&str, Purpose); 7] = [
@@ -24,16 +29,6 @@ const KUBEADM_IMAGES: [(&str, Purpose); 7] = [
 struct Wanted {
     request: ImageRequest,
     purpose: Purpose,
-}
-
-/// The name that fetches exactly this image again.
-pub fn name_of(image: &Image) -> ImageName {
-    let (repository, tag) = (image.repository.clone(), image.tag.clone());
-    ImageName {
-        repository,
-        tag,
-        digest: Some(image.top().digest),
-    }
 }
 
 impl Resolver<'_> {
@@ -196,7 +191,7 @@ impl Resolver<'_> {
             .digest
             .is_none_or(|digest| digest == pin.top().digest)
             && pin.from == from_for(request, pin.platform)
-            && !self.moves(|name| names_image(name, &pinned) || is_kubeadms && name == "kubernetes")
+            && !self.moves(|name| selects(name, &pinned) || is_kubeadms && name == "kubernetes")
     }
 
     fn for_each_platform(

@@ -15,11 +15,17 @@ use anyhow::{Context, Result, ensure};
 use kbundle_bundles::{Lock, Recipe};
 use kbundle_manifests::{
     Manifest,
-    manifest::{ImageName, KubernetesVersion, Program},
+    manifest::{KubernetesVersion, Program},
 };
 use semver::Version;
 
-use crate::{Builder, local::Layouts, programs::KUBERNETES_RELEASES, review::diff};
+use crate::{
+    Builder,
+    image_names::{name_of, selects},
+    local::Layouts,
+    programs::KUBERNETES_RELEASES,
+    review::diff,
+};
 
 /// What may happen to the pins of an existing lock.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -172,7 +178,7 @@ impl Resolver<'_> {
         let images = old
             .images
             .iter()
-            .map(images::name_of)
+            .map(name_of)
             .chain(listed.map(|it| it.name.clone()));
         let images: Vec<_> = images.collect();
         for name in names {
@@ -181,7 +187,7 @@ impl Resolver<'_> {
                 .programs
                 .keys()
                 .any(|it| names_program(name, *it))
-                || images.iter().any(|image| names_image(name, image))
+                || images.iter().any(|image| selects(name, image))
                 || name == "packages"
                 || old.artifacts().any(|artifact| artifact.name() == *name);
             ensure!(is_known, UnknownName(name.clone()));
@@ -189,8 +195,6 @@ impl Resolver<'_> {
         Ok(())
     }
 }
-
-pub(crate) use images::name_of;
 
 /// kubeadm, the kubelet and kubectl share a version, so they move together.
 fn names_program(name: &str, program: Program) -> bool {
@@ -200,18 +204,4 @@ fn names_program(name: &str, program: Program) -> bool {
         Program::named(name)
     };
     named.is_some_and(|named| named == program || named.is_kubernetes() && program.is_kubernetes())
-}
-
-/// Whether `name` is an image's full name, its repository, or the last part of that.
-pub(crate) fn names_image(name: &str, image: &ImageName) -> bool {
-    let is_bare = !name
-        .rsplit('/')
-        .next()
-        .unwrap_or_default()
-        .contains([':', '@']);
-    image.repository.rsplit('/').next() == Some(name)
-        || name.parse::<ImageName>().is_ok_and(|named| match is_bare {
-            true => named.repository == image.repository,
-            false => named.collides_with(image),
-        })
 }

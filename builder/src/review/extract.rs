@@ -18,8 +18,8 @@ use tempfile::NamedTempFile;
 
 use crate::{
     Observer,
+    image_names::{name_of, selects},
     published::Published,
-    resolve::{name_of, names_image},
 };
 
 /// The artifacts with this name. `images` stands for every image.
@@ -30,7 +30,7 @@ pub fn select<'a>(
 ) -> Result<Vec<Artifact<'a>>> {
     let is_named = |artifact: &Artifact| match artifact {
         Artifact::Binary(binary) => binary.name == name,
-        Artifact::Image(image) => name == "images" || names_image(name, &name_of(image)),
+        Artifact::Image(image) => name == "images" || selects(name, &name_of(image)),
         _ => artifact.name() == name,
     };
     let on_platform = |artifact: &Artifact| {

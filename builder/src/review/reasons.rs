@@ -3,7 +3,7 @@
 use kbundle_addons::names_image;
 use kbundle_bundles::{Addon, Artifact, Image, Lock, Purpose};
 
-use crate::resolve::name_of;
+use crate::image_names::name_of;
 
 pub fn reasons(lock: &Lock, artifact: Artifact) -> Vec<String> {
     match artifact {

@@ -12,7 +12,7 @@ use anyhow::{Result, ensure};
 use kbundle_protocol::{Entry, Homes, ImageSet, Origin, Receipt, paths};
 
 use crate::site_files;
-use crate::{command, files, ledger, session, store::Store, systemd};
+use crate::{command, files, ledger, store::Store, systemd};
 use baseline::Baseline;
 use node::name_of;
 
@@ -69,7 +69,7 @@ pub fn erase(store: &Store, homes: &Homes) -> Result<Vec<String>> {
         name_of(entry) != "receipt.json"
     })?;
     mounts::remove_tree(Path::new(paths::STATE))?;
-    files::remove(Path::new(session::LOCK))?;
+    files::remove(Path::new(paths::LOCK))?;
     // Or a power cut would bring parts of the node back.
     for directory in ["/", "/etc", "/opt", "/var/lib"]
         .into_iter()
@@ -106,7 +106,7 @@ fn uninstall(
     node::leave(homes, baseline)?;
     if let Some(etcd) = &etcd {
         mounts::clear(etcd, |entry| {
-            name_of(entry) == "member" || name_of(entry).starts_with(crate::reseed::STAGING)
+            name_of(entry) == "member" || name_of(entry).starts_with(paths::RESTORE_STAGING)
         })?;
     }
 

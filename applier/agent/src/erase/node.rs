@@ -103,7 +103,7 @@ pub fn leave(homes: &Homes, baseline: &Baseline) -> Result<()> {
     let keys = KEY_PAIRS
         .iter()
         .flat_map(|name| ["key", "pub", "crt"].map(|ending| format!("{PKI}/{name}.{ending}")));
-    crate::kubeadm::kubeconfigs()
+    paths::kubeconfigs()
         .chain(keys)
         .try_for_each(|path| files::remove(Path::new(&path)))?;
     mounts::remove_if_empty(&Path::new(PKI).join("etcd"))

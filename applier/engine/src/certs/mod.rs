@@ -1,20 +1,19 @@
 //! `certs`: when each node's certificates expire, and their renewal.
 
-mod certificate;
 mod perform;
 mod renew;
 
 use serde::Serialize;
 
-pub use certificate::Certificate;
 pub use renew::renew_certificates;
 
 use crate::{
     Access, Problem, Stop,
+    certificate::{Certificate, State},
     checkup::{self, Examined},
     session::with_hosts,
 };
-use certificate::State;
+
 use kbundle_protocol::CertificateUse;
 
 const RENEW: &str = "run `kbundle certs --renew`";
@@ -27,9 +26,7 @@ pub struct Certificates {
 
 pub async fn certificates(access: &Access<'_>) -> Result<Certificates, Stop> {
     with_hosts(access, false, async |session| {
-        let (mut hosts, mut found) = session
-            .guard(async { Ok(checkup::hosts(session).await) })
-            .await?;
+        let (mut hosts, mut found) = session.look(checkup::hosts(session)).await?;
         hosts.retain(|host| host.observed.selected || !host.observed.host.managed);
         found.extend(hosts.iter().flat_map(problems));
         Ok(Certificates {

@@ -18,12 +18,13 @@ use crate::{
     Event, Problem,
     access::{Agent, Disconnected},
     cluster::{self, SYSTEM_SECRETS, api::Voice, objects::JOIN_TOKEN},
-    execute::{issue_token, until},
+    execute::issue_token,
     render,
     secrets::redact,
     session::Session,
     site::KUBELET_PORT,
     steps::{Performer, Step, StepId},
+    wait::until,
 };
 
 const TOKEN_LIFE: Duration = Duration::from_secs(15 * 60);

@@ -3,9 +3,10 @@
 use kbundle_protocol::{CertificateUse, Pending};
 use serde_json::{Value, json};
 
-use super::{certificate::State, perform::Renewal};
+use super::perform::Renewal;
 use crate::{
     Access, Control, Problem, Report, Stop,
+    certificate::State,
     checkup::{self, Examined},
     cluster::{ClusterState, api::Voice},
     session::{Session, with_hosts},
@@ -90,9 +91,9 @@ async fn renew(session: &Session<'_>, control: Control) -> Result<Report, Stop> 
         let (hosts, missed) = checkup::hosts(session).await;
         let servers = checkup::api_servers(session, &hosts).await;
         let cluster = checkup::cluster(session, &checkup::ready_api(session, &servers)).await;
-        Ok((hosts, missed, servers, cluster))
+        (hosts, missed, servers, cluster)
     };
-    let (hosts, missed, servers, cluster) = session.guard(look).await?;
+    let (hosts, missed, servers, cluster) = session.look(look).await?;
     // A cluster that cannot be read may be the very reason for this run.
     let cluster = match cluster {
         Err(problem) if problem.name == "other-cluster" => return Err(problem.into()),

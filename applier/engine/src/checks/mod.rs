@@ -7,11 +7,10 @@ mod network;
 pub mod reach;
 pub mod upgrade;
 
-use kbundle_manifests::inventory::{Host, Inventory};
-use kbundle_protocol::{Gather, paths};
+use kbundle_manifests::inventory::Inventory;
 
 use crate::{
-    Problem, Stop, render,
+    Problem, Stop,
     site::{self, Site},
     supply::Supply,
     survey::Surveyed,
@@ -42,29 +41,6 @@ pub const WAIVABLE: [&str; 21] = [
     "selinux",
     "version",
 ];
-
-/// What a host must say about itself for the checks and the plan.
-pub fn questions(host: &Host, inventory: &Inventory) -> Gather {
-    let texts = |names: &[&str]| names.iter().map(|&name| name.to_owned()).collect();
-    Gather {
-        commands: texts(&site::COMMANDS),
-        units: texts(&[
-            "firewalld.service",
-            "fapolicyd.service",
-            "NetworkManager.service",
-        ]),
-        modules: texts(&render::modules()),
-        directories: vec![
-            paths::PROGRAMS.into(),
-            site::store_directory(host),
-            site::containerd_directory(host),
-            site::kubelet_directory(host),
-            site::etcd_directory(&inventory.cluster),
-            "/etc".into(),
-            "/usr/local/bin".into(),
-        ],
-    }
-}
 
 /// Adds the command line's waivers to every host.
 pub fn waive(inventory: &mut Inventory, names: &[String]) -> Result<(), Stop> {

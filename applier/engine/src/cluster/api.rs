@@ -8,10 +8,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tokio::time::{Instant, sleep};
 
-use crate::{
-    access::Agent,
-    fleet::{Fleet, Observed},
-};
+use crate::{access::Agent, fleet::Fleet, observed::Observed};
 
 /// Long enough to ride out an etcd election or a change of members.
 const PATIENCE: Duration = Duration::from_secs(45);

@@ -3,16 +3,13 @@
 use anyhow::Result;
 use serde_json::{Value, json};
 
-use super::{
-    Run,
-    nodes::{SYSTEM_PODS, until},
-};
+use super::{Run, nodes::SYSTEM_PODS};
 use crate::{
     cluster::{
-        COREDNS, SYSTEM_CONFIG_MAPS,
+        COREDNS, SYSTEM_CONFIG_MAPS, corefile,
         objects::{ConfigMap, List, Pod, has_ready_replica, has_rolled_out},
     },
-    render::corefile,
+    wait::until,
 };
 
 /// Sets the inventory's Corefile. In a new cluster it also mends two of kubeadm's defaults.

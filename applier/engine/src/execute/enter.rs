@@ -43,7 +43,7 @@ const JOIN_FINISH: &[&str] = &[
     "wait-control-plane",
 ];
 
-pub(super) async fn record(run: &Run<'_>, node: &Node<'_>, stage: Stage) -> Result<()> {
+pub async fn record(run: &Run<'_>, node: &Node<'_>, stage: Stage) -> Result<()> {
     let membership = Membership {
         cluster: run.site.settings.name.clone(),
         node: node.name.to_string(),
@@ -54,7 +54,7 @@ pub(super) async fn record(run: &Run<'_>, node: &Node<'_>, stage: Stage) -> Resu
     run.agent(node).call(Record { membership }).await
 }
 
-pub(super) async fn note_settings(run: &Run<'_>, node: &Node<'_>, overlay: &Overlay) -> Result<()> {
+pub async fn note_settings(run: &Run<'_>, node: &Node<'_>, overlay: &Overlay) -> Result<()> {
     run.agent(node)
         .call(NoteSettings {
             settings: overlay.digests(run.site),
@@ -75,7 +75,7 @@ async fn start(run: &Run<'_>, node: &Node<'_>) -> Result<()> {
     Ok(())
 }
 
-pub(super) async fn finish(run: &Run<'_>, node: &Node<'_>) -> Result<()> {
+pub async fn finish(run: &Run<'_>, node: &Node<'_>) -> Result<()> {
     if cis::is_on(run.site) {
         let etcd = node
             .is_control_plane()
@@ -85,7 +85,7 @@ pub(super) async fn finish(run: &Run<'_>, node: &Node<'_>) -> Result<()> {
     record(run, node, Stage::Done).await
 }
 
-pub(super) fn voice(node: &Node) -> Voice {
+pub fn voice(node: &Node) -> Voice {
     Voice {
         host: node.index,
         address: SocketAddr::new(node.ip(), API_PORT),

@@ -4,11 +4,11 @@ mod addon;
 mod credentials;
 mod deliver;
 mod dns;
-mod enter;
+pub mod enter;
 mod hooks;
-mod kubeadm;
-mod nodes;
-pub mod refound;
+pub mod kubeadm;
+pub mod nodes;
+
 mod rollout;
 
 use std::{cell::RefCell, time::Duration};
@@ -19,7 +19,6 @@ use kbundle_protocol::{InstallPackages, PlaceFiles, ReadBlob, SetHostname};
 use tokio::sync::OnceCell;
 
 pub use credentials::issue_token;
-pub use nodes::until;
 
 use crate::{
     Operator, Problem,
@@ -34,12 +33,12 @@ use crate::{
     survey::Surveyed,
 };
 
-pub use deliver::{Delivered, Delivery};
+pub use deliver::Delivery;
 
 pub struct Run<'a> {
-    site: &'a Site<'a>,
+    pub site: &'a Site<'a>,
     fleet: &'a Fleet<'a>,
-    api: &'a Api<'a>,
+    pub api: &'a Api<'a>,
     supply: &'a Supply<'a>,
     operator: &'a Operator,
     verbosity: u8,
@@ -117,7 +116,7 @@ impl<'a> Run<'a> {
         )?)
     }
 
-    fn agent(&self, node: &Node) -> &'a Agent {
+    pub fn agent(&self, node: &Node) -> &'a Agent {
         self.fleet.agent(node.index)
     }
 }

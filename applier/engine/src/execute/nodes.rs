@@ -7,7 +7,6 @@ use kbundle_manifests::inventory::KubeProxy;
 use kbundle_protocol::Configure;
 use semver::Version;
 use serde_json::Value;
-use tokio::time::{Instant, sleep};
 
 use super::{Run, kubeadm::recent_logs};
 use crate::{
@@ -18,33 +17,10 @@ use crate::{
     },
     render::{marks, pod_network},
     site::Node,
+    wait::{TIME_LIMIT, until_within},
 };
 
-const TIME_LIMIT: Duration = Duration::from_secs(180);
 pub const SYSTEM_PODS: &str = "/api/v1/namespaces/kube-system/pods";
-
-/// Repeats `attempt` until it gives a value. Its inner error says what is still amiss.
-pub async fn until<T>(attempt: impl AsyncFn() -> Result<Result<T, String>>) -> Result<T> {
-    until_within(TIME_LIMIT, attempt).await
-}
-
-pub async fn until_within<T>(
-    limit: Duration,
-    attempt: impl AsyncFn() -> Result<Result<T, String>>,
-) -> Result<T> {
-    let start = Instant::now();
-    loop {
-        match attempt().await? {
-            Ok(value) => return Ok(value),
-            Err(amiss) if start.elapsed() > limit => {
-                return Err(anyhow!("after {} seconds, {amiss}", limit.as_secs()));
-            }
-            Err(_) => {
-                sleep(Duration::from_millis(200) + start.elapsed().min(TIME_LIMIT) / 30).await
-            }
-        }
-    }
-}
 
 async fn until_node<T>(
     run: &Run<'_>,

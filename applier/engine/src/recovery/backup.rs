@@ -129,7 +129,7 @@ async fn fetch(session: &Session<'_>, output: &File) -> Result<(String, Vec<Stri
             download(agent, output, &saved, &files)
                 .await
                 .context("fetching the snapshot")?;
-            Ok(files.into_keys().collect())
+            Ok::<_, Stop>(files.into_keys().collect())
         })
         .await;
     let dropped = agent

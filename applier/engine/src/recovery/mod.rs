@@ -2,7 +2,6 @@
 
 mod archive;
 mod backup;
-
 mod remove;
 mod reroute;
 mod reset;
@@ -24,13 +23,11 @@ pub use restore::restore;
 
 use crate::{
     Event, Problem, Stop,
-    fleet::Observed,
+    observed::Observed,
     session::Session,
     site::{self, Runtime},
 };
 
-/// A ConfigMap that says which snapshot the cluster came from, until all control planes have joined.
-pub(crate) const UNFINISHED_RESTORE: &str = "kbundle-restore";
 /// For ending hundreds of pods, and deleting or moving many gigabytes.
 const CLEANING_TIME: Duration = Duration::from_secs(30 * 60);
 
@@ -99,12 +96,4 @@ fn refuse(session: &Session, problems: impl IntoIterator<Item = Problem>) -> Res
     } else {
         Err(Stop::Blocked(all))
     }
-}
-
-pub(crate) async fn forget_restore(api: &crate::cluster::api::Api<'_>) -> anyhow::Result<()> {
-    api.delete(&format!(
-        "{}/{UNFINISHED_RESTORE}",
-        crate::cluster::SYSTEM_CONFIG_MAPS
-    ))
-    .await
 }

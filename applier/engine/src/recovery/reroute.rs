@@ -7,7 +7,8 @@ use kbundle_protocol::{Configure, Part};
 
 use crate::{
     cluster::ClusterState,
-    fleet::{Fleet, Observed},
+    fleet::Fleet,
+    observed::Observed,
     render::{self, pod_network},
     session::Session,
     site::{Site, Standing},

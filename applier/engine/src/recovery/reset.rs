@@ -9,7 +9,7 @@ use super::{check_confirmation, erase, name_of, refuse};
 use crate::cluster::quorum::{self, Voter};
 use crate::{
     Access, Control, Problem, Report, Stop, cluster,
-    fleet::Observed,
+    observed::Observed,
     session::{Session, with_hosts},
     steps::{Limit, Occasion, Performer, Plan, Step, StepId, Work, conduct},
 };
@@ -50,9 +50,7 @@ async fn run(
             .hosts
             .iter()
             .any(|host| !host.selected && cluster::ca_of(host).is_some());
-    let voters = session
-        .guard(async { Ok(living_voters(session).await) })
-        .await?;
+    let voters = session.look(living_voters(session)).await?;
     refuse(
         session,
         harm(&fleet.hosts, voters.as_deref(), others_may_vote),

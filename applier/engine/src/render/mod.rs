@@ -3,7 +3,7 @@
 pub mod artifacts;
 pub mod cis;
 mod containerd;
-pub mod corefile;
+
 pub mod diff;
 pub mod extras;
 pub mod kubeadm;
@@ -23,6 +23,7 @@ use serde::Serialize;
 pub use system::{api_name, changes as system_changes, modules};
 
 use crate::site::{Node, Site};
+pub use crate::text::json;
 
 pub const SYSTEM: &str = "system";
 pub const CONTAINERD: &str = "containerd";
@@ -86,11 +87,6 @@ fn root_kubeconfig(node: &Node) -> Option<Part> {
         files,
         service: None,
     })
-}
-
-/// JSON is also YAML, and no text can break out of it or be read as a boolean.
-pub fn json(value: &impl Serialize) -> String {
-    serde_json::to_string_pretty(value).expect("maps with text keys always serialise") + "\n"
 }
 
 fn kept(path: &str, content: impl Serialize) -> HostFile {

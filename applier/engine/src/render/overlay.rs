@@ -11,10 +11,11 @@ use std::{
 use kbundle_bundles::Digest;
 use kbundle_manifests::inventory::{Component, Flags};
 use kbundle_protocol::paths;
-use serde::{Deserialize, Serialize};
+
 use serde_json::{Value, json};
 
 use super::{cis, merge::merged};
+pub use crate::cluster::Overlay;
 use crate::site::Site;
 
 /// A stopping API server fails its health check first, so that the VIP turns away before connections are refused.
@@ -40,13 +41,6 @@ const FIXED: [&str; 14] = [
     "/networking/podSubnet",
     "/networking/serviceSubnet",
 ];
-
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub struct Overlay {
-    pub cluster: Value,
-    pub kube_proxy: Value,
-}
 
 /// What a setting can touch on a control plane.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -19,7 +19,7 @@ pub use settings::{Settings, default_vip, etcd_directory, installs_a_network};
 use crate::{
     Problem,
     cluster::{ClusterState, etcd},
-    fleet::Observed,
+    observed::Observed,
 };
 
 /// The commands that kbundle or kubeadm may need on a host.

@@ -10,7 +10,7 @@ use super::{Runtime, Settings};
 use crate::{
     Problem,
     cluster::{self, ClusterState, objects::KubeNode},
-    fleet::Observed,
+    observed::Observed,
 };
 
 pub struct Node<'a> {

@@ -15,9 +15,8 @@ use serde_json::{Value, json};
 
 use crate::{
     Problem,
-    cluster::{ClusterState, Record},
-    fleet::Observed,
-    render::overlay::Overlay,
+    cluster::{ClusterState, Overlay, Record},
+    observed::Observed,
 };
 
 const NAME: &str = "kubernetes";

@@ -10,7 +10,7 @@ use crate::{
     checkup::Examined,
     cluster::ClusterState,
     damage,
-    fleet::Observed,
+    observed::Observed,
     render::{self, artifacts, marks},
     session::Session,
     site::{Runtime, Site},

@@ -63,9 +63,7 @@ pub struct BundleInUse {
 
 pub async fn status(access: &Access<'_>) -> Result<Status, Stop> {
     with_hosts(access, false, async |session| {
-        session
-            .guard(async { Ok(examine(session).await.status) })
-            .await
+        Ok(session.look(examine(session)).await?.status)
     })
     .await
 }

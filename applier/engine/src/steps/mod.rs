@@ -8,13 +8,11 @@ mod schedule;
 use std::collections::BTreeSet;
 
 use kbundle_bundles::Digest;
-use serde::Serialize;
 
 pub use conduct::{Control, Occasion, Report, conduct};
 pub use schedule::Performer;
 
-/// A step's place in its plan. Steps depend only on earlier ones.
-pub type StepId = usize;
+pub use crate::outline::{Outline, StepId};
 
 pub trait Work {
     /// The node's name, or `None` for the cluster as a whole.
@@ -63,20 +61,6 @@ pub struct Step<T> {
     pub after: Vec<StepId>,
     pub details: Vec<String>,
     /// It interrupts something that works, so it is not taken without asking, nor after another such step failed.
-    pub disruptive: bool,
-}
-
-/// A step as people and pipelines see it.
-#[derive(Debug, Clone, Serialize)]
-pub struct Outline {
-    pub id: StepId,
-    /// `None` for the cluster as a whole.
-    pub host: Option<String>,
-    pub name: &'static str,
-    pub title: String,
-    pub details: Vec<String>,
-    pub needs: Vec<StepId>,
-    pub after: Vec<StepId>,
     pub disruptive: bool,
 }
 

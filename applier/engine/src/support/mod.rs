@@ -94,9 +94,9 @@ pub async fn support(
             );
             raw.extend(of_hosts.into_iter().flatten().chain(of_cluster));
             let unreachable = fleet.absent.iter().filter_map(|absent| absent.unreachable.clone());
-            Ok((names, Problem::merged(fleet.blockers.iter().cloned().chain(unreachable))))
+            (names, Problem::merged(fleet.blockers.iter().cloned().chain(unreachable)))
         };
-        session.guard(collect).await
+        session.look(collect).await
     })
     .await?;
 

@@ -7,7 +7,7 @@ use kbundle_addons::{Document, ObjectName};
 use serde_json::{Value, json};
 
 use super::{Installer, readiness::has_condition, words};
-use crate::{addons::notes, execute::nodes::until_within};
+use crate::{addons::notes, wait::until_within};
 
 /// Deleting one of these would take data with it, so it stays when the manifests drop it.
 const KEPT: [&str; 4] = [

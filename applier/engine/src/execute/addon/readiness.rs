@@ -9,7 +9,7 @@ use serde_json::Value;
 use super::Installer;
 use crate::{
     cluster::objects::{List, Pod},
-    execute::nodes::until_within,
+    wait::until_within,
 };
 
 /// Lines of each kind in an explanation.

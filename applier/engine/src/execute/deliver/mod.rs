@@ -11,11 +11,10 @@ use std::{
 
 use anyhow::Result;
 use kbundle_protocol::{ClosePacks, KeepAgent, KeepContents};
-use serde::Serialize;
 
 use super::{Run, time_for};
 use crate::{
-    Goal,
+    Delivered, Goal,
     access::Agent,
     plan::{Action, Task},
     site::Site,
@@ -36,20 +35,6 @@ pub struct Delivery<'a> {
     /// When any host last got any bytes.
     last_arrival: Cell<Option<Instant>>,
     finished: RefCell<Vec<(StepId, Delivered)>>,
-}
-
-/// What one host got.
-#[derive(Debug, Clone, Default, Serialize)]
-pub struct Delivered {
-    pub host: String,
-    pub ssh_bytes: u64,
-    pub relay_bytes: u64,
-    /// Without the wait for a turn on the operator's link.
-    pub seconds: f64,
-    /// The hosts that passed it something.
-    pub sources: Vec<String>,
-    /// Why it turned from the relay to SSH.
-    pub fallback: Option<String>,
 }
 
 impl<'a> Delivery<'a> {

@@ -10,12 +10,10 @@ use crate::{
         self, COREDNS, KUBE_PROXY, SYSTEM_CONFIG_MAPS,
         objects::{List, Pod, version},
     },
-    execute::{
-        Run, dns, kubeadm,
-        nodes::{SYSTEM_PODS, until},
-    },
+    execute::{Run, dns, kubeadm, nodes::SYSTEM_PODS},
     render::overlay::Overlay,
     survey::Surveyed,
+    wait::until,
 };
 
 const IMAGE: &str = "/spec/template/spec/containers/0/image";

@@ -20,13 +20,11 @@ use crate::{
         objects::Pod,
         quorum::{self, Voter},
     },
-    execute::{
-        Run, kubeadm,
-        nodes::{SYSTEM_PODS, until_within},
-    },
+    execute::{Run, kubeadm, nodes::SYSTEM_PODS},
     render::{self, cis},
     site::Node,
     survey::Surveyed,
+    wait::until_within,
 };
 
 const SNAPSHOT_TIME: Duration = Duration::from_secs(1800);

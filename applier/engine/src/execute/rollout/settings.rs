@@ -15,7 +15,7 @@ use crate::{
     cluster::{SYSTEM_CONFIG_MAPS, objects::Pod},
     execute::{
         Run, enter, kubeadm,
-        nodes::{SYSTEM_PODS, await_ready, until_within},
+        nodes::{SYSTEM_PODS, await_ready},
     },
     render::{
         self,
@@ -23,6 +23,7 @@ use crate::{
     },
     site::Node,
     survey::Surveyed,
+    wait::until_within,
 };
 
 const CHANGE: Unfinished = Unfinished::Settings;

@@ -8,8 +8,8 @@ use kbundle_protocol::{Checkpoint, GoBack, Import, Outdate, Release, Unfinished,
 
 use super::{control_plane, service, undone};
 use crate::{
-    checks,
     execute::{Run, kubeadm, nodes},
+    questions::questions,
     render::{self, artifacts},
     site::{Runtime, RuntimeKind},
     survey::Surveyed,
@@ -114,9 +114,7 @@ pub async fn restart_runtime(run: &Run<'_>, host: &Surveyed<'_>) -> Result<()> {
     else {
         return Ok(());
     };
-    let facts = agent
-        .call(checks::questions(node.host, run.site.inventory))
-        .await?;
+    let facts = agent.call(questions(node.host, run.site.inventory)).await?;
     let runtime =
         Runtime::of(node.host, &facts).map_err(|problem| anyhow::anyhow!(problem.cause))?;
     let pause = artifacts::image(run.site, node, Purpose::Pause).map(|image| image.name());

@@ -6,8 +6,8 @@ use kbundle_protocol::{Checkpoint, Displace, Record, Release, Unfinished};
 use super::{control_plane, switch, undone};
 use crate::{
     adoption::SEALOS_POD,
-    checks,
     execute::{Run, enter, nodes},
+    questions::questions,
     render::{self, kubelet, overlay::Overlay},
     survey::Surveyed,
 };
@@ -60,7 +60,7 @@ async fn go_forward(run: &Run<'_>, host: &Surveyed<'_>) -> Result<()> {
     }
     nodes::await_return(run, node, Some(&run.site.lock.kubernetes)).await?;
     let command = agent
-        .call(checks::questions(node.host, run.site.inventory))
+        .call(questions(node.host, run.site.inventory))
         .await?
         .kubernetes
         .kubelet_command;

@@ -7,13 +7,14 @@ use kbundle_bundles::Purpose;
 use kbundle_protocol::{FirstMember, Place, RestoreEtcd, Stage};
 use serde_json::{Value, json};
 
-use super::{Run, enter, kubeadm, nodes};
 use crate::{
-    cluster::{self, NODES, SYSTEM_CONFIG_MAPS, objects::KubeNode},
-    recovery::{Backup, UNFINISHED_RESTORE},
+    cluster::{self, NODES, SYSTEM_CONFIG_MAPS, UNFINISHED_RESTORE, objects::KubeNode},
+    execute::{Run, enter, kubeadm, nodes},
+    recovery::Backup,
     render::{self, artifacts},
     secrets::random_hex,
     site::Node,
+    wait::until,
 };
 
 const PEER_PORT: u16 = 2380;
@@ -79,7 +80,7 @@ pub async fn start(run: &Run<'_>, node: &Node<'_>, backup: &Backup) -> Result<()
             cluster::delete_node(run.api, &former.metadata.name).await?;
         }
     }
-    nodes::until(async || shows_its_address(run, node).await).await?;
+    until(async || shows_its_address(run, node).await).await?;
     let mark = json!({"metadata": {"name": UNFINISHED_RESTORE}, "data": {"snapshot": backup.snapshot.digest}});
     run.api.put(SYSTEM_CONFIG_MAPS, &mark).await?;
     enter::note_settings(run, node, &run.site.settings.record.applied).await?;

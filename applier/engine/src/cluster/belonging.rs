@@ -1,0 +1,58 @@
+//! Which cluster a host is in, going by its own files.
+
+use kbundle_manifests::inventory::Role;
+use kbundle_protocol::{Entry, Stage};
+
+use crate::{fleet::Fleet, observed::Observed};
+
+/// Whether kubeadm's files on a host are only those of a start that kbundle made and did not finish.
+/// A receipt alone does not show that: someone may have gone on by hand.
+pub fn has_only_started(host: &Observed) -> bool {
+    let files = &host.facts.kubernetes;
+    let started = host
+        .facts
+        .receipt
+        .membership
+        .as_ref()
+        .filter(|it| it.stage == Stage::Started);
+    started.is_some_and(|it| {
+        !files.kubelet_config || (it.entry == Entry::WorkerJoin && files.api_server.is_none())
+    })
+}
+
+/// The CA of the cluster that a host is in, or is far enough into that it must go on.
+pub fn ca_of(host: &Observed) -> Option<&str> {
+    host.facts
+        .kubernetes
+        .ca
+        .as_deref()
+        .filter(|_| !has_only_started(host))
+}
+
+/// Compares the first certificates: kubeadm gives joining nodes an intermediate CA without its chain.
+pub fn same_ca(one: &str, other: &str) -> bool {
+    let first = |pem: &str| {
+        let body = pem.split("-----").nth(2).unwrap_or(pem);
+        body.split_whitespace().collect::<String>()
+    };
+    first(one) == first(other)
+}
+
+/// The control planes that can speak for the cluster.
+pub fn voices(fleet: &Fleet) -> Vec<usize> {
+    let speaks = |host: &Observed| {
+        let finished = host
+            .facts
+            .receipt
+            .membership
+            .as_ref()
+            .is_none_or(|it| it.stage == Stage::Done);
+        host.host.role == Role::ControlPlane
+            && finished
+            && ca_of(host).is_some()
+            && host.facts.kubernetes.api_server.is_some()
+    };
+    (0..fleet.hosts.len())
+        .filter(|&index| speaks(&fleet.hosts[index]))
+        .collect()
+}

@@ -1,0 +1,119 @@
+//! What a cluster says of itself.
+
+use anyhow::Result;
+use kbundle_manifests::inventory::{KubeProxy, PodNetwork, Profile};
+use kbundle_protocol::Kept;
+use semver::Version;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::{
+    RECORD, SYSTEM_CONFIG_MAPS,
+    api::Api,
+    corefile, etcd,
+    objects::{self, KubeNode},
+};
+use crate::text;
+
+/// What kbundle knows of a cluster that it created or adopted, beyond kubeadm's own configuration. It lives in a ConfigMap.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub struct Record {
+    pub vip: Option<std::net::IpAddr>,
+    pub pod_network: PodNetwork,
+    pub kube_proxy: KubeProxy,
+    pub profile: Option<Profile>,
+    /// For hosts that have no name server of their own.
+    pub name_servers: Vec<std::net::IpAddr>,
+    pub adopted: bool,
+    /// The inventory's settings that are in force.
+    pub applied: Overlay,
+    /// The images that kube-proxy and CoreDNS were last brought to.
+    pub addons: Vec<String>,
+}
+
+/// The inventory's say in kubeadm's and kube-proxy's configuration.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub struct Overlay {
+    pub cluster: Value,
+    pub kube_proxy: Value,
+}
+
+impl Record {
+    pub async fn write(&self, api: &Api<'_>) -> Result<()> {
+        let data = json!({"record": text::json(&Kept::new(self))});
+        api.put(
+            SYSTEM_CONFIG_MAPS,
+            &json!({"metadata": {"name": RECORD}, "data": data}),
+        )
+        .await
+    }
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct ClusterState {
+    /// As PEM.
+    pub ca: String,
+    /// kubeadm's ClusterConfiguration.
+    pub config: Value,
+    /// The server that joining nodes are sent to.
+    pub server: String,
+    /// `None` for a cluster that kbundle neither created nor adopted.
+    pub record: Option<Record>,
+    pub nodes: Vec<KubeNode>,
+    /// `None` when etcd is not the control planes' own.
+    pub etcd: Option<Vec<etcd::Member>>,
+    pub corefile: Option<String>,
+    /// CoreDNS's Deployment.
+    pub dns: Option<Value>,
+    pub daemon_sets: Vec<Value>,
+    /// The control planes' static pods.
+    pub components: Vec<Value>,
+    /// kube-proxy's configuration.
+    pub kube_proxy: Option<Value>,
+    /// Credentials that a killed run left.
+    pub has_leftovers: bool,
+}
+
+impl ClusterState {
+    pub fn dns_is_ready(&self) -> bool {
+        self.dns
+            .as_ref()
+            .is_none_or(|dns| objects::has_ready_replica(dns) && objects::has_rolled_out(dns))
+    }
+
+    /// Whether CoreDNS has another Corefile, or was cut off from starting pods for this one.
+    pub fn needs_corefile(&self, wanted: &str) -> bool {
+        let (Some(found), Some(dns)) = (&self.corefile, &self.dns) else {
+            return false;
+        };
+        let in_use = &dns["spec"]["template"]["metadata"]["annotations"][corefile::IN_USE];
+        found != wanted || (self.record.is_some() && *in_use != corefile::digest(wanted))
+    }
+
+    /// The version that kubeadm last created or upgraded it with.
+    pub fn version(&self) -> Option<Version> {
+        objects::version(self.config["kubernetesVersion"].as_str()?)
+    }
+
+    /// Each node that runs this component of the control plane, with its version.
+    pub fn versions_of(&self, component: &str) -> Vec<(&str, Version)> {
+        let pods = self
+            .components
+            .iter()
+            .filter(|pod| pod["metadata"]["labels"]["component"] == component)
+            .map(|pod| &pod["spec"]);
+        pods.filter_map(|spec| {
+            Some((
+                spec["nodeName"].as_str()?,
+                objects::version(spec["containers"][0]["image"].as_str()?)?,
+            ))
+        })
+        .collect()
+    }
+
+    pub fn node(&self, name: &str) -> Option<&KubeNode> {
+        self.nodes.iter().find(|node| node.metadata.name == name)
+    }
+}

@@ -1,0 +1,87 @@
+//! Performs the steps of a removal.
+
+use anyhow::{Result, bail};
+
+use super::{
+    target::{Target, member_ids},
+    tasks::Task,
+};
+use crate::{
+    Event,
+    cluster::{self, drain, etcd, quorum},
+    recovery::erase,
+    session::Session,
+    steps::{Performer, Step, StepId},
+};
+
+pub struct Remover<'a> {
+    pub session: &'a Session<'a>,
+    pub targets: &'a [Target<'a>],
+    pub drained: &'a [&'a str],
+}
+
+impl Remover<'_> {
+    async fn leave_etcd(&self, target: &Target<'_>) -> Result<()> {
+        let (api, leaving) = (&self.session.api, member_ids(self.targets));
+        // A member may have failed during the drain.
+        let voters = quorum::voters(api).await?;
+        if let Some(loss) = quorum::loss(&voters, &leaving) {
+            bail!(loss);
+        }
+        if let Err(error) = quorum::move_leadership(api, &voters, &leaving).await {
+            let warning = format!(
+                "etcd did not hand its leadership over, and will hold an election: {error:#}"
+            );
+            self.session.access.operator.show(Event::Warning(&warning));
+        }
+        for member in &target.members {
+            etcd::remove(api, member).await?;
+        }
+        Ok(())
+    }
+}
+
+impl<'a> Performer<Task<'a>> for Remover<'a> {
+    async fn perform(&self, _: StepId, step: &Step<Task<'a>>) -> Result<()> {
+        let Session {
+            api, fleet, access, ..
+        } = self.session;
+        match step.task {
+            Task::Drain(target) => {
+                // Or its pods could move to the next to go.
+                for name in self.drained {
+                    drain::cordon(api, name).await?;
+                }
+                let drained =
+                    drain::drain(api, &target.name, access.inventory.upgrade.drain_timeout).await;
+                if drained
+                    .as_ref()
+                    .is_err_and(|error| error.is::<drain::Stuck>())
+                {
+                    // Nothing is removed, so they all stay in service.
+                    for name in self.drained {
+                        drain::uncordon(api, name).await?;
+                    }
+                }
+                drained
+            }
+            Task::Reroute(reroute) => reroute.perform(fleet).await,
+            Task::LeaveEtcd(target) => self.leave_etcd(target).await,
+            Task::Clean(_, host) => erase(self.session, host).await,
+            Task::DeleteNode(target) => cluster::delete_node(api, &target.name).await,
+        }
+    }
+
+    fn remedy(&self, task: &Task<'a>, error: &anyhow::Error) -> Option<&'static str> {
+        match task {
+            Task::Drain(_) if error.is::<drain::Stuck>() => Some(
+                "make room for them or relax their disruption budgets, then run the same command again; --no-drain ends them regardless",
+            ),
+            Task::Reroute(_) => Some("put that right, then run `kbundle apply`"),
+            Task::Clean(..) => Some(
+                "put that right, then run the same command again; with --exclude, the host is left as it is",
+            ),
+            _ => None,
+        }
+    }
+}

@@ -1,0 +1,247 @@
+//! `restore`: one control plane starts from a backup, the workers turn to it, and `apply`'s sequence joins the others.
+
+mod checks;
+mod perform;
+mod refound;
+mod tasks;
+
+use anyhow::Result;
+use kbundle_bundles::Bundle;
+use kbundle_manifests::inventory::Role;
+
+use crate::{
+    Access, Control, Goal, Options, Problem, Report, Selection, Stop, apply, cluster,
+    execute::Run,
+    observed::Observed,
+    plan, preflight,
+    recovery::{Backup, check_confirmation, name_of, refuse, reroute},
+    session::{Session, with_hosts},
+    site::{Node, Site},
+    steps::{Occasion, conduct},
+    supply::Supply,
+};
+
+use checks::{once_set_aside, shortcoming, strangers, supply, was_begun};
+use perform::Restorer;
+
+/// How the first half went.
+struct Founding<'a> {
+    report: Report,
+    supply: Supply<'a>,
+    /// The hosts for the second half.
+    to_apply: Vec<String>,
+}
+
+/// `confirmed` is the cluster's name as the operator gave it. A dry run needs none.
+pub async fn restore(
+    backup: &Backup,
+    media: Option<&Bundle>,
+    access: &Access<'_>,
+    confirmed: Option<&str>,
+    control: Control,
+) -> Result<Report, Stop> {
+    if let Some(problem) = check_confirmation(confirmed, backup.cluster()) {
+        return Err(problem.into());
+    }
+    let first = with_hosts(access, !control.dry_run, async |session| {
+        found(backup, media, session, control).await
+    });
+    let Founding {
+        mut report,
+        supply,
+        to_apply,
+    } = first.await?;
+    if control.dry_run || to_apply.is_empty() {
+        return Ok(report);
+    }
+    match join_others(&supply, access, to_apply, control).await {
+        Ok(second) => {
+            report.steps = second.steps;
+            report.failures.extend(second.failures);
+        }
+        // By now something has changed, so this is no refusal.
+        Err(Stop::Blocked(problems)) => report.failures.extend(problems),
+        Err(stop) => report.failures.push(Problem::new(
+            "restore",
+            stop,
+            "run the same command again: it resumes",
+        )),
+    }
+    Ok(report)
+}
+
+/// With fresh facts, as the hosts are no longer what they were.
+async fn join_others(
+    supply: &Supply<'_>,
+    access: &Access<'_>,
+    limit: Vec<String>,
+    control: Control,
+) -> Result<Report, Stop> {
+    let access = Access {
+        selection: Selection {
+            limit,
+            exclude: access.selection.exclude.clone(),
+        },
+        operator: access.operator.clone(),
+        ..*access
+    };
+    let options = Options {
+        goal: Goal::Apply,
+        repair: false,
+        control: Control {
+            yes: true,
+            expected_plan: None,
+            ..control
+        },
+    };
+    with_hosts(&access, true, async |session| {
+        // The add-ons are as the backup has them, and changing them is for a run that shows it.
+        let report = apply::converge(supply, session, options, false).await?;
+        if report.failures.is_empty() {
+            cluster::forget_restore(&session.api).await?;
+        }
+        Ok(report)
+    })
+    .await
+}
+
+async fn found<'m>(
+    backup: &Backup,
+    media: Option<&'m Bundle>,
+    session: &Session<'_>,
+    control: Control,
+) -> Result<Founding<'m>, Stop> {
+    let (fleet, inventory) = (session.fleet, session.access.inventory);
+    let silent = fleet
+        .absent
+        .iter()
+        .filter(|absent| absent.host.role == Role::ControlPlane && absent.unreachable.is_some());
+    let silent = silent.map(|absent| {
+        let remedy = "bring it up; or leave it out with --exclude, and keep it off until `kbundle remove` can clean it";
+        Problem::new("connect", "it does not answer, and may come back with the cluster's former data", remedy).on(absent.host.label())
+    });
+    refuse(
+        session,
+        silent.chain(strangers(&fleet.hosts, inventory, backup.ca())),
+    )?;
+    let supply = session.guard(supply(backup, media, session)).await?;
+    let password = session.guard(fleet.registry_password(inventory)).await?;
+
+    let (saved, hosts) = (backup.state(), once_set_aside(&fleet.hosts, inventory));
+    let mut site = Site::new(
+        &supply.lock,
+        inventory,
+        password.as_ref(),
+        &hosts,
+        Some(&saved),
+    );
+    // To `apply`'s checks and steps these are blank hosts, about to create a cluster with the backup's settings.
+    site.cluster = None;
+    site.nodes.retain(Node::is_control_plane);
+    let resumes = session.guard(was_begun(backup, session)).await?;
+    let mut surveyed = Vec::new();
+    if !resumes {
+        (0..hosts.len()).for_each(|host| session.api.forget(host));
+        surveyed = session
+            .guard(preflight::inspect(
+                &supply,
+                session,
+                &site,
+                Goal::Apply,
+                false,
+            ))
+            .await?;
+        refuse(session, shortcoming(&surveyed))?;
+    }
+    let mut workers = session
+        .guard(reroute::work_out(session, &hosts, &saved))
+        .await?;
+    // The restored cluster has yet to say which pod ranges there are.
+    workers.iter_mut().for_each(|worker| worker.routes = None);
+
+    let ordinary = plan::apply(&site, &surveyed[..surveyed.len().min(1)]);
+    let mut plan = tasks::plan(
+        &surveyed,
+        &ordinary,
+        &workers,
+        session.fleet.hosts.as_slice(),
+        backup,
+    );
+    plan.warnings = warnings(backup, &supply, session, resumes);
+    let selected = || {
+        fleet
+            .hosts
+            .iter()
+            .enumerate()
+            .filter(|(_, host)| host.selected)
+    };
+    let occasion = Occasion {
+        command: "restore",
+        cluster: backup.cluster().to_owned(),
+        bundle: Some(supply.id),
+        inputs: backup.snapshot.digest.to_string(),
+        hosts: selected()
+            .map(|(index, host)| (name_of(host, inventory), Some(index)))
+            .collect(),
+    };
+    let restorer = Restorer {
+        session,
+        backup,
+        run: Run::new(&site, session, &supply, control.verbosity),
+    };
+    let mut report = conduct(session, control, occasion, &plan, &restorer).await?;
+
+    // A worker that does not come back holds up nothing else. One that runs another bundle is not upgraded by the way.
+    let serves = report
+        .failures
+        .iter()
+        .all(|failure| failure.name == tasks::WAKE);
+    let takes_part = |host: &Observed| {
+        let is_blank = host.facts.receipt.membership.is_none() && media.is_some();
+        let failed = report
+            .failures
+            .iter()
+            .any(|failure| failure.hosts.contains(&name_of(host, inventory)));
+        host.host.role == Role::ControlPlane
+            || (!failed && (is_blank || host.facts.receipt.bundle == Some(supply.id)))
+    };
+    let to_apply = selected()
+        .filter(|(_, host)| serves && takes_part(host))
+        .map(|(_, host)| host.host.label())
+        .collect();
+    report
+        .failures
+        .splice(..0, Problem::merged(fleet.unreachable()));
+    Ok(Founding {
+        report,
+        supply,
+        to_apply,
+    })
+}
+
+fn warnings(backup: &Backup, supply: &Supply, session: &Session, resumes: bool) -> Vec<String> {
+    let mut warnings = Vec::new();
+    if resumes {
+        warnings.push(
+            "this finishes an earlier restore of the same backup, and keeps what was written since"
+                .to_owned(),
+        );
+    } else if supply.id != backup.saved.bundle {
+        warnings.push(format!(
+            "the cluster ran the bundle {}, not this one",
+            backup.saved.bundle.short()
+        ));
+    }
+    let is_other = |host: &&Observed| {
+        host.host.role == Role::Worker
+            && host.facts.receipt.bundle.is_some_and(|id| id != supply.id)
+    };
+    let others = session.fleet.hosts.iter().filter(is_other);
+    let others: Vec<_> = others
+        .map(|host| name_of(host, session.access.inventory))
+        .collect();
+    if !others.is_empty() {
+        warnings.push(format!("{} keep another bundle than the control planes get, and no kubelet may be a minor ahead of them: afterwards, apply this one", others.join(", ")));
+    }
+    warnings
+}
