@@ -122,6 +122,35 @@ mod sweep {
             .never_says("import");
     }
 
+    #[test]
+    #[ignore = "needs root and the lab: run tests/run --all"]
+    fn a_kubelet_that_is_short_of_disk_spares_the_bundles_images() {
+        let lab = Lab::new();
+        let cp1 = lab.boot("cp1");
+        lab.inventory()
+            .control_plane(&cp1)
+            .set("merge.kubelet.imageMinimumGCAge = '1s'")
+            .write();
+        lab.apply(&[]).success();
+        cp1.sh(r#"cd $(mktemp -d); tar -cf layer.tar /etc/hostname
+            printf '{"architecture":"amd64","os":"linux","rootfs":{"type":"layers","diff_ids":["sha256:%.64s"]}}' "$(sha256sum layer.tar)" >config.json
+            echo '[{"Config":"config.json","RepoTags":["unpinned:1"],"Layers":["layer.tar"]}]' >manifest.json
+            tar -c * | ctr -n k8s.io images import -"#);
+        let images = || cp1.sh("ctr -n k8s.io images ls -q");
+        assert!(images().contains("unpinned:1"));
+
+        cp1.sh(r#"sed -i 's/ARGS="/&--eviction-hard=imagefs.available<99% /' /var/lib/kubelet/kubeadm-flags.env
+            systemctl restart kubelet"#);
+        wait_until("the collector to take the unpinned image", 120, || {
+            !images().contains("unpinned:1")
+        });
+        wait_until("the kubelet to turn to pods for room", 60, || {
+            cp1.try_sh("journalctl -u kubelet | grep 'must evict pod'")
+                .succeeded()
+        });
+        assert!(images().contains(BUSYBOX));
+    }
+
     fn add_ipv6(hosts: &[&Host]) {
         for host in hosts {
             host.sh(&format!(
@@ -152,7 +181,10 @@ mod sweep {
             .set_host(&w1, "address = '[fd77::12]:22'")
             .write();
         w1.sh("ip link add eth0.7 type veth; ip address add fd78::12/64 dev eth0.7 nodad; ip link set eth0.7 up");
-        lab.apply(&["--accept-new-host-keys"]).success();
+        let applied = lab.apply(&["--accept-new-host-keys", "--relay", "--json"]);
+        let deliveries = &applied.success().json("applied")[0]["deliveries"];
+        assert_eq!(deliveries[1]["sources"][0], "cp1", "{deliveries}");
+        assert_eq!(deliveries[1]["ssh_bytes"], 0);
         prove_cluster(&cp1, &["cp1", "w1"]);
         assert_eq!(
             w1.sh("cat /proc/sys/net/ipv6/conf/eth0.7/accept_ra"),

@@ -9,7 +9,7 @@ const USAGE: &str = "\
 usage: tests/lab enter HOST [COMMAND...]  run a shell or a command on a host of the lab that is up
        tests/lab clean                    remove a lab that was kept or killed
        tests/lab prepare                  fill the cache ahead of the first test
-       tests/lab demo                     what tests/demo runs, with $KBUNDLE_BIN
+       tests/lab demo [WORKERS]           what tests/demo runs, with $KBUNDLE_BIN
        tests/lab bench [SECTION...]       what tests/bench runs, with $KBUNDLE_BIN";
 
 fn main() -> ExitCode {
@@ -19,7 +19,8 @@ fn main() -> ExitCode {
         ["enter", host, program, ref arguments @ ..] => return enter(host, program, arguments),
         ["clean"] => Lab::clean(),
         ["prepare"] => Lab::prepare(),
-        ["demo"] => demo(),
+        ["demo"] => demo(2),
+        ["demo", workers] if let Ok(workers) = workers.parse() => demo(workers),
         ["bench", ref names @ ..] => return benchmark(names),
         _ => {
             eprintln!("{USAGE}");
@@ -62,8 +63,7 @@ fn benchmark(names: &[&str]) -> ExitCode {
     }
 }
 
-fn demo() {
-    const NODES: [&str; 5] = ["cp1", "cp2", "cp3", "w1", "w2"];
+fn demo(workers: usize) {
     Lab::prepare();
     let lab = Lab::new();
     show(
@@ -71,26 +71,26 @@ fn demo() {
         &mut Upstream::start().build_command(&lab.path("")),
     );
 
-    println!("\nBooting five hosts with no route out");
-    let [cp1, cp2, cp3, w1, w2] = lab.boot_all(NODES);
-    lab.inventory()
-        .control_plane(&cp1)
-        .control_plane(&cp2)
-        .control_plane(&cp3)
-        .worker(&w1)
-        .worker(&w2)
-        .write();
-    let apply = ["apply", "bundle.kb", "--hosts", "hosts.toml"];
-    show(
-        &format!("kbundle {}", apply.join(" ")),
-        &mut lab.kbundle_command(apply),
-    );
+    let names = (1..=3).map(|number| format!("cp{number}"));
+    let names: Vec<_> = names
+        .chain((1..=workers).map(|number| format!("w{number}")))
+        .collect();
+    println!("\nBooting {} hosts with no route out", names.len());
+    let hosts: Vec<_> = names.iter().map(|name| lab.boot(name)).collect();
+    lab.list(&hosts, 3);
+    for line in ["apply bundle.kb --dry-run", "apply bundle.kb"] {
+        show(
+            &format!("kbundle {line}"),
+            &mut lab.kbundle_command(line.split(' ')),
+        );
+    }
 
-    prove_cluster(&cp1, &NODES);
+    show("kbundle status", &mut lab.kbundle_command(["status"]));
+    prove_cluster(&hosts[0], &Vec::from_iter(names.iter().map(String::as_str)));
     println!("\nA pod on every node resolved a Service by DNS");
     show(
-        "kubectl get nodes -o wide",
-        cp1.command("kubectl").args(["get", "nodes", "-o", "wide"]),
+        "kubectl get nodes",
+        hosts[0].command("kubectl").args(["get", "nodes"]),
     );
 }
 

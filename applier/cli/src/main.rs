@@ -9,6 +9,7 @@ mod hosts_args;
 #[cfg(test)]
 mod manual_tests;
 mod observer;
+mod plan_text;
 mod progress;
 mod report;
 mod run_log;

@@ -124,7 +124,14 @@ impl Progress {
             bar.enable_steady_tick(Duration::from_millis(200));
             bar
         };
-        for step in steps.iter().filter(|_| self.ui.is_live()) {
+        // The cluster's own line comes first, so that no number of hosts hides it.
+        let (shared, on_hosts): (Vec<_>, Vec<_>) =
+            steps.iter().partition(|step| step.host.is_none());
+        for step in shared
+            .into_iter()
+            .chain(on_hosts)
+            .filter(|_| self.ui.is_live())
+        {
             let row = state.lines.len();
             let new = || Line {
                 bar: if row < rows {

@@ -1,16 +1,14 @@
 //! The arguments that give the operator a say over a plan, and how a plan or its run is reported.
 
-use std::{
-    collections::BTreeSet,
-    io::{self, IsTerminal},
-};
+use std::io::{self, IsTerminal};
 
 use anyhow::anyhow;
 use kbundle_bundles::Digest;
-use kbundle_engine::{Control, Outline, Report, count};
+use kbundle_engine::{Control, Outline, Report, count, host_list};
 
 use crate::{
     failure::Result,
+    plan_text,
     progress::{self, Progress, Timing},
 };
 
@@ -90,7 +88,7 @@ impl PlanArgs {
                 "Nothing to do on the {} that answered",
                 count(report.hosts.len(), "host")
             ),
-            (false, _) if self.dry_run => plan(report, ui.verbose > 0),
+            (false, _) if self.dry_run => plan_text::of(report, ui.verbose > 0),
             (false, false) => outcome(report, &progress.timings()),
             (_, true) => success,
         };
@@ -104,58 +102,6 @@ impl PlanArgs {
             failures => Err(anyhow!("{}, as shown above", count(failures, "failure")).into()),
         }
     }
-}
-
-/// The steps of each host in order. Hosts work at the same time, except where a step waits for another's.
-fn plan(report: &Report, all_details: bool) -> String {
-    let steps = &report.steps;
-    let mut hosts: Vec<_> = steps.iter().map(|step| &step.host).collect();
-    let mut seen = BTreeSet::new();
-    hosts.retain(|&host| seen.insert(host));
-    let mut text = format!(
-        "Plan for {}: {}\n",
-        report.cluster,
-        count(steps.len(), "step")
-    );
-    for host in hosts {
-        text += &format!("\n{}\n", host.as_deref().unwrap_or(progress::CLUSTER));
-        for step in steps.iter().filter(|step| step.host == *host) {
-            let others = step
-                .needs
-                .iter()
-                .chain(&step.after)
-                .filter(|&&other| host.is_none() || steps[other].host != *host);
-            let others: Vec<_> = others
-                .map(|other| other + 1)
-                .collect::<BTreeSet<_>>()
-                .iter()
-                .map(usize::to_string)
-                .collect();
-            let waits = match others.len() {
-                0 => String::new(),
-                1..=6 => format!(" (after {})", others.join(", ")),
-                many => format!(" (after {many} others)"),
-            };
-            let mark = if step.disruptive { " [disruptive]" } else { "" };
-            text += &format!("{:>5}. {}{waits}{mark}\n", step.id + 1, step.title);
-            // Which files a fresh host gets is routine. What is changed or set on it is not.
-            let is_news = |detail: &&String| {
-                all_details
-                    || step.name == "files"
-                    || (!detail.starts_with("create ") && step.name != "import")
-            };
-            text.extend(
-                step.details
-                    .iter()
-                    .filter(is_news)
-                    .map(|detail| format!("         {detail}\n")),
-            );
-        }
-    }
-    text + &format!(
-        "\nPlan digest: {}\nThis was a dry run: nothing was changed",
-        report.digest
-    )
 }
 
 fn outcome(report: &Report, timings: &[Timing]) -> String {
@@ -181,7 +127,7 @@ fn outcome(report: &Report, timings: &[Timing]) -> String {
         .into_iter()
         .filter(|(_, hosts)| !hosts.is_empty());
     lists
-        .map(|(title, hosts)| format!("{title}: {}\n", hosts.join(", ")))
+        .map(|(title, hosts)| format!("{title}: {}\n", host_list(&hosts)))
         .collect()
 }
 

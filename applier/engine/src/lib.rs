@@ -56,6 +56,6 @@ pub use selection::Selection;
 pub use status::{HostStatus, PastRun, Status, status};
 pub use steps::{Control, Report};
 pub use support::support;
-pub use text::count;
+pub use text::{count, host_list};
 
 use text::{megabytes, timestamp, whoami};

@@ -87,7 +87,7 @@ impl fmt::Display for Problem {
         let hosts = if self.hosts.is_empty() {
             "cluster".to_owned()
         } else {
-            self.hosts.join(", ")
+            crate::host_list(&self.hosts)
         };
         let indent = |text: &str| text.trim_end().replace('\n', "\n    ");
         write!(
