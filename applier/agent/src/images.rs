@@ -225,7 +225,8 @@ fn share(store: &Store, set: &ImageSet, blob: Blob) -> Result<bool> {
         &blob.digest.to_string(),
         &format!("kbundle-{}", blob.digest.hex()),
     ]);
-    Ok(ingest.stdin(File::open(from)?).output()?.status.success())
+    let feed = |mut input| io::copy(&mut File::open(from)?, &mut input).map(drop);
+    Ok(command::fed(ingest, feed)?.success)
 }
 
 fn blob_path(digest: Digest) -> String {
