@@ -15,7 +15,7 @@ mod sweep {
             "KBUNDLE_ARCHIVES must name what packaging/release made: run tests/run --all archive",
         );
         let name = format!("kbundle-{}-linux-{arch}", env!("CARGO_PKG_VERSION"));
-        let script = r#"cd "$0"; sha256sum -c SHA256SUMS; tar -C "$1" -xf "$2.tar.gz"; cd "$1/$2"; sha256sum -c SHA256SUMS"#;
+        let script = r#"cd "$0"; sha256sum -c SHA256SUMS; mkdir -p "$1"; tar -C "$1" -xf "$2.tar.gz"; cd "$1/$2"; sha256sum -c SHA256SUMS"#;
         Command::new("sh")
             .args(["-ec", script, &archives])
             .arg(into)

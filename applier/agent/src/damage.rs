@@ -10,7 +10,7 @@ use anyhow::{Context, Result};
 use kbundle_bundles::{Blob, Digest, InstalledFile};
 use kbundle_protocol::{Damage, Generation, Mend, Rehash, paths};
 
-use crate::{command, files, ledger, programs, store::Store, systemd};
+use crate::{command, files, ledger, own_program, programs, store::Store, systemd};
 
 /// Each with its program, in the order in which they start.
 const SERVICES: [(&str, &str); 2] = [
@@ -111,7 +111,7 @@ pub fn mend(store: &Store, agent: Digest, call: &Mend) -> Result<()> {
     // Another kbundle's agent gives way to this one when the programs are installed.
     let own = programs::agent_path(agent);
     if damaged.contains(&own) {
-        files::write_from(&own, File::open("/proc/self/exe")?, 0o755)?;
+        files::write_from(&own, own_program::open()?, 0o755)?;
     }
     if !damaged.is_empty() {
         files::relabel(damaged.iter().map(|path| &**path))?;

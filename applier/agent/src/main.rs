@@ -26,6 +26,7 @@ mod kubeadm;
 mod ledger;
 mod logs;
 mod net;
+mod own_program;
 mod packages;
 mod parts;
 mod programs;
@@ -65,7 +66,7 @@ enum Command {
 fn main() -> ExitCode {
     let result = match Command::parse() {
         Command::Serve(flags) => serve::run(flags),
-        Command::Digest => serve::own_digest().map(|digest| println!("{}", digest.hex())),
+        Command::Digest => own_program::digest().map(|digest| println!("{}", digest.hex())),
         Command::Care(flags) => keeper::run(flags),
         Command::Upkeep => upkeep::run(),
         Command::RestoreImages { store } => images::restore(&store::Store::at(store)),

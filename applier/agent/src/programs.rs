@@ -10,7 +10,7 @@ use anyhow::{Context, Result, ensure};
 use kbundle_bundles::{Digest, InstalledFile};
 use kbundle_protocol::{Generation, Install, Receipt, paths};
 
-use crate::{files, ledger, store::Store};
+use crate::{files, ledger, own_program, store::Store};
 
 pub fn place_of(generation: Digest) -> PathBuf {
     Path::new(paths::PROGRAMS)
@@ -151,7 +151,7 @@ pub fn copy_out(store: &Store, file: &InstalledFile, path: &Path) -> Result<()> 
 fn install_agent(agent: Digest) -> Result<()> {
     let path = agent_path(agent);
     if !path.exists() {
-        files::write_from(&path, File::open("/proc/self/exe")?, 0o755)?;
+        files::write_from(&path, own_program::open()?, 0o755)?;
     }
     files::link(Path::new(paths::AGENT), &path)?;
     let mut others = files::entries(Path::new(paths::AGENTS)).into_iter();

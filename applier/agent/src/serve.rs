@@ -11,13 +11,13 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use kbundle_bundles::{Blob, Digest};
+use kbundle_bundles::Digest;
 use kbundle_protocol::{
     Request,
     frame::{self, Envelope, Outcome},
 };
 
-use crate::{command, session::Session, store::Store};
+use crate::{command, own_program, session::Session, store::Store};
 
 #[derive(clap::Args)]
 pub struct Flags {
@@ -31,16 +31,13 @@ pub struct Flags {
     temporary: Option<PathBuf>,
 }
 
-pub fn own_digest() -> Result<Digest> {
-    Ok(Blob::of_reader(fs::File::open("/proc/self/exe")?)?.digest)
-}
-
 pub fn run(flags: Flags) -> Result<()> {
+    let own = own_program::digest();
     if let Some(directory) = &flags.temporary {
         fs::remove_dir_all(directory).context("removing the agent's temporary copy")?;
     }
     let digest = Digest::from_hex(&flags.digest)?;
-    ensure!(own_digest()? == digest, "this copy of the agent is damaged");
+    ensure!(own? == digest, "this copy of the agent is damaged");
     rustix::process::umask(0o022.into());
     std::env::set_current_dir("/")?;
 

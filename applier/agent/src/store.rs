@@ -13,7 +13,7 @@ use kbundle_bundles::{Blob, Digest, Hasher};
 
 use kbundle_protocol::Share;
 
-use crate::files;
+use crate::{files, own_program};
 
 const BUFFER: usize = 1 << 18;
 
@@ -93,11 +93,7 @@ impl Store {
 
     /// The script that starts the agent looks here, and checks what it finds.
     pub fn keep_agent(&self) -> Result<()> {
-        files::write_from(
-            &self.root.join("agent"),
-            File::open("/proc/self/exe")?,
-            0o600,
-        )
+        files::write_from(&self.root.join("agent"), own_program::open()?, 0o600)
     }
 
     /// A pack, or a blob that spans packs, while it arrives.
