@@ -96,7 +96,7 @@ mod sweep {
         fs::copy(qemu_user(), files.path("/root/qemu")).unwrap();
         fs::write(
             files.path("/root/bundle.kb"),
-            include_bytes!("../fixtures/formats/bundle-v1.kb"),
+            include_bytes!("../fixtures/formats/bundle-v1-arm64.kb"),
         )
         .unwrap();
         let inventory =
@@ -116,7 +116,7 @@ mod sweep {
             .exits(1)
             .says("prepare the system: done")
             .says("containerd.service did not start");
-        guest.sh("cmp /opt/kbundle/bin/kbundle-agent /root/amd64/kbundle-agent-linux-arm64; test -x /opt/kbundle/current/bin/kubeadm");
+        guest.sh("cmp /opt/kbundle/bin/kbundle-agent /root/amd64/kbundle-agent-linux-arm64; test -x /opt/kbundle/current/bin/kubelet");
 
         guest.sh("cd /root/amd64; cp kbundle-agent-linux-amd64 kbundle-agent-linux-arm64");
         apply().exits(3).says("is not a program for it");

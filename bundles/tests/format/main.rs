@@ -7,7 +7,7 @@ mod sample;
 
 use std::process::Command;
 
-use kbundle_bundles::{Bundle, Digest, Level, Purpose, Recipe};
+use kbundle_bundles::{Bundle, Digest, Level, Platform, Purpose, Recipe};
 use sample::{Sample, noise};
 
 /// A change here breaks every lock in the field. It needs a new recipe, not new digests.
@@ -38,14 +38,20 @@ fn the_recipe_gives_the_pinned_bytes() {
 
 #[test]
 fn a_bundle_of_the_first_release_opens_and_is_rebuilt() {
-    let path = concat!(
-        env!("CARGO_MANIFEST_DIR"),
-        "/../tests/fixtures/formats/bundle-v1.kb"
-    );
-    let bundle = Bundle::open(path.as_ref()).unwrap();
-    bundle.verify(|_| {}).unwrap();
-    assert_eq!(*bundle.lock(), Sample::small().lock);
-    assert!(std::fs::read(path).unwrap() == Sample::small().bytes(Level::Default));
+    let formats = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/fixtures/formats");
+    for (name, sample) in [
+        ("bundle-v1.kb", Sample::small()),
+        (
+            "bundle-v1-arm64.kb",
+            Sample::small().moved_to(Platform::Arm64),
+        ),
+    ] {
+        let path = format!("{formats}/{name}");
+        let bundle = Bundle::open(path.as_ref()).unwrap();
+        bundle.verify(|_| {}).unwrap();
+        assert_eq!(*bundle.lock(), sample.lock);
+        assert!(std::fs::read(path).unwrap() == sample.bytes(Level::Default));
+    }
 }
 
 #[test]

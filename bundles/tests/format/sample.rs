@@ -52,6 +52,17 @@ impl Sample {
         sample
     }
 
+    pub fn moved_to(mut self, platform: Platform) -> Self {
+        self.lock.platforms = [platform].into();
+        for binary in &mut self.lock.binaries {
+            binary.platform = platform;
+        }
+        for image in &mut self.lock.images {
+            image.platform = platform;
+        }
+        self
+    }
+
     pub fn binary(&mut self, name: &str, content: &[u8]) -> &mut Binary {
         let Descriptor { size, digest, .. } = self.add("a/b", content);
         self.lock.binaries.push_mut(Binary {
