@@ -37,6 +37,10 @@ fn reset_leaves_nothing_of_kbundles_and_a_fresh_apply_works() {
         host.write("/opt/cni/bin/theirs", "");
         host.write("/usr/local/bin/kubeadm", "theirs");
         host.sh("nft add table ip theirs; ip route add 192.0.2.0/24 dev eth0; for chain in INPUT FORWARD OUTPUT; do iptables -A $chain -s 192.0.2.1 -j DROP; done");
+        // The kernel adds this route a second or two after boot, when it has found no duplicate of the address.
+        retry("the link-local route", 30, || {
+            host.try_sh("! grep -qx 0 /proc/sys/net/ipv6/conf/eth0/disable_ipv6 || ip -6 route show table local | grep 'local fe80.* eth0'").result()
+        });
     }
     // A first login leaves traces of its own.
     lab.apply(&["--dry-run"]).success();
