@@ -182,6 +182,33 @@ mod sweep {
 
     #[test]
     #[ignore = "needs root and the lab: run tests/run --all"]
+    fn an_image_for_a_group_goes_to_that_group_alone() {
+        let (vendor, lab) = (vendor(), Lab::new());
+        // The vendor's other images all share busybox's layers.
+        let layer = vendor.sh(
+            r#"tar -cf layer.tar site.toml; layer=$(sha256sum layer.tar | cut -c-64); echo $layer
+            printf '{"architecture":"amd64","os":"linux","rootfs":{"type":"layers","diff_ids":["sha256:%s"]}}' $layer >config.json
+            echo '[{"Config":"config.json","RepoTags":["gpu:1"],"Layers":["layer.tar"]}]' >manifest.json
+            tar -cf gpu.tar layer.tar config.json manifest.json"#,
+        );
+        let gpu = r#"{ name = "gpu:1", from = "docker-archive:gpu.tar", only = ["gpu"] }"#;
+        vendor.build(&format!("{DRIVER}{gpu}, "), "1.kb").success();
+        let hosts = lab.boot_all(["cp1", "w1", "w2"]);
+        inventory_of(&lab, &hosts)
+            .set("group.gpu = {}")
+            .set_host(&hosts[2], "groups = ['gpu']")
+            .write();
+        lab.run_with("apply", &vendor.path("1.kb")).success();
+        let shown =
+            |script: &str, text: &str| hosts.each_ref().map(|host| host.sh(script).contains(text));
+        let images = "ctr -n k8s.io images list -q";
+        assert_eq!(shown(images, "driver:1"), [false, true, true]);
+        assert_eq!(shown(images, "gpu:1"), [false, false, true]);
+        assert_eq!(shown("find /var/lib/kbundle", &layer), [false, false, true]);
+    }
+
+    #[test]
+    #[ignore = "needs root and the lab: run tests/run --all"]
     fn an_add_on_explains_its_failure_and_survives_interruption_and_loss() {
         let (vendor, lab) = (vendor(), Lab::new());
         vendor.build(DRIVER, "1.kb").success();

@@ -107,4 +107,65 @@ fn no_cluster_is_created_on_a_guess() {
         .exits(3)
         .says("cp2: access: it is linux/arm64")
         .says("w1: node-ip: 10.77.0.99 is not one of its addresses");
+
+    let arm64 = include_bytes!("../fixtures/formats/bundle-v1-arm64.kb");
+    inventory
+        .remove(&cp2)
+        .remove(&w1)
+        .control_plane(&w1)
+        .write();
+    lab.run_with("apply", &lab.write("arm64.kb", arm64))
+        .exits(3)
+        .says("w1: platform: it is linux/amd64, which the bundle lacks");
+}
+
+mod sweep {
+    use kbundle_tests::{Guest, GuestFiles};
+
+    use super::*;
+
+    /// Only a guest has a clock of its own.
+    #[test]
+    #[ignore = "needs root and the lab: run tests/run --all"]
+    fn a_host_whose_clock_is_off_is_refused() {
+        let (guest, lab) = (Guest::boot(GuestFiles::new()), Lab::new());
+        let cp1 = lab.boot("cp1");
+        lab.write(
+            "ssh_config",
+            guest.ssh_config() + "Host *\nIdentityFile id_ed25519\nUserKnownHostsFile known_hosts",
+        );
+        lab.write(
+            "hosts.toml",
+            format!(
+                "ssh = {{ user = 'root', config = 'ssh_config' }}
+                 host = [
+                   {{ address = '{}', role = 'master' }},
+                   {{ address = 'guest', name = 'late', role = 'worker', node-ip = '10.0.2.15' }},
+                 ]",
+                cp1.ip
+            ),
+        );
+        let check = |flags: &[&str]| {
+            lab.apply(
+                &[
+                    &[
+                        "--dry-run",
+                        "--skip-check",
+                        "disk,memory,pod-network,reachability",
+                    ],
+                    flags,
+                ]
+                .concat(),
+            )
+        };
+        check(&[]).success();
+        guest.sh("date --set '-1 hour'");
+        assert_eq!(
+            check(&["--json"])
+                .exits(3)
+                .says("seconds behind cp1's")
+                .blockers(),
+            ["clock: late"]
+        );
+    }
 }

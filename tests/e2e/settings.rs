@@ -145,4 +145,8 @@ fn settings_reach_the_cluster_and_a_failed_worker_stops_no_other() {
         lab.apply(&["--json"]).exits(3).blockers(),
         ["fixed-setting:", "fixed-setting: other"]
     );
+    inventory.remove(&w2).control_plane(&w2).write();
+    lab.apply(&[])
+        .exits(3)
+        .says("w2: fixed-setting: it joined in another role");
 }

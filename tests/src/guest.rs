@@ -195,6 +195,21 @@ impl Guest {
         self.try_sh(script).text()
     }
 
+    /// An ssh_config by which a lab's operator reaches it as `guest`. It has no network in common with the lab's hosts.
+    pub fn ssh_config(&self) -> String {
+        let (qemu, image) = (self.qemu.id(), self.image.display());
+        format!(
+            r#"Host guest
+             HostName 127.0.0.1
+             Port {SSH_PORT}
+             IdentityFile "{image}/id_ed25519"
+             UserKnownHostsFile "{image}/known_hosts"
+             KexAlgorithms curve25519-sha256
+             ProxyCommand nsenter --net --target {qemu} bash -c 'exec 3<>/dev/tcp/%h/%p; cat <&3 & cat >&3; kill $!'
+            "#
+        )
+    }
+
     /// Shuts down in order and boots again from the same disk.
     pub fn reboot(&mut self) {
         let boots = self.boots();
