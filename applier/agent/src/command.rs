@@ -76,30 +76,49 @@ pub fn fed(
     command: Command,
     feed: impl FnOnce(ChildStdin) -> io::Result<()> + Send,
 ) -> Result<Output> {
-    supervise(command, feed, None, None)
+    supervise(command, feed, None, Redirected::default())
+}
+
+/// Like [`attempt`], with a file as the standard input.
+pub fn reading(file: File, command: Command) -> Result<Output> {
+    let redirected = Redirected {
+        stdin: Some(file),
+        stdout: None,
+    };
+    supervise(command, |_| Ok(()), None, redirected)
 }
 
 /// Like [`attempt`], but after `limit` the command and all that it started are ended.
 pub fn within(command: Command, limit: Duration) -> Result<Output> {
-    supervise(command, |_| Ok(()), Some(limit), None)
+    supervise(command, |_| Ok(()), Some(limit), Redirected::default())
 }
 
 /// Like [`within`], with the standard output going to a file instead.
 pub fn writing_to(file: File, command: Command, limit: Duration) -> Result<Output> {
-    supervise(command, |_| Ok(()), Some(limit), Some(file))
+    let redirected = Redirected {
+        stdin: None,
+        stdout: Some(file),
+    };
+    supervise(command, |_| Ok(()), Some(limit), redirected)
+}
+
+#[derive(Default)]
+struct Redirected {
+    stdin: Option<File>,
+    stdout: Option<File>,
 }
 
 fn supervise(
     mut command: Command,
     feed: impl FnOnce(ChildStdin) -> io::Result<()> + Send,
     limit: Option<Duration>,
-    stdout: Option<File>,
+    Redirected { stdin, stdout }: Redirected,
 ) -> Result<Output> {
     let program = command.get_program().display().to_string();
     let (mut printed, writer) = io::pipe()?;
     command
         .process_group(0)
-        .stdin(Stdio::piped())
+        .stdin(stdin.map_or(Stdio::piped(), Stdio::from))
         .stdout(stdout.map_or(Stdio::from(writer.try_clone()?), Stdio::from))
         .stderr(writer);
     let mut child = {

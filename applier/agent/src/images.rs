@@ -15,11 +15,13 @@ use serde_json::json;
 
 use crate::{command, files, store::Store};
 
-const PINNED: &str = "io.cri-containerd.pinned=pinned";
+const PIN: &str = "io.cri-containerd.pinned";
 const MANIFEST: &str = "application/vnd.oci.image.manifest.v1+json";
 const CONFIG: &str = "application/vnd.oci.image.config.v1+json";
 /// Below this size, streaming a layer costs less than starting ctr for it.
 const WORTH_SHARING: u64 = 16 << 20;
+/// Their filters must fit on one command line.
+const IMAGES_A_CALL: usize = 200;
 
 fn ctr(set: &ImageSet) -> Command {
     let mut ctr = command::new(Path::new(paths::CURRENT).join("bin/ctr"));
@@ -51,26 +53,36 @@ fn manifest(image: &HostImage) -> Vec<u8> {
 
 /// The images that containerd lacks under one of their names, or has not pinned.
 fn lacking(set: &ImageSet) -> Result<Vec<&HostImage>> {
-    let mut list = ctr(set);
-    list.args(["images", "list"]);
-    let can_ask = Path::new(list.get_program()).exists()
+    let can_ask = Path::new(ctr(set).get_program()).exists()
         && std::os::unix::net::UnixStream::connect(&set.socket).is_ok();
-    let listing = if can_ask {
-        command::attempt(list)?.checked("ctr images list")?
-    } else {
-        String::new()
-    };
-    let rows: BTreeMap<_, _> = listing
-        .lines()
-        .filter_map(|row| row.split_once(' '))
-        .collect();
-    let present = |image: &&HostImage| {
-        let digest = Digest::of(manifest(image)).to_string();
-        let shows = |name: &str, text: &str| rows.get(name).is_some_and(|row| row.contains(text));
+    let mut lacking = Vec::new();
+    for images in set.images.chunks(IMAGES_A_CALL) {
+        let mut listing = String::new();
+        if can_ask {
+            // Without --quiet, ctr reads every image's manifest to add up its size.
+            let mut list = ctr(set);
+            list.args(["images", "list", "--quiet"]);
+            list.args(images.iter().flat_map(filters));
+            listing = command::attempt(list)?.checked("ctr images list")?;
+        }
+        let found: BTreeSet<_> = listing.lines().collect();
+        let lacks = |image: &&HostImage| image.names.iter().any(|name| !found.contains(&**name));
+        lacking.extend(images.iter().filter(lacks));
+    }
+    Ok(lacking)
+}
+
+/// One of containerd's filters for each name, which matches if the name leads to this very image.
+fn filters(image: &HostImage) -> impl Iterator<Item = String> {
+    let digest = Digest::of(manifest(image));
+    image.names.iter().map(move |name| {
         // The pin comes last, so it also shows that the import ran to its end.
-        shows(image.name(), PINNED) && image.names.iter().all(|name| shows(name, &digest))
-    };
-    Ok(set.images.iter().filter(|image| !present(image)).collect())
+        let pinned = match name == image.name() {
+            true => format!(",labels.\"{PIN}\"==pinned"),
+            false => String::new(),
+        };
+        format!("name=={},target.digest==\"{digest}\"{pinned}", json!(name))
+    })
 }
 
 /// The names of the images that are not in containerd, or not listed for restoring at boot.
@@ -159,35 +171,29 @@ fn import_lacking(store: &Store, set: &ImageSet) -> Result<()> {
             unshared.insert(blob);
         }
     }
-    let stream = |blobs: &BTreeSet<Blob>| {
-        let mut import = ctr(set);
-        import.args(["images", "import", "--local=true"]);
-        if let Some(snapshotter) = &set.snapshotter {
-            import.args(["--snapshotter", snapshotter]);
-        }
-        import.arg("-");
-        let feed = |input| {
-            write_layout(
-                store,
-                &images,
-                blobs,
-                BufWriter::with_capacity(1 << 18, input),
-            )
-        };
-        command::fed(import, feed)
-    };
-    let mut imported = stream(&unshared)?;
-    if !imported.success && unshared != blobs {
-        // Until an image names it, containerd's collector may take a shared layer.
-        imported = stream(&blobs)?;
+    let mut import = ctr(set);
+    import.args(["images", "import", "--local=true"]);
+    if let Some(snapshotter) = &set.snapshotter {
+        import.args(["--snapshotter", snapshotter]);
     }
-    imported.checked("ctr images import")?;
+    import.arg("-");
+    let feed = |input| {
+        let output = BufWriter::with_capacity(1 << 18, input);
+        write_layout(store, &images, &unshared, output)
+    };
+    let imported = command::fed(import, feed).and_then(|it| it.checked("ctr images import"));
+    let mut shared = blobs.difference(&unshared);
+    let released = shared.try_for_each(|&blob| hold(set, blob, ""));
+    imported.and(released)?;
     // containerd does not sync the layers that it unpacks, and a power cut would leave them empty.
     if let Ok(root) = File::open(&set.root) {
         rustix::fs::syncfs(root)?;
     }
     for image in images {
-        ask(set, &["images", "label", image.name(), PINNED])?;
+        ask(
+            set,
+            &["images", "label", image.name(), &format!("{PIN}=pinned")],
+        )?;
     }
     Ok(())
 }
@@ -196,37 +202,37 @@ fn import_lacking(store: &Store, set: &ImageSet) -> Result<()> {
 ///
 /// containerd skips the transfer of content that its directory has, and checks a layer's digest as it unpacks.
 fn share(store: &Store, set: &ImageSet, blob: Blob) -> Result<bool> {
-    let content = set.root.join("io.containerd.content.v1.content");
     // One file has one SELinux label, and the two places need different ones.
-    if !content.is_dir() || files::has_selinux() {
+    if !set.root.join("io.containerd.metadata.v1.bolt").is_dir() || files::has_selinux() {
         return Ok(false);
     }
+    // containerd makes this only with its first content.
+    let content = set.root.join("io.containerd.content.v1.content");
+    fs::create_dir_all(content.join("blobs/sha256"))?;
     let (from, link) = (store.blob(blob.digest), content.join("kbundle-link"));
     files::remove(&link)?;
     if fs::hard_link(&from, &link).is_err() {
         return Ok(false);
     }
-    let placed = store.copy_out(blob, io::sink()).and_then(|()| {
-        fs::create_dir_all(content.join("blobs/sha256"))?;
-        fs::rename(&link, content.join(blob_path(blob.digest)))
-    });
+    let placed = store
+        .check(blob)
+        .and_then(|()| fs::rename(&link, content.join(blob_path(blob.digest))));
     // It stays after a failure, and where the two names were one file already.
     files::remove(&link)?;
     placed?;
     let mut ingest = ctr(set);
-    ingest.args([
-        "content",
-        "ingest",
-        "--expected-size",
-        &blob.size.to_string(),
-    ]);
-    ingest.args([
-        "--expected-digest",
-        &blob.digest.to_string(),
-        &format!("kbundle-{}", blob.digest.hex()),
-    ]);
-    let feed = |mut input| io::copy(&mut File::open(from)?, &mut input).map(drop);
-    Ok(command::fed(ingest, feed)?.success)
+    ingest.args(["content", "ingest", "--expected-size"]);
+    ingest.arg(blob.size.to_string());
+    ingest.args(["--expected-digest", &blob.digest.to_string()]);
+    ingest.arg(format!("kbundle-{}", blob.digest.hex()));
+    // ctr skips by seeking, which a pipe cannot do.
+    Ok(command::reading(File::open(from)?, ingest)?.success && hold(set, blob, "kbundle").is_ok())
+}
+
+/// Keeps containerd's collector from a layer that no image names yet. An empty `holder` lets it go.
+fn hold(set: &ImageSet, blob: Blob, holder: &str) -> Result<()> {
+    let label = format!("containerd.io/gc.root={holder}");
+    ask(set, &["content", "label", &blob.digest.to_string(), &label]).map(drop)
 }
 
 fn blob_path(digest: Digest) -> String {

@@ -6,6 +6,8 @@ use std::{
     io::{self, BufReader, Write},
     os::unix::fs::DirBuilderExt,
     path::{Path, PathBuf},
+    sync::{Mutex, MutexGuard, PoisonError},
+    time::SystemTime,
 };
 
 use anyhow::{Context, Result, ensure};
@@ -20,12 +22,15 @@ const BUFFER: usize = 1 << 18;
 pub struct Store {
     /// Named for the layout's version.
     root: PathBuf,
+    /// The blobs that this process has hashed on their way in, each with the time of its last write.
+    fresh: Mutex<BTreeMap<Digest, SystemTime>>,
 }
 
 impl Store {
     pub fn at(directory: PathBuf) -> Self {
         Self {
             root: directory.join("store-v1"),
+            fresh: Mutex::default(),
         }
     }
 
@@ -136,10 +141,37 @@ impl Store {
         Ok(())
     }
 
-    /// Copies a blob out, checking it again: it may have lain here for years.
+    /// Gives its name to a blob that has arrived in `file`, and whose hash has held.
+    pub fn admit(&self, digest: Digest, file: &File) -> io::Result<()> {
+        fs::rename(self.partial(digest), self.blob(digest))?;
+        self.fresh().insert(digest, file.metadata()?.modified()?);
+        Ok(())
+    }
+
+    fn fresh(&self) -> MutexGuard<'_, BTreeMap<Digest, SystemTime>> {
+        self.fresh.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn is_fresh(&self, blob: Blob) -> io::Result<bool> {
+        let found = self.blob(blob.digest).metadata()?;
+        Ok(found.len() == blob.size && self.fresh().get(&blob.digest) == Some(&found.modified()?))
+    }
+
+    /// Like [`Self::copy_out`], for a blob that is used where it lies.
+    pub fn check(&self, blob: Blob) -> io::Result<()> {
+        match self.is_fresh(blob)? {
+            true => Ok(()),
+            false => self.copy_out(blob, io::sink()),
+        }
+    }
+
+    /// Copies a blob out. One that did not arrive in this run is checked again: it may have lain here for years.
     /// A damaged one is removed, so that the next run delivers it afresh.
-    pub fn copy_out(&self, blob: Blob, to: impl Write) -> io::Result<()> {
+    pub fn copy_out(&self, blob: Blob, mut to: impl Write) -> io::Result<()> {
         let path = self.blob(blob.digest);
+        if self.is_fresh(blob)? {
+            return io::copy(&mut File::open(path)?, &mut to).map(drop);
+        }
         let mut hasher = Hasher::new(to);
         io::copy(
             &mut BufReader::with_capacity(BUFFER, File::open(&path)?),

@@ -107,6 +107,24 @@ fn a_blob_arrives_across_packs_and_cut_transfers() {
 }
 
 #[test]
+fn a_blob_that_is_written_to_after_its_arrival_is_checked_again() {
+    let (host, blob) = (Host::new(), Blob::of(CONTENT));
+    host.deliver(&pack_of(blob, 0, CONTENT)).unwrap();
+    let mut copy = Vec::new();
+    host.store.copy_out(blob, &mut copy).unwrap();
+    assert_eq!(copy, CONTENT);
+
+    let path = host.store.blob(blob.digest);
+    let mut file = fs::File::options().write(true).open(&path).unwrap();
+    io::Write::write_all(&mut file, b"rot").unwrap();
+    // File times are coarse, and this test is quick.
+    file.set_modified(std::time::UNIX_EPOCH).unwrap();
+    let error = host.store.check(blob).unwrap_err();
+    assert!(error.to_string().contains("damaged"), "{error}");
+    assert!(!path.exists());
+}
+
+#[test]
 fn a_pack_damaged_on_the_way_is_discarded_and_the_sound_one_before_it_counts() {
     let blob = Blob::of(CONTENT);
     let second = pack_of(blob, 10, &CONTENT[10..]);

@@ -89,9 +89,8 @@ impl Unpacker {
             let namer = scope.spawn(move || {
                 unsynced.into_iter().try_for_each(|(file, segment)| {
                     file.sync_data()?;
-                    let digest = segment.blob.digest;
                     match segment.is_last() {
-                        true => fs::rename(store.partial(digest), store.blob(digest)),
+                        true => store.admit(segment.blob.digest, &file),
                         false => Ok(()),
                     }
                 })

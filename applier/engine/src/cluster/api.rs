@@ -105,6 +105,11 @@ impl<'a> Api<'a> {
         alone.wait_until_ready(4 * PATIENCE).await.map(drop)
     }
 
+    pub async fn is_ready_soon(&self, voice: Voice) -> bool {
+        let alone = Self::through(self.fleet, [voice]);
+        alone.wait_until_ready(PATIENCE).await.is_ok()
+    }
+
     pub async fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T> {
         self.find(path)
             .await?

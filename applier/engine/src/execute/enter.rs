@@ -10,13 +10,13 @@ use anyhow::{Context, Result};
 use kbundle_manifests::{Source, inventory::API_PORT};
 use kbundle_protocol::{
     Configure, Discard, HostFile, Leftover, Membership, NoteSettings, Place, ReadFile, Record,
-    Restrict, Secret, Stage, paths,
+    RestartKubelet, Restrict, Secret, Stage, paths,
 };
 
 use super::{Run, credentials, dns, kubeadm, nodes};
 use crate::{
     change,
-    cluster::{self, NODES, api::Voice, etcd},
+    cluster::{self, NODES, api::Voice, etcd, objects::KubeNode},
     render::{self, cis, overlay::Overlay},
     secrets::random_bytes,
     site::{Node, Standing},
@@ -294,17 +294,45 @@ pub async fn join_etcd(run: &Run<'_>, node: &Node<'_>) -> Result<()> {
 }
 
 pub async fn finish_control_plane(run: &Run<'_>, node: &Node<'_>) -> Result<()> {
+    let mut serves_itself = false;
     if joins_etcd_early(run) {
+        // If its API server does not come up, kubeadm says best why.
+        serves_itself = run.api.is_ready_soon(voice(node)).await;
+        if serves_itself {
+            // Before the Node registers, so that kube-proxy need not be replaced.
+            use_own_api(run, node).await?;
+            hasten_kubelet(run, node).await?;
+        }
         join(run, node, &[JOIN_PREPARE, JOIN_ETCD].concat(), unused_key()).await?;
     }
     run.api.await_own(voice(node)).await?;
-    point_api_name(run, node, node.ip()).await?;
-    if run.site.settings.record.vip.is_some() {
-        nodes::replace_host_network_daemons(run, node).await?;
+    if !serves_itself {
+        use_own_api(run, node).await?;
     }
     finish(run, node).await?;
     run.api.add(voice(node));
     Ok(())
+}
+
+async fn use_own_api(run: &Run<'_>, node: &Node<'_>) -> Result<()> {
+    point_api_name(run, node, node.ip()).await?;
+    if run.site.settings.record.vip.is_some() {
+        nodes::replace_host_network_daemons(run, node).await?;
+    }
+    Ok(())
+}
+
+/// The kubelet has been asking an API server that was not up yet, and by now pauses for many seconds between tries.
+async fn hasten_kubelet(run: &Run<'_>, node: &Node<'_>) -> Result<()> {
+    let path = format!("{NODES}/{}", node.name);
+    if run.api.find::<KubeNode>(&path).await?.is_some() {
+        return Ok(());
+    }
+    let restart = RestartKubelet {
+        serving: false,
+        token: None,
+    };
+    run.agent(node).call(restart).await
 }
 
 pub async fn join_worker(run: &Run<'_>, node: &Node<'_>) -> Result<()> {

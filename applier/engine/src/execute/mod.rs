@@ -263,15 +263,7 @@ impl<'a> Performer<Task<'a>> for Run<'a> {
 
 /// For work that grows with the host's share of the bundle: ten minutes, and a second for each megabyte.
 fn time_for(host: &Surveyed) -> Duration {
-    Duration::from_secs(
-        600 + (host
-            .artifacts
-            .blobs()
-            .iter()
-            .map(|blob| blob.size)
-            .sum::<u64>()
-            >> 20),
-    )
+    Duration::from_secs(600 + (host.artifacts.size() >> 20))
 }
 
 fn remedy(task: &Task, error: &anyhow::Error) -> Option<&'static str> {

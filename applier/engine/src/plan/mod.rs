@@ -2,6 +2,7 @@
 
 mod action;
 mod extras;
+mod head_start;
 mod planner;
 mod rollout;
 mod warnings;

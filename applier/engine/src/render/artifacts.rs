@@ -54,6 +54,10 @@ impl Artifacts {
         blobs.into_iter().collect()
     }
 
+    pub fn size(&self) -> u64 {
+        self.blobs().iter().map(|blob| blob.size).sum()
+    }
+
     pub fn share(&self) -> Share {
         let images = self.images.iter().flat_map(|set| &set.images);
         Share {
