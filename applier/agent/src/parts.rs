@@ -176,8 +176,9 @@ pub fn configure(part: &Part) -> Result<()> {
     let state = systemd::state(unit)?;
     if !state.enabled || touches("/etc/systemd") {
         systemd::enable(unit)?;
-        // A boot reads every unit anyway.
-        if service.run != Run::AtBoot {
+        // A boot reads every unit anyway, and so does kubeadm before it starts the kubelet.
+        let is_for_kubeadm = service.run == Run::OnceJoined && receipt.membership.is_none();
+        if service.run != Run::AtBoot && (state.active || !is_for_kubeadm) {
             systemd::reread()?;
         }
     }

@@ -48,6 +48,8 @@ pub fn run(flags: Flags) -> Result<()> {
     )));
     send(&output, format!("\n{} ready\n", flags.marker).as_bytes());
 
+    // With room for whole chunks, sshd moves packs in far fewer steps. Under sudo, this may be no pipe.
+    rustix::pipe::fcntl_setpipe_size(io::stdin(), 1 << 20).ok();
     let heard = Arc::new(Mutex::new(Instant::now()));
     watch(heard.clone(), output.clone());
     let mut input = Heard {

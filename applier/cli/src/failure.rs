@@ -18,7 +18,7 @@ pub struct Failure {
     pub error: anyhow::Error,
 }
 
-pub type Result<T = ()> = std::result::Result<T, Failure>;
+pub type Result<T = (), E = Failure> = std::result::Result<T, E>;
 
 impl Failure {
     pub fn misuse(error: impl Into<anyhow::Error>) -> Self {

@@ -15,14 +15,13 @@ use crate::{
     session::{Session, with_hosts},
     site::Site,
     steps::{Occasion, conduct},
-    supply::Supply,
+    supply::{MediaCheck, Supply},
     survey::Surveyed,
 };
 
 /// Where the bundle comes from.
-#[derive(Clone, Copy)]
 pub enum Origin<'a> {
-    Media(&'a Bundle),
+    Media(&'a Bundle, Option<MediaCheck>),
     /// The hosts' stores. `digits` begin its ID, and `signed` says that only signed bundles may be applied.
     Stored {
         digits: &'a str,
@@ -45,7 +44,10 @@ pub async fn apply(
 ) -> Result<(Report, Lock), Stop> {
     with_hosts(access, !options.control.dry_run, async |session| {
         let supply = match origin {
-            Origin::Media(bundle) => Supply::of(bundle),
+            Origin::Media(bundle, check) => Supply {
+                check: check.into(),
+                ..Supply::of(bundle)
+            },
             Origin::Stored { digits, signed } => {
                 session
                     .guard(Supply::recalled(session.fleet, digits, signed))
@@ -100,6 +102,9 @@ pub(crate) async fn converge(
         Goal::Stage => ("stage", plan::stage(&site, &hosts)),
         Goal::Adopt => ("adopt", plan::adopt(&site, &hosts)),
     };
+    if !plan.steps.is_empty() {
+        session.guard(supply.check_media()).await?;
+    }
 
     let mut run = Run::new(&site, session, supply, control.verbosity);
     run.delivery = Delivery::of(&site, &plan, goal)?;

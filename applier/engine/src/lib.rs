@@ -55,6 +55,7 @@ pub use outline::{Delivered, Outline};
 pub use selection::Selection;
 pub use status::{HostStatus, PastRun, Status, status};
 pub use steps::{Control, Report};
+pub use supply::MediaCheck;
 pub use support::support;
 pub use text::{count, host_list};
 

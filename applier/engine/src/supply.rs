@@ -1,12 +1,15 @@
 //! What a run installs: a bundle on its media, or one that the hosts' stores keep.
 
-use std::collections::BTreeSet;
+use std::{cell::Cell, collections::BTreeSet};
 
 use anyhow::{Context, Result};
 use kbundle_bundles::{Bundle, Digest, Lock, Pack, parse_contents};
 use kbundle_protocol::ReadContents;
 
 use crate::{Problem, Stop, fleet::Fleet};
+
+/// Reads all of a bundle's media, and fails if they are damaged. A run with nothing to do is spared it.
+pub type MediaCheck = Box<dyn FnOnce() -> Result<()> + Send>;
 
 pub struct Supply<'a> {
     pub id: Digest,
@@ -15,6 +18,7 @@ pub struct Supply<'a> {
     pub media: Option<&'a Bundle>,
     /// The lock as it is stored.
     pub contents: Vec<u8>,
+    pub check: Cell<Option<MediaCheck>>,
 }
 
 impl<'a> Supply<'a> {
@@ -24,6 +28,7 @@ impl<'a> Supply<'a> {
             lock: bundle.lock().clone(),
             media: Some(bundle),
             contents: bundle.contents().to_vec(),
+            check: Cell::default(),
         }
     }
 
@@ -42,6 +47,7 @@ impl<'a> Supply<'a> {
                     lock,
                     media: None,
                     contents,
+                    check: Cell::default(),
                 }));
             }
         }
@@ -85,6 +91,16 @@ impl<'a> Supply<'a> {
                 remedy,
             )
         })?)
+    }
+
+    pub async fn check_media(&self) -> Result<(), Stop> {
+        let Some(check) = self.check.take() else {
+            return Ok(());
+        };
+        // On a thread of its own, so that heartbeats go on.
+        let checked = tokio::task::spawn_blocking(check).await;
+        let damaged = |error| Problem::new("bundle", error, "copy the bundle again");
+        Ok(checked.context("checking the bundle")?.map_err(damaged)?)
     }
 
     pub fn packs(&self) -> &'a [Pack] {

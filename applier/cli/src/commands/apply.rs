@@ -1,12 +1,12 @@
 use std::{sync::Arc, time::Instant};
 
 use kbundle_bundles::Bundle;
-use kbundle_engine::{Goal, Options, Origin, count};
+use kbundle_engine::{Goal, MediaCheck, Options, Origin, count};
 use rayon::prelude::*;
 
 use crate::{
     bundle_args::BundleArgs,
-    failure::{Failure, Result},
+    failure::Result,
     hosts_args::{self, HostsArgs},
     progress::Progress,
     report::PlanArgs,
@@ -67,13 +67,12 @@ impl Rollout {
                 signed: inventory.signers.is_some() || self.bundle.trust.signers.is_some(),
             },
             None => {
-                let signer;
-                (bundle, signer) = self.bundle.open_with(inventory.signers.as_deref(), ui)?;
+                let (opened, signer) = self.bundle.open_with(inventory.signers.as_deref(), ui)?;
+                bundle = Arc::new(opened);
+                let (media, ui) = (bundle.clone(), ui.clone());
+                let check: MediaCheck = Box::new(move || Ok(check_packs(&media, &ui)?));
                 // A signature has covered every byte already.
-                if signer.is_none() {
-                    check_packs(&bundle, ui)?;
-                }
-                Origin::Media(&bundle)
+                Origin::Media(&bundle, signer.is_none().then_some(check))
             }
         };
 
@@ -115,16 +114,12 @@ impl Rollout {
 }
 
 /// Hosts check what they get, but damaged media should stop a run before its first change.
-pub fn check_packs(bundle: &Bundle, ui: &Ui) -> Result {
+pub fn check_packs(bundle: &Bundle, ui: &Ui) -> Result<(), kbundle_bundles::Error> {
     let bar = ui.bar("Checking the bundle", Some(bundle.size()));
     let check = |pack| {
         bundle
             .check_pack(pack)
             .map(|()| bar.inc(pack.compressed.size))
     };
-    bundle
-        .packs()
-        .par_iter()
-        .try_for_each(check)
-        .map_err(Failure::refused)
+    bundle.packs().par_iter().try_for_each(check)
 }

@@ -53,7 +53,7 @@ impl Args {
             .transpose()?;
         // A signature has covered every byte already.
         if let Some((bundle, None)) = &opened {
-            check_packs(bundle, ui)?;
+            check_packs(bundle, ui).map_err(Failure::refused)?;
         }
         let bundle = opened.as_ref().map(|(bundle, _)| bundle);
 
