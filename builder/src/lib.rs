@@ -21,6 +21,7 @@ mod push_charts;
 mod resolve;
 pub mod review;
 mod store;
+mod tools;
 
 use anyhow::Result;
 pub use build::{BuildOptions, Built, merge};

@@ -9,7 +9,7 @@ use anyhow::{Context, Result};
 use kbundle_bundles::{Artifact, Blob};
 use kbundle_manifests::Source;
 
-use crate::{Builder, chart, concurrently, download::Expected, net::Repository, packages};
+use crate::{Builder, chart, concurrently, download::Expected, net::Repository, tools};
 
 /// How a local file is taken.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -42,7 +42,7 @@ impl Builder<'_> {
                     .rsplit_once('#')
                     .context("it names no file in the ISO")?;
                 self.copy_in(
-                    || packages::iso_member(&manifest.resolve(image), member, self.store),
+                    || tools::iso_member(&manifest.resolve(image), member, self.store),
                     expected,
                     place,
                 )

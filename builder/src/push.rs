@@ -18,6 +18,7 @@ use crate::{
 };
 
 #[derive(Debug, Serialize)]
+#[serde(rename_all = "kebab-case")]
 pub struct Pushed {
     /// Its name in the bundle.
     pub image: String,

@@ -33,6 +33,7 @@ pub struct Store {
 }
 
 #[derive(Debug, Default, Serialize)]
+#[serde(rename_all = "kebab-case")]
 pub struct Pruned {
     pub removed_files: u64,
     pub removed_bytes: u64,

@@ -32,6 +32,7 @@ mod sweep {
         let release = unpack("amd64", &lab.path(""));
         for file in [
             "LICENSE",
+            "THIRD-PARTY",
             "man/kbundle-apply.1",
             "completions/_kbundle",
             "docs/starting.md",

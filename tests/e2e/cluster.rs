@@ -42,6 +42,7 @@ fn three_control_planes_and_two_workers() {
     prove_cluster(&cp2, &["cp1", "cp2", "cp3", "w1", "w2"]);
 
     images_are_pinned_and_answer_to_upstreams_digests(&cp1, &w1);
+    large_layers_are_on_disk_once(&cp1);
     a_second_apply_does_nothing(&lab, &hosts);
     health::a_sound_cluster_says_so_and_damage_is_mended(&lab, &cp1, &w1);
 
@@ -156,4 +157,12 @@ fn a_second_apply_does_nothing(lab: &Lab, hosts: &[&Host]) {
         assert_eq!(lives(host), lived);
         written(host).assert_same_as(&files);
     }
+}
+
+fn large_layers_are_on_disk_once(host: &Host) {
+    let content = "/var/lib/containerd/io.containerd.content.v1.content";
+    let linked = host.sh(&format!("find {content} -type f -links 2"));
+    // containerd's collector may take one at just the wrong moment, which is then copied.
+    assert!(linked.lines().count() >= 3, "{linked}");
+    assert!(!host.sh("ctr -n k8s.io content list").contains("gc.root"));
 }

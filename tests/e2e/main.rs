@@ -14,6 +14,7 @@ mod guest;
 mod health;
 mod ipvs;
 mod lab;
+mod manual;
 mod packages;
 mod reconfigure;
 mod recovery;

@@ -17,7 +17,7 @@ fn delivered(output: &Output, host: &Host) -> (u64, u64, Value) {
     let row = rows.find(|row| row["host"] == *host.name);
     let row = row.unwrap_or_else(|| panic!("{} got nothing\n{output}", host.name));
     let bytes = |way: &str| row[way].as_u64().unwrap();
-    (bytes("ssh_bytes"), bytes("relay_bytes"), row.clone())
+    (bytes("ssh-bytes"), bytes("relay-bytes"), row.clone())
 }
 
 fn listeners(host: &Host) -> String {

@@ -184,7 +184,7 @@ mod sweep {
         let applied = lab.apply(&["--accept-new-host-keys", "--relay", "--json"]);
         let deliveries = &applied.success().json("applied")[0]["deliveries"];
         assert_eq!(deliveries[1]["sources"][0], "cp1", "{deliveries}");
-        assert_eq!(deliveries[1]["ssh_bytes"], 0);
+        assert_eq!(deliveries[1]["ssh-bytes"], 0);
         prove_cluster(&cp1, &["cp1", "w1"]);
         assert_eq!(
             w1.sh("cat /proc/sys/net/ipv6/conf/eth0.7/accept_ra"),

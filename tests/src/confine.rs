@@ -7,11 +7,10 @@
 use std::fs::File;
 use std::io::{self, Write};
 use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
 use std::process::Command;
 
 use libc::{c_int, c_ulong, sock_filter};
-
-use crate::cgroup::Cgroup;
 
 const CAP_SYS_MODULE: c_ulong = 16;
 const CAP_SYS_RAWIO: c_ulong = 17;
@@ -20,15 +19,14 @@ const CAP_SYS_BOOT: c_ulong = 22;
 const CAP_SYS_RESOURCE: c_ulong = 24;
 const CAP_SYS_TIME: c_ulong = 25;
 
-/// A command that starts in `cgroup`, with it and all of its descendants confined.
-pub fn command(program: &str, cgroup: &Cgroup) -> Command {
-    let open = |directory: &std::path::PathBuf| {
+/// A command that starts in the cgroup with these directories, with it and all of its descendants confined.
+pub fn command(program: &str, cgroup: &[PathBuf]) -> Command {
+    let open = |directory: &PathBuf| {
         File::options()
             .write(true)
             .open(directory.join("cgroup.procs"))
     };
     let memberships: Vec<File> = cgroup
-        .0
         .iter()
         .map(open)
         .collect::<io::Result<_>>()

@@ -91,7 +91,7 @@ impl Host {
         network::plug(self.ip);
 
         let log = self.directory().join("boot.log");
-        let mut boot = confine::command("nsenter", &self.site.operator_cgroup());
+        let mut boot = confine::command("nsenter", &self.site.operator_cgroup().0);
         boot.arg(network::enter_host(self.ip));
         boot.args([
             "unshare",
@@ -164,7 +164,7 @@ impl Host {
     /// A command that runs `program` on the host.
     pub fn command(&self, program: &str) -> Command {
         let pid = self.pid().unwrap_or_else(|| panic!("{} is off", self.name));
-        let mut command = confine::command("nsenter", &self.cgroup().beside_init());
+        let mut command = confine::command("nsenter", &self.cgroup().beside_init().0);
         command.args(["--target", &pid.to_string(), "--all", program]);
         command.env_clear().env("PATH", PATH).env("HOME", "/root");
         command

@@ -116,7 +116,7 @@ impl Lab {
 
     /// A command that runs `program` as the operator: in that directory and network, with a clean environment.
     pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
-        let mut command = confine::command("nsenter", &self.site.operator_cgroup());
+        let mut command = confine::command("nsenter", &self.site.operator_cgroup().0);
         command
             .arg(network::enter_operator())
             .arg(program)

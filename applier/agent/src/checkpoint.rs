@@ -13,14 +13,21 @@ use serde::{Deserialize, Serialize};
 use crate::{files, ledger, store, systemd};
 
 #[derive(Serialize, Deserialize)]
-struct Saved {
+pub struct Saved {
     receipt: Receipt,
     /// The copy of each that existed is named for its place in this list.
     paths: Vec<PathBuf>,
 }
 
 fn directory(change: Unfinished) -> PathBuf {
-    Path::new(paths::STATE).join(format!("checkpoints/{change:?}").to_lowercase())
+    let name = match change {
+        Unfinished::Adoption => "adoption",
+        Unfinished::ControlPlane => "control-plane",
+        Unfinished::Settings => "settings",
+        Unfinished::Programs => "programs",
+        Unfinished::Return => "return",
+    };
+    Path::new(paths::STATE).join("checkpoints").join(name)
 }
 
 fn list(change: Unfinished) -> PathBuf {

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use kbundle_protocol::{ApiName, ImageSet, Receipt, RunRecord, Share, SystemSettings};
+use kbundle_protocol::{ApiName, ImageSet, PodRoute, Receipt, RunRecord, Share, SystemSettings};
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;
 
@@ -41,4 +41,7 @@ fn the_first_releases_files_are_read_whole() {
     assert_nothing_is_lost::<SystemSettings>("system.json");
     assert_nothing_is_lost::<ApiName>("api-name.json");
     assert_nothing_is_lost::<Baseline>("baseline.json");
+    assert_nothing_is_lost::<Vec<PodRoute>>("pod-routes.json");
+    assert_nothing_is_lost::<crate::renewal::Note>("renewal.json");
+    assert_nothing_is_lost::<crate::checkpoint::Saved>("checkpoint.json");
 }

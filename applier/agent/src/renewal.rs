@@ -18,7 +18,7 @@ use crate::{
 const BOOTSTRAP_KUBECONFIG: &str = "/etc/kubernetes/bootstrap-kubelet.conf";
 
 #[derive(Serialize, Deserialize)]
-struct Note {
+pub struct Note {
     pending: Pending,
     /// kubeadm empties each file before it writes it, and cannot renew one that a cut left empty.
     copies: BTreeMap<PathBuf, Secret>,

@@ -51,9 +51,9 @@ impl Trust {
 
 pub fn open(path: &Path, signers: Option<&Path>, ui: &Ui) -> Result<(Bundle, Option<String>)> {
     let Some(signers) = signers else {
-        return Ok((Bundle::open(path).map_err(Failure::refused)?, None));
+        return Ok((Bundle::open(path).map_err(Failure::unopened)?, None));
     };
-    let (bundle, signer) = Bundle::open_signed(path, signers).map_err(Failure::refused)?;
+    let (bundle, signer) = Bundle::open_signed(path, signers).map_err(Failure::unopened)?;
     ui.note(format!("{} is signed by {signer}", bundle.path().display()));
     Ok((bundle, Some(signer)))
 }

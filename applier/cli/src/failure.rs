@@ -1,5 +1,9 @@
 //! How a command fails.
 
+use std::io;
+
+use kbundle_bundles::{Error, Problem};
+
 /// The process's exit status.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Status {
@@ -30,7 +34,6 @@ impl Failure {
 
     /// Refused if a bundle is at fault, else failed.
     pub fn of_bundle(error: anyhow::Error) -> Self {
-        use kbundle_bundles::{Error, Problem};
         match error.downcast_ref() {
             None
             | Some(Error {
@@ -38,6 +41,22 @@ impl Failure {
                 ..
             }) => error.into(),
             Some(_) => Self::refused(error),
+        }
+    }
+
+    /// For an input that did not open: misuse if there is no such file, else refused.
+    pub fn unopened(error: impl Into<anyhow::Error>) -> Self {
+        let error = error.into();
+        let cause = match error.downcast_ref() {
+            Some(Error {
+                problem: Problem::Io(cause),
+                ..
+            }) => Some(cause),
+            _ => error.downcast_ref::<io::Error>(),
+        };
+        match cause.map(io::Error::kind) {
+            Some(io::ErrorKind::NotFound) => Self::misuse(error),
+            _ => Self::refused(error),
         }
     }
 

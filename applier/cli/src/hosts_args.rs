@@ -3,7 +3,7 @@
 use std::{path::PathBuf, sync::Arc};
 
 use kbundle_engine::{Access, Agents, Operator, Selection, Stop};
-use kbundle_manifests::inventory::Inventory;
+use kbundle_manifests::inventory::{Inventory, WAIVABLE};
 
 use crate::{
     failure::{Failure, Result},
@@ -70,7 +70,22 @@ impl HostsArgs {
     }
 }
 
-pub fn failure(stop: Stop, ui: &Ui) -> Failure {
+#[derive(clap::Args)]
+pub struct Waivers {
+    /// Go on although this check fails
+    #[arg(long, value_name = "NAME", value_delimiter = ',', value_parser = WAIVABLE, hide_possible_values = true)]
+    skip_check: Vec<String>,
+}
+
+impl Waivers {
+    pub fn add_to(&self, inventory: &mut Inventory) {
+        for host in &mut inventory.hosts {
+            host.skip_checks.extend(self.skip_check.iter().cloned());
+        }
+    }
+}
+
+fn failure(stop: Stop, ui: &Ui) -> Failure {
     match stop {
         Stop::Misuse(_) => Failure::misuse(stop),
         Stop::Failed(error) => error.into(),

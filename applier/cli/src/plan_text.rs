@@ -12,7 +12,7 @@ const MANY: usize = 4;
 /// The steps of each host in order. Hosts work at the same time, except where a step waits for another's.
 pub fn of(report: &Report, in_full: bool) -> String {
     format!(
-        "Plan for {}: {}\n{}\nPlan digest: {}\nThis was a dry run: nothing was changed",
+        "Plan for {}: {}\n{}\nDigest: {}\nThis was a dry run: nothing was changed",
         report.cluster,
         count(report.steps.len(), "step"),
         by_host(&report.steps, in_full),

@@ -44,9 +44,12 @@ impl Ui {
     /// From here on, all that is said also goes to a file.
     pub fn start_log(&mut self, command: &str) {
         match RunLog::start(command) {
-Ok(log) => self.log = Some(Arc::new(log)),
-Err(error) => self.warn(format!("this run leaves no log: {error:#}; set KBUNDLE_LOG_DIR to a directory that you can write to")),
-}
+            Ok(log) => self.log = Some(Arc::new(log)),
+            Err(error) => {
+                let remedy = "set KBUNDLE_LOG_DIR to a directory that you can write to";
+                self.warn(format!("this run leaves no log: {error:#}; {remedy}"));
+            }
+        }
     }
 
     /// Only for the log.
@@ -120,7 +123,19 @@ Err(error) => self.warn(format!("this run leaves no log: {error:#}; set KBUNDLE_
     }
 
     pub fn warn(&self, text: impl Display) {
-        self.say(style("warning: ").for_stderr().yellow().bold(), text);
+        const PREFIX: &str = "warning: ";
+        let mut text = text.to_string();
+        // A terminal would break the lines in mid-word.
+        if let Some((_, columns)) = console::Term::stderr().size_checked() {
+            let indent = " ".repeat(PREFIX.len());
+            let options = textwrap::Options::new(columns.into())
+                .initial_indent(&indent)
+                .subsequent_indent(&indent)
+                .word_splitter(textwrap::WordSplitter::NoHyphenation)
+                .break_words(false);
+            text = textwrap::fill(&text, options).trim_start().to_owned();
+        }
+        self.say(style(PREFIX).for_stderr().yellow().bold(), text);
     }
 
     /// A blocker or a failed step, with its remedy.

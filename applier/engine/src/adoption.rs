@@ -14,6 +14,7 @@ use crate::{
     cluster::{self, ClusterState, Record},
     fleet::Fleet,
     observed::Observed,
+    places,
     render::pod_network,
     site::{self, Settings},
 };
@@ -204,7 +205,7 @@ fn membership(
             .find_map(|flag| flag.strip_prefix(name)?.strip_prefix('='))
     };
     let directory = value("--root-dir").unwrap_or("/var/lib/kubelet");
-    if site::kubelet_directory(&host.host) != std::path::Path::new(directory) {
+    if places::kubelet_directory(&host.host) != std::path::Path::new(directory) {
         return Err(refuse(
             &format!("its kubelet keeps its data in {directory}"),
             &format!("set dirs.kubelet = \"{directory}\" for it"),

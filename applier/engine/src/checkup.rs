@@ -15,7 +15,7 @@ use crate::{
         self, ClusterState,
         api::{Api, Voice},
     },
-    observed::Observed,
+    observed::{Observed, node_name},
     session::Session,
     site,
 };
@@ -69,7 +69,7 @@ pub async fn hosts<'a>(session: &Session<'a>) -> (Vec<Examined<'a>>, Vec<Problem
     let fleet = session.fleet;
     let examine =
         async |(index, observed): (usize, &'a Observed)| -> Result<Examined<'a>, Problem> {
-            let name = site::node_name(observed, session.access.inventory);
+            let name = node_name(observed, session.access.inventory);
             let name = name.map_or_else(|| observed.host.label(), |name| name.to_string());
             let vitals = fleet.agent(index).call(ReadVitals {}).await;
             let vitals = vitals.map_err(|error| {

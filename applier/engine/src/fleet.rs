@@ -10,9 +10,8 @@ use kbundle_protocol::{Hold, ReadClock, Secret};
 use crate::{
     Agents, Event, Operator, Problem, Selection, Stop,
     access::{self, Agent, Connection, Denial, Dialer, Refusal},
-    observed::Observed,
+    observed::{Observed, node_name},
     questions::questions,
-    site,
 };
 
 /// How a run reaches hosts, and which.
@@ -86,7 +85,7 @@ impl<'a> Fleet<'a> {
                 .iter()
                 .zip(&results)
                 .find(|(wanted, _)| std::ptr::eq(**wanted, host));
-            found.and_then(|(_, result)| site::node_name(&result.as_ref().ok()?.0, inventory))
+            found.and_then(|(_, result)| node_name(&result.as_ref().ok()?.0, inventory))
         };
         let names: Vec<_> = inventory.hosts.iter().map(reported).collect();
         let names = names
@@ -251,7 +250,7 @@ async fn observe(
         facts,
         clock,
     };
-    let name = site::node_name(&observed, access.inventory);
+    let name = node_name(&observed, access.inventory);
     observed.selected = host.managed
         && access
             .selection

@@ -21,6 +21,7 @@ pub struct Outline {
 
 /// What one host got.
 #[derive(Debug, Clone, Default, Serialize)]
+#[serde(rename_all = "kebab-case")]
 pub struct Delivered {
     pub host: String,
     pub ssh_bytes: u64,

@@ -3,25 +3,52 @@
 use kbundle_manifests::inventory::{Host, Inventory};
 use kbundle_protocol::{Gather, paths};
 
-use crate::{render, site};
+use crate::places;
+
+/// The commands that kbundle or kubeadm may need on a host.
+pub const COMMANDS: [&str; 12] = [
+    "conntrack",
+    "cp",
+    "ip",
+    "ip6tables",
+    "iptables",
+    "losetup",
+    "mount",
+    "nft",
+    "nsenter",
+    "restorecon",
+    "swapoff",
+    "useradd",
+];
+
+/// The modules that kbundle loads where the kernel has them.
+pub const MODULES: [&str; 7] = [
+    "overlay",
+    "br_netfilter",
+    "nf_conntrack",
+    "ip_vs",
+    "ip_vs_rr",
+    "ip_vs_wrr",
+    "ip_vs_sh",
+];
 
 /// What a host must say about itself for the checks and the plan.
 pub fn questions(host: &Host, inventory: &Inventory) -> Gather {
     let texts = |names: &[&str]| names.iter().map(|&name| name.to_owned()).collect();
     Gather {
-        commands: texts(&site::COMMANDS),
+        commands: texts(&COMMANDS),
         units: texts(&[
             "firewalld.service",
             "fapolicyd.service",
             "NetworkManager.service",
         ]),
-        modules: texts(&render::modules()),
+        modules: texts(&MODULES),
         directories: vec![
             paths::PROGRAMS.into(),
-            site::store_directory(host),
-            site::containerd_directory(host),
-            site::kubelet_directory(host),
-            site::etcd_directory(&inventory.cluster),
+            places::store_directory(host),
+            places::containerd_directory(host),
+            places::kubelet_directory(host),
+            places::etcd_directory(&inventory.cluster),
             "/etc".into(),
             "/usr/local/bin".into(),
         ],

@@ -7,7 +7,7 @@ use kbundle_manifests::inventory::Inventory;
 use kbundle_protocol::{Content, Directory, Facts, InterfaceAddress, Kernel};
 use serde_json::{Value, json};
 
-use crate::{checks, observed::Observed, plan, render, site::Site, survey::Surveyed};
+use crate::{checks, observed::Observed, plan, render, site::Site, steps::Work, survey::Surveyed};
 
 const HOSTS: &str = "host = [{ name = 'cp[1-2]', address = '10.0.0.[11-12]', role = 'master' }, { name = 'w1', address = '10.0.0.21', role = 'worker' }]";
 
@@ -266,4 +266,51 @@ fn a_hosts_containerd_is_found_where_its_command_line_puts_it() {
         (runtime.socket.to_str(), runtime.root.to_str()),
         (Some("/run/theirs.sock"), Some("/data"))
     );
+}
+
+#[test]
+fn what_the_first_release_left_in_a_cluster_is_read_whole() {
+    fn assert_read<T: serde::Serialize + serde::de::DeserializeOwned>(name: &str) {
+        let root = env!("CARGO_MANIFEST_DIR");
+        let path = format!("{root}/../../tests/fixtures/formats/cluster-v1/{name}");
+        let text = std::fs::read_to_string(path).unwrap();
+        let stored: serde_json::Value = serde_json::from_str(&text).unwrap();
+        let read: kbundle_protocol::Kept<T> = serde_json::from_str(&text).unwrap();
+        let read = serde_json::json!(read.content);
+        for (key, value) in stored["content"].as_object().unwrap() {
+            assert_eq!(read[key], *value, "{name}: {key}");
+        }
+    }
+    assert_read::<crate::cluster::Record>("record.json");
+    assert_read::<crate::site::Note>("addon.json");
+    assert_read::<crate::render::marks::Owned>("owned.json");
+}
+
+#[test]
+fn the_founder_installs_first_unless_the_bundle_is_large() {
+    let waits = |world: &World| {
+        let site = world.site();
+        let mut hosts = blank(&site);
+        for host in &mut hosts {
+            host.findings.missing_images = vec!["pause".to_owned()];
+        }
+        let plan = plan::apply(&site, &hosts);
+        let label = |id: usize| {
+            let task = &plan.steps[id].task;
+            format!("{} {}", task.host().unwrap_or_default(), task.describe().0)
+        };
+        let installs = (0..plan.steps.len()).filter(|&id| label(id).ends_with(" install"));
+        let pairs = installs.flat_map(|id| plan.steps[id].after.iter().map(move |&it| (id, it)));
+        Vec::from_iter(pairs.map(|(id, other)| format!("{} after {}", label(id), label(other))))
+    };
+    let mut world = World::new(HOSTS);
+    assert_eq!(
+        waits(&world),
+        [
+            "cp2 install after cp1 import",
+            "w1 install after cp1 import"
+        ]
+    );
+    world.lock.binaries[0].files[0].size = 2_000_000_000;
+    assert!(waits(&world).is_empty());
 }

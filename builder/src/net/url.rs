@@ -1,6 +1,6 @@
 //! The little that is done with URLs besides sending them.
 
-use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use url::{Url, form_urlencoded};
 
 /// The scheme, host and port.
 pub fn origin(url: &str) -> &str {
@@ -15,19 +15,8 @@ pub fn authority(url: &str) -> &str {
 }
 
 pub fn same_origin(a: &str, b: &str) -> bool {
-    let normal = |url| {
-        let origin = origin(url).to_ascii_lowercase();
-        let default_port = if origin.starts_with("https:") {
-            ":443"
-        } else {
-            ":80"
-        };
-        origin
-            .strip_suffix(default_port)
-            .unwrap_or(&origin)
-            .to_owned()
-    };
-    normal(a) == normal(b)
+    let origin = |url| Url::parse(url).map(|url| url.origin());
+    origin(a).is_ok_and(|first| origin(b) == Ok(first))
 }
 
 /// Without a user or a query, where servers put credentials.
@@ -47,25 +36,15 @@ fn path(url: &str) -> &str {
 
 /// Resolves a `Location` header against the URL that gave it.
 pub fn join(base: &str, location: &str) -> String {
-    let scheme = base.split(':').next().unwrap_or_default();
-    let (origin, path) = (origin(base), path(base));
-    match location.as_bytes() {
-        _ if location.starts_with("http://") || location.starts_with("https://") => location.into(),
-        [b'/', b'/', ..] => format!("{scheme}:{location}"),
-        [b'/', ..] => format!("{origin}{location}"),
-        [b'?', ..] => format!("{origin}{path}{location}"),
-        _ => format!(
-            "{origin}{}/{location}",
-            path.rsplit_once('/').unwrap_or_default().0
-        ),
-    }
+    let joined = Url::parse(base).and_then(|base| base.join(location));
+    // The request then fails, and names it.
+    joined.map_or_else(|_| location.to_owned(), String::from)
 }
 
 pub fn form(pairs: &[(&str, &str)]) -> String {
-    let encode = |(key, value): &(&str, &str)| {
-        format!("{key}={}", utf8_percent_encode(value, NON_ALPHANUMERIC))
-    };
-    Vec::from_iter(pairs.iter().map(encode)).join("&")
+    form_urlencoded::Serializer::new(String::new())
+        .extend_pairs(pairs)
+        .finish()
 }
 
 pub fn with_query(url: &str, pairs: &[(&str, &str)]) -> String {
@@ -87,6 +66,7 @@ mod tests {
             ("//b/x", "https://b/x"),
             ("/x?y", "https://a:1/x?y"),
             ("x", "https://a:1/v2/x"),
+            ("../x y", "https://a:1/x%20y"),
             ("?y", "https://a:1/v2/z?y"),
         ] {
             assert_eq!(join("https://a:1/v2/z?q=/r", location), expected);

@@ -7,8 +7,8 @@ use kbundle_bundles::{Package, Pinned, Platform};
 use kbundle_manifests::{Source, manifest::PackageRequest};
 use percent_encoding::percent_decode_str;
 
-use super::{run, source_of};
-use crate::Builder;
+use super::source_of;
+use crate::{Builder, tools::run};
 
 const CODE_NAMES: [(&str, &str); 6] = [
     ("debian:11", "bullseye"),

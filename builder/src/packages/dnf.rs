@@ -1,8 +1,7 @@
 //! The RPM family: dnf resolves among repositories, ISOs and directories.
 
 use std::{
-    fs::{self, File},
-    io::Seek,
+    fs,
     os::unix::fs::symlink,
     path::{Path, PathBuf},
     process::Command,
@@ -12,10 +11,13 @@ use anyhow::{Context, Result, ensure};
 use kbundle_bundles::{Package, Pinned, Platform};
 use kbundle_manifests::{Source, manifest::PackageRequest};
 
-use super::{run, source_of};
-use crate::{Builder, Store, concurrently, download::Expected, pinned::Reading};
-
-const BSDTAR: &str = "bsdtar (libarchive-tools)";
+use super::source_of;
+use crate::{
+    Builder, Store, concurrently,
+    download::Expected,
+    pinned::Reading,
+    tools::{BSDTAR, run},
+};
 
 pub fn resolve(
     builder: &Builder,
@@ -241,17 +243,4 @@ fn check_signatures(
         );
     }
     Ok(())
-}
-
-pub fn iso_member(image: &Path, member: &str, store: &Store) -> Result<File> {
-    let mut file = store.temporary()?.into_file();
-    let mut extract = Command::new("bsdtar");
-    extract
-        .arg("-xqOf")
-        .arg(image)
-        .args(["--", member])
-        .stdout(file.try_clone()?);
-    run(extract, BSDTAR)?;
-    file.rewind()?;
-    Ok(file)
 }

@@ -3,13 +3,9 @@
 mod apt;
 mod dnf;
 
-use std::{io, process::Command};
-
 use anyhow::{Context, Result, bail, ensure};
 use kbundle_bundles::{Package, PackageFormat, Platform, names};
 use kbundle_manifests::{Source, manifest::PackageRequest};
-
-pub use dnf::iso_member;
 
 use crate::Builder;
 
@@ -59,27 +55,6 @@ impl Builder<'_> {
         );
         Ok(self.network.get(upstream).url)
     }
-}
-
-/// What a tool printed. `package` provides it.
-fn run(mut tool: Command, package: &str) -> Result<String> {
-    let name = tool.get_program().display().to_string();
-    let output = match tool.env("LC_ALL", "C").output() {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => {
-            bail!(
-                "locking them takes {name}: install {package}, or run `kbundle lock` in a container that has it"
-            )
-        }
-        result => result.with_context(|| format!("running {name}"))?,
-    };
-    let [printed, complaint] =
-        [&output.stdout, &output.stderr].map(|bytes| String::from_utf8_lossy(bytes));
-    ensure!(
-        output.status.success(),
-        "{name} failed:\n{}",
-        format!("{printed}{complaint}").trim()
-    );
-    Ok(printed.into_owned())
 }
 
 /// Turns a URL that a tool printed into the lock's source. Each of `places` is a URL that the tool was given, and what it stands for.

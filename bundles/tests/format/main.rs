@@ -55,6 +55,21 @@ fn a_bundle_of_the_first_release_opens_and_is_rebuilt() {
 }
 
 #[test]
+fn a_signature_and_a_delta_of_the_first_release_hold() {
+    let fixture = |name| {
+        let root = std::path::Path::new(env!("CARGO_MANIFEST_DIR"));
+        root.join("../tests/fixtures/formats").join(name)
+    };
+    let (base, signer) =
+        Bundle::open_signed(&fixture("bundle-v1.kb"), &fixture("allowed_signers")).unwrap();
+    assert_eq!(signer, "release@example.com");
+    let delta = Bundle::open(&fixture("bundle-v1-delta.kb")).unwrap();
+    delta.verify(|_| {}).unwrap();
+    assert_eq!(delta.base(), Some(base.id()));
+    assert_eq!(delta.carried().len(), 1);
+}
+
+#[test]
 fn stock_tar_lists_it_without_complaint() {
     let saved = sample::save(&Sample::small().bytes(Level::Default));
     let bundle = Bundle::open(saved.path()).unwrap();

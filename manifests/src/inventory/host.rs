@@ -140,7 +140,7 @@ pub(super) struct Table {
     dirs: Directories,
     cri_socket: Option<Socket>,
     cgroup_driver: Option<CgroupDriver>,
-    skip_checks: BTreeSet<String>,
+    skip_checks: Vec<super::waiver::Waiver>,
     merge: HostMerge,
 }
 
@@ -301,7 +301,8 @@ fn inherit(table: &Spanned<Table>, shared: &Shared, source: &Source) -> Result<T
         cgroup_driver: last(&layers, |layer| layer.cgroup_driver),
         skip_checks: layers
             .iter()
-            .flat_map(|layer| layer.skip_checks.clone())
+            .flat_map(|layer| &layer.skip_checks)
+            .map(|waiver| waiver.0.clone())
             .collect(),
         merges: [&shared.merge]
             .into_iter()

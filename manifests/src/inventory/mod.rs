@@ -11,6 +11,7 @@ mod ssh;
 mod tests;
 mod upgrade;
 mod values;
+mod waiver;
 
 use std::{
     collections::BTreeMap,
@@ -29,6 +30,7 @@ pub use relay::Relay;
 pub use ssh::{Destination, Password, Ssh};
 pub use upgrade::{Hook, HookPlace, Upgrade};
 pub use values::*;
+pub use waiver::WAIVABLE;
 
 use crate::{Error, Source};
 

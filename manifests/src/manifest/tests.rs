@@ -171,6 +171,13 @@ fn the_first_releases_manifest_and_lock_are_read() {
     let source = Source::read(&fixtures.join("lock-v1.lock")).unwrap();
     let lock = crate::parse_lock(&source).unwrap();
     assert_eq!(crate::lock_text(&lock).unwrap(), source.text());
+
+    // The sections that may follow a lock's images.
+    let extras = std::fs::read_to_string(fixtures.join("lock-v1-extras.toml")).unwrap();
+    let text = format!("{}{extras}", source.text());
+    let source = Source::from_bytes("full.lock".as_ref(), text.as_bytes()).unwrap();
+    let lock = crate::parse_lock(&source).unwrap();
+    assert_eq!(crate::lock_text(&lock).unwrap(), text);
 }
 
 #[test]

@@ -109,7 +109,7 @@ fn original_layers_keep_upstreams_digests() {
     let pushed = desk.json(&format!("kbundle push a.kb http://{site} --json"));
 
     let manifest = upstream.digests(BUSYBOX).manifest;
-    assert_eq!(pushed["images"][0]["upstream_digests"], json!([manifest]));
+    assert_eq!(pushed["images"][0]["upstream-digests"], json!([manifest]));
     desk.sh(&format!(
         "crane validate --remote {site}/library/busybox@{manifest}"
     ))

@@ -87,7 +87,14 @@ fn costs(upstream: &Upstream, image_sizes: &[u64]) -> Costs {
     let verify = measure(&mut project.kbundle("verify bundle.kb"));
 
     let lab = Lab::new();
-    lab.inventory().control_plane(&lab.boot("cp1")).write();
+    // The host's disk is the machine's, of which the kubelet would otherwise want 15% free.
+    let thresholds =
+        "merge.kubelet.evictionHard = { 'nodefs.available' = '1Gi', 'imagefs.available' = '1Gi' }";
+    let cp1 = lab.boot("cp1");
+    lab.inventory()
+        .control_plane(&cp1)
+        .set_host(&cp1, thresholds)
+        .write();
     let watch = lab.watch_memory();
     let run = |command| {
         lab.kbundle_command([command, "--json"])

@@ -7,7 +7,7 @@ use rayon::prelude::*;
 use crate::{
     bundle_args::BundleArgs,
     failure::Result,
-    hosts_args::{self, HostsArgs},
+    hosts_args::{HostsArgs, Waivers},
     progress::Progress,
     report::PlanArgs,
     ui::Ui,
@@ -39,9 +39,8 @@ pub struct Rollout {
     /// Hash installed programs and the hosts' stores again, and replace what is damaged
     #[arg(long)]
     repair: bool,
-    /// Go on although this check fails
-    #[arg(long, value_name = "NAME", value_delimiter = ',')]
-    skip_check: Vec<String>,
+    #[command(flatten)]
+    waivers: Waivers,
     /// Let hosts pass the bundle on to each other, so that your link carries it about once
     #[arg(long)]
     relay: bool,
@@ -58,8 +57,7 @@ impl Rollout {
         let (began, progress) = (Instant::now(), Arc::new(Progress::new(ui)));
         let mut inventory = self.hosts.inventory(ui)?;
         inventory.relay.enabled |= self.relay;
-        kbundle_engine::waive(&mut inventory, &self.skip_check)
-            .map_err(|stop| hosts_args::failure(stop, ui))?;
+        self.waivers.add_to(&mut inventory);
         let bundle;
         let origin = match self.bundle.id_digits() {
             Some(digits) => Origin::Stored {

@@ -6,7 +6,7 @@ use super::apply::check_packs;
 use crate::{
     bundle_args::{self, Trust},
     failure::{Failure, Result},
-    hosts_args::{self, HostsArgs},
+    hosts_args::{HostsArgs, Waivers},
     progress::Progress,
     report::ConfirmedPlanArgs,
     ui::Ui,
@@ -28,9 +28,8 @@ pub struct Args {
     trust: Trust,
     #[command(flatten)]
     hosts: HostsArgs,
-    /// Go on although this check fails
-    #[arg(long, value_name = "NAME", value_delimiter = ',')]
-    skip_check: Vec<String>,
+    #[command(flatten)]
+    waivers: Waivers,
     #[command(flatten)]
     consent: ConfirmedPlanArgs,
 }
@@ -38,9 +37,8 @@ pub struct Args {
 impl Args {
     pub fn run(self, ui: &Ui) -> Result {
         let mut inventory = self.hosts.inventory(ui)?;
-        kbundle_engine::waive(&mut inventory, &self.skip_check)
-            .map_err(|stop| hosts_args::failure(stop, ui))?;
-        let backup = Backup::open(&self.backup).map_err(Failure::refused)?;
+        self.waivers.add_to(&mut inventory);
+        let backup = Backup::open(&self.backup).map_err(Failure::unopened)?;
         let signers = self
             .trust
             .signers

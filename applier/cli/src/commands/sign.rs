@@ -1,9 +1,9 @@
 use std::path::PathBuf;
 
-use kbundle_bundles::Bundle;
 use serde_json::json;
 
 use crate::{
+    bundle_args::BundleArgs,
     failure::{Failure, Result},
     ui::Ui,
 };
@@ -14,8 +14,8 @@ use crate::{
   kbundle sign edge.kb --key release_key
   kbundle sign edge.kb --key release_key.pub    # ssh-agent holds the private key")]
 pub struct Args {
-    /// The bundle, or the first part of a split one
-    bundle: PathBuf,
+    #[command(flatten)]
+    bundle: BundleArgs,
     /// A private key, or the public half of one in ssh-agent
     #[arg(long)]
     key: PathBuf,
@@ -23,7 +23,7 @@ pub struct Args {
 
 impl Args {
     pub fn run(self, ui: &Ui) -> Result {
-        let bundle = Bundle::open(&self.bundle).map_err(Failure::refused)?;
+        let bundle = self.bundle.open(ui)?;
         let bar = ui.bar("Verifying", Some(bundle.size()));
         bundle
             .verify(|bytes| bar.inc(bytes))

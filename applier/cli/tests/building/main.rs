@@ -3,6 +3,7 @@
 
 mod addons;
 mod deltas;
+mod json;
 mod locking;
 mod logging;
 mod manual;

@@ -73,7 +73,7 @@ fn damaged_entries_are_fetched_and_packed_again() {
 fn pruning_removes_what_is_old_and_not_kept() {
     let world = World::new();
     world.run("build").ok();
-    assert_eq!(world.run("prune --json").ok().json()["removed_bytes"], 0);
+    assert_eq!(world.run("prune --json").ok().json()["removed-bytes"], 0);
 
     for path in [entries(&world, "blobs"), entries(&world, "packs")].concat() {
         File::open(path)
@@ -84,7 +84,7 @@ fn pruning_removes_what_is_old_and_not_kept() {
     world.run("prune --keep kbundle.lock").ok();
     assert_eq!(entries(&world, "blobs").len(), world.lock().blobs().len());
     world.run("build --offline").ok();
-    assert_eq!(world.run("prune --json").ok().json()["removed_bytes"], 0);
+    assert_eq!(world.run("prune --json").ok().json()["removed-bytes"], 0);
 
     let in_use = File::open(world.path("cache/kbundle/lock")).unwrap();
     in_use.lock_shared().unwrap();

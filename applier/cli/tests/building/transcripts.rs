@@ -1,6 +1,6 @@
 //! What users see, word for word. `INSTA_UPDATE=always cargo test` takes a change in.
 
-use crate::world::World;
+use crate::world::{KBUNDLE, World};
 
 /// Each command, all that it printed, and its status if that is not 0.
 fn transcript(world: &World, commands: &[&str]) -> String {
@@ -57,6 +57,10 @@ fn mistakes() {
     world.write("misspelt.toml", format!("{host}node_ip = '10.1.0.1'\n"));
     world.write("twice.toml", host.repeat(2));
     world.write("even.toml", host.replace("2.1", "2.[1-2]"));
+    world.write(
+        "check.toml",
+        format!("{host}skip-checks = ['machine_id']\n"),
+    );
     world.edit("kbundle.toml", "\"1.34\"", "1.30");
     insta::assert_snapshot!(transcript(
         &world,
@@ -64,8 +68,44 @@ fn mistakes() {
             "kbundle build",
             "kbundle apply a.kb --hosts misspelt.toml",
             "kbundle apply a.kb --hosts twice.toml",
-            "kbundle apply a.kb --hosts even.toml --skip-check clok",
+            "kbundle apply a.kb --hosts even.toml",
+            "kbundle apply a.kb --hosts check.toml",
+            "kbundle apply a.kb --skip-check clok",
             "kbundle aply",
         ],
     ));
+}
+
+#[test]
+fn building() {
+    let world = World::new();
+    world.run("build").ok();
+    world.manifest("", "");
+    world.run("lock").ok();
+    insta::assert_snapshot!(transcript(
+        &world,
+        &[
+            "kbundle build --locked --offline -o edge-2.kb",
+            "kbundle inspect edge-1.kb",
+            "kbundle verify edge-1.kb",
+            "kbundle diff edge-1.kb kbundle.lock",
+        ],
+    ));
+}
+
+#[test]
+fn on_a_terminal_warnings_wrap_and_have_colour_unless_it_is_refused() {
+    let world = World::new();
+    let lock = |environment: &str| {
+        let command = format!("stty cols 60 rows 24; TERM=xterm {environment} {KBUNDLE} lock");
+        let script = format!("rm -f kbundle.lock; script -qec '{command}' /dev/null");
+        world.sh(&script).ok().stdout.clone()
+    };
+    assert!(lock("").contains("\x1b[33m"));
+    let plain = lock("NO_COLOR=1");
+    assert!(!plain.contains("\x1b[33m") && !plain.contains("\x1b[1m"));
+    assert!(
+        plain.contains("word alone:\r\n         cni-plugins"),
+        "{plain}"
+    );
 }

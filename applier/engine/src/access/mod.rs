@@ -27,7 +27,7 @@ pub use agent::{Agent, Disconnected};
 pub use agents::Agents;
 pub use askpass::{ASKPASS_VARIABLE, askpass};
 
-use crate::{Operator, site::store_directory};
+use crate::{Operator, places::store_directory};
 use master::{Master, Route};
 use passwords::Passwords;
 

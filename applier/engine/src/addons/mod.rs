@@ -4,36 +4,20 @@ pub mod notes;
 pub mod rehearsal;
 mod values;
 
-use std::time::Duration;
-
 use anyhow::Result;
 use kbundle_bundles::{Addon, Digest};
 use kbundle_manifests::inventory::SiteAddon;
 use serde_json::json;
 
-pub use values::{SiteValues, facts, filled};
+pub use values::{facts, filled};
 
 use crate::{
     Event, Problem, Stop,
     session::Session,
-    site::{Site, installs_a_network},
+    site::{Due, Note, Site, installs_a_network},
     supply::Supply,
 };
-use notes::{Note, Release};
-
-/// An add-on to install or upgrade.
-pub struct Due<'a> {
-    pub addon: &'a Addon,
-    pub values: SiteValues,
-    pub timeout: Duration,
-    /// Of all that decides what it installs.
-    pub fingerprint: Digest,
-    pub former: Note,
-    /// Whether it runs already, by kbundle's doing or another's.
-    pub is_running: bool,
-    /// The site's values may call for other images, and nothing has shown yet that they do not.
-    pub is_unrehearsed: bool,
-}
+use notes::Release;
 
 /// Fills in the site's add-ons, and the problems that they have. With `repair`, unchanged ones are due as well.
 pub async fn examine<'a>(
@@ -74,7 +58,7 @@ pub async fn examine<'a>(
         if !wanted.enabled {
             continue;
         }
-        let values = match SiteValues::of(addon, wanted, site, session.fleet).await {
+        let values = match values::gather(addon, wanted, site, session.fleet).await {
             Ok(values) => values,
             Err(problem) => {
                 site.problems.push(problem);

@@ -1,33 +1,19 @@
 //! What the cluster remembers of its add-ons.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, ensure};
 use base64::{Engine, engine::general_purpose::STANDARD};
-use kbundle_bundles::Digest;
 use kbundle_protocol::Kept;
-use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::cluster::{SYSTEM_SECRETS, api::Api, objects::List};
+use crate::{
+    cluster::{SYSTEM_SECRETS, api::Api, objects::List},
+    site::Note,
+};
 
 /// A Secret, since a fingerprint would let its reader guess at secret values.
 const NAME: &str = "kbundle-addons";
-
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case", default)]
-pub struct Note {
-    /// `None` while a change is under way, and after one that failed.
-    pub fingerprint: Option<Digest>,
-    /// It has been ready once.
-    pub has_run: bool,
-    /// The chart's.
-    pub version: Option<String>,
-    /// The namespace of its Helm release.
-    pub release: Option<String>,
-    /// What its manifests made: each a namespace and `KIND.GROUP/NAME`.
-    pub objects: BTreeSet<(String, String)>,
-}
 
 pub async fn read(api: &Api<'_>) -> Result<BTreeMap<String, Note>> {
     let secret: Value = api

@@ -11,8 +11,12 @@ use anyhow::{Context, Result};
 use kbundle_addons::{Document, Found, helm, names_image};
 use kbundle_bundles::{Blob, Bundle, Platform};
 
-use super::{Due, filled};
-use crate::{Problem, site::Site, supply::Supply};
+use super::filled;
+use crate::{
+    Problem,
+    site::{Due, Site},
+    supply::Supply,
+};
 
 pub const REMEDY: &str = "change the add-on's values in the inventory, or add the images to the manifest and build again";
 

@@ -1,17 +1,19 @@
 //! What a site gives an add-on: the cluster's facts, its own values, and secrets.
 
 use anyhow::{Context, Result};
-use base64::{Engine, engine::general_purpose::STANDARD};
 use kbundle_addons::ClusterFacts;
 use kbundle_bundles::Addon;
 use kbundle_manifests::{
     Source,
     inventory::{Password, SiteAddon},
 };
-use kbundle_protocol::Secret;
 use serde_json::{Value, json};
 
-use crate::{Problem, fleet::Fleet, site::Site};
+use crate::{
+    Problem,
+    fleet::Fleet,
+    site::{Site, SiteValues},
+};
 
 pub fn facts(site: &Site) -> ClusterFacts {
     let settings = &site.settings;
@@ -33,102 +35,68 @@ pub fn filled(site: &Site, source: &str, bytes: &[u8]) -> Result<String> {
         .with_context(|| source.to_owned())
 }
 
-#[derive(Default)]
-pub struct SiteValues {
-    /// Files for Helm, of which each outranks those before. The last holds the secrets.
-    pub texts: Vec<Secret>,
-    secrets: Vec<Secret>,
-}
-
-impl SiteValues {
-    pub async fn of(
-        addon: &Addon,
-        wanted: &SiteAddon,
-        site: &Site<'_>,
-        fleet: &Fleet<'_>,
-    ) -> Result<Self, Problem> {
-        let remedy = format!("correct [addon.{}] in the inventory", addon.name);
-        let problem = |cause: String| {
-            Problem::new("addon", format!("add-on {}: {cause}", addon.name), &remedy)
+pub async fn gather(
+    addon: &Addon,
+    wanted: &SiteAddon,
+    site: &Site<'_>,
+    fleet: &Fleet<'_>,
+) -> Result<SiteValues, Problem> {
+    let remedy = format!("correct [addon.{}] in the inventory", addon.name);
+    let problem =
+        |cause: String| Problem::new("addon", format!("add-on {}: {cause}", addon.name), &remedy);
+    if !wanted.has_values() {
+        return Ok(SiteValues::default());
+    } else if addon.chart.is_none() {
+        return Err(problem("it is no chart, so it takes no values".to_owned()));
+    }
+    let (mut values, mut tree) = (SiteValues::default(), json!({}));
+    for text in wanted
+        .values_file
+        .iter()
+        .cloned()
+        .chain([plain(&wanted.values.clone().into()).to_string()])
+    {
+        values.texts.push(
+            facts(site)
+                .fill(&text)
+                .map_err(|error| problem(error.to_string()))?
+                .into(),
+        );
+    }
+    for (keys, source) in &wanted.secrets {
+        let what = format!("value {} of add-on {}", keys.join("."), addon.name);
+        let secret = match source {
+            // Unlike a password, a key or a certificate has many lines.
+            Password::File(path) => {
+                let file = Source::read(path).map_err(|error| problem(error.to_string()))?;
+                let line = file
+                    .text()
+                    .strip_suffix('\n')
+                    .filter(|it| !it.contains('\n'));
+                line.unwrap_or(file.text()).to_owned().into()
+            }
+            Password::Env(name) => std::env::var(name)
+                .map_err(|_| {
+                    problem(format!(
+                        "{} should be in ${name}, which is not set",
+                        keys.join(".")
+                    ))
+                })?
+                .into(),
+            Password::Prompt => fleet.typed_secret(&what, &remedy).await?,
         };
-        if !wanted.has_values() {
-            return Ok(Self::default());
-        } else if addon.chart.is_none() {
-            return Err(problem("it is no chart, so it takes no values".to_owned()));
-        }
-        let (mut values, mut tree) = (Self::default(), json!({}));
-        for text in wanted
-            .values_file
-            .iter()
-            .cloned()
-            .chain([plain(&wanted.values.clone().into()).to_string()])
-        {
-            values.texts.push(
-                facts(site)
-                    .fill(&text)
-                    .map_err(|error| problem(error.to_string()))?
-                    .into(),
-            );
-        }
-        for (keys, source) in &wanted.secrets {
-            let what = format!("value {} of add-on {}", keys.join("."), addon.name);
-            let secret = match source {
-                // Unlike a password, a key or a certificate has many lines.
-                Password::File(path) => {
-                    let file = Source::read(path).map_err(|error| problem(error.to_string()))?;
-                    let line = file
-                        .text()
-                        .strip_suffix('\n')
-                        .filter(|it| !it.contains('\n'));
-                    line.unwrap_or(file.text()).to_owned().into()
-                }
-                Password::Env(name) => std::env::var(name)
-                    .map_err(|_| {
-                        problem(format!(
-                            "{} should be in ${name}, which is not set",
-                            keys.join(".")
-                        ))
-                    })?
-                    .into(),
-                Password::Prompt => fleet.typed_secret(&what, &remedy).await?,
-            };
-            let place = keys.iter().try_fold(&mut tree, |place, key| {
-                place
-                    .as_object_mut()
-                    .map(|it| it.entry(key).or_insert(json!({})))
-            });
-            *place.ok_or_else(|| {
-                problem(format!("{} lies inside another secret", keys.join(".")))
-            })? = json!(secret);
-            values.secrets.push(secret);
-        }
-        values.texts.push(tree.to_string().into());
-        Ok(values)
-    }
-
-    /// All but the secrets.
-    pub fn public(&self) -> &[Secret] {
-        self.texts.split_last().map_or(&[], |(_, others)| others)
-    }
-
-    /// Helm and the API server quote what they reject.
-    pub fn scrub(&self, text: &str) -> String {
-        let secrets = self.secrets.iter().map(Secret::expose);
-        let forms = secrets.flat_map(|it| {
-            [
-                STANDARD.encode(it),
-                json!(it).to_string().trim_matches('"').to_owned(),
-            ]
-            .into_iter()
-            .chain(it.lines().map(str::to_owned))
+        let place = keys.iter().try_fold(&mut tree, |place, key| {
+            place
+                .as_object_mut()
+                .map(|it| it.entry(key).or_insert(json!({})))
         });
-        let mut forms = Vec::from_iter(forms.filter(|form| !form.trim().is_empty()));
-        // Or a secret that holds another would be hidden only in part.
-        forms.sort_by_key(|form| std::cmp::Reverse(form.len()));
-        forms
-            .iter()
-            .fold(text.to_owned(), |text, form| text.replace(form, "[secret]"))
+        *place
+            .ok_or_else(|| problem(format!("{} lies inside another secret", keys.join("."))))? =
+            json!(secret);
+        values.secrets.push(secret);
     }
+    values.texts.push(tree.to_string().into());
+    Ok(values)
 }
 
 /// TOML's dates have no counterpart, and become text.

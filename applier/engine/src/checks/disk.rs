@@ -6,8 +6,8 @@ use kbundle_bundles::Blob;
 use kbundle_protocol::{Directory, Stage, paths};
 
 use crate::{
-    Problem, megabytes,
-    site::{self, Site, Standing},
+    Problem, megabytes, places,
+    site::{Site, Standing},
     survey::Surveyed,
 };
 
@@ -25,8 +25,8 @@ pub fn check(site: &Site, surveyed: &Surveyed, installing: bool) -> Vec<Problem>
             .find(|directory| directory.path == path)
     };
     let (store, kubelet) = (
-        site::store_directory(node.host),
-        site::kubelet_directory(node.host),
+        places::store_directory(node.host),
+        places::kubelet_directory(node.host),
     );
     let entering = installing && node.standing != Standing::Member;
     let new_etcd = (node.is_control_plane() || site.is_in_etcd(node))

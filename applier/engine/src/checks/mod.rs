@@ -7,58 +7,14 @@ mod network;
 pub mod reach;
 pub mod upgrade;
 
-use kbundle_manifests::inventory::Inventory;
+use kbundle_manifests::inventory::WAIVABLE;
 
 use crate::{
-    Problem, Stop,
+    Problem,
     site::{self, Site},
     supply::Supply,
     survey::Surveyed,
 };
-
-/// The checks that `--skip-check` and `skip-checks` can name. The others guard against losing data,
-/// or mean that nothing could work.
-pub const WAIVABLE: [&str; 21] = [
-    "cgroup-v1",
-    "changed-settings",
-    "clock",
-    "commands",
-    "cpus",
-    "directories",
-    "disk",
-    "etcd-upgrade",
-    "fapolicyd",
-    "firewalld",
-    "images",
-    "kernel",
-    "machine-id",
-    "memory",
-    "mounted-files",
-    "overlap",
-    "pod-network",
-    "ports",
-    "reachability",
-    "selinux",
-    "version",
-];
-
-/// Adds the command line's waivers to every host.
-pub fn waive(inventory: &mut Inventory, names: &[String]) -> Result<(), Stop> {
-    for host in &mut inventory.hosts {
-        host.skip_checks.extend(names.iter().cloned());
-        if let Some(unknown) = host
-            .skip_checks
-            .iter()
-            .find(|name| !WAIVABLE.contains(&name.as_str()))
-        {
-            return Err(Stop::Misuse(format!(
-                "{unknown:?} is not a check that can be skipped; those are: {}",
-                WAIVABLE.join(", ")
-            )));
-        }
-    }
-    Ok(())
-}
 
 /// Without the media a host must hold all that it needs, and with a delta all that the base has.
 pub fn supplied(supply: &Supply, host: &Surveyed) -> Option<Problem> {

@@ -4,8 +4,7 @@ use kbundle_bundles::SiteHook;
 use kbundle_manifests::inventory::{Hook, Upgrade};
 use kbundle_protocol::Part;
 
-use crate::addons::Due;
-use crate::{count, megabytes, render, steps::Limit, survey::Surveyed};
+use crate::{count, megabytes, render, site::Due, steps::Limit, survey::Surveyed};
 
 #[derive(Clone, Copy)]
 pub enum Action<'a> {

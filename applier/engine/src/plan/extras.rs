@@ -4,7 +4,7 @@ use kbundle_bundles::When;
 use kbundle_protocol::Entry;
 
 use super::{Action, ClusterAction, Task, planner::Planner};
-use crate::addons::Due;
+use crate::site::Due;
 
 impl<'a> Planner<'a> {
     /// Hooks come last, since they may need the packages and the files.

@@ -18,7 +18,7 @@ pub fn apply<'a>(site: &'a Site<'a>, hosts: &'a [Surveyed<'a>]) -> Plan<Task<'a>
     planner.deliver();
     planner.rehearse_addons();
     planner.prepare_hosts();
-    planner.give_head_starts();
+    planner.give_head_start();
     planner.roll_out();
     planner.create_cluster();
     planner.join_control_planes();

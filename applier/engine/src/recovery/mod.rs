@@ -23,9 +23,10 @@ pub use restore::restore;
 
 use crate::{
     Event, Problem, Stop,
-    observed::Observed,
+    observed::{Observed, node_name},
+    places,
     session::Session,
-    site::{self, Runtime},
+    site::Runtime,
 };
 
 /// For ending hundreds of pods, and deleting or moving many gigabytes.
@@ -39,7 +40,7 @@ fn name_of(host: &Observed, inventory: &Inventory) -> String {
         .membership
         .as_ref()
         .map(|it| it.node.clone());
-    let planned = || site::node_name(host, inventory).map(|name| name.to_string());
+    let planned = || node_name(host, inventory).map(|name| name.to_string());
     joined.or_else(planned).unwrap_or_else(|| host.host.label())
 }
 
@@ -49,14 +50,14 @@ fn homes(Observed { host, facts, .. }: &Observed, inventory: &Inventory) -> Home
         Ok(runtime) => (runtime.socket, runtime.root),
         Err(_) => (
             paths::CONTAINERD_SOCKET.into(),
-            site::containerd_directory(host),
+            places::containerd_directory(host),
         ),
     };
     Homes {
         cri_socket,
         containerd,
-        kubelet: site::kubelet_directory(host),
-        etcd: site::etcd_directory(&inventory.cluster),
+        kubelet: places::kubelet_directory(host),
+        etcd: places::etcd_directory(&inventory.cluster),
     }
 }
 

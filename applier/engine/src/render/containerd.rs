@@ -10,7 +10,10 @@ use super::{
     merge::{merge, merged},
     unit::{HEADER, Unit},
 };
-use crate::site::{Node, RuntimeKind, Site, store_directory};
+use crate::{
+    places::store_directory,
+    site::{Node, RuntimeKind, Site},
+};
 
 pub fn part(site: &Site, node: &Node) -> Option<Part> {
     let files = match node.runtime.kind {

@@ -10,7 +10,10 @@ use super::{
     merge::{merge, merged},
     unit::{HEADER, Unit},
 };
-use crate::site::{Node, Site, kubelet_directory};
+use crate::{
+    places::kubelet_directory,
+    site::{Node, Site},
+};
 
 /// The kubelet lays what it finds here over the configuration that kubeadm gives the whole cluster.
 pub const DROP_INS: &str = "/etc/kbundle/kubelet.conf.d";

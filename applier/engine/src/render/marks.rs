@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use kbundle_protocol::Kept;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -15,7 +16,7 @@ const WORKER: &str = "node-role.kubernetes.io/worker";
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
-struct Owned {
+pub struct Owned {
     labels: Vec<String>,
     taints: Vec<String>,
 }
@@ -88,8 +89,11 @@ pub fn patch(site: &Site, node: &Node, object: &KubeNode) -> Option<(Value, Vec<
         with_control_plane_taint(listed_taints(node), schedules == Some(false)),
     );
     let note = object.metadata.annotations.get(OWNED);
-    let mut owned: Owned = note
-        .and_then(|note| serde_json::from_str(note).ok())
+    // Without a note that it can read, kbundle removes nothing.
+    let mut owned = note
+        .and_then(|note| serde_json::from_str::<Kept<Owned>>(note).ok())
+        .filter(|kept| kept.format == Kept::<Owned>::FORMAT)
+        .map(|kept| kept.content)
         .unwrap_or_default();
     owned
         .taints
@@ -138,10 +142,10 @@ pub fn patch(site: &Site, node: &Node, object: &KubeNode) -> Option<(Value, Vec<
     );
 
     let nothing_to_note = note.is_none() && labels.is_empty() && taints.is_empty();
-    let new_note = json!(Owned {
+    let new_note = json!(Kept::new(Owned {
         labels: labels.into_keys().collect(),
         taints: identities.clone()
-    })
+    }))
     .to_string();
     let patch = json!({
         "metadata": {"resourceVersion": object.metadata.resource_version, "labels": label_patch, "annotations": {OWNED: new_note}},

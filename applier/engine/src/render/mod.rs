@@ -20,7 +20,7 @@ mod vip;
 use kbundle_protocol::{HostFile, Kept, Part, paths};
 use serde::Serialize;
 
-pub use system::{api_name, changes as system_changes, modules};
+pub use system::{api_name, changes as system_changes};
 
 use crate::site::{Node, Site};
 pub use crate::text::json;

@@ -14,19 +14,6 @@ use crate::site::{Node, Site};
 
 pub const UNIT: &str = "kbundle-upkeep.service";
 
-/// The modules that kbundle loads where the kernel has them.
-pub fn modules() -> [&'static str; 7] {
-    [
-        "overlay",
-        "br_netfilter",
-        "nf_conntrack",
-        "ip_vs",
-        "ip_vs_rr",
-        "ip_vs_wrr",
-        "ip_vs_sh",
-    ]
-}
-
 fn settings(site: &Site, node: &Node) -> SystemSettings {
     let (settings, kernel) = (&site.settings, &node.facts.kernel);
     let vip = settings.record.vip.filter(|_| !node.is_control_plane());
@@ -36,7 +23,7 @@ fn settings(site: &Site, node: &Node) -> SystemSettings {
             && kernel.modules.contains(*module)
             && (uses_ipvs || !module.starts_with("ip_vs"))
     };
-    let modules: Vec<_> = modules()
+    let modules: Vec<_> = crate::questions::MODULES
         .into_iter()
         .filter(wanted)
         .map(str::to_owned)

@@ -1,5 +1,6 @@
 //! The site as it should be: inventory, facts and cluster, with every default worked out. No I/O.
 
+mod addon;
 mod node;
 mod runtime;
 mod settings;
@@ -10,11 +11,10 @@ use kbundle_bundles::Lock;
 use kbundle_manifests::inventory::{API_PORT, Inventory, Role};
 use kbundle_protocol::{Entry, Secret, Stage};
 
-pub use node::{
-    Node, Standing, containerd_directory, kubelet_directory, node_name, store_directory,
-};
+pub use addon::{Due, Note, SiteValues};
+pub use node::{Node, Standing};
 pub use runtime::{Runtime, RuntimeKind, containerd_version};
-pub use settings::{Settings, default_vip, etcd_directory, installs_a_network};
+pub use settings::{Settings, default_vip, installs_a_network};
 
 use crate::{
     Problem,
@@ -22,21 +22,6 @@ use crate::{
     observed::Observed,
 };
 
-/// The commands that kbundle or kubeadm may need on a host.
-pub const COMMANDS: [&str; 12] = [
-    "conntrack",
-    "cp",
-    "ip",
-    "ip6tables",
-    "iptables",
-    "losetup",
-    "mount",
-    "nft",
-    "nsenter",
-    "restorecon",
-    "swapoff",
-    "useradd",
-];
 pub const KUBELET_PORT: u16 = 10250;
 
 pub struct Site<'a> {
@@ -52,7 +37,7 @@ pub struct Site<'a> {
     pub nodes: Vec<Node<'a>>,
     pub problems: Vec<Problem>,
     /// Those that the cluster lacks as they are now. Finding them takes I/O, so this starts empty.
-    pub addons: Vec<crate::addons::Due<'a>>,
+    pub addons: Vec<Due<'a>>,
 }
 
 fn network_addon<'a>(lock: &'a Lock, inventory: &Inventory) -> Option<&'a str> {

@@ -1,16 +1,16 @@
 //! One host as a node: its name, its addresses, and where it stands with the cluster.
 
-use std::{net::IpAddr, path::PathBuf};
+use std::net::IpAddr;
 
 use kbundle_bundles::Platform;
-use kbundle_manifests::inventory::{Host, HostPath, Inventory, NodeName, NodeNames, Role};
-use kbundle_protocol::{Entry, Facts, Inheritance, InterfaceAddress, Stage, Unfinished, paths};
+use kbundle_manifests::inventory::{Host, Inventory, NodeName, Role};
+use kbundle_protocol::{Entry, Facts, Inheritance, InterfaceAddress, Stage, Unfinished};
 
 use super::{Runtime, Settings};
 use crate::{
     Problem,
     cluster::{self, ClusterState, objects::KubeNode},
-    observed::Observed,
+    observed::{Observed, node_name, settled_name},
 };
 
 pub struct Node<'a> {
@@ -36,55 +36,6 @@ pub enum Standing {
     /// kbundle began to bring it in, and was cut off.
     Unfinished(Entry, Stage),
     Member,
-}
-
-fn or_default(path: &Option<HostPath>, default: &str) -> PathBuf {
-    path.as_ref().map_or(default, HostPath::as_str).into()
-}
-
-pub fn store_directory(host: &Host) -> PathBuf {
-    or_default(&host.dirs.store, paths::STATE)
-}
-
-pub fn containerd_directory(host: &Host) -> PathBuf {
-    or_default(&host.dirs.containerd, "/var/lib/containerd")
-}
-
-pub fn kubelet_directory(host: &Host) -> PathBuf {
-    or_default(&host.dirs.kubelet, "/var/lib/kubelet")
-}
-
-/// The name that it has in its cluster, if kbundle has brought it far enough in for that to matter.
-fn settled_name(facts: &Facts) -> Option<NodeName> {
-    let membership = facts
-        .receipt
-        .membership
-        .as_ref()
-        .filter(|it| it.stage != Stage::Started && facts.kubernetes.ca.is_some())?;
-    membership.node.clone().try_into().ok()
-}
-
-/// `None` when the hostname cannot be a node's name.
-pub fn node_name(observed: &Observed, inventory: &Inventory) -> Option<NodeName> {
-    let Observed {
-        host,
-        facts,
-        arrival,
-        ..
-    } = observed;
-    host.name
-        .clone()
-        .or_else(|| settled_name(facts))
-        .or_else(|| match inventory.cluster.node_names {
-            NodeNames::Hostname => facts.hostname.clone().try_into().ok(),
-            NodeNames::Ip => host
-                .node_ips
-                .first()
-                .copied()
-                .or(*arrival)
-                .or(facts.outbound)
-                .map(NodeName::from_ip),
-        })
 }
 
 impl<'a> Node<'a> {

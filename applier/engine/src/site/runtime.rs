@@ -6,8 +6,7 @@ use kbundle_manifests::inventory::{CgroupDriver, Host};
 use kbundle_protocol::{Facts, OtherContainerd, paths};
 use semver::Version;
 
-use super::containerd_directory;
-use crate::Problem;
+use crate::{Problem, places::containerd_directory};
 
 /// The first whose CRI the supported kubelets speak, and whose `ctr` imports as kbundle needs.
 const OLDEST_CONTAINERD: Version = Version::new(1, 6, 0);

@@ -17,6 +17,7 @@ use crate::{
     Problem,
     cluster::{ClusterState, Overlay, Record},
     observed::Observed,
+    places::etcd_directory,
 };
 
 const NAME: &str = "kubernetes";
@@ -67,15 +68,6 @@ pub struct Settings {
 /// The VIP that goes with this endpoint, where nothing names another.
 pub fn default_vip(endpoint: &Endpoint) -> Option<IpAddr> {
     (endpoint.host == API_NAME).then_some(defaults(false).vip)
-}
-
-pub fn etcd_directory(cluster: &Cluster) -> PathBuf {
-    cluster
-        .etcd
-        .data_dir
-        .as_ref()
-        .map_or("/var/lib/etcd", |path| path.as_str())
-        .into()
 }
 
 impl Settings {

@@ -15,8 +15,8 @@ use crate::{
     Access, Event, Problem, Status, Stop,
     cluster::{ClusterState, NODES, api::Api},
     fleet::Fleet,
+    observed::node_name,
     session::with_hosts,
-    site,
     status::{self, Examination},
 };
 
@@ -86,7 +86,7 @@ pub async fn support(
                 "about.json",
                 json!({"format": 1, "kbundle": env!("CARGO_PKG_VERSION"), "made": crate::timestamp(std::time::SystemTime::now())}),
             ));
-            let name = |host| site::node_name(host, access.inventory).map_or_else(|| host.host.label(), |name| name.to_string());
+            let name = |host| node_name(host, access.inventory).map_or_else(|| host.host.label(), |name| name.to_string());
             let names: Vec<_> = fleet.hosts.iter().map(name).collect();
             let (of_hosts, of_cluster) = join!(
                 join_all(names.iter().enumerate().map(|(index, name)| of_host(fleet, index, name))),

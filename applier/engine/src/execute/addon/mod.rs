@@ -14,11 +14,8 @@ use kbundle_protocol::{Client, Lay, Secret};
 use super::{Run, hooks::MARGIN, time_for};
 use crate::{
     access::Disconnected,
-    addons::{
-        Due, filled,
-        notes::{self, Note},
-        rehearsal,
-    },
+    addons::{filled, notes, rehearsal},
+    site::{Due, Note},
     survey::Surveyed,
 };
 

@@ -9,10 +9,11 @@ use kbundle_manifests::inventory::{API_PORT, Inventory, Role};
 use crate::{
     Problem, Stop, change,
     cluster::{self, SYSTEM_CONFIG_MAPS, UNFINISHED_RESTORE, objects::ConfigMap},
-    observed::Observed,
+    observed::{Observed, node_name},
+    places,
     recovery::{Backup, name_of},
     session::Session,
-    site::{self, RuntimeKind},
+    site::RuntimeKind,
     supply::Supply,
     survey::Surveyed,
 };
@@ -102,12 +103,12 @@ pub fn once_set_aside(hosts: &[Observed], inventory: &Inventory) -> Vec<Observed
     let mut hosts = hosts.to_vec();
     for host in hosts.iter_mut().filter(|host| has_former_life(host)) {
         // It keeps its name, whatever its hostname has become.
-        host.host.name = site::node_name(host, inventory);
+        host.host.name = node_name(host, inventory);
         let facts = &mut host.facts;
         facts.receipt.membership = None;
         facts.kubernetes = Default::default();
         facts.listening_ports.retain(|port| !PORTS.contains(port));
-        let etcd = site::etcd_directory(&inventory.cluster);
+        let etcd = places::etcd_directory(&inventory.cluster);
         facts
             .directories
             .iter_mut()

@@ -18,7 +18,8 @@ use super::{
 };
 use crate::{
     cluster::objects::JOIN_TOKEN,
-    site::{COMMANDS, Node, Site},
+    questions::COMMANDS,
+    site::{Node, Site},
 };
 pub use types::API_VERSION;
 use types::*;

@@ -1,0 +1,81 @@
+//! Runs the manual's commands for the air gap, as they are printed.
+
+mod sweep {
+    use std::{fs, os::unix::fs::symlink};
+
+    use kbundle_tests::{
+        KUBERNETES, Lab, Run, bundle_with, kbundle_bin, prove_cluster, standard_bundle,
+    };
+
+    /// Each block by its page and a word of it, in an order that suits one cluster.
+    const BLOCKS: [(&str, &str); 10] = [
+        ("delivery", "stage"),
+        ("starting", "verify"),
+        ("applying", "apply"),
+        ("upgrading", "adopt"),
+        ("health", "certs"),
+        ("upgrading", "backup"),
+        ("recovery", "remove"),
+        ("recovery", "backup"),
+        ("recovery", "reset"),
+        ("recovery", "restore"),
+    ];
+
+    fn block(page: &str, word: &str) -> String {
+        let path = format!("{}/../docs/{page}.md", env!("CARGO_MANIFEST_DIR"));
+        let text = fs::read_to_string(path).unwrap();
+        let blocks = text.split("```sh\n").skip(1);
+        let mut blocks = blocks.map(|rest| rest.split("```").next().unwrap());
+        let found = blocks.find(|block| block.contains(&format!("kbundle {word} ")));
+        found.expect(word).to_owned()
+    }
+
+    #[test]
+    #[ignore = "needs root and the lab: run tests/run --all"]
+    fn the_commands_for_operating_work_in_their_order() {
+        let second = |manifest: String| manifest.replace("\"1.0.0\"", "\"1.0.1\"");
+        let second = bundle_with(KUBERNETES, second, &[]);
+        let lab = Lab::new();
+        let [first, other, worker] = lab.boot_all(["cp-0", "cp-1", "worker-3"]);
+        let mut inventory = lab.inventory();
+        inventory.control_plane(&first).control_plane(&other);
+        inventory
+            .worker(&worker)
+            .set("cluster.name = 'edge'")
+            .write();
+        for name in ["edge.kb", "cluster.kb"] {
+            symlink(standard_bundle(), lab.path(name)).unwrap();
+        }
+        symlink(second, lab.path("edge-2.kb")).unwrap();
+
+        // A reader has a terminal, and answers its questions.
+        let kbundle = r#"kbundle() { case $1 in apply | certs | remove) set -- "$@" --yes ;; esac; "$0" "$@"; }"#;
+        for (page, word) in BLOCKS {
+            if word == "backup" {
+                lab.command("rm")
+                    .args(["-f", "edge.backup"])
+                    .run()
+                    .success();
+            }
+            let mut shell = lab.command("sh");
+            shell.args(["-ec", &format!("{kbundle}\n{}", block(page, word))]);
+            shell.arg(kbundle_bin()).run().success();
+            match word {
+                "apply" => insta::assert_snapshot!(without_numbers(&lab.run("status").text())),
+                "remove" => inventory.remove(&other).remove(&worker).write(),
+                _ => {}
+            }
+        }
+        prove_cluster(&first, &["cp-0"]);
+    }
+
+    /// Words with digits hold versions, times and digests, whose widths move the columns too.
+    fn without_numbers(text: &str) -> String {
+        let word = |word| match str::contains(word, char::is_numeric) {
+            true => "#",
+            false => word,
+        };
+        let line = |line| Vec::from_iter(str::split_whitespace(line).map(word)).join(" ");
+        Vec::from_iter(text.lines().map(line)).join("\n")
+    }
+}
