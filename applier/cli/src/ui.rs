@@ -8,7 +8,7 @@ use std::{
 };
 
 use anyhow::Context;
-use console::style;
+use console::{Term, style};
 use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
 pub use kbundle_bundles::printable;
 use serde::Serialize;
@@ -123,19 +123,7 @@ impl Ui {
     }
 
     pub fn warn(&self, text: impl Display) {
-        const PREFIX: &str = "warning: ";
-        let mut text = text.to_string();
-        // A terminal would break the lines in mid-word.
-        if let Some((_, columns)) = console::Term::stderr().size_checked() {
-            let indent = " ".repeat(PREFIX.len());
-            let options = textwrap::Options::new(columns.into())
-                .initial_indent(&indent)
-                .subsequent_indent(&indent)
-                .word_splitter(textwrap::WordSplitter::NoHyphenation)
-                .break_words(false);
-            text = textwrap::fill(&text, options).trim_start().to_owned();
-        }
-        self.say(style(PREFIX).for_stderr().yellow().bold(), text);
+        self.say(style("warning: ").for_stderr().yellow().bold(), text);
     }
 
     /// A blocker or a failed step, with its remedy.
@@ -189,14 +177,33 @@ impl Ui {
     }
 
     fn say(&self, prefix: impl Display, text: impl Display) {
-        self.record(format!(
-            "{}{text}",
-            console::strip_ansi_codes(&prefix.to_string())
-        ));
-        let line = format!("{prefix}{}\n", printable(&text.to_string()));
+        let plain = console::strip_ansi_codes(&prefix.to_string()).into_owned();
+        let whole = format!("{plain}{text}");
+        self.record(&whole);
+        let whole = fitted(&Term::stderr(), &printable(&whole));
+        let line = match whole.strip_prefix(&plain) {
+            Some(text) => format!("{prefix}{text}\n"),
+            None => format!("{whole}\n"),
+        };
         // With stderr gone there is nowhere left to complain.
         let _ = self
             .bars
             .suspend(|| io::stderr().write_all(line.as_bytes()));
     }
+}
+
+/// Breaks lines between words, which a terminal would not. Quoted lines and commands stay whole, to be copied.
+pub fn fitted(terminal: &Term, text: &str) -> String {
+    let Some((_, columns)) = terminal.size_checked() else {
+        return text.to_owned();
+    };
+    let options = textwrap::Options::new(columns.into())
+        .subsequent_indent("    ")
+        .word_splitter(textwrap::WordSplitter::NoHyphenation)
+        .break_words(false);
+    let fit = |line: &str| match line.starts_with("    ") || line.contains(" | ") {
+        true => line.to_owned(),
+        false => textwrap::fill(line, &options),
+    };
+    Vec::from_iter(text.split('\n').map(fit)).join("\n")
 }

@@ -3,7 +3,13 @@ use std::sync::Arc;
 use anyhow::anyhow;
 use kbundle_engine::{HostStatus, PastRun, Problem, Status, count};
 
-use crate::{failure::Result, hosts_args::HostsArgs, progress::Progress, table, ui::Ui};
+use crate::{
+    failure::Result,
+    hosts_args::HostsArgs,
+    progress::Progress,
+    table,
+    ui::{Ui, fitted},
+};
 
 /// Show how each host and the cluster are, and what is wrong. It changes nothing
 #[derive(clap::Args)]
@@ -117,7 +123,7 @@ pub fn problems(problems: &[Problem]) -> String {
         [] => "\nNothing is wrong".to_owned(),
         _ => problems
             .iter()
-            .map(|problem| format!("\n{problem}\n"))
+            .map(|problem| fitted(&console::Term::stdout(), &format!("\n{problem}\n")))
             .collect(),
     }
 }

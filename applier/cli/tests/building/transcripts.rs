@@ -104,8 +104,5 @@ fn on_a_terminal_warnings_wrap_and_have_colour_unless_it_is_refused() {
     assert!(lock("").contains("\x1b[33m"));
     let plain = lock("NO_COLOR=1");
     assert!(!plain.contains("\x1b[33m") && !plain.contains("\x1b[1m"));
-    assert!(
-        plain.contains("word alone:\r\n         cni-plugins"),
-        "{plain}"
-    );
+    assert!(plain.contains("word alone:\r\n    cni-plugins"), "{plain}");
 }

@@ -164,6 +164,7 @@ pub async fn conduct<T: Work>(
         )
     });
     session.race(join_all(close)).await;
+    report.failures = Problem::merged(report.failures);
     Ok(report)
 }
 
