@@ -76,6 +76,8 @@ mod sweep {
             false => word,
         };
         let line = |line| Vec::from_iter(str::split_whitespace(line).map(word)).join(" ");
-        Vec::from_iter(text.lines().map(line)).join("\n")
+        // This one names the machine that runs the test.
+        let lines = text.lines().filter(|line| !line.starts_with("  by "));
+        Vec::from_iter(lines.map(line)).join("\n")
     }
 }
