@@ -16,6 +16,7 @@ use serde_json::json;
 use crate::{command, files, store::Store};
 
 const PIN: &str = "io.cri-containerd.pinned";
+const ROOT: &str = "containerd.io/gc.root";
 const MANIFEST: &str = "application/vnd.oci.image.manifest.v1+json";
 const CONFIG: &str = "application/vnd.oci.image.config.v1+json";
 /// Below this size, streaming a layer costs less than starting ctr for it.
@@ -164,6 +165,22 @@ fn import_lacking(store: &Store, set: &ImageSet) -> Result<()> {
     if images.is_empty() {
         return Ok(());
     }
+    let imported = hand_over(store, set, &images);
+    imported.and(release_layers(set))?;
+    // containerd does not sync the layers that it unpacks, and a power cut would leave them empty.
+    if let Ok(root) = File::open(&set.root) {
+        rustix::fs::syncfs(root)?;
+    }
+    for image in images {
+        ask(
+            set,
+            &["images", "label", image.name(), &format!("{PIN}=pinned")],
+        )?;
+    }
+    Ok(())
+}
+
+fn hand_over(store: &Store, set: &ImageSet, images: &[&HostImage]) -> Result<()> {
     let blobs: BTreeSet<_> = images.iter().flat_map(|image| image.blobs()).collect();
     let mut unshared = BTreeSet::new();
     for &blob in &blobs {
@@ -179,23 +196,11 @@ fn import_lacking(store: &Store, set: &ImageSet) -> Result<()> {
     import.arg("-");
     let feed = |input| {
         let output = BufWriter::with_capacity(1 << 18, input);
-        write_layout(store, &images, &unshared, output)
+        write_layout(store, images, &unshared, output)
     };
-    let imported = command::fed(import, feed).and_then(|it| it.checked("ctr images import"));
-    let mut shared = blobs.difference(&unshared);
-    let released = shared.try_for_each(|&blob| hold(set, blob, ""));
-    imported.and(released)?;
-    // containerd does not sync the layers that it unpacks, and a power cut would leave them empty.
-    if let Ok(root) = File::open(&set.root) {
-        rustix::fs::syncfs(root)?;
-    }
-    for image in images {
-        ask(
-            set,
-            &["images", "label", image.name(), &format!("{PIN}=pinned")],
-        )?;
-    }
-    Ok(())
+    command::fed(import, feed)?
+        .checked("ctr images import")
+        .map(drop)
 }
 
 /// Gives containerd a layer as a hard link, which spares a copy and its disk space. False where that cannot be done.
@@ -226,13 +231,23 @@ fn share(store: &Store, set: &ImageSet, blob: Blob) -> Result<bool> {
     ingest.args(["--expected-digest", &blob.digest.to_string()]);
     ingest.arg(format!("kbundle-{}", blob.digest.hex()));
     // ctr skips by seeking, which a pipe cannot do.
-    Ok(command::reading(File::open(from)?, ingest)?.success && hold(set, blob, "kbundle").is_ok())
+    Ok(command::reading(File::open(from)?, ingest)?.success && hold(set, blob).is_ok())
 }
 
-/// Keeps containerd's collector from a layer that no image names yet. An empty `holder` lets it go.
-fn hold(set: &ImageSet, blob: Blob, holder: &str) -> Result<()> {
-    let label = format!("containerd.io/gc.root={holder}");
+/// Keeps containerd's collector from a layer that no image names yet.
+fn hold(set: &ImageSet, blob: Blob) -> Result<()> {
+    let label = format!("{ROOT}=kbundle");
     ask(set, &["content", "label", &blob.digest.to_string(), &label]).map(drop)
+}
+
+/// Those that a killed run held, too.
+fn release_layers(set: &ImageSet) -> Result<()> {
+    let filter = format!("labels.\"{ROOT}\"==kbundle");
+    let held = ask(set, &["content", "list", "--quiet", &filter])?;
+    for digest in held.lines().filter(|line| line.starts_with("sha256:")) {
+        ask(set, &["content", "label", digest, &format!("{ROOT}=")])?;
+    }
+    Ok(())
 }
 
 fn blob_path(digest: Digest) -> String {

@@ -13,7 +13,11 @@ use crate::{
 };
 
 /// A run that was cut off while it tried new settings may have left the cluster without an API server.
-pub async fn rescue(session: &Session<'_>, control: Control) -> Result<(), Stop> {
+pub async fn rescue(
+    supply: &Supply<'_>,
+    session: &Session<'_>,
+    control: Control,
+) -> Result<(), Stop> {
     let change = Unfinished::Settings;
     for (index, host) in session.fleet.hosts.iter().enumerate() {
         if !host.selected
@@ -28,6 +32,7 @@ pub async fn rescue(session: &Session<'_>, control: Control) -> Result<(), Stop>
             let remedy = "apply without --expect-plan, which first puts the former settings back";
             return Err(session.blocked(vec![Problem::new("unfinished", cause, remedy).on(&name)]));
         }
+        supply.check_media().await?;
         session.access.operator.show(Event::Note(&format!(
             "No API server answers: putting back the settings that {name} had before the last run"
         )));

@@ -75,7 +75,9 @@ pub(crate) async fn converge(
     let (inventory, fleet) = (session.access.inventory, session.fleet);
     let is_applying = goal == Goal::Apply && !control.dry_run;
     if is_applying {
-        session.guard(aftercare::rescue(session, control)).await?;
+        session
+            .guard(aftercare::rescue(supply, session, control))
+            .await?;
     }
 
     let (observed, cluster, refusals) = find(supply, session, goal).await?;
