@@ -9,6 +9,7 @@ mod hosts_args;
 #[cfg(test)]
 mod manual_tests;
 mod observer;
+mod overwriting;
 mod plan_text;
 mod progress;
 mod report;

@@ -59,3 +59,37 @@ async fn read(fleet: &Fleet<'_>, api: &Api<'_>, cluster: &ClusterState) -> Resul
     entry.insert("server".to_owned(), server.into());
     Ok(yaml_serde::to_string(&config)?.into())
 }
+
+/// Whether two kubeconfigs are for the same clusters and users, so that the older holds nothing to keep.
+pub fn supersedes(newer: &str, older: &str) -> bool {
+    let subjects = |text: &str| {
+        let config: Value = yaml_serde::from_str(text).ok()?;
+        let each = |list: &str, pointer: &str| {
+            let entries = config[list].as_array()?.iter();
+            Option::<Vec<_>>::from_iter(entries.map(|entry| entry.pointer(pointer).cloned()))
+        };
+        each("clusters", "/cluster/certificate-authority-data").zip(each("users", "/name"))
+    };
+    subjects(older).is_some_and(|older| Some(older) == subjects(newer))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::supersedes;
+
+    #[test]
+    fn only_a_copy_for_the_same_cluster_and_user_is_superseded() {
+        let config = "clusters: [{cluster: {certificate-authority-data: ca, server: a}}]
+users: [{name: admin, user: {client-key-data: one}}]";
+        let renewed = config.replace("one", "two").replace(": a}", ": b}");
+        assert!(supersedes(&renewed, config));
+        for other in [
+            config.replace(": ca,", ": theirs,"),
+            config.replace("users: [", "users: [{name: me}, "),
+            config.replace("clusters: [", "clusters: [{cluster: {server: c}}, "),
+            "[[host]]".to_owned(),
+        ] {
+            assert!(!supersedes(&renewed, &other), "{other}");
+        }
+    }
+}

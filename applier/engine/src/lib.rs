@@ -49,7 +49,7 @@ pub use certificate::Certificate;
 pub use certs::{Certificates, certificates, renew_certificates};
 pub use fleet::Access;
 pub use goal::Goal;
-pub use kubeconfig::kubeconfig;
+pub use kubeconfig::{kubeconfig, supersedes};
 pub use operator::{Console, Event, Operator, Problem, Stop};
 pub use outline::{Delivered, Outline};
 pub use selection::Selection;

@@ -3,7 +3,10 @@ use std::{path::PathBuf, sync::Arc};
 use indicatif::DecimalBytes;
 use kbundle_engine::recovery;
 
-use crate::{failure::Result, hosts_args::HostsArgs, progress::Progress, ui::Ui};
+use crate::{
+    failure::Result, hosts_args::HostsArgs, overwriting::check_replaceable, progress::Progress,
+    ui::Ui,
+};
 
 /// Save etcd's data and the cluster's keys in one file
 #[derive(clap::Args)]
@@ -12,7 +15,7 @@ use crate::{failure::Result, hosts_args::HostsArgs, progress::Progress, ui::Ui};
 pub struct Args {
     #[command(flatten)]
     hosts: HostsArgs,
-    /// The file to write, readable only by you. It holds every Secret and the cluster's CA
+    /// The new file to write, readable only by you. It holds every Secret and the cluster's CA
     #[arg(short, long, value_name = "FILE")]
     output: PathBuf,
 }
@@ -20,6 +23,8 @@ pub struct Args {
 impl Args {
     pub fn run(self, ui: &Ui) -> Result {
         let inventory = self.hosts.inventory(ui)?;
+        // An earlier backup may be the only way back from what has happened since.
+        check_replaceable(&self.output, |_| false)?;
         let progress = Arc::new(Progress::new(ui));
         let limit = ["control-plane".to_owned()];
         let summary = self

@@ -1,5 +1,5 @@
 use std::{
-    io::Write,
+    io::{self, Write},
     path::{Path, PathBuf},
     sync::Arc,
 };
@@ -7,7 +7,10 @@ use std::{
 use anyhow::Context;
 use serde_json::json;
 
-use crate::{failure::Result, hosts_args::HostsArgs, progress::Progress, ui::Ui};
+use crate::{
+    failure::Result, hosts_args::HostsArgs, overwriting::check_replaceable, progress::Progress,
+    ui::Ui,
+};
 
 /// Print an administrator's kubeconfig for the cluster
 #[derive(clap::Args)]
@@ -35,6 +38,9 @@ impl Args {
         let Some(path) = &self.output else {
             return ui.secret_result("kubeconfig", &json!({ "kubeconfig": text }), text);
         };
+        check_replaceable(path, |file| {
+            io::read_to_string(file).is_ok_and(|old| kbundle_engine::supersedes(text, &old))
+        })?;
         write_private(path, text).with_context(|| format!("writing {}", path.display()))?;
         ui.result(
             "kubeconfig",

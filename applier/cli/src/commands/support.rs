@@ -1,13 +1,18 @@
 use std::{collections::BTreeMap, fs::File, path::PathBuf, sync::Arc, time::SystemTime};
 
 use anyhow::Context;
-use flate2::{Compression, write::GzEncoder};
+use flate2::{Compression, read::GzDecoder, write::GzEncoder};
 use kbundle_engine::count;
 use serde_json::json;
 use tempfile::NamedTempFile;
 
 use super::status;
-use crate::{failure::Result, hosts_args::HostsArgs, progress::Progress, ui::Ui};
+use crate::{
+    failure::Result, hosts_args::HostsArgs, overwriting::check_replaceable, progress::Progress,
+    ui::Ui,
+};
+
+const DIRECTORY: &str = "kbundle-support";
 
 /// Collect facts, configuration and recent logs from all hosts, with secrets removed
 #[derive(clap::Args)]
@@ -33,6 +38,7 @@ impl Args {
             .map_err(crate::failure::Failure::misuse)?
             .text()
             .to_owned();
+        check_replaceable(&self.output, is_support_archive)?;
         let writing = || format!("writing {}", self.output.display());
         let path = std::path::absolute(&self.output).with_context(writing)?;
         let file = NamedTempFile::new_in(path.parent().unwrap_or(&path)).with_context(writing)?;
@@ -63,6 +69,12 @@ impl Args {
     }
 }
 
+fn is_support_archive(file: File) -> bool {
+    let mut archive = tar::Archive::new(GzDecoder::new(file));
+    let first = archive.entries().ok().and_then(|mut all| all.next()?.ok());
+    first.is_some_and(|entry| entry.path().is_ok_and(|path| path.starts_with(DIRECTORY)))
+}
+
 fn pack(files: &BTreeMap<String, String>, to: &File) -> std::io::Result<()> {
     let mut archive = tar::Builder::new(GzEncoder::new(to, Compression::default()));
     let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
@@ -75,11 +87,7 @@ fn pack(files: &BTreeMap<String, String>, to: &File) -> std::io::Result<()> {
         header.set_uid(0);
         header.set_gid(0);
         header.set_mtime(now.as_secs());
-        archive.append_data(
-            &mut header,
-            format!("kbundle-support/{name}"),
-            text.as_bytes(),
-        )?;
+        archive.append_data(&mut header, format!("{DIRECTORY}/{name}"), text.as_bytes())?;
     }
     archive.into_inner()?.finish()?.sync_all()
 }

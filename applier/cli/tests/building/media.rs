@@ -92,3 +92,22 @@ fn output_suits_a_pipeline() {
         .output();
     assert_eq!(Ran::from(closed.unwrap()).ok().stderr, "");
 }
+
+#[test]
+fn an_output_takes_no_other_files_place() {
+    let world = World::new();
+    let inventory = "host = [{ address = '127.0.0.1:1', role = 'master' }]";
+    world
+        .sh(&format!(
+            "mkdir site; mkfifo pipe; echo \"{inventory}\" >site/hosts.toml"
+        ))
+        .ok();
+    let before = world.digest("kbundle.toml");
+    for command in ["backup", "support"] {
+        let to = |path| world.run(&format!("{command} --hosts site/hosts.toml -o {path}"));
+        to("kbundle.toml").exits(3).says("would be lost");
+        to("pipe").exits(2).says("not a regular file");
+        to("site").exits(2).says("not a regular file");
+    }
+    assert_eq!(world.digest("kbundle.toml"), before);
+}

@@ -61,9 +61,7 @@ struct Source {
 pub async fn backup(access: &Access<'_>, path: &Path) -> Result<Summary, Stop> {
     let writing = || format!("writing {}", path.display());
     let absolute = std::path::absolute(path).with_context(writing)?;
-    let directory = absolute.parent().filter(|_| !absolute.is_dir());
-    let directory = directory
-        .ok_or_else(|| Stop::Misuse(format!("{} is a directory; name a file", path.display())))?;
+    let directory = absolute.parent().unwrap_or(&absolute);
     let mut file = tempfile::Builder::new()
         .prefix(".kbundle-backup-")
         .tempfile_in(directory)
