@@ -136,6 +136,16 @@ fn settings_reach_the_cluster_and_a_failed_worker_stops_no_other() {
     });
     prove_cluster(&cp1, &["cp1", &gpu, "w2"]);
 
+    let note = |value: &str| {
+        cp1.kubectl(&format!(
+            "annotate --overwrite node w2 kbundle/owned{value}"
+        ));
+    };
+    note(r#"='{"format": 2, "content": []}'"#);
+    let refused = lab.apply(&["--exclude", "w3", "--json"]);
+    assert_eq!(refused.exits(3).blockers(), ["format: w2"]);
+    note("-");
+
     inventory
         .remove(&w3)
         .set("cluster.service-cidr = '10.97.0.0/16'\ncluster.cert-sans = []")

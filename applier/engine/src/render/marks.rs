@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use kbundle_protocol::Kept;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
 use crate::{
@@ -76,6 +76,14 @@ fn labels(node: &Node) -> BTreeMap<String, String> {
         .collect()
 }
 
+fn note<T: DeserializeOwned>(object: &KubeNode) -> Option<Kept<T>> {
+    serde_json::from_str(object.metadata.annotations.get(OWNED)?).ok()
+}
+
+pub fn are_from_a_later_release(object: &KubeNode) -> bool {
+    note::<Value>(object).is_some_and(|kept| kept.format > Kept::<Owned>::FORMAT)
+}
+
 /// The merge patch that gives a Node its marks, and the changes in words. `None` if it has them.
 pub fn patch(site: &Site, node: &Node, object: &KubeNode) -> Option<(Value, Vec<String>)> {
     // Unless the inventory speaks, the control planes' own taint is left as people have set it.
@@ -88,10 +96,8 @@ pub fn patch(site: &Site, node: &Node, object: &KubeNode) -> Option<(Value, Vec<
         labels(node),
         with_control_plane_taint(listed_taints(node), schedules == Some(false)),
     );
-    let note = object.metadata.annotations.get(OWNED);
     // Without a note that it can read, kbundle removes nothing.
-    let mut owned = note
-        .and_then(|note| serde_json::from_str::<Kept<Owned>>(note).ok())
+    let mut owned = note::<Owned>(object)
         .filter(|kept| kept.format == Kept::<Owned>::FORMAT)
         .map(|kept| kept.content)
         .unwrap_or_default();
@@ -141,6 +147,7 @@ pub fn patch(site: &Site, node: &Node, object: &KubeNode) -> Option<(Value, Vec<
             .map(|taint| format!("taint {}", identity(taint))),
     );
 
+    let note = object.metadata.annotations.get(OWNED);
     let nothing_to_note = note.is_none() && labels.is_empty() && taints.is_empty();
     let new_note = json!(Kept::new(Owned {
         labels: labels.into_keys().collect(),
