@@ -73,4 +73,13 @@ mod tests {
         );
         assert_same_keys(super::INVENTORY, "", |source| Inventory::parse(&source));
     }
+
+    #[test]
+    fn the_schema_offers_the_checks_that_can_be_waived() {
+        let root: Value = serde_json::from_str(super::INVENTORY).unwrap();
+        assert_eq!(
+            root["definitions"]["host"]["properties"]["skip-checks"]["items"]["enum"],
+            json!(crate::inventory::WAIVABLE)
+        );
+    }
 }
