@@ -9,6 +9,7 @@ use crate::{
     bundle_args::{BundleArgs, require_full},
     failure::{Failure, Result},
     observer::size,
+    table,
     ui::Ui,
 };
 
@@ -119,36 +120,24 @@ fn as_text(bundle: &Bundle, with_packs: bool) -> String {
 
     let carried = bundle.carried();
     for platform in lock.platforms.iter().copied().map(Some).chain([None]) {
-        let heading = platform.map_or("any platform".to_owned(), |it| it.to_string());
-        let mut rows = vec![[heading, "HOSTS".into(), "UNPACKED".into(), String::new()]];
-        for artifact in lock.artifacts().filter(|it| it.platform() == platform) {
+        let row = |artifact: Artifact| {
             let size = match artifact.blobs().iter().any(|blob| carried.contains(blob)) {
                 true => size(unpacked_size(artifact)),
                 false => "in base".to_owned(),
             };
-            rows.push([
+            [
                 format!("  {}", title(artifact)),
                 artifact.only().to_string(),
-                size,
+                format!("{size:>8}"),
                 reasons(lock, artifact).join("; "),
-            ]);
-        }
-        let width = |column: usize| {
-            rows.iter()
-                .map(|row| row[column].len())
-                .max()
-                .unwrap_or_default()
+            ]
         };
-        let (names, hosts) = (width(0), width(1).min(40));
-        if rows.len() > 1 {
+        let artifacts = lock.artifacts().filter(|it| it.platform() == platform);
+        let rows = Vec::from_iter(artifacts.map(row));
+        if !rows.is_empty() {
+            let heading = platform.map_or("any platform".to_owned(), |it| it.to_string());
             text.push('\n');
-            let line = |[a, b, c, d]: &[String; 4]| {
-                format!("{a:names$}  {b:hosts$}  {c:>9}  {d}")
-                    .trim_end()
-                    .to_owned()
-                    + "\n"
-            };
-            text.extend(rows.iter().map(line));
+            text += &table::draw([&heading, "HOSTS", "UNPACKED", "WHY"], rows);
         }
     }
     if with_packs {
