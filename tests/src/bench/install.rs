@@ -1,11 +1,11 @@
 //! Three control planes and two workers, by kbundle and by the usual installer.
 
-use std::time::Instant;
+use std::{thread, time::Instant};
 
 use super::Figure::{Bytes, Seconds};
 use super::project::Project;
 use super::steps::Steps;
-use super::usual_installer::UsualInstaller;
+use super::usual_installer::{SSH_OPTIONS, UsualInstaller};
 use super::{Table, median_seconds};
 use crate::{Host, Lab, Run, Upstream, prove_cluster};
 
@@ -20,7 +20,7 @@ struct Cost {
 }
 
 pub fn fast_link(table: &mut Table) {
-    let lab = compare(table, None, &[], 0.62);
+    let (lab, hosts) = compare(table, None, &[], 0.62);
     let seconds = median_seconds(5, || {
         let again = lab.apply_command(&[]).run();
         again.success().says("Nothing to do").elapsed.as_secs_f64()
@@ -30,6 +30,28 @@ pub fn fast_link(table: &mut Table) {
         Seconds(seconds),
         Some(Seconds(1.0)),
     );
+    let logins = median_seconds(5, || log_in_to_all(&lab, &hosts));
+    table.ratio(
+        "  over ssh to all hosts at once",
+        Seconds(seconds),
+        Seconds(logins),
+        None,
+    );
+}
+
+fn log_in_to_all(lab: &Lab, hosts: &[Host]) -> f64 {
+    let log_in = |host: &Host| {
+        let mut ssh = lab.command("ssh");
+        ssh.args(SSH_OPTIONS).arg(format!("root@{}", host.ip));
+        ssh.arg("true").run().success();
+    };
+    let started = Instant::now();
+    thread::scope(|scope| {
+        for host in hosts {
+            scope.spawn(move || log_in(host));
+        }
+    });
+    started.elapsed().as_secs_f64()
 }
 
 pub fn slow_link(table: &mut Table) {
@@ -37,7 +59,12 @@ pub fn slow_link(table: &mut Table) {
 }
 
 /// Gives the lab with kbundle's cluster.
-fn compare(table: &mut Table, megabits: Option<u32>, flags: &[&str], target: f64) -> Lab {
+fn compare(
+    table: &mut Table,
+    megabits: Option<u32>,
+    flags: &[&str],
+    target: f64,
+) -> (Lab, [Host; 5]) {
     let boot = || {
         let lab = Lab::new();
         let hosts = lab.boot_all(NODES);
@@ -96,7 +123,7 @@ fn compare(table: &mut Table, megabits: Option<u32>, flags: &[&str], target: f64
         Seconds(outside_steps + steps.critical_seconds()),
         None,
     );
-    lab
+    (lab, hosts)
 }
 
 fn meter<T>(lab: &Lab, first: &Host, install: impl FnOnce() -> T) -> (T, Cost) {

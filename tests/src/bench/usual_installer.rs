@@ -9,7 +9,7 @@ use crate::lab::COREFILE;
 use crate::plain_kubeadm::{INIT, INSTALL, kubeadm_config};
 use crate::{Host, Lab, Run, Upstream};
 
-const SSH_OPTIONS: [&str; 4] = [
+pub const SSH_OPTIONS: [&str; 4] = [
     "-i",
     "id_ed25519",
     "-oUserKnownHostsFile=known_hosts",
