@@ -90,6 +90,7 @@ fn no_cluster_is_created_on_a_guess() {
         lab.apply(&["--json"]).exits(3).blockers(),
         ["connect: cp1", "no-cluster:"]
     );
+    insta::assert_snapshot!(lab.apply(&[]).exits(3).stderr);
     assert_eq!(
         lab.apply(&["--json", "--exclude", "control-plane"])
             .exits(3)

@@ -4,7 +4,7 @@ mod sweep {
     use std::{fs, os::unix::fs::symlink};
 
     use kbundle_tests::{
-        KUBERNETES, Lab, Run, bundle_with, kbundle_bin, prove_cluster, standard_bundle,
+        KUBERNETES, Lab, Run, bundle_with, json_shape, kbundle_bin, prove_cluster, standard_bundle,
     };
 
     /// Each block by its page and a word of it, in an order that suits one cluster.
@@ -48,6 +48,16 @@ mod sweep {
         }
         symlink(second, lab.path("edge-2.kb")).unwrap();
 
+        let plan = lab.kbundle(["apply", "edge.kb", "--dry-run"]).text();
+        // What a step changes on a host depends on the machine's kernel.
+        let steps = plan.lines().filter(|line| !line.starts_with("         "));
+        let steps = steps.filter(|line| !line.starts_with("Digest: "));
+        insta::assert_snapshot!("plan", Vec::from_iter(steps).join("\n"));
+
+        let mut shapes = shapes_of(&lab, "apply edge.kb --dry-run", &["plan"]);
+        shapes += &shapes_of(&lab, "stage edge.kb --limit worker", &["step", "staged"]);
+        shapes += &shapes_of(&lab, "kubeconfig", &["blocker", "error"]);
+
         // A reader has a terminal, and answers its questions.
         let kbundle = r#"kbundle() { case $1 in apply | certs | remove) set -- "$@" --yes ;; esac; "$0" "$@"; }"#;
         for (page, word) in BLOCKS {
@@ -61,12 +71,42 @@ mod sweep {
             shell.args(["-ec", &format!("{kbundle}\n{}", block(page, word))]);
             shell.arg(kbundle_bin()).run().success();
             match word {
-                "apply" => insta::assert_snapshot!(without_numbers(&lab.run("status").text())),
+                "apply" => {
+                    insta::assert_snapshot!(without_numbers(&lab.run("status").text()));
+                    shapes += &shapes_of_a_cluster(&lab);
+                    insta::assert_snapshot!("json", shapes);
+                    outputs_replace_only_what_is_spare(&lab);
+                }
                 "remove" => inventory.remove(&other).remove(&worker).write(),
                 _ => {}
             }
         }
         prove_cluster(&first, &["cp-0"]);
+    }
+
+    fn shapes_of(lab: &Lab, command: &str, kinds: &[&str]) -> String {
+        let output = lab.run(&format!("{command} --json"));
+        String::from_iter(kinds.iter().map(|kind| json_shape(&output.json(kind))))
+    }
+
+    fn shapes_of_a_cluster(lab: &Lab) -> String {
+        let commands = [
+            ("apply edge.kb", "applied"),
+            ("status", "status"),
+            ("certs", "certificates"),
+            ("kubeconfig -o json.kubeconfig", "kubeconfig"),
+            ("backup -o json.backup", "backup"),
+            ("support", "support"),
+        ];
+        String::from_iter(commands.map(|(command, kind)| shapes_of(lab, command, &[kind])))
+    }
+
+    fn outputs_replace_only_what_is_spare(lab: &Lab) {
+        lab.run("kubeconfig -o json.kubeconfig").success();
+        lab.run("support").success();
+        for command in ["backup -o json.backup", "kubeconfig -o hosts.toml"] {
+            lab.run(command).exits(3).says("would be lost");
+        }
     }
 
     /// Words with digits hold versions, times and digests, whose widths move the columns too.

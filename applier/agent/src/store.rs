@@ -161,17 +161,21 @@ impl Store {
     pub fn check(&self, blob: Blob) -> io::Result<()> {
         match self.is_fresh(blob)? {
             true => Ok(()),
-            false => self.copy_out(blob, io::sink()),
+            false => self.copy_hashing(blob, io::sink()),
         }
     }
 
     /// Copies a blob out. One that did not arrive in this run is checked again: it may have lain here for years.
-    /// A damaged one is removed, so that the next run delivers it afresh.
     pub fn copy_out(&self, blob: Blob, mut to: impl Write) -> io::Result<()> {
-        let path = self.blob(blob.digest);
-        if self.is_fresh(blob)? {
-            return io::copy(&mut File::open(path)?, &mut to).map(drop);
+        match self.is_fresh(blob)? {
+            true => io::copy(&mut File::open(self.blob(blob.digest))?, &mut to).map(drop),
+            false => self.copy_hashing(blob, to),
         }
+    }
+
+    /// A damaged blob is removed, so that the next run delivers it afresh.
+    fn copy_hashing(&self, blob: Blob, to: impl Write) -> io::Result<()> {
+        let path = self.blob(blob.digest);
         let mut hasher = Hasher::new(to);
         io::copy(
             &mut BufReader::with_capacity(BUFFER, File::open(&path)?),

@@ -38,9 +38,7 @@ fn blocks(language: &str) -> Vec<String> {
 /// Gives how many commands of kbundle's the script has.
 fn assert_commands_parse(script: &str) -> usize {
     let script = script.replace("\\\n", " ");
-    let lines = script
-        .lines()
-        .map(|line| line.trim().trim_start_matches("sudo "));
+    let lines = script.lines().map(str::trim);
     let commands: Vec<_> = lines.filter(|line| line.starts_with("kbundle ")).collect();
     for line in &commands {
         let words = shlex::split(line)

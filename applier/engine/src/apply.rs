@@ -117,9 +117,7 @@ pub(crate) async fn converge(
         .failures
         .splice(..0, Problem::merged(fleet.unreachable()));
     if is_applying {
-        session
-            .guard(aftercare::conclude(supply, session, &site, &report))
-            .await?;
+        aftercare::conclude(supply, session, &site, &report).await?;
     }
     Ok(report)
 }

@@ -99,7 +99,8 @@ impl<'a> Supply<'a> {
         };
         // On a thread of its own, so that heartbeats go on.
         let checked = tokio::task::spawn_blocking(check).await;
-        let damaged = |error| Problem::new("bundle", error, "copy the bundle again");
+        let remedy = "check the copy that you bring next with `kbundle verify`";
+        let damaged = |error| Problem::new("bundle", error, remedy);
         Ok(checked.context("checking the bundle")?.map_err(damaged)?)
     }
 

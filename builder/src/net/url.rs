@@ -1,4 +1,6 @@
 //! The little that is done with URLs besides sending them.
+//!
+//! Parts are cut from the text, not parsed: a message must also name a URL that does not parse.
 
 use url::{Url, form_urlencoded};
 

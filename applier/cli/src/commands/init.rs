@@ -77,7 +77,7 @@ impl Args {
         }
         text += match self.local {
             true => {
-                "\nNext, in their directory:\n  kbundle build -o cluster.kb\n  sudo kbundle apply cluster.kb"
+                "\nNext, in their directory:\n  kbundle build -o cluster.kb\n  kbundle apply cluster.kb"
             }
             false => {
                 "\nEdit them, and then in their directory:\n  kbundle build -o cluster.kb\n  kbundle apply cluster.kb --dry-run"

@@ -1,32 +1,9 @@
-//! `--json`, which pipelines are written against. A key may be added, and none may go.
-
-use std::collections::BTreeSet;
-
-use serde_json::Value;
+//! `--json` and exit statuses, which pipelines are written against.
 
 use crate::world::World;
 
-/// Each key's path, with the type of its value.
-fn shape(path: &str, value: &Value, into: &mut BTreeSet<String>) {
-    let kind = match value {
-        // A lock has fixtures of its own.
-        Value::Object(_) if path == ".contents" => "lock",
-        Value::Object(fields) => {
-            let fields = fields.iter();
-            return fields.for_each(|(key, value)| shape(&format!("{path}.{key}"), value, into));
-        }
-        Value::Array(items) if items.is_empty() => "list",
-        Value::Array(items) => {
-            let path = format!("{path}[]");
-            return items.iter().for_each(|item| shape(&path, item, into));
-        }
-        Value::Null => "null",
-        Value::Bool(_) => "boolean",
-        Value::Number(_) => "number",
-        Value::String(_) => "text",
-    };
-    into.insert(format!("  {path}: {kind}\n"));
-}
+#[path = "../../../../tests/src/json_shape.rs"]
+mod json_shape;
 
 #[test]
 fn results_keep_their_keys_and_the_manual_names_them() {
@@ -45,9 +22,7 @@ fn results_keep_their_keys_and_the_manual_names_them() {
                 "{key}: {row}"
             );
         }
-        let mut keys = BTreeSet::new();
-        shape("", &result, &mut keys);
-        shapes += &format!("{}\n{}", result["kind"], String::from_iter(keys));
+        shapes += &json_shape::json_shape(&[result]);
     };
     [
         "build",

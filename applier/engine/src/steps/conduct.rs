@@ -48,7 +48,6 @@ pub struct Report {
     pub digest: Digest,
     pub steps: Vec<Outline>,
     pub failures: Vec<Problem>,
-    #[serde(skip_serializing_if = "Vec::is_empty")]
     pub deliveries: Vec<Delivered>,
 }
 

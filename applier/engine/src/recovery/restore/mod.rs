@@ -57,6 +57,7 @@ pub async fn restore(
     match join_others(&supply, access, to_apply, control).await {
         Ok(second) => {
             report.steps = second.steps;
+            report.deliveries.extend(second.deliveries);
             report.failures.extend(second.failures);
         }
         // By now something has changed, so this is no refusal.
