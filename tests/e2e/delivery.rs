@@ -87,8 +87,10 @@ fn a_cut_transfer_resumes_and_the_host_checks_what_it_holds() {
     cp1.sh(&format!(
         "printf rot | dd of=$({partial_packs} | sed -n 1p) bs=1 seek=999 conv=notrunc"
     ));
-    lab.apply(&[])
+    lab.apply(&["--timings"])
         .exits(1)
+        .says("START  SECONDS  HOST")
+        .says("  deliver and verify")
         .says("cp1: deliver")
         .says("arrived damaged");
     cp1.sh("test ! -e /opt/kbundle; test ! -e /usr/local/bin/kubelet");

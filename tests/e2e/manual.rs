@@ -52,7 +52,8 @@ mod sweep {
         // What a step changes on a host depends on the machine's kernel.
         let steps = plan.lines().filter(|line| !line.starts_with("         "));
         let steps = steps.filter(|line| !line.starts_with("Digest: "));
-        insta::assert_snapshot!("plan", Vec::from_iter(steps).join("\n"));
+        let steps = Vec::from_iter(steps.map(without_size));
+        insta::assert_snapshot!("plan", steps.join("\n"));
 
         let mut shapes = shapes_of(&lab, "apply edge.kb --dry-run", &["plan"]);
         shapes += &shapes_of(&lab, "stage edge.kb --limit worker", &["step", "staged"]);
@@ -61,12 +62,6 @@ mod sweep {
         // A reader has a terminal, and answers its questions.
         let kbundle = r#"kbundle() { case $1 in apply | certs | remove) set -- "$@" --yes ;; esac; "$0" "$@"; }"#;
         for (page, word) in BLOCKS {
-            if word == "backup" {
-                lab.command("rm")
-                    .args(["-f", "edge.backup"])
-                    .run()
-                    .success();
-            }
             let mut shell = lab.command("sh");
             shell.args(["-ec", &format!("{kbundle}\n{}", block(page, word))]);
             shell.arg(kbundle_bin()).run().success();
@@ -106,6 +101,14 @@ mod sweep {
         lab.run("support").success();
         for command in ["backup -o json.backup", "kubeconfig -o hosts.toml"] {
             lab.run(command).exits(3).says("would be lost");
+        }
+    }
+
+    /// The lab's programs grow with their distribution's updates.
+    fn without_size(line: &str) -> String {
+        match line.split_once(" packs (").zip(line.split_once(" MB)")) {
+            Some(((before, _), (_, after))) => format!("{before} packs{after}"),
+            None => line.to_owned(),
         }
     }
 

@@ -68,7 +68,12 @@ pub fn supersedes(newer: &str, older: &str) -> bool {
             let entries = config[list].as_array()?.iter();
             Option::<Vec<_>>::from_iter(entries.map(|entry| entry.pointer(pointer).cloned()))
         };
-        each("clusters", "/cluster/certificate-authority-data").zip(each("users", "/name"))
+        // Clusters may share a site's CA.
+        Some([
+            each("clusters", "/name")?,
+            each("clusters", "/cluster/certificate-authority-data")?,
+            each("users", "/name")?,
+        ])
     };
     subjects(older).is_some_and(|older| Some(older) == subjects(newer))
 }
@@ -79,11 +84,13 @@ mod tests {
 
     #[test]
     fn only_a_copy_for_the_same_cluster_and_user_is_superseded() {
-        let config = "clusters: [{cluster: {certificate-authority-data: ca, server: a}}]
+        let config =
+            "clusters: [{name: edge, cluster: {certificate-authority-data: ca, server: a}}]
 users: [{name: admin, user: {client-key-data: one}}]";
         let renewed = config.replace("one", "two").replace(": a}", ": b}");
         assert!(supersedes(&renewed, config));
         for other in [
+            config.replace("edge", "core"),
             config.replace(": ca,", ": theirs,"),
             config.replace("users: [", "users: [{name: me}, "),
             config.replace("clusters: [", "clusters: [{cluster: {server: c}}, "),
