@@ -121,6 +121,8 @@ fn a_bundle_and_its_delta_cross_the_operators_link_once() {
 }
 
 mod sweep {
+    use serde_json::json;
+
     use super::*;
 
     #[test]
@@ -194,7 +196,10 @@ mod sweep {
         lab.limit_link(10_000);
         h4.share_blobs_of(base);
         stage().wait().success().says("arrived damaged");
-        stage().wait().success().never_says("deliver");
+        let again = stage().wait();
+        let report = again.success().json("staged").remove(0);
+        assert_eq!(report["steps"], json!([]), "{again}");
+        assert_eq!(report["deliveries"], json!([]), "{again}");
 
         afresh();
         lab.limit_link(50);
