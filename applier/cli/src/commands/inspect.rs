@@ -137,7 +137,7 @@ fn as_text(bundle: &Bundle, with_packs: bool) -> String {
         if !rows.is_empty() {
             let heading = platform.map_or("any platform".to_owned(), |it| it.to_string());
             text.push('\n');
-            text += &table::draw([&heading, "HOSTS", "UNPACKED", "WHY"], rows);
+            text += &table::draw_with_remarks([&heading, "HOSTS", "UNPACKED", "WHY"], rows);
         }
     }
     if with_packs {
