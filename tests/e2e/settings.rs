@@ -144,6 +144,9 @@ fn settings_reach_the_cluster_and_a_failed_worker_stops_no_other() {
     note(r#"='{"format": 2, "content": []}'"#);
     let refused = lab.apply(&["--exclude", "w3", "--json"]);
     assert_eq!(refused.exits(3).blockers(), ["format: w2"]);
+    lab.run("status")
+        .exits(1)
+        .says("w2: format: a newer kbundle");
     note("-");
 
     inventory

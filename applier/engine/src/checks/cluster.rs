@@ -124,13 +124,7 @@ pub fn check_node(site: &Site, surveyed: &Surveyed) -> Vec<Problem> {
                 remedy,
             ));
         }
-        if node
-            .object
-            .is_some_and(render::marks::are_from_a_later_release)
-        {
-            let cause = "a newer kbundle set its labels and taints";
-            problems.push(Problem::new("format", cause, "use that one"));
-        }
+        problems.extend(node.object.and_then(render::marks::too_new));
         return problems;
     }
 

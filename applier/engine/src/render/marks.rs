@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
 use crate::{
+    Problem,
     cluster::objects::{CONTROL_PLANE, KubeNode},
     site::{Node, Site},
 };
@@ -80,8 +81,11 @@ fn note<T: DeserializeOwned>(object: &KubeNode) -> Option<Kept<T>> {
     serde_json::from_str(object.metadata.annotations.get(OWNED)?).ok()
 }
 
-pub fn are_from_a_later_release(object: &KubeNode) -> bool {
-    note::<Value>(object).is_some_and(|kept| kept.format > Kept::<Owned>::FORMAT)
+/// Why this release can neither compare nor set a Node's marks, if a later one has noted them.
+pub fn too_new(object: &KubeNode) -> Option<Problem> {
+    let cause = "a newer kbundle set its labels and taints";
+    (note::<Value>(object)?.format > Kept::<Owned>::FORMAT)
+        .then(|| Problem::new("format", cause, "use that one"))
 }
 
 /// The merge patch that gives a Node its marks, and the changes in words. `None` if it has them.

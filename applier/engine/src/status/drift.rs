@@ -155,11 +155,15 @@ fn differences(site: &Site, host: &Surveyed, knows_password: bool) -> Vec<Proble
         .iter()
         .filter(|(part, drift)| counts(part, !drift.foreign.is_empty()));
     let mut changes: Vec<_> = parts.flat_map(|(_, drift)| drift.reasons.clone()).collect();
-    let marks = host
-        .node
-        .object
-        .and_then(|object| marks::patch(site, host.node, object));
-    changes.extend(marks.into_iter().flat_map(|(_, changes)| changes));
+    if let Some(object) = host.node.object {
+        match marks::too_new(object) {
+            Some(problem) => found.push(problem),
+            None => {
+                let patch = marks::patch(site, host.node, object);
+                changes.extend(patch.into_iter().flat_map(|(_, changes)| changes));
+            }
+        }
+    }
     if !changes.is_empty() {
         let cause = format!(
             "it differs from the inventory, which calls for:\n{}",
