@@ -1,7 +1,11 @@
 //! `apply` with other settings than the cluster has.
 
 mod sweep {
-    use kbundle_tests::{Host, Lab, prove_cluster};
+    use std::fs;
+
+    use kbundle_tests::{
+        Host, Lab, kill_during, prove_cluster, retry, standard_bundle, wait_until,
+    };
 
     use crate::upgrade::inventory_of;
 
@@ -108,5 +112,62 @@ mod sweep {
         inventory.remove(cp3).write();
         lab.apply(&[]).success().says("the inventory lacks cp3");
         prove_cluster(cp3, &["cp1", "cp2", "cp3"]);
+    }
+
+    #[test]
+    #[ignore = "needs root and the lab: run tests/run --all"]
+    fn bad_settings_whose_run_was_killed_are_taken_back_by_the_next() {
+        let lab = Lab::new();
+        let hosts = lab.boot_all(["cp1"]);
+        let [cp1] = &hosts;
+        let inventory = inventory_of(&lab, &hosts);
+        lab.apply(&[]).success();
+        let is_spoilt = || {
+            cp1.sh("cat /etc/kubernetes/manifests/*")
+                .contains("no-such-flag")
+        };
+        let spoil = |component: &str| {
+            let setting = format!("cluster.{component}.args.no-such-flag = '1'");
+            inventory.clone().set(&setting).write();
+            kill_during(lab.apply_command(&["--yes", "--json"]), "reconfigure", 15.0);
+            assert!(is_spoilt());
+            inventory.write();
+        };
+        let assert_mended = || {
+            assert!(!is_spoilt());
+            let config = cp1.kubectl("get -n kube-system configmap kubeadm-config -o yaml");
+            assert!(!config.contains("no-such-flag"), "{config}");
+            prove_cluster(cp1, &["cp1"]);
+            lab.apply(&[]).success().says("Nothing to do");
+        };
+
+        spoil("scheduler");
+        retry("the host is free", 60, || {
+            lab.apply(&["--dry-run"]).result()
+        });
+        lab.apply(&["--yes"]).success().never_says("putting back");
+        assert_mended();
+
+        spoil("api-server");
+        wait_until("the API is gone", 90, || {
+            cp1.try_sh("pgrep -x kube-apiserver").result().is_err()
+        });
+        // None of these may touch the host, not even to rescue it.
+        let mut damaged = fs::read(standard_bundle()).unwrap();
+        damaged[1_000_000] ^= 1;
+        lab.write("damaged.kb", damaged);
+        lab.run("apply damaged.kb --yes").exits(3).says("damaged");
+        let digest = format!("sha256:{}", "0".repeat(64));
+        for flags in [&["--dry-run"][..], &["--yes", "--expect-plan", &digest]] {
+            lab.apply(flags)
+                .exits(3)
+                .says("cp1: unfinished")
+                .says("apply without");
+        }
+        lab.run("status").exits(1).says("if that run was cut off");
+        assert!(is_spoilt());
+
+        lab.apply(&["--yes"]).success().says("putting back");
+        assert_mended();
     }
 }

@@ -27,9 +27,15 @@ pub async fn rescue(
             continue;
         }
         let name = host.host.label();
-        if control.expected_plan.is_some() {
+        let forbidding = [
+            control.dry_run.then_some("--dry-run"),
+            control.expected_plan.map(|_| "--expect-plan"),
+        ];
+        let flags = Vec::from_iter(forbidding.into_iter().flatten()).join(" and ");
+        if !flags.is_empty() {
             let cause = "a change of its settings was cut off, and no API server answers";
-            let remedy = "apply without --expect-plan, which first puts the former settings back";
+            let remedy =
+                format!("apply without {flags}, which first puts the former settings back");
             return Err(session.blocked(vec![Problem::new("unfinished", cause, remedy).on(&name)]));
         }
         supply.check_media().await?;

@@ -73,8 +73,7 @@ pub(crate) async fn converge(
     with_addons: bool,
 ) -> Result<Report, Stop> {
     let (inventory, fleet) = (session.access.inventory, session.fleet);
-    let is_applying = goal == Goal::Apply && !control.dry_run;
-    if is_applying {
+    if goal == Goal::Apply {
         session
             .guard(aftercare::rescue(supply, session, control))
             .await?;
@@ -116,7 +115,7 @@ pub(crate) async fn converge(
     report
         .failures
         .splice(..0, Problem::merged(fleet.unreachable()));
-    if is_applying {
+    if goal == Goal::Apply && !control.dry_run {
         aftercare::conclude(supply, session, &site, &report).await?;
     }
     Ok(report)

@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 
 use anyhow::{Result, bail};
-use kbundle_protocol::{API_COMPONENTS, CertificateUse, Http, Server};
+use kbundle_protocol::{API_COMPONENTS, CertificateUse, Http, Server, Unfinished};
 use serde_json::Value;
 
 use crate::{
@@ -76,7 +76,12 @@ pub fn of_host(
         true => "renew the certificates first",
         false => remedy,
     };
-    let control_plane = unless_expired(CertificateUse::ControlPlane, QUORUM);
+    let unfinished = &host.observed.facts.receipt.unfinished;
+    let for_control_plane = |remedy| match unfinished.contains(&Unfinished::Settings) {
+        true => "its settings are being changed; if that run was cut off, run `kbundle apply`",
+        false => unless_expired(CertificateUse::ControlPlane, remedy),
+    };
+    let control_plane = for_control_plane(QUORUM);
     let mut found = Vec::new();
     if !host.kubelet_runs() {
         let remedy = unless_expired(
@@ -97,10 +102,7 @@ pub fn of_host(
         .filter(|name| !host.vitals.components.contains(*name))
         .collect();
     if host.is_control_plane() && !stopped.is_empty() {
-        let remedy = unless_expired(
-            CertificateUse::ControlPlane,
-            "see /etc/kubernetes/manifests and /var/log/pods there",
-        );
+        let remedy = for_control_plane("see /etc/kubernetes/manifests and /var/log/pods there");
         found.push(Problem::new(
             "components",
             format!("not running: {}", stopped.join(", ")),
