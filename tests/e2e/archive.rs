@@ -9,6 +9,8 @@ mod sweep {
 
     use kbundle_tests::{Guest, GuestFiles, Lab, Run, Upstream, prove_cluster, qemu_user};
 
+    use crate::manual::block;
+
     /// Checks the archive and its contents against their sums, and gives its directory.
     fn unpack(arch: &str, into: &Path) -> PathBuf {
         let archives = env::var("KBUNDLE_ARCHIVES").expect(
@@ -77,9 +79,20 @@ mod sweep {
         .unwrap();
 
         let spare = lab.boot("spare");
-        spare.upload(&release, "/root/release");
-        spare.sh("cd /root/release; ./kbundle apply cluster.kb");
+        spare.upload(&release, "/srv/release");
+        // The RHEL family's sudo does not look in /usr/local/bin.
+        spare.sh("chown -R ops /srv/release; echo 'Defaults secure_path=/sbin:/bin:/usr/sbin:/usr/bin' >/etc/sudoers.d/path");
+        let as_a_user = |script: &str| {
+            let script = format!("cd /srv/release; PATH=$PWD:$PATH\n{script}");
+            let mut shell = spare.command("runuser");
+            shell.args(["-u", "ops", "--", "sh", "-ec", &script]).run()
+        };
+        let manual = block("starting", "init");
+        let (_, after_building) = manual.split_once("build -o cluster.kb\n").unwrap();
+        as_a_user(after_building).success().says("spare   Ready");
         prove_cluster(&spare, &["spare"]);
+        as_a_user("kbundle reset --confirm kubernetes").success();
+        spare.sh("test ! -e /opt/kbundle; test ! -e /etc/kubernetes");
     }
 
     /// Only a guest may teach its kernel to run arm64 programs. The fixture bundle takes it as far as containerd, which it lacks.

@@ -1,11 +1,23 @@
 //! Runs the manual's commands for the air gap, as they are printed.
 
+/// The first block of commands on a page that has `kbundle WORD`.
+pub fn block(page: &str, word: &str) -> String {
+    let path = format!("{}/../docs/{page}.md", env!("CARGO_MANIFEST_DIR"));
+    let text = std::fs::read_to_string(path).unwrap();
+    let blocks = text.split("```sh\n").skip(1);
+    let mut blocks = blocks.map(|rest| rest.split("```").next().unwrap());
+    let found = blocks.find(|block| block.contains(&format!("kbundle {word} ")));
+    found.expect(word).to_owned()
+}
+
 mod sweep {
-    use std::{fs, os::unix::fs::symlink};
+    use std::os::unix::fs::symlink;
 
     use kbundle_tests::{
         KUBERNETES, Lab, Run, bundle_with, json_shape, kbundle_bin, prove_cluster, standard_bundle,
     };
+
+    use super::block;
 
     /// Each block by its page and a word of it, in an order that suits one cluster.
     const BLOCKS: [(&str, &str); 10] = [
@@ -20,15 +32,6 @@ mod sweep {
         ("recovery", "reset"),
         ("recovery", "restore"),
     ];
-
-    fn block(page: &str, word: &str) -> String {
-        let path = format!("{}/../docs/{page}.md", env!("CARGO_MANIFEST_DIR"));
-        let text = fs::read_to_string(path).unwrap();
-        let blocks = text.split("```sh\n").skip(1);
-        let mut blocks = blocks.map(|rest| rest.split("```").next().unwrap());
-        let found = blocks.find(|block| block.contains(&format!("kbundle {word} ")));
-        found.expect(word).to_owned()
-    }
 
     #[test]
     #[ignore = "needs root and the lab: run tests/run --all"]
