@@ -1,14 +1,8 @@
 //! An Ansible inventory, in INI or YAML, and the variables that each of its hosts ends up with.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    fs,
-    path::Path,
-};
+use std::collections::{BTreeMap, BTreeSet};
 
-use yaml_serde::Value;
-
-use super::tree::Tree;
+use super::{tree::Tree, variable_files};
 use crate::{Error, Source, inventory::MAX_HOSTS};
 
 #[derive(Default)]
@@ -152,7 +146,7 @@ impl Inventory {
             host.groups.insert(group.to_owned());
             port.inspect(|&port| {
                 host.variables
-                    .overlay(&variable("ansible_port", port.into()))
+                    .overlay(&Tree::of("ansible_port", port.into()))
             });
             host.variables.overlay(variables);
         }
@@ -170,12 +164,18 @@ impl Inventory {
             }
             for name in &groups {
                 if !group_files.contains_key(name) {
-                    group_files.insert(name.clone(), files(&source.resolve("group_vars"), name)?);
+                    group_files.insert(
+                        name.clone(),
+                        variable_files::read(&source.resolve("group_vars"), name)?,
+                    );
                 }
                 variables.overlay(&group_files[name]);
             }
             variables.overlay(&host.variables);
-            variables.overlay(&files(&source.resolve("host_vars"), &host.name)?);
+            variables.overlay(&variable_files::read(
+                &source.resolve("host_vars"),
+                &host.name,
+            )?);
             (host.groups, host.variables) = (groups.into_iter().collect(), variables);
         }
         Ok(hosts)
@@ -220,10 +220,6 @@ impl Inventory {
     }
 }
 
-fn variable(name: &str, value: Value) -> Tree {
-    Tree::default().with(yaml_serde::Mapping::from_iter([(name.into(), value)]))
-}
-
 /// `key=value`, where a list or a table is written as Python writes it.
 fn assignment(text: &str) -> Result<Tree, &'static str> {
     let (key, value) = text
@@ -234,42 +230,7 @@ fn assignment(text: &str) -> Result<Tree, &'static str> {
     let literal = is_literal
         .then(|| yaml_serde::from_str(value).ok())
         .flatten();
-    Ok(variable(key.trim(), literal.unwrap_or(value.into())))
-}
-
-/// The variables in `NAME`, `NAME.yml` or `NAME.yaml`, or in the files of the directory `NAME`.
-fn files(directory: &Path, name: &str) -> Result<Tree, Error> {
-    let mut variables = Tree::default();
-    if name.contains('/') || name.starts_with('.') {
-        return Ok(variables);
-    }
-    let within = fs::read_dir(directory.join(name))
-        .into_iter()
-        .flatten()
-        .flatten()
-        .map(|entry| entry.path());
-    let is_yaml = |path: &std::path::PathBuf| {
-        path.extension()
-            .is_some_and(|it| it == "yml" || it == "yaml")
-    };
-    let beside = ["", ".yml", ".yaml"].map(|ending| directory.join(format!("{name}{ending}")));
-    for path in BTreeSet::from_iter(within.filter(is_yaml).chain(beside))
-        .iter()
-        .filter(|it| it.is_file())
-    {
-        let source = Source::read(path)?;
-        if source.text().starts_with("$ANSIBLE_VAULT") {
-            variables.overlay(&variable(
-                &format!("the vault {}", path.display()),
-                true.into(),
-            ));
-        } else {
-            Tree::documents(&source)?
-                .iter()
-                .for_each(|it| variables.overlay(it));
-        }
-    }
-    Ok(variables)
+    Ok(Tree::of(key.trim(), literal.unwrap_or(value.into())))
 }
 
 /// Every name that `node[01:20]`, `db-[a:c]` or `node[1:9:2]` stands for.

@@ -24,10 +24,9 @@ const KEY: [&str; 3] = [
     "connector.private_key",
 ];
 /// kbundle needs no telling: it has no Python, uses sudo when it must, and names members as kubeadm does.
-const NEEDLESS: [&str; 4] = [
+const NEEDLESS: [&str; 3] = [
     "ansible_python_interpreter",
     "ansible_become",
-    "ansible_become_user",
     "etcd_member_name",
 ];
 
@@ -41,9 +40,11 @@ pub fn convert(mut inventory: Inventory, source: &Source) -> Result<Draft, Error
         .resolve(source)?
         .into_iter()
         .partition(|host| host.name == BASTION);
-    let jump = bastions.into_iter().next().map(jump).unwrap_or_default();
     let has_etcd_group = hosts.iter().any(|host| is_in(host, &["etcd"]));
     let first = hosts.iter().position(|host| is_in(host, &CONTROL_PLANES));
+    let leader = first.map(|at| hosts[at].clone()).unwrap_or_default();
+    let jump = bastions.into_iter().next();
+    let jump = jump.map_or_else(Tree::default, |it| through(&mut draft, it, &leader));
     for (at, mut host) in hosts.into_iter().enumerate() {
         let roles = Roles {
             control_plane: is_in(&host, &CONTROL_PLANES),
@@ -53,6 +54,9 @@ pub fn convert(mut inventory: Inventory, source: &Source) -> Result<Draft, Error
         // Every host has the cluster's variables, and the first control plane's count.
         match Some(at) == first {
             true => cluster(&mut draft, &mut host.variables),
+            false if roles.control_plane || roles.worker => {
+                leave_dissent(&mut draft, &mut host.variables, &leader)
+            }
             false => cluster(&mut Draft::default(), &mut host.variables),
         }
         let mut settings = settings(&mut draft, &mut host);
@@ -79,13 +83,33 @@ fn is_in(host: &Host, groups: &[&str]) -> bool {
     host.groups.iter().any(|group| is_among(group, groups))
 }
 
-fn jump(
-    Host {
+/// Whether the first control plane has a variable just so.
+fn shares(leader: &Host, key: &str, variable: &Tree) -> bool {
+    leader.variables.value.get(key) == Some(&variable.value)
+}
+
+/// Takes a host's variables for the cluster, and lists those that are not the first control plane's.
+fn leave_dissent(draft: &mut Draft, variables: &mut Tree, leader: &Host) {
+    let given = variables.entries();
+    cluster(&mut Draft::default(), variables);
+    for ((key, given), (_, rest)) in given.into_iter().zip(variables.entries()) {
+        if given.value != rest.value && !shares(leader, &key, &given) {
+            draft.leave(
+                Reason::Value,
+                format!("{key} where it differs from {}'s", leader.name),
+            );
+        }
+    }
+}
+
+/// The bastion as a jump host, which gets the same key and password as the hosts behind it.
+fn through(draft: &mut Draft, bastion: Host, leader: &Host) -> Tree {
+    let Host {
         name,
         mut variables,
         ..
-    }: Host,
-) -> Tree {
+    } = bastion;
+    variables.path = BASTION.to_owned();
     let user = variables
         .take_any(&USER)
         .text()
@@ -96,10 +120,14 @@ fn jump(
         .take_any(&PORT)
         .text()
         .map_or(address.clone(), |port| with_port(&address, &port));
-    Tree {
-        path: BASTION.to_owned(),
-        value: format!("{user}{place}").into(),
+    variables.take_any(&NEEDLESS);
+    cluster(&mut Draft::default(), &mut variables);
+    for (key, variable) in variables.entries() {
+        if !shares(leader, &key, &variable) {
+            draft.leave_rest(&variable);
+        }
     }
+    variables.with(format!("{user}{place}"))
 }
 
 fn settings(
@@ -146,6 +174,10 @@ fn settings(
         draft.set_host(&mut settings, key, from);
     }
     variables.take_any(&NEEDLESS);
+    let becomes = variables.take("ansible_become_user");
+    if becomes.text().as_deref() != Some("root") {
+        draft.leave_rest(&becomes);
+    }
     let known = [&STRUCTURAL[..], &CONTROL_PLANES, &WORKERS].concat();
     let own: Vec<_> = groups
         .iter()

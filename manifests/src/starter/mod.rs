@@ -9,6 +9,7 @@ mod sealos;
 #[cfg(test)]
 mod tests;
 mod tree;
+mod variable_files;
 
 use std::{
     collections::{BTreeMap, BTreeSet},

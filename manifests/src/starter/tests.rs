@@ -293,3 +293,67 @@ k8s_cluster: {vars: {kube_version: v1.33.4}}";
     assert!(starter.left[&Reason::Value].contains("ansible_host"));
     assert!(starter.left.contains_key(&Reason::Secret) && !starter.inventory.contains("BEGIN"));
 }
+
+/// Converts `hosts.ini` among these files.
+fn convert_files(files: &[(&str, &str)]) -> Starter {
+    let directory = tempfile::tempdir().unwrap();
+    for (name, text) in files {
+        let path = directory.path().join(name);
+        std::fs::create_dir_all(path.parent().unwrap()).unwrap();
+        std::fs::write(path, text).unwrap();
+    }
+    Starter::converted(&Source::read(&directory.path().join("hosts.ini")).unwrap()).unwrap()
+}
+
+#[test]
+fn the_variable_files_are_those_that_ansible_reads() {
+    let starter = convert_files(&[
+        ("hosts.ini", "[kube_control_plane]\ncp1.example"),
+        ("group_vars/all/vars", "kube_service_addresses: 10.9.0.0/16"),
+        (
+            "group_vars/all/net/pods.json",
+            r#"{"kube_pods_subnet": "10.8.0.0/16"}"#,
+        ),
+        ("group_vars/all/vault", "$ANSIBLE_VAULT;1.1;AES256\n00"),
+        ("group_vars/all/vars~", "backup: 1"),
+        ("group_vars/all/.hidden.yml", "hidden: 1"),
+        ("group_vars/all/notes.txt", "notes: 1"),
+        ("group_vars/all/old.d/a.yml", "old: 1"),
+        ("group_vars/all.yml", "shadowed: 1"),
+        ("host_vars/cp1.example.json", r#"{"ansible_user": "ops"}"#),
+    ]);
+    for carried in ["10.9.0.0/16", "10.8.0.0/16", "\"ops\""] {
+        assert!(starter.inventory.contains(carried), "{carried}");
+    }
+    let left = Vec::from_iter(starter.left.values().flatten());
+    assert!(
+        matches!(left[..], [vault] if vault.ends_with("group_vars/all/vault")),
+        "{left:?}"
+    );
+}
+
+#[test]
+fn what_only_a_bastion_or_a_worker_has_is_listed() {
+    let inventory = "
+bastion ansible_host=gate ansible_private_key_file=/gate.key ansible_password=hunter2
+[kube_control_plane]
+cp1 ansible_become_user=root
+[kube_node]
+w1 kube_proxy_mode=ipvs kube_pods_subnet=10.8.0.0/16 ansible_become_user=admin
+[all:vars]
+kube_proxy_mode=nftables
+kube_version=1.33.4
+ansible_private_key_file=/nodes.key";
+    let starter = convert_files(&[("hosts.ini", inventory)]);
+    assert_eq!(
+        Vec::from_iter(starter.left.values().flatten()),
+        [
+            "bastion.ansible_password",
+            "kube_pods_subnet where it differs from cp1's",
+            "kube_proxy_mode where it differs from cp1's",
+            "ansible_become_user",
+            "bastion.ansible_private_key_file",
+        ]
+    );
+    assert!(starter.inventory.contains("kube-proxy = \"nftables\""));
+}

@@ -31,6 +31,11 @@ impl Tree {
             .collect()
     }
 
+    /// A table with one key.
+    pub fn of(key: &str, value: Value) -> Self {
+        Self::default().with(yaml_serde::Mapping::from_iter([(key.into(), value)]))
+    }
+
     pub fn api_group(&self) -> &str {
         let version = self.value.get("apiVersion").and_then(Value::as_str);
         version
