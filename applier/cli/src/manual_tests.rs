@@ -67,6 +67,8 @@ fn every_help_has_an_example_that_parses() {
             "{}",
             command.get_name()
         );
+        // A wider one is wrapped, and cannot be pasted.
+        assert!(examples.lines().all(|line| line.len() <= 80), "{examples}");
         pending.extend(command.get_subcommands());
     }
 }

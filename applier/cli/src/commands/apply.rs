@@ -18,7 +18,7 @@ use crate::{
 #[command(after_help = "Examples:
   kbundle apply edge.kb --hosts hosts.toml --dry-run
   kbundle apply edge.kb --hosts hosts.toml --exclude w7
-  kbundle apply 3f9a61c07b2e --hosts hosts.toml    # roll back to a bundle that the hosts keep")]
+  kbundle apply 3f9a61c07b2e    # roll back to a bundle that the hosts keep")]
 pub struct Args {
     #[command(flatten)]
     rollout: Rollout,

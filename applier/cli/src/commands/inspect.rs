@@ -18,7 +18,7 @@ use crate::{
 #[command(after_help = "Examples:
   kbundle inspect edge.kb
   kbundle inspect edge.kb --extract kubectl -o tools
-  kbundle inspect edge.kb --extract images -o layout    # an OCI layout, for a scanner")]
+  kbundle inspect edge.kb --extract images -o layout    # an OCI layout, to scan")]
 pub struct Args {
     #[command(flatten)]
     bundle: BundleArgs,

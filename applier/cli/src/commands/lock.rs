@@ -12,7 +12,8 @@ use crate::{
 #[command(after_help = "Examples:
   kbundle lock
   kbundle lock --update kubernetes
-  kbundle lock --mirror docker.io=mirror.example.com --mirror https://dl.k8s.io=https://files.example.com/k8s")]
+  kbundle lock --mirror docker.io=mirror.example.com
+  kbundle lock --mirror https://dl.k8s.io=https://files.example.com/k8s")]
 pub struct Args {
     #[command(flatten)]
     manifest: ManifestArgs,

@@ -8,7 +8,7 @@ use crate::{failure::Result, hosts_args::HostsArgs, progress::Progress, report::
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   kbundle remove w7 --hosts hosts.toml
-  kbundle remove cp1 --hosts hosts.toml --exclude cp1    # without touching the host")]
+  kbundle remove cp1 --exclude cp1    # without touching the host")]
 pub struct Args {
     /// The nodes' names or addresses
     #[arg(required = true, value_name = "NAME")]

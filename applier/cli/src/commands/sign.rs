@@ -12,7 +12,7 @@ use crate::{
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   kbundle sign edge.kb --key release_key
-  kbundle sign edge.kb --key release_key.pub    # ssh-agent holds the private key")]
+  kbundle sign edge.kb --key release_key.pub    # with the key in ssh-agent")]
 pub struct Args {
     #[command(flatten)]
     bundle: BundleArgs,
