@@ -33,9 +33,10 @@ pub async fn rescue(
         ];
         let flags = Vec::from_iter(forbidding.into_iter().flatten()).join(" and ");
         if !flags.is_empty() {
-            let cause = "a change of its settings was cut off, and no API server answers";
-            let remedy =
-                format!("apply without {flags}, which first puts the former settings back");
+            let cause = "a change of its settings is unfinished, and no API server answers";
+            let remedy = format!(
+                "if that run was cut off, apply without {flags}, which first puts the former settings back"
+            );
             return Err(session.blocked(vec![Problem::new("unfinished", cause, remedy).on(&name)]));
         }
         supply.check_media().await?;

@@ -77,9 +77,12 @@ pub fn of_host(
         false => remedy,
     };
     let unfinished = &host.observed.facts.receipt.unfinished;
-    let for_control_plane = |remedy| match unfinished.contains(&Unfinished::Settings) {
-        true => "its settings are being changed; if that run was cut off, run `kbundle apply`",
-        false => unless_expired(CertificateUse::ControlPlane, remedy),
+    let for_control_plane = |remedy| {
+        let remedy = match unfinished.contains(&Unfinished::Settings) {
+            true => "its settings are being changed; if that run was cut off, run `kbundle apply`",
+            false => remedy,
+        };
+        unless_expired(CertificateUse::ControlPlane, remedy)
     };
     let control_plane = for_control_plane(QUORUM);
     let mut found = Vec::new();
