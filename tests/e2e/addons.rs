@@ -233,7 +233,7 @@ mod sweep {
         kill_during(apply, "addon", 6.0);
         assert!(cp1.sh("helm history -n shop web").contains("pending-"));
         inventory.write();
-        retry("the hosts are free", 60, || {
+        retry("a dry run gives a plan", 60, || {
             lab.run_with("apply --dry-run", &bundle).result()
         });
         lab.run_with("apply --yes", &bundle).success();

@@ -142,7 +142,7 @@ mod sweep {
         };
 
         spoil("scheduler");
-        retry("the host is free", 60, || {
+        retry("a dry run gives a plan", 60, || {
             lab.apply(&["--dry-run"]).result()
         });
         lab.apply(&["--yes"]).success().never_says("putting back");

@@ -108,7 +108,7 @@ mod sweep {
     /// Kills the operator a while into the first step of this name.
     fn kill_during(lab: &Lab, step: &'static str, seconds: f64) {
         kbundle_tests::kill_during(lab.apply_command(&["--yes", "--json"]), step, seconds);
-        retry("the hosts are free", 60, || {
+        retry("a dry run gives a plan", 60, || {
             lab.apply(&["--dry-run"]).result()
         });
     }

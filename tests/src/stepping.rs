@@ -140,7 +140,7 @@ impl crate::Lab {
             step,
             seconds,
         );
-        crate::retry("the hosts are free", 60, || {
+        crate::retry("a dry run gives a plan", 60, || {
             self.kbundle(line.split(' ').chain(["--dry-run"])).result()
         });
         self.run(line)
