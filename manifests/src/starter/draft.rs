@@ -110,9 +110,9 @@ impl Draft {
         }
     }
 
-    /// Lists a value that is set but has no text, such as a vault's.
+    /// Lists a value that is set but has no text, such as a vault's or a template.
     pub fn text_of(&mut self, from: &Tree) -> Option<String> {
-        let text = from.text();
+        let text = from.text().filter(|_| from.to_toml().is_some());
         if text.is_none() && !from.is_empty() {
             self.leave(Reason::Value, &from.path);
         }
@@ -155,7 +155,8 @@ impl Draft {
         value: Option<toml::Value>,
         trial: impl Fn(&toml::Value) -> String,
     ) -> Option<toml::Value> {
-        if from.is_empty() {
+        // A label needs no value.
+        if from.is_empty() && from.entries().is_empty() {
             return None;
         }
         let is_valid = |value: &_| {

@@ -44,13 +44,13 @@ fn cluster(mut document: Tree, source: &Source) -> Result<Draft, Error> {
         ("name", "kubernetes.clusterName"),
         ("dns-domain", "kubernetes.dnsDomain"),
         ("kube-proxy", "kubernetes.proxyMode"),
-        ("cert-sans", "kubernetes.apiserverCertExtraSans"),
         ("pod-cidr", "network.kubePodsCIDR"),
         ("service-cidr", "network.kubeServiceCIDR"),
     ] {
         draft.set_cluster(key, spec.take(from));
     }
-    endpoint(&mut draft, spec.take("controlPlaneEndpoint"));
+    let sans = spec.take("kubernetes.apiserverCertExtraSans");
+    endpoint(&mut draft, spec.take("controlPlaneEndpoint"), sans);
     kubespray::network(&mut draft, spec.take("network.plugin"));
     for mut addon in spec.take("addons").items() {
         draft.leave(
@@ -67,8 +67,9 @@ fn cluster(mut document: Tree, source: &Source) -> Result<Draft, Error> {
     draft.finish(source)
 }
 
-fn endpoint(draft: &mut Draft, mut endpoint: Tree) {
-    let port = endpoint.take("port").text().unwrap_or("6443".to_owned());
+fn endpoint(draft: &mut Draft, mut endpoint: Tree, mut sans: Tree) {
+    let given_port = endpoint.take("port");
+    let port = given_port.text().unwrap_or(kubespray::API_PORT.to_owned());
     let (domain, address) = (endpoint.take("domain"), endpoint.take("address"));
     let is_internal = endpoint.take("internalLoadbalancer").text().is_some();
     let is_in_dns = endpoint
@@ -76,8 +77,11 @@ fn endpoint(draft: &mut Draft, mut endpoint: Tree) {
         .text()
         .is_some_and(|it| it == "true");
     match (address.text(), domain.text()) {
-        // Only KubeKey's own entry in /etc/hosts gave the domain this address.
-        (Some(host), _) if !is_internal => {
+        // Only KubeKey's own entry in /etc/hosts gave the domain this address. Clients may use it all the same.
+        (Some(host), name) if !is_internal => {
+            let mut names = Vec::from_iter(sans.clone().items().into_iter().map(|it| it.value));
+            names.extend(name.map(Into::into).filter(|it| !names.contains(it)));
+            sans = sans.with(names);
             draft.set_cluster("endpoint", address.with(kubespray::with_port(&host, &port)))
         }
         (_, Some(host)) if is_in_dns => {
@@ -86,8 +90,12 @@ fn endpoint(draft: &mut Draft, mut endpoint: Tree) {
         _ => {
             draft.set_cluster("api-name", domain);
             draft.leave_rest(&address);
+            if port != kubespray::API_PORT {
+                draft.leave_rest(&given_port);
+            }
         }
     }
+    draft.set_cluster("cert-sans", sans);
     draft.leave_rest(&endpoint);
 }
 

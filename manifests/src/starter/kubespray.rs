@@ -14,10 +14,12 @@ const WORKERS: [&str; 2] = ["kube_node", "kube_worker"];
 /// The groups that are Ansible's or the installer's, and not the site's.
 const STRUCTURAL: [&str; 5] = ["all", "ungrouped", "k8s_cluster", "etcd", "calico_rr"];
 const BASTION: &str = "bastion";
+pub const API_PORT: &str = "6443";
 
-const ADDRESS: [&str; 3] = ["ansible_host", "ansible_ssh_host", "connector.host"];
-const USER: [&str; 3] = ["ansible_user", "ansible_ssh_user", "connector.user"];
-const PORT: [&str; 3] = ["ansible_port", "ansible_ssh_port", "connector.port"];
+// In each, the name that Ansible prefers comes first.
+const ADDRESS: [&str; 3] = ["ansible_ssh_host", "ansible_host", "connector.host"];
+const USER: [&str; 3] = ["ansible_ssh_user", "ansible_user", "connector.user"];
+const PORT: [&str; 3] = ["ansible_ssh_port", "ansible_port", "connector.port"];
 const KEY: [&str; 3] = [
     "ansible_ssh_private_key_file",
     "ansible_private_key_file",
@@ -36,14 +38,14 @@ pub fn convert(mut inventory: Inventory, source: &Source) -> Result<Draft, Error
         inventory.add_child("k8s_cluster", group);
     }
     let mut draft = Draft::default();
-    let (bastions, hosts): (Vec<_>, Vec<_>) = inventory
-        .resolve(source)?
-        .into_iter()
-        .partition(|host| host.name == BASTION);
+    let (bastions, hosts): (Vec<_>, Vec<_>) =
+        inventory.resolve(source)?.into_iter().partition(is_bastion);
     let has_etcd_group = hosts.iter().any(|host| is_in(host, &["etcd"]));
     let first = hosts.iter().position(|host| is_in(host, &CONTROL_PLANES));
     let leader = first.map(|at| hosts[at].clone()).unwrap_or_default();
-    let jump = bastions.into_iter().next();
+    let mut bastions = bastions.into_iter();
+    let jump = bastions.next();
+    bastions.for_each(|spare| draft.leave(Reason::NoRole, spare.name));
     let jump = jump.map_or_else(Tree::default, |it| through(&mut draft, it, &leader));
     for (at, mut host) in hosts.into_iter().enumerate() {
         let roles = Roles {
@@ -81,6 +83,11 @@ fn is_among(group: &str, groups: &[&str]) -> bool {
 
 fn is_in(host: &Host, groups: &[&str]) -> bool {
     host.groups.iter().any(|group| is_among(group, groups))
+}
+
+fn is_bastion(host: &Host) -> bool {
+    let is_node = is_in(host, &CONTROL_PLANES) || is_in(host, &WORKERS);
+    host.name == BASTION || is_in(host, &[BASTION]) && !is_node
 }
 
 /// Whether the first control plane has a variable just so.
@@ -151,7 +158,14 @@ fn settings(
     }
     let ips =
         [["ip", "internal_ipv4"], ["ip6", "internal_ipv6"]].map(|names| variables.take_any(&names));
-    let node_ip = Vec::from_iter(ips.iter().filter_map(|ip| draft.text_of(ip))).join(",");
+    let node_ip = match ips.each_ref().map(|ip| draft.text_of(ip)) {
+        // The installer would find an IPv4 address to go with it. Alone, it would make the node IPv6 only.
+        [None, Some(_)] => {
+            draft.leave(Reason::Value, &ips[1].path);
+            String::new()
+        }
+        texts => Vec::from_iter(texts.into_iter().flatten()).join(","),
+    };
     let access_ip = variables.take("access_ip");
     if access_ip.text() != ips[0].text() {
         draft.leave_rest(&access_ip);
@@ -194,7 +208,8 @@ fn cluster(draft: &mut Draft, variables: &mut Tree) {
     draft.set_kubernetes(variables.take("kube_version"));
     // Kubespray's `dns_domain` is the cluster's name, unless it is set to more than a reference to that.
     let (name, domain) = (variables.take("cluster_name"), variables.take("dns_domain"));
-    let is_own = domain.text().is_some_and(|it| !it.contains("cluster_name"));
+    let is_reference = |text: String| text.replace(' ', "") == "{{cluster_name}}";
+    let is_own = !domain.is_empty() && !domain.text().is_some_and(is_reference);
     draft.set_cluster("dns-domain", if is_own { domain } else { name.clone() });
     draft.set_cluster("name", name);
     for (key, from) in [
@@ -206,18 +221,23 @@ fn cluster(draft: &mut Draft, variables: &mut Tree) {
         draft.set_cluster(key, variables.take(from));
     }
     let address = variables.take("loadbalancer_apiserver.address");
-    if let Some(host) = address.text() {
-        let port = variables
-            .take("loadbalancer_apiserver.port")
-            .text()
-            .unwrap_or("6443".to_owned());
-        draft.set_cluster("endpoint", address.with(with_port(&host, &port)));
+    if let Some(host) = draft.text_of(&address) {
+        let port = variables.take("loadbalancer_apiserver.port");
+        let port = if port.is_empty() {
+            Some(API_PORT.to_owned())
+        } else {
+            draft.text_of(&port)
+        };
+        match port {
+            Some(port) => draft.set_cluster("endpoint", address.with(with_port(&host, &port))),
+            None => draft.leave(Reason::Value, address.path),
+        }
     }
     network(draft, variables.take("kube_network_plugin"));
 }
 
 pub fn network(draft: &mut Draft, plugin: Tree) {
-    match plugin.text().as_deref() {
+    match draft.text_of(&plugin).as_deref() {
         None => {}
         Some("none" | "cni") => draft.set_cluster("pod-network", plugin.with("none")),
         Some(name) => draft.leave(Reason::Addon, name),

@@ -113,6 +113,7 @@ fn kubekeys_configuration() {
     assert_eq!(
         text,
         r#"[cluster]
+cert-sans = ["lb.plant.example"]
 endpoint = "10.6.0.5:8443"
 kube-proxy = "ipvs"
 pod-cidr = "10.233.64.0/18"
@@ -356,4 +357,55 @@ ansible_private_key_file=/nodes.key";
         ]
     );
     assert!(starter.inventory.contains("kube-proxy = \"nftables\""));
+}
+
+#[test]
+fn a_variable_is_carried_over_as_kubespray_means_it_or_is_listed() {
+    let convert = |variables: &str| {
+        let text = format!(
+            "bastion: {{hosts: {{gate: }}}}\nkube_master: {{hosts: {{cp1: {{{variables}}}}}}}"
+        );
+        Starter::converted(&source(&text)).unwrap()
+    };
+    for (variables, carried) in [
+        ("", r#"jump = "gate""#),
+        ("node_labels: {ingress: ''}", r#"ingress = """#),
+        ("ansible_port: 22, ansible_ssh_port: 2222", "port = 2222"),
+        (
+            "cluster_name: prod, dns_domain: '{{ cluster_name }}'",
+            r#"dns-domain = "prod""#,
+        ),
+    ] {
+        let starter = convert(variables);
+        assert!(starter.inventory.contains(carried), "{}", starter.inventory);
+        assert_eq!(starter.left, Default::default(), "{variables}");
+    }
+    for (variables, listed, absent) in [
+        (
+            "cluster_name: prod, dns_domain: 'k8s.{{ cluster_name }}'",
+            "dns_domain",
+            "dns-domain",
+        ),
+        ("ip6: 'fd00::3'", "ip6", "fd00"),
+        ("ansible_host: '{{ ip }}'", "ansible_host", "{{"),
+        (
+            "kube_network_plugin: !vault abc",
+            "kube_network_plugin",
+            "abc",
+        ),
+        (
+            "loadbalancer_apiserver: {address: !vault abc}",
+            "loadbalancer_apiserver.address",
+            "endpoint",
+        ),
+        (
+            "loadbalancer_apiserver: {address: lb, port: '{{ p }}'}",
+            "loadbalancer_apiserver.port",
+            "endpoint",
+        ),
+    ] {
+        let starter = convert(variables);
+        assert!(starter.left[&Reason::Value].contains(listed), "{variables}");
+        assert!(!starter.inventory.contains(absent), "{}", starter.inventory);
+    }
 }
