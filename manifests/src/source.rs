@@ -10,6 +10,9 @@ use std::{
 use kbundle_bundles::{limits, printable};
 use serde::de::DeserializeOwned;
 
+/// How serde's message starts.
+const UNKNOWN_KEY: &str = "unknown field `";
+
 /// A problem with a file, ready to show on a terminal.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
@@ -38,8 +41,14 @@ impl Source {
 
     /// `path` is for messages and for [`Source::resolve`].
     pub fn from_bytes(path: &Path, bytes: &[u8]) -> Result<Self, Error> {
-        let text = decode(bytes)
-            .ok_or_else(|| whole_file_error(path, "not UTF-8 or UTF-16 text; save it as UTF-8"))?;
+        let text = decode(bytes).ok_or_else(|| {
+            let readable = bytes.utf8_chunks().next().map_or("", |it| it.valid());
+            let line = readable.matches('\n').count() + 1;
+            whole_file_error(
+                path,
+                &format!("not UTF-8 or UTF-16 text, at line {line}; save it as UTF-8"),
+            )
+        })?;
         Ok(Self {
             path: path.into(),
             text: text.trim_start_matches('\u{feff}').replace("\r\n", "\n"),
@@ -57,7 +66,11 @@ impl Source {
     pub fn parse<T: DeserializeOwned>(&self) -> Result<T, Error> {
         toml::from_str(&self.text).map_err(|error| {
             let span = error.span().unwrap_or_default();
-            self.error(span.clone(), self.explain(error.message(), span))
+            let mut message = self.explain(error.message(), span.clone());
+            if is_misplaced::<T>(error.message()) {
+                message += "; if it is the top-level key, move it above the first [table]";
+            }
+            self.error(span, message)
         })
     }
 
@@ -114,7 +127,7 @@ impl Source {
 
     /// Rewords serde's and toml's messages, and adds the likely fix.
     fn explain(&self, message: &str, span: Range<usize>) -> String {
-        for (prefix, noun) in [("unknown field `", "key"), ("unknown variant `", "value")] {
+        for (prefix, noun) in [(UNKNOWN_KEY, "key"), ("unknown variant `", "value")] {
             if let Some((found, expected)) = message
                 .strip_prefix(prefix)
                 .and_then(|it| it.split_once("`, "))
@@ -139,6 +152,17 @@ impl Source {
             _ => message.replace("missing field", "missing key"),
         }
     }
+}
+
+/// Whether `message` is about a key that its table does not know, and the top of the file does.
+fn is_misplaced<T: DeserializeOwned>(message: &str) -> bool {
+    let key = message
+        .strip_prefix(UNKNOWN_KEY)
+        .and_then(|it| it.split_once("`, "));
+    key.is_some_and(|(key, _)| {
+        let alone = toml::Table::from_iter([(key.to_owned(), 0.into())]).to_string();
+        !toml::from_str::<T>(&alone).is_err_and(|error| error.message().starts_with(UNKNOWN_KEY))
+    })
 }
 
 /// What to write in place of a common slip. `marked` is the part of `line` that `message` is about.
@@ -251,9 +275,9 @@ mod tests {
             assert_eq!(parse(bytes).unwrap().version, "é");
         }
         assert!(
-            parse(b"a = \"\xe9\"")
+            parse(b"\na = \"\xe9\"")
                 .unwrap_err()
-                .contains("save it as UTF-8")
+                .contains("line 2; save it as UTF-8")
         );
     }
 

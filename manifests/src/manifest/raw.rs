@@ -249,6 +249,10 @@ fn programs(
         Some((span, toml::Value::String(text))) => Some(Spanned::new(span, text)),
         Some((_, toml::Value::Boolean(false))) => programs.remove(&Program::Crictl).and(None),
         Some((_, toml::Value::Boolean(true))) | None => None,
+        Some((span, toml::Value::Float(_))) => {
+            let given = source.text().get(span.clone()).unwrap_or_default();
+            return Err(source.error(span, format!("this value needs quotes: write \"{given}\"")));
+        }
         Some((span, _)) => return Err(source.error(span, "expected a version in quotes, or false")),
     };
     let given = [

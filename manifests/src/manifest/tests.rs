@@ -57,6 +57,9 @@ fn mistakes_are_refused_at_their_line() {
             "",
             "3:10: this kbundle knows only schema 1",
         ),
+        ("", "images = []", "move it above the first [table]"),
+        ("", "colour = 1", "expected `version` or `etcd`\n"),
+        ("", "[runtime]\ncrictl = 1.30", "write \"1.30\""),
         ("platforms = []", "", "3:13: list at least one platform"),
         (
             r#"platforms = ["linux/amd46"]"#,
