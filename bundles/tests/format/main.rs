@@ -41,6 +41,7 @@ fn a_bundle_of_the_first_release_opens_and_is_rebuilt() {
     let formats = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/fixtures/formats");
     for (name, sample) in [
         ("bundle-v1.kb", Sample::small()),
+        ("bundle-v1-full.kb", Sample::full()),
         (
             "bundle-v1-arm64.kb",
             Sample::small().moved_to(Platform::Arm64),

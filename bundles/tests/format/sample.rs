@@ -4,8 +4,9 @@ use std::collections::HashMap;
 
 use kbundle_bundles::{
     Audience, Binary, Blob, Bundle, Descriptor, Digest, Error, Image, InstalledFile, Layer, Level,
-    Lock, Pack, Platform, Purpose, Recipe, Segment, oci, write_bundle,
+    Lock, Pack, Pinned, Platform, Purpose, Recipe, Segment, oci, write_bundle,
 };
+use serde_json::{from_value, json};
 use tempfile::NamedTempFile;
 
 #[derive(Debug, Clone)]
@@ -49,6 +50,37 @@ impl Sample {
         );
         sample.image("registry.k8s.io/pause", Purpose::Pause, &[], &[b"base"]);
         sample.image("example.com/web", Purpose::Listed, &[], &[b"web", b""]);
+        sample
+    }
+
+    /// With every kind of artifact.
+    pub fn full() -> Self {
+        let mut sample = Self::small();
+        sample.binary("helm", b"#!helm").only = Audience::control_planes();
+        sample.image("example.com/shop", Purpose::Addon, &[], &[b"shop"]);
+        let mut pin = |name: &str| {
+            let content = sample.add("a/b", name.as_bytes());
+            Pinned::new(format!("file:{name}"), content.blob())
+        };
+        let chart = json!({
+            "name": "web", "namespace": "shop", "pod-network": true,
+            "chart": { "name": "web", "version": "1.2.0", "archive": pin("web.tgz") },
+            "values": [pin("web.yaml")],
+            "images": [{ "image": "example.com/shop:1", "place": "Deployment/web" }],
+        });
+        let manifests = json!({ "name": "job", "manifests": [pin("job.yaml")] });
+        let packages = json!({
+            "distribution": "debian:12", "platform": "linux/amd64", "format": "deb",
+            "only": ["storage"], "names": ["socat"],
+            "from": ["https://apt.example.com/debian bookworm main"],
+            "package": [{ "name": "socat", "version": "1.7.4-2", "file": pin("socat.deb") }],
+        });
+        let file = json!({ "to": "/etc/site.conf", "mode": "0640", "content": pin("site.conf") });
+        let hook = json!({ "name": "go.sh", "when": "after-join", "script": pin("go.sh") });
+        sample.lock.addons = from_value(json!([chart, manifests])).unwrap();
+        sample.lock.packages = vec![from_value(packages).unwrap()];
+        sample.lock.files = vec![from_value(file).unwrap()];
+        sample.lock.hooks = vec![from_value(hook).unwrap()];
         sample
     }
 
