@@ -165,6 +165,10 @@ fn is_misplaced<T: DeserializeOwned>(message: &str) -> bool {
     })
 }
 
+pub(crate) fn needs_quotes(text: &str) -> String {
+    format!("this value needs quotes: write \"{text}\"")
+}
+
 /// What to write in place of a common slip. `marked` is the part of `line` that `message` is about.
 fn fix(message: &str, line: &str, marked: &str) -> Option<String> {
     let (key, value) = line.split_once('=').unwrap_or((line, ""));
@@ -174,7 +178,7 @@ fn fix(message: &str, line: &str, marked: &str) -> Option<String> {
     let expected = message
         .strip_prefix("invalid type: ")
         .and_then(|it| it.rsplit_once(", expected "));
-    let quote = |text| Some(format!("this value needs quotes: write \"{text}\""));
+    let quote = |text| Some(needs_quotes(text));
     match expected.map(|(_, expected)| expected) {
         Some(text) if text.contains("string") && is_bare(marked) => quote(marked),
         Some("a sequence") if line.trim_start().starts_with('[') => {

@@ -17,7 +17,7 @@ use super::{
     ImageRequest, KubernetesVersion, Location, Manifest, Program, ProgramSource, addon, packages,
     placed, program::parse_version,
 };
-use crate::{Error, Source, inventory::Role};
+use crate::{Error, Source, inventory::Role, source::needs_quotes};
 
 type Text = Spanned<String>;
 
@@ -251,7 +251,7 @@ fn programs(
         Some((_, toml::Value::Boolean(true))) | None => None,
         Some((span, toml::Value::Float(_))) => {
             let given = source.text().get(span.clone()).unwrap_or_default();
-            return Err(source.error(span, format!("this value needs quotes: write \"{given}\"")));
+            return Err(source.error(span, needs_quotes(given)));
         }
         Some((span, _)) => return Err(source.error(span, "expected a version in quotes, or false")),
     };

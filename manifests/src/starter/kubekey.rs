@@ -8,7 +8,7 @@ use super::{
     kubespray,
     tree::Tree,
 };
-use crate::{Error, Source};
+use crate::{Error, Source, inventory::API_PORT};
 
 pub const GROUP: &str = "kubekey.kubesphere.io";
 
@@ -69,7 +69,7 @@ fn cluster(mut document: Tree, source: &Source) -> Result<Draft, Error> {
 
 fn endpoint(draft: &mut Draft, mut endpoint: Tree, mut sans: Tree) {
     let given_port = endpoint.take("port");
-    let port = given_port.text().unwrap_or(kubespray::API_PORT.to_owned());
+    let port = given_port.text().unwrap_or(API_PORT.to_string());
     let (domain, address) = (endpoint.take("domain"), endpoint.take("address"));
     let is_internal = endpoint.take("internalLoadbalancer").text().is_some();
     let is_in_dns = endpoint
@@ -90,7 +90,7 @@ fn endpoint(draft: &mut Draft, mut endpoint: Tree, mut sans: Tree) {
         _ => {
             draft.set_cluster("api-name", domain);
             draft.leave_rest(&address);
-            if port != kubespray::API_PORT {
+            if port != API_PORT.to_string() {
                 draft.leave_rest(&given_port);
             }
         }

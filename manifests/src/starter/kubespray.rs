@@ -7,14 +7,16 @@ use super::{
     draft::{Draft, Reason, Roles, Settings},
     tree::Tree,
 };
-use crate::{Error, Source, inventory::Role};
+use crate::{
+    Error, Source,
+    inventory::{API_PORT, Role},
+};
 
 const CONTROL_PLANES: [&str; 2] = ["kube_control_plane", "kube_master"];
 const WORKERS: [&str; 2] = ["kube_node", "kube_worker"];
 /// The groups that are Ansible's or the installer's, and not the site's.
 const STRUCTURAL: [&str; 5] = ["all", "ungrouped", "k8s_cluster", "etcd", "calico_rr"];
 const BASTION: &str = "bastion";
-pub const API_PORT: &str = "6443";
 
 // In each, the name that Ansible prefers comes first.
 const ADDRESS: [&str; 3] = ["ansible_ssh_host", "ansible_host", "connector.host"];
@@ -224,7 +226,7 @@ fn cluster(draft: &mut Draft, variables: &mut Tree) {
     if let Some(host) = draft.text_of(&address) {
         let port = variables.take("loadbalancer_apiserver.port");
         let port = if port.is_empty() {
-            Some(API_PORT.to_owned())
+            Some(API_PORT.to_string())
         } else {
             draft.text_of(&port)
         };
