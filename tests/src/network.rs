@@ -52,6 +52,10 @@ pub fn plug(address: Ipv4Addr) {
     ip(&format!("-n {host} address add {address}/24 dev eth0"));
     ip(&format!("-n {host} link set eth0 up"));
     ip(&format!("-n {host} link set lo up"));
+    // As a booting server's gratuitous ARP does. A lookup begun while it was off would fail the next login.
+    ip(&format!(
+        "-n {OPERATOR} neighbour replace {address} lladdr {mac} dev lab nud stale"
+    ));
 }
 
 /// A further card on the same bridge. It is gone after a reboot.
