@@ -1,7 +1,7 @@
 //! An nftables table of kbundle's own, compared and replaced as a whole.
 
 use anyhow::Result;
-use sha2::{Digest, Sha256};
+use kbundle_bundles::Digest;
 
 use super::Family;
 use super::tool::Tool;
@@ -66,19 +66,12 @@ impl Table {
 
     /// Versions of nft print one rule differently, so every rule carries a digest of the table to be known by.
     fn mark(&self) -> String {
-        let mut digest = Sha256::new();
-        for chain in &self.chains {
-            digest.update(format!(
-                "{}\n{}\n{}\n\n",
-                chain.name,
-                chain.hook,
-                chain.rules.join("\n")
-            ));
-        }
-        format!(
-            "comment \"kbundle {}\"",
-            hex::encode(&digest.finalize()[..6])
-        )
+        let describe = |chain: &Chain| {
+            let rules = chain.rules.join("\n");
+            format!("{}\n{}\n{rules}\n\n", chain.name, chain.hook)
+        };
+        let table: String = self.chains.iter().map(describe).collect();
+        format!("comment \"kbundle {}\"", Digest::of(table).short())
     }
 
     fn matches(&self, listing: &str) -> bool {
