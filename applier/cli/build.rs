@@ -48,6 +48,8 @@ fn main() -> Result<(), Box<dyn Error>> {
         .env("CARGO_BUILD_BUILD_DIR", &directory)
         // Under clippy, the agent would be linted and built a second time.
         .env_remove("RUSTC_WORKSPACE_WRAPPER")
+        // It differs between profiles, and ring builds again whenever it does.
+        .env_remove("OUT_DIR")
         .status()?;
     if !status.success() {
         return Err(
