@@ -25,121 +25,121 @@ fn variable(control_plane: &Host, name: &str) -> String {
     ))
 }
 
-#[test]
-#[ignore = "needs root and the lab: run tests/run"]
-fn a_whole_site_comes_from_one_bundle_and_the_next_upgrades_a_chart() {
-    let (vendor, lab) = (vendor(), Lab::new());
-    vendor
-        .build("", "1.kb")
-        .exits(1)
-        .says("apps.example.com/driver:1  (add-on extras, Gadget/first)");
-    vendor.build(DRIVER, "1.kb").success();
-    let (first, second) = (vendor.path("1.kb"), vendor.path("2.kb"));
-    lab.run_with("inspect", &first)
-        .says("Job/web-hook of add-on web")
-        .says("file /etc/systemd/system/site.service (0640)")
-        .says("hook joined");
-
-    let hosts = lab.boot_all(["cp1", "w1"]);
-    let [cp1, w1] = &hosts;
-    w1.sh("dpkg --purge iptables nftables libip6tc2 libnftables1; ! command -v iptables; hostname blank; echo blank >/etc/hostname");
-    let apt = "find /etc/apt /var/lib/apt/lists -type f | sort | xargs sha256sum";
-    let (apt_before, files) = (w1.sh(apt), cp1.files());
-    let mut inventory = inventory_of(&lab, &hosts);
-    lab.write("password", "open sesame\n");
-    inventory.set("defaults.set-hostname = true\ncluster.pod-cidr = '10.200.0.0/16'\naddon.web.secrets.auth.password.file = 'password'");
-    inventory
-        .clone()
-        .set("addon.web.values.image = 'apps.example.com/app:2'")
-        .write();
-    lab.run_with("apply", &first)
-        .exits(3)
-        .says("Deployment/web needs apps.example.com/app:2, which the bundle lacks");
-    assert!(
-        cp1.files()
-            .changes_since(&files)
-            .iter()
-            .all(|it| !it.contains("kbundle"))
-    );
-
-    inventory.write();
-    lab.run_with("apply --dry-run", &first)
-        .success()
-        .says("nftables")
-        .says("create /etc/systemd/system/site.service")
-        .says("run the hook joined");
-    lab.run_with("apply -vv", &first)
-        .success()
-        .never_says("sesame");
-    prove_cluster(cp1, &["cp1", "w1"]);
-    assert_eq!(
-        w1.sh("ls /etc/cni/net.d; hostname; cat /etc/hostname"),
-        "10-theirs.conflist\nw1\nw1"
-    );
-    assert_eq!(w1.sh(apt), apt_before);
-    w1.sh("iptables --version; systemctl start site; test -e /root/site-ran; test $(stat -c %a /etc/systemd/system/site.service) = 640");
-    cp1.sh(
-        "test ! -e /etc/systemd/system/site.service; ! ctr -n k8s.io images list -q | grep driver",
-    );
-    assert_eq!(
-        releases(cp1),
-        "db default 1 deployed app-1.0.0\nweb shop 1 deployed app-1.0.0"
-    );
-    assert_eq!(
-        [variable(cp1, "GREETING"), variable(cp1, "PASSWORD")],
-        ["pods in 10.200.0.0/16", "open sesame"]
-    );
-    cp1.kubectl("get -n extras gadget/first configmap/passing");
-    lab.run_with("apply", &first)
-        .success()
-        .says("Nothing to do");
-
-    vendor.sh("sed -i s/app:1/app:2/ chart/values.yaml; sed -i 's/revision: one/revision: two/' chart/crds/*; sed -i '/^---/,$d' extras/a-user.yaml");
-    vendor.sh("sed -i s/first/second/ extras/job.yaml");
-    vendor.publish_chart("1.1.0");
-    cp1.kubectl("set env -n shop deployment/web -c app GREETING=edited");
-    vendor.sh("sed -i '/charts.example.com/s/1.0.0/1.1.0/' site.toml");
-    vendor.build(DRIVER, "2.kb").success();
-    let lives = || {
-        hosts
-            .each_ref()
-            .map(|host| host.processes("^(kubelet|containerd|kube-apiserver|kube-proxy|etcd)$"))
-    };
-    let before = lives();
-    lab.run_with("apply", &second)
-        .exits(3)
-        .says("chart app 1.0.0 → 1.1.0")
-        .says("--yes");
-    lab.run_with("apply --yes", &second)
-        .success()
-        .never_says("drain")
-        .never_says("add-on db");
-    assert_eq!(lives(), before);
-    assert_eq!(
-        releases(cp1),
-        "db default 1 deployed app-1.0.0\nweb shop 2 deployed app-1.1.0"
-    );
-    assert_eq!(
-        cp1.kubectl("get -n shop deployment web -o 'jsonpath={..containers[0].image}'"),
-        "apps.example.com/app:2"
-    );
-    assert_eq!(
-        cp1.kubectl("get crd -l revision=two -o name | cut -d/ -f2"),
-        "widgets.example.com"
-    );
-    assert_eq!(
-        cp1.kubectl("get -n extras configmap passing --ignore-not-found"),
-        ""
-    );
-    assert_eq!(cp1.kubectl("logs -n extras job/once"), "second");
-    assert_eq!(
-        w1.sh("cat /root/hooks"),
-        "before-prepare w1 worker blank /usr/sbin/iptables\nafter-join w1 worker joined /usr/sbin/iptables"
-    );
-}
-
 mod sweep {
     use super::*;
+
+    #[test]
+    #[ignore = "needs root and the lab: run tests/run --all"]
+    fn a_whole_site_comes_from_one_bundle_and_the_next_upgrades_a_chart() {
+        let (vendor, lab) = (vendor(), Lab::new());
+        vendor
+            .build("", "1.kb")
+            .exits(1)
+            .says("apps.example.com/driver:1  (add-on extras, Gadget/first)");
+        vendor.build(DRIVER, "1.kb").success();
+        let (first, second) = (vendor.path("1.kb"), vendor.path("2.kb"));
+        lab.run_with("inspect", &first)
+            .says("Job/web-hook of add-on web")
+            .says("file /etc/systemd/system/site.service (0640)")
+            .says("hook joined");
+
+        let hosts = lab.boot_all(["cp1", "w1"]);
+        let [cp1, w1] = &hosts;
+        w1.sh("dpkg --purge iptables nftables libip6tc2 libnftables1; ! command -v iptables; hostname blank; echo blank >/etc/hostname");
+        let apt = "find /etc/apt /var/lib/apt/lists -type f | sort | xargs sha256sum";
+        let (apt_before, files) = (w1.sh(apt), cp1.files());
+        let mut inventory = inventory_of(&lab, &hosts);
+        lab.write("password", "open sesame\n");
+        inventory.set("defaults.set-hostname = true\ncluster.pod-cidr = '10.200.0.0/16'\naddon.web.secrets.auth.password.file = 'password'");
+        inventory
+            .clone()
+            .set("addon.web.values.image = 'apps.example.com/app:2'")
+            .write();
+        lab.run_with("apply", &first)
+            .exits(3)
+            .says("Deployment/web needs apps.example.com/app:2, which the bundle lacks");
+        assert!(
+            cp1.files()
+                .changes_since(&files)
+                .iter()
+                .all(|it| !it.contains("kbundle"))
+        );
+
+        inventory.write();
+        lab.run_with("apply --dry-run", &first)
+            .success()
+            .says("nftables")
+            .says("create /etc/systemd/system/site.service")
+            .says("run the hook joined");
+        lab.run_with("apply -vv", &first)
+            .success()
+            .never_says("sesame");
+        prove_cluster(cp1, &["cp1", "w1"]);
+        assert_eq!(
+            w1.sh("ls /etc/cni/net.d; hostname; cat /etc/hostname"),
+            "10-theirs.conflist\nw1\nw1"
+        );
+        assert_eq!(w1.sh(apt), apt_before);
+        w1.sh("iptables --version; systemctl start site; test -e /root/site-ran; test $(stat -c %a /etc/systemd/system/site.service) = 640");
+        cp1.sh(
+            "test ! -e /etc/systemd/system/site.service; ! ctr -n k8s.io images list -q | grep driver",
+        );
+        assert_eq!(
+            releases(cp1),
+            "db default 1 deployed app-1.0.0\nweb shop 1 deployed app-1.0.0"
+        );
+        assert_eq!(
+            [variable(cp1, "GREETING"), variable(cp1, "PASSWORD")],
+            ["pods in 10.200.0.0/16", "open sesame"]
+        );
+        cp1.kubectl("get -n extras gadget/first configmap/passing");
+        lab.run_with("apply", &first)
+            .success()
+            .says("Nothing to do");
+
+        vendor.sh("sed -i s/app:1/app:2/ chart/values.yaml; sed -i 's/revision: one/revision: two/' chart/crds/*; sed -i '/^---/,$d' extras/a-user.yaml");
+        vendor.sh("sed -i s/first/second/ extras/job.yaml");
+        vendor.publish_chart("1.1.0");
+        cp1.kubectl("set env -n shop deployment/web -c app GREETING=edited");
+        vendor.sh("sed -i '/charts.example.com/s/1.0.0/1.1.0/' site.toml");
+        vendor.build(DRIVER, "2.kb").success();
+        let lives = || {
+            hosts
+                .each_ref()
+                .map(|host| host.processes("^(kubelet|containerd|kube-apiserver|kube-proxy|etcd)$"))
+        };
+        let before = lives();
+        lab.run_with("apply", &second)
+            .exits(3)
+            .says("chart app 1.0.0 → 1.1.0")
+            .says("--yes");
+        lab.run_with("apply --yes", &second)
+            .success()
+            .never_says("drain")
+            .never_says("add-on db");
+        assert_eq!(lives(), before);
+        assert_eq!(
+            releases(cp1),
+            "db default 1 deployed app-1.0.0\nweb shop 2 deployed app-1.1.0"
+        );
+        assert_eq!(
+            cp1.kubectl("get -n shop deployment web -o 'jsonpath={..containers[0].image}'"),
+            "apps.example.com/app:2"
+        );
+        assert_eq!(
+            cp1.kubectl("get crd -l revision=two -o name | cut -d/ -f2"),
+            "widgets.example.com"
+        );
+        assert_eq!(
+            cp1.kubectl("get -n extras configmap passing --ignore-not-found"),
+            ""
+        );
+        assert_eq!(cp1.kubectl("logs -n extras job/once"), "second");
+        assert_eq!(
+            w1.sh("cat /root/hooks"),
+            "before-prepare w1 worker blank /usr/sbin/iptables\nafter-join w1 worker joined /usr/sbin/iptables"
+        );
+    }
 
     #[test]
     #[ignore = "needs root and the lab: run tests/run --all"]

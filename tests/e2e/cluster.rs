@@ -44,7 +44,6 @@ fn three_control_planes_and_two_workers() {
     images_are_pinned_and_answer_to_upstreams_digests(&cp1, &w1);
     large_layers_are_on_disk_once(&cp1);
     a_second_apply_does_nothing(&lab, &hosts);
-    health::a_sound_cluster_says_so_and_damage_is_mended(&lab, &cp1, &w1);
 
     for host in [&cp2, &cp3] {
         let names = host.sh("cat /proc/$(pgrep -x kube-proxy)/root/etc/hosts");

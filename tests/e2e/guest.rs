@@ -6,7 +6,7 @@ mod sweep {
     use kbundle_tests::{Guest, GuestFiles};
 
     #[test]
-    #[ignore = "needs root and the lab: run tests/run"]
+    #[ignore = "needs root and the lab: run tests/run --all"]
     fn a_guest_has_its_own_swap_modules_and_sysctls_and_a_reboot_resets_them() {
         let mut guest = Guest::boot(GuestFiles::new());
         let state = "wc -l </proc/swaps; grep -c '^br_netfilter ' /proc/modules || true; sysctl -n vm.swappiness";
@@ -23,7 +23,7 @@ mod sweep {
     }
 
     #[test]
-    #[ignore = "needs root and the lab: run tests/run"]
+    #[ignore = "needs root and the lab: run tests/run --all"]
     fn the_lab_works_on_cgroup_v2() {
         let tests = env::current_exe().unwrap();
         let files = GuestFiles::new();

@@ -75,11 +75,7 @@ fn keys(control_plane: &Host) -> Vec<String> {
 }
 
 /// For a cluster that has just been made.
-pub fn a_sound_cluster_says_so_and_damage_is_mended(
-    lab: &Lab,
-    control_plane: &Host,
-    worker: &Host,
-) {
+fn a_sound_cluster_says_so_and_damage_is_mended(lab: &Lab, control_plane: &Host, worker: &Host) {
     let table = lab.run("status").success().says("Last run: apply").text();
     eprintln!("{table}");
     assert!(

@@ -31,19 +31,21 @@ fn run_keeper_tests(arguments: &str) -> Output {
     ))
 }
 
-#[test]
-#[ignore = "needs root and the lab: run tests/run"]
-fn the_keeper_passes_its_tests_on_ipvs() {
-    run_keeper_tests("--skip sweep::")
-        .success()
-        .says("balances_drops_a_dead_backend_and_restores_it ... ok");
-}
-
 mod sweep {
+    use super::*;
+
     #[test]
-    #[ignore = "needs root and the lab: run tests/run"]
+    #[ignore = "needs root and the lab: run tests/run --all"]
+    fn the_keeper_passes_its_tests_on_ipvs() {
+        run_keeper_tests("--skip sweep::")
+            .success()
+            .says("balances_drops_a_dead_backend_and_restores_it ... ok");
+    }
+
+    #[test]
+    #[ignore = "needs root and the lab: run tests/run --all"]
     fn recovers_from_a_death_at_any_moment_on_ipvs() {
-        let run = super::run_keeper_tests("--nocapture sweep::");
+        let run = run_keeper_tests("--nocapture sweep::");
         println!("{}", run.success().says("1 passed").stdout);
     }
 }

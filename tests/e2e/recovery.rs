@@ -24,84 +24,84 @@ fn vip_leads_to(worker: &Host, control_plane: &Host) -> bool {
         .contains(&control_plane.ip.to_string())
 }
 
-#[test]
-#[ignore = "needs root and the lab: run tests/run"]
-fn reset_leaves_nothing_of_kbundles_and_a_fresh_apply_works() {
-    let lab = Lab::new();
-    let hosts = lab.boot_all(["cp1", "w1"]);
-    let [cp1, w1] = &hosts;
-    inventory_of(&lab, &hosts)
-        .set("cluster.profile = 'cis'")
-        .write();
-    for host in &hosts {
-        host.write("/opt/cni/bin/theirs", "");
-        host.write("/usr/local/bin/kubeadm", "theirs");
-        host.sh("nft add table ip theirs; ip route add 192.0.2.0/24 dev eth0; for chain in INPUT FORWARD OUTPUT; do iptables -A $chain -s 192.0.2.1 -j DROP; done");
-        // The kernel adds this route a second or two after boot, when it has found no duplicate of the address.
-        retry("the link-local route", 30, || {
-            host.try_sh("! grep -qx 0 /proc/sys/net/ipv6/conf/eth0/disable_ipv6 || ip -6 route show table local | grep 'local fe80.* eth0'").result()
-        });
-    }
-    // A first login leaves traces of its own.
-    lab.apply(&["--dry-run"]).success();
-    let before = hosts.each_ref().map(|host| (host.files(), host.sh(STATE)));
-    lab.apply(&[]).success();
-    prove_cluster(cp1, &["cp1", "w1"]);
-
-    // That is from the test's own kubectl.
-    cp1.sh("rm -r /root/.kube/cache");
-    lab.run("reset --confirm other").exits(3).says("lab");
-    lab.run_twice("reset --confirm lab", "reset", 0.3).success();
-    for (host, (files, state)) in hosts.iter().zip(before) {
-        let after = host.sh(STATE);
-        let differing = |one: &str, other: &str| {
-            one.lines()
-                .filter(|line| !other.lines().any(|it| it == *line))
-                .collect::<Vec<_>>()
-                .join("\n")
-        };
-        assert_eq!(
-            (differing(&after, &state), differing(&state, &after)),
-            Default::default(),
-            "new and lost on {}",
-            host.name
-        );
-        // These were rewritten, and hold what they did. `useradd` keeps copies that end in a dash.
-        let rewritten = [
-            "/etc/hosts",
-            "/etc/passwd",
-            "/etc/group",
-            "/etc/shadow",
-            "/etc/gshadow",
-            "/etc/subgid",
-            "/etc/subuid",
-            "/usr/local/bin/kubeadm",
-        ];
-        let mut changes = host.files().changes_since(&files);
-        changes.retain(|change| {
-            !rewritten
-                .iter()
-                .any(|path| change.trim_end_matches('-') == format!("changed {path}"))
-        });
-        assert_eq!(changes, [""; 0], "on {}", host.name);
-        assert_eq!(host.sh("cat /usr/local/bin/kubeadm"), "theirs");
-    }
-    lab.apply(&[]).success();
-    prove_cluster(cp1, &["cp1", "w1"]);
-
-    lab.run("remove cp1 --yes")
-        .exits(3)
-        .says("last-control-plane");
-    lab.run("remove w1").exits(3).says("--yes");
-    lab.run("remove w1 --yes").success();
-    assert_eq!(cp1.kubectl("get nodes -o name"), "node/cp1");
-    w1.sh("test ! -e /var/lib/kbundle; test ! -e /etc/kubernetes");
-}
-
 mod sweep {
     use std::os::unix::fs::PermissionsExt;
 
     use super::*;
+
+    #[test]
+    #[ignore = "needs root and the lab: run tests/run --all"]
+    fn reset_leaves_nothing_of_kbundles_and_a_fresh_apply_works() {
+        let lab = Lab::new();
+        let hosts = lab.boot_all(["cp1", "w1"]);
+        let [cp1, w1] = &hosts;
+        inventory_of(&lab, &hosts)
+            .set("cluster.profile = 'cis'")
+            .write();
+        for host in &hosts {
+            host.write("/opt/cni/bin/theirs", "");
+            host.write("/usr/local/bin/kubeadm", "theirs");
+            host.sh("nft add table ip theirs; ip route add 192.0.2.0/24 dev eth0; for chain in INPUT FORWARD OUTPUT; do iptables -A $chain -s 192.0.2.1 -j DROP; done");
+            // The kernel adds this route a second or two after boot, when it has found no duplicate of the address.
+            retry("the link-local route", 30, || {
+                host.try_sh("! grep -qx 0 /proc/sys/net/ipv6/conf/eth0/disable_ipv6 || ip -6 route show table local | grep 'local fe80.* eth0'").result()
+            });
+        }
+        // A first login leaves traces of its own.
+        lab.apply(&["--dry-run"]).success();
+        let before = hosts.each_ref().map(|host| (host.files(), host.sh(STATE)));
+        lab.apply(&[]).success();
+        prove_cluster(cp1, &["cp1", "w1"]);
+
+        // That is from the test's own kubectl.
+        cp1.sh("rm -r /root/.kube/cache");
+        lab.run("reset --confirm other").exits(3).says("lab");
+        lab.run_twice("reset --confirm lab", "reset", 0.3).success();
+        for (host, (files, state)) in hosts.iter().zip(before) {
+            let after = host.sh(STATE);
+            let differing = |one: &str, other: &str| {
+                one.lines()
+                    .filter(|line| !other.lines().any(|it| it == *line))
+                    .collect::<Vec<_>>()
+                    .join("\n")
+            };
+            assert_eq!(
+                (differing(&after, &state), differing(&state, &after)),
+                Default::default(),
+                "new and lost on {}",
+                host.name
+            );
+            // These were rewritten, and hold what they did. `useradd` keeps copies that end in a dash.
+            let rewritten = [
+                "/etc/hosts",
+                "/etc/passwd",
+                "/etc/group",
+                "/etc/shadow",
+                "/etc/gshadow",
+                "/etc/subgid",
+                "/etc/subuid",
+                "/usr/local/bin/kubeadm",
+            ];
+            let mut changes = host.files().changes_since(&files);
+            changes.retain(|change| {
+                !rewritten
+                    .iter()
+                    .any(|path| change.trim_end_matches('-') == format!("changed {path}"))
+            });
+            assert_eq!(changes, [""; 0], "on {}", host.name);
+            assert_eq!(host.sh("cat /usr/local/bin/kubeadm"), "theirs");
+        }
+        lab.apply(&[]).success();
+        prove_cluster(cp1, &["cp1", "w1"]);
+
+        lab.run("remove cp1 --yes")
+            .exits(3)
+            .says("last-control-plane");
+        lab.run("remove w1").exits(3).says("--yes");
+        lab.run("remove w1 --yes").success();
+        assert_eq!(cp1.kubectl("get nodes -o name"), "node/cp1");
+        w1.sh("test ! -e /var/lib/kbundle; test ! -e /etc/kubernetes");
+    }
 
     #[test]
     #[ignore = "needs root and the lab: run tests/run --all"]

@@ -4,68 +4,68 @@ use std::fs;
 
 use kbundle_tests::{Lab, Run, Upstream, prove_cluster, standard_bundle};
 
-#[test]
-#[ignore = "needs root and the lab: run tests/run"]
-fn a_cluster_comes_up_from_a_signed_split_bundle() {
-    let lab = Lab::new();
-    let [cp1, w1] = lab.boot_all(["cp1", "w1"]);
-    // The worker's node IP is on a network that the control plane only has a route to, and CoreDNS may not run there.
-    w1.add_interface("eth1", "10.78.0.21/24");
-    cp1.sh(&format!("ip route add 10.78.0.0/24 via {}", w1.ip));
-    lab.command("sh")
-        .args([
-            "-c",
-            "for key in release other; do ssh-keygen -q -t ed25519 -N '' -f $key; done",
-        ])
-        .run()
-        .success();
-    lab.write(
-        "signers",
-        format!(
-            "release@example.com {}",
-            fs::read_to_string(lab.path("release.pub")).unwrap()
-        ),
-    );
-    lab.inventory()
-        .control_plane(&cp1)
-        .worker(&w1)
-        .set_host(&w1, "node-ip = '10.78.0.21'\ntaints = ['a:NoSchedule']")
-        .set("signers = 'signers'")
-        .write();
-    let upstream = Upstream::start();
-    upstream
-        .cached_build_command(&lab.path(""))
-        .args(["--split", "60MB"])
-        .run()
-        .success();
-    assert!(lab.path("bundle.kb.003").exists());
-
-    let run = |command| lab.kbundle([command, "bundle.kb.001", "--hosts", "hosts.toml"]);
-    let logins = || cp1.sh("journalctl --unit ssh | grep -c Accepted || true");
-    run("apply").exits(3).never_says("Connecting");
-    lab.kbundle(["sign", "bundle.kb.001", "--key", "other"])
-        .success();
-    run("stage").exits(3).never_says("Connecting");
-    assert_eq!(logins(), "0");
-
-    lab.kbundle(["sign", "bundle.kb.001", "--key", "release"])
-        .success();
-    run("apply").success().says("signed by release@example.com");
-    assert_eq!(logins(), "1");
-    prove_cluster(&cp1, &["cp1", "w1"]);
-
-    lab.write(
-        "Corefile",
-        format!("# Edited\n{}", include_str!("../fixtures/Corefile")),
-    );
-    run("apply").success().says("wait for CoreDNS");
-}
-
 mod sweep {
     use super::*;
 
     /// The password is `open sesame`.
     const HTPASSWD: &str = "puller:$2b$04$f8KsXpl0AWqBj2smBmiYM.2DJsT3FHbJygmY8ybUelUBRGlUQCIjC";
+
+    #[test]
+    #[ignore = "needs root and the lab: run tests/run --all"]
+    fn a_cluster_comes_up_from_a_signed_split_bundle() {
+        let lab = Lab::new();
+        let [cp1, w1] = lab.boot_all(["cp1", "w1"]);
+        // The worker's node IP is on a network that the control plane only has a route to, and CoreDNS may not run there.
+        w1.add_interface("eth1", "10.78.0.21/24");
+        cp1.sh(&format!("ip route add 10.78.0.0/24 via {}", w1.ip));
+        lab.command("sh")
+            .args([
+                "-c",
+                "for key in release other; do ssh-keygen -q -t ed25519 -N '' -f $key; done",
+            ])
+            .run()
+            .success();
+        lab.write(
+            "signers",
+            format!(
+                "release@example.com {}",
+                fs::read_to_string(lab.path("release.pub")).unwrap()
+            ),
+        );
+        lab.inventory()
+            .control_plane(&cp1)
+            .worker(&w1)
+            .set_host(&w1, "node-ip = '10.78.0.21'\ntaints = ['a:NoSchedule']")
+            .set("signers = 'signers'")
+            .write();
+        let upstream = Upstream::start();
+        upstream
+            .cached_build_command(&lab.path(""))
+            .args(["--split", "60MB"])
+            .run()
+            .success();
+        assert!(lab.path("bundle.kb.003").exists());
+
+        let run = |command| lab.kbundle([command, "bundle.kb.001", "--hosts", "hosts.toml"]);
+        let logins = || cp1.sh("journalctl --unit ssh | grep -c Accepted || true");
+        run("apply").exits(3).never_says("Connecting");
+        lab.kbundle(["sign", "bundle.kb.001", "--key", "other"])
+            .success();
+        run("stage").exits(3).never_says("Connecting");
+        assert_eq!(logins(), "0");
+
+        lab.kbundle(["sign", "bundle.kb.001", "--key", "release"])
+            .success();
+        run("apply").success().says("signed by release@example.com");
+        assert_eq!(logins(), "1");
+        prove_cluster(&cp1, &["cp1", "w1"]);
+
+        lab.write(
+            "Corefile",
+            format!("# Edited\n{}", include_str!("../fixtures/Corefile")),
+        );
+        run("apply").success().says("wait for CoreDNS");
+    }
 
     #[test]
     #[ignore = "needs root and the lab: run tests/run --all"]

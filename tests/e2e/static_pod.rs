@@ -124,7 +124,7 @@ mod sweep {
     }
 
     #[test]
-    #[ignore = "needs root and the lab: run tests/run"]
+    #[ignore = "needs root and the lab: run tests/run --all"]
     fn a_kubelet_runs_the_static_pod_and_the_vip_works() {
         let (vip, backends) = (values("--vs")[0], values("--rs"));
         let guest = Guest::boot(node_files());

@@ -26,23 +26,27 @@ fn another_machine_years_later_locks_and_builds_the_same_bytes() {
     assert_eq!(busybox["manifest"]["digest"], digests.manifest);
 }
 
-#[test]
-#[ignore = "needs root and the lab: run tests/run"]
-fn signed_parts_on_read_only_media_rebuild_the_bundle_without_a_network() {
-    let desk = Desk::new();
-    desk.sh(
-        "mkdir media; kbundle build --locked --offline --split 50MB -o media/a.kb
-        ssh-keygen -q -t ed25519 -N '' -f key; echo \"release $(cat key.pub)\" >signers
-        kbundle sign media/a.kb.001 --key key
-        ssh-keygen -Y verify -f signers -I release -n kbundle -s media/a.kb.sig <\"$STANDARD\"
-        XDG_CACHE_HOME=$PWD/cache unshare --net --mount sh -ec 'mount --bind -o ro media media
-            \"$KBUNDLE\" build --locked --from media/a.kb.001 --signers signers -o rebuilt.kb'
-        cmp rebuilt.kb \"$STANDARD\"",
-    )
-    .success();
+mod sweep {
+    use super::*;
 
-    desk.sh("printf damage | dd of=media/a.kb.002 bs=1 seek=1000 conv=notrunc; kbundle verify media/a.kb.001")
-        .exits(3)
-        .says("media/a.kb.002: damaged: pack ")
-        .says("kubelet");
+    #[test]
+    #[ignore = "needs root and the lab: run tests/run --all"]
+    fn signed_parts_on_read_only_media_rebuild_the_bundle_without_a_network() {
+        let desk = Desk::new();
+        desk.sh(
+            "mkdir media; kbundle build --locked --offline --split 50MB -o media/a.kb
+            ssh-keygen -q -t ed25519 -N '' -f key; echo \"release $(cat key.pub)\" >signers
+            kbundle sign media/a.kb.001 --key key
+            ssh-keygen -Y verify -f signers -I release -n kbundle -s media/a.kb.sig <\"$STANDARD\"
+            XDG_CACHE_HOME=$PWD/cache unshare --net --mount sh -ec 'mount --bind -o ro media media
+                \"$KBUNDLE\" build --locked --from media/a.kb.001 --signers signers -o rebuilt.kb'
+            cmp rebuilt.kb \"$STANDARD\"",
+        )
+        .success();
+
+        desk.sh("printf damage | dd of=media/a.kb.002 bs=1 seek=1000 conv=notrunc; kbundle verify media/a.kb.001")
+            .exits(3)
+            .says("media/a.kb.002: damaged: pack ")
+            .says("kubelet");
+    }
 }
