@@ -50,7 +50,7 @@ fn a_cut_transfer_resumes_and_the_host_checks_what_it_holds() {
         command.arg(standard_bundle());
         command
     };
-    let cut_a_transfer = || {
+    let kill_a_stage = || {
         let tc = |arguments: &str| lab.command("tc").args(arguments.split(' ')).run().text();
         tc("qdisc add dev lab root tbf rate 16mbit burst 256kb latency 50ms");
         let run = stage().start();
@@ -80,6 +80,13 @@ fn a_cut_transfer_resumes_and_the_host_checks_what_it_holds() {
                     .contains(":22")
         });
         tc("qdisc del dev lab root");
+    };
+    // A kill can land between two packs.
+    let cut_a_transfer = || {
+        wait_until("a kill to leave part of a pack", 120, || {
+            kill_a_stage();
+            cp1.try_sh(&partial_packs).succeeded()
+        });
     };
 
     // The bundle is sound, so only the host's own check can catch this.

@@ -92,7 +92,7 @@ fn a_bundle_and_its_delta_cross_the_operators_link_once() {
         "hosts.toml",
         inventory + "[relay]\nenabled = true\nport = 4567\n",
     );
-    lab.limit_link(30);
+    lab.limit_link(10);
     let run = lab.stage_command(&delta, &[]).start();
     await_part_of_a_pack(h4);
     assert_eq!(
@@ -109,6 +109,7 @@ fn a_bundle_and_its_delta_cross_the_operators_link_once() {
         h1.ip
     ))
     .says("certificate required");
+    lab.limit_link(1000);
     run.wait()
         .success()
         .says("MB BY RELAY")

@@ -4,9 +4,10 @@
     reason = "std cannot signal by ID or raise a thread's priority"
 )]
 
+use std::cell::RefCell;
 use std::io::{BufRead, BufReader, Read, Seek};
 use std::process::{Child, Command, Stdio};
-use std::sync::{Arc, Mutex};
+use std::sync::mpsc::{self, Receiver};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
@@ -17,7 +18,9 @@ use crate::wait_until;
 pub struct Stepped {
     child: Child,
     stderr: std::fs::File,
-    events: Arc<Mutex<Vec<Value>>>,
+    /// A channel, because a reader that waited for a lock would freeze the run late.
+    arriving: Receiver<Value>,
+    events: RefCell<Vec<Value>>,
     reader: JoinHandle<()>,
 }
 
@@ -36,8 +39,7 @@ impl Stepped {
             .stderr(stderr.try_clone().unwrap());
         let mut child = command.spawn().unwrap();
         let (pid, stdout) = (child.id(), child.stdout.take().unwrap());
-        let events = Arc::new(Mutex::new(Vec::new()));
-        let shared = events.clone();
+        let (sender, arriving) = mpsc::channel();
         let reader = thread::spawn(move || {
             // SAFETY: integers only. On Linux this changes the calling thread alone.
             unsafe { libc::setpriority(libc::PRIO_PROCESS, 0, -20) };
@@ -49,20 +51,24 @@ impl Stepped {
                 if event["state"] == "started" && stops.iter().any(|stop| event["name"] == *stop) {
                     signal(pid, libc::SIGSTOP);
                 }
-                shared.lock().unwrap().push(event);
+                if sender.send(event).is_err() {
+                    break;
+                }
             }
         });
         Self {
             child,
             stderr,
-            events,
+            arriving,
+            events: RefCell::default(),
             reader,
         }
     }
 
     /// The steps that have started, in order, each with whether it has ended.
     pub fn steps(&self) -> Vec<(Value, bool)> {
-        let events = self.events.lock().unwrap();
+        let mut events = self.events.borrow_mut();
+        events.extend(self.arriving.try_iter());
         let has_ended = |step: &Value| {
             events
                 .iter()
