@@ -10,7 +10,7 @@ const INTERVAL: Duration = Duration::from_secs(1);
 const CONNECT_TIMEOUT: Duration = Duration::from_millis(100);
 
 #[test]
-#[ignore = "needs root: run tests/run"]
+#[ignore = "needs root: run tests/run --all"]
 fn recovers_from_a_death_at_any_moment_between_probes() {
     let site = Site::ipv4();
     let _keeper = site.keep_with("abc", &["--interval", "1s", "--health-timeout", "1s"]);
