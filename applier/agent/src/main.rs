@@ -32,6 +32,7 @@ mod parts;
 mod programs;
 mod reach;
 mod renewal;
+mod reply;
 mod reseed;
 mod runs;
 mod script;

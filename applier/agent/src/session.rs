@@ -20,7 +20,7 @@ use crate::{
     intake::Intake, kubeadm, ledger, logs, parts, programs, reach, renewal, reseed, runs, script,
     snapshot, store::Store, vitals,
 };
-use crate::{client, packages, site_files};
+use crate::{client, packages, reply::reply, site_files};
 
 pub struct Session {
     store: Store,
@@ -228,8 +228,4 @@ impl Session {
         findings.drift = parts::drift(&receipt, &wanted.parts)?;
         Ok(findings)
     }
-}
-
-fn reply<C: Call>(call: C, work: impl FnOnce(C) -> Result<C::Reply>) -> Result<Value> {
-    Ok(serde_json::to_value(work(call)?)?)
 }
