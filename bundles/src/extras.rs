@@ -46,6 +46,9 @@ pub struct Addon {
     /// It takes the place of the default pod network.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub pod_network: bool,
+    /// It enforces NetworkPolicy.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub network_policy: bool,
     /// Its pods may ask a registry for an image that their node has.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub allow_pulls: bool,

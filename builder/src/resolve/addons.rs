@@ -46,6 +46,7 @@ impl Resolver<'_> {
             name: request.name.clone(),
             namespace: request.namespace.clone(),
             pod_network: request.pod_network,
+            network_policy: request.network_policy,
             allow_pulls: request.allow_pulls,
             excluded: request.excluded.clone(),
             chart: request

@@ -19,6 +19,11 @@ pub fn reasons(lock: &Lock, artifact: Artifact) -> Vec<String> {
                 .map(|chart| format!("chart {} {}", chart.name, chart.version));
             chart
                 .chain(addon.pod_network.then(|| "the pod network".to_owned()))
+                .chain(
+                    addon
+                        .network_policy
+                        .then(|| "enforces NetworkPolicy".to_owned()),
+                )
                 .collect()
         }
         _ => Vec::new(),

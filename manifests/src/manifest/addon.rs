@@ -16,6 +16,7 @@ pub struct AddonRequest {
     pub name: String,
     pub namespace: Option<String>,
     pub pod_network: bool,
+    pub network_policy: bool,
     pub allow_pulls: bool,
     /// The hosts that get its images.
     pub only: Audience,
@@ -45,6 +46,8 @@ pub(super) struct Table {
     namespace: Option<Spanned<String>>,
     #[serde(default)]
     pod_network: bool,
+    #[serde(default)]
+    network_policy: bool,
     #[serde(default)]
     allow_pulls: bool,
     only: Option<Vec<String>>,
@@ -85,6 +88,7 @@ pub(super) fn resolve(
             name: label(table.name)?,
             namespace: table.namespace.map(label).transpose()?,
             pod_network: table.pod_network,
+            network_policy: table.network_policy,
             allow_pulls: table.allow_pulls,
             only: audience(table.only).map_err(|problem| source.error(span.clone(), problem))?,
             excluded: excluded.collect::<Result<_, _>>()?,

@@ -157,7 +157,9 @@ fn the_ready_networks_are_marked_as_such() {
             "{}/ready/{network}/kbundle.toml",
             env!("CARGO_MANIFEST_DIR")
         );
-        assert!(Manifest::read(path.as_ref()).unwrap().addons[0].pod_network);
+        let addon = &Manifest::read(path.as_ref()).unwrap().addons[0];
+        assert!(addon.pod_network);
+        assert_eq!(addon.network_policy, network != "flannel");
     }
 }
 

@@ -47,6 +47,29 @@ fn images_are_found_and_a_changed_manifest_moves_the_lock() {
 }
 
 #[test]
+fn enforcing_network_policy_is_locked_and_shown() {
+    let world = World::new();
+    world.write("web/pod.yaml", pod("image: 'example.com/web:1'"));
+    world.manifest("", ADDON);
+    world.run("build -o 1.kb").ok();
+    world
+        .sh("cat kbundle.lock")
+        .ok()
+        .never_says("network-policy");
+    world.run("inspect 1.kb").ok().never_says("NetworkPolicy");
+
+    world.manifest("", &format!("{ADDON}\nnetwork-policy = true"));
+    world.run("lock --check").exits(3).says("add-on web");
+    world.run("build -o 2.kb").ok();
+    world.sh("cat kbundle.lock").says("network-policy = true");
+    world.run("inspect 2.kb").says("enforces NetworkPolicy");
+    world.run("diff 1.kb 2.kb").says("~ web: ");
+
+    world.manifest("", &format!("{ADDON}\nnetwork-policy = false"));
+    world.sh("kbundle build -o 3.kb; cmp 1.kb 3.kb").ok();
+}
+
+#[test]
 fn what_would_fail_offline_fails_the_build() {
     let world = World::new();
     world.manifest("", ADDON);
