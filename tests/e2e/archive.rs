@@ -69,7 +69,7 @@ mod sweep {
         let hosts = fs::read_to_string(release.join("hosts.toml")).unwrap();
         fs::write(
             release.join("hosts.toml"),
-            format!("{hosts}\n[cluster]\ncorefile = 'Corefile'\n"),
+            hosts.replace("[cluster]\n", "[cluster]\ncorefile = 'Corefile'\n"),
         )
         .unwrap();
         fs::write(
@@ -91,7 +91,12 @@ mod sweep {
         let (_, after_building) = manual.split_once("build -o cluster.kb\n").unwrap();
         as_a_user(after_building).success().says("spare   Ready");
         prove_cluster(&spare, &["spare"]);
-        as_a_user("kbundle reset --confirm kubernetes").success();
+        let (_, from_name) = hosts.split_once("\nname = \"").unwrap();
+        let (name, _) = from_name.split_once('"').unwrap();
+        as_a_user("kbundle reset --confirm kubernetes")
+            .exits(3)
+            .says(name);
+        as_a_user(&format!("kbundle reset --confirm {name}")).success();
         spare.sh("test ! -e /opt/kbundle; test ! -e /etc/kubernetes");
     }
 

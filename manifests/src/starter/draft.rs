@@ -9,7 +9,7 @@ use std::{
 use kbundle_bundles::Platform;
 use serde::Serialize;
 
-use super::tree::Tree;
+use super::{cluster_name, tree::Tree};
 use crate::{
     Error, Source,
     inventory::{Destination, Inventory, Role},
@@ -125,6 +125,15 @@ impl Draft {
         };
         if let Some(value) = self.checked(&from, from.to_toml(), trial) {
             self.cluster.insert(key, value);
+        }
+    }
+
+    /// Keeps a name that somebody chose.
+    pub fn name_the_cluster(&mut self) {
+        let given = self.cluster.get("name").and_then(toml::Value::as_str);
+        if given.is_none_or(|name| cluster_name::DEFAULTS.contains(&name)) {
+            self.cluster
+                .insert("name", cluster_name::unique("cluster").into());
         }
     }
 

@@ -1,6 +1,7 @@
 //! The files that `kbundle init` writes: blank ones, or ones made from another installer's inventory.
 
 mod ansible;
+mod cluster_name;
 mod draft;
 mod hosts_text;
 mod kubekey;
@@ -36,25 +37,26 @@ pub struct Starter {
 
 impl Starter {
     pub fn for_a_site() -> Self {
-        Self::blank(include_str!("site.toml"), Platform::Amd64)
+        Self::blank(include_str!("site.toml"), "cluster", Platform::Amd64)
     }
 
     pub fn for_this_machine(platform: Platform) -> Self {
-        Self::blank(include_str!("local.toml"), platform)
+        Self::blank(include_str!("local.toml"), "local", platform)
     }
 
-    fn blank(inventory: &str, platform: Platform) -> Self {
+    fn blank(inventory: &str, stem: &str, platform: Platform) -> Self {
         Self {
             kubernetes: KUBERNETES.to_owned(),
             platforms: [platform].into(),
-            inventory: inventory.to_owned(),
+            inventory: inventory.replace("{name}", &cluster_name::unique(stem)),
             left: BTreeMap::new(),
         }
     }
 
     /// Reads a Clusterfile, a configuration of KubeKey's, or an inventory of Kubespray's.
     pub fn converted(source: &Source) -> Result<Self, Error> {
-        let draft = read_any(source)?;
+        let mut draft = read_any(source)?;
+        draft.name_the_cluster();
         let inventory = hosts_text::render(&draft);
         Inventory::parse(&Source::from_bytes(
             Path::new("hosts.toml"),

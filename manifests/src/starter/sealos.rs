@@ -22,6 +22,7 @@ pub fn convert(documents: Vec<Tree>, source: &Source) -> Result<Draft, Error> {
             "ClusterConfiguration" => {
                 document.path = "ClusterConfiguration".to_owned();
                 for (key, from) in [
+                    ("name", "clusterName"),
                     ("pod-cidr", "networking.podSubnet"),
                     ("service-cidr", "networking.serviceSubnet"),
                     ("dns-domain", "networking.dnsDomain"),
@@ -46,7 +47,7 @@ pub fn convert(documents: Vec<Tree>, source: &Source) -> Result<Draft, Error> {
 }
 
 fn cluster(draft: &mut Draft, document: &mut Tree, source: &Source) -> Result<(), Error> {
-    // The name is of sealos's own directory: the cluster's is kubeadm's default.
+    // The name is of sealos's own directory: the cluster's is in kubeadm's document.
     document.take_any(&["metadata", "status"]);
     for image in document.take("spec.image").items() {
         let name = image.text().unwrap_or_default();

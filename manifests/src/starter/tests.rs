@@ -15,11 +15,15 @@ fn convert(name: &str) -> (Starter, String) {
         .left
         .iter()
         .map(|(reason, what)| format!("{reason:?}: {}\n", Vec::from_iter(what.clone()).join(", ")));
-    let text = format!(
+    let mut text = format!(
         "{}\n{}",
         starter.inventory.split_once("\n\n").unwrap().1,
         String::from_iter(left)
     );
+    let random = "[cluster]\nname = \"cluster-";
+    if text.starts_with(random) {
+        text.replace_range(random.len()..random.len() + 6, "XXXXXX");
+    }
     (starter, text)
 }
 
@@ -71,6 +75,7 @@ fn a_clusterfile() {
     assert_eq!(
         text,
         r#"[cluster]
+name = "cluster-XXXXXX"
 cert-sans = ["api.example.com"]
 pod-cidr = "100.64.0.0/17"
 
@@ -113,6 +118,7 @@ fn kubekeys_configuration() {
     assert_eq!(
         text,
         r#"[cluster]
+name = "cluster-XXXXXX"
 cert-sans = ["lb.plant.example"]
 endpoint = "10.6.0.5:8443"
 kube-proxy = "ipvs"
@@ -155,7 +161,10 @@ Unknown: spec.kubernetes.autoRenewCerts, spec.roleGroups.registry
 fn kubekey_4s_inventory() {
     assert_eq!(
         convert("kubekey-4.yaml").1,
-        r#"[[host]]
+        r#"[cluster]
+name = "cluster-XXXXXX"
+
+[[host]]
 local = true
 role = "control-plane"
 

@@ -2,7 +2,12 @@
 
 use std::fs;
 
+use kbundle_manifests::inventory::Inventory;
+
 use crate::world::World;
+
+/// Takes the random part out of the cluster's name.
+pub const SAME_NAME: &str = r#"sed -E 's/^(name = "cluster-)[0-9a-f]{6}"/\1XXXXXX"/'"#;
 
 const IMPORTS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/fixtures/imports");
 
@@ -15,6 +20,45 @@ fn the_starter_files_build_as_they_are() {
         world.bundle("new/cluster.kb").lock().kubernetes.to_string(),
         "1.34.3"
     );
+}
+
+/// The cluster's name in a new inventory.
+fn name_after(world: &World, flags: &str) -> String {
+    world
+        .sh(&format!("rm -rf new; kbundle init new {flags}"))
+        .ok();
+    let inventory = Inventory::read(&world.path("new/hosts.toml")).unwrap();
+    inventory.cluster.name.expect(flags).to_string()
+}
+
+#[test]
+fn each_inventory_gets_a_name_of_its_own() {
+    let world = World::new();
+    let from = format!("--from {IMPORTS}/Clusterfile");
+    for (flags, stem) in [("", "cluster-"), ("--local", "local-"), (&from, "cluster-")] {
+        let [one, other] = [(); 2].map(|()| name_after(&world, flags));
+        assert!(one != other && one.starts_with(stem), "{one} {other}");
+    }
+}
+
+#[test]
+fn a_converted_inventory_keeps_a_chosen_name_and_no_default() {
+    let world = World::new();
+    let kubespray = "[kube_control_plane]\ncp1 cluster_name=NAME";
+    let kubekey = "apiVersion: kubekey.kubesphere.io/v1alpha2\nkind: Cluster
+spec: {hosts: [{name: m1, address: 192.0.2.1}], roleGroups: {master: [m1]}, kubernetes: {clusterName: NAME}}";
+    let sealos = "apiVersion: apps.sealos.io/v1beta1\nkind: Cluster
+spec: {hosts: [{ips: [192.0.2.1], roles: [master]}]}\n---\nkind: ClusterConfiguration\nclusterName: NAME";
+    for source in [kubespray, kubekey, sealos] {
+        let name = |given| {
+            world.write("old", source.replace("NAME", given));
+            name_after(&world, "--from old")
+        };
+        assert_eq!(name("plant"), "plant");
+        for default in ["cluster.local", "kubernetes", "kubekey"] {
+            assert!(name(default).starts_with("cluster-"), "{default}");
+        }
+    }
 }
 
 #[test]
@@ -41,7 +85,8 @@ fn an_inventory_converts_alike_however_it_was_saved() {
         let results = [text.into_bytes(), windows.into_bytes(), utf16].map(|bytes| {
             world.write("old site", bytes);
             let ran = world.sh("rm -rf new; kbundle init new --from 'old site' --json; cat new/* home/.local/state/kbundle/logs/* >&2");
-            (ran.ok().never_says("hunter2").json(), world.read("new/hosts.toml"))
+            let hosts = world.sh(&format!("{SAME_NAME} new/hosts.toml"));
+            (ran.ok().never_says("hunter2").json(), hosts.ok().stdout.clone())
         });
         assert!(results[0].0["left"]["secret"].is_array(), "{name}");
         assert!(results.iter().all(|it| *it == results[0]), "{name}");

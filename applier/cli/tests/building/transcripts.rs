@@ -1,6 +1,9 @@
 //! What users see, word for word. `INSTA_UPDATE=always cargo test` takes a change in.
 
-use crate::world::{KBUNDLE, World};
+use crate::{
+    starting::SAME_NAME,
+    world::{KBUNDLE, World},
+};
 
 /// Each command, all that it printed, and its status if that is not 0.
 fn transcript(world: &World, commands: &[&str]) -> String {
@@ -42,7 +45,7 @@ fn init() {
         &world,
         &[
             "kbundle init site",
-            "cat site/*",
+            &format!("{SAME_NAME} site/*"),
             "kbundle init site",
             "kbundle init old --from Clusterfile",
             "kbundle init x --from kbundle.toml"
