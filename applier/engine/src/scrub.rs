@@ -12,6 +12,8 @@ const HIDDEN: &str = "[secret]";
 const SHORTEST_SOUGHT: usize = 6;
 /// How the name of a secret ends.
 const NAMES: &str = r"(?:passw(?:or)?d|passphrase|[-_.]pass|pwd|secret|token|credentials?|[\w-]key|auth|authorization|dsn)(?:[-_]?data)?";
+/// A date in TOML is read as a table with this key.
+const TOML_DATE: &str = "$__toml_private_datetime";
 
 #[derive(Debug, Clone, Copy)]
 pub enum Format {
@@ -64,6 +66,58 @@ impl Scrubber {
         };
         self.walk(&mut tree);
         Draft::Tree(format, tree)
+    }
+
+    /// The first pass over `hosts.toml`. Charts name their secrets as they please, so no value of an add-on stays.
+    pub fn inventory(&mut self, text: String) -> Draft {
+        let mut draft = self.document(Format::Toml, text);
+        if let Draft::Tree(_, tree) = &mut draft
+            && let Some(Value::Object(addons)) = tree.get_mut("addon")
+        {
+            let values = addons.values_mut().filter_map(|it| it.get_mut("values"));
+            values.for_each(|values| self.blank(values));
+        }
+        draft
+    }
+
+    /// Learns the values in an add-on's `values-file`.
+    pub fn values_file(&mut self, text: &str) {
+        static SCALAR: LazyLock<Regex> =
+            LazyLock::new(|| pattern(r#""[^"]*"|'[^']*'|[^\s,\[\]{}]+"#));
+        if let Draft::Tree(_, mut tree) = self.document(Format::Yaml, text.to_owned()) {
+            return self.blank(&mut tree);
+        }
+        // Helm may still take it, so whatever could be a value counts as one.
+        for line in text.lines() {
+            let rest = line.split_once(": ").map_or(line, |(_, rest)| rest);
+            let scalars = SCALAR.find_iter(rest).map(|found| found.as_str());
+            for scalar in scalars.chain([rest]).filter(|it| !it.ends_with(':')) {
+                self.learn_value(scalar.trim_matches(['"', '\'']));
+            }
+        }
+    }
+
+    /// Hides every leaf, and learns those that are text.
+    fn blank(&mut self, value: &mut Value) {
+        match value {
+            Value::Object(fields) if !fields.contains_key(TOML_DATE) => {
+                fields.values_mut().for_each(|value| self.blank(value));
+            }
+            Value::Array(items) => items.iter_mut().for_each(|item| self.blank(item)),
+            leaf => {
+                self.learn_value(leaf.as_str().unwrap_or_default());
+                *leaf = HIDDEN.into();
+            }
+        }
+    }
+
+    /// A log may show it a line at a time, and with the cluster's facts filled in.
+    fn learn_value(&mut self, value: &str) {
+        static BREAK: LazyLock<Regex> = LazyLock::new(|| pattern(r"\n|\$\{kbundle\.[\w-]+\}"));
+        self.learn(value);
+        BREAK
+            .split(value)
+            .for_each(|piece| self.learn(piece.trim()));
     }
 
     fn walk(&mut self, value: &mut Value) {
@@ -252,6 +306,25 @@ mod tests {
             ],
             &["login with [secret] failed"],
         );
+    }
+
+    #[test]
+    fn the_values_of_a_values_file_are_found_in_logs() {
+        for (file, log) in [
+            ("a: |\n  LEAK one\n  LEAK two\n", r"LEAK one\nLEAK two\n"),
+            ("a: u/LEAK@db.${kbundle.dns-domain}", "u/LEAK@db.site"),
+            ("a: [${kbundle.pod-cidr}, 'LEAK one']", "LEAK one"),
+            ("a: LEAK one\n---\nb:\n- LEAKtwo", "LEAK one LEAKtwo"),
+            ("1: !own LEAKone", "LEAKone"),
+        ] {
+            let mut scrubber = Scrubber::default();
+            scrubber.values_file(file);
+            let text = scrubber.finish(&Draft::Text(format!("saw {log}")));
+            assert!(
+                text.starts_with("saw [secret]") && !text.contains("LEAK"),
+                "{text}"
+            );
+        }
     }
 
     #[test]

@@ -17,6 +17,7 @@ mod signing;
 mod sources;
 mod starting;
 mod store;
+mod support;
 mod transcripts;
 mod upstream;
 mod world;

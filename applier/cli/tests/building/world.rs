@@ -39,6 +39,7 @@ impl World {
             directory: TempDir::new().unwrap(),
             server,
         };
+        fs::create_dir_all(world.path("home/tmp")).unwrap();
         world.manifest(r#"images = ["example.com/web:1"]"#, "");
         world
     }
@@ -49,6 +50,15 @@ impl World {
             "name = \"edge\"\nversion = \"1\"\n{top}\n[kubernetes]\nversion = \"1.34\"\n{tables}\n"
         );
         self.write("kbundle.toml", text);
+    }
+
+    /// An inventory with one host and `tables`, and an `ssh` that runs `script` and fails to connect.
+    pub fn unreachable_host(&self, tables: &str, script: &str) {
+        let host = "[[host]]\naddress = '192.0.2.1'\nrole = 'control-plane'";
+        self.write("hosts.toml", format!("{host}\n{tables}"));
+        self.write("ssh.txt", format!("#!/bin/sh\n{script}\nexit 255\n"));
+        // A program that this process wrote could still be open in another test's child.
+        self.sh("install -D ssh.txt bin/ssh").ok();
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
@@ -128,6 +138,7 @@ impl World {
         );
         command
             .env("HOME", self.path("home"))
+            .env("TMPDIR", self.path("home/tmp"))
             .env("XDG_CACHE_HOME", self.path("cache"));
         command.env(
             "KBUNDLE_MIRROR",

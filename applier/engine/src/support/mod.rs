@@ -72,7 +72,7 @@ pub async fn support(
     inventory: String,
     table: impl FnOnce(&Status) -> String,
 ) -> Result<Support, Stop> {
-    let mut raw = vec![("hosts.toml".to_owned(), Format::Toml, inventory)];
+    let mut raw = Vec::new();
     let (hosts, missed) = with_hosts(access, false, async |session| {
         let collect = async {
             let Examination { status, hosts, cluster, api } = status::examine(session).await;
@@ -102,8 +102,13 @@ pub async fn support(
 
     // A secret that one file shows by its name is then known in all the others.
     let mut scrubber = Scrubber::default();
+    let addons = access.inventory.addons.values();
+    for text in addons.filter_map(|addon| addon.values_file.as_ref()) {
+        scrubber.values_file(text);
+    }
+    let mut files = vec![("hosts.toml".to_owned(), scrubber.inventory(inventory))];
     let learn = |(name, format, text): Raw| (name, scrubber.document(format, text));
-    let files: Vec<_> = raw.into_iter().map(learn).collect();
+    files.extend(raw.into_iter().map(learn));
     let files = files
         .into_iter()
         .map(|(name, text)| (name, scrubber.finish(&text)))
