@@ -74,6 +74,7 @@ mod sweep {
                     shapes += &shapes_of_a_cluster(&lab);
                     insta::assert_snapshot!("json", shapes);
                     outputs_replace_only_what_is_spare(&lab);
+                    a_dash_is_standard_output(&lab);
                 }
                 "remove" => inventory.remove(&other).remove(&worker).write(),
                 _ => {}
@@ -105,6 +106,21 @@ mod sweep {
         for command in ["backup -o json.backup", "kubeconfig -o hosts.toml"] {
             lab.run(command).exits(3).says("would be lost");
         }
+    }
+
+    fn a_dash_is_standard_output(lab: &Lab) {
+        let script = r#"mkdir spool; export TMPDIR=$PWD/spool
+            "$0" kubeconfig -o - >piped.kubeconfig; grep -q client-key-data piped.kubeconfig
+            "$0" backup -o - >piped.backup
+            test ! -e ./-; test -z "$(ls -A spool)""#;
+        let mut shell = lab.command("sh");
+        let ran = shell.args(["-ec", script]).arg(kbundle_bin()).run();
+        ran.success()
+            .says("Wrote standard output: the keys of edge");
+        // The whole file is checked before the name is.
+        lab.run("restore piped.backup --confirm other")
+            .exits(3)
+            .says("this is the cluster edge");
     }
 
     /// The lab's programs grow with their distribution's updates.

@@ -13,6 +13,7 @@ use kbundle_manifests::{Manifest, Source, lock_path, lock_text, parse_lock};
 use serde_json::json;
 
 use crate::{
+    destination::{Destination, is_stdout},
     failure::{Failure, Result},
     observer::size,
     ui::Ui,
@@ -158,6 +159,18 @@ pub struct SplitArgs {
     pub split: Option<NonZeroU64>,
 }
 
+impl SplitArgs {
+    /// Where the bundle, or its parts, can go.
+    pub fn destination(&self, output: &Path, ui: &Ui) -> Result<Destination> {
+        if self.split.is_some() && is_stdout(output) {
+            return Err(Failure::misuse(anyhow!(
+                "standard output cannot carry several parts; leave out --split, or name a file"
+            )));
+        }
+        Destination::of_binary(output, ui)
+    }
+}
+
 fn part_size(text: &str) -> std::result::Result<NonZeroU64, &'static str> {
     let size: bytesize::ByteSize = text
         .parse()
@@ -190,7 +203,13 @@ pub fn protect_files<'a>(inputs: impl Iterator<Item = &'a Path>, output: &Path) 
     Ok(())
 }
 
-pub fn report_built(ui: &Ui, lock: &Lock, output: &Path, Built { id, written }: &Built) -> Result {
+pub fn report_built(
+    ui: &Ui,
+    lock: &Lock,
+    destination: Destination,
+    Built { id, written }: &Built,
+) -> Result {
+    let output = destination.path();
     let files = Vec::from_iter(written.files.iter().map(|path| path.display().to_string()));
     if written.files != [output] && output.exists() {
         ui.warn(format!(
@@ -207,10 +226,12 @@ pub fn report_built(ui: &Ui, lock: &Lock, output: &Path, Built { id, written }: 
     }
     let shown = match files.as_slice() {
         [first, .., last] => format!("{first} to {last}"),
+        _ if written.files == [output] => destination.name(),
         _ => files.concat(),
     };
     let whole = written.whole;
-    ui.result(
+    destination.deliver(
+        ui,
         "built",
         &json!({
             "name": lock.name, "version": lock.version, "id": id,

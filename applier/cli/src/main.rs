@@ -4,6 +4,7 @@ mod build_args;
 mod bundle_args;
 mod commands;
 mod deliveries;
+mod destination;
 mod failure;
 mod hosts_args;
 #[cfg(test)]
@@ -14,6 +15,7 @@ mod plan_text;
 mod progress;
 mod report;
 mod run_log;
+mod spool;
 mod table;
 mod ui;
 

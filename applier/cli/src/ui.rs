@@ -62,32 +62,20 @@ impl Ui {
     /// Prints a command's result: the fields of `value` under `--json`, else `text`.
     pub fn result(&self, kind: &str, value: &impl Serialize, text: impl Display) -> Result {
         self.record(&text);
-        self.secret_result(kind, value, text)
-    }
-
-    /// A result that stays out of the log.
-    pub fn secret_result(&self, kind: &str, value: &impl Serialize, text: impl Display) -> Result {
         match self.json {
             true => self.event(kind, value),
             false => self.write_line(text),
         }
     }
 
-    /// Prints `{"schema":1,"kind":KIND,…}` with the fields of `value`.
+    /// The result of a command whose file has taken stdout.
+    pub fn result_on_stderr(&self, text: impl Display) {
+        self.say("", text);
+    }
+
+    /// Prints a [`json_line`].
     pub fn event(&self, kind: &str, value: &impl Serialize) -> Result {
-        #[derive(Serialize)]
-        struct Line<'a, T> {
-            schema: u32,
-            kind: &'a str,
-            #[serde(flatten)]
-            value: T,
-        }
-        let line = serde_json::to_string(&Line {
-            schema: JSON_VERSION,
-            kind,
-            value,
-        })?;
-        self.write(format!("{line}\n").as_bytes())
+        self.write(json_line(kind, value)?.as_bytes())
     }
 
     fn write_line(&self, text: impl Display) -> Result {
@@ -190,6 +178,23 @@ impl Ui {
             .bars
             .suspend(|| io::stderr().write_all(line.as_bytes()));
     }
+}
+
+/// `{"schema":1,"kind":KIND,…}` with the fields of `value`.
+pub fn json_line(kind: &str, value: &impl Serialize) -> Result<String> {
+    #[derive(Serialize)]
+    struct Line<'a, T> {
+        schema: u32,
+        kind: &'a str,
+        #[serde(flatten)]
+        value: T,
+    }
+    let line = Line {
+        schema: JSON_VERSION,
+        kind,
+        value,
+    };
+    Ok(serde_json::to_string(&line)? + "\n")
 }
 
 /// Breaks lines between words, which a terminal would not. Quoted lines and commands stay whole, to be copied.

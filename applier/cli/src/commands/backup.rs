@@ -4,8 +4,8 @@ use indicatif::DecimalBytes;
 use kbundle_engine::recovery;
 
 use crate::{
-    failure::Result, hosts_args::HostsArgs, overwriting::check_replaceable, progress::Progress,
-    ui::Ui,
+    destination::Destination, failure::Result, hosts_args::HostsArgs,
+    overwriting::check_replaceable, progress::Progress, ui::Ui,
 };
 
 /// Save etcd's data and the cluster's keys in one file
@@ -15,31 +15,32 @@ use crate::{
 pub struct Args {
     #[command(flatten)]
     hosts: HostsArgs,
-    /// The new file to write, readable only by you. It holds every Secret and the cluster's CA
+    /// The new file to write, readable only by you, or - for standard output. It holds every Secret and the cluster's CA
     #[arg(short, long, value_name = "FILE")]
     output: PathBuf,
 }
 
 impl Args {
     pub fn run(self, ui: &Ui) -> Result {
+        let output = Destination::of_binary(&self.output, ui)?;
         let inventory = self.hosts.inventory(ui)?;
         // An earlier backup may be the only way back from what has happened since.
-        check_replaceable(&self.output, |_| false)?;
+        check_replaceable(output.path(), |_| false)?;
         let progress = Arc::new(Progress::new(ui));
         let limit = ["control-plane".to_owned()];
         let summary = self
             .hosts
             .run(&inventory, &limit, &progress, async |access| {
-                recovery::backup(access, &self.output).await
+                recovery::backup(access, output.path()).await
             })?;
         let text = format!(
             "Wrote {}: the keys of {} and {} of etcd's data, from {}\nKeep the bundle {} with it",
-            summary.path.display(),
+            output.name(),
             summary.cluster,
             DecimalBytes(summary.snapshot.size),
             summary.host,
             summary.bundle.short(),
         );
-        ui.result("backup", &summary, text)
+        output.deliver(ui, "backup", &summary, text)
     }
 }

@@ -6,6 +6,7 @@ use kbundle_bundles::{Bundle, Level};
 use crate::{
     build_args::{ManifestArgs, NetworkArgs, SplitArgs, protect, protect_files, report_built},
     bundle_args::Trust,
+    destination::Destination,
     failure::{Failure, Result},
     ui::Ui,
 };
@@ -19,7 +20,7 @@ use crate::{
 pub struct Args {
     #[command(flatten)]
     manifest: ManifestArgs,
-    /// Where to write the bundle [default: NAME-VERSION.kb]
+    /// Where to write the bundle, or - for standard output [default: NAME-VERSION.kb]
     #[arg(short, long, value_name = "OUT.kb")]
     output: Option<PathBuf>,
     /// Fail if the lock is missing or does not match the manifest
@@ -44,19 +45,24 @@ pub struct Args {
 
 impl Args {
     pub fn run(self, ui: &Ui) -> Result {
+        let named = self
+            .output
+            .map(|it| self.split.destination(&it, ui))
+            .transpose()?;
         let project = self.manifest.read()?;
         let network = &self.network.connect(ui)?;
         let open = |path: &PathBuf| self.trust.open(path, ui);
         let since = self.since.as_ref().map(open).transpose()?;
         let from = self.from.iter().map(open).collect::<Result<Vec<_>>>()?;
 
-        let output = &self.output.unwrap_or_else(|| {
+        let destination = named.unwrap_or_else(|| {
             let base = since
                 .as_ref()
                 .map(|base| format!("-since-{}", base.lock().version));
             let (name, version) = (&project.manifest.name, &project.manifest.version);
-            format!("{name}-{version}{}.kb", base.unwrap_or_default()).into()
+            Destination::File(format!("{name}-{version}{}.kb", base.unwrap_or_default()).into())
         });
+        let output = destination.path();
         since
             .iter()
             .chain(&from)
@@ -101,6 +107,6 @@ impl Args {
             ));
         }
         let built = builder.build(&project.manifest.source, &lock, &options)?;
-        report_built(ui, &lock, output, &built)
+        report_built(ui, &lock, destination, &built)
     }
 }

@@ -1,5 +1,6 @@
 use std::path::PathBuf;
 
+use anyhow::anyhow;
 use kbundle_builder::review::{self, reasons};
 use kbundle_bundles::{Artifact, Bundle, Platform};
 use kbundle_engine::count;
@@ -7,6 +8,7 @@ use serde_json::json;
 
 use crate::{
     bundle_args::{BundleArgs, require_full},
+    destination::is_stdout,
     failure::{Failure, Result},
     observer::size,
     table,
@@ -35,6 +37,11 @@ pub struct Args {
 
 impl Args {
     pub fn run(self, ui: &Ui) -> Result {
+        if self.output.as_deref().is_some_and(is_stdout) {
+            return Err(Failure::misuse(anyhow!(
+                "--extract writes a directory, which standard output cannot carry; name a directory"
+            )));
+        }
         let bundle = self.bundle.open(ui)?;
         let (Some(name), Some(directory)) = (self.extract, self.output) else {
             return ui.result(

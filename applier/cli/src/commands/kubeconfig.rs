@@ -8,8 +8,12 @@ use anyhow::Context;
 use serde_json::json;
 
 use crate::{
-    failure::Result, hosts_args::HostsArgs, overwriting::check_replaceable, progress::Progress,
-    ui::Ui,
+    destination::{is_stdout, send},
+    failure::Result,
+    hosts_args::HostsArgs,
+    overwriting::check_replaceable,
+    progress::Progress,
+    ui::{Ui, json_line, printable},
 };
 
 /// Print an administrator's kubeconfig for the cluster
@@ -19,7 +23,7 @@ use crate::{
 pub struct Args {
     #[command(flatten)]
     hosts: HostsArgs,
-    /// Write it to this file, readable only by you
+    /// Write it to this file, readable only by you, or with - to standard output
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
 }
@@ -35,8 +39,12 @@ impl Args {
             kbundle_engine::kubeconfig,
         )?;
         let text = config.expose();
-        let Some(path) = &self.output else {
-            return ui.secret_result("kubeconfig", &json!({ "kubeconfig": text }), text);
+        let Some(path) = self.output.as_ref().filter(|path| !is_stdout(path)) else {
+            // It stays out of the log.
+            return send(io::Cursor::new(match ui.json {
+                true => json_line("kubeconfig", &json!({ "kubeconfig": text }))?,
+                false => printable(text.trim_end()) + "\n",
+            }));
         };
         check_replaceable(path, |file| {
             io::read_to_string(file).is_ok_and(|old| kbundle_engine::supersedes(text, &old))

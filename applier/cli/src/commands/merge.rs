@@ -19,7 +19,7 @@ pub struct Args {
     base: PathBuf,
     /// The bundle that it wrote
     delta: PathBuf,
-    /// Where to write the full bundle
+    /// Where to write the full bundle, or - for standard output
     #[arg(short, long, value_name = "OUT.kb")]
     output: PathBuf,
     #[command(flatten)]
@@ -30,6 +30,7 @@ pub struct Args {
 
 impl Args {
     pub fn run(self, ui: &Ui) -> Result {
+        let destination = self.split.destination(&self.output, ui)?;
         let (base, delta) = (
             self.trust.open(&self.base, ui)?,
             self.trust.open(&self.delta, ui)?,
@@ -47,7 +48,7 @@ impl Args {
         }
         .map_err(Failure::refused)?;
         require_full(&base)?;
-        let output = &self.output;
+        let output = destination.path();
         [&base, &delta]
             .into_iter()
             .try_for_each(|input| protect(input, output))?;
@@ -59,6 +60,6 @@ impl Args {
             since: None,
         };
         let built = merge(&base, &delta, &options, ui).map_err(Failure::of_bundle)?;
-        report_built(ui, delta.lock(), output, &built)
+        report_built(ui, delta.lock(), destination, &built)
     }
 }

@@ -8,8 +8,8 @@ use tempfile::NamedTempFile;
 
 use super::status;
 use crate::{
-    failure::Result, hosts_args::HostsArgs, overwriting::check_replaceable, progress::Progress,
-    ui::Ui,
+    destination::Destination, failure::Result, hosts_args::HostsArgs,
+    overwriting::check_replaceable, progress::Progress, ui::Ui,
 };
 
 const DIRECTORY: &str = "kbundle-support";
@@ -21,7 +21,7 @@ const DIRECTORY: &str = "kbundle-support";
 pub struct Args {
     #[command(flatten)]
     hosts: HostsArgs,
-    /// The archive to write, readable only by you
+    /// The archive to write, readable only by you, or - for standard output
     #[arg(
         short,
         long,
@@ -33,14 +33,15 @@ pub struct Args {
 
 impl Args {
     pub fn run(self, ui: &Ui) -> Result {
+        let output = Destination::of_binary(&self.output, ui)?;
         let inventory = self.hosts.inventory(ui)?;
         let text = kbundle_manifests::Source::read(self.hosts.path())
             .map_err(crate::failure::Failure::misuse)?
             .text()
             .to_owned();
-        check_replaceable(&self.output, is_support_archive)?;
-        let writing = || format!("writing {}", self.output.display());
-        let path = std::path::absolute(&self.output).with_context(writing)?;
+        check_replaceable(output.path(), is_support_archive)?;
+        let writing = || format!("writing {}", output.path().display());
+        let path = std::path::absolute(output.path()).with_context(writing)?;
         let file = NamedTempFile::new_in(path.parent().unwrap_or(&path)).with_context(writing)?;
 
         let progress = Arc::new(Progress::new(ui));
@@ -57,11 +58,12 @@ impl Args {
             .for_each(|problem| ui.warn(format!("not in the archive: {problem}")));
         let summary = format!(
             "Wrote {}: {} from {}\nSecrets are removed, names and addresses are not: look through it before it leaves the site",
-            self.output.display(),
+            output.name(),
             count(support.files.len(), "file"),
             count(support.hosts.len(), "host"),
         );
-        ui.result(
+        output.deliver(
+            ui,
             "support",
             &json!({"path": self.output, "hosts": support.hosts, "missed": support.missed}),
             summary,

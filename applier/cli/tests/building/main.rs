@@ -9,6 +9,7 @@ mod logging;
 mod manual;
 mod media;
 mod network;
+mod piping;
 mod properties;
 mod reproducing;
 mod review;
