@@ -240,3 +240,93 @@ fn the_operators_own_machine_needs_no_ssh() {
         .says("create the cluster")
         .never_says("deliver");
 }
+
+mod sweep {
+    use kbundle_tests::prove_cluster;
+
+    use super::*;
+
+    const VALUE: &str = "a-value-that-only-the-cluster-may-know";
+    const TOKEN: &str = r"\b[a-z0-9]{6}\.[a-z0-9]{16}\b";
+
+    /// A pattern for `text` as it is, in hex, and in base64 from each of the three places where it can start.
+    fn in_any_form(host: &Host, text: &str) -> String {
+        let base64 = (0..3).map(|skip| {
+            let rest = &text[skip..];
+            let whole = &rest[..rest.len() / 3 * 3];
+            host.sh(&format!("printf %s '{whole}' | base64 -w0"))
+        });
+        let forms = [text.to_owned(), hex::encode(text)]
+            .into_iter()
+            .chain(base64);
+        Vec::from_iter(forms.map(|form| format!(r"\Q{form}\E"))).join("|")
+    }
+
+    /// Whether sudo has recorded a match.
+    fn is_logged(host: &Host, pattern: &str) -> bool {
+        // A log is whole once its sudo has ended.
+        wait_until("sudo to end", 30, || {
+            !host.try_sh("pgrep -x sudo").succeeded()
+        });
+        let count = host.sh(&format!(
+            "find /var/log/sudo-io -type f -exec zcat -f {{}} + | {{ LC_ALL=C grep -acP '{pattern}' || [ $? = 1 ]; }}"
+        ));
+        count != "0"
+    }
+
+    #[test]
+    #[ignore = "needs root and the lab: run tests/run --all"]
+    fn sudos_log_of_input_and_output_shows_the_calls_and_no_secret() {
+        let lab = Lab::new();
+        let [cp1, w1] = lab.boot_all(["cp1", "w1"]);
+        for host in [&cp1, &w1] {
+            host.write(
+                "/etc/sudoers.d/audit",
+                "Defaults log_input\nDefaults log_output\n",
+            );
+        }
+        lab.inventory()
+            .control_plane(&cp1)
+            .worker(&w1)
+            .set("ssh.user = 'ops'")
+            .write();
+
+        lab.apply(&[]).success();
+        cp1.kubectl(&format!(
+            "create secret generic site --from-literal=key={VALUE}"
+        ));
+        lab.run("backup -o lab.backup").success();
+
+        // Programs in the packs hold the words of a key's heading too, so the search is for the keys themselves.
+        let key = |name| cp1.sh(&format!("sed -n 3p /etc/kubernetes/pki/{name}.key"));
+        let secrets = [
+            // As kubeadm's configuration, and a Secret for the API, would hold it.
+            (
+                "a token",
+                format!(r#"[tT]oken\W{{1,8}}{TOKEN}|token-secret\\":"#),
+            ),
+            ("the CA's key", in_any_form(&cp1, &key("ca"))),
+            ("the service accounts' key", in_any_form(&cp1, &key("sa"))),
+            ("a Secret's value", in_any_form(&cp1, VALUE)),
+        ];
+        let logged = |host| {
+            let found = secrets
+                .iter()
+                .filter(|(_, pattern)| is_logged(host, pattern));
+            Vec::from_iter(found.map(|(name, _)| *name))
+        };
+        assert_eq!([logged(&cp1), logged(&w1)], [[""; 0]; 2]);
+        assert!(is_logged(&cp1, r#"\{"ReadSnapshot":\{"name""#));
+        assert!(is_logged(&w1, r#"\{"Kubeadm":.*"join""#));
+        assert!(is_logged(&w1, r#""text":"[^"]*ExecStart="#));
+
+        // The search finds each of them when it does pass through sudo.
+        cp1.sh(&format!(
+            "cd /etc/kubernetes/pki
+             {{ echo token: abcdef.0123456789abcdef; base64 -w0 ca.key; od -An -v -tx1 sa.key | tr -d ' \\n'; echo {VALUE}; }} |
+             runuser -u ops -- sudo cat >/dev/null"
+        ));
+        assert_eq!(logged(&cp1).len(), secrets.len());
+        prove_cluster(&cp1, &["cp1", "w1"]);
+    }
+}

@@ -14,10 +14,10 @@ use anyhow::{Context, Result, ensure};
 use kbundle_bundles::Digest;
 use kbundle_protocol::{
     Request,
-    frame::{self, Envelope, Outcome},
+    frame::{self, Attachment, End, Envelope, Keys, Offer, Outcome, PublicKey},
 };
 
-use crate::{command, own_program, session::Session, store::Store};
+use crate::{command, own_program, reply::KEYS, session::Session, store::Store};
 
 #[derive(clap::Args)]
 pub struct Flags {
@@ -46,7 +46,9 @@ pub fn run(flags: Flags) -> Result<()> {
     let output = Arc::new(Mutex::new(fs::File::from(
         io::stdout().as_fd().try_clone_to_owned()?,
     )));
-    send(&output, format!("\n{} ready\n", flags.marker).as_bytes());
+    let offer = Offer::new()?;
+    let ready = format!("\n{} ready {}\n", flags.marker, hex::encode(offer.public));
+    send(&output, ready.as_bytes());
 
     // With room for whole chunks, sshd moves packs in far fewer steps. Under sudo, this may be no pipe.
     rustix::pipe::fcntl_setpipe_size(io::stdin(), 1 << 20).ok();
@@ -56,17 +58,19 @@ pub fn run(flags: Flags) -> Result<()> {
         inner: io::stdin().lock(),
         at: heard,
     };
+    let keys = agree(offer, &mut input).unwrap_or_else(|error| end(error));
+    let keys = KEYS.get_or_init(|| keys);
     let (unpacks, queue) = mpsc::channel::<Box<dyn FnOnce() + Send>>();
     thread::spawn(move || queue.into_iter().for_each(|unpack| unpack()));
     loop {
-        match read_request(&mut input) {
+        match read_request(keys, &mut input) {
             Ok(None) => {}
             Ok(Some((Envelope { id, body }, attachment))) => {
                 // A pack's chunks must land in order, and packs are unpacked in order. All else may overlap.
                 let is_write = matches!(body, Request::WritePack(_));
                 let is_unpack = matches!(body, Request::Unpack(_));
                 let (session, output) = (session.clone(), output.clone());
-                let answer = move || reply(&output, id, session.answer(body, &attachment));
+                let answer = move || reply(keys, &output, id, session.answer(body, &attachment));
                 if is_write {
                     answer()
                 } else if is_unpack {
@@ -77,17 +81,31 @@ pub fn run(flags: Flags) -> Result<()> {
                     drop(thread::spawn(answer))
                 }
             }
-            Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => command::exit(0),
-            Err(error) => {
-                eprintln!("kbundle-agent: reading a request: {error}");
-                command::exit(1)
-            }
+            Err(error) => end(error),
         }
     }
 }
 
+fn end(error: io::Error) -> ! {
+    if error.kind() == io::ErrorKind::UnexpectedEof {
+        command::exit(0)
+    }
+    eprintln!("kbundle-agent: reading a request: {error}");
+    command::exit(1)
+}
+
+/// The operator's key comes before the first frame.
+fn agree(offer: Offer, input: &mut impl Read) -> io::Result<Keys> {
+    let mut operator = PublicKey::default();
+    input.read_exact(&mut operator)?;
+    offer.agree(End::Agent, &operator)
+}
+
 /// `None` is a heartbeat.
-fn read_request(input: &mut impl Read) -> io::Result<Option<(Envelope<Request>, Vec<u8>)>> {
+fn read_request(
+    keys: &Keys,
+    input: &mut impl Read,
+) -> io::Result<Option<(Envelope<Request>, Vec<u8>)>> {
     let mut header = [0; frame::HEADER_SIZE];
     input.read_exact(&mut header)?;
     let (message, attachment) = frame::lengths(header)?;
@@ -97,14 +115,13 @@ fn read_request(input: &mut impl Read) -> io::Result<Option<(Envelope<Request>, 
     if message.is_empty() {
         return Ok(None);
     }
-    let request = serde_json::from_slice(&message).map_err(io::Error::other)?;
-    Ok(Some((request, attachment)))
+    frame::decode(keys, &message, attachment).map(Some)
 }
 
-fn reply(output: &Mutex<fs::File>, id: u64, result: Result<serde_json::Value>) {
-    let encode = |body: Outcome| frame::encode(&Envelope { id, body }, &[]);
-    let frame = encode(result.map_err(|error| format!("{error:#}")))
-        .or_else(|error| encode(Err(error.to_string())));
+fn reply(keys: &Keys, output: &Mutex<fs::File>, id: u64, result: Result<serde_json::Value>) {
+    let encode = |body: Outcome| frame::encode(keys, Envelope { id, body }, Attachment::Plain(&[]));
+    let frame = encode(result.map_err(|error| format!("{error:#}").into()))
+        .or_else(|error| encode(Err(error.to_string().into())));
     match frame {
         Ok(frame) => send(output, &frame),
         Err(_) => command::exit(1),

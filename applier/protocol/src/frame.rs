@@ -1,8 +1,20 @@
 //! Framing: two lengths, a JSON message, then raw bytes that belong to it.
+//!
+//! sudo may record all that passes through it, so each [`Secret`] in a frame is sealed with the connection's [`Keys`].
 
-use std::{io, time::Duration};
+mod keys;
+#[cfg(test)]
+mod tests;
 
-use serde::{Deserialize, Serialize};
+use std::{borrow::Cow, io, time::Duration};
+
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use serde_json::Value;
+
+pub(crate) use keys::damaged;
+pub use keys::{End, Keys, Offer, PublicKey};
+
+use crate::{Secret, secret::sealing::with_keys};
 
 /// How often each end shows that it lives.
 pub const HEARTBEAT: Duration = Duration::from_secs(3);
@@ -13,27 +25,82 @@ pub const HEADER_SIZE: usize = 8;
 const MAX_SIZE: usize = 64 << 20;
 
 /// A request, or the reply with the same `id`.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug)]
 pub struct Envelope<T> {
     pub id: u64,
     pub body: T,
 }
 
-/// A call's reply, or its failure as text for the operator.
-pub type Outcome = Result<serde_json::Value, String>;
+/// A call's reply, or its failure as text for the operator, which may quote whatever a program printed.
+pub type Outcome = Result<Value, Secret>;
 
 /// A frame without a message.
 pub const HEARTBEAT_FRAME: [u8; HEADER_SIZE] = [0; HEADER_SIZE];
 
-pub fn encode(message: &impl Serialize, attachment: &[u8]) -> io::Result<Vec<u8>> {
-    let message = serde_json::to_vec(message)?;
+/// The raw bytes that follow a message.
+#[derive(Clone, Copy)]
+pub enum Attachment<'a> {
+    Plain(&'a [u8]),
+    Sealed(&'a [u8]),
+}
+
+#[derive(Serialize, Deserialize)]
+struct Message<T> {
+    id: u64,
+    body: T,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    attachment_sealed: bool,
+}
+
+pub fn encode(
+    keys: &Keys,
+    Envelope { id, body }: Envelope<impl Serialize>,
+    attachment: Attachment,
+) -> io::Result<Vec<u8>> {
+    let (attachment, attachment_sealed) = match attachment {
+        Attachment::Plain(bytes) => (Cow::from(bytes), false),
+        Attachment::Sealed(bytes) => (keys.seal(bytes)?.into(), true),
+    };
+    let message = Message {
+        id,
+        body,
+        attachment_sealed,
+    };
+    let message = with_keys(Some(keys), || serde_json::to_vec(&message))?;
     let mut frame = Vec::with_capacity(HEADER_SIZE + message.len() + attachment.len());
     for length in [message.len(), attachment.len()] {
         frame.extend((bounded(length)? as u32).to_be_bytes());
     }
     frame.extend(message);
-    frame.extend(attachment);
+    frame.extend(&*attachment);
     Ok(frame)
+}
+
+/// Gives the message and the attachment as they were before [`encode`].
+pub fn decode<T: DeserializeOwned>(
+    keys: &Keys,
+    message: &[u8],
+    attachment: Vec<u8>,
+) -> io::Result<(Envelope<T>, Vec<u8>)> {
+    let Message {
+        id,
+        body,
+        attachment_sealed,
+    } = with_keys(Some(keys), || serde_json::from_slice(message)).map_err(io::Error::other)?;
+    let attachment = match attachment_sealed {
+        true => keys.open(attachment)?,
+        false => attachment,
+    };
+    Ok((Envelope { id, body }, attachment))
+}
+
+/// A reply as an [`Outcome`] holds it. Its secrets are sealed here, while its type still tells them apart.
+pub fn encode_reply(keys: &Keys, reply: impl Serialize) -> serde_json::Result<Value> {
+    with_keys(Some(keys), || serde_json::to_value(reply))
+}
+
+pub fn decode_reply<T: DeserializeOwned>(keys: &Keys, reply: Value) -> serde_json::Result<T> {
+    with_keys(Some(keys), || serde_json::from_value(reply))
 }
 
 /// The lengths of the message and of the attachment.
@@ -48,24 +115,4 @@ fn bounded(length: usize) -> io::Result<usize> {
         return Err(io::Error::new(io::ErrorKind::InvalidData, problem));
     }
     Ok(length)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_header_gives_both_lengths() {
-        let frame = encode(&"hi", b"abc").unwrap();
-        assert_eq!(
-            lengths(frame[..HEADER_SIZE].try_into().unwrap()).unwrap(),
-            (4, 3)
-        );
-        assert_eq!(&frame[HEADER_SIZE..], b"\"hi\"abc");
-    }
-
-    #[test]
-    fn stray_text_is_no_header() {
-        assert!(lengths(*b"Welcome!").is_err());
-    }
 }

@@ -6,9 +6,9 @@ use std::{
 };
 
 use kbundle_bundles::{Digest, InstalledFile};
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, Serializer};
 
-use crate::{Secret, paths};
+use crate::{Secret, paths, secret::sealing};
 
 /// Files that belong together, and the service that reads them.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -21,7 +21,18 @@ pub struct Part {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct HostFile {
     pub path: PathBuf,
+    #[serde(serialize_with = "readable_if_public")]
     pub content: Content,
+}
+
+/// What anyone on the host may read is no secret, and a site's audit may want to see it.
+fn readable_if_public<S: Serializer>(content: &Content, serializer: S) -> Result<S::Ok, S::Error> {
+    match content {
+        Content::Text { mode, .. } if mode & 0o004 != 0 => {
+            sealing::with_keys(None, || content.serialize(serializer))
+        }
+        _ => content.serialize(serializer),
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

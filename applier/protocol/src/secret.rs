@@ -1,12 +1,11 @@
 //! Text that must not be shown.
 
+pub(crate) mod sealing;
+
 use std::fmt;
 
-use serde::{Deserialize, Serialize};
-
-/// Has no `Display`, and its `Debug` hides it.
-#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(transparent)]
+/// Has no `Display`, and its `Debug` hides it. In a frame it is sealed.
+#[derive(Clone, PartialEq, Eq)]
 pub struct Secret(String);
 
 impl Secret {

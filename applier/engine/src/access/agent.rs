@@ -10,7 +10,7 @@ use std::{
 use anyhow::{Result, anyhow};
 use kbundle_protocol::{
     Call, Request,
-    frame::{self, Envelope, Outcome},
+    frame::{self, Attachment, Envelope, Keys, Outcome},
 };
 use tokio::{
     io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt},
@@ -44,6 +44,7 @@ impl SharedCalls {
 }
 
 pub struct Agent {
+    keys: Keys,
     frames: mpsc::UnboundedSender<Vec<u8>>,
     calls: SharedCalls,
     listener: JoinHandle<()>,
@@ -56,12 +57,14 @@ impl Agent {
             output,
             errors,
         }: Streams,
+        keys: Keys,
     ) -> Self {
         let (frames, queue) = mpsc::unbounded_channel();
         let calls = SharedCalls::default();
         tokio::spawn(speak(input, queue));
-        let listener = tokio::spawn(listen(output, errors, calls.clone()));
+        let listener = tokio::spawn(listen(output, errors, keys.clone(), calls.clone()));
         Self {
+            keys,
             frames,
             calls,
             listener,
@@ -87,14 +90,32 @@ impl Agent {
         attachment: &[u8],
         limit: Duration,
     ) -> impl Future<Output = Result<C::Reply>> + use<C> {
+        self.request(call, Attachment::Plain(attachment), limit)
+    }
+
+    /// Like [`Self::send`], for an attachment that holds secrets.
+    pub fn send_sealed<C: Call>(
+        &self,
+        call: C,
+        attachment: &[u8],
+        limit: Duration,
+    ) -> impl Future<Output = Result<C::Reply>> + use<C> {
+        self.request(call, Attachment::Sealed(attachment), limit)
+    }
+
+    fn request<C: Call>(
+        &self,
+        call: C,
+        attachment: Attachment,
+        limit: Duration,
+    ) -> impl Future<Output = Result<C::Reply>> + use<C> {
         let queued = self.queue(call.into(), attachment);
-        let calls = self.calls.clone();
+        let (keys, calls) = (self.keys.clone(), self.calls.clone());
         async move {
             let late = |_| anyhow!("it did not finish within {} seconds", limit.as_secs());
             match timeout(limit, queued?).await.map_err(late)? {
-                Ok(outcome) => Ok(serde_json::from_value(
-                    outcome.map_err(anyhow::Error::msg)?,
-                )?),
+                Ok(Ok(reply)) => Ok(frame::decode_reply(&keys, reply)?),
+                Ok(Err(failure)) => Err(anyhow::Error::msg(failure.expose().to_owned())),
                 Err(_) => Err(calls
                     .lock()
                     .ended
@@ -105,7 +126,7 @@ impl Agent {
         }
     }
 
-    fn queue(&self, body: Request, attachment: &[u8]) -> Result<oneshot::Receiver<Outcome>> {
+    fn queue(&self, body: Request, attachment: Attachment) -> Result<oneshot::Receiver<Outcome>> {
         let mut calls = self.calls.lock();
         if let Some(ended) = &calls.ended {
             return Err(ended.clone().into());
@@ -115,7 +136,11 @@ impl Agent {
         let (reply, replied) = oneshot::channel();
         // If the speaker has ended, so does the listener, which fails every waiting call.
         self.frames
-            .send(frame::encode(&Envelope { id, body }, attachment)?)
+            .send(frame::encode(
+                &self.keys,
+                Envelope { id, body },
+                attachment,
+            )?)
             .ok();
         calls.waiting.insert(id, reply);
         Ok(replied)
@@ -148,9 +173,10 @@ async fn speak(
 async fn listen(
     output: impl AsyncRead + Unpin,
     errors: impl AsyncRead + Unpin,
+    keys: Keys,
     calls: SharedCalls,
 ) {
-    let Err(error) = receive(output, &calls).await;
+    let Err(error) = receive(output, &keys, &calls).await;
     let mut last_words = Vec::new();
     timeout(
         Duration::from_millis(100),
@@ -170,6 +196,7 @@ async fn listen(
 
 async fn receive(
     mut output: impl AsyncRead + Unpin,
+    keys: &Keys,
     calls: &SharedCalls,
 ) -> io::Result<std::convert::Infallible> {
     loop {
@@ -179,7 +206,8 @@ async fn receive(
         let mut bytes = vec![0; message + attachment];
         fill(&mut output, &mut bytes).await?;
         if message > 0 {
-            let Envelope { id, body } = serde_json::from_slice(&bytes[..message])?;
+            let attachment = bytes.split_off(message);
+            let (Envelope { id, body }, _) = frame::decode(keys, &bytes, attachment)?;
             if let Some(reply) = calls.lock().waiting.remove(&id) {
                 // The caller may have given up.
                 reply.send(body).ok();
@@ -205,4 +233,49 @@ async fn fill(output: &mut (impl AsyncRead + Unpin), mut buffer: &mut [u8]) -> i
         }
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use kbundle_bundles::Blob;
+    use kbundle_protocol::{
+        WritePack,
+        frame::{End, Offer},
+    };
+
+    use super::*;
+
+    #[tokio::test]
+    async fn an_attachment_is_sealed_only_on_request() {
+        const PIECE: &str = "a piece of etcd";
+        let (own, other) = (Offer::new().unwrap(), Offer::new().unwrap());
+        let public = own.public;
+        let keys = own.agree(End::Operator, &other.public).unwrap();
+        let host_keys = other.agree(End::Agent, &public).unwrap();
+        let (near, mut host) = tokio::io::duplex(4096);
+        let (output, input) = tokio::io::split(near);
+        let streams = Streams::new(Some(input), Some(output), Some(tokio::io::empty()));
+        let agent = Agent::new(streams.unwrap(), keys);
+        let pack = Blob::of_reader(PIECE.as_bytes()).unwrap();
+        let call = WritePack { pack, offset: 0 };
+
+        let _replies = (
+            agent.send(call.clone(), PIECE.as_bytes(), USUAL_TIME_LIMIT),
+            agent.send_sealed(call, PIECE.as_bytes(), USUAL_TIME_LIMIT),
+        );
+
+        for is_readable in [true, false] {
+            let mut header = [0; frame::HEADER_SIZE];
+            fill(&mut host, &mut header).await.unwrap();
+            let (message, attachment) = frame::lengths(header).unwrap();
+            let mut bytes = vec![0; message + attachment];
+            fill(&mut host, &mut bytes).await.unwrap();
+            let text = String::from_utf8_lossy(&bytes);
+            assert!(text.contains("WritePack"), "{text}");
+            assert_eq!(text.contains(PIECE), is_readable, "{text}");
+            let attachment = bytes.split_off(message);
+            let (_, arrived) = frame::decode::<Request>(&host_keys, &bytes, attachment).unwrap();
+            assert_eq!(arrived, PIECE.as_bytes());
+        }
+    }
 }

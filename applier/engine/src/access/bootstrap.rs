@@ -6,7 +6,10 @@ use anyhow::Context;
 
 use kbundle_bundles::Platform;
 use kbundle_manifests::inventory::Password;
-use kbundle_protocol::paths;
+use kbundle_protocol::{
+    frame::{End, Keys, Offer, PublicKey},
+    paths,
+};
 use tokio::{
     io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader},
     sync::Semaphore,
@@ -57,6 +60,12 @@ pub struct Launch<'a> {
 
 fn quote(text: &str) -> String {
     format!("'{}'", text.replace('\'', r"'\''"))
+}
+
+/// The key to answer the agent's with, and the connection's keys.
+fn agree(agents_key: &str) -> anyhow::Result<(PublicKey, Keys)> {
+    let (agents_key, offer) = (hex::FromHex::from_hex(agents_key)?, Offer::new()?);
+    Ok((offer.public, offer.agree(End::Operator, &agents_key)?))
 }
 
 impl Launch<'_> {
@@ -135,8 +144,12 @@ impl Launch<'_> {
                     shell.send(format!("{}\n", upload.len())).await?;
                 }
                 (["go"], Some(_)) => shell.send(upload).await?,
-                (["ready"], Some((platform, _))) => {
-                    return Ok((Agent::new(shell.streams), platform, arrival));
+                (["ready", key], Some((platform, _))) => {
+                    let (public, keys) = agree(key).map_err(|error| {
+                        Denial::Unreachable(format!("agreeing on a key with the agent: {error:#}"))
+                    })?;
+                    shell.send(public).await?;
+                    return Ok((Agent::new(shell.streams, keys), platform, arrival));
                 }
                 (_, None) => {
                     return Err(Denial::refused(
