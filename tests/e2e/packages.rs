@@ -1,7 +1,7 @@
-//! Packages for the RPM family, through Debian's build of the real dnf.
+//! OS packages, through the real apt and Debian's build of the real dnf.
 
 mod sweep {
-    use kbundle_tests::{Lab, Vendor};
+    use kbundle_tests::{Host, Lab, Vendor};
 
     use crate::upgrade::inventory_of;
 
@@ -15,15 +15,84 @@ mod sweep {
         ("ol:9", r#"from = ["loose", "served/rpms"]"#),
     ];
 
+    /// It has run `make-rpms.sh`, and then `script`.
+    fn vendor_of_rpms(script: &str) -> Vendor {
+        let vendor = Vendor::start(&["dnf", "rpm"]);
+        let make_rpms = concat!(
+            env!("CARGO_MANIFEST_DIR"),
+            "/setup/install-packages apt-utils createrepo-c dnf dnf-plugins-core gpg gpg-agent libarchive-tools rpm\n",
+            include_str!("../fixtures/make-rpms.sh")
+        );
+        vendor.sh(&format!("{make_rpms}{script}"));
+        vendor
+    }
+
+    fn pretend(host: &Host, id: &str, version: &str) {
+        host.sh(&format!("rm /etc/os-release; printf 'ID=\"{id}\"\nVERSION_ID=\"{version}\"\n' >/etc/os-release; mkdir -p /etc/dnf/vars; echo 9 >/etc/dnf/vars/releasever"));
+    }
+
+    #[test]
+    #[ignore = "needs root and the lab: run tests/run --all"]
+    fn named_packages_rise_to_the_locked_version_with_apt_and_dnf() {
+        let vendor = vendor_of_rpms(include_str!("../fixtures/make-versions.sh"));
+        let lab = Lab::new();
+        for suite in ["old", "new"] {
+            let names = r#""ahead", "renumbered", "rising""#;
+            let from = format!(
+                r#""https://debian.example.com bookworm main", "https://debs.example.com {suite} main""#
+            );
+            let sets = format!(
+                r#"[packages]
+                "debian:12" = {{ names = ["dnf", "rpm", {names}], from = [{from}], keyring = "debs.asc" }}
+                "rocky:9" = {{ names = [{names}], from = "{suite}" }}"#
+            );
+            std::fs::write(vendor.path("site.toml"), sets).unwrap();
+            vendor.build("", &format!("{suite}.kb")).success();
+        }
+        let hosts = lab.boot_all(["cp1"]);
+        let [cp1] = &hosts;
+        inventory_of(&lab, &hosts);
+        let apply =
+            |flags: &str, bundle| lab.run_with(&format!("apply {flags}"), &vendor.path(bundle));
+        apply("--yes", "old.kb").success();
+        pretend(cp1, "rocky", "9.4");
+        apply("--dry-run", "old.kb").success().says("rising 1.9-1");
+        apply("--yes", "old.kb").success();
+
+        let rises = "rising 1:1.9-1 → 1:1.10-1";
+        let ends_at_the_higher_versions = |query: &str| {
+            apply("--yes", "new.kb").success();
+            let installed = cp1.sh(&format!("{query} ahead renumbered rising"));
+            assert_eq!(installed, "1:1.0-1 1:1.0-1 1:1.10-1 ");
+            apply("--yes", "new.kb").success().says("Nothing to do");
+        };
+        // With this, `dnf install NAME` leaves an installed package as it is.
+        cp1.write("/etc/dnf/dnf.conf", "[main]\nbest=False\n");
+        apply("--dry-run", "new.kb").success().says(rises);
+        ends_at_the_higher_versions("rpm -q --qf '%{EVR} '");
+
+        pretend(cp1, "debian", "12");
+        apply("--dry-run", "new.kb")
+            .success()
+            .says(rises)
+            .never_says("ahead");
+        lab.run("status").says(&format!("install {rises}"));
+        // apt succeeds without having done it.
+        cp1.write(
+            "/etc/apt/preferences.d/site",
+            "Package: rising\nPin: version 1:1.9-1\nPin-Priority: 1001\n",
+        );
+        apply("--yes", "new.kb")
+            .exits(1)
+            .says(&format!("did not install {rises}"));
+        cp1.sh("rm /etc/apt/preferences.d/site");
+        ends_at_the_higher_versions("dpkg-query -W -f '${Version} '");
+    }
+
     #[test]
     #[ignore = "needs root and the lab: run tests/run --all"]
     fn rpms_come_from_an_iso_a_repository_or_a_directory_and_downgrade_nothing() {
-        let (vendor, lab) = (Vendor::start(&["dnf", "rpm"]), Lab::new());
-        vendor.sh(concat!(
-            env!("CARGO_MANIFEST_DIR"),
-            "/setup/install-packages createrepo-c dnf dnf-plugins-core gpg gpg-agent libarchive-tools rpm\n",
-            include_str!("../fixtures/make-rpms.sh")
-        ));
+        let (vendor, lab) = (vendor_of_rpms(""), Lab::new());
         let sets = SOURCES
             .map(|(release, from)| format!("\"{release}\" = {{ names = [\"tool\"], {from} }}\n"))
             .concat();
@@ -50,11 +119,9 @@ mod sweep {
         let hosts = lab.boot_all(["cp1"]);
         let [cp1] = &hosts;
         inventory_of(&lab, &hosts);
-        let apply = || lab.run_with("apply", &vendor.path("1.kb"));
+        let apply = || lab.run_with("apply --yes", &vendor.path("1.kb"));
         apply().success();
-        let pretend = |id: &str| {
-            cp1.sh(&format!("rm /etc/os-release; printf 'ID=\"{id}\"\\nVERSION_ID=\"9.4\"\\n' >/etc/os-release; mkdir -p /etc/dnf/vars; echo 9 >/etc/dnf/vars/releasever"))
-        };
+        let pretend = |id| pretend(cp1, id, "9.4");
         let installed = || cp1.sh("HOME=/root rpm -qa | sort | xargs");
         pretend("rocky");
         apply().success();

@@ -8,7 +8,7 @@ use crate::{BUSYBOX, Output, Registry, Run, Upstream, cache, file_server::FileSe
 
 const HELM: &str = "4.2.0";
 
-/// Serves `apps.example.com`, `charts.example.com` and `debian.example.com`. Its directory starts as a copy of
+/// Serves `apps`, `charts`, `debian`, `debs` and `rpms` under `example.com`. Its directory starts as a copy of
 /// `tests/fixtures/site`, and is where bundles are built.
 pub struct Vendor {
     pub upstream: Upstream,
@@ -92,6 +92,7 @@ impl Vendor {
             ("get.helm.sh", "helm"),
             ("charts.example.com", "charts"),
             ("debian.example.com", "debian"),
+            ("debs.example.com", "debs"),
             ("rpms.example.com", "rpms"),
         ] {
             build.arg(format!("--mirror=https://{host}={url}/{place}"));

@@ -18,10 +18,20 @@ pub struct StoredFile {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Packages {
     pub format: PackageFormat,
-    /// Those that the host must have.
-    pub names: Vec<String>,
+    /// Those that the host must have. Where several share a name, the highest version counts.
+    pub named: Vec<NamedPackage>,
     /// Those, and all that they depend on.
     pub files: Vec<Blob>,
+    /// Where the host keeps the files, once they have arrived.
+    pub store: PathBuf,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct NamedPackage {
+    pub name: String,
+    /// As the lock has it. An RPM's comes from its file's name, which lacks the epoch.
+    pub version: String,
+    pub file: Blob,
 }
 
 /// What Helm or kubectl printed. Either part may hold secrets.

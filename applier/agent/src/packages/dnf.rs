@@ -8,11 +8,12 @@ use std::{
 use anyhow::{Context, Result};
 use kbundle_bundles::{Blob, Digest};
 
+use super::{lacking::Lacking, rpm};
 use crate::command;
 
 const RELATIONS: [&str; 4] = ["PROVIDE", "REQUIRE", "CONFLICT", "OBSOLETE"];
 
-pub fn install(repository: &Path, packages: &[(PathBuf, Blob)], names: &[String]) -> Result<()> {
+pub fn install(repository: &Path, packages: &[(PathBuf, Blob)], lacking: &[Lacking]) -> Result<()> {
     let mut entries = Vec::new();
     for (name, blob) in packages {
         let path = repository.join(name);
@@ -57,7 +58,12 @@ pub fn install(repository: &Path, packages: &[(PathBuf, Blob)], names: &[String]
         format!("--setopt=reposdir={place}"),
         format!("--setopt=cachedir={place}/cache"),
     ]);
-    dnf.args(["--repo=kbundle", "install"]).args(names);
+    // Given only a name, dnf may be content with the version that is installed.
+    dnf.args(["--repo=kbundle", "install"]).args(
+        lacking
+            .iter()
+            .map(|it| format!("{}-{}", it.name, it.locked)),
+    );
     command::attempt(dnf)?.checked("dnf install").map(drop)
 }
 
@@ -69,17 +75,7 @@ fn entry(path: &Path, name: &Path, blob: Blob) -> Result<String> {
     query.extend(RELATIONS.map(|kind| {
         format!("[{kind}\t%{{{kind}NAME}}\t%{{{kind}FLAGS:depflags}}\t%{{{kind}VERSION}}\n]")
     }));
-    let printed = command::run(
-        "rpm",
-        &[
-            "--query",
-            "--nosignature",
-            "--queryformat",
-            &query,
-            "--package",
-            &path.to_string_lossy(),
-        ],
-    )?;
+    let printed = rpm::query_file(path, &query)?;
     let rows: Vec<[String; 4]> = printed
         .lines()
         .filter_map(|line| {
@@ -126,10 +122,9 @@ fn entry(path: &Path, name: &Path, blob: Blob) -> Result<String> {
 
 /// The attributes for `[EPOCH:]VERSION[-RELEASE]`.
 fn version(text: &str) -> String {
-    let (epoch, rest) = text.split_once(':').unwrap_or(("0", text));
-    match rest.rsplit_once('-') {
-        Some((version, release)) => format!(r#" epoch="{epoch}" ver="{version}" rel="{release}""#),
-        None => format!(r#" epoch="{epoch}" ver="{rest}""#),
+    match rpm::split(text) {
+        [epoch, version, ""] => format!(r#" epoch="{epoch}" ver="{version}""#),
+        [epoch, version, release] => format!(r#" epoch="{epoch}" ver="{version}" rel="{release}""#),
     }
 }
 

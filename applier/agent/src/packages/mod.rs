@@ -2,6 +2,9 @@
 
 mod apt;
 mod dnf;
+mod dpkg;
+mod lacking;
+mod rpm;
 
 use std::{
     fs, io,
@@ -12,35 +15,24 @@ use anyhow::{Context, Result, ensure};
 use kbundle_bundles::{Blob, PackageFormat};
 use kbundle_protocol::Packages;
 
-use crate::{command, files, store::Store};
+use crate::{files, store::Store};
 
 const REPOSITORY: &str = "/run/kbundle-packages";
 
+/// The named packages that the host lacks or has below the locked version, each with its versions.
 pub fn missing(packages: &Packages) -> Result<Vec<String>> {
-    let (program, query) = match packages.format {
-        PackageFormat::Deb => (
-            "dpkg-query",
-            ["--show", "--showformat", "${db:Status-Status} ${Package}\n"],
-        ),
-        PackageFormat::Rpm => ("rpm", ["--query", "--queryformat", "installed %{NAME}\n"]),
-    };
-    let mut ask = command::new(program);
-    ask.args(query).args(&packages.names);
-    // Both fail for a name that they do not know.
-    let answer = command::attempt(ask)?.text;
-    let is_missing = |name: &&String| {
-        !answer
-            .lines()
-            .any(|line| line.strip_prefix("installed ") == Some(name))
-    };
-    Ok(packages.names.iter().filter(is_missing).cloned().collect())
+    Ok(lacking::find(packages)?
+        .iter()
+        .map(ToString::to_string)
+        .collect())
 }
 
 pub fn install(store: &Store, packages: &Packages) -> Result<()> {
-    let names = missing(packages)?;
-    if names.is_empty() {
+    let lacking = lacking::find(packages)?;
+    if lacking.is_empty() {
         return Ok(());
     }
+    let names: Vec<_> = lacking.iter().map(|it| it.name.to_owned()).collect();
     let repository = Path::new(REPOSITORY);
     files::remove(repository)?;
     fs::create_dir(repository)?;
@@ -57,14 +49,14 @@ pub fn install(store: &Store, packages: &Packages) -> Result<()> {
         .collect::<Result<Vec<_>>>()
         .and_then(|linked| match packages.format {
             PackageFormat::Deb => apt::install(repository, &linked, &names),
-            PackageFormat::Rpm => dnf::install(repository, &linked, &names),
+            PackageFormat::Rpm => dnf::install(repository, &linked, &lacking),
         });
     files::remove(repository)?;
     installed.with_context(|| format!("installing {}", names.join(", ")))?;
     let left = missing(packages)?;
     ensure!(
         left.is_empty(),
-        "the package manager did not install {}",
+        "the package manager did not install {}; lift any pin or exclusion that the host has for it",
         left.join(", ")
     );
     Ok(())

@@ -3,9 +3,12 @@
 use std::collections::BTreeMap;
 
 use kbundle_bundles::{Artifact, Audience, Blob, Digest, PackageSet, SiteHook, When};
-use kbundle_protocol::{Packages, StoredFile};
+use kbundle_protocol::{NamedPackage, Packages, StoredFile};
 
-use crate::site::{Node, Site};
+use crate::{
+    places::store_directory,
+    site::{Node, Site},
+};
 
 /// The packages that provide the commands which a node needs.
 const PROVIDERS: [(&str, &[&str]); 6] = [
@@ -34,8 +37,9 @@ impl Extras {
         let lock = site.lock;
         let packages = package_set(site, node).map(|set| Packages {
             format: set.format,
-            names: set.names.iter().cloned().collect(),
+            named: named_packages(set),
             files: Artifact::Packages(set).blobs(),
+            store: store_directory(node.host),
         });
         // Of two for one path, the later holds.
         let files: BTreeMap<_, _> = lock
@@ -90,6 +94,18 @@ impl Extras {
 
 pub fn hook_id(hook: &SiteHook) -> Digest {
     Digest::of(format!("{} {}", hook.when.name(), hook.script.digest))
+}
+
+fn named_packages(set: &PackageSet) -> Vec<NamedPackage> {
+    set.packages
+        .iter()
+        .filter(|package| set.names.contains(&package.name))
+        .map(|package| NamedPackage {
+            name: package.name.clone(),
+            version: package.version.clone(),
+            file: package.file.blob(),
+        })
+        .collect()
 }
 
 fn reaches(audience: &Audience, node: &Node) -> bool {
