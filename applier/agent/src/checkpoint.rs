@@ -26,6 +26,9 @@ fn directory(change: Unfinished) -> PathBuf {
         Unfinished::Settings => "settings",
         Unfinished::Programs => "programs",
         Unfinished::Return => "return",
+        Unfinished::Containerd => "containerd",
+        Unfinished::Kubelet => "kubelet",
+        Unfinished::Files => "files",
     };
     Path::new(paths::STATE).join("checkpoints").join(name)
 }
@@ -89,20 +92,30 @@ pub fn go_back(change: Unfinished, units: &[String]) -> Result<()> {
         }
     }
     files::relabel(paths.iter().map(PathBuf::as_path))?;
-    if !units.is_empty() {
+    if !units.is_empty() || change == Unfinished::Files {
         systemd::reread()?;
     }
     units.iter().try_for_each(|unit| systemd::restart(unit))?;
     ledger::update(|receipt| {
-        receipt
-            .paths
-            .retain(|path, _| !paths.contains(path) || before.paths.contains_key(path));
-        *receipt = Receipt {
-            paths: std::mem::take(&mut receipt.paths),
-            unfinished: std::mem::take(&mut receipt.unfinished),
-            settings: std::mem::take(&mut receipt.settings),
-            ..before
-        };
+        for path in &paths {
+            match before.paths.get(path) {
+                Some(origin) => receipt.paths.insert(path.clone(), origin.clone()),
+                None => receipt.paths.remove(path),
+            };
+        }
+        match change {
+            Unfinished::Containerd | Unfinished::Kubelet => receipt.parts = before.parts,
+            Unfinished::Files => receipt.files = before.files,
+            _ => {
+                *receipt = Receipt {
+                    paths: std::mem::take(&mut receipt.paths),
+                    unfinished: std::mem::take(&mut receipt.unfinished),
+                    settings: std::mem::take(&mut receipt.settings),
+                    proven: false,
+                    ..before
+                }
+            }
+        }
         Ok(())
     })
 }

@@ -85,12 +85,10 @@ pub fn remove(path: &Path) -> Result<()> {
     Ok(())
 }
 
-/// Keeps the directory itself, which may be a mount point.
-pub fn empty(directory: &Path) -> Result<()> {
-    entries(directory)
-        .iter()
-        .filter(|path| !path.ends_with("lost+found"))
-        .try_for_each(|path| remove(path))
+pub fn name_of(path: &Path) -> &str {
+    path.file_name()
+        .and_then(|name| name.to_str())
+        .unwrap_or_default()
 }
 
 /// Sorted, and empty for a directory that cannot be read.
@@ -102,9 +100,9 @@ pub fn entries(directory: &Path) -> Vec<PathBuf> {
 }
 
 /// A file for a child to read at [`path_of`], which ends with this process.
-pub fn in_memory(text: &str) -> Result<File> {
+pub fn in_memory(content: impl AsRef<[u8]>) -> Result<File> {
     let mut file = File::from(memfd_create("kbundle", MemfdFlags::CLOEXEC)?);
-    file.write_all(text.as_bytes())?;
+    file.write_all(content.as_ref())?;
     Ok(file)
 }
 

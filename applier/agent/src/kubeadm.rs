@@ -12,11 +12,14 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use kbundle_bundles::Digest;
 use kbundle_protocol::{
-    DISCOVERY_FILE, Entry, Finished, Kubeadm, Leftover, Membership, Stage, Unfinished, paths,
+    DISCOVERY_FILE, Entry, Finished, Kubeadm, Leftover, Membership, Secret, Stage, StaticPod,
+    Unfinished, paths,
 };
 
 use crate::{
     command,
+    erase::node,
+    facts,
     files::{self, in_memory, path_of},
     ledger, systemd,
 };
@@ -29,8 +32,7 @@ const KUBELET_PKI: &str = "/var/lib/kubelet/pki";
 pub fn run(generation: &Path, call: Kubeadm) -> Result<Finished> {
     let discovery = in_memory(call.discovery.as_deref().unwrap_or_default())?;
     let config = in_memory(
-        &call
-            .config
+        call.config
             .expose()
             .replace(DISCOVERY_FILE, &path_of(&discovery)),
     )?;
@@ -60,6 +62,18 @@ pub fn run(generation: &Path, call: Kubeadm) -> Result<Finished> {
         success: output.success,
         output: output.text.into(),
     })
+}
+
+pub fn render_manifests(config: &Secret) -> Result<BTreeMap<String, StaticPod>> {
+    let (config, directory) = (in_memory(config.expose())?, tempfile::tempdir_in("/run")?);
+    for phase in [["control-plane", "all"], ["etcd", "local"]] {
+        let mut kubeadm = command::new(Path::new(paths::CURRENT).join("bin/kubeadm"));
+        kubeadm.env("KUBEADM_INIT_DRYRUN_DIR", directory.path());
+        kubeadm.args(["init", "phase"]).args(phase);
+        kubeadm.args(["--dry-run", "--config", &path_of(&config)]);
+        command::attempt(kubeadm)?.checked("kubeadm init phase --dry-run")?;
+    }
+    Ok(facts::components(directory.path()))
 }
 
 /// What lies in the directories that kubeadm writes to.
@@ -93,6 +107,16 @@ pub fn record(membership: Membership) -> Result<()> {
     })
 }
 
+pub fn note_proven(proven: bool, cluster_id: Option<Digest>) -> Result<()> {
+    ledger::update(|receipt| {
+        receipt.proven = proven;
+        if let Some(membership) = &mut receipt.membership {
+            membership.cluster_id = cluster_id.or(membership.cluster_id);
+        }
+        Ok(())
+    })
+}
+
 pub fn note_settings(settings: BTreeMap<String, Digest>) -> Result<()> {
     ledger::update(|receipt| {
         receipt.settings = settings;
@@ -113,9 +137,7 @@ pub fn discard(leftover: &Leftover) -> Result<()> {
                 "an etcd that kbundle did not start is set up here, so nothing was removed"
             );
             systemd::stop("kubelet.service")?;
-            [PKI, KUBELET_PKI]
-                .into_iter()
-                .try_for_each(|directory| empty_of_kubeadms(Path::new(directory)))?;
+            node::remove_certificates()?;
             let pods = [
                 "kube-apiserver",
                 "kube-controller-manager",
@@ -152,18 +174,9 @@ pub fn discard(leftover: &Leftover) -> Result<()> {
                 systemd::stop("kubelet.service")?;
                 files::remove(&manifest)?;
             }
-            files::empty(data)
+            files::remove(&data.join("member"))
         }
     }
-}
-
-/// Spares the files that kbundle placed there, such as a site's OIDC CA.
-fn empty_of_kubeadms(directory: &Path) -> Result<()> {
-    let placed: Vec<PathBuf> = ledger::read()?.paths.into_keys().collect();
-    let entries = files::entries(directory).into_iter();
-    entries
-        .filter(|path| !placed.contains(path))
-        .try_for_each(|path| files::remove(&path))
 }
 
 pub fn restrict(etcd: Option<&Path>) -> Result<()> {

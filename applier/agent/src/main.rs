@@ -13,6 +13,7 @@ mod components;
 mod damage;
 mod diagnosis;
 mod erase;
+mod etcd_guard;
 mod facts;
 mod files;
 #[cfg(test)]
@@ -29,6 +30,7 @@ mod net;
 mod own_program;
 mod packages;
 mod parts;
+mod probe;
 mod programs;
 mod reach;
 mod renewal;

@@ -156,7 +156,13 @@ pub fn outdate(parts: &[String]) -> Result<()> {
 
 pub fn configure(part: &Part) -> Result<()> {
     let Some(service) = &part.service else {
-        return place(&part.files);
+        let receipt = ledger::read()?;
+        let is_unread =
+            |file: &HostFile| file.path.starts_with("/etc/systemd") && !holds(&receipt, file);
+        // On a host that has yet to join, the units' own steps have systemd read them.
+        let rereads = receipt.membership.is_some() && part.files.iter().any(is_unread);
+        place(&part.files)?;
+        return if rereads { systemd::reread() } else { Ok(()) };
     };
     let unit = &service.unit;
     let (receipt, digest) = (ledger::read()?, digest(part)?);

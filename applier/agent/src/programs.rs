@@ -4,13 +4,14 @@ use std::{
     fs::{self, File},
     os::unix::fs::OpenOptionsExt,
     path::{Path, PathBuf},
+    time::Duration,
 };
 
 use anyhow::{Context, Result, ensure};
 use kbundle_bundles::{Digest, InstalledFile};
 use kbundle_protocol::{Generation, Install, Receipt, paths};
 
-use crate::{files, ledger, own_program, store::Store};
+use crate::{command, files, ledger, own_program, store::Store};
 
 pub fn place_of(generation: Digest) -> PathBuf {
     Path::new(paths::PROGRAMS)
@@ -87,6 +88,33 @@ pub fn lay(store: &Store, generation: &Generation) -> Result<()> {
         copy_out(store, file, &path).with_context(|| format!("installing {}", path.display()))?;
     }
     files::relabel([&*directory])
+}
+
+/// An argument with which a program starts, and ends at once.
+fn harmless_argument(path: &str) -> Option<&'static str> {
+    Some(match path {
+        "bin/containerd" | "bin/ctr" | "bin/crictl" | "bin/kubelet" | "bin/runc" => "--version",
+        "bin/containerd-shim-runc-v2" => "-v",
+        "bin/helm" | "bin/kubeadm" | "bin/kubectl" => "--help",
+        "cni/bridge" | "cni/host-local" | "cni/loopback" | "cni/portmap" => "--version",
+        _ => return None,
+    })
+}
+
+/// The agent comes first on a member, since the steps before the switch rely on its services.
+pub fn try_out(agent: Digest, generation: &Generation) -> Result<()> {
+    for file in &generation.files {
+        if let Some(argument) = harmless_argument(&file.path) {
+            let mut program = command::new(directory(generation).join(&file.path));
+            program.arg(argument);
+            let name = files::name_of(Path::new(&file.path));
+            command::within(program, Duration::from_secs(120))
+                .and_then(|output| output.checked(&format!("{name} {argument}")))
+                .with_context(|| format!("the bundle's {name} does not run on this host"))?;
+        }
+    }
+    install_agent(agent)?;
+    files::relabel([Path::new(paths::AGENTS)])
 }
 
 pub fn install(store: &Store, agent: Digest, call: &Install) -> Result<()> {

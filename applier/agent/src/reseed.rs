@@ -14,7 +14,7 @@ use kbundle_protocol::{Homes, RestoreEtcd, paths};
 
 use crate::{
     command::{self, Output},
-    erase::{baseline, node},
+    erase::{baseline, is_etcds, node},
     files, ledger,
     store::Store,
 };
@@ -34,10 +34,7 @@ pub fn set_aside(store: &Store, homes: &Homes) -> Result<PathBuf> {
     }
     let etcd = node::etcd_directory()?.unwrap_or_else(|| homes.etcd.clone());
     node::leave(homes, &baseline::read()?.unwrap_or_default())?;
-    for entry in files::entries(&etcd)
-        .iter()
-        .filter(|entry| !entry.ends_with("lost+found"))
-    {
+    for entry in files::entries(&etcd).iter().filter(|entry| is_etcds(entry)) {
         move_into(entry, &aside.join("etcd"))
             .with_context(|| format!("moving {} to {}", entry.display(), aside.display()))?;
     }

@@ -20,11 +20,17 @@ use crate::{
     intake::Intake, kubeadm, ledger, logs, parts, programs, reach, renewal, reseed, runs, script,
     snapshot, store::Store, vitals,
 };
-use crate::{client, packages, reply::reply, site_files};
+use crate::{
+    client, packages,
+    probe::{self, Probes},
+    reply::reply,
+    site_files,
+};
 
 pub struct Session {
     store: Store,
     intake: Intake,
+    probes: Probes,
     agent: Digest,
     lock: OnceLock<File>,
     listeners: Mutex<Vec<TcpListener>>,
@@ -38,6 +44,7 @@ impl Session {
             store,
             agent,
             intake: Intake::default(),
+            probes: Probes::default(),
             lock: OnceLock::new(),
             listeners: Mutex::default(),
             directories: OnceLock::new(),
@@ -71,14 +78,33 @@ impl Session {
                 store.copy_out(call.blob, &mut bytes)?;
                 Ok(hex::encode(bytes).into())
             }),
-            Request::Journal(call) => reply(call, |call| logs::journal(&call.unit)),
-            Request::PodLogs(call) => reply(call, |call| Ok(logs::pods(&call.prefixes))),
+            Request::Journal(call) => reply(call, |call| logs::journal(&call.unit).map(Into::into)),
+            Request::PodLogs(call) => reply(call, |call| Ok(logs::pods(&call.prefixes).into())),
             Request::Http(call) => reply(call, http::request),
             Request::ReadContents(call) => reply(call, |call| store.contents(call.bundle)),
             Request::ReadRuns(call) => reply(call, |_| runs::read()),
             Request::Rehash(call) => reply(call, |call| damage::find(store, &call)),
             Request::ReadVitals(call) => reply(call, |_| vitals::read()),
             Request::Diagnose(call) => reply(call, |_| Ok(diagnosis::collect())),
+            Request::RenderManifests(call) => {
+                reply(call, |call| kubeadm::render_manifests(&call.config))
+            }
+            Request::RenderChart(call) => reply(call, |call| client::render(call, attachment)),
+            // `status` probes too, and holds no lock.
+            Request::StartStaticProbe(call) => reply(call, |call| {
+                self.probes.start_static(&call.name, &call.manifest)
+            }),
+            Request::FindProbe(call) => reply(call, |call| self.probes.find(&call.name)),
+            Request::ConnectFromProbe(call) => {
+                reply(call, |call| self.probes.connect(&call.name, &call.targets))
+            }
+            Request::ResolveInProbe(call) => reply(call, |call| {
+                self.probes.resolve(&call.name, &call.host, call.ipv6)
+            }),
+            Request::EndProbe(call) => reply(call, |call| self.probes.end(&call.name)),
+            Request::FirstCniConfig(call) => {
+                reply(call, |call| Ok(probe::first_cni_config(&call.directory)))
+            }
             Request::Hold(call) => reply(call, |call| self.hold(&call.holder)),
             // It also runs on hosts that kbundle does not manage, and so does not lock.
             Request::Kubeadm(call) => {
@@ -100,23 +126,23 @@ impl Session {
                 store.keep_contents(call.bundle, &call.share, attachment)
             }),
             Request::InstallPackages(call) => {
-                self.change(call, |call| packages::install(store, &call.packages))
+                self.disturb(call, |call| packages::install(store, &call.packages))
             }
-            Request::PlaceFiles(call) => self.change(call, |call| {
+            Request::PlaceFiles(call) => self.disturb(call, |call| {
                 self.note_baseline()?;
                 site_files::place(store, &call.files)
             }),
             Request::SetHostname(call) => {
                 self.change(call, |call| site_files::set_hostname(&call.name))
             }
-            Request::NoteHook(call) => self.change(call, |call| {
+            Request::NoteHook(call) => self.disturb(call, |call| {
                 ledger::update(|receipt| {
                     receipt.hooks.insert(call.hook);
                     Ok(())
                 })
             }),
             Request::Client(call) => self.change(call, |call| client::run(store, call)),
-            Request::Install(call) => self.change(call, |call| {
+            Request::Install(call) => self.disturb(call, |call| {
                 self.note_baseline()?;
                 programs::install(store, self.agent, &call)
             }),
@@ -132,11 +158,19 @@ impl Session {
             Request::RestartComponents(call) => {
                 self.change(call, |call| components::restart(&call.names))
             }
-            Request::Mend(call) => self.change(call, |call| damage::mend(store, self.agent, &call)),
+            Request::Mend(call) => {
+                self.disturb(call, |call| damage::mend(store, self.agent, &call))
+            }
             Request::NoteRenewal(call) => self.change(call, |call| renewal::note(call.pending)),
             Request::RestartKubelet(call) => self.change(call, renewal::restart_kubelet),
             Request::NoteRun(call) => self.change(call, |call| runs::note(call.run)),
             Request::Lay(call) => self.change(call, |call| programs::lay(store, &call.generation)),
+            Request::TryPrograms(call) => {
+                self.change(call, |call| programs::try_out(self.agent, &call.generation))
+            }
+            Request::NoteProven(call) => self.change(call, |call| {
+                kubeadm::note_proven(call.proven, call.cluster_id)
+            }),
             Request::LaidKubeadm(call) => self.change(call, |call| {
                 kubeadm::run(&programs::place_of(call.generation), call.call)
             }),
@@ -145,7 +179,7 @@ impl Session {
                 self.change(call, |call| checkpoint::take(call.change, &call.paths))
             }
             Request::GoBack(call) => {
-                self.change(call, |call| checkpoint::go_back(call.change, &call.units))
+                self.disturb(call, |call| checkpoint::go_back(call.change, &call.units))
             }
             Request::Release(call) => self.change(call, |call| checkpoint::release(call.change)),
             Request::Outdate(call) => self.change(call, |call| parts::outdate(&call.parts)),
@@ -154,7 +188,7 @@ impl Session {
                 self.change(call, |call| kubeadm::note_settings(call.settings))
             }
             Request::Collect(call) => self.change(call, |call| collect::run(store, call)),
-            Request::Record(call) => self.change(call, |call| kubeadm::record(call.membership)),
+            Request::Record(call) => self.disturb(call, |call| kubeadm::record(call.membership)),
             Request::Discard(call) => self.change(call, |call| kubeadm::discard(&call.leftover)),
 
             Request::Erase(call) => self.change(call, |call| erase::erase(store, &call.homes)),
@@ -177,6 +211,14 @@ impl Session {
             "a change was asked for without the host's lock"
         );
         reply(call, work)
+    }
+
+    /// A change after which the node must pass the probe again, even if the run is cut off first.
+    fn disturb<C: Call>(&self, call: C, work: impl FnOnce(C) -> Result<C::Reply>) -> Result<Value> {
+        self.change(call, |call| {
+            kubeadm::note_proven(false, None)?;
+            work(call)
+        })
     }
 
     fn note_baseline(&self) -> Result<()> {

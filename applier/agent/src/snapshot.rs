@@ -34,6 +34,15 @@ pub fn save(store: &Store, address: SocketAddr, name: &str) -> Result<PathBuf> {
     Ok(path)
 }
 
+/// The names of those that upgrades have saved. They start with the time, so the oldest is first.
+pub fn of_upgrades(store: &Store) -> Vec<String> {
+    let files = files::entries(&store.snapshots());
+    let names = files.iter().map(|path| files::name_of(path).to_owned());
+    names
+        .filter(|name| name.starts_with("before-") && name.ends_with(".db"))
+        .collect()
+}
+
 pub fn read(store: &Store, call: &ReadSnapshot) -> Result<SnapshotPiece> {
     let file = File::open(store.snapshots().join(&call.name)).context("opening the snapshot")?;
     let size = file.metadata()?.len();

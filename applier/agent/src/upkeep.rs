@@ -10,7 +10,7 @@ use std::{
 use anyhow::{Context, Result};
 use kbundle_protocol::{ApiName, SystemSettings, paths};
 
-use crate::{command, facts, files, hosts_file, net};
+use crate::{command, etcd_guard, facts, files, hosts_file, net, probe};
 
 const INTERVAL: Duration = Duration::from_secs(5);
 
@@ -25,6 +25,7 @@ impl Wanted {
             files::read_kept(Path::new(paths::SYSTEM_SETTINGS))?.unwrap_or_default();
         system.network.pod_routes =
             files::read_kept(Path::new(paths::POD_ROUTES))?.unwrap_or_default();
+        system.network.pod_sources = files::read_kept(Path::new(paths::POD_SOURCES))?;
         Ok(Self {
             system,
             api_name: files::read_kept(Path::new(paths::API_NAME))?,
@@ -58,6 +59,7 @@ impl Wanted {
         }
         results.push(hosts_file::ensure(self.api_name.as_ref()));
         results.push(net::ensure(&self.system.network));
+        results.push(probe::sweep());
         results
             .into_iter()
             .filter_map(Result::err)
@@ -79,6 +81,7 @@ pub fn run() -> Result<()> {
             eprintln!("{error:#}");
         }
     }
+    thread::spawn(|| etcd_guard::watch());
     let mut reported = Vec::new();
     let mut pass = || {
         let problems = wanted.restore();

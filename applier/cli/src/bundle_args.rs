@@ -44,6 +44,11 @@ impl BundleArgs {
 }
 
 impl Trust {
+    /// The flag outranks the inventory.
+    pub fn add_to(&self, inventory: &mut kbundle_manifests::inventory::Inventory) {
+        inventory.signers = self.signers.clone().or(inventory.signers.take());
+    }
+
     pub fn open(&self, path: &Path, ui: &Ui) -> Result<Bundle> {
         Ok(open(path, self.signers.as_deref(), ui)?.0)
     }

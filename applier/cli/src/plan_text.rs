@@ -11,8 +11,24 @@ const MANY: usize = 4;
 
 /// The steps of each host in order. Hosts work at the same time, except where a step waits for another's.
 pub fn of(report: &Report, in_full: bool) -> String {
+    let mut head = String::new();
+    if let Some(next) = &report.to {
+        let running = Vec::from_iter(report.from.iter().map(ToString::to_string));
+        let running = if running.is_empty() {
+            "no bundle".to_owned()
+        } else {
+            running.join("\n  and ")
+        };
+        head = format!("Runs now: {running}\nTo come:  {next}\n");
+    }
+    head.extend(
+        report
+            .concerns
+            .iter()
+            .map(|concern| format!("Needs consent: {concern}\n")),
+    );
     format!(
-        "Plan for {}: {}\n{}\nDigest: {}\nThis was a dry run: nothing was changed",
+        "{head}Plan for {}: {}\n{}\nDigest: {}\nThis was a dry run: nothing was changed",
         report.cluster,
         count(report.steps.len(), "step"),
         by_host(&report.steps, in_full),

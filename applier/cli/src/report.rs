@@ -84,6 +84,9 @@ impl PlanArgs {
             text += &crate::deliveries::table(&report.deliveries);
         }
         text += &match (report.steps.is_empty(), report.failures.is_empty()) {
+            (true, false) if report.failures.iter().any(|it| it.name != "connect") => {
+                "The hosts have all that they should, but the cluster is not well".to_owned()
+            }
             (true, false) => format!(
                 "Nothing to do on the {} that answered",
                 count(report.hosts.len(), "host")
@@ -92,6 +95,12 @@ impl PlanArgs {
             (false, false) => outcome(report, &progress.timings()),
             (_, true) => success,
         };
+        text.extend(
+            report
+                .left
+                .iter()
+                .map(|left| format!("\nLeft for a later run: {left}")),
+        );
         report
             .failures
             .iter()

@@ -235,6 +235,7 @@ fn membership(
     };
     Ok(Membership {
         cluster: name.to_owned(),
+        cluster_id: None,
         node: object.metadata.name.clone(),
         entry: if facts.kubernetes.api_server.is_some() {
             Entry::ControlPlaneJoin

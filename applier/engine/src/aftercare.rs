@@ -1,16 +1,22 @@
 //! What an `apply` does outside its plan: for the run before it, and once its own steps have ended.
 
-use std::time::Duration;
+use std::{collections::BTreeSet, time::Duration};
 
-use kbundle_bundles::Digest;
+use kbundle_bundles::{Addon, Digest};
 use kbundle_protocol::{GoBack, Unfinished};
+use tokio::time::{Instant, sleep};
 
 use crate::{
-    Control, Event, Problem, Report, Stop, cluster,
+    Control, Event, Problem, Report, Stop, checks,
+    cluster::{self, ClusterState},
     session::Session,
     site::{Node, Site},
     supply::Supply,
+    trouble::{self, Scope},
 };
+
+/// The check that stands for all that [`trouble`] finds.
+const HEALTH: &str = "health";
 
 /// A run that was cut off while it tried new settings may have left the cluster without an API server.
 pub async fn rescue(
@@ -55,6 +61,78 @@ pub async fn rescue(
     Ok(())
 }
 
+/// What is wrong with the nodes of the run and with the cluster, although every step has succeeded.
+pub async fn trouble(
+    session: &Session<'_>,
+    site: &Site<'_>,
+    addons: Vec<&Addon>,
+    has_changed: bool,
+) -> Vec<Problem> {
+    let look = async |cluster: &ClusterState| {
+        let in_run = BTreeSet::from_iter(site.selected().map(|node| node.name.as_str()));
+        let nodes = Vec::from_iter(
+            cluster
+                .nodes
+                .iter()
+                .filter(|it| in_run.contains(&*it.metadata.name)),
+        );
+        let mut found = Vec::from_iter(
+            nodes
+                .iter()
+                .filter(|_| site.can_run_pods())
+                .flat_map(|it| trouble::of_node(it)),
+        );
+        let scope = Scope {
+            nodes,
+            addons: addons.clone(),
+            all_pods: false,
+        };
+        found.extend(trouble::find(site, &session.api, cluster, &scope).await?);
+        found.retain(|problem| {
+            !checks::is_waived(site, HEALTH, problem)
+                && !checks::is_waived(site, problem.name, problem)
+        });
+        anyhow::Ok(found)
+    };
+    // A component that lost its API server takes a while to start again.
+    let (start, patience) = (
+        Instant::now(),
+        Duration::from_secs(if has_changed { 90 } else { 10 }),
+    );
+    let settle = async {
+        let mut known = site.cluster.filter(|_| !has_changed);
+        loop {
+            let found = match known.take() {
+                Some(cluster) => look(cluster).await?,
+                None => look(&cluster::state(&session.api, "").await?).await?,
+            };
+            if found.iter().all(|it| it.name == trouble::IMAGES) || start.elapsed() > patience {
+                return anyhow::Ok(found);
+            }
+            sleep(Duration::from_secs(1)).await;
+        }
+    };
+    let mut found = match session.race(settle).await {
+        Some(Ok(found)) => Problem::merged(found),
+        Some(Err(error)) => return vec![Problem::new("api", error, "see `kbundle status`")],
+        None => {
+            return vec![Problem::new(
+                "interrupted",
+                "the cluster's health was not checked",
+                "see `kbundle status`",
+            )];
+        }
+    };
+    for problem in &mut found {
+        problem.remedy += &checks::waiver_hint(if problem.name == trouble::IMAGES {
+            problem.name
+        } else {
+            HEALTH
+        });
+    }
+    found
+}
+
 pub async fn conclude(
     supply: &Supply<'_>,
     session: &Session<'_>,
@@ -65,6 +143,7 @@ pub async fn conclude(
         // This may have been the rest of a restore, which a later one must not take for its own beginning.
         cluster::forget_restore(&session.api).await?;
     }
+
     if let Some(former) = way_back(supply, site) {
         let note = format!("To roll back: kbundle apply {}", former.short());
         session.access.operator.show(Event::Note(&note));

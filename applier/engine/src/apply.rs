@@ -10,23 +10,21 @@ use crate::{
     aftercare,
     cluster::ClusterState,
     execute::{Delivery, Run},
-    observed::Observed,
+    observed::{Observed, settled_name},
     plan, preflight,
     session::{Session, with_hosts},
     site::Site,
     steps::{Occasion, conduct},
     supply::{MediaCheck, Supply},
     survey::Surveyed,
+    transition,
 };
 
 /// Where the bundle comes from.
 pub enum Origin<'a> {
     Media(&'a Bundle, Option<MediaCheck>),
-    /// The hosts' stores. `digits` begin its ID, and `signed` says that only signed bundles may be applied.
-    Stored {
-        digits: &'a str,
-        signed: bool,
-    },
+    /// The hosts' stores. These digits begin its ID.
+    Stored(&'a str),
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -48,7 +46,8 @@ pub async fn apply(
                 check: check.into(),
                 ..Supply::of(bundle)
             },
-            Origin::Stored { digits, signed } => {
+            Origin::Stored(digits) => {
+                let signed = access.inventory.signers.is_some();
                 session
                     .guard(Supply::recalled(session.fleet, digits, signed))
                     .await?
@@ -89,8 +88,14 @@ pub(crate) async fn converge(
         cluster.as_ref(),
     );
     site.problems.extend(refusals);
+    site.signers = transition::signers(&site)?;
+    let unsigned = session
+        .guard(transition::check_signature(&site, supply, fleet))
+        .await?;
+    site.problems.extend(unsigned);
+    let mut examined = Vec::new();
     if goal == Goal::Apply && with_addons {
-        session
+        examined = session
             .guard(addons::examine(&mut site, supply, session, repair))
             .await?;
     }
@@ -98,7 +103,7 @@ pub(crate) async fn converge(
         .guard(preflight::inspect(supply, session, &site, goal, repair))
         .await?;
 
-    let (command, plan) = match goal {
+    let (command, mut plan) = match goal {
         Goal::Apply => ("apply", plan::apply(&site, &hosts)),
         Goal::Stage => ("stage", plan::stage(&site, &hosts)),
         Goal::Adopt => ("adopt", plan::adopt(&site, &hosts)),
@@ -107,11 +112,26 @@ pub(crate) async fn converge(
         session.guard(supply.check_media()).await?;
     }
 
-    let mut run = Run::new(&site, session, supply, control.verbosity);
+    let mut run = Run::new(&site, &hosts, session, supply, control.verbosity);
     run.delivery = Delivery::of(&site, &plan, goal)?;
-    let occasion = occasion(command, supply, &site, &hosts);
+    let from = session.guard(transition::running(fleet, supply)).await?;
+    if goal == Goal::Apply && !plan.steps.is_empty() {
+        plan.concerns = transition::concerns(&from, &supply.summary());
+    }
+    let occasion = Occasion {
+        from,
+        ..occasion(command, supply, &site, &hosts)
+    };
     let mut report = conduct(session, control, occasion, &plan, &run).await?;
     report.deliveries = run.delivery.finished();
+    report.left.extend(run.unproven.take());
+    if goal == Goal::Apply
+        && report.failures.is_empty()
+        && (plan.steps.is_empty() || !control.dry_run)
+    {
+        report.failures =
+            aftercare::trouble(session, &site, examined, !plan.steps.is_empty()).await;
+    }
     report
         .failures
         .splice(..0, Problem::merged(fleet.unreachable()));
@@ -129,11 +149,17 @@ async fn find<'a>(
 ) -> Result<(Cow<'a, [Observed]>, Option<ClusterState>, Vec<Problem>), Stop> {
     let (inventory, fleet) = (session.access.inventory, session.fleet);
     if goal != Goal::Adopt {
-        return Ok((
-            Cow::from(&fleet.hosts),
-            session.find_cluster().await?,
-            Vec::new(),
-        ));
+        let (mut hosts, cluster) = (Cow::from(&fleet.hosts), session.find_cluster().await?);
+        for (index, host) in fleet.hosts.iter().enumerate() {
+            if cluster
+                .as_ref()
+                .is_some_and(|cluster| was_removed(host, cluster))
+            {
+                hosts.to_mut()[index].set_aside(inventory);
+                session.api.forget(index);
+            }
+        }
+        return Ok((hosts, cluster, Vec::new()));
     }
     let cluster = session.cluster().await?;
     let vip = session.guard(adoption::sealos_vip(fleet)).await?;
@@ -145,12 +171,19 @@ async fn find<'a>(
     Ok((hosts.into(), Some(cluster), problems))
 }
 
+/// `remove` could not clean it, so it starts over.
+fn was_removed(host: &Observed, cluster: &ClusterState) -> bool {
+    let is_out = |name: &str| cluster.is_fenced(name) && cluster.node(name).is_none();
+    host.selected && settled_name(&host.facts).is_some_and(|name| is_out(name.as_str()))
+}
+
 fn occasion(command: &'static str, supply: &Supply, site: &Site, hosts: &[Surveyed]) -> Occasion {
     let place = |host: &Surveyed| (host.node.name.to_string(), Some(host.node.index));
     Occasion {
         command,
         cluster: site.settings.name.clone(),
-        bundle: Some(supply.id),
+        from: Vec::new(),
+        to: Some(supply.summary()),
         inputs: plan::inputs(site, hosts),
         hosts: hosts.iter().map(place).collect(),
     }

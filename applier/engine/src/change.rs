@@ -2,7 +2,7 @@
 
 use kbundle_bundles::Lock;
 use kbundle_bundles::Purpose;
-use kbundle_protocol::Unfinished;
+use kbundle_protocol::{StaticPod, Unfinished};
 use semver::Version;
 use serde_json::Value;
 
@@ -21,8 +21,10 @@ pub const ETCD: &str = "etcd";
 pub struct Change {
     /// `kubeadm upgrade` of its static pods.
     pub control_plane: bool,
-    /// Its kubelet or runtime is replaced, which takes a drain.
+    /// The programs that start its pods are replaced.
     pub programs: bool,
+    /// Its kubelet or runtime is among them, which takes a drain.
+    pub drains: bool,
     /// `None` if its control plane runs with the inventory's settings.
     pub settings: Option<Vec<Aspect>>,
 }
@@ -38,11 +40,19 @@ impl Change {
                 .iter()
                 .any(|name| path.starts_with(name))
         };
+        let drains = node.is_midway(Unfinished::Programs)
+            || host.findings.new_programs.iter().any(runs_pods);
+        let has_new_plugins = site.settings.has_default_network()
+            && host
+                .findings
+                .new_programs
+                .iter()
+                .any(|path| path.starts_with("cni/"));
         Self {
             control_plane: node.is_midway(Unfinished::ControlPlane)
                 || !outdated_components(site, node).is_empty(),
-            programs: node.is_midway(Unfinished::Programs)
-                || host.findings.new_programs.iter().any(runs_pods),
+            programs: drains || has_new_plugins,
+            drains,
             settings: changed_aspects(site, node),
         }
     }
@@ -50,8 +60,8 @@ impl Change {
 
 /// Each as `NAME FROM → TO`. An etcd that is newer than the bundle's stays.
 pub fn outdated_components(site: &Site, node: &Node) -> Vec<String> {
-    let outdated = |(name, image): (&String, &String)| {
-        let running = version(image)?;
+    let outdated = |(name, pod): (&String, &StaticPod)| {
+        let running = version(&pod.image)?;
         let wanted = match &**name {
             ETCD => bundled_etcd(site).filter(|bundled| *bundled > running)?,
             _ => site.lock.kubernetes.clone(),
@@ -60,7 +70,7 @@ pub fn outdated_components(site: &Site, node: &Node) -> Vec<String> {
     };
     node.facts
         .kubernetes
-        .images
+        .components
         .iter()
         .filter_map(outdated)
         .collect()

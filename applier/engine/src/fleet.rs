@@ -10,6 +10,7 @@ use kbundle_protocol::{Hold, ReadClock, Secret};
 use crate::{
     Agents, Event, Operator, Problem, Selection, Stop,
     access::{self, Agent, Connection, Denial, Dialer, Refusal},
+    identity,
     observed::{Observed, node_name},
     questions::questions,
 };
@@ -28,8 +29,10 @@ pub struct Fleet<'a> {
     /// In the order of `hosts`.
     connections: Vec<Connection>,
     pub absent: Vec<Absent<'a>>,
-    /// Hosts that answered and turned kbundle away.
+    /// Hosts that answered and turned kbundle away, or are not what the inventory says.
     pub blockers: Vec<Problem>,
+    /// Some of the blockers say that the inventory does not describe these hosts.
+    pub is_misdescribed: bool,
     dialer: Dialer<'a>,
 }
 
@@ -39,6 +42,8 @@ pub struct Absent<'a> {
     pub selected: bool,
     /// `None` if it is among the blockers.
     pub unreachable: Option<Problem>,
+    /// It answered, and is another host than the inventory names.
+    pub is_stranger: bool,
 }
 
 impl<'a> Fleet<'a> {
@@ -98,13 +103,35 @@ impl<'a> Fleet<'a> {
             connections: Vec::new(),
             absent: Vec::new(),
             blockers: Vec::new(),
+            is_misdescribed: false,
             dialer,
         };
         let mut unknown_keys = Vec::new();
+        let answered = Vec::from_iter(results.iter().flatten().map(|(observed, _)| observed));
+        let mut strangers = identity::strangers(&answered, inventory).into_iter();
         for (host, result) in wanted.into_iter().zip(results) {
+            let stranger = result
+                .as_ref()
+                .ok()
+                .and_then(|_| strangers.next())
+                .flatten();
             let denial = match result {
                 Ok((observed, _)) if !observed.selected && host.role == Role::Worker => continue,
+                // No command can touch a host that is not in the fleet.
+                Ok((observed, _)) if stranger.is_some() => {
+                    fleet.misdescribe(stranger);
+                    fleet.absent.push(Absent {
+                        host,
+                        selected: observed.selected,
+                        unreachable: None,
+                        is_stranger: true,
+                    });
+                    continue;
+                }
                 Ok((observed, connection)) => {
+                    if observed.selected {
+                        fleet.misdescribe(identity::moved_directories(&observed));
+                    }
                     fleet.hosts.push(observed);
                     fleet.connections.push(connection);
                     continue;
@@ -130,6 +157,7 @@ impl<'a> Fleet<'a> {
                 host,
                 selected,
                 unreachable,
+                is_stranger: false,
             });
         }
         if !unknown_keys.is_empty() {
@@ -141,6 +169,13 @@ impl<'a> Fleet<'a> {
             fleet.blockers.push(Problem::new("host-key", cause, remedy));
         }
         Ok(fleet)
+    }
+
+    fn misdescribe(&mut self, problems: impl IntoIterator<Item = Problem>) {
+        for problem in problems {
+            self.is_misdescribed = true;
+            self.blockers.push(problem);
+        }
     }
 
     pub fn agent(&self, host: usize) -> &Agent {
@@ -249,6 +284,7 @@ async fn observe(
         arrival,
         facts,
         clock,
+        is_set_aside: false,
     };
     let name = node_name(&observed, access.inventory);
     observed.selected = host.managed

@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 
 use kbundle_bundles::Platform;
-use kbundle_manifests::inventory::{Host, Inventory, NodeName, NodeNames};
+use kbundle_manifests::inventory::{API_PORT, Host, Inventory, NodeName, NodeNames};
 use kbundle_protocol::{Facts, Stage};
 
 /// What a host said about itself.
@@ -17,6 +17,32 @@ pub struct Observed {
     pub facts: Facts,
     /// The least and the most seconds by which its clock can be ahead of the operator's.
     pub clock: (f64, f64),
+    /// The run ends its life as a node first, and the facts are those that it will have then.
+    pub is_set_aside: bool,
+}
+
+/// Those that a node holds until its pods have been ended.
+const NODE_PORTS: [u16; 10] = [
+    API_PORT, 2379, 2380, 2381, 10248, 10249, 10250, 10256, 10257, 10259,
+];
+
+impl Observed {
+    /// Describes it as it will be once it has left its cluster.
+    pub fn set_aside(&mut self, inventory: &Inventory) {
+        // It keeps its name, whatever its hostname has become.
+        self.host.name = node_name(self, inventory);
+        self.is_set_aside = true;
+        let facts = &mut self.facts;
+        facts.receipt.membership = None;
+        facts.kubernetes = Default::default();
+        facts
+            .listening_ports
+            .retain(|port| !NODE_PORTS.contains(port));
+        facts
+            .directories
+            .iter_mut()
+            .for_each(|it| it.has_etcd_member = false);
+    }
 }
 
 /// The name that it has in its cluster, if kbundle has brought it far enough in for that to matter.

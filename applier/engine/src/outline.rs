@@ -33,3 +33,24 @@ pub struct Delivered {
     /// Why it turned from the relay to SSH.
     pub fallback: Option<String>,
 }
+
+#[derive(Debug, Clone, Serialize)]
+pub struct BundleInUse {
+    pub id: kbundle_bundles::Digest,
+    pub name: String,
+    pub version: String,
+    pub kubernetes: String,
+}
+
+impl std::fmt::Display for BundleInUse {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(
+            f,
+            "{} {} ({}, Kubernetes {})",
+            self.name,
+            self.version,
+            self.id.short(),
+            self.kubernetes
+        )
+    }
+}

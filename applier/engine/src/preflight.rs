@@ -1,15 +1,21 @@
 //! What a run finds out before it plans: how the hosts differ from the site, and what blocks it.
 
+use futures_util::future::join_all;
 use kbundle_manifests::{Source, inventory::Role};
+use kbundle_protocol::paths;
 
 use crate::{
     Goal, Problem, Stop,
     change::Change,
     checks,
-    cluster::{self, drain},
+    cluster::{
+        self,
+        drain::{Placement, Stranded},
+    },
     fleet::Fleet,
     session::Session,
-    site::Site,
+    site::{Node, Site},
+    static_pods,
     supply::Supply,
     survey::{Depth, Surveyed, survey_to},
 };
@@ -29,12 +35,15 @@ pub async fn inspect<'a>(
         Depth::Sizes
     };
     let (mut hosts, mut blockers) = survey_to(depth, site, fleet, supply).await;
-    let closed_ports = if installing {
-        checks::reach::check(site, fleet).await
-    } else {
-        Vec::new()
-    };
-    blockers.extend(checks::run(site, &hosts, closed_ports, installing));
+    let mut found = Vec::new();
+    if installing {
+        found.extend(checks::reach::check(site, fleet).await);
+        found.extend(checks::images::check(site, &hosts, session).await?);
+        found.extend(hand_edits(site, &hosts, fleet).await);
+        let members = site.selected().filter(|node| !node.is_set_aside);
+        found.extend(members.filter_map(|node| cluster::etcd::lost_data(&fleet.hosts[node.index])));
+    }
+    blockers.extend(checks::run(site, &hosts, found, installing));
     blockers.extend(
         hosts
             .iter()
@@ -45,17 +54,65 @@ pub async fn inspect<'a>(
     if !blockers.is_empty() || !fleet.blockers.is_empty() {
         return Err(session.blocked(blockers));
     }
-    for host in &mut hosts {
-        if goal == Goal::Apply && Change::of(site, host).programs {
-            let pods = drain::movable_pods(&session.api, host.node.name.as_str()).await?;
-            host.bare_pods = pods
-                .iter()
-                .filter(|pod| pod["metadata"]["ownerReferences"].is_null())
-                .map(drain::pod_name)
-                .collect();
+    let is_drained = |host: &&mut Surveyed| goal == Goal::Apply && Change::of(site, host).drains;
+    let mut drained = hosts.iter_mut().filter(is_drained).peekable();
+    if drained.peek().is_some() {
+        let placement = Placement::read(&session.api).await?;
+        for host in drained {
+            host.occupants = placement
+                .occupants(&session.api, host.node.name.as_str(), Stranded::Stay)
+                .await?;
         }
     }
     Ok(hosts)
+}
+
+/// What was added to a manifest by hand, and would be lost when it is written anew, or be missing on a control plane that joins.
+async fn hand_edits(site: &Site<'_>, hosts: &[Surveyed<'_>], fleet: &Fleet<'_>) -> Vec<Problem> {
+    let is_joined = site.entering().any(Node::is_control_plane);
+    let check = async |node: &Node<'_>| {
+        let change = hosts
+            .iter()
+            .find(|host| host.node.index == node.index)
+            .map(|host| Change::of(site, host))
+            .unwrap_or_default();
+        let restarted = Vec::from_iter(
+            change
+                .settings
+                .iter()
+                .flatten()
+                .filter_map(|aspect| aspect.component()),
+        );
+        let matters =
+            |component: &str| is_joined || change.control_plane || restarted.contains(&component);
+        if !paths::COMPONENTS.into_iter().any(matters) {
+            return Vec::new();
+        }
+        let problem =
+            |cause: String, remedy: String| Problem::new("manifests", cause, remedy).on(&node.name);
+        match static_pods::edits(site, node, fleet.agent(node.index)).await {
+            Err(error) => vec![problem(
+                format!("{error:#}"),
+                "put that right, so that its manifests can be checked for edits".to_owned(),
+            )],
+            Ok(edits) => {
+                let lost = edits
+                    .into_iter()
+                    .filter(|edit| matters(&edit.component))
+                    .filter_map(|edit| edit.unless_listed(site));
+                lost.map(|edit| problem(edit.describe(), edit.remedy()))
+                    .collect()
+            }
+        }
+    };
+    join_all(
+        site.nodes
+            .iter()
+            .filter(|node| node.is_control_plane())
+            .map(check),
+    )
+    .await
+    .concat()
 }
 
 /// Why no cluster may be created now, although none was found.

@@ -11,6 +11,7 @@ use crate::{
     Access, Problem, Stop,
     cluster::{self, ClusterState, api::Api},
     fleet::Fleet,
+    identity,
 };
 
 pub struct Session<'a> {
@@ -63,11 +64,22 @@ impl Session<'_> {
     /// `None` when no control plane is part of a cluster.
     pub async fn find_cluster(&self) -> Result<Option<ClusterState>, Stop> {
         let read = cluster::read(self.fleet, &self.api, &self.access.operator);
-        self.guard(async { read.await.map_err(|problem| self.blocked(vec![problem])) })
-            .await
+        let cluster = self
+            .guard(async { read.await.map_err(|problem| self.blocked(vec![problem])) })
+            .await?;
+        match cluster
+            .as_ref()
+            .map(|cluster| identity::unregistered(&self.fleet.hosts, &cluster.nodes))
+        {
+            Some(strangers) if !strangers.is_empty() => Err(self.blocked(strangers)),
+            _ => Ok(cluster),
+        }
     }
 
     pub async fn cluster(&self) -> Result<ClusterState, Stop> {
+        if self.fleet.is_misdescribed {
+            return Err(self.blocked(Vec::new()));
+        }
         self.find_cluster().await?.ok_or_else(|| self.no_cluster())
     }
 

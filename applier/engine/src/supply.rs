@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use kbundle_bundles::{Bundle, Digest, Lock, Pack, parse_contents};
 use kbundle_protocol::ReadContents;
 
-use crate::{Problem, Stop, fleet::Fleet};
+use crate::{BundleInUse, Problem, Stop, fleet::Fleet};
 
 /// Reads all of a bundle's media, and fails if they are damaged. A run with nothing to do is spared it.
 pub type MediaCheck = Box<dyn FnOnce() -> Result<()> + Send>;
@@ -62,13 +62,10 @@ impl<'a> Supply<'a> {
         must_have_run: bool,
     ) -> Result<Self, Stop> {
         let known = fleet.hosts.iter().flat_map(|host| {
-            let receipt = &host.facts.receipt;
-            let has_run =
-                move |id: &&Digest| receipt.bundle == Some(**id) || receipt.earlier.contains(id);
             host.facts
                 .bundles
                 .iter()
-                .filter(move |id| !must_have_run || has_run(id))
+                .filter(move |id| !must_have_run || host.facts.receipt.has_run(**id))
         });
         let known: BTreeSet<_> = known.copied().collect();
         let found = match known
@@ -102,6 +99,15 @@ impl<'a> Supply<'a> {
         let remedy = "check the copy that you bring next with `kbundle verify`";
         let damaged = |error| Problem::new("bundle", error, remedy);
         Ok(checked.context("checking the bundle")?.map_err(damaged)?)
+    }
+
+    pub fn summary(&self) -> BundleInUse {
+        BundleInUse {
+            id: self.id,
+            name: self.lock.name.clone(),
+            version: self.lock.version.clone(),
+            kubernetes: self.lock.kubernetes.to_string(),
+        }
     }
 
     pub fn packs(&self) -> &'a [Pack] {

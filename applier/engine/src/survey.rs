@@ -2,11 +2,13 @@
 
 use anyhow::Result;
 use futures_util::future::join_all;
-use kbundle_bundles::Pack;
+use kbundle_bundles::{Digest, Pack};
 use kbundle_protocol::{Damage, Drift, Findings, Part, Survey};
 
 use crate::{
-    Problem, damage,
+    Problem,
+    cluster::drain::Occupants,
+    damage,
     fleet::Fleet,
     render::{
         self,
@@ -26,10 +28,10 @@ pub struct Surveyed<'a> {
     pub damage: Damage,
     /// The packs that hold what it lacks, in the bundle's order.
     pub packs: Vec<&'a Pack>,
-    /// Pods that nothing would make again, if the node is to be drained.
-    pub bare_pods: Vec<String>,
-    /// How many it will hold besides this one.
-    pub earlier_bundles: usize,
+    /// Its pods, if it is to be drained.
+    pub occupants: Occupants,
+    /// Those that it will hold besides this one, the latest first.
+    pub earlier_bundles: Vec<Digest>,
 }
 
 impl<'a> Surveyed<'a> {
@@ -44,7 +46,7 @@ impl<'a> Surveyed<'a> {
         ) {
             parts
                 .extend(pod_network::bridge(node, object).filter(|_| node.inheritance().is_none()));
-            parts.push(pod_network::routes(node, &cluster.nodes));
+            parts.push(pod_network::routes(site, node, &cluster.nodes));
         }
         Self {
             node,
@@ -53,8 +55,8 @@ impl<'a> Surveyed<'a> {
             findings: Findings::default(),
             damage: Damage::default(),
             packs: Vec::new(),
-            bare_pods: Vec::new(),
-            earlier_bundles: 0,
+            occupants: Occupants::default(),
+            earlier_bundles: Vec::new(),
         }
     }
 
@@ -179,11 +181,12 @@ pub async fn survey_to<'a>(
             Ok(findings) => {
                 let receipt = &node.facts.receipt;
                 wanted.earlier_bundles = receipt
-                    .earlier
+                    .bundle
                     .iter()
-                    .chain(&receipt.bundle)
-                    .filter(|&&id| id != supply.id)
-                    .count();
+                    .chain(&receipt.earlier)
+                    .copied()
+                    .filter(|&id| id != supply.id)
+                    .collect();
                 Ok(wanted.with(findings, supply.packs()))
             }
             Err(error) => Err(Problem::new(

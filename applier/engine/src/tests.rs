@@ -53,6 +53,7 @@ impl World {
                 arrival: ip.parse().ok(),
                 facts,
                 clock: (0.0, 0.1),
+                is_set_aside: false,
             }
         };
         Self {
@@ -258,6 +259,7 @@ fn a_hosts_containerd_is_found_where_its_command_line_puts_it() {
         root: None,
         version: "containerd github.com/containerd/containerd v1.7.24 abc".into(),
         config: "version = 2\nroot = '/data'\n[grpc]\naddress = '/run/containerd/containerd.sock'"
+            .to_owned()
             .into(),
     });
     let site = world.site();

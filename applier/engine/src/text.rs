@@ -1,6 +1,6 @@
 //! Small pieces of text that many modules write.
 
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use serde::Serialize;
 
@@ -37,6 +37,35 @@ pub fn megabytes(bytes: u64) -> String {
 
 pub fn timestamp(time: SystemTime) -> String {
     humantime::format_rfc3339_seconds(time).to_string()
+}
+
+/// The time by a clock that is so many seconds ahead of the operator's.
+pub fn now_ahead_by(seconds: f64) -> SystemTime {
+    let (now, gap) = (
+        SystemTime::now(),
+        Duration::try_from_secs_f64(seconds.abs()).unwrap_or_default(),
+    );
+    let shifted = if seconds < 0.0 {
+        now.checked_sub(gap)
+    } else {
+        now.checked_add(gap)
+    };
+    shifted.unwrap_or(now)
+}
+
+/// Compares versions of any shape: as SemVer if both are, and else by the numbers in them.
+pub fn is_lower(one: &str, other: &str) -> bool {
+    let semantic = |text: &str| text.trim_start_matches('v').parse::<semver::Version>().ok();
+    let numbers = |text: &str| {
+        Vec::from_iter(
+            text.split(|c: char| !c.is_ascii_digit())
+                .filter_map(|it| it.parse::<u128>().ok()),
+        )
+    };
+    match semantic(one).zip(semantic(other)) {
+        Some((one, other)) => one.cmp_precedence(&other).is_lt(),
+        None => numbers(one) < numbers(other),
+    }
 }
 
 pub fn whoami() -> String {

@@ -6,6 +6,8 @@ use anyhow::{Result, anyhow};
 use tokio::time::{Instant, sleep};
 
 pub const TIME_LIMIT: Duration = Duration::from_secs(180);
+/// For ending hundreds of pods, and deleting or moving many gigabytes.
+pub const CLEANING_TIME: Duration = Duration::from_secs(30 * 60);
 
 /// Repeats `attempt` until it gives a value. Its inner error says what is still amiss.
 pub async fn until<T>(attempt: impl AsyncFn() -> Result<Result<T, String>>) -> Result<T> {

@@ -2,7 +2,7 @@
 
 use std::{
     collections::BTreeMap,
-    net::SocketAddr,
+    net::{IpAddr, SocketAddr},
     path::PathBuf,
     time::{Duration, SystemTime},
 };
@@ -72,9 +72,9 @@ calls! {
     /// Tries a TCP connection to each `host:port`, and says why for each that fails.
     Probe { targets: Vec<String> } -> BTreeMap<String, String>;
     ReadFile { path: PathBuf } -> Option<Secret>;
-    Journal { unit: String } -> String;
+    Journal { unit: String } -> Secret;
     /// The last lines of the failing containers of the system pods whose names start so.
-    PodLogs { prefixes: Vec<String> } -> String;
+    PodLogs { prefixes: Vec<String> } -> Secret;
     /// A request to this control plane's own API server or etcd, with the credentials that lie there.
     Http {
         server: Server,
@@ -99,6 +99,23 @@ calls! {
     /// Recent logs and the state of the system, by file name. They may hold secrets.
     Diagnose {} -> BTreeMap<String, Secret>;
 
+    /// The manifests that the installed kubeadm would write with this configuration, by component.
+    RenderManifests { config: Secret } -> BTreeMap<String, crate::StaticPod>;
+    /// Runs the installed Helm, with the frame's attachment as the chart. It must only render.
+    RenderChart { arguments: Vec<String>, values: Vec<Secret> } -> Printed;
+
+    /// Has the kubelet run the probe's pod as a static one, until `EndProbe` or the agent's end.
+    StartStaticProbe { name: String, manifest: String } -> ();
+    /// The addresses of the probe's pod once its container runs. It then answers on [`PROBE_PORT`].
+    FindProbe { name: String } -> Option<Vec<IpAddr>>;
+    /// Tries TCP connections from inside the probe's pod. Unless one succeeds, says why not.
+    ConnectFromProbe { name: String, targets: Vec<SocketAddr> } -> Result<(), String>;
+    /// Asks the name servers of the probe's pod for a host's addresses, from inside it.
+    ResolveInProbe { name: String, host: String, ipv6: bool } -> Result<Vec<IpAddr>, String>;
+    EndProbe { name: String } -> ();
+    /// The one that the runtime uses.
+    FirstCniConfig { directory: PathBuf } -> Option<PathBuf>;
+
     /// Takes the host's lock for the life of the agent, or says who has it.
     Hold { holder: String } -> Option<String>;
 
@@ -120,6 +137,8 @@ calls! {
     KeepContents { bundle: Digest, share: Share } -> ();
     /// Puts a generation's programs beside those in use.
     Lay { generation: Generation } -> ();
+    /// Starts each program of a laid generation once, and then installs the agent.
+    TryPrograms { generation: Generation } -> ();
     /// Installs the agent and switches to a generation, once the store holds all of `blobs`.
     Install { bundle: Digest, blobs: Vec<Blob>, generation: Generation } -> ();
     Configure { part: Part } -> ();
@@ -160,6 +179,7 @@ calls! {
     Script { text: Secret, environment: BTreeMap<String, String>, limit: Duration } -> Finished;
     /// Notes that a change begins, and keeps copies of these files. The copies of an earlier attempt stay.
     Checkpoint { change: Unfinished, paths: Vec<PathBuf> } -> ();
+    NoteProven { proven: bool, cluster_id: Option<Digest> } -> ();
     /// Puts a checkpoint's files back, and restarts these units.
     GoBack { change: Unfinished, units: Vec<String> } -> ();
     /// Notes that a change has ended, one way or the other.
@@ -197,6 +217,12 @@ calls! {
     RestoreEtcd { snapshot: Blob, member: FirstMember, image: String, socket: PathBuf, snapshotter: Option<String> } -> ();
 
 }
+
+/// The probe's container has its pod's name in this variable.
+pub const PROBE_VARIABLE: &str = "KBUNDLE_PROBE";
+/// How the names of the probe's pods start.
+pub const PROBE_PREFIX: &str = "kbundle-probe-";
+pub const PROBE_PORT: u16 = 7;
 
 /// Stands for the discovery file's path, which only the agent knows.
 pub const DISCOVERY_FILE: &str = "/kbundle-discovery-file";

@@ -9,7 +9,7 @@ use std::{
 use kbundle_bundles::Digest;
 use serde::{Deserialize, Serialize};
 
-use crate::{InterfaceAddress, Receipt};
+use crate::{InterfaceAddress, Receipt, Secret, StaticPod};
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Facts {
@@ -39,6 +39,31 @@ pub struct Facts {
     pub receipt: Receipt,
     /// Those whose contents its store keeps.
     pub bundles: BTreeSet<Digest>,
+    /// The names of the etcd snapshots that upgrades have saved, oldest first.
+    pub snapshots: Vec<String>,
+    pub data_directories: DataDirectories,
+    pub etcd: Option<EtcdData>,
+    /// Where sudo records all that the agent is sent, if it does.
+    pub input_log: Option<Directory>,
+}
+
+/// Where the files that kbundle has written put each service's data.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct DataDirectories {
+    pub containerd: Option<PathBuf>,
+    pub kubelet: Option<PathBuf>,
+    pub store: Option<PathBuf>,
+}
+
+/// The data of the etcd in the host's static pod.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct EtcdData {
+    /// On the host. `None` if it lies inside the container.
+    pub directory: Option<PathBuf>,
+    /// `None` if there is no database.
+    pub database_bytes: Option<u64>,
+    /// With its logs.
+    pub total_bytes: u64,
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -78,9 +103,10 @@ pub struct Directory {
     /// Nobody but root can replace what is put there.
     pub root_only: bool,
     pub has_content: bool,
+    pub has_etcd_member: bool,
 }
 
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct OtherContainerd {
     pub running: bool,
     /// Docker uses it too, or it is started with arguments.
@@ -91,7 +117,7 @@ pub struct OtherContainerd {
     /// What `containerd --version` prints.
     pub version: String,
     /// Its effective configuration, as TOML.
-    pub config: String,
+    pub config: Secret,
 }
 
 /// What kubeadm has left on the host.
@@ -104,8 +130,10 @@ pub struct KubernetesFiles {
     pub kubelet_config: bool,
     /// Where this host's API server listens, if it has one.
     pub api_server: Option<SocketAddr>,
-    /// The image in the manifest of each of the control plane's components.
-    pub images: BTreeMap<String, String>,
+    /// The manifest of each of the control plane's components.
+    pub components: BTreeMap<String, StaticPod>,
+    /// Of the public key for service accounts, which no two clusters share.
+    pub service_account_key: Option<Digest>,
     /// The running kubelet's command line.
     pub kubelet_command: Vec<String>,
     /// The part of that which kubeadm keeps in a file.

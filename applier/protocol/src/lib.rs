@@ -15,6 +15,7 @@ pub mod paths;
 mod receipt;
 mod recovery;
 mod secret;
+mod static_pod;
 mod upkeep;
 
 pub use calls::*;
@@ -27,6 +28,7 @@ pub use part::*;
 pub use receipt::*;
 pub use recovery::*;
 pub use secret::Secret;
+pub use static_pod::*;
 pub use upkeep::*;
 
 /// It stands in every agent's file, where kbundle can look for it without running a foreign program.

@@ -17,6 +17,9 @@ pub struct Network {
     pub pod_routes: Vec<PodRoute>,
     /// The cluster's pod ranges. Traffic from them to anywhere else takes the node's address.
     pub masquerade: Vec<IpNet>,
+    /// Besides pods, who may open a connection to a pod's address. `None` is anyone.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pod_sources: Option<Vec<IpNet>>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

@@ -18,6 +18,13 @@ pub const LOCK: &str = "/run/kbundle.lock";
 pub const SYSTEM_SETTINGS: &str = "/etc/kbundle/system.json";
 pub const API_NAME: &str = "/etc/kbundle/api-name.json";
 pub const POD_ROUTES: &str = "/etc/kbundle/pod-routes.json";
+pub const POD_SOURCES: &str = "/etc/kbundle/pod-sources.json";
+/// A link to etcd's database, once the host has joined. While it dangles, the kubelet does not run.
+pub const ETCD_GUARD: &str = "/etc/kbundle/etcd-database";
+/// Below etcd's data directory.
+pub const ETCD_DATABASE: &str = "member/snap/db";
+pub const KUBELET_UNIT: &str = "/etc/systemd/system/kubelet.service";
+pub const IMAGES_UNIT: &str = "/etc/systemd/system/kbundle-images.service";
 
 pub const NETWORK_MANAGER_CONFIG: &str = "/etc/NetworkManager/conf.d/kbundle.conf";
 
@@ -28,6 +35,7 @@ pub const CONTAINERD_UNIT: &str = "/etc/systemd/system/containerd.service";
 pub const KUBERNETES: &str = "/etc/kubernetes";
 pub const ADMIN_KUBECONFIG: &str = "/etc/kubernetes/admin.conf";
 pub const CLUSTER_CA: &str = "/etc/kubernetes/pki/ca.crt";
+pub const SERVICE_ACCOUNT_KEY: &str = "/etc/kubernetes/pki/sa.pub";
 pub const ENCRYPTION_CONFIG: &str = "/etc/kubernetes/encryption/config.json";
 
 /// In etcd's directory, so that finished data gets its name in one step.
@@ -43,6 +51,27 @@ pub const COMPONENTS: [&str; 4] = [
 /// The static pod of one of the [`COMPONENTS`].
 pub fn manifest(component: &str) -> std::path::PathBuf {
     format!("{KUBERNETES}/manifests/{component}.yaml").into()
+}
+
+/// The certificates and keys that kubeadm makes.
+pub fn pki_files() -> impl Iterator<Item = String> {
+    let names = [
+        "apiserver",
+        "apiserver-etcd-client",
+        "apiserver-kubelet-client",
+        "etcd/ca",
+        "etcd/healthcheck-client",
+        "etcd/peer",
+        "etcd/server",
+        "front-proxy-ca",
+        "front-proxy-client",
+        "sa",
+        // Last, because it shows which cluster a half-cleaned host was in.
+        "ca",
+    ];
+    names.into_iter().flat_map(|name| {
+        ["key", "pub", "crt"].map(|ending| format!("{KUBERNETES}/pki/{name}.{ending}"))
+    })
 }
 
 /// Those that kubeadm and the kubelet write.

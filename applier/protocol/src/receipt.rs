@@ -29,6 +29,15 @@ pub struct Receipt {
     pub files: BTreeSet<PathBuf>,
     /// The bundles' hooks that have run here, each by its moment and content.
     pub hooks: BTreeSet<Digest>,
+    /// The node has passed the probe since it last changed.
+    pub proven: bool,
+}
+
+impl Receipt {
+    /// Whether the host runs this bundle, or has run it and still keeps it.
+    pub fn has_run(&self, bundle: Digest) -> bool {
+        self.bundle == Some(bundle) || self.earlier.contains(&bundle)
+    }
 }
 
 /// A change to a working node that has begun and not ended.
@@ -43,6 +52,12 @@ pub enum Unfinished {
     Programs,
     /// It was taken out of service, and its return and the hook after that are still to come.
     Return,
+    /// New settings for containerd, without new programs.
+    Containerd,
+    /// The same for the kubelet.
+    Kubelet,
+    /// The bundle's files.
+    Files,
 }
 
 /// What a bundle means on one host.
@@ -66,6 +81,9 @@ pub enum Origin {
 #[serde(rename_all = "kebab-case")]
 pub struct Membership {
     pub cluster: String,
+    /// Tells clusters apart that share a name or a CA.
+    #[serde(default)]
+    pub cluster_id: Option<Digest>,
     pub node: String,
     pub entry: Entry,
     pub stage: Stage,

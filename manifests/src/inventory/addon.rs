@@ -1,8 +1,13 @@
 //! `[addon.NAME]`: what this site makes of one of the bundle's add-ons.
 
-use std::{collections::BTreeMap, fmt, path::PathBuf, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+    path::PathBuf,
+    time::Duration,
+};
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use toml::Spanned;
 
 use super::{
@@ -23,6 +28,17 @@ pub struct SiteAddon {
     pub values: toml::Table,
     /// Each with the keys that lead to its place among the values.
     pub secrets: Vec<(Vec<String>, Password)>,
+    /// What may be deleted although it holds data, once the add-on no longer has it.
+    pub prune: BTreeSet<DataKind>,
+}
+
+/// The kinds of object that hold data, and so are kept unless the inventory names them.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum DataKind {
+    Claims,
+    Crds,
+    CustomResources,
 }
 
 impl Default for SiteAddon {
@@ -33,6 +49,7 @@ impl Default for SiteAddon {
             values_file: None,
             values: toml::Table::new(),
             secrets: Vec::new(),
+            prune: BTreeSet::new(),
         }
     }
 }
@@ -60,6 +77,8 @@ pub(super) struct Table {
     values: toml::Table,
     #[serde(default)]
     secrets: BTreeMap<Spanned<String>, toml::Value>,
+    #[serde(default)]
+    prune: BTreeSet<DataKind>,
 }
 
 impl Table {
@@ -82,6 +101,7 @@ impl Table {
                 .map(|path| read(&path, source))
                 .transpose()?,
             values: self.values,
+            prune: self.prune,
             secrets,
         })
     }

@@ -20,6 +20,9 @@ pub struct Cluster {
     pub vip: Option<IpAddr>,
     pub endpoint: Option<Endpoint>,
     pub pod_network: Option<PodNetwork>,
+    /// Besides the cluster's own nodes and pods, who may connect to a pod's address.
+    pub pod_sources: Vec<IpNet>,
+    pub network_policy: Option<NetworkPolicy>,
     pub kube_proxy: Option<KubeProxy>,
     pub corefile: Option<String>,
     pub node_names: NodeNames,
@@ -48,6 +51,14 @@ pub enum KubeProxy {
     Nftables,
     Ipvs,
     None,
+}
+
+/// What the API does with a NetworkPolicy that nothing would enforce.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum NetworkPolicy {
+    Refuse,
+    Ignore,
 }
 
 /// Where a node without a `name` gets one.
@@ -153,6 +164,8 @@ pub(super) struct Table {
     vip: Option<IpAddr>,
     endpoint: Option<Spanned<Endpoint>>,
     pod_network: Option<PodNetwork>,
+    pod_sources: Vec<Range>,
+    network_policy: Option<NetworkPolicy>,
     kube_proxy: Option<KubeProxy>,
     corefile: Option<Spanned<PathBuf>>,
     node_names: NodeNames,
@@ -178,6 +191,24 @@ struct ComponentTable {
 struct FileTable {
     from: Spanned<PathBuf>,
     to: HostPath,
+}
+
+/// A range of addresses, or a single one.
+#[derive(Deserialize)]
+#[serde(try_from = "String")]
+struct Range(IpNet);
+
+impl TryFrom<String> for Range {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        let range = text.parse().or(text.parse::<IpAddr>().map(IpNet::from));
+        range.map(Self).map_err(|_| {
+            format!(
+                "{text:?} is no address or range: write one like \"10.0.0.9\" or \"10.0.0.0/24\""
+            )
+        })
+    }
 }
 
 impl Table {
@@ -209,6 +240,8 @@ impl Table {
             vip: self.vip,
             endpoint: self.endpoint.map(Spanned::into_inner),
             pod_network: self.pod_network,
+            pod_sources: self.pod_sources.into_iter().map(|range| range.0).collect(),
+            network_policy: self.network_policy,
             kube_proxy: self.kube_proxy,
             corefile: self.corefile.map(|path| read(&path, source)).transpose()?,
             node_names: self.node_names,

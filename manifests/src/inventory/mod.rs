@@ -21,7 +21,7 @@ use std::{
 use serde::Deserialize;
 use toml::Spanned;
 
-pub use addon::SiteAddon;
+pub use addon::{DataKind, SiteAddon};
 pub use cluster::*;
 pub use host::{CgroupDriver, Directories, Host, HostMerge, Role};
 pub(crate) use ranges::MAX_HOSTS;

@@ -4,7 +4,7 @@ use serde::{Deserialize, Deserializer, de::Error};
 
 /// The checks that `--skip-check` and `skip-checks` can name. The others guard against losing data,
 /// or mean that nothing could work.
-pub const WAIVABLE: [&str; 21] = [
+pub const WAIVABLE: [&str; 25] = [
     "cgroup-v1",
     "changed-settings",
     "clock",
@@ -15,16 +15,20 @@ pub const WAIVABLE: [&str; 21] = [
     "etcd-upgrade",
     "fapolicyd",
     "firewalld",
+    "health",
     "images",
     "kernel",
     "machine-id",
+    "manifests",
     "memory",
     "mounted-files",
     "overlap",
     "pod-network",
     "ports",
+    "probe",
     "reachability",
     "selinux",
+    "signature",
     "version",
 ];
 

@@ -12,9 +12,14 @@ use anyhow::{Result, ensure};
 use kbundle_protocol::{Entry, Homes, ImageSet, Origin, Receipt, paths};
 
 use crate::site_files;
-use crate::{command, files, ledger, store::Store, systemd};
+use crate::{
+    command,
+    files::{self, name_of},
+    ledger,
+    store::Store,
+    systemd,
+};
 use baseline::Baseline;
-use node::name_of;
 
 const LOG_DIRECTORIES: [&str; 3] = [
     "/var/log/containers",
@@ -22,6 +27,18 @@ const LOG_DIRECTORIES: [&str; 3] = [
     "/var/log/pods",
 ];
 const CNI_CONFIGS: &str = "/etc/cni/net.d";
+/// These name their files in [`CNI_CONFIGS`] for themselves. Podman and nerdctl keep theirs there too.
+const NETWORK_ADDONS: [&str; 9] = [
+    "antrea",
+    "calico",
+    "canal",
+    "cilium",
+    "flannel",
+    "kube-ovn",
+    "kuberouter",
+    "multus",
+    "weave",
+];
 /// Others may have put files in these since, so only new directories that are empty go.
 const SHARED_DIRECTORIES: [&str; 13] = [
     "/etc/cni",
@@ -105,9 +122,7 @@ fn uninstall(
     let etcd = node::etcd_directory()?.or_else(|| was_control_plane.then(|| homes.etcd.clone()));
     node::leave(homes, baseline)?;
     if let Some(etcd) = &etcd {
-        mounts::clear(etcd, |entry| {
-            name_of(entry) == "member" || name_of(entry).starts_with(paths::RESTORE_STAGING)
-        })?;
+        mounts::clear(etcd, is_etcds)?;
     }
 
     let mut results = Vec::new();
@@ -137,9 +152,7 @@ fn uninstall(
         results.push(command::run("userdel", &[user]).map(drop));
     }
 
-    for directory in LOG_DIRECTORIES {
-        mounts::clear(Path::new(directory), |entry| baseline.is_new(entry))?;
-    }
+    remove_logs(baseline)?;
     mounts::clear(Path::new("/run/cni/networks"), |entry| {
         name_of(entry) == "kbundle"
     })?;
@@ -148,7 +161,11 @@ fn uninstall(
     })?;
     // What a network add-on wrote there would capture the pods of the host's next cluster.
     mounts::clear(Path::new(CNI_CONFIGS), |entry| {
-        baseline.is_new(entry) && !receipt.paths.contains_key(entry)
+        baseline.is_new(entry)
+            && !receipt.paths.contains_key(entry)
+            && NETWORK_ADDONS
+                .iter()
+                .any(|name| name_of(entry).contains(name))
     })?;
     release_files(receipt)?;
     let usual = LOG_DIRECTORIES
@@ -187,6 +204,34 @@ fn uninstall(
         results.push(systemd::reload("NetworkManager.service"));
     }
     Ok(results)
+}
+
+/// The kubelet's, which it names for pods, and the audit log of the CIS profile.
+fn remove_logs(baseline: &Baseline) -> Result<()> {
+    let is_a_pods =
+        |entry: &Path| baseline.is_new(entry) && name_of(entry).matches('_').count() == 2;
+    let leads_to_a_pods = |entry: &Path| {
+        entry
+            .read_link()
+            .is_ok_and(|to| to.starts_with("/var/log/pods"))
+    };
+    mounts::clear(Path::new("/var/log/containers"), |entry| {
+        baseline.is_new(entry) && leads_to_a_pods(entry)
+    })?;
+    mounts::clear(Path::new("/var/log/pods"), |entry| {
+        is_a_pods(entry) && is_directory(entry)
+    })?;
+    let audit = Path::new("/var/log/kubernetes/audit");
+    mounts::clear(audit, |entry| {
+        baseline.is_new(audit)
+            && name_of(entry).starts_with("audit")
+            && name_of(entry).contains(".log")
+    })
+}
+
+/// What etcd and a restore make in its directory.
+pub fn is_etcds(entry: &Path) -> bool {
+    name_of(entry) == "member" || name_of(entry).starts_with(paths::RESTORE_STAGING)
 }
 
 /// Of a bundle's files. One that took the place of a unit of the host's leaves that unit running.

@@ -5,10 +5,14 @@ use std::{
     fs, io,
     os::unix::ffi::OsStringExt,
     path::{Path, PathBuf},
+    thread,
 };
 
-use anyhow::{Context, Result, ensure};
-use rustix::mount::{MountPropagationFlags, UnmountFlags, mount_change, unmount};
+use anyhow::{Context, Result, anyhow, ensure};
+use rustix::{
+    mount::{MountFlags, MountPropagationFlags, UnmountFlags, mount, mount_change, unmount},
+    thread::UnshareFlags,
+};
 
 use crate::files;
 
@@ -26,7 +30,7 @@ pub fn unescape(mut field: &[u8]) -> PathBuf {
 }
 
 fn mounts(is_wanted: impl Fn(&Path) -> bool) -> Result<Vec<PathBuf>> {
-    let table = fs::read("/proc/self/mountinfo").context("listing the mounts")?;
+    let table = fs::read("/proc/thread-self/mountinfo").context("listing the mounts")?;
     let points = table
         .split(|&byte| byte == b'\n')
         .filter_map(|row| row.split(|&byte| byte == b' ').nth(4));
@@ -41,7 +45,7 @@ pub fn is_mount(path: &Path) -> Result<bool> {
 }
 
 /// Lazily, so that a file server that is gone holds nothing up.
-pub fn detach(is_unwanted: impl Fn(&Path) -> bool) -> Result<()> {
+fn detach(is_unwanted: impl Fn(&Path) -> bool) -> Result<()> {
     let mut found = mounts(&is_unwanted)?;
     // Mounts can lie on top of each other, so it may take several rounds.
     while let Some(first) = found.first() {
@@ -76,10 +80,10 @@ pub fn detach(is_unwanted: impl Fn(&Path) -> bool) -> Result<()> {
     Ok(())
 }
 
-/// Removes the entries of a directory that `is_unwanted` picks, after detaching what is mounted in them.
-pub fn clear(directory: &Path, is_unwanted: impl Fn(&Path) -> bool) -> Result<()> {
+/// Detaches what is mounted in the entries of a directory that `is_unwanted` picks, and returns those.
+pub fn detach_in(directory: &Path, is_unwanted: impl Fn(&Path) -> bool) -> Result<Vec<PathBuf>> {
     let Some(real) = files::if_present(directory.canonicalize())? else {
-        return Ok(());
+        return Ok(Vec::new());
     };
     let entries = files::entries(directory)
         .into_iter()
@@ -88,7 +92,41 @@ pub fn clear(directory: &Path, is_unwanted: impl Fn(&Path) -> bool) -> Result<()
         .filter_map(|entry| Some(real.join(entry.file_name()?)))
         .collect();
     detach(|point| entries.iter().any(|entry| point.starts_with(entry)))?;
-    entries.iter().try_for_each(|entry| files::remove(entry))
+    Ok(entries)
+}
+
+/// Removes the entries of a directory that `is_unwanted` picks, after detaching what is mounted in them.
+pub fn clear(directory: &Path, is_unwanted: impl Fn(&Path) -> bool) -> Result<()> {
+    detach_in(directory, is_unwanted)?
+        .iter()
+        .try_for_each(|entry| files::remove(entry))
+}
+
+/// Runs `work` in a mount namespace of its own, in which these directories are empty.
+pub fn hiding<T: Send>(
+    directories: &[&Path],
+    work: impl FnOnce() -> Result<T> + Send,
+) -> Result<T> {
+    let inside = || {
+        #[allow(
+            deprecated,
+            reason = "only unsharing the table of open files is unsound"
+        )]
+        rustix::thread::unshare(UnshareFlags::NEWNS).context("making a mount namespace")?;
+        mount_change(
+            "/",
+            MountPropagationFlags::PRIVATE | MountPropagationFlags::REC,
+        )?;
+        for directory in directories {
+            if let Some(real) = files::if_present(directory.canonicalize())? {
+                detach(|point| point != real && point.starts_with(&real))?;
+                mount("tmpfs", &real, "tmpfs", MountFlags::empty(), None)
+                    .with_context(|| format!("hiding {}", real.display()))?;
+            }
+        }
+        work()
+    };
+    thread::scope(|scope| scope.spawn(inside).join()).map_err(|_| anyhow!("its thread died"))?
 }
 
 /// A directory that holds something, is a link, or has a disk of its own, stays.

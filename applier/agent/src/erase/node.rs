@@ -9,14 +9,18 @@ use std::{
 };
 
 use anyhow::{Result, bail};
-use kbundle_protocol::{Homes, paths};
+use kbundle_protocol::{Homes, PROBE_PREFIX, paths};
 use rustix::process::{Pid, Signal, kill_process};
 
 use super::{
     baseline::{self, Baseline},
     mounts,
 };
-use crate::{command, files, systemd};
+use crate::{
+    command, facts,
+    files::{self, name_of},
+    ledger, systemd,
+};
 
 const MANIFESTS: &str = "/etc/kubernetes/manifests";
 const PKI: &str = "/etc/kubernetes/pki";
@@ -28,23 +32,25 @@ const STATIC_PODS: [&str; 4] = [
     "kube-controller-manager.yaml",
     "kube-scheduler.yaml",
 ];
-/// What sites put in the kubelet's directory.
-const SITE_FILES: [&str; 2] = ["config.json", "seccomp"];
-const UNFINISHED: &str = ".kbundle-new";
-const KEY_PAIRS: [&str; 11] = [
-    "apiserver",
-    "apiserver-etcd-client",
-    "apiserver-kubelet-client",
-    "etcd/ca",
-    "etcd/healthcheck-client",
-    "etcd/peer",
-    "etcd/server",
-    "front-proxy-ca",
-    "front-proxy-client",
-    "sa",
-    // Last, because it shows which cluster a half-cleaned host was in.
-    "ca",
+/// What the kubelet makes in its `--root-dir`. A site may keep anything else there.
+const KUBELET_STATE: [&str; 13] = [
+    "actuated_pods_state",
+    "allocated_pods_state",
+    "checkpoints",
+    "cpu_manager_state",
+    "device-plugins",
+    "dra_manager_state",
+    "image_manager",
+    "memory_manager_state",
+    "plugins",
+    "plugins_registry",
+    "pod-resources",
+    "pod_status_manager_state",
+    "pods",
 ];
+/// What kubeadm makes in [`KUBELET`].
+const KUBELET_CONFIGS: [&str; 3] = ["config.yaml", "instance-config.yaml", "kubeadm-flags.env"];
+const UNFINISHED: &str = ".kbundle-new";
 
 pub fn is_in_a_cluster() -> bool {
     Path::new(paths::KUBERNETES).join("kubelet.conf").exists()
@@ -52,16 +58,7 @@ pub fn is_in_a_cluster() -> bool {
 
 /// Where etcd's manifest, if there ever was one, puts the data.
 pub fn etcd_directory() -> Result<Option<PathBuf>> {
-    let manifest =
-        files::read_if_present(&Path::new(MANIFESTS).join("etcd.yaml"))?.unwrap_or_default();
-    let flag = |line: &str| {
-        Some(PathBuf::from(
-            line.split_once("--data-dir=")?
-                .1
-                .trim_end_matches(['\'', '"']),
-        ))
-    };
-    if let Some(directory) = manifest.lines().find_map(flag) {
+    if let Some(directory) = facts::etcd_directory() {
         baseline::update(|baseline| baseline.etcd_data = Some(directory))?;
     }
     Ok(baseline::read()?.and_then(|baseline| baseline.etcd_data))
@@ -70,49 +67,44 @@ pub fn etcd_directory() -> Result<Option<PathBuf>> {
 /// Leaves etcd's data where it is.
 pub fn leave(homes: &Homes, baseline: &Baseline) -> Result<()> {
     stop("kubelet.service")?;
-    let kubelet_directories = [&*homes.kubelet, Path::new(KUBELET)];
-    for directory in kubelet_directories {
-        if let Some(real) = files::if_present(directory.canonicalize())? {
-            let is_kubelets =
-                |name: &str| directory == Path::new(KUBELET) || name == "pods" || name == "plugins";
-            let inside: Vec<_> = files::entries(&real)
-                .into_iter()
-                .filter(|entry| is_kubelets(name_of(entry)))
-                .collect();
-            mounts::detach(|point| inside.iter().any(|entry| point.starts_with(entry)))?;
-        }
+    let directories = [&*homes.kubelet, Path::new(KUBELET)];
+    let is_kubelets = |entry: &Path| {
+        let name = name_of(entry);
+        KUBELET_STATE.contains(&name)
+            && (name == "pods" || baseline.was_node || !baseline.had(entry))
+    };
+    // Before the pods end, so that nothing deletes the data of a volume through its mount.
+    for directory in directories {
+        mounts::detach_in(directory, is_kubelets)?;
     }
-    sparing_site_files(|| remove_pods(&homes.cri_socket))?;
+    remove_pods(&homes.cri_socket)?;
     kill_all_in(|cgroup| cgroup.starts_with("/kubepods"))?;
     stop("kubepods.slice")?;
     remove_unused_network_namespaces()?;
-
-    for directory in kubelet_directories {
-        mounts::clear(directory, |entry| {
-            let name = name_of(entry);
-            !SITE_FILES.contains(&name)
-                && (baseline.is_new(entry)
-                    || name == "pods"
-                    || (baseline.was_node && name.starts_with("plugins")))
-        })?;
+    for directory in directories {
+        mounts::clear(directory, is_kubelets)?;
     }
-    mounts::remove_tree(&Path::new(paths::KUBERNETES).join("tmp"))?;
-    mounts::clear(Path::new(MANIFESTS), |entry| {
-        STATIC_PODS.contains(&name_of(entry))
+    mounts::clear(Path::new(KUBELET), |entry| {
+        KUBELET_CONFIGS.contains(&name_of(entry))
     })?;
-    let keys = KEY_PAIRS
-        .iter()
-        .flat_map(|name| ["key", "pub", "crt"].map(|ending| format!("{PKI}/{name}.{ending}")));
-    paths::kubeconfigs()
-        .chain(keys)
-        .try_for_each(|path| files::remove(Path::new(&path)))?;
-    mounts::remove_if_empty(&Path::new(PKI).join("etcd"))
+    let temporary = Path::new(paths::KUBERNETES).join("tmp");
+    mounts::clear(&temporary, |entry| name_of(entry).starts_with("kubeadm-"))?;
+    mounts::remove_if_empty(&temporary)?;
+    mounts::clear(Path::new(MANIFESTS), |entry| {
+        STATIC_PODS.contains(&name_of(entry)) || name_of(entry).starts_with(PROBE_PREFIX)
+    })?;
+    ledger::release(Path::new(paths::ETCD_GUARD))?;
+    paths::kubeconfigs().try_for_each(|path| files::remove(Path::new(&path)))?;
+    remove_certificates()
 }
 
-pub fn name_of(path: &Path) -> &str {
-    path.file_name()
-        .and_then(|name| name.to_str())
-        .unwrap_or_default()
+/// Those of kubeadm and the kubelet. A site's own files beside them stay.
+pub fn remove_certificates() -> Result<()> {
+    let kubelets = Path::new(KUBELET).join("pki");
+    mounts::clear(&kubelets, |entry| name_of(entry).starts_with("kubelet"))?;
+    mounts::remove_if_empty(&kubelets)?;
+    paths::pki_files().try_for_each(|path| files::remove(Path::new(&path)))?;
+    mounts::remove_if_empty(&Path::new(PKI).join("etcd"))
 }
 
 pub fn stop(unit: &str) -> Result<()> {
@@ -131,49 +123,17 @@ fn remove_pods(socket: &Path) -> Result<()> {
         return Ok(());
     }
     let mut kubeadm = command::new(program);
-    // With a kubeconfig it would wait for a cluster that may be gone, and it empties the directory of certificates.
-    let nowhere = Path::new(paths::STATE).join("nowhere");
     kubeadm.args([
         "reset",
         "--force",
         "--skip-phases=preflight,remove-etcd-member",
     ]);
-    kubeadm
-        .arg("--kubeconfig")
-        .arg(&nowhere)
-        .arg("--cert-dir")
-        .arg(&nowhere);
     kubeadm.arg(format!("--cri-socket=unix://{}", socket.display()));
-    command::attempt(kubeadm)?
+    // It empties these whoever's files are there, and with a kubeconfig would wait for a cluster that may be gone.
+    let hidden = [KUBELET, paths::KUBERNETES].map(Path::new);
+    mounts::hiding(&hidden, || command::attempt(kubeadm))?
         .checked("kubeadm reset")
         .map(drop)
-}
-
-/// kubeadm empties two directories in which a site may have files of its own. The copies outlast a run that is cut off.
-fn sparing_site_files(work: impl FnOnce() -> Result<()>) -> Result<()> {
-    let shelf = Path::new(paths::STATE).join("spared");
-    let places =
-        [MANIFESTS, KUBELET].map(|home| (Path::new(home), shelf.join(name_of(Path::new(home)))));
-    for (home, copies) in &places {
-        let is_sites = |entry: &PathBuf| match *home == Path::new(MANIFESTS) {
-            true => !STATIC_PODS.contains(&name_of(entry)) && name_of(entry) != UNFINISHED,
-            false => SITE_FILES.contains(&name_of(entry)),
-        };
-        for entry in files::entries(home).into_iter().filter(is_sites) {
-            if !files::occupied(&copies.join(entry.file_name().unwrap_or_default())) {
-                copy_into(&entry, copies)?;
-            }
-        }
-    }
-    let result = work();
-    for (home, copies) in &places {
-        files::remove(&copies.join(UNFINISHED))?;
-        files::entries(copies)
-            .iter()
-            .try_for_each(|copy| copy_into(copy, home))?;
-    }
-    files::remove(&shelf)?;
-    result
 }
 
 /// With owners, modes and links as they are. The copy gets its name once it is whole and on the disk.

@@ -1,10 +1,11 @@
 //! Looks at the host and changes nothing.
 
+mod data;
 mod kernel;
 mod resolver;
 
 use std::{
-    collections::BTreeSet,
+    collections::{BTreeMap, BTreeSet},
     fs,
     net::{IpAddr, SocketAddr, UdpSocket},
     os::unix::fs::MetadataExt,
@@ -12,14 +13,19 @@ use std::{
 };
 
 use anyhow::{Context, Result};
+use kbundle_bundles::Digest;
 use kbundle_protocol::{
-    Directory, Facts, Gather, InterfaceAddress, KubernetesFiles, OtherContainerd, Receipt, paths,
+    Directory, Facts, Gather, InterfaceAddress, KubernetesFiles, OtherContainerd, Receipt,
+    StaticPod, paths,
 };
 use rustix::fs::{StatVfsMountFlags, statvfs};
 
 pub use kernel::swap_is_on;
+pub use resolver::servers as name_servers;
 
-use crate::{command, files, ledger, net, store::Store, systemd};
+use crate::{command, files, ledger, net, snapshot, store::Store, systemd};
+
+const MANIFESTS: &str = "/etc/kubernetes/manifests";
 
 /// Empty for a file that this host lacks.
 fn text(path: impl AsRef<Path>) -> String {
@@ -61,6 +67,7 @@ pub fn gather(store: &Store, asked: Gather) -> Result<Facts> {
                 .ok()?,
         ))
     };
+    let kubernetes = kubernetes_files()?;
     Ok(Facts {
         hostname: rustix::system::uname()
             .nodename()
@@ -93,8 +100,12 @@ pub fn gather(store: &Store, asked: Gather) -> Result<Facts> {
         } else {
             None
         },
-        kubernetes: kubernetes_files()?,
+        etcd: kubernetes.components.get("etcd").map(data::etcd),
+        kubernetes,
         bundles: store.bundles(),
+        snapshots: snapshot::of_upgrades(store),
+        data_directories: data::directories(&receipt),
+        input_log: data::input_log().map(directory).transpose()?,
         receipt,
     })
 }
@@ -150,6 +161,7 @@ fn directory(path: PathBuf) -> Result<Directory> {
         read_only: space.f_flag.contains(StatVfsMountFlags::RDONLY),
         noexec: space.f_flag.contains(StatVfsMountFlags::NOEXEC),
         root_only: existing.ancestors().all(root_only),
+        has_etcd_member: path.join("member").exists(),
         has_content: files::entries(&path)
             .iter()
             .any(|entry| !entry.ends_with("lost+found")),
@@ -185,7 +197,7 @@ fn other_containerd(receipt: &Receipt) -> Result<Option<OtherContainerd>> {
         root: flag(&command, &["root"]).map(PathBuf::from),
         entangled: command.len() > 1 || systemd::state("docker.service")?.exists,
         version: ask(&["--version"]),
-        config: config.collect::<Vec<_>>().join("\n"),
+        config: config.collect::<Vec<_>>().join("\n").into(),
     }))
 }
 
@@ -203,6 +215,19 @@ fn flag<'a>(command: &'a [String], names: &[&str]) -> Option<&'a str> {
     })
 }
 
+/// The control plane's manifests in a directory, by component.
+pub fn components(directory: &Path) -> BTreeMap<String, StaticPod> {
+    let read = |name: &str| {
+        let pod = yaml_serde::from_str(&text(directory.join(format!("{name}.yaml")))).ok()?;
+        Some((name.to_owned(), StaticPod::of(&pod)?))
+    };
+    paths::COMPONENTS.into_iter().filter_map(read).collect()
+}
+
+pub fn etcd_directory() -> Option<PathBuf> {
+    data::etcd(components(Path::new(MANIFESTS)).get("etcd")?).directory
+}
+
 fn kubernetes_files() -> Result<KubernetesFiles> {
     let manifest = text("/etc/kubernetes/manifests/kube-apiserver.yaml");
     let endpoint = |line: &str| {
@@ -213,20 +238,14 @@ fn kubernetes_files() -> Result<KubernetesFiles> {
             .parse::<SocketAddr>()
             .ok()
     };
-    let image = |component: &str| {
-        let pod: serde_json::Value =
-            yaml_serde::from_str(&text(paths::manifest(component))).ok()?;
-        Some((
-            component.to_owned(),
-            pod["spec"]["containers"][0]["image"].as_str()?.to_owned(),
-        ))
-    };
+    let key = files::read_if_present(Path::new(paths::SERVICE_ACCOUNT_KEY))?;
     Ok(KubernetesFiles {
         ca: files::read_if_present(Path::new(paths::CLUSTER_CA))?,
         kubelet_kubeconfig: Path::new(paths::KUBERNETES).join("kubelet.conf").exists(),
         kubelet_config: Path::new("/var/lib/kubelet/config.yaml").exists(),
         api_server: manifest.lines().find_map(endpoint),
-        images: paths::COMPONENTS.into_iter().filter_map(image).collect(),
+        components: components(Path::new(MANIFESTS)),
+        service_account_key: key.filter(|key| !key.is_empty()).map(Digest::of),
         kubelet_command: command_line("kubelet"),
         kubeadm_flags: text("/var/lib/kubelet/kubeadm-flags.env"),
     })

@@ -34,7 +34,7 @@ pub fn find() -> Resolver {
     }
 }
 
-fn servers(file: &str) -> Vec<IpAddr> {
+pub fn servers(file: &str) -> Vec<IpAddr> {
     let server = |line: &str| {
         line.trim()
             .strip_prefix("nameserver")?

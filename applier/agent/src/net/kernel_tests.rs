@@ -3,11 +3,12 @@
 #[path = "../../tests/keeper/namespace.rs"]
 mod namespace;
 
-use std::net::{IpAddr, TcpListener, TcpStream};
+use std::net::{IpAddr, SocketAddr, TcpListener, TcpStream};
 use std::time::Duration;
 
 use kbundle_protocol::PodRoute;
 use namespace::Namespace;
+use rustix::net::{AddressFamily, SocketType, sockopt};
 
 use super::*;
 
@@ -114,6 +115,7 @@ fn network() -> Network {
         masquerade: ["10.244.0.0/16", "fd00:244::/56"]
             .map(|range| range.parse().unwrap())
             .into(),
+        pod_sources: None,
     }
 }
 
@@ -247,4 +249,64 @@ fn iptables_masquerades_without_nft_and_opens_a_closed_forward_chain() {
 
     site.ensure(&Network::default()).unwrap();
     assert_eq!(rules(), before);
+}
+
+#[test]
+#[ignore = "needs root: run tests/run"]
+fn only_nodes_pods_listed_sources_and_services_reach_a_pod() {
+    for has_nft in [true, false] {
+        let site = Site::new();
+        site.segment.shell("for host in 3 4 5; do ip address add 192.0.2.$host/24 dev eth0; ip address add 2001:db8::$host/64 dev eth0 nodad; done");
+        site.node.shell("iptables -P FORWARD DROP; iptables -t nat -A PREROUTING -p tcp --dport 8080 -j DNAT --to 10.244.0.2:80");
+        let _listener = site.pod.enter(|| TcpListener::bind("[::]:80")).unwrap();
+        let reaches = |from: &str, to: &str| {
+            site.segment.enter(|| {
+                let (from, to) = (
+                    SocketAddr::new(ip(from), 0),
+                    to.parse::<SocketAddr>().unwrap(),
+                );
+                let family = if to.is_ipv4() {
+                    AddressFamily::INET
+                } else {
+                    AddressFamily::INET6
+                };
+                let socket = rustix::net::socket(family, SocketType::STREAM, None).unwrap();
+                sockopt::set_socket_timeout(
+                    &socket,
+                    sockopt::Timeout::Send,
+                    Some(Duration::from_secs(3)),
+                )
+                .unwrap();
+                rustix::net::bind(&socket, &from).unwrap();
+                rustix::net::connect(&socket, &to).is_ok()
+            })
+        };
+        let ensure = |pod_sources| {
+            let network = Network {
+                pod_sources,
+                ..network()
+            };
+            match has_nft {
+                true => site
+                    .ensure(&network)
+                    .map(|()| assert_eq!(site.differences(&network), [""; 0]))
+                    .unwrap(),
+                false => site.ensure_without_nft(&network),
+            }
+        };
+        let (pod, pod6) = ("10.244.0.2:80", "[fd00:244::2]:80");
+        ensure(None);
+        assert!(reaches("192.0.2.5", pod));
+
+        let sources =
+            ["192.0.2.2/31", "192.0.2.2/32", "2001:db8::2/128"].map(|it| it.parse().unwrap());
+        let many = (0..200).map(|host| format!("198.51.{host}.7/32").parse().unwrap());
+        ensure(Some(sources.into_iter().chain(many).collect()));
+        site.assert_only_outbound_traffic_is_masqueraded();
+        assert!(
+            reaches("192.0.2.3", pod) && reaches("10.244.1.2", pod) && reaches("2001:db8::2", pod6)
+        );
+        assert!(reaches("192.0.2.5", "192.0.2.1:8080"));
+        assert!(!reaches("192.0.2.5", pod) && !reaches("2001:db8::5", pod6));
+    }
 }

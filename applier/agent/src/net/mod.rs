@@ -82,7 +82,7 @@ fn inspect(network: &Network, nft: Option<&Tool>) -> Vec<Result<Vec<Repair>>> {
         &network.node_ips,
         &requests,
     )];
-    parts.extend(pod_traffic::inspect(&network.masquerade, nft));
+    parts.extend(pod_traffic::inspect(network, nft));
     parts
 }
 

@@ -1,7 +1,8 @@
-//! The rules that let pods' traffic through the node and out of the cluster.
+//! The rules that let pods' traffic through the node and out of the cluster, and keep strangers from pods.
 
 use anyhow::{Result, anyhow};
 use ipnet::IpNet;
+use kbundle_protocol::Network;
 
 use super::iptables::{self, Iptables};
 use super::tool::Tool;
@@ -19,28 +20,61 @@ const FORWARD: iptables::Chain = iptables::Chain {
     name: "KBUNDLE-FORWARD",
 };
 
-pub(super) fn inspect(pod_ranges: &[IpNet], nft: Option<&Tool>) -> Vec<Result<Vec<Repair>>> {
+/// In `mangle`, where no rule of the site's or of kube-proxy's can accept a packet first.
+const GUARD: iptables::Chain = iptables::Chain {
+    table: "mangle",
+    parent: "FORWARD",
+    name: "KBUNDLE-PODS",
+};
+const BRIDGE: &str = "cni0";
+
+/// One family's share of a [`Network`].
+#[derive(Default)]
+struct Ranges {
+    pods: Vec<IpNet>,
+    /// All who may open a connection to a pod. `None` is anyone.
+    sources: Option<Vec<IpNet>>,
+}
+
+impl Ranges {
+    fn of(network: &Network, family: Family) -> Self {
+        let own = |ranges: &[IpNet]| {
+            Vec::from_iter(
+                ranges
+                    .iter()
+                    .filter(|range| Family::of(range.addr()) == family)
+                    .map(IpNet::trunc),
+            )
+        };
+        let pods = own(&network.masquerade);
+        let listed = network.pod_sources.as_deref().filter(|_| !pods.is_empty());
+        let sources = listed.map(|listed| IpNet::aggregate(&[own(listed), pods.clone()].concat()));
+        Self {
+            pods,
+            sources: sources.filter(|all| all.iter().all(|range| range.prefix_len() > 0)),
+        }
+    }
+}
+
+pub(super) fn inspect(network: &Network, nft: Option<&Tool>) -> Vec<Result<Vec<Repair>>> {
     let mut parts = Vec::new();
     for family in [Family::V4, Family::V6] {
-        let ranges: Vec<_> = pod_ranges
-            .iter()
-            .filter(|range| Family::of(range.addr()) == family)
-            .map(IpNet::trunc)
-            .collect();
+        let (ranges, none) = (Ranges::of(network, family), Ranges::default());
         let iptables = Iptables::find(family);
-        // Where nft does the work, this only clears a chain from before nft was installed.
-        let iptables_ranges = if nft.is_some() {
-            &[]
-        } else {
-            ranges.as_slice()
-        };
-        parts.extend(nft.map(|nft| masquerade_with_nft(nft, family, &ranges)));
+        // Where nft does the work, this only clears chains from before nft was installed.
+        let for_iptables = if nft.is_some() { &none } else { &ranges };
+        parts.extend(nft.map(|nft| with_nft(nft, family, &ranges)));
         parts.push(masquerade_with_iptables(
             iptables.as_ref(),
             family,
-            iptables_ranges,
+            &for_iptables.pods,
         ));
-        parts.extend(iptables.map(|iptables| forward(&iptables, &ranges)));
+        if let Some(iptables) = &iptables {
+            parts.extend([
+                guard_with_iptables(iptables, for_iptables),
+                forward(iptables, &ranges.pods),
+            ]);
+        }
     }
     parts
         .into_iter()
@@ -60,7 +94,14 @@ fn unmasked(family: Family, ranges: &[IpNet]) -> impl Iterator<Item = String> {
         .chain([multicast.to_owned()])
 }
 
-fn masquerade_with_nft(nft: &Tool, family: Family, ranges: &[IpNet]) -> Result<Option<Repair>> {
+fn with_nft(
+    nft: &Tool,
+    family: Family,
+    Ranges {
+        pods: ranges,
+        sources,
+    }: &Ranges,
+) -> Result<Option<Repair>> {
     let ip = nft::keyword(family);
     let mut table = nft::Table {
         family,
@@ -77,6 +118,24 @@ fn masquerade_with_nft(nft: &Tool, family: Family, ranges: &[IpNet]) -> Result<O
             // After kube-proxy's and the site's source NAT: the first to translate a connection wins.
             hook: "type nat hook postrouting priority 110",
             rules: keep.chain(mask).collect(),
+        });
+    }
+    if let Some(sources) = sources {
+        let set = |ranges: &[IpNet]| Vec::from_iter(ranges.iter().map(IpNet::to_string)).join(", ");
+        table.chains.push(nft::Chain {
+            name: "forward",
+            hook: "type filter hook forward priority -10",
+            rules: vec![
+                "ct state established,related return".to_owned(),
+                // A Service or a hostPort.
+                "ct status dnat return".to_owned(),
+                format!("iifname {BRIDGE} return"),
+                format!(
+                    "{ip} daddr {{ {} }} {ip} saddr != {{ {} }} drop",
+                    set(ranges),
+                    set(sources)
+                ),
+            ],
         });
     }
     if table.holds(nft)? {
@@ -117,6 +176,29 @@ fn masquerade_with_iptables(
                 .map(|range| format!("-s {range} -j MASQUERADE"));
             parent.repair(&keep.chain(mask).collect::<Vec<_>>())
         }
+    }
+}
+
+fn guard_with_iptables(iptables: &Iptables, ranges: &Ranges) -> Result<Option<Repair>> {
+    let mut rules = Vec::new();
+    if let Some(sources) = &ranges.sources {
+        rules.push("-m conntrack --ctstate RELATED,ESTABLISHED,DNAT -j RETURN".to_owned());
+        rules.push(format!("-i {BRIDGE} -j RETURN"));
+        rules.extend(sources.iter().map(|range| format!("-s {range} -j RETURN")));
+        rules.extend(
+            ranges
+                .pods
+                .iter()
+                .map(|range| format!("-d {range} -j DROP")),
+        );
+    }
+    match iptables.parent_of(GUARD)? {
+        Some(parent) => parent.repair(&rules),
+        None if rules.is_empty() => Ok(None),
+        None => Ok(Some(Repair::impossible(
+            "pods are open to anyone on the network".to_owned(),
+            anyhow!("this host has neither nft nor iptables' mangle table; install nftables"),
+        ))),
     }
 }
 

@@ -58,12 +58,10 @@ impl Rollout {
         let mut inventory = self.hosts.inventory(ui)?;
         inventory.relay.enabled |= self.relay;
         self.waivers.add_to(&mut inventory);
+        self.bundle.trust.add_to(&mut inventory);
         let bundle;
         let origin = match self.bundle.id_digits() {
-            Some(digits) => Origin::Stored {
-                digits,
-                signed: inventory.signers.is_some() || self.bundle.trust.signers.is_some(),
-            },
+            Some(digits) => Origin::Stored(digits),
             None => {
                 let (opened, signer) = self.bundle.open_with(inventory.signers.as_deref(), ui)?;
                 bundle = Arc::new(opened);

@@ -18,6 +18,9 @@ pub struct Args {
     /// End the nodes' pods without evicting them, whatever their disruption budgets say
     #[arg(long)]
     no_drain: bool,
+    /// Go on although volumes have their data on these nodes. The data is not deleted
+    #[arg(long)]
+    abandon_volumes: bool,
     #[command(flatten)]
     plan: PlanArgs,
 }
@@ -29,6 +32,7 @@ impl Args {
         let removal = Removal {
             names: self.names,
             drain: !self.no_drain,
+            abandon_volumes: self.abandon_volumes,
             control: self.plan.control(&progress),
         };
         let report = self.hosts.run(&inventory, &[], &progress, async |access| {

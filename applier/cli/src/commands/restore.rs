@@ -39,11 +39,8 @@ impl Args {
         let mut inventory = self.hosts.inventory(ui)?;
         self.waivers.add_to(&mut inventory);
         let backup = Backup::open(&self.backup).map_err(Failure::unopened)?;
-        let signers = self
-            .trust
-            .signers
-            .as_deref()
-            .or(inventory.signers.as_deref());
+        self.trust.add_to(&mut inventory);
+        let signers = inventory.signers.as_deref();
         let opened = self
             .bundle
             .as_deref()

@@ -11,7 +11,7 @@ use crate::{
     ui::{Ui, fitted},
 };
 
-/// Show how each host and the cluster are, and what is wrong. It changes nothing
+/// Show how each host and the cluster are, and what is wrong. It starts a pod on each node for a moment
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   kbundle status --hosts hosts.toml
@@ -49,6 +49,7 @@ pub fn text(status: &Status, all_runs: bool) -> String {
             bundle.kubernetes
         );
     }
+    text.extend(status.etcd.iter().map(|member| format!("{member}\n")));
     let latest = status.runs.last().map(|run| &run.record.started);
     for run in status
         .runs

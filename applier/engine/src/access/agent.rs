@@ -9,7 +9,7 @@ use std::{
 
 use anyhow::{Result, anyhow};
 use kbundle_protocol::{
-    Call, Request,
+    Call, Journal, PodLogs, Request,
     frame::{self, Attachment, Envelope, Keys, Outcome},
 };
 use tokio::{
@@ -144,6 +144,23 @@ impl Agent {
             .ok();
         calls.waiting.insert(id, reply);
         Ok(replied)
+    }
+
+    /// A service's last lines, to explain a failure. A host that cannot say gives none.
+    pub async fn journal(&self, unit: &str) -> String {
+        let lines = self
+            .call(Journal {
+                unit: unit.to_owned(),
+            })
+            .await;
+        lines.map(|it| it.expose().to_owned()).unwrap_or_default()
+    }
+
+    /// The same for the system pods whose names start so.
+    pub async fn pod_logs(&self, prefixes: &[&str]) -> String {
+        let prefixes = prefixes.iter().map(|&it| it.to_owned()).collect();
+        let lines = self.call(PodLogs { prefixes }).await;
+        lines.map(|it| it.expose().to_owned()).unwrap_or_default()
     }
 
     pub fn check_connected(&self) -> Result<(), Disconnected> {

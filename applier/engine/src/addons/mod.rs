@@ -1,8 +1,13 @@
 //! Which of the bundle's add-ons a cluster lacks, and with which values it is to get them.
 
+mod definitions;
+pub mod installed;
 pub mod notes;
+pub mod pruning;
 pub mod rehearsal;
 mod values;
+
+use std::collections::BTreeSet;
 
 use anyhow::Result;
 use kbundle_bundles::{Addon, Digest};
@@ -13,19 +18,23 @@ pub use values::{facts, filled};
 
 use crate::{
     Event, Problem, Stop,
+    cluster::resources::{Finder, ObjectKey},
     session::Session,
     site::{Due, Note, Site, installs_a_network},
     supply::Supply,
+    text::is_lower,
+    transition,
 };
 use notes::Release;
 
 /// Fills in the site's add-ons, and the problems that they have. With `repair`, unchanged ones are due as well.
+/// Returns those that should run once the plan has.
 pub async fn examine<'a>(
     site: &mut Site<'a>,
     supply: &Supply<'_>,
     session: &Session<'_>,
     repair: bool,
-) -> Result<(), Stop> {
+) -> Result<Vec<&'a Addon>, Stop> {
     let (lock, api) = (site.lock, &session.api);
     let warn = |text: String| session.access.operator.show(Event::Warning(&text));
     let is_bundled = |name: &String| lock.addons.iter().any(|addon| addon.name == *name);
@@ -66,23 +75,41 @@ pub async fn examine<'a>(
             }
         };
         let was_begun = notes.contains_key(&addon.name);
-        let former = notes.remove(&addon.name).unwrap_or_default();
+        let former = notes.get(&addon.name).cloned().unwrap_or_default();
         let release = match site.cluster.and(addon.chart.as_ref()) {
             Some(_) => Release::latest(api, &addon.name, addon.namespace()).await?,
             None => None,
         };
         site.problems.extend(moved(addon, &former, session).await?);
         let files: Vec<_> = addon.files().map(|it| it.digest).collect();
-        let fingerprint = Digest::of(
-            json!([files, addon.namespace, facts(site).by_name(), values.texts]).to_string(),
-        );
+        let mut inputs = vec![
+            json!(files),
+            json!(addon.namespace),
+            json!(facts(site).by_name()),
+            json!(values.texts),
+        ];
+        inputs.extend((!wanted.prune.is_empty()).then(|| json!(wanted.prune)));
+        let fingerprint = Digest::of(json!(inputs).to_string());
         let is_deployed = release.as_ref().is_some_and(Release::is_deployed);
         if !repair
             && former.fingerprint == Some(fingerprint)
             && (addon.chart.is_none() || is_deployed)
         {
-            continue;
+            let objects = installed::objects(addon, &former, release.as_ref())?;
+            if installed::workloads(api, &objects)
+                .await?
+                .iter()
+                .all(|(_, found)| found.is_some())
+            {
+                continue;
+            }
         }
+        let mut installed = release
+            .as_ref()
+            .map(|it| it.objects(addon.namespace(), true))
+            .transpose()?
+            .unwrap_or_default();
+        installed.extend(former.all_objects().cloned());
         let is_running = match &release {
             Some(_) => is_deployed || former.has_run,
             None => former.has_run && former.release.is_none(),
@@ -97,11 +124,79 @@ pub async fn examine<'a>(
             fingerprint,
             is_running,
             former,
-            is_unrehearsed: wanted.has_values(),
+            is_unrehearsed: false,
+            has_values: wanted.has_values(),
+            installed,
+            prune: wanted.prune.clone(),
+            pruning: Default::default(),
         });
     }
-    hold_back(site, warn);
-    rehearsal::here(site, supply).await;
+    let held = hold_back(site, warn);
+    if !site.addons.is_empty() {
+        notes.retain(|name, _| site.addons.iter().all(|due| due.addon.name != *name));
+        rehearse(
+            site,
+            supply,
+            session,
+            notes
+                .values()
+                .flat_map(Note::all_objects)
+                .cloned()
+                .collect(),
+        )
+        .await?;
+    }
+    Ok(site
+        .enabled_addons()
+        .filter(|addon| !held.contains(&&*addon.name))
+        .collect())
+}
+
+/// `wanted` starts as the objects of the add-ons that are not due.
+async fn rehearse(
+    site: &mut Site<'_>,
+    supply: &Supply<'_>,
+    session: &Session<'_>,
+    mut wanted: BTreeSet<ObjectKey>,
+) -> Result<()> {
+    let renderer = rehearsal::Renderer::new(site, supply, session.fleet);
+    let (mut renderings, mut problems) = (Vec::new(), Vec::new());
+    for due in &site.addons {
+        let rendered = renderer.render(due).await.unwrap_or_else(|error| {
+            let cause = due
+                .values
+                .scrub(&format!("add-on {}: {error:#}", due.addon.name));
+            problems.push(Problem::new(
+                "addon",
+                cause,
+                "correct its values in the inventory",
+            ));
+            None
+        });
+        match &rendered {
+            Some(documents) => {
+                problems.extend(rehearsal::problems(site, due, documents));
+                wanted.extend(pruning::objects(due, documents).into_keys());
+            }
+            None => wanted.extend(due.installed.iter().cloned()),
+        }
+        renderings.push(rendered);
+    }
+    let running = transition::running(session.fleet, supply).await?;
+    let goes_back = running.iter().any(|former| {
+        former.name == site.lock.name && is_lower(&site.lock.version, &former.version)
+    });
+    let (finder, refuses_policies) = (Finder::new(&session.api), site.refuses_network_policies());
+    for (due, rendered) in site.addons.iter_mut().zip(renderings) {
+        due.is_unrehearsed = rendered.is_none() && (due.has_values || refuses_policies);
+        if let Some(documents) = rendered.filter(|_| site.cluster.is_some()) {
+            let (pruning, problem) =
+                pruning::plan(due, &documents, &wanted, goes_back, &finder).await?;
+            due.pruning = pruning;
+            problems.extend(problem);
+        }
+    }
+    site.problems.extend(problems);
     Ok(())
 }
 
@@ -143,7 +238,7 @@ async fn moved(addon: &Addon, former: &Note, session: &Session<'_>) -> Result<Op
 }
 
 /// An add-on's pods start anywhere, so it waits for a run that gives every working node its images.
-fn hold_back(site: &mut Site, warn: impl Fn(String)) {
+fn hold_back<'a>(site: &mut Site<'a>, warn: impl Fn(String)) -> Vec<&'a str> {
     let managed = site
         .inventory
         .hosts
@@ -170,5 +265,7 @@ fn hold_back(site: &mut Site, warn: impl Fn(String)) {
             awaited.join(", "),
             names.join(", ")
         ));
+        return names;
     }
+    Vec::new()
 }

@@ -1,6 +1,12 @@
 //! What the cluster remembers of its add-ons.
 
-use std::collections::BTreeMap;
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    io::BufReader,
+};
+
+use flate2::read::GzDecoder;
+use kbundle_addons::{Document, documents};
 
 use anyhow::{Context, Result, ensure};
 use base64::{Engine, engine::general_purpose::STANDARD};
@@ -8,7 +14,7 @@ use kbundle_protocol::Kept;
 use serde_json::{Value, json};
 
 use crate::{
-    cluster::{SYSTEM_SECRETS, api::Api, objects::List},
+    cluster::{SYSTEM_SECRETS, api::Api, objects::List, resources::ObjectKey},
     site::Note,
 };
 
@@ -51,6 +57,8 @@ pub async fn write(api: &Api<'_>, addon: &str, note: &Note) -> Result<()> {
 pub struct Release {
     pub path: String,
     status: String,
+    /// This revision and the one that is deployed, as Helm encodes them, each with its status.
+    revisions: Vec<(String, String)>,
 }
 
 impl Release {
@@ -69,7 +77,38 @@ impl Release {
         Ok(latest.map(|it| Self {
             path: format!("{secrets}/{}", text(&it["name"])),
             status: text(&it["labels"]["status"]),
+            revisions: revisions
+                .iter()
+                .map(|it| {
+                    (
+                        text(&it["metadata"]["labels"]["status"]),
+                        text(&it["data"]["release"]),
+                    )
+                })
+                .collect(),
         }))
+    }
+
+    /// The objects of the deployed revision and, if `attempted`, of those that failed since.
+    pub fn objects(&self, namespace: &str, attempted: bool) -> Result<BTreeSet<ObjectKey>> {
+        let mut objects = BTreeSet::new();
+        for (_, encoded) in self
+            .revisions
+            .iter()
+            .filter(|(status, _)| attempted || status == "deployed")
+        {
+            let zipped = STANDARD.decode(STANDARD.decode(encoded)?)?;
+            let release: Value = serde_json::from_reader(BufReader::new(GzDecoder::new(&*zipped)))
+                .context("reading a Helm release")?;
+            let documents = documents(release["manifest"].as_str().unwrap_or_default())?;
+            objects.extend(
+                documents
+                    .iter()
+                    .flat_map(Document::names)
+                    .map(|name| ObjectKey::new(&name, namespace)),
+            );
+        }
+        Ok(objects)
     }
 
     pub fn is_deployed(&self) -> bool {

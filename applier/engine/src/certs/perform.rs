@@ -5,8 +5,8 @@ use std::{cell::Cell, net::SocketAddr, time::Duration};
 use anyhow::{Context, Result, anyhow, ensure};
 use futures_util::future::try_join_all;
 use kbundle_protocol::{
-    API_COMPONENTS, CertificateUse, Journal, Kubeadm, NoteRenewal, Pending, PodLogs, Probe,
-    ReadVitals, RestartComponents, RestartKubelet, Restrict, Secret,
+    API_COMPONENTS, CertificateUse, Kubeadm, NoteRenewal, Pending, Probe, ReadVitals,
+    RestartComponents, RestartKubelet, Restrict, Secret,
 };
 use serde_json::{Value, json};
 
@@ -271,22 +271,11 @@ impl Renewal<'_> {
             result => return result,
         };
         let agent = self.agent(target);
-        let kubelet = agent
-            .call(Journal {
-                unit: "kubelet.service".to_owned(),
-            })
-            .await;
-        let pods = agent
-            .call(PodLogs {
-                prefixes: vec!["etcd-".to_owned(), "kube-".to_owned()],
-            })
-            .await;
-        // A host that cannot say adds nothing.
-        let logs = format!(
-            "{}\n{}",
-            kubelet.unwrap_or_default(),
-            pods.unwrap_or_default()
+        let (kubelet, pods) = (
+            agent.journal("kubelet.service").await,
+            agent.pod_logs(&["etcd-", "kube-"]).await,
         );
+        let logs = format!("{kubelet}\n{pods}");
         Err(anyhow!(
             "{error:#}\nthe last lines of the kubelet and of failed pods:\n{logs}"
         ))

@@ -140,7 +140,8 @@ async fn renew(session: &Session<'_>, control: Control) -> Result<Report, Stop> 
         cluster: name
             .map_or("the cluster", |membership| &membership.cluster)
             .to_owned(),
-        bundle: None,
+        from: Vec::new(),
+        to: None,
         inputs: settings.to_string(),
         hosts: targets
             .iter()

@@ -1,6 +1,6 @@
 //! Whether the hosts fit each other, the cluster and the bundle.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use kbundle_bundles::Purpose;
 
@@ -185,53 +185,21 @@ pub fn check_node(site: &Site, surveyed: &Surveyed) -> Vec<Problem> {
             format!("join it with a bundle of the cluster's version, or upgrade the cluster first with --exclude {}", node.name),
         ));
     } else if render::registry::of(site, node).is_none() {
-        let lacking = lacking_images(site, surveyed);
-        let cause = format!(
-            "the cluster will run images on it that the bundle lacks: {}",
-            lacking.join(", ")
-        );
-        let remedy = "add them to `images` in kbundle.toml, unless the host can pull them";
-        problems.extend((!lacking.is_empty()).then(|| Problem::new("images", cause, remedy)));
+        let bundled = render::artifacts::image(site, node, Purpose::Etcd)
+            .and_then(|image| image.tag.as_deref());
+        let tag = cluster.config["etcd"]["local"]["imageTag"].as_str();
+        if let Some(tag) = tag.filter(|&tag| {
+            node.is_control_plane() && surveyed.artifacts.images.is_some() && Some(tag) != bundled
+        }) {
+            let remedy = format!(
+                "build the bundle with etcd = \"{tag}\" under [kubernetes], unless the host can pull it"
+            );
+            problems.push(Problem::new(
+                "images",
+                format!("the cluster will run etcd:{tag} on it, which the bundle lacks"),
+                remedy,
+            ));
+        }
     }
     problems
-}
-
-/// Of the images without which a node does not work: kube-proxy, the pod network's and etcd.
-fn lacking_images(site: &Site, surveyed: &Surveyed) -> Vec<String> {
-    let (Some(cluster), Some(set)) = (site.cluster, &surveyed.artifacts.images) else {
-        return Vec::new();
-    };
-    let vital = cluster.daemon_sets.iter().filter(|set| {
-        set["metadata"]["name"] == "kube-proxy" || crate::site::installs_a_network(set)
-    });
-    let containers = vital.flat_map(|set| {
-        ["containers", "initContainers"].map(|key| set["spec"]["template"]["spec"][key].as_array())
-    });
-    let images: BTreeSet<_> = containers
-        .flatten()
-        .flatten()
-        .filter_map(|container| container["image"].as_str())
-        .collect();
-    let is_bundled = |image: &str| {
-        // Pods may leave out Docker Hub's prefixes, and give a tag beside a digest.
-        let ending = image
-            .rsplit_once('@')
-            .map_or(format!("/{image}"), |(_, digest)| format!("@{digest}"));
-        set.images
-            .iter()
-            .flat_map(|image| &image.names)
-            .any(|name| name == image || name.ends_with(&ending))
-    };
-    let mut lacking: Vec<_> = images
-        .into_iter()
-        .filter(|image| !is_bundled(image))
-        .map(str::to_owned)
-        .collect();
-    let bundled_etcd = render::artifacts::image(site, surveyed.node, Purpose::Etcd)
-        .and_then(|image| image.tag.as_deref());
-    let etcd = cluster.config["etcd"]["local"]["imageTag"]
-        .as_str()
-        .filter(|&tag| surveyed.node.is_control_plane() && Some(tag) != bundled_etcd);
-    lacking.extend(etcd.map(|tag| format!("etcd:{tag}")));
-    lacking
 }

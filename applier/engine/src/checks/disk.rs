@@ -1,20 +1,27 @@
 //! Whether a host's file systems can take what the run writes.
 
-use std::{collections::BTreeMap, path::Path};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::Path,
+};
 
 use kbundle_bundles::Blob;
+use kbundle_manifests::inventory::Host;
 use kbundle_protocol::{Directory, Stage, paths};
 
 use crate::{
-    Problem, megabytes, places,
-    site::{Site, Standing},
+    Problem,
+    change::Change,
+    cluster::objects::quantity,
+    megabytes, places,
+    site::{Node, Site, Standing},
     survey::Surveyed,
 };
 
 /// etcd sets aside two log files of 64 MB as it starts.
 const ETCD_BYTES: u64 = 200_000_000;
-/// Below this share of free space, the kubelet's defaults evict pods.
-const EVICTION_PERCENT: u64 = 15;
+/// The higher of the kubelet's default thresholds for free space.
+const EVICTION_THRESHOLD: &str = "15%";
 
 pub fn check(site: &Site, surveyed: &Surveyed, installing: bool) -> Vec<Problem> {
     let node = surveyed.node;
@@ -48,13 +55,27 @@ pub fn check(site: &Site, surveyed: &Surveyed, installing: bool) -> Vec<Problem>
         );
         writes.extend(new_etcd.then_some((&*site.settings.etcd_directory, ETCD_BYTES)));
     }
+    if installing {
+        writes.extend(etcd_copies(site, surveyed, &store));
+    }
+    let sent = surveyed
+        .packs
+        .iter()
+        .map(|pack| pack.compressed.size)
+        .sum::<u64>();
+    let logged = node
+        .facts
+        .input_log
+        .as_ref()
+        .map(|log| (log, sent + site.restored_bytes.unwrap_or(0)));
     let mut problems = Vec::new();
-    let mut by_device: BTreeMap<u64, Vec<(&Directory, u64)>> = BTreeMap::new();
-    for (directory, bytes) in writes
-        .into_iter()
-        .filter(|&(_, bytes)| bytes > 0)
-        .filter_map(|(path, bytes)| Some((find(path)?, bytes)))
-    {
+    let writes = Vec::from_iter(
+        writes
+            .into_iter()
+            .filter(|&(_, bytes)| bytes > 0)
+            .filter_map(|(path, bytes)| Some((find(path)?, bytes))),
+    );
+    for &(directory, _) in &writes {
         let runs_programs =
             directory.path == Path::new(paths::PROGRAMS) || directory.path == node.runtime.root;
         // Under the CIS profile, an earlier life as a control plane has given it to the user `etcd`.
@@ -80,62 +101,19 @@ pub fn check(site: &Site, surveyed: &Surveyed, installing: bool) -> Vec<Problem>
                 remedy,
             )
         }));
-        by_device
-            .entry(directory.device)
-            .or_default()
-            .push((directory, bytes));
     }
+    let has_kubelet = entering || node.standing == Standing::Member;
+    problems.extend(shortages(
+        node,
+        writes.into_iter().chain(logged),
+        has_kubelet,
+    ));
 
-    let own_thresholds = node
-        .host
-        .merges
-        .iter()
-        .any(|merge| merge.kubelet.contains_key("evictionHard"))
-        || node
-            .host
-            .kubelet_args
-            .keys()
-            .any(|flag| flag.as_str() == "eviction-hard");
-    for writes in by_device.values() {
-        let space = writes[0].0;
-        let watched = entering
-            && !own_thresholds
-            && writes
-                .iter()
-                .any(|(it, _)| it.path == kubelet || it.path == node.runtime.root);
-        let reserve = if watched {
-            space.total_bytes / 100 * EVICTION_PERCENT
-        } else {
-            0
-        };
-        let needed: u64 = writes.iter().map(|(_, bytes)| bytes).sum();
-        if needed + reserve > space.free_bytes {
-            let paths: Vec<_> = writes
-                .iter()
-                .map(|(directory, _)| directory.path.to_string_lossy())
-                .collect();
-            let mut cause = format!(
-                "the file system of {} has {} free, and needs {}",
-                paths.join(", "),
-                megabytes(space.free_bytes),
-                megabytes(needed)
-            );
-            if watched {
-                cause += &format!(
-                    ", plus the {} ({EVICTION_PERCENT}%) below which the kubelet evicts pods",
-                    megabytes(reserve)
-                );
-            }
-            problems.push(Problem::new(
-                "disk",
-                cause,
-                "free some space, mount a larger file system there, or move data with `dirs` in the inventory",
-            ));
-        }
-    }
-
-    let has_data =
-        find(&site.settings.etcd_directory).is_some_and(|directory| directory.has_content);
+    // What else lies there on a host that kbundle has installed before was let in then.
+    let is_taken = |it: &Directory| {
+        it.has_etcd_member || (it.has_content && node.facts.receipt.bundle.is_none())
+    };
+    let has_data = find(&site.settings.etcd_directory).is_some_and(is_taken);
     if installing && new_etcd && has_data {
         let cause = format!(
             "{} is not empty, and may hold another cluster's data",
@@ -158,6 +136,133 @@ pub fn check(site: &Site, surveyed: &Surveyed, installing: bool) -> Vec<Problem>
         ));
     }
     problems
+}
+
+/// The file systems that lack room for these writes. With `has_kubelet`, room is what it leaves before it evicts pods.
+pub fn shortages<'a>(
+    node: &Node,
+    writes: impl IntoIterator<Item = (&'a Directory, u64)>,
+    has_kubelet: bool,
+) -> Vec<Problem> {
+    let mut by_device: BTreeMap<u64, Vec<(&Directory, u64)>> = BTreeMap::new();
+    for (directory, bytes) in writes.into_iter().filter(|&(_, bytes)| bytes > 0) {
+        by_device
+            .entry(directory.device)
+            .or_default()
+            .push((directory, bytes));
+    }
+    let kubelet = places::kubelet_directory(node.host);
+    let watched = node
+        .facts
+        .directories
+        .iter()
+        .filter(|it| has_kubelet && (it.path == kubelet || it.path == node.runtime.root));
+    let watched = Vec::from_iter(watched.map(|it| it.device));
+    let shortage = |writes: Vec<(&Directory, u64)>| {
+        let space = writes[0].0;
+        let reserve = if watched.contains(&space.device) {
+            reserve(node.host, space.total_bytes)
+        } else {
+            0
+        };
+        let needed: u64 = writes.iter().map(|(_, bytes)| bytes).sum();
+        let paths = BTreeSet::from_iter(writes.iter().map(|(it, _)| it.path.to_string_lossy()));
+        let mut cause = format!(
+            "the file system of {} has {} free, and needs {}",
+            Vec::from_iter(paths).join(", "),
+            megabytes(space.free_bytes),
+            megabytes(needed)
+        );
+        if reserve > 0 {
+            let percent = (100.0 * reserve as f64 / space.total_bytes as f64).round();
+            cause += &format!(
+                ", plus the {} ({percent}%) below which the kubelet evicts pods",
+                megabytes(reserve)
+            );
+        }
+        let remedy = match node.standing {
+            Standing::Member => "free some space, or make the file system larger",
+            _ => {
+                "free some space, mount a larger file system there, or move data with `dirs` in the inventory"
+            }
+        };
+        (needed.saturating_add(reserve) > space.free_bytes)
+            .then(|| Problem::new("disk", cause, remedy))
+    };
+    by_device.into_values().filter_map(shortage).collect()
+}
+
+/// The free bytes below which the kubelet evicts pods.
+fn reserve(host: &Host, total: u64) -> u64 {
+    let flag = host
+        .kubelet_args
+        .iter()
+        .find(|(flag, _)| flag.as_str() == "eviction-hard");
+    let merged = host
+        .merges
+        .iter()
+        .filter_map(|merge| merge.kubelet.get("evictionHard")?.as_table());
+    let thresholds: BTreeMap<&str, &str> = match flag {
+        Some((_, list)) => list
+            .0
+            .split(',')
+            .filter_map(|it| it.split_once('<'))
+            .collect(),
+        None if merged.clone().next().is_none() => {
+            [("nodefs.available", EVICTION_THRESHOLD)].into()
+        }
+        None => merged
+            .flatten()
+            .filter_map(|(signal, level)| Some((&**signal, level.as_str()?)))
+            .collect(),
+    };
+    let bytes = |level: &&str| match level.strip_suffix('%') {
+        // Either end turns the threshold off.
+        Some(percent) => percent
+            .parse::<f64>()
+            .ok()
+            .filter(|&it| it < 100.0)
+            .map(|it| (total as f64 * it / 100.0) as u64),
+        None => quantity(level),
+    };
+    ["nodefs.available", "imagefs.available"]
+        .iter()
+        .filter_map(|signal| bytes(thresholds.get(signal)?))
+        .max()
+        .unwrap_or(0)
+}
+
+/// The snapshots and copies of etcd's data that an upgrade or a restore makes.
+fn etcd_copies<'a>(site: &'a Site, surveyed: &Surveyed, store: &'a Path) -> Vec<(&'a Path, u64)> {
+    let (node, etcd) = (surveyed.node, &*site.settings.etcd_directory);
+    let data = node.facts.etcd.clone().unwrap_or_default();
+    let mut copies = Vec::new();
+    if Change::of(site, surveyed).control_plane {
+        // kubeadm copies all of it to /etc/kubernetes/tmp.
+        copies.extend([
+            (store, data.database_bytes.unwrap_or(0)),
+            (Path::new("/etc"), data.total_bytes),
+        ]);
+    }
+    let device = |path: &Path| {
+        node.facts
+            .directories
+            .iter()
+            .find(|it| it.path == path)
+            .map(|it| it.device)
+    };
+    if node.is_set_aside && device(store) != device(etcd) {
+        copies.push((store, data.total_bytes));
+    }
+    if let Some(bytes) = site.restored_bytes {
+        copies.push((etcd, bytes));
+        copies.extend(
+            site.founder()
+                .filter(|founder| founder.index == node.index)
+                .map(|_| (store, bytes)),
+        );
+    }
+    copies
 }
 
 /// A pack is unpacked while the next one arrives. In a relay, a host may keep all until others have taken them.
@@ -195,7 +300,7 @@ fn program_bytes(surveyed: &Surveyed) -> u64 {
         .generation
         .files
         .iter()
-        .filter(|_| !surveyed.findings.programs_installed);
+        .filter(|_| !surveyed.findings.programs_installed && !surveyed.findings.programs_laid);
     files
         .map(|file| {
             if file.path.starts_with("cni/") {
@@ -217,6 +322,6 @@ fn image_bytes(surveyed: &Surveyed) -> u64 {
             .iter()
             .any(|name| name == image.name())
     });
-    let blobs: std::collections::BTreeSet<_> = missing.flat_map(|image| image.blobs()).collect();
+    let blobs: BTreeSet<_> = missing.flat_map(|image| image.blobs()).collect();
     blobs.iter().map(|blob| 2 * blob.size).sum()
 }

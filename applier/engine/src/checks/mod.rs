@@ -1,9 +1,11 @@
 //! Finds every blocker before anything changes.
 
 mod cluster;
-mod disk;
+pub mod disk;
 mod host;
+pub mod images;
 mod network;
+mod overrides;
 pub mod reach;
 pub mod upgrade;
 
@@ -48,7 +50,7 @@ pub fn supplied(supply: &Supply, host: &Surveyed) -> Option<Problem> {
 pub fn run(
     site: &Site,
     surveyed: &[Surveyed],
-    unreachable_ports: Vec<Problem>,
+    found_elsewhere: Vec<Problem>,
     installing: bool,
 ) -> Vec<Problem> {
     let mut problems = site.problems.clone();
@@ -61,33 +63,40 @@ pub fn run(
             found.extend(network::check_node(site, node));
             found.extend(cluster::check_node(site, surveyed));
             found.extend(upgrade::check_node(surveyed));
+            found.extend(overrides::check_node(site, surveyed));
         }
         problems.extend(found.into_iter().map(|problem| problem.on(&node.name)));
     }
     if installing {
         problems.extend(network::check(site));
         problems.extend(cluster::check(site));
+        problems.extend(overrides::check(site));
         problems.extend(upgrade::check(site, surveyed));
     }
-    problems.extend(unreachable_ports);
-
-    let is_waived = |problem: &Problem| {
-        let concerned = |node: &&site::Node| {
-            problem.hosts.is_empty() || problem.hosts.contains(&node.name.to_string())
-        };
-        WAIVABLE.contains(&problem.name)
-            && site
-                .nodes
-                .iter()
-                .filter(concerned)
-                .any(|node| node.waives(problem.name))
-    };
-    problems.retain(|problem| !is_waived(problem));
+    problems.extend(found_elsewhere);
+    problems.retain(|problem| !is_waived(site, problem.name, problem));
     for problem in problems
         .iter_mut()
         .filter(|problem| WAIVABLE.contains(&problem.name))
     {
-        problem.remedy += &format!("\n(to go on regardless: --skip-check {})", problem.name);
+        problem.remedy += &waiver_hint(problem.name);
     }
     problems
+}
+
+/// Whether a host that the problem concerns waives this check.
+pub fn is_waived(site: &Site, check: &str, problem: &Problem) -> bool {
+    let concerned = |node: &&site::Node| {
+        problem.hosts.is_empty() || problem.hosts.contains(&node.name.to_string())
+    };
+    WAIVABLE.contains(&check)
+        && site
+            .nodes
+            .iter()
+            .filter(concerned)
+            .any(|node| node.waives(check))
+}
+
+pub fn waiver_hint(check: &str) -> String {
+    format!("\n(to go on regardless: --skip-check {check})")
 }

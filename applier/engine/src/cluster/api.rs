@@ -36,6 +36,9 @@ struct Request<'a> {
     method: &'a str,
     path: &'a str,
     body: Option<&'a Value>,
+    content_type: &'static str,
+    /// Admission may refuse it with any status, and asking again would not help.
+    may_be_refused: bool,
 }
 
 impl<'a> Api<'a> {
@@ -89,12 +92,7 @@ impl<'a> Api<'a> {
     }
 
     pub async fn wait_until_ready(&self, patience: Duration) -> Result<Voice> {
-        let request = Request {
-            server: Server::Api,
-            method: "GET",
-            path: "/readyz",
-            body: None,
-        };
+        let request = Request::new("GET", "/readyz", None);
         let (voice, reply) = self.send(&request, patience).await?;
         succeeded(&request, reply).map(|_| voice)
     }
@@ -117,29 +115,73 @@ impl<'a> Api<'a> {
     }
 
     pub async fn find<T: DeserializeOwned>(&self, path: &str) -> Result<Option<T>> {
-        let body = self
-            .unless(
-                404,
-                Request {
-                    server: Server::Api,
-                    method: "GET",
-                    path,
-                    body: None,
-                },
-            )
-            .await?;
+        let body = self.unless(404, Request::new("GET", path, None)).await?;
         body.map(|body| serde_json::from_str(&body).with_context(|| format!("reading {path}")))
             .transpose()
     }
 
+    /// All items of a collection, a page at a time.
+    pub async fn list<T: DeserializeOwned>(&self, collection: &str) -> Result<Vec<T>> {
+        let joint = if collection.contains('?') { '&' } else { '?' };
+        let (mut items, mut token) = (Vec::new(), String::new());
+        loop {
+            let mut page: Value = self
+                .get(&format!("{collection}{joint}limit=200&continue={token}"))
+                .await?;
+            let more: Option<Vec<T>> = serde_json::from_value(page["items"].take())
+                .with_context(|| format!("reading {collection}"))?;
+            items.extend(more.into_iter().flatten());
+            match page["metadata"]["continue"].as_str() {
+                None | Some("") => return Ok(items),
+                Some(next) => token = next.to_owned(),
+            }
+        }
+    }
+
+    /// The object as it was stored, or why it was refused.
+    pub async fn try_create(
+        &self,
+        collection: &str,
+        object: &Value,
+    ) -> Result<Result<Value, String>> {
+        self.attempt(Request::new("POST", collection, Some(object)))
+            .await
+    }
+
+    /// A server-side apply that takes fields from other managers. It gives the object, or why it was refused.
+    pub async fn try_apply(
+        &self,
+        path: &str,
+        manager: &str,
+        object: &Value,
+    ) -> Result<Result<Value, String>> {
+        let path = format!("{path}?fieldManager={manager}&force=true");
+        self.attempt(Request {
+            content_type: "application/apply-patch+yaml",
+            ..Request::new("PATCH", &path, Some(object))
+        })
+        .await
+    }
+
+    async fn attempt(&self, request: Request<'_>) -> Result<Result<Value, String>> {
+        let (_, reply) = self
+            .send(
+                &Request {
+                    may_be_refused: true,
+                    ..request
+                },
+                PATIENCE,
+            )
+            .await?;
+        Ok(match reply.status {
+            200..300 => Ok(serde_json::from_str(reply.body.expose())?),
+            _ => Err(message(&reply)),
+        })
+    }
+
     /// An object of that name is replaced.
     pub async fn put(&self, collection: &str, object: &Value) -> Result<()> {
-        let create = Request {
-            server: Server::Api,
-            method: "POST",
-            path: collection,
-            body: Some(object),
-        };
+        let create = Request::new("POST", collection, Some(object));
         if self.unless(409, create).await?.is_none() {
             let name = object["metadata"]["name"].as_str().unwrap_or_default();
             self.patch(&format!("{collection}/{name}"), object).await?;
@@ -149,28 +191,15 @@ impl<'a> Api<'a> {
 
     /// A JSON merge patch. False when it names a `resourceVersion` that is no longer the latest.
     pub async fn patch(&self, path: &str, patch: &Value) -> Result<bool> {
-        let request = Request {
-            server: Server::Api,
-            method: "PATCH",
-            path,
-            body: Some(patch),
-        };
+        let request = Request::new("PATCH", path, Some(patch));
         Ok(self.unless(409, request).await?.is_some())
     }
 
     /// It is no error if the object is gone already.
     pub async fn delete(&self, path: &str) -> Result<()> {
-        self.unless(
-            404,
-            Request {
-                server: Server::Api,
-                method: "DELETE",
-                path,
-                body: None,
-            },
-        )
-        .await
-        .map(drop)
+        self.unless(404, Request::new("DELETE", path, None))
+            .await
+            .map(drop)
     }
 
     /// Asks a pod to leave. `Some` says why it may not yet.
@@ -184,12 +213,7 @@ impl<'a> Api<'a> {
             "deleteOptions": {"preconditions": {"uid": pod["uid"]}},
         });
         let path = format!("/api/v1/namespaces/{namespace}/pods/{name}/eviction");
-        let request = Request {
-            server: Server::Api,
-            method: "POST",
-            path: &path,
-            body: Some(&eviction),
-        };
+        let request = Request::new("POST", &path, Some(&eviction));
         let (_, reply) = self.send(&request, PATIENCE).await?;
         match reply.status {
             // It is gone, or another has taken its name.
@@ -205,9 +229,7 @@ impl<'a> Api<'a> {
             404,
             Request {
                 server: Server::Etcd,
-                method: "POST",
-                path,
-                body: Some(body),
+                ..Request::new("POST", path, Some(body))
             },
         )
         .await
@@ -264,10 +286,26 @@ impl<'a> Api<'a> {
     }
 }
 
-impl Request<'_> {
+impl<'a> Request<'a> {
+    fn new(method: &'a str, path: &'a str, body: Option<&'a Value>) -> Self {
+        let content_type = match method {
+            "PATCH" => "application/merge-patch+json",
+            _ => "application/json",
+        };
+        Self {
+            server: Server::Api,
+            method,
+            path,
+            body,
+            content_type,
+            may_be_refused: false,
+        }
+    }
+
     fn is_settled_by(&self, status: u16) -> bool {
         match status {
             TOO_MANY_REQUESTS => self.path.ends_with("/eviction"),
+            403 | 500 | 504 if self.may_be_refused => true,
             // An API server that is starting refuses everyone until it has read its RBAC rules.
             401 | 403 | 500.. => false,
             _ => true,
@@ -285,12 +323,7 @@ impl Request<'_> {
             address: SocketAddr::new(voice.address.ip(), port),
             method: self.method.to_owned(),
             path: self.path.to_owned(),
-            content_type: if self.method == "PATCH" {
-                "application/merge-patch+json"
-            } else {
-                "application/json"
-            }
-            .to_owned(),
+            content_type: self.content_type.to_owned(),
             body: self.body.map(|body| body.to_string().into()),
         }
     }

@@ -1,18 +1,30 @@
 //! Empties a node through the eviction API, which respects disruption budgets.
 
-use std::time::Duration;
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use anyhow::{Result, bail};
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
-use super::{NODES, api::Api, objects::List};
+use super::{
+    NODES,
+    api::Api,
+    nodes,
+    objects::{KubeNode, controller, full_name, has_ended, is_ready, items, text, trouble},
+    pods_on,
+    scheduling::{self, VOLUMES, are_siblings},
+};
 
 /// On a Node that kbundle cordoned, so that a later run tells that from the user's cordon.
 pub const CORDONED: &str = "kbundle/cordoned";
+/// How long a replacement may find no node before that is taken for good.
+const UNSCHEDULABLE_FOR: Duration = Duration::from_secs(20);
 
 #[derive(Debug, thiserror::Error)]
-#[error("after {seconds} seconds, these pods have not left:{pods}")]
+#[error("after {seconds} seconds, these pods have not left, or have not been replaced:{pods}")]
 pub struct Stuck {
     seconds: u64,
     pods: String,
@@ -40,64 +52,323 @@ pub async fn uncordon(api: &Api<'_>, node: &str) -> Result<()> {
     Ok(())
 }
 
-/// The pods that a drain evicts: not those of DaemonSets, static ones or finished ones.
-pub async fn movable_pods(api: &Api<'_>, node: &str) -> Result<Vec<Value>> {
-    let mut pods = api
-        .get::<List<Value>>(&format!(
-            "/api/v1/pods?fieldSelector=spec.nodeName%3D{node}"
-        ))
-        .await?
-        .items;
-    pods.retain(|pod| {
-        let mut owners = pod["metadata"]["ownerReferences"]
-            .as_array()
+/// What becomes of the pods that no other node can take.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Stranded {
+    /// The node comes back, so they run on.
+    Stay,
+    Leave,
+}
+
+/// The nodes and volumes that decide where pods can go.
+pub struct Placement {
+    nodes: Vec<KubeNode>,
+    volumes: Vec<Value>,
+}
+
+/// The pods of one node that a drain deals with: not those of DaemonSets, static ones or finished ones.
+#[derive(Default)]
+pub struct Occupants {
+    pub leaving: Vec<Value>,
+    pub staying: Vec<Value>,
+    /// No other node takes ordinary pods, nor any of these but the cluster's own.
+    pub have_nowhere_to_go: bool,
+    all: Vec<Value>,
+}
+
+impl Placement {
+    pub async fn read(api: &Api<'_>) -> Result<Self> {
+        let (nodes, volumes) = futures_util::try_join!(nodes(api), api.list(VOLUMES))?;
+        Ok(Self { nodes, volumes })
+    }
+
+    pub async fn occupants(
+        &self,
+        api: &Api<'_>,
+        node: &str,
+        stranded: Stranded,
+    ) -> Result<Occupants> {
+        let all = pods_on(api, node).await?;
+        let is_movable = |pod: &&Value| {
+            let belongs_here = controller(pod)
+                .is_some_and(|owner| owner["kind"] == "DaemonSet" || owner["kind"] == "Node");
+            !belongs_here
+                && !has_ended(pod)
+                && !text(&pod["metadata"]["name"]).starts_with(kbundle_protocol::PROBE_PREFIX)
+        };
+        let others = || {
+            self.nodes
+                .iter()
+                .filter(|other| other.metadata.name != node)
+        };
+        let (mut leaving, mut staying) = (Vec::new(), Vec::new());
+        for pod in all.iter().filter(is_movable) {
+            let neighbours = match pod["spec"]["affinity"]["podAntiAffinity"] {
+                Value::Null => Vec::new(),
+                _ => siblings(api, pod).await?,
+            };
+            let can_move =
+                others().any(|other| scheduling::can_move(pod, other, &neighbours, &self.volumes));
+            match can_move || stranded == Stranded::Leave {
+                true => leaving.push(pod.clone()),
+                false => staying.push(pod.clone()),
+            }
+        }
+        let have_nowhere_to_go = !others()
+            .any(|other| scheduling::can_move(&Value::Null, other, &[], &[]))
+            && leaving
+                .iter()
+                .all(|pod| pod["metadata"]["namespace"] == "kube-system");
+        Ok(Occupants {
+            leaving,
+            staying,
+            have_nowhere_to_go,
+            all,
+        })
+    }
+
+    /// The claimed volumes whose data lies on `node`, and on none of the nodes that stay.
+    pub fn local_volumes(
+        &self,
+        node: &KubeNode,
+        occupants: &Occupants,
+        stays: impl Fn(&KubeNode) -> bool,
+    ) -> Vec<String> {
+        let is_local = |volume: &&Value| match volume["spec"]["nodeAffinity"]["required"] {
+            Value::Null => {
+                volume["spec"]["hostPath"].is_object()
+                    && occupants
+                        .all
+                        .iter()
+                        .any(|pod| scheduling::claims(pod, volume))
+            }
+            _ => {
+                scheduling::can_mount(node, volume)
+                    && !self
+                        .nodes
+                        .iter()
+                        .any(|other| stays(other) && scheduling::can_mount(other, volume))
+            }
+        };
+        let describe = |volume: &Value| {
+            let claim = &volume["spec"]["claimRef"];
+            let (namespace, name) = (claim["namespace"].as_str()?, claim["name"].as_str()?);
+            Some(format!(
+                "the volume {} of the claim {namespace}/{name}",
+                text(&volume["metadata"]["name"])
+            ))
+        };
+        self.volumes
+            .iter()
+            .filter(is_local)
+            .filter_map(describe)
+            .collect()
+    }
+}
+
+impl Occupants {
+    /// What is lost with the pods that leave, and which stay, for a plan.
+    pub fn describe(&self) -> Vec<String> {
+        let mut lines = Vec::new();
+        for pod in &self.leaving {
+            if controller(pod).is_none() {
+                lines.push(format!(
+                    "end {}, which nothing will start again",
+                    full_name(pod)
+                ));
+            }
+            let scratch = items(&pod["spec"]["volumes"])
+                .iter()
+                .filter(|it| it["emptyDir"].is_object());
+            let names = Vec::from_iter(scratch.map(|volume| text(&volume["name"])));
+            if !names.is_empty() {
+                lines.push(format!(
+                    "delete the emptyDir data of {}: {}",
+                    full_name(pod),
+                    names.join(", ")
+                ));
+            }
+        }
+        let stay = |pod| {
+            format!(
+                "leave {} running, as no other node can take it",
+                full_name(pod)
+            )
+        };
+        lines
             .into_iter()
-            .flatten();
-        let belongs_here =
-            owners.any(|owner| owner["kind"] == "DaemonSet" || owner["kind"] == "Node");
-        !belongs_here && pod["status"]["phase"] != "Succeeded" && pod["status"]["phase"] != "Failed"
-    });
+            .chain(self.staying.iter().map(stay))
+            .collect()
+    }
+}
+
+/// The pods of its controller, itself among them.
+async fn siblings(api: &Api<'_>, pod: &Value) -> Result<Vec<Value>> {
+    let metadata = &pod["metadata"];
+    let revision = metadata["labels"]["pod-template-hash"].as_str();
+    let selector = revision
+        .map(|hash| format!("?labelSelector=pod-template-hash%3D{hash}"))
+        .unwrap_or_default();
+    let mut pods = api
+        .list(&format!(
+            "/api/v1/namespaces/{}/pods{selector}",
+            text(&metadata["namespace"])
+        ))
+        .await?;
+    pods.retain(|other| are_siblings(pod, other));
     Ok(pods)
 }
 
-/// `NAMESPACE/NAME`.
-pub fn pod_name(pod: &Value) -> String {
-    let text = |key: &str| pod["metadata"][key].as_str().unwrap_or_default();
-    format!("{}/{}", text("namespace"), text("name"))
+/// One controller's pods on the node, which leave in turn.
+struct Queue {
+    pods: Vec<Value>,
+    /// The last one to have left, and how many of the controller's pods were ready before it did.
+    awaited: Option<(Value, usize)>,
+    unschedulable_since: Option<Instant>,
 }
 
-/// Cordons the node, and returns when its pods are gone.
-pub async fn drain(api: &Api<'_>, node: &str, limit: Duration) -> Result<()> {
+impl Queue {
+    /// Takes the next step. It says what it waits for, unless it is done.
+    async fn advance(
+        &mut self,
+        api: &Api<'_>,
+        present: &BTreeSet<&str>,
+        stranded: Stranded,
+        stayed: &mut Vec<String>,
+    ) -> Result<Option<String>> {
+        let is_present = |pod: &Value| present.contains(text(&pod["metadata"]["uid"]));
+        self.pods.retain(is_present);
+        if let Some((pod, ready)) = self.awaited.clone() {
+            if is_present(&pod) {
+                return Ok(Some(format!("{}: it is still ending", full_name(&pod))));
+            }
+            let mut others = if ready == 0 {
+                Vec::new()
+            } else {
+                siblings(api, &pod).await?
+            };
+            others.retain(|other| {
+                other["metadata"]["deletionTimestamp"].is_null() && !has_ended(other)
+            });
+            if others.iter().filter(|other| is_ready(other)).count() < ready
+                && !is_scaled_below(api, &pod, ready).await?
+            {
+                let lacks_a_node = |other: &Value| {
+                    items(&other["status"]["conditions"])
+                        .iter()
+                        .any(|it| it["reason"] == "Unschedulable")
+                };
+                let since = self.unschedulable_since.take().unwrap_or_else(Instant::now);
+                self.unschedulable_since = others.iter().any(lacks_a_node).then_some(since);
+                if self.unschedulable_since.is_none_or(|since| {
+                    stranded == Stranded::Stay && since.elapsed() < UNSCHEDULABLE_FOR
+                }) {
+                    let why = others
+                        .iter()
+                        .find(|other| !is_ready(other))
+                        .map_or("none has been made".to_owned(), trouble);
+                    return Ok(Some(format!(
+                        "{}: its replacement is not ready: {why}",
+                        full_name(&pod)
+                    )));
+                } else if stranded == Stranded::Stay {
+                    stayed.extend(self.pods.drain(..).map(|pod| full_name(&pod)));
+                }
+            }
+            self.awaited = None;
+        }
+        let Some(pod) = self.pods.last() else {
+            return Ok(None);
+        };
+        // A Job's pod is not replaced once its work is done.
+        let ready = match controller(pod) {
+            Some(owner) if owner["kind"] != "Job" => siblings(api, pod)
+                .await?
+                .into_iter()
+                .filter(is_ready)
+                .count(),
+            _ => 0,
+        };
+        let name = full_name(pod);
+        Ok(Some(match api.evict(&pod["metadata"]).await? {
+            Some(refusal) => format!("{name}: {refusal}"),
+            None => {
+                self.awaited = self.pods.pop().map(|pod| (pod, ready));
+                format!("{name}: it is still ending")
+            }
+        }))
+    }
+}
+
+/// An autoscaler or a rollout may have lowered the number of pods since.
+async fn is_scaled_below(api: &Api<'_>, pod: &Value, ready: usize) -> Result<bool> {
+    let Some(owner) = controller(pod).filter(|owner| owner["apiVersion"] == "apps/v1") else {
+        return Ok(false);
+    };
+    let (namespace, kind) = (
+        text(&pod["metadata"]["namespace"]),
+        text(&owner["kind"]).to_lowercase(),
+    );
+    let found = api
+        .find::<Value>(&format!(
+            "/apis/apps/v1/namespaces/{namespace}/{kind}s/{}",
+            text(&owner["name"])
+        ))
+        .await?;
+    Ok(found.is_none_or(|owner| owner["spec"]["replicas"].as_u64() < Some(ready as u64)))
+}
+
+/// Cordons the node, and returns when its pods are gone and replaced. It names those that it found no room for.
+pub async fn drain(
+    api: &Api<'_>,
+    node: &str,
+    limit: Duration,
+    stranded: Stranded,
+) -> Result<Vec<String>> {
     cordon(api, node).await?;
     let start = Instant::now();
     // A pod that tolerates the cordon comes back under another UID, and is not chased.
-    let mut pods = movable_pods(api, node).await?;
-    let first: Vec<_> = pods
-        .iter()
-        .map(|pod| pod["metadata"]["uid"].clone())
-        .collect();
-    while !pods.is_empty() {
-        let mut reasons = String::new();
-        for pod in &pods {
-            let refusal = match pod["metadata"]["deletionTimestamp"] {
-                Value::Null => api.evict(&pod["metadata"]).await?,
-                _ => None,
-            };
-            reasons += &format!(
-                "\n{}: {}",
-                pod_name(pod),
-                refusal.as_deref().unwrap_or("it is still ending")
+    let occupants = Placement::read(api)
+        .await?
+        .occupants(api, node, stranded)
+        .await?;
+    let mut by_owner: BTreeMap<String, Vec<Value>> = BTreeMap::new();
+    for pod in occupants.leaving {
+        let owner = text(&controller(&pod).unwrap_or(&pod["metadata"])["uid"]).to_owned();
+        by_owner.entry(owner).or_default().push(pod);
+    }
+    let queue = |pods| Queue {
+        pods,
+        awaited: None,
+        unschedulable_since: None,
+    };
+    let (mut queues, mut stayed) = (
+        Vec::from_iter(by_owner.into_values().map(queue)),
+        Vec::new(),
+    );
+    loop {
+        let pods = pods_on(api, node).await?;
+        let present = pods
+            .iter()
+            .map(|pod| text(&pod["metadata"]["uid"]))
+            .collect();
+        let mut waits = String::new();
+        for queue in &mut queues {
+            waits.extend(
+                queue
+                    .advance(api, &present, stranded, &mut stayed)
+                    .await?
+                    .map(|wait| format!("\n{wait}")),
             );
         }
-        if start.elapsed() > limit {
+        if waits.is_empty() {
+            return Ok(stayed);
+        } else if start.elapsed() > limit {
             bail!(Stuck {
                 seconds: limit.as_secs(),
-                pods: reasons
+                pods: waits
             });
         }
-        sleep(Duration::from_millis(500) + start.elapsed().min(Duration::from_secs(90)) / 20).await;
-        pods = movable_pods(api, node).await?;
-        pods.retain(|pod| first.contains(&pod["metadata"]["uid"]));
+        sleep(Duration::from_millis(500) + start.elapsed().min(Duration::from_secs(90)) / 40).await;
     }
-    Ok(())
 }

@@ -1,12 +1,13 @@
-//! etcd's list of members.
+//! etcd's members, alarms and data.
 
 use std::net::{IpAddr, SocketAddr};
 
 use anyhow::{Context, Result};
 use serde::Deserialize;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::api::Api;
+use crate::{Problem, observed::Observed};
 
 #[derive(Debug, Clone, Default, Deserialize)]
 #[serde(default)]
@@ -64,4 +65,48 @@ pub async fn remove(api: &Api<'_>, member: &Member) -> Result<()> {
         member.peer_urls.join(", ")
     );
     Ok(())
+}
+
+/// Each with the ID of the member that raised it.
+pub async fn alarms(api: &Api<'_>) -> Result<Vec<(String, String)>> {
+    let reply = api
+        .etcd("/v3/maintenance/alarm", &json!({"action": "GET"}))
+        .await?;
+    let reply: Value =
+        serde_json::from_str(&reply.context("etcd does not serve its alarms over HTTP")?)?;
+    let field = |alarm: &Value, key: &str| super::objects::text(&alarm[key]).to_owned();
+    Ok(super::objects::items(&reply["alarms"])
+        .iter()
+        .map(|it| (field(it, "memberID"), field(it, "alarm")))
+        .collect())
+}
+
+/// What is wrong if a control plane that has joined has no etcd data on its disk.
+pub fn lost_data(host: &Observed) -> Option<Problem> {
+    host.facts
+        .receipt
+        .membership
+        .as_ref()
+        .filter(|it| it.stage == kbundle_protocol::Stage::Done)?;
+    let data = host
+        .facts
+        .etcd
+        .as_ref()
+        .filter(|data| data.database_bytes.is_none())?;
+    let problem = match &data.directory {
+        Some(directory) => Problem::new(
+            "etcd-data",
+            format!(
+                "etcd's data is missing from {}, so its kubelet is held back",
+                directory.display()
+            ),
+            "mount it, and run `systemctl start kubelet` there; if it is lost, replace this control plane with `kbundle remove` and `kbundle apply`, or run `kbundle restore`",
+        ),
+        None => Problem::new(
+            "etcd-data",
+            "etcd keeps its data inside its container, where a restart loses it",
+            "run `kbundle backup` now, take etcd's data-dir flag out of the inventory, and run `kbundle restore`",
+        ),
+    };
+    Some(problem.on(host.host.label()))
 }

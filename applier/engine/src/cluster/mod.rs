@@ -3,18 +3,23 @@
 pub mod api;
 mod belonging;
 pub mod corefile;
+pub mod dns;
 pub mod drain;
 pub mod etcd;
+pub mod kube_proxy;
 pub mod objects;
+pub mod policies;
 pub mod quorum;
 mod reading;
+pub mod resources;
+pub mod scheduling;
 mod state;
 
 use anyhow::Result;
 use serde_json::Value;
 
 pub use belonging::{ca_of, has_only_started, same_ca, voices};
-pub use reading::read;
+pub use reading::{read, state};
 pub use state::{ClusterState, Overlay, Record};
 
 use api::Api;
@@ -22,6 +27,7 @@ use objects::{KubeNode, List, Token};
 
 pub const SYSTEM_CONFIG_MAPS: &str = "/api/v1/namespaces/kube-system/configmaps";
 pub const SYSTEM_SECRETS: &str = "/api/v1/namespaces/kube-system/secrets";
+pub const SYSTEM_PODS: &str = "/api/v1/namespaces/kube-system/pods";
 pub const NODES: &str = "/api/v1/nodes";
 pub const COREDNS: &str = "/apis/apps/v1/namespaces/kube-system/deployments/coredns";
 pub const KUBE_PROXY: &str = "/apis/apps/v1/namespaces/kube-system/daemonsets/kube-proxy";
@@ -39,11 +45,17 @@ pub async fn lease_renewal(api: &Api<'_>, node: &str) -> Result<Value> {
     Ok(api.find::<Value>(&path).await?.unwrap_or_default()["spec"]["renewTime"].take())
 }
 
+pub async fn pods_on(api: &Api<'_>, node: &str) -> Result<Vec<Value>> {
+    api.list(&format!(
+        "/api/v1/pods?fieldSelector=spec.nodeName%3D{node}"
+    ))
+    .await
+}
+
 /// With its pods, which a node of the same name would otherwise inherit.
 pub async fn delete_node(api: &Api<'_>, name: &str) -> Result<()> {
     api.delete(&format!("{NODES}/{name}")).await?;
-    let pods = format!("/api/v1/pods?fieldSelector=spec.nodeName%3D{name}");
-    for pod in api.get::<List<Value>>(&pods).await?.items {
+    for pod in pods_on(api, name).await? {
         let [namespace, name] =
             ["namespace", "name"].map(|key| pod["metadata"][key].as_str().unwrap_or_default());
         api.delete(&format!(

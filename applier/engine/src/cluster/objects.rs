@@ -49,6 +49,7 @@ pub struct NodeSpec {
     pub pod_cidrs: Vec<IpNet>,
     /// Whole, because the list can only be written back whole.
     pub taints: Vec<Value>,
+    pub unschedulable: bool,
 }
 
 #[derive(Debug, Clone, Default, Deserialize)]
@@ -57,12 +58,15 @@ pub struct NodeStatus {
     pub addresses: Vec<NodeAddress>,
     pub conditions: Vec<Condition>,
     pub node_info: NodeInfo,
+    pub allocatable: BTreeMap<String, String>,
 }
 
 #[derive(Debug, Clone, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct NodeInfo {
     pub kubelet_version: String,
+    #[serde(rename = "machineID")]
+    pub machine_id: String,
     pub container_runtime_version: String,
 }
 
@@ -110,6 +114,10 @@ impl KubeNode {
 
     pub fn kubelet_version(&self) -> Option<Version> {
         version(&self.status.node_info.kubelet_version)
+    }
+
+    pub fn max_pods(&self) -> Option<u64> {
+        quantity(self.status.allocatable.get("pods")?)
     }
 
     /// Why it is ready or not, in the kubelet's words.
@@ -177,6 +185,65 @@ impl Pod {
 pub fn version(text: &str) -> Option<Version> {
     let tag = text.split('@').next()?.rsplit(':').next()?;
     tag.trim_start_matches('v').parse().ok()
+}
+
+/// Reads `110`, `500M` or `1.5Gi`.
+pub fn quantity(text: &str) -> Option<u64> {
+    let digits = text.trim_end_matches(char::is_alphabetic);
+    let unit = &text[digits.len()..];
+    let power = ["", "k", "m", "g", "t"]
+        .iter()
+        .position(|it| unit.trim_end_matches('i').eq_ignore_ascii_case(it))?;
+    let base: f64 = if unit.ends_with('i') { 1024.0 } else { 1000.0 };
+    Some((digits.parse::<f64>().ok()? * base.powi(power as i32)) as u64)
+}
+
+/// The items of a list, and none for anything else.
+pub fn items(list: &Value) -> &[Value] {
+    list.as_array().map_or(&[], Vec::as_slice)
+}
+
+/// Empty for anything but text.
+pub fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_default()
+}
+
+/// `NAMESPACE/NAME`.
+pub fn full_name(object: &Value) -> String {
+    let metadata = &object["metadata"];
+    format!(
+        "{}/{}",
+        text(&metadata["namespace"]),
+        text(&metadata["name"])
+    )
+}
+
+/// The reference to what would make a pod again.
+pub fn controller(pod: &Value) -> Option<&Value> {
+    items(&pod["metadata"]["ownerReferences"])
+        .iter()
+        .find(|owner| owner["controller"] == true)
+}
+
+pub fn is_ready(pod: &Value) -> bool {
+    Pod::deserialize(pod).is_ok_and(|pod| pod.is_ready())
+}
+
+/// Why a pod is not ready, after its name.
+pub fn trouble(pod: &Value) -> String {
+    Pod::deserialize(pod).unwrap_or_default().trouble()
+}
+
+pub fn has_ended(pod: &Value) -> bool {
+    ["Succeeded", "Failed"].contains(&text(&pod["status"]["phase"]))
+}
+
+/// Those of a pod's spec.
+pub fn images(spec: &Value) -> impl Iterator<Item = &str> {
+    let containers = ["initContainers", "containers"]
+        .into_iter()
+        .flat_map(|key| items(&spec[key]));
+    containers.filter_map(|container| container["image"].as_str())
 }
 
 pub fn has_rolled_out(deployment: &Value) -> bool {

@@ -19,7 +19,7 @@ pub struct Voter {
 }
 
 /// A request to one member, from whichever control plane is in use.
-async fn ask(api: &Api<'_>, member: &Member, path: &str, body: Option<Value>) -> Result<Value> {
+pub async fn ask(api: &Api<'_>, member: &Member, path: &str, body: Option<Value>) -> Result<Value> {
     let request = Http {
         server: Server::Etcd,
         address: SocketAddr::new(

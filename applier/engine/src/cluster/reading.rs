@@ -3,15 +3,15 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use kbundle_protocol::{Kept, PodLogs};
+use kbundle_protocol::Kept;
 use serde_json::Value;
 
 use super::{
     COREDNS, ClusterState, RECORD, Record, SYSTEM_CONFIG_MAPS,
     api::Api,
-    ca_of, etcd, nodes,
+    ca_of, dns, etcd, kube_proxy, nodes,
     objects::{ConfigMap, List, Token},
-    same_ca, tokens, voices,
+    policies, tokens, voices,
 };
 use crate::{Event, Operator, Problem, fleet::Fleet};
 
@@ -27,37 +27,24 @@ pub async fn read(
     api: &Api<'_>,
     operator: &Operator,
 ) -> Result<Option<ClusterState>, Problem> {
-    let Some((first, ca)) = api.host().and_then(|host| Some((host, ca_of(host)?))) else {
+    let Some(ca) = api.host().and_then(ca_of) else {
         return Ok(None);
     };
-    // Requests move on from one control plane to the next, and must never cross into another cluster.
-    let voices = voices(fleet).into_iter().map(|index| &fleet.hosts[index]);
-    let strangers: Vec<_> = voices
-        .filter(|host| ca_of(host).is_some_and(|other| !same_ca(ca, other)))
-        .collect();
-    if !strangers.is_empty() {
-        let cause = format!(
-            "it is a control plane of another cluster than {} is",
-            first.host.label()
-        );
-        let problem = Problem::new(
-            "other-cluster",
-            cause,
-            "give each cluster an inventory of its own",
-        );
-        return Err(strangers
-            .iter()
-            .fold(problem, |problem, host| problem.on(host.host.label())));
-    }
     if api.wait_until_ready(Duration::ZERO).await.is_err() {
+        let mut asked = voices(fleet).into_iter().map(|index| &fleet.hosts[index]);
+        if let Some(lost) = asked
+            .find_map(etcd::lost_data)
+            .filter(|_| voices(fleet).len() < 3)
+        {
+            return Err(lost);
+        }
         operator.show(Event::Note(&format!(
             "No API server is ready: waiting up to {} seconds",
             PATIENCE.as_secs()
         )));
         if let Err(error) = api.wait_until_ready(PATIENCE).await {
-            let prefixes = vec!["etcd".to_owned(), "kube-apiserver".to_owned()];
             let logs = match api.agent() {
-                Ok(agent) => agent.call(PodLogs { prefixes }).await.unwrap_or_default(),
+                Ok(agent) => agent.pod_logs(&["etcd", "kube-apiserver"]).await,
                 Err(_) => String::new(),
             };
             let remedy = match format!("{error:#}") {
@@ -82,27 +69,50 @@ pub async fn read(
             "kbundle works with clusters that kubeadm 1.31 or later set up",
         )
     };
-    state(api).await.map(Some).map_err(unreadable)
+    state(api, ca).await.map(Some).map_err(unreadable)
 }
 
-async fn state(api: &Api<'_>) -> Result<ClusterState> {
+pub async fn state(api: &Api<'_>, ca: &str) -> Result<ClusterState> {
     let config_map = async |name: &str| {
         api.find::<ConfigMap>(&format!("{SYSTEM_CONFIG_MAPS}/{name}"))
             .await
     };
-    let (config, info, record, coredns, dns, nodes, daemon_sets, tokens, components, kube_proxy) =
+    let maps = async {
         futures_util::try_join!(
             config_map("kubeadm-config"),
             api.get::<ConfigMap>("/api/v1/namespaces/kube-public/configmaps/cluster-info"),
             config_map(RECORD),
             config_map("coredns"),
-            api.find::<Value>(COREDNS),
-            nodes(api),
-            api.get::<List<Value>>("/apis/apps/v1/daemonsets"),
-            tokens(api),
-            api.get::<List<Value>>(COMPONENT_PODS),
             config_map("kube-proxy")
-        )?;
+        )
+    };
+    let (
+        (config, info, record, coredns, mut proxy),
+        dns,
+        dns_servers,
+        dns_has_budget,
+        policies,
+        nodes,
+        daemon_sets,
+        tokens,
+        components,
+    ) = futures_util::try_join!(
+        maps,
+        api.find::<Value>(COREDNS),
+        dns::servers(api),
+        dns::has_budget(api),
+        policies::names(api),
+        nodes(api),
+        api.get::<List<Value>>("/apis/apps/v1/daemonsets"),
+        tokens(api),
+        api.get::<List<Value>>(COMPONENT_PODS)
+    )?;
+    if let Some((map, former)) = proxy
+        .as_mut()
+        .zip(daemon_sets.items.iter().find_map(kube_proxy::former))
+    {
+        map.data.insert("config.conf".to_owned(), former.config);
+    }
     let yaml = |map: Option<&ConfigMap>, key: &str| {
         let text = map
             .and_then(|map| map.data.get(key))
@@ -122,11 +132,7 @@ async fn state(api: &Api<'_>) -> Result<ClusterState> {
         serde_json::from_value(kept.content).context("reading the ConfigMap kube-system/kbundle")
     });
     Ok(ClusterState {
-        ca: api
-            .host()
-            .and_then(ca_of)
-            .context("no control plane has the cluster's CA")?
-            .to_owned(),
+        ca: ca.to_owned(),
         server: server.context("the cluster's cluster-info names no server")?,
         record: record.transpose()?,
         etcd: if config["etcd"]["external"].is_null() {
@@ -138,9 +144,12 @@ async fn state(api: &Api<'_>) -> Result<ClusterState> {
         nodes,
         corefile: coredns.and_then(|mut map| map.data.remove("Corefile")),
         dns,
+        dns_servers,
+        dns_has_budget,
+        policies,
         daemon_sets: daemon_sets.items,
         components: components.items,
-        kube_proxy: yaml(kube_proxy.as_ref(), "config.conf").ok(),
+        kube_proxy: yaml(proxy.as_ref(), "config.conf").ok(),
         has_leftovers: tokens.iter().any(Token::is_ours),
     })
 }

@@ -1,5 +1,7 @@
 //! What a cluster says of itself.
 
+use std::collections::BTreeSet;
+
 use anyhow::Result;
 use kbundle_manifests::inventory::{KubeProxy, PodNetwork, Profile};
 use kbundle_protocol::Kept;
@@ -10,7 +12,7 @@ use serde_json::{Value, json};
 use super::{
     RECORD, SYSTEM_CONFIG_MAPS,
     api::Api,
-    corefile, etcd,
+    corefile, dns, etcd, kube_proxy,
     objects::{self, KubeNode},
 };
 use crate::text;
@@ -30,6 +32,15 @@ pub struct Record {
     pub applied: Overlay,
     /// The images that kube-proxy and CoreDNS were last brought to.
     pub addons: Vec<String>,
+    /// Which defaults it was created with: see [`Record::REVISION`].
+    #[serde(default)]
+    pub revision: u32,
+    /// Secrets are encrypted at rest with a key that kbundle made, as they also are under the CIS profile.
+    #[serde(default)]
+    pub encrypted: bool,
+    /// The allowed signers that a bundle was last checked against. Later bundles must be signed too.
+    #[serde(default)]
+    pub signers: Option<String>,
 }
 
 /// The inventory's say in kubeadm's and kube-proxy's configuration.
@@ -41,6 +52,9 @@ pub struct Overlay {
 }
 
 impl Record {
+    /// From 1 on, the API refuses a NetworkPolicy that nothing enforces, and CoreDNS is spread without asking.
+    pub const REVISION: u32 = 1;
+
     pub async fn write(&self, api: &Api<'_>) -> Result<()> {
         let data = json!({"record": text::json(&Kept::new(self))});
         api.put(
@@ -67,10 +81,14 @@ pub struct ClusterState {
     pub corefile: Option<String>,
     /// CoreDNS's Deployment.
     pub dns: Option<Value>,
+    pub dns_servers: Vec<dns::Server>,
+    pub dns_has_budget: bool,
+    /// The names of kbundle's admission policies.
+    pub policies: BTreeSet<String>,
     pub daemon_sets: Vec<Value>,
     /// The control planes' static pods.
     pub components: Vec<Value>,
-    /// kube-proxy's configuration.
+    /// kube-proxy's configuration, or the one from before a change that is unfinished.
     pub kube_proxy: Option<Value>,
     /// Credentials that a killed run left.
     pub has_leftovers: bool,
@@ -111,6 +129,23 @@ impl ClusterState {
             ))
         })
         .collect()
+    }
+
+    pub fn kube_proxy_set(&self) -> Option<&Value> {
+        let is_it = |set: &&Value| {
+            set["metadata"]["name"] == kube_proxy::NAME
+                && set["metadata"]["namespace"] == "kube-system"
+        };
+        self.daemon_sets.iter().find(is_it)
+    }
+
+    pub fn kube_proxy_is_midway(&self) -> bool {
+        self.kube_proxy_set().and_then(kube_proxy::former).is_some()
+    }
+
+    /// Whether a node of this name was removed, and may not register.
+    pub fn is_fenced(&self, node: &str) -> bool {
+        self.policies.contains(&super::policies::fence_name(node))
     }
 
     pub fn node(&self, name: &str) -> Option<&KubeNode> {

@@ -1,9 +1,6 @@
 //! The token and the uploaded certificates with which nodes join. Both are made afresh as they age.
 
-use std::{
-    cell::Cell,
-    time::{Duration, SystemTime},
-};
+use std::{cell::Cell, time::Duration};
 
 use anyhow::{Context, Result};
 use kbundle_protocol::Secret;
@@ -120,11 +117,7 @@ pub async fn issue_token(
     let (id, secret) = (text(&random_bytes::<6>()), text(&random_bytes::<16>()));
     // By the cluster's clock: the operator's may be far off.
     let ahead = api.host().map_or(0.0, |host| host.clock.0);
-    let now = SystemTime::now()
-        .duration_since(SystemTime::UNIX_EPOCH)?
-        .as_secs_f64()
-        + ahead;
-    let expiry = SystemTime::UNIX_EPOCH + Duration::try_from_secs_f64(now)? + life;
+    let expiry = crate::text::now_ahead_by(ahead) + life;
     let mut data = json!({"token-id": id, "token-secret": secret, "description": description, "expiration": crate::timestamp(expiry)});
     if description == JOIN_TOKEN {
         data["usage-bootstrap-authentication"] = "true".into();

@@ -1,42 +1,48 @@
 //! CoreDNS.
 
 use anyhow::Result;
+use kbundle_protocol::NoteProven;
 use serde_json::{Value, json};
 
-use super::{Run, nodes::SYSTEM_PODS};
+use super::{Run, probe, rollout::undone};
 use crate::{
     cluster::{
-        COREDNS, SYSTEM_CONFIG_MAPS, corefile,
+        COREDNS, SYSTEM_CONFIG_MAPS, SYSTEM_PODS, corefile, dns,
         objects::{ConfigMap, List, Pod, has_ready_replica, has_rolled_out},
+        scheduling::HOSTNAME,
     },
-    wait::until,
+    wait::until_within,
 };
 
-/// Sets the inventory's Corefile. In a new cluster it also mends two of kubeadm's defaults.
-pub async fn configure(run: &Run<'_>, is_new: bool) -> Result<()> {
-    let (site, path) = (run.site, format!("{SYSTEM_CONFIG_MAPS}/coredns"));
-    let Some(current) = run.api.find::<ConfigMap>(&path).await? else {
-        return Ok(());
-    };
-    let has_no_upstream = is_new && site.settings.record.name_servers.is_empty();
-    let standalone = current
-        .data
-        .get("Corefile")
-        .filter(|_| has_no_upstream)
-        .map(|text| corefile::without_forwarding(text));
-    let corefile = site.inventory.cluster.corefile.clone().or(standalone);
+async fn read_corefile(run: &Run<'_>) -> Result<Option<String>> {
+    let map = run
+        .api
+        .find::<ConfigMap>(&format!("{SYSTEM_CONFIG_MAPS}/coredns"))
+        .await?;
+    Ok(map.and_then(|mut map| map.data.remove("Corefile")))
+}
 
+async fn write_corefile(run: &Run<'_>, corefile: &str) -> Result<()> {
+    let patch = json!({"data": {"Corefile": corefile}});
+    run.api
+        .patch(&format!("{SYSTEM_CONFIG_MAPS}/coredns"), &patch)
+        .await
+        .map(drop)
+}
+
+/// Gives its pods a Corefile, or keeps them on separate nodes, or both.
+async fn configure(run: &Run<'_>, corefile: Option<&str>, apart: bool) -> Result<()> {
     let mut template = json!({});
-    if let Some(corefile) = &corefile {
-        run.api
-            .patch(&path, &json!({"data": {"Corefile": corefile}}))
-            .await?;
+    if let Some(corefile) = corefile {
+        write_corefile(run, corefile).await?;
         // A Corefile need not have the `reload` plugin, so the pods are replaced.
         template["metadata"] =
             json!({"annotations": {corefile::IN_USE: corefile::digest(corefile)}});
     }
-    if is_new {
-        template["spec"] = placement(run);
+    if apart {
+        // Only replicas of one revision keep apart, so that a rollout works on a single node.
+        let term = json!({"labelSelector": {"matchLabels": {"k8s-app": dns::SERVICE}}, "topologyKey": HOSTNAME, "matchLabelKeys": ["pod-template-hash"]});
+        template["spec"] = json!({"affinity": {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}});
     }
     run.api
         .patch(COREDNS, &json!({"spec": {"template": template}}))
@@ -44,37 +50,142 @@ pub async fn configure(run: &Run<'_>, is_new: bool) -> Result<()> {
         .map(drop)
 }
 
-/// Otherwise both replicas land on the first node to turn ready, and DNS dies with it.
-fn placement(run: &Run) -> Value {
-    // Only replicas of one revision keep apart, so that a rollout works on a single node.
-    let apart = json!({"labelSelector": {"matchLabels": {"k8s-app": "kube-dns"}}, "topologyKey": "kubernetes.io/hostname", "matchLabelKeys": ["pod-template-hash"]});
-    match run.site.inventory.hosts.len() {
-        1 => json!({}),
-        _ => {
-            json!({"affinity": {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [apart]}}})
+/// After kubeadm has made it. Otherwise both replicas land on the first node to turn ready, and DNS dies with it.
+pub async fn set_up(run: &Run<'_>) -> Result<()> {
+    let site = run.site;
+    let Some(kubeadms) = read_corefile(run).await? else {
+        return Ok(());
+    };
+    let standalone = site
+        .settings
+        .record
+        .name_servers
+        .is_empty()
+        .then(|| corefile::without_forwarding(&kubeadms));
+    let former = site.cluster.and_then(|cluster| cluster.corefile.clone());
+    let corefile = site
+        .inventory
+        .cluster
+        .corefile
+        .clone()
+        .or(former)
+        .or(standalone);
+    configure(run, corefile.as_deref(), site.inventory.hosts.len() > 1).await
+}
+
+pub async fn set_corefile(run: &Run<'_>) -> Result<()> {
+    change(
+        run,
+        configure(run, run.site.inventory.cluster.corefile.as_deref(), false),
+    )
+    .await
+}
+
+pub async fn spread(run: &Run<'_>) -> Result<()> {
+    change(run, configure(run, None, true)).await
+}
+
+pub async fn give_budget(run: &Run<'_>) -> Result<()> {
+    let spec = json!({"maxUnavailable": 1, "unhealthyPodEvictionPolicy": "AlwaysAllow", "selector": {"matchLabels": {"k8s-app": dns::SERVICE}}});
+    run.api
+        .put(
+            dns::BUDGETS,
+            &json!({"metadata": {"name": "kbundle-coredns"}, "spec": spec}),
+        )
+        .await
+}
+
+/// Makes a change to CoreDNS. If it worked before and does not with that, it goes back.
+pub async fn change(run: &Run<'_>, forward: impl Future<Output = Result<()>>) -> Result<()> {
+    if run
+        .site
+        .cluster
+        .is_none_or(|cluster| cluster.dns_servers.is_empty())
+    {
+        return forward.await;
+    }
+    let (corefile, before) = (
+        read_corefile(run).await?,
+        run.api.get::<Value>(COREDNS).await?,
+    );
+    let witness = run
+        .hosts
+        .iter()
+        .filter(|host| host.node.worked())
+        .max_by_key(|host| host.node.facts.receipt.proven);
+    let checked = async {
+        if let Some(host) = witness {
+            // If this is cut off, the next run probes.
+            run.agent(host.node)
+                .call(NoteProven {
+                    proven: false,
+                    cluster_id: None,
+                })
+                .await?;
         }
+        forward.await?;
+        await_ready(run).await?;
+        match witness {
+            Some(host) => probe::prove(run, host).await,
+            None => Ok(()),
+        }
+    };
+    let Err(error) = checked.await else {
+        return Ok(());
+    };
+    let undo = async {
+        if let Some(corefile) = &corefile {
+            write_corefile(run, corefile).await?;
+        }
+        let now: Value = run.api.get(COREDNS).await?;
+        let template = undoing(&now["spec"]["template"], &before["spec"]["template"]);
+        run.api
+            .patch(COREDNS, &json!({"spec": {"template": template}}))
+            .await?;
+        await_ready(run).await
+    };
+    Err(undone(error, "CoreDNS went back to what it had", undo).await)
+}
+
+/// The merge patch that turns `now` into `before`.
+fn undoing(now: &Value, before: &Value) -> Value {
+    match (now.as_object(), before.as_object()) {
+        (Some(fields), Some(former)) => Value::from_iter(
+            fields
+                .keys()
+                .chain(former.keys())
+                .map(|key| (key.clone(), undoing(&now[key], &before[key]))),
+        ),
+        _ => before.clone(),
     }
 }
 
 pub async fn await_ready(run: &Run<'_>) -> Result<()> {
-    until(async || {
-        let Some(deployment) = run.api.find::<Value>(COREDNS).await? else {
-            return Ok(Ok(()));
-        };
-        let pods = run
-            .api
-            .get::<List<Pod>>(&format!("{SYSTEM_PODS}?labelSelector=k8s-app%3Dkube-dns"))
-            .await?
-            .items;
-        // A replica that has no node to itself yet is not waited for.
-        Ok(match pods.iter().find(|pod| pod.is_starting()) {
-            Some(pod) => Err(pod.trouble()),
-            None if has_rolled_out(&deployment) && has_ready_replica(&deployment) => Ok(()),
-            None => Err(pods
-                .iter()
-                .find(|pod| !pod.is_ready())
-                .map_or("CoreDNS has no ready pod".to_owned(), Pod::trouble)),
-        })
-    })
+    until_within(
+        run.site
+            .inventory
+            .upgrade
+            .return_timeout
+            .min(crate::wait::TIME_LIMIT),
+        async || {
+            let Some(deployment) = run.api.find::<Value>(COREDNS).await? else {
+                return Ok(Ok(()));
+            };
+            let pods = run
+                .api
+                .get::<List<Pod>>(&format!("{SYSTEM_PODS}?labelSelector=k8s-app%3Dkube-dns"))
+                .await?
+                .items;
+            // A replica that has no node to itself yet is not waited for.
+            Ok(match pods.iter().find(|pod| pod.is_starting()) {
+                Some(pod) => Err(pod.trouble()),
+                None if has_rolled_out(&deployment) && has_ready_replica(&deployment) => Ok(()),
+                None => Err(pods
+                    .iter()
+                    .find(|pod| !pod.is_ready())
+                    .map_or("CoreDNS has no ready pod".to_owned(), Pod::trouble)),
+            })
+        },
+    )
     .await
 }

@@ -10,16 +10,17 @@ use anyhow::{Context, Result};
 use kbundle_manifests::{Source, inventory::API_PORT};
 use kbundle_protocol::{
     Configure, Discard, HostFile, Leftover, Membership, NoteSettings, Place, ReadFile, Record,
-    RestartKubelet, Restrict, Secret, Stage, paths,
+    RestartKubelet, Restrict, Secret, SetAside, Stage, paths,
 };
 
 use super::{Run, credentials, dns, kubeadm, nodes};
 use crate::{
-    change,
-    cluster::{self, NODES, api::Voice, etcd, objects::KubeNode},
+    Event, change,
+    cluster::{self, NODES, api::Voice, etcd, objects::KubeNode, policies},
     render::{self, cis, overlay::Overlay},
     secrets::random_bytes,
     site::{Node, Standing},
+    wait::CLEANING_TIME,
 };
 
 const INIT_PREPARE: &[&str] = &["preflight", "certs", "kubeconfig"];
@@ -44,8 +45,23 @@ const JOIN_FINISH: &[&str] = &[
 ];
 
 pub async fn record(run: &Run<'_>, node: &Node<'_>, stage: Stage) -> Result<()> {
+    let cluster_id = match run.site.cluster_id {
+        // A new cluster's keys are there by now.
+        None if stage == Stage::Done => {
+            let key = run
+                .api
+                .agent()?
+                .call(ReadFile {
+                    path: paths::SERVICE_ACCOUNT_KEY.into(),
+                })
+                .await?;
+            key.map(|key| kbundle_bundles::Digest::of(key.expose()))
+        }
+        known => known,
+    };
     let membership = Membership {
         cluster: run.site.settings.name.clone(),
+        cluster_id,
         node: node.name.to_string(),
         entry: run.site.entry(node),
         stage,
@@ -65,6 +81,13 @@ pub async fn note_settings(run: &Run<'_>, node: &Node<'_>, overlay: &Overlay) ->
 async fn start(run: &Run<'_>, node: &Node<'_>) -> Result<()> {
     kubeadm::validate(run, node, None).await?;
     record(run, node, Stage::Started).await?;
+    if run
+        .site
+        .cluster
+        .is_some_and(|cluster| cluster.is_fenced(node.name.as_str()))
+    {
+        policies::lift(run.api, &policies::fence_name(node.name.as_str())).await?;
+    }
     if node.standing != Standing::Fresh {
         run.agent(node)
             .call(Discard {
@@ -81,6 +104,9 @@ pub async fn finish(run: &Run<'_>, node: &Node<'_>) -> Result<()> {
             .is_control_plane()
             .then(|| run.site.settings.etcd_directory.clone());
         run.agent(node).call(Restrict { etcd }).await?;
+    }
+    if let Some(guard) = render::mounts::etcd_guard(run.site, node) {
+        run.agent(node).call(Place { files: vec![guard] }).await?;
     }
     record(run, node, Stage::Done).await
 }
@@ -105,6 +131,13 @@ async fn point_api_name(run: &Run<'_>, node: &Node<'_>, address: IpAddr) -> Resu
     }
 }
 
+fn encryption_key(run: &Run) -> Option<HostFile> {
+    run.site
+        .settings
+        .has_encryption_key()
+        .then(|| render::encryption::config(random_bytes()))
+}
+
 pub async fn prepare_init(run: &Run<'_>, node: &Node<'_>) -> Result<()> {
     start(run, node).await?;
     let mut files = Vec::new();
@@ -116,12 +149,7 @@ pub async fn prepare_init(run: &Run<'_>, node: &Node<'_>) -> Result<()> {
             read(&ca.key)?,
         ));
     }
-    if cis::is_on(run.site) {
-        files.push(HostFile::private(
-            paths::ENCRYPTION_CONFIG,
-            cis::encryption_config(random_bytes()),
-        ));
-    }
+    files.extend(encryption_key(run));
     run.agent(node).call(Place { files }).await?;
     kubeadm::phases(
         run,
@@ -144,6 +172,21 @@ pub async fn init(run: &Run<'_>, node: &Node<'_>) -> Result<()> {
             })
             .await?;
         done = &["preflight"];
+        // The first attempt may have been made with other settings, that needed none.
+        if run
+            .agent(node)
+            .call(ReadFile {
+                path: paths::ENCRYPTION_CONFIG.into(),
+            })
+            .await?
+            .is_none()
+        {
+            run.agent(node)
+                .call(Place {
+                    files: Vec::from_iter(encryption_key(run)),
+                })
+                .await?;
+        }
     }
     let skipped = [done, &["show-join-command"]].concat();
     let attempt = || {
@@ -166,7 +209,7 @@ pub async fn init(run: &Run<'_>, node: &Node<'_>) -> Result<()> {
     run.amend_record(|record| *record = change::first_record(run.site))
         .await?;
     note_settings(run, node, &Overlay::wanted(run.site)).await?;
-    dns::configure(run, true).await?;
+    dns::set_up(run).await?;
     finish(run, node).await
 }
 
@@ -207,6 +250,22 @@ async fn join(
         certificate_key,
     );
     kubeadm::phases(run, node, "join", skipped, config).await
+}
+
+/// Ends a host's life as a node, and says where its etcd data and certificates now lie.
+pub async fn set_aside(run: &Run<'_>, node: &Node<'_>) -> Result<()> {
+    let homes = crate::site::homes(&run.fleet.hosts[node.index], run.site.inventory);
+    let aside = run
+        .agent(node)
+        .send(SetAside { homes }, &[], CLEANING_TIME)
+        .await?;
+    let note = format!(
+        "{}: its former etcd data and certificates are in {}",
+        node.name,
+        aside.display()
+    );
+    run.operator.show(Event::Note(&note));
+    Ok(())
 }
 
 pub async fn prepare_control_plane(run: &Run<'_>, node: &Node<'_>) -> Result<()> {

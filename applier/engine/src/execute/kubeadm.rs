@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use kbundle_bundles::Digest;
-use kbundle_protocol::{Journal, Kubeadm, LaidKubeadm, PodLogs, ReadFile, Secret, paths};
+use kbundle_protocol::{Kubeadm, LaidKubeadm, ReadFile, Secret, paths};
 
 use super::Run;
 use crate::{Event, render, secrets::redact, site::Node, survey::Surveyed};
@@ -219,12 +219,7 @@ pub fn last_lines(text: &str) -> String {
 /// What the kubelet and the node's own pods last said. A host that cannot say adds nothing.
 pub async fn recent_logs(run: &Run<'_>, node: &Node<'_>) -> String {
     let agent = run.agent(node);
-    let kubelet = agent
-        .call(Journal {
-            unit: "kubelet.service".to_owned(),
-        })
-        .await
-        .unwrap_or_default();
+    let kubelet = agent.journal("kubelet.service").await;
     let errors: Vec<_> = kubelet
         .lines()
         .filter(|line| line.starts_with(['E', 'F']) && !line.starts_with("Flag "))
@@ -234,12 +229,7 @@ pub async fn recent_logs(run: &Run<'_>, node: &Node<'_>) -> String {
     } else {
         errors[errors.len().saturating_sub(3)..].join("\n")
     };
-    let pods = agent
-        .call(PodLogs {
-            prefixes: vec!["etcd-".to_owned(), "kube-".to_owned()],
-        })
-        .await
-        .unwrap_or_default();
+    let pods = agent.pod_logs(&["etcd-", "kube-"]).await;
     let section = |(title, text): (&str, String)| {
         (!text.is_empty()).then(|| format!("\n{title}:\n{}", last_lines(&text)))
     };

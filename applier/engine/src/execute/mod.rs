@@ -9,13 +9,18 @@ mod hooks;
 pub mod kubeadm;
 pub mod nodes;
 
+mod probe;
 mod rollout;
 
-use std::{cell::RefCell, time::Duration};
+use std::{
+    cell::{Cell, RefCell},
+    collections::BTreeSet,
+    time::Duration,
+};
 
 use anyhow::Result;
 use kbundle_protocol::{Configure, Import, Install, Lay, Unfinished};
-use kbundle_protocol::{InstallPackages, PlaceFiles, ReadBlob, SetHostname};
+use kbundle_protocol::{InstallPackages, ReadBlob, SetHostname, TryPrograms};
 use tokio::sync::OnceCell;
 
 pub use credentials::issue_token;
@@ -23,9 +28,11 @@ pub use credentials::issue_token;
 use crate::{
     Operator, Problem,
     access::Agent,
-    cluster::{Record, api::Api, drain, objects::KubeNode},
+    cluster::{Record, api::Api, drain, objects::KubeNode, policies},
     fleet::Fleet,
-    plan::{Action, ClusterAction, Task},
+    plan::{self, Action, Checking, ClusterAction, Safeguard, Task},
+    probe::Failure,
+    render,
     session::Session,
     site::{Node, Site},
     steps::{Performer, Step, StepId},
@@ -37,6 +44,7 @@ pub use deliver::Delivery;
 
 pub struct Run<'a> {
     pub site: &'a Site<'a>,
+    hosts: &'a [Surveyed<'a>],
     fleet: &'a Fleet<'a>,
     pub api: &'a Api<'a>,
     supply: &'a Supply<'a>,
@@ -50,17 +58,24 @@ pub struct Run<'a> {
     images_in_use: OnceCell<Vec<String>>,
     /// The cluster's record as this run last wrote it.
     record: RefCell<Record>,
+    /// What probes could not show.
+    pub unproven: RefCell<BTreeSet<String>>,
+    has_probed: Cell<bool>,
 }
 
 impl<'a> Run<'a> {
     pub fn new(
         site: &'a Site<'a>,
+        hosts: &'a [Surveyed<'a>],
         session: &'a Session<'a>,
         supply: &'a Supply<'a>,
         verbosity: u8,
     ) -> Self {
         Self {
             site,
+            hosts,
+            unproven: Default::default(),
+            has_probed: Cell::default(),
             fleet: session.fleet,
             api: &session.api,
             supply,
@@ -78,6 +93,25 @@ impl<'a> Run<'a> {
         amend(&mut self.record.borrow_mut());
         let record = self.record.borrow().clone();
         record.write(self.api).await
+    }
+
+    async fn set_safeguards(&self) -> Result<()> {
+        for safeguard in plan::safeguards(self.site) {
+            match safeguard {
+                Safeguard::RequireSigners => {
+                    self.amend_record(|record| record.signers.clone_from(&self.site.signers))
+                        .await?
+                }
+                Safeguard::RefuseNetworkPolicies(refused) => {
+                    policies::set_network_policies_refused(self.api, refused).await?
+                }
+                Safeguard::DnsBudget => dns::give_budget(self).await?,
+                Safeguard::Unfence(node) => {
+                    policies::lift(self.api, &policies::fence_name(&node)).await?
+                }
+            }
+        }
+        Ok(())
     }
 
     async fn install(&self, host: &Surveyed<'_>) -> Result<()> {
@@ -133,11 +167,13 @@ impl<'a> Performer<Task<'a>> for Run<'a> {
             }
             Task::OnCluster(ClusterAction::Revoke) => return credentials::revoke(self).await,
             Task::OnCluster(ClusterAction::SetCorefile) => {
-                return dns::configure(self, false).await;
+                return dns::set_corefile(self).await;
             }
+            Task::OnCluster(ClusterAction::SpreadDns) => return dns::spread(self).await,
+            Task::OnCluster(ClusterAction::SetSafeguards) => return self.set_safeguards().await,
             Task::OnCluster(ClusterAction::AwaitDns) => return dns::await_ready(self).await,
             Task::OnCluster(ClusterAction::ConfigureKubeProxy) => {
-                return rollout::addons::configure_kube_proxy(self).await;
+                return rollout::kube_proxy::configure(self).await;
             }
             Task::OnCluster(ClusterAction::RecordAdoption) => {
                 return self.amend_record(|_| {}).await;
@@ -161,14 +197,17 @@ impl<'a> Performer<Task<'a>> for Run<'a> {
             }
             Action::Deliver => deliver::deliver(self, id, host).await,
             Action::Install => self.install(host).await,
-            Action::Configure(part) => {
-                agent.call(Configure { part: part.clone() }).await?;
-                if step.disruptive {
-                    nodes::await_restart(self, node).await
-                } else {
-                    Ok(())
+            Action::Configure(part) => match render::restart_of(&part.name) {
+                Some(change) if step.disruptive || node.is_midway(change) => {
+                    rollout::restart::service(self, host, part, change).await
                 }
-            }
+                _ => agent.call(Configure { part: part.clone() }).await,
+            },
+            Action::SetAside => enter::set_aside(self, node).await,
+            Action::Probe(Checking::Change) => probe::prove(self, host).await,
+            Action::Probe(Checking::Files) => rollout::restart::judge_files(self, host).await,
+            Action::Probe(Checking::Run) => probe::conclude(self, host).await,
+            Action::RestoreAddon(addon) => rollout::addons::restore(self, host, addon).await,
             Action::Import => self.import(host).await,
             Action::PrepareInit => enter::prepare_init(self, node).await,
             Action::Init => enter::init(self, node).await,
@@ -183,14 +222,18 @@ impl<'a> Performer<Task<'a>> for Run<'a> {
             Action::AwaitKubelet => nodes::await_restart(self, node).await,
             Action::AwaitReady => nodes::await_ready(self, node).await,
             Action::Lay => {
+                let generation = host.artifacts.generation.clone();
                 agent
                     .send(
                         Lay {
-                            generation: host.artifacts.generation.clone(),
+                            generation: generation.clone(),
                         },
                         &[],
                         time_for(host),
                     )
+                    .await?;
+                agent
+                    .send(TryPrograms { generation }, &[], time_for(host))
                     .await
             }
             Action::GoBack => rollout::switch::go_back(self, host, Unfinished::Programs).await,
@@ -222,17 +265,7 @@ impl<'a> Performer<Task<'a>> for Run<'a> {
                 }
                 None => Ok(()),
             },
-            Action::PlaceFiles => {
-                agent
-                    .send(
-                        PlaceFiles {
-                            files: host.artifacts.extras.files.clone(),
-                        },
-                        &[],
-                        time_for(host),
-                    )
-                    .await
-            }
+            Action::PlaceFiles => rollout::restart::place_files(self, host).await,
             Action::SiteHook(hook) => hooks::once(self, node, hook).await,
             Action::RehearseAddons => addon::rehearse(self, host).await,
             Action::Addon(due) => addon::install(self, host, due).await,
@@ -247,10 +280,12 @@ impl<'a> Performer<Task<'a>> for Run<'a> {
 
     async fn wind_up(&self) -> Result<()> {
         if self.credentials.were_made() {
-            credentials::revoke(self).await
-        } else {
-            Ok(())
+            credentials::revoke(self).await?;
         }
+        if self.has_probed.get() {
+            crate::probe::sweep(self.api, None).await?;
+        }
+        Ok(())
     }
 
     fn left_behind(&self) -> Option<Problem> {
@@ -268,8 +303,25 @@ fn time_for(host: &Surveyed) -> Duration {
 
 fn remedy(task: &Task, error: &anyhow::Error) -> Option<&'static str> {
     let cause = format!("{error:#}");
+    let undone = error
+        .downcast_ref::<rollout::Undone>()
+        .and_then(|it| it.hop);
+    if let Some(hop) = undone
+        .or(error.downcast_ref::<Failure>().map(|it| it.hop))
+        .filter(|_| !cause.contains("ImagePull"))
+    {
+        return Some(hop.remedy());
+    }
     Some(match task {
-        Task::OnHost(_, Action::RehearseAddons) => crate::addons::rehearsal::REMEDY,
+        Task::OnHost(_, Action::Lay) => {
+            "no node was changed: build the bundle with a release of that program that suits the hosts' OS"
+        }
+        Task::OnHost(_, Action::SiteHook(_) | Action::PlaceFiles) => {
+            "no further member was changed: put that right, then run the same command again"
+        }
+        Task::OnHost(_, Action::RehearseAddons) => {
+            "put that right, then run the same command again; no host was changed"
+        }
         Task::OnHost(_, Action::Addon(_)) => {
             "put that right, or give it a longer `timeout` under [addon.NAME], then run the same command again"
         }
@@ -290,7 +342,7 @@ fn remedy(task: &Task, error: &anyhow::Error) -> Option<&'static str> {
             "correct the inventory, then run the same command again"
         }
         Task::OnCluster(ClusterAction::Revoke) => credentials::LEFT_BEHIND,
-        Task::OnCluster(ClusterAction::AwaitDns) => {
+        Task::OnCluster(ClusterAction::AwaitDns | ClusterAction::SetCorefile) => {
             "check `corefile` in the inventory and `kubectl -n kube-system logs -l k8s-app=kube-dns`, then run the same command again"
         }
         Task::OnHost(

@@ -3,24 +3,21 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
-use kbundle_manifests::inventory::KubeProxy;
+
 use kbundle_protocol::Configure;
 use semver::Version;
-use serde_json::Value;
 
 use super::{Run, kubeadm::recent_logs};
 use crate::{
     access::Disconnected,
     cluster::{
-        self, NODES,
+        self, NODES, SYSTEM_PODS,
         objects::{KubeNode, List, Pod},
     },
     render::{marks, pod_network},
     site::Node,
     wait::{TIME_LIMIT, until_within},
 };
-
-pub const SYSTEM_PODS: &str = "/api/v1/namespaces/kube-system/pods";
 
 async fn until_node<T>(
     run: &Run<'_>,
@@ -93,25 +90,15 @@ pub async fn pod_routes(run: &Run<'_>, node: &Node<'_>) -> Result<()> {
         .await?;
     run.agent(node)
         .call(Configure {
-            part: pod_network::routes(node, objects),
+            part: pod_network::routes(run.site, node, objects),
         })
         .await
 }
 
 /// Such a pod keeps the copy of `/etc/hosts` that it started with. kube-proxy would stay tied to the peer that the node joined through.
 pub async fn replace_host_network_daemons(run: &Run<'_>, node: &Node<'_>) -> Result<()> {
-    let pods = run
-        .api
-        .get::<List<Value>>(&format!(
-            "/api/v1/pods?fieldSelector=spec.nodeName%3D{}",
-            node.name
-        ))
-        .await?;
-    for pod in pods
-        .items
-        .iter()
-        .filter(|pod| pod["spec"]["hostNetwork"] == true)
-    {
+    let pods = cluster::pods_on(run.api, node.name.as_str()).await?;
+    for pod in pods.iter().filter(|pod| pod["spec"]["hostNetwork"] == true) {
         let metadata = &pod["metadata"];
         if let (Some("DaemonSet"), Some(namespace), Some(name)) = (
             metadata["ownerReferences"][0]["kind"].as_str(),
@@ -145,7 +132,7 @@ pub async fn await_ready(run: &Run<'_>, node: &Node<'_>) -> Result<()> {
                 "the node does not report its address {}",
                 node.ip()
             )));
-        } else if run.site.settings.record.kube_proxy == KubeProxy::None {
+        } else if !run.site.has_kube_proxy() {
             return Ok(Ok(()));
         }
         Ok(

@@ -6,9 +6,13 @@ use kbundle_protocol::Part;
 
 use crate::{count, megabytes, render, site::Due, steps::Limit, survey::Surveyed};
 
+const ROUTES: &str = "route to the other nodes' pods";
+
 #[derive(Clone, Copy)]
 pub enum Action<'a> {
     Deliver,
+    /// Ends the life that a removed node had, so that it can join again.
+    SetAside,
     Mend,
     Install,
     Configure(&'a Part),
@@ -28,7 +32,8 @@ pub enum Action<'a> {
     PodRoutes,
     AwaitKubelet,
     AwaitReady,
-    /// Puts the new programs beside those in use.
+    Probe(Checking),
+    /// Puts the new programs beside those in use, and starts each once.
     Lay,
     /// Returns a node to the programs that it had before a switch was cut off.
     GoBack,
@@ -48,6 +53,8 @@ pub enum Action<'a> {
     Reconfigure,
     /// Brings kube-proxy and CoreDNS to the bundle's images, with this control plane's kubeadm.
     UpgradeAddons,
+    /// Has this control plane's kubeadm make one of those again.
+    RestoreAddon(CoreAddon),
     Collect,
     TakeOver,
     SetHostname,
@@ -57,6 +64,23 @@ pub enum Action<'a> {
     /// Renders the charts that have values of the site's, where the operator's machine could not.
     RehearseAddons,
     Addon(&'a Due<'a>),
+}
+
+/// What a probe follows.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Checking {
+    /// A change that the next node waits for.
+    Change,
+    /// The same, and the bundle's files are taken back if it fails.
+    Files,
+    /// The whole run.
+    Run,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum CoreAddon {
+    CoreDns,
+    KubeProxy,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -86,8 +110,23 @@ impl Action<'_> {
         match self {
             Self::Forget | Self::JoinEtcd => Some(Limit::Etcd),
             Self::JoinWorker => Some(Limit::Join),
-            Self::Drain | Self::Switch => Some(Limit::Batch),
+            Self::Drain
+            | Self::Switch
+            | Self::InstallPackages
+            | Self::PlaceFiles
+            | Self::SiteHook(_) => Some(Limit::Batch),
             _ => None,
+        }
+    }
+
+    /// Whether a member must pass the probe after it.
+    pub(super) fn may_break_pods(self) -> bool {
+        match self {
+            Self::Configure(part) => {
+                ![render::POD_ROUTES, render::ROOT_KUBECONFIG, render::VIP].contains(&&*part.name)
+            }
+            Self::Deliver | Self::Mark | Self::PodRoutes | Self::RehearseAddons => false,
+            _ => true,
         }
     }
 
@@ -114,6 +153,10 @@ impl Action<'_> {
                     ),
                 );
             }
+            Self::SetAside => (
+                "set-aside",
+                "end the pods that it had before it was removed",
+            ),
             Self::Mend => ("mend", "replace damaged programs"),
             Self::Install => ("install", "install the programs"),
             Self::Configure(part) => match &*part.name {
@@ -122,6 +165,8 @@ impl Action<'_> {
                 render::IMAGE_RESTORE => (render::IMAGE_RESTORE, "restore lost images at boot"),
                 render::KUBELET => (render::KUBELET, "set up the kubelet"),
                 render::MOUNTED_FILES => (render::MOUNTED_FILES, "write the components' files"),
+                render::MOUNTS => (render::MOUNTS, "have services wait for their data"),
+                render::POD_ROUTES => (render::POD_ROUTES, ROUTES),
                 render::API_NAME => (render::API_NAME, "put the API's name in /etc/hosts"),
                 render::VIP => (render::VIP, "point the VIP at the control planes"),
                 render::ROOT_KUBECONFIG => (render::ROOT_KUBECONFIG, "give root a kubeconfig"),
@@ -138,10 +183,13 @@ impl Action<'_> {
             Self::JoinWorker => ("join-worker", "join as a worker"),
             Self::Mark => ("mark", "set labels and taints"),
             Self::PodNetwork => (render::POD_NETWORK, "set up the pod network"),
-            Self::PodRoutes => (render::POD_ROUTES, "route to the other nodes' pods"),
+            Self::PodRoutes => (render::POD_ROUTES, ROUTES),
             Self::AwaitKubelet => ("await-kubelet", "wait until its kubelet is back"),
             Self::AwaitReady => ("await-ready", "wait until it is ready"),
-            Self::Lay => ("lay", "lay the new programs beside the old"),
+            Self::Lay => ("lay", "lay the new programs beside the old, and try them"),
+            Self::Probe(_) => ("probe", "prove that it runs pods"),
+            Self::RestoreAddon(CoreAddon::CoreDns) => ("restore-addon", "make CoreDNS again"),
+            Self::RestoreAddon(CoreAddon::KubeProxy) => ("restore-addon", "make kube-proxy again"),
             Self::GoBack => ("go-back", "go back to its former programs"),
             Self::Snapshot => ("snapshot", "save a snapshot of etcd"),
             Self::SetConfig { .. } => ("set-config", "update the cluster's configuration"),

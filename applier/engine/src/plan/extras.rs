@@ -1,36 +1,82 @@
 //! The steps for what a bundle holds besides Kubernetes: packages, files, hooks and add-ons.
 
 use kbundle_bundles::When;
-use kbundle_protocol::Entry;
+use kbundle_protocol::{Entry, Unfinished};
 
-use super::{Action, ClusterAction, Task, planner::Planner};
-use crate::site::Due;
+use super::{Action, Checking, is_guarded, planner::Planner};
+use crate::{site::Due, survey::Surveyed};
+
+/// Hooks come last, since they may need the packages and the files.
+fn furnishings<'a>(host: &'a Surveyed<'a>) -> Vec<(Action<'a>, Vec<String>)> {
+    let (node, findings) = (host.node, &host.findings);
+    let renames = node.host.set_hostname && node.facts.hostname != node.name.as_str();
+    let changes = [
+        (Action::InstallPackages, &findings.missing_packages),
+        (Action::PlaceFiles, &findings.file_changes),
+    ];
+    let changes = changes
+        .into_iter()
+        .filter(|(_, details)| !details.is_empty());
+    let hooks = host.artifacts.extras.hooks_due(node, When::BeforePrepare);
+    Vec::from_iter(renames.then_some((Action::SetHostname, Vec::new())))
+        .into_iter()
+        .chain(changes.map(|(action, details)| (action, details.clone())))
+        .chain(hooks.map(|hook| (Action::SiteHook(hook), Vec::new())))
+        .collect()
+}
 
 impl<'a> Planner<'a> {
-    /// Hooks come last, since they may need the packages and the files.
+    /// For a host that has yet to join.
     pub(super) fn furnish(&mut self, lane: usize) {
-        let host = self.lanes[lane].host;
-        let (node, findings) = (host.node, &host.findings);
-        if node.host.set_hostname && node.facts.hostname != node.name.as_str() {
-            self.then(lane, Action::SetHostname, &[]);
+        for (action, details) in furnishings(self.lanes[lane].host) {
+            let step = self.then(lane, action, &[]);
+            self.plan.steps[step].details = details;
         }
-        for (action, details) in [
-            (Action::InstallPackages, &findings.missing_packages),
-            (Action::PlaceFiles, &findings.file_changes),
-        ] {
-            if !details.is_empty() {
-                let step = self.then(lane, action, &[]);
-                self.plan.steps[step].details = details.clone();
-            }
-        }
-        self.run_hooks(lane, When::BeforePrepare);
     }
 
-    pub(super) fn run_hooks(&mut self, lane: usize, when: When) {
-        let host = self.lanes[lane].host;
-        for hook in host.artifacts.extras.hooks_due(host.node, when) {
-            self.then(lane, Action::SiteHook(hook), &[]);
-        }
+    pub(super) fn furnish_members(&mut self) {
+        let resumes = |host: &Surveyed| host.node.is_midway(Unfinished::Files);
+        let members = self.lanes(|lane| {
+            lane.entry.is_none() && (resumes(lane.host) || !furnishings(lane.host).is_empty())
+        });
+        self.in_batches(members, |planner, lane| {
+            let host = planner.lanes[lane].host;
+            for (action, details) in furnishings(host) {
+                match action {
+                    Action::SetHostname => _ = planner.stage(lane, action, details),
+                    _ => planner.disrupt(lane, action, details),
+                }
+            }
+            let has_files = resumes(host) || !host.findings.file_changes.is_empty();
+            if is_guarded(planner.site, host.node, Unfinished::Files) {
+                planner.stage(
+                    lane,
+                    Action::Probe(if has_files {
+                        Checking::Files
+                    } else {
+                        Checking::Change
+                    }),
+                    Vec::new(),
+                );
+            }
+        });
+    }
+
+    /// Those of the moment `after-join`.
+    pub(super) fn run_hooks_on_members(&mut self) {
+        let hooks =
+            |host: &'a Surveyed<'a>| host.artifacts.extras.hooks_due(host.node, When::AfterJoin);
+        let members = Vec::from_iter((0..self.lanes.len()).filter(|&lane| {
+            self.lanes[lane].entry.is_none() && hooks(self.lanes[lane].host).next().is_some()
+        }));
+        self.in_batches(members, |planner, lane| {
+            for hook in hooks(planner.lanes[lane].host) {
+                planner.disrupt(lane, Action::SiteHook(hook), Vec::new());
+            }
+            if planner.site.can_run_pods() {
+                planner.stage(lane, Action::Probe(Checking::Change), Vec::new());
+            }
+        });
     }
 
     /// The control plane that runs Helm and kubectl.
@@ -70,11 +116,6 @@ impl<'a> Planner<'a> {
             return;
         };
         for due in addons {
-            let dns = self
-                .plan
-                .steps
-                .iter()
-                .position(|step| matches!(step.task, Task::OnCluster(ClusterAction::AwaitDns)));
             // A host that fails to join holds up no add-on, but a member without the images would break one.
             let members = self
                 .lanes
@@ -83,17 +124,13 @@ impl<'a> Planner<'a> {
                 .map(|lane| lane.last);
             let needs: Vec<_> = members
                 .chain(self.gate.iter().copied().map(Some))
-                .chain([dns])
+                .chain([self.dns, self.safeguards])
                 .collect();
             let after = self.lanes.iter().filter_map(|lane| lane.last).collect();
             let id = self.then(lane, Action::Addon(due), &needs);
             let step = &mut self.plan.steps[id];
             (step.after, step.disruptive) =
                 (after, due.is_running || !self.site.settings.is_created());
-            if !due.former.objects.is_empty() {
-                step.details
-                    .push("delete the objects that it no longer has".to_owned());
-            }
             step.details.extend(
                 due.addon
                     .chart
@@ -110,6 +147,7 @@ impl<'a> Planner<'a> {
                     "take over the Helm release of this name, and replace its values".to_owned(),
                 );
             }
+            step.details.extend(due.pruning.details.iter().cloned());
             self.network = self.network.or(due.addon.pod_network.then_some(id));
             self.gate.push(id);
         }

@@ -5,10 +5,13 @@ mod extras;
 mod head_start;
 mod planner;
 mod rollout;
+mod safeguards;
 mod warnings;
 
-pub use action::{Action, Moment};
+pub use action::{Action, Checking, CoreAddon, Moment};
 pub use planner::{adopt, apply, stage};
+pub use rollout::{is_guarded, old_snapshots};
+pub use safeguards::{Safeguard, safeguards};
 
 use serde_json::json;
 
@@ -30,6 +33,8 @@ pub enum ClusterAction {
     IssueToken,
     UploadCertificates,
     SetCorefile,
+    SpreadDns,
+    SetSafeguards,
     AwaitDns,
     ConfigureKubeProxy,
     /// Writes the record by which kbundle manages an adopted cluster.
@@ -69,7 +74,9 @@ pub fn inputs(site: &Site, hosts: &[Surveyed]) -> String {
         hosts,
         hooks,
         inventory.cluster.corefile,
-        inventory.upgrade.keep
+        inventory.upgrade.keep,
+        inventory.cluster.pod_sources,
+        site.signers
     ])
     .to_string();
     match site
@@ -114,6 +121,12 @@ impl Work for Task<'_> {
             }
             Self::OnCluster(ClusterAction::SetCorefile) => {
                 ("corefile", "replace CoreDNS's configuration")
+            }
+            Self::OnCluster(ClusterAction::SpreadDns) => {
+                ("spread-dns", "spread CoreDNS over the nodes")
+            }
+            Self::OnCluster(ClusterAction::SetSafeguards) => {
+                ("safeguards", "set the cluster's safeguards")
             }
             Self::OnCluster(ClusterAction::AwaitDns) => ("await-dns", "wait for CoreDNS"),
             Self::OnCluster(ClusterAction::ConfigureKubeProxy) => {

@@ -1,13 +1,13 @@
 //! Decides which steps a run takes, and what each waits for.
 
 use kbundle_bundles::When;
-use kbundle_protocol::Entry;
+use kbundle_protocol::{Drift, Entry};
 
-use super::{Action, ClusterAction, Task};
+use super::{Action, Checking, ClusterAction, Task};
 use crate::{
     change::Change,
-    render::{self, diff, marks},
-    site::{KUBELET_PORT, Site, Standing, installs_a_network},
+    render::{self, diff, marks, restart_of},
+    site::{KUBELET_PORT, Site, Standing},
     steps::{Plan, StepId},
     survey::Surveyed,
 };
@@ -19,16 +19,20 @@ pub fn apply<'a>(site: &'a Site<'a>, hosts: &'a [Surveyed<'a>]) -> Plan<Task<'a>
     planner.rehearse_addons();
     planner.prepare_hosts();
     planner.give_head_start();
+    planner.restores_dns = planner.restore_core_addons();
     planner.roll_out();
     planner.create_cluster();
+    planner.set_safeguards();
     planner.join_control_planes();
     planner.join_workers();
     planner.revoke_credentials();
-    planner.settle_nodes();
+    planner.settle_nodes(false);
     planner.install_addons(network);
     planner.await_nodes();
+    planner.run_hooks_on_members();
     planner.await_dns();
     planner.install_addons(other_addons);
+    planner.spread_dns();
     planner.collect();
     planner.warn();
     planner.plan
@@ -39,7 +43,8 @@ pub fn adopt<'a>(site: &'a Site<'a>, hosts: &'a [Surveyed<'a>]) -> Plan<Task<'a>
     let mut planner = Planner::new(site, hosts);
     planner.deliver();
     planner.take_over();
-    planner.settle_nodes();
+    planner.settle_nodes(true);
+    planner.await_nodes();
     planner.warn();
     planner.plan
 }
@@ -55,7 +60,11 @@ pub(super) struct Planner<'a> {
     pub plan: Plan<Task<'a>>,
     /// The founder first: everything else waits for it.
     pub lanes: Vec<Lane<'a>>,
-    init: Option<StepId>,
+    pub init: Option<StepId>,
+    pub safeguards: Option<StepId>,
+    /// The wait for CoreDNS.
+    pub dns: Option<StepId>,
+    restores_dns: bool,
     token: Option<StepId>,
     /// A node that is down may have been broken by the very change in hand, so no other gets it until these have passed.
     mended: Vec<StepId>,
@@ -74,6 +83,8 @@ pub(super) struct Lane<'a> {
     /// How it enters the cluster, unless it is a member.
     pub entry: Option<Entry>,
     pub last: Option<StepId>,
+    /// One of its steps may break its pods.
+    pub is_changed: bool,
 }
 
 impl<'a> Planner<'a> {
@@ -83,6 +94,7 @@ impl<'a> Planner<'a> {
             entry: (host.node.standing != Standing::Member).then(|| site.entry(host.node)),
             change: Change::of(site, host),
             last: None,
+            is_changed: false,
         };
         let mut lanes: Vec<_> = hosts.iter().map(lane).collect();
         // A half-joined control plane goes before fresh ones, which would remove its etcd learner.
@@ -99,6 +111,9 @@ impl<'a> Planner<'a> {
             plan: Plan::default(),
             lanes,
             init: None,
+            safeguards: None,
+            dns: None,
+            restores_dns: false,
             token: None,
             mended: Vec::new(),
             gate: Vec::new(),
@@ -114,7 +129,13 @@ impl<'a> Planner<'a> {
     }
 
     pub fn then(&mut self, lane: usize, action: Action<'a>, needs: &[Option<StepId>]) -> StepId {
-        let Lane { host, last, .. } = &mut self.lanes[lane];
+        let Lane {
+            host,
+            last,
+            is_changed,
+            ..
+        } = &mut self.lanes[lane];
+        *is_changed |= action.may_break_pods();
         *last.insert(self.plan.add(
             Task::OnHost(host, action),
             needs.iter().copied().chain([*last, self.clearance]),
@@ -123,14 +144,22 @@ impl<'a> Planner<'a> {
 
     fn configure(&mut self, lane: usize, name: &str, needs: &[Option<StepId>]) {
         let host = self.lanes[lane].host;
-        if let Some((part, drift)) = host.drifted(name) {
+        let resumes = restart_of(name).is_some_and(|change| host.node.is_midway(change));
+        let undrifted = Drift {
+            restarts: true,
+            ..Drift::default()
+        };
+        if let Some((part, drift)) = host
+            .drifted(name)
+            .or(host.part(name).zip(resumes.then_some(&undrifted)))
+        {
             let step = self.then(lane, Action::Configure(part), needs);
             let works = self.lanes[lane].entry.is_none() && !self.lanes[lane].is_broken();
             self.plan.steps[step].details = match self.lanes[lane].entry {
-                None => diff::of_part(part, drift),
-                Some(_) => drift.reasons.clone(),
+                None if name != render::POD_ROUTES => diff::of_part(part, drift),
+                _ => drift.reasons.clone(),
             };
-            if works && drift.restarts && [render::CONTAINERD, render::KUBELET].contains(&name) {
+            if works && drift.restarts && restart_of(name).is_some() {
                 self.plan.steps[step].disruptive = true;
                 self.plan.steps[step].needs.extend(&self.mended);
             }
@@ -181,17 +210,32 @@ impl<'a> Planner<'a> {
             .iter()
             .any(|lane| lane.entry.is_none() && restarts(lane));
         for lane in self.lanes(|_| true) {
-            let host = self.lanes[lane].host;
+            if self.lanes[lane].host.node.is_set_aside && self.site.cluster.is_some() {
+                let step = self.then(lane, Action::SetAside, &[]);
+                self.plan.steps[step].details = vec!["delete their emptyDir data, and move its certificates and any etcd data into its store".to_owned()];
+            }
             self.mend(lane);
-            self.furnish(lane);
+        }
+        self.furnish_members();
+        for lane in self.lanes(|_| true) {
+            let host = self.lanes[lane].host;
+            if self.lanes[lane].entry.is_some() {
+                self.furnish(lane);
+            }
             // The switch installs and restarts, once the node is drained.
             let switches = self.lanes[lane].change.programs;
             if switches {
                 self.lay(lane);
             } else if !host.findings.programs_installed {
+                if self.lanes[lane].entry.is_none() && !host.findings.new_programs.is_empty() {
+                    self.then(lane, Action::Lay, &[]);
+                }
                 self.then(lane, Action::Install, &[]);
             }
             self.configure(lane, render::SYSTEM, &[]);
+            self.configure(lane, render::MOUNTS, &[]);
+            // Before any probe needs them.
+            self.configure(lane, render::POD_ROUTES, &[]);
             if !switches {
                 self.configure(lane, render::CONTAINERD, &[]);
             }
@@ -295,8 +339,10 @@ impl<'a> Planner<'a> {
                 .cluster
                 .is_some_and(|cluster| cluster.has_leftovers)
         {
-            let is_credential =
-                |id: &StepId| matches!(self.plan.steps[*id].task, Task::OnCluster(_));
+            let is_credential = |id: &StepId| {
+                matches!(self.plan.steps[*id].task, Task::OnCluster(_))
+                    && Some(*id) != self.safeguards
+            };
             let after = (0..self.plan.steps.len())
                 .filter(is_credential)
                 .chain(joins)
@@ -308,7 +354,8 @@ impl<'a> Planner<'a> {
         }
     }
 
-    fn settle_nodes(&mut self) {
+    /// With `all_routes`, also on the members whose routes only differ.
+    fn settle_nodes(&mut self, all_routes: bool) {
         let has_network = self.site.settings.has_default_network();
         let mut new_ranges = Vec::new();
         for lane in self.lanes(|_| true) {
@@ -342,37 +389,50 @@ impl<'a> Planner<'a> {
         }
         for lane in self.lanes(|lane| {
             has_network
-                && (!new_ranges.is_empty() || lane.host.drifted(render::POD_ROUTES).is_some())
+                && (!new_ranges.is_empty()
+                    || (all_routes && lane.host.drifted(render::POD_ROUTES).is_some()))
         }) {
             let step = self.then(lane, Action::PodRoutes, &[]);
             self.plan.steps[step].after = new_ranges.clone();
         }
     }
 
-    /// Without a pod network no node turns ready, and there is nothing to wait for.
-    pub fn can_turn_ready(&self) -> bool {
-        self.site.settings.has_default_network()
-            || self.site.has_network_addon()
-            || self
-                .site
-                .cluster
-                .is_some_and(|cluster| cluster.daemon_sets.iter().any(installs_a_network))
-    }
-
     fn await_nodes(&mut self) {
-        let is_ready = |lane: &Lane| {
-            lane.entry.is_none()
-                && lane
-                    .host
-                    .node
-                    .object
-                    .is_some_and(|object| object.is_ready())
-        };
-        for lane in self.lanes(|lane| self.can_turn_ready() && !is_ready(lane)) {
-            self.then(lane, Action::AwaitReady, &[self.network]);
-        }
+        let has_network = self.site.can_run_pods();
+        let changes_all = self.network.is_some() || self.restores_dns;
         for lane in self.lanes(|_| true) {
-            self.run_hooks(lane, When::AfterJoin);
+            let Lane {
+                host,
+                entry,
+                is_changed,
+                ..
+            } = self.lanes[lane];
+            let (node, is_new) = (host.node, entry.is_some());
+            let is_ready = !is_new && node.object.is_some_and(|object| object.is_ready());
+            let is_unproven = is_new || is_changed || changes_all || !node.facts.receipt.proven;
+            let hooks = Vec::from_iter(
+                host.artifacts
+                    .extras
+                    .hooks_due(node, When::AfterJoin)
+                    .filter(|_| is_new),
+            );
+            let gate = self.gate.iter().copied().map(Some).filter(|_| !is_new);
+            let needs = Vec::from_iter(gate.chain([self.network]));
+            let probe = (has_network && is_unproven && !node.waives("probe"))
+                .then_some(Action::Probe(Checking::Run));
+            let wait = (has_network && !is_ready).then_some(Action::AwaitReady);
+            // The probe's pod starts while the Node turns ready, unless a hook must come between them.
+            let actions = match hooks.is_empty() {
+                true => vec![probe, wait],
+                false => [wait]
+                    .into_iter()
+                    .chain(hooks.into_iter().map(|hook| Some(Action::SiteHook(hook))))
+                    .chain([probe])
+                    .collect(),
+            };
+            for action in actions.into_iter().flatten() {
+                self.then(lane, action, &needs);
+            }
         }
     }
 
@@ -391,12 +451,13 @@ impl<'a> Planner<'a> {
             corefile = Some(step);
         }
         let is_down = ours && site.cluster.is_none_or(|cluster| !cluster.dns_is_ready());
-        if self.can_turn_ready() && !self.lanes.is_empty() && (is_down || corefile.is_some()) {
+        if site.can_run_pods() && !self.lanes.is_empty() && (is_down || corefile.is_some()) {
             let step = self.plan.add(
                 Task::OnCluster(ClusterAction::AwaitDns),
                 [self.init, corefile, self.network],
             );
             self.plan.steps[step].after = self.lanes.iter().filter_map(|lane| lane.last).collect();
+            self.dns = Some(step);
         }
     }
 }

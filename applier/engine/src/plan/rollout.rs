@@ -6,15 +6,30 @@ use kbundle_manifests::inventory::API_PORT;
 use kbundle_protocol::Unfinished;
 
 use super::{
-    Action, ClusterAction, Moment, Task,
+    Action, Checking, ClusterAction, Moment, Task,
     planner::{Lane, Planner},
 };
 use crate::{
     change,
     cluster::ClusterState,
     render::{self, diff, overlay::Overlay},
+    site::{Node, Site},
     steps::StepId,
 };
+
+/// Snapshots that a control plane keeps, the new one among them.
+const SNAPSHOTS: usize = 3;
+
+/// Those that are deleted once a new one is saved.
+pub fn old_snapshots<'a>(node: &Node<'a>) -> &'a [String] {
+    let all = &node.facts.snapshots;
+    &all[..all.len().saturating_sub(SNAPSHOTS - 1)]
+}
+
+/// Whether a change to a member is judged by the probe. One that did not work before would fail it either way.
+pub fn is_guarded(site: &Site, node: &Node, change: Unfinished) -> bool {
+    site.can_run_pods() && (node.worked() || node.is_midway(change))
+}
 
 impl<'a> Planner<'a> {
     pub(super) fn lay(&mut self, lane: usize) {
@@ -23,9 +38,7 @@ impl<'a> Planner<'a> {
         if host.node.is_midway(Unfinished::Programs) && !host.findings.missing_images.is_empty() {
             self.then(lane, Action::GoBack, &[]);
         }
-        if !host.findings.programs_laid {
-            self.then(lane, Action::Lay, &[]);
-        }
+        self.then(lane, Action::Lay, &[]);
     }
 
     pub(super) fn roll_out(&mut self) {
@@ -64,7 +77,12 @@ impl<'a> Planner<'a> {
     }
 
     /// A step that needs the stage before, and is a stage itself.
-    fn stage(&mut self, lane: usize, action: Action<'a>, details: Vec<String>) -> StepId {
+    pub(super) fn stage(
+        &mut self,
+        lane: usize,
+        action: Action<'a>,
+        details: Vec<String>,
+    ) -> StepId {
         let needs: Vec<_> = self.gate.iter().copied().map(Some).collect();
         let step = self.then(lane, action, &needs);
         self.plan.steps[step].details = details;
@@ -72,7 +90,7 @@ impl<'a> Planner<'a> {
         step
     }
 
-    fn disrupt(&mut self, lane: usize, action: Action<'a>, details: Vec<String>) {
+    pub(super) fn disrupt(&mut self, lane: usize, action: Action<'a>, details: Vec<String>) {
         let step = self.stage(lane, action, details);
         self.plan.steps[step].disruptive = true;
     }
@@ -107,7 +125,13 @@ impl<'a> Planner<'a> {
             .find(|&&lane| self.lanes[lane].serves())
             .filter(|_| saves)
         {
-            self.stage(lane, Action::Snapshot, Vec::new());
+            let old = old_snapshots(self.lanes[lane].host.node).iter();
+            self.stage(
+                lane,
+                Action::Snapshot,
+                old.map(|name| format!("delete the old snapshot {name}"))
+                    .collect(),
+            );
         }
         for &lane in lanes {
             let Lane { host, change, .. } = &self.lanes[lane];
@@ -119,6 +143,11 @@ impl<'a> Planner<'a> {
                     first: std::mem::take(&mut first),
                 };
                 self.disrupt(lane, action, change::outdated_components(site, host.node));
+                if !self.lanes[lane].change.programs
+                    && is_guarded(site, host.node, Unfinished::ControlPlane)
+                {
+                    self.stage(lane, Action::Probe(Checking::Change), Vec::new());
+                }
             }
             self.switch(lane);
             if let Some(aspects) = aspects {
@@ -184,9 +213,13 @@ impl<'a> Planner<'a> {
                 )),
             }
         }
+        let resumed = cluster
+            .kube_proxy
+            .clone()
+            .filter(|_| cluster.kube_proxy_is_midway());
         if let (Some(live), Some(wanted)) = (
             &cluster.kube_proxy,
-            change::kube_proxy_config(site, cluster),
+            change::kube_proxy_config(site, cluster).or(resumed),
         ) {
             let step = self.plan.add(
                 Task::OnCluster(ClusterAction::ConfigureKubeProxy),
@@ -207,11 +240,22 @@ impl<'a> Planner<'a> {
             !lane.host.node.is_control_plane() && (lane.change.programs || is_out(lane))
         });
         workers.sort_by_key(|&lane| !is_out(&self.lanes[lane]));
-        for batch in workers.chunks(self.site.inventory.upgrade.batch.get()) {
+        self.in_batches(workers, Self::switch);
+    }
+
+    /// Control planes one at a time, and then workers a batch at a time. Each waits for those before it to succeed.
+    pub(super) fn in_batches(&mut self, lanes: Vec<usize>, plan: impl Fn(&mut Self, usize)) {
+        let (control_planes, workers): (Vec<_>, Vec<_>) = lanes
+            .into_iter()
+            .partition(|&lane| self.lanes[lane].host.node.is_control_plane());
+        for batch in control_planes
+            .chunks(1)
+            .chain(workers.chunks(self.site.inventory.upgrade.batch.get()))
+        {
             let (before, mut ends) = (self.gate.clone(), Vec::new());
             for &lane in batch {
                 self.gate.clone_from(&before);
-                self.switch(lane);
+                plan(self, lane);
                 ends.append(&mut self.gate);
             }
             self.gate = ends;
@@ -221,21 +265,13 @@ impl<'a> Planner<'a> {
     /// Takes a node out of service, gives it the new programs, and returns it; or does what is left of that.
     fn switch(&mut self, lane: usize) {
         let Lane { host, change, .. } = &self.lanes[lane];
-        let (host, switches) = (*host, change.programs);
+        let (host, switches, drains) = (*host, change.programs, change.drains);
         if switches {
             self.hook(lane, Moment::BeforeDrain);
-            // Pods have nowhere to go from the only node, and cannot end where no kubelet runs.
-            if self
-                .site
-                .cluster
-                .is_some_and(|cluster| cluster.nodes.len() > 1)
-                && !self.lanes[lane].is_broken()
-            {
-                let lost = host
-                    .bare_pods
-                    .iter()
-                    .map(|pod| format!("end {pod}, which nothing will start again"));
-                self.disrupt(lane, Action::Drain, lost.collect());
+            let stay = drains && host.occupants.have_nowhere_to_go;
+            // Pods cannot end where no kubelet runs.
+            if drains && !stay && !self.lanes[lane].is_broken() {
+                self.disrupt(lane, Action::Drain, host.occupants.describe());
             }
             let programs: Vec<_> = host
                 .findings
@@ -258,6 +294,17 @@ impl<'a> Planner<'a> {
                         .then_some(restart),
                 );
             }
+            if host
+                .findings
+                .new_programs
+                .iter()
+                .any(|path| path.starts_with("cni/"))
+            {
+                details.push("replace the CNI plugins".to_owned());
+            }
+            details.extend(
+                stay.then(|| "leave its pods running, as no other node can take them".to_owned()),
+            );
             self.disrupt(lane, Action::Switch, details);
         }
         if switches || host.node.is_midway(Unfinished::Return) {
@@ -274,9 +321,13 @@ impl<'a> Planner<'a> {
 
     pub(super) fn collect(&mut self) {
         let keep = self.site.inventory.upgrade.keep;
-        for lane in self.lanes(|lane| lane.host.earlier_bundles > keep) {
+        for lane in self.lanes(|lane| lane.host.earlier_bundles.len() > keep) {
             let needs: Vec<_> = self.gate.iter().copied().map(Some).collect();
-            self.then(lane, Action::Collect, &needs);
+            let step = self.then(lane, Action::Collect, &needs);
+            let old = self.lanes[lane].host.earlier_bundles[keep..].iter();
+            self.plan.steps[step].details = old
+                .map(|id| format!("delete the programs and images of bundle {}", id.short()))
+                .collect();
         }
     }
 

@@ -7,7 +7,7 @@ use crate::{render, site::RuntimeKind};
 
 impl Planner<'_> {
     pub(super) fn warn(&mut self) {
-        let (site, can_turn_ready) = (self.site, self.can_turn_ready());
+        let (site, can_turn_ready) = (self.site, self.site.can_run_pods());
         let warnings = &mut self.plan.warnings;
         for Lane { host, entry, .. } in &self.lanes {
             let name = &host.node.name;

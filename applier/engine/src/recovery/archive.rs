@@ -14,7 +14,10 @@ use kbundle_protocol::{HostFile, Secret, paths};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::cluster::{ClusterState, Record};
+use crate::{
+    cluster::{ClusterState, Record},
+    identity::ClusterIdentity,
+};
 
 const FORMAT: u32 = 1;
 const DESCRIPTION: &str = "backup.json";
@@ -43,6 +46,9 @@ pub const PKI: [&str; 8] = [
 #[serde(rename_all = "kebab-case")]
 pub struct Saved {
     pub cluster: String,
+    /// See [`Backup::identity`].
+    #[serde(default)]
+    pub cluster_id: Option<Digest>,
     /// RFC 3339, by the operator's clock.
     pub created: String,
     pub bundle: Digest,
@@ -50,6 +56,21 @@ pub struct Saved {
     pub record: Option<Record>,
     pub cluster_configuration: Value,
     pub kubelet_configuration: Value,
+}
+
+impl Saved {
+    /// A restore puts all of etcd's data in its data directory, wherever flags had put it.
+    fn drop_etcd_paths(&mut self) {
+        let applied = self
+            .record
+            .as_mut()
+            .map(|record| &mut record.applied.cluster);
+        for config in applied.into_iter().chain([&mut self.cluster_configuration]) {
+            if let Some(Value::Array(flags)) = config.pointer_mut("/etcd/local/extraArgs") {
+                flags.retain(|flag| flag["name"] != "data-dir" && flag["name"] != "wal-dir");
+            }
+        }
+    }
 }
 
 #[derive(Serialize, Deserialize)]
@@ -196,8 +217,9 @@ impl Backup {
             bail!("it lacks {missing}");
         }
         let (snapshot, snapshot_offset) = snapshot.context("it holds no snapshot")?;
-        let saved = serde_json::from_value(content)
+        let mut saved: Saved = serde_json::from_value(content)
             .with_context(|| format!("reading its {DESCRIPTION}"))?;
+        saved.drop_etcd_paths();
         Ok(Self {
             saved,
             snapshot,
@@ -219,6 +241,18 @@ impl Backup {
         self.files
             .get(Path::new(paths::CLUSTER_CA))
             .map_or("", Secret::expose)
+    }
+
+    /// A cluster's ID starts as the digest of its key for service accounts.
+    pub(crate) fn identity(&self) -> ClusterIdentity<'_> {
+        let key = self.files.get(Path::new(paths::SERVICE_ACCOUNT_KEY));
+        ClusterIdentity {
+            ca: self.ca(),
+            id: self
+                .saved
+                .cluster_id
+                .or(key.map(|key| Digest::of(key.expose()))),
+        }
     }
 
     /// The cluster's settings, without its nodes.

@@ -1,7 +1,7 @@
 //! `backup`: etcd's data and the cluster's keys, from one healthy control plane.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     fs::File,
     io::Seek,
     net::SocketAddr,
@@ -13,9 +13,10 @@ use anyhow::{Context, Result};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use futures_util::{StreamExt, stream};
 use kbundle_bundles::{Blob, Digest};
-use kbundle_protocol::{DropSnapshot, ReadFile, ReadSnapshot, SaveSnapshot, Secret};
+use kbundle_protocol::{
+    DropSnapshot, ReadFile, ReadSnapshot, SaveSnapshot, Secret, StaticPod, host_path, paths,
+};
 use serde::Serialize;
-use serde_json::Value;
 
 use super::{
     archive::{Backup, PKI, Saved, Writer},
@@ -25,8 +26,12 @@ use crate::cluster::quorum;
 use crate::{
     Access, Event, Problem, Stop,
     access::Agent,
+    checks,
     cluster::{self, ClusterState, SYSTEM_CONFIG_MAPS, api::ETCD_PORT, objects::ConfigMap},
+    identity, places,
     session::{Session, with_hosts},
+    site::Site,
+    static_pods,
     supply::Supply,
 };
 
@@ -105,15 +110,29 @@ async fn fetch(session: &Session<'_>, output: &File) -> Result<(String, Vec<Stri
         .show(Event::Note(&format!("Saving etcd's snapshot on {name}")));
     let fetched = session
         .guard(async {
-            let saved = describe(session, &cluster, source.bundle).await?;
-            let files = read_files(agent, &cluster.config).await.map_err(|error| {
-                Problem::new(
-                    "pki",
-                    error,
-                    "a restore needs it: put it on that host, or leave the host out with --exclude",
+            let supply = Supply::stored(session.fleet, source.bundle).await?;
+            let site = supply.as_ref().map(|it| {
+                Site::new(
+                    &it.lock,
+                    session.access.inventory,
+                    None,
+                    &session.fleet.hosts,
+                    Some(&cluster),
                 )
-                .on(&name)
-            })?;
+            });
+            let mut saved = describe(session, &cluster, source.bundle).await?;
+            if let Some(site) = &site {
+                check_room(site, source.host)?;
+                // A restore must start the components as they run, whoever has set them so.
+                for node in &site.nodes {
+                    for edit in
+                        static_pods::edits(site, node, session.fleet.agent(node.index)).await?
+                    {
+                        edit.fold_into(&mut saved.cluster_configuration);
+                    }
+                }
+            }
+            let files = read_files(session, source.host).await?;
             agent
                 .send(
                     SaveSnapshot {
@@ -215,6 +234,7 @@ async fn describe(session: &Session<'_>, cluster: &ClusterState, bundle: Digest)
             .as_str()
             .unwrap_or("kubernetes")
             .to_owned(),
+        cluster_id: identity::cluster_id(&session.fleet.hosts),
         created: crate::timestamp(SystemTime::now()),
         bundle,
         server: cluster.server.clone(),
@@ -225,76 +245,92 @@ async fn describe(session: &Session<'_>, cluster: &ClusterState, bundle: Digest)
     })
 }
 
-/// The flags that name a file which all control planes share.
-const FILE_FLAGS: [&str; 13] = [
-    "admission-control-config-file",
-    "audit-policy-file",
-    "audit-webhook-config-file",
-    "authentication-config",
-    "authentication-token-webhook-config-file",
-    "authorization-config",
-    "authorization-webhook-config-file",
-    "config",
-    "egress-selector-config-file",
-    "encryption-provider-config",
-    "oidc-ca-file",
-    "token-auth-file",
-    "tracing-config-file",
-];
-
-/// The host's files that the components mount one by one, and those that their flags name, however they are mounted.
-pub(super) fn mounted_files(config: &Value) -> Vec<String> {
-    let list = |value: &Value| value.as_array().cloned().unwrap_or_default();
-    let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
-    let volumes = ["apiServer", "controllerManager", "scheduler"]
+/// The snapshot lies on the host until it has been fetched.
+fn check_room(site: &Site, host: usize) -> Result<(), Stop> {
+    let Some(node) = site
+        .nodes
         .iter()
-        .flat_map(|name| list(&config[name]["extraVolumes"]));
-    let mut files: Vec<_> = volumes
-        .filter(|volume| volume["pathType"] == "File")
-        .map(|volume| text(&volume["hostPath"]))
-        .collect();
-    let flags = ["apiServer", "scheduler"].into_iter().flat_map(|name| {
-        list(&config[name]["extraArgs"])
-            .into_iter()
-            .map(move |flag| (name, flag))
-    });
-    for (component, flag) in
-        flags.filter(|(_, flag)| FILE_FLAGS.iter().any(|name| flag["name"] == *name))
-    {
-        let inside = text(&flag["value"]);
-        let on_host = list(&config[component]["extraVolumes"])
-            .into_iter()
-            .find_map(|volume| {
-                let rest = Path::new(&inside)
-                    .strip_prefix(text(&volume["mountPath"]))
-                    .ok()?;
-                let path: PathBuf = Path::new(&text(&volume["hostPath"]))
-                    .join(rest)
-                    .components()
-                    .collect();
-                Some(path.to_string_lossy().into_owned())
-            });
-        files.push(on_host.unwrap_or(inside));
+        .find(|node| node.index == host && !node.waives("disk"))
+    else {
+        return Ok(());
+    };
+    let store = node
+        .facts
+        .directories
+        .iter()
+        .find(|it| it.path == places::store_directory(node.host));
+    let bytes = node
+        .facts
+        .etcd
+        .as_ref()
+        .and_then(|data| data.database_bytes);
+    match checks::disk::shortages(node, store.zip(bytes), true).pop() {
+        Some(mut problem) => {
+            problem.remedy += "; or take another control plane with --exclude, or add \"disk\" to this one's skip-checks";
+            Err(problem.on(&node.name).into())
+        }
+        None => Ok(()),
     }
-    files.sort();
-    files.dedup();
-    files
 }
 
-async fn read_files(agent: &Agent, config: &Value) -> Result<BTreeMap<String, Secret>> {
-    let mut files = BTreeMap::new();
-    for path in PKI
-        .map(str::to_owned)
-        .into_iter()
-        .chain(mounted_files(config))
-    {
-        let text = agent
-            .call(ReadFile {
-                path: path.clone().into(),
-            })
-            .await?;
-        let text = text.with_context(|| format!("it has no {path}"))?;
-        files.insert(path, text);
+/// Whether a flag names a file that its component reads.
+fn is_input(flag: &str) -> bool {
+    let is_named_so = ["file", "config"]
+        .iter()
+        .any(|ending| flag.ends_with(ending))
+        || flag == "tls-sni-cert-key";
+    is_named_so && flag != "log-file"
+}
+
+/// The host's files that a component mounts one by one or names in a flag, but for those that kubeadm makes.
+pub(super) fn used_files(pod: &StaticPod) -> BTreeSet<PathBuf> {
+    let values = pod
+        .flags
+        .iter()
+        .filter(|flag| is_input(&flag.name))
+        .flat_map(|flag| flag.value.split([',', ':']));
+    let named = values.filter_map(|inside| host_path(&pod.mounts, inside.as_ref()));
+    let mounted = pod
+        .mounts
+        .iter()
+        .filter(|it| it.path_type == "File")
+        .map(|it| it.host_path.clone());
+    let kubeadms = BTreeSet::from_iter(
+        paths::pki_files()
+            .chain(paths::kubeconfigs())
+            .map(PathBuf::from),
+    );
+    named
+        .chain(mounted)
+        .filter(|path| !kubeadms.contains(path))
+        .collect()
+}
+
+/// From `source`, and from the other control planes what only they use.
+async fn read_files(
+    session: &Session<'_>,
+    source: usize,
+) -> Result<BTreeMap<String, Secret>, Problem> {
+    let (fleet, mut files) = (session.fleet, BTreeMap::new());
+    for host in [source].into_iter().chain(cluster::voices(fleet)) {
+        let used = fleet.hosts[host]
+            .facts
+            .kubernetes
+            .components
+            .values()
+            .flat_map(used_files);
+        for path in PKI.map(PathBuf::from).into_iter().chain(used) {
+            let name = path.display().to_string();
+            if files.contains_key(&name) {
+                continue;
+            }
+            let text = fleet.agent(host).call(ReadFile { path }).await;
+            let text = text.and_then(|text| text.with_context(|| format!("it has no {name}"))).map_err(|error| {
+                let remedy = "a restore needs it: put it on that host, or leave the host out with --exclude";
+                Problem::new("pki", error, remedy).on(name_of(&fleet.hosts[host], session.access.inventory))
+            })?;
+            files.insert(name, text);
+        }
     }
     Ok(files)
 }

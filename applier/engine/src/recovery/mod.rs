@@ -9,11 +9,9 @@ mod restore;
 #[cfg(test)]
 mod tests;
 
-use std::time::Duration;
-
 use anyhow::Result;
 use kbundle_manifests::inventory::Inventory;
-use kbundle_protocol::{Erase, Homes, paths};
+use kbundle_protocol::{Erase, paths};
 
 pub use archive::Backup;
 pub use backup::{Summary, backup};
@@ -26,11 +24,9 @@ use crate::{
     observed::{Observed, node_name},
     places,
     session::Session,
-    site::Runtime,
+    site::homes,
+    wait::CLEANING_TIME,
 };
-
-/// For ending hundreds of pods, and deleting or moving many gigabytes.
-const CLEANING_TIME: Duration = Duration::from_secs(30 * 60);
 
 /// The name that it has in its cluster, or else the one that it would get.
 fn name_of(host: &Observed, inventory: &Inventory) -> String {
@@ -42,23 +38,6 @@ fn name_of(host: &Observed, inventory: &Inventory) -> String {
         .map(|it| it.node.clone());
     let planned = || node_name(host, inventory).map(|name| name.to_string());
     joined.or_else(planned).unwrap_or_else(|| host.host.label())
-}
-
-fn homes(Observed { host, facts, .. }: &Observed, inventory: &Inventory) -> Homes {
-    // A runtime that no longer passes the checks is no reason to keep a node.
-    let (cri_socket, containerd) = match Runtime::of(host, facts) {
-        Ok(runtime) => (runtime.socket, runtime.root),
-        Err(_) => (
-            paths::CONTAINERD_SOCKET.into(),
-            places::containerd_directory(host),
-        ),
-    };
-    Homes {
-        cri_socket,
-        containerd,
-        kubelet: places::kubelet_directory(host),
-        etcd: places::etcd_directory(&inventory.cluster),
-    }
 }
 
 async fn erase(session: &Session<'_>, index: usize) -> Result<()> {
@@ -77,6 +56,36 @@ async fn erase(session: &Session<'_>, index: usize) -> Result<()> {
         session.access.operator.show(Event::Warning(&warning));
     }
     Ok(())
+}
+
+/// What cleaning a host deletes, for a plan.
+fn erasures(host: &Observed, inventory: &Inventory) -> Vec<String> {
+    let (facts, homes) = (&host.facts, homes(host, inventory));
+    let mut lines = Vec::new();
+    if facts.kubernetes.api_server.is_some() {
+        lines.push("deletes its copy of etcd's data and of the cluster's keys".to_owned());
+    }
+    if facts.receipt.membership.is_some() {
+        lines.push(format!(
+            "deletes its pods, with their logs and their emptyDir data in {}",
+            homes.kubelet.join("pods").display()
+        ));
+    }
+    if let Some(root) = &facts.data_directories.containerd {
+        lines.push(format!(
+            "deletes containerd's images and containers in {}",
+            root.display()
+        ));
+    }
+    if !facts.bundles.is_empty() {
+        let store = places::store_directory(&host.host).join("store-v1");
+        lines.push(format!(
+            "deletes {}, and the bundles, snapshots and copies from before restores in {}",
+            paths::PROGRAMS,
+            store.display()
+        ));
+    }
+    lines
 }
 
 /// `None` is for dry runs.

@@ -59,7 +59,7 @@ pub async fn work_out(
                     routes: site
                         .settings
                         .has_default_network()
-                        .then(|| pod_network::routes(node, &cluster.nodes)),
+                        .then(|| pod_network::routes(&site, node, &cluster.nodes)),
                 });
             }
         }

@@ -5,10 +5,10 @@ use std::time::Duration;
 use anyhow::Result;
 use kbundle_manifests::inventory::{Inventory, Role};
 
-use super::{check_confirmation, erase, name_of, refuse};
+use super::{check_confirmation, erase, erasures, name_of, refuse};
 use crate::cluster::quorum::{self, Voter};
 use crate::{
-    Access, Control, Problem, Report, Stop, cluster,
+    Access, Control, Problem, Report, Stop, cluster, identity,
     observed::Observed,
     session::{Session, with_hosts},
     steps::{Limit, Occasion, Performer, Plan, Step, StepId, Work, conduct},
@@ -38,6 +38,7 @@ async fn run(
 ) -> Result<Report, Stop> {
     let (fleet, inventory) = (session.fleet, session.access.inventory);
     let (cluster, mut problems) = identify(&fleet.hosts, inventory);
+    problems.extend(unregistered(session).await);
     problems.extend(check_confirmation(confirmed, &cluster));
     refuse(session, problems)?;
 
@@ -71,11 +72,7 @@ async fn run(
             [],
         );
         plan.steps[step].disruptive = true;
-        if observed.facts.kubernetes.api_server.is_some() {
-            plan.steps[step]
-                .details
-                .push("deletes its copy of etcd's data and of the cluster's keys".to_owned());
-        }
+        plan.steps[step].details = erasures(observed, inventory);
     }
     let goes_on = voters
         .iter()
@@ -93,7 +90,8 @@ async fn run(
     let occasion = Occasion {
         command: "reset",
         cluster,
-        bundle: None,
+        from: Vec::new(),
+        to: None,
         inputs: String::new(),
         // A record of the run would be something of kbundle's.
         hosts: plan
@@ -109,54 +107,45 @@ async fn run(
     Ok(report)
 }
 
-/// The cluster's name, and a problem for each selected host that is another's.
-pub(super) fn identify(hosts: &[Observed], inventory: &Inventory) -> (String, Vec<Problem>) {
-    let by_authority = || {
-        let control_planes = hosts
-            .iter()
-            .filter(|host| host.host.role == Role::ControlPlane);
-        control_planes.chain(hosts)
-    };
-    let ca = by_authority().find_map(cluster::ca_of);
-    let is_elsewhere = |host: &Observed| {
-        cluster::ca_of(host)
-            .zip(ca)
-            .is_some_and(|(own, ca)| !cluster::same_ca(own, ca))
-    };
-    let joined = by_authority()
-        .filter(|host| !is_elsewhere(host))
+/// The cluster's name, and a problem for each selected host that kbundle did not bring into it.
+fn identify(hosts: &[Observed], inventory: &Inventory) -> (String, Vec<Problem>) {
+    let control_planes = hosts
+        .iter()
+        .filter(|host| host.host.role == Role::ControlPlane);
+    let joined = control_planes
+        .chain(hosts)
         .find_map(|host| host.facts.receipt.membership.as_ref());
     let listed = inventory.cluster.name.as_ref().map(|name| name.as_str());
     let name = listed
         .or(joined.map(|it| &*it.cluster))
         .unwrap_or("kubernetes");
-    // In another's cluster the inventory's name is only the operator's label for it.
-    let is_a_label = inventory.hosts.iter().any(|host| !host.managed) && ca.is_some();
-
-    let problem = |host: &Observed| {
-        let problem = match &host.facts.receipt.membership {
-            None if host.facts.kubernetes.kubelet_kubeconfig => Problem::new(
-                "not-managed",
-                "it is in a cluster, and kbundle did not put it there",
-                "leave it out with --exclude, or set managed = false for it",
-            ),
-            Some(it) if is_elsewhere(host) || (it.cluster != name && !is_a_label) => Problem::new(
-                "other-cluster",
-                format!("it belongs to another cluster ({})", it.cluster),
-                "leave it out with --exclude; to reset it, use an inventory of its own cluster",
-            ),
-            _ => return None,
-        };
-        Some(problem.on(name_of(host, inventory)))
+    let is_anothers = |host: &&Observed| {
+        host.selected
+            && host.facts.receipt.membership.is_none()
+            && host.facts.kubernetes.kubelet_kubeconfig
+    };
+    let problem = |host| {
+        let remedy = "leave it out with --exclude, or set managed = false for it";
+        Problem::new(
+            "not-managed",
+            "it is in a cluster, and kbundle did not put it there",
+            remedy,
+        )
+        .on(name_of(host, inventory))
     };
     (
         name.to_owned(),
-        hosts
-            .iter()
-            .filter(|host| host.selected)
-            .filter_map(problem)
-            .collect(),
+        hosts.iter().filter(is_anothers).map(problem).collect(),
     )
+}
+
+/// A reset needs no cluster, but asks one that serves whether these hosts are its own.
+async fn unregistered(session: &Session<'_>) -> Vec<Problem> {
+    let nodes = match session.api.wait_until_ready(Duration::ZERO).await {
+        Ok(_) => cluster::nodes(&session.api).await.unwrap_or_default(),
+        Err(_) => Vec::new(),
+    };
+    identity::unregistered(&session.fleet.hosts, &nodes)
 }
 
 /// `None` when the cluster does not serve, or has no etcd to ask.

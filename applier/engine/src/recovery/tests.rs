@@ -1,25 +1,37 @@
 use serde_json::json;
 
 #[test]
-fn a_backup_finds_the_files_that_flags_name_in_mounted_directories() {
-    let config = json!({"apiServer": {
-     "extraArgs": [
-      {"name": "audit-policy-file", "value": "/policy/audit.yaml"},
-      {"name": "audit-log-path", "value": "/policy/audit.log"},
-      {"name": "oidc-ca-file", "value": "/etc/kubernetes/pki/oidc.crt"},
-     ],
-     "extraVolumes": [
-      {"hostPath": "/srv/policy", "mountPath": "/policy"},
-      {"hostPath": "/srv/one", "mountPath": "/one", "pathType": "File"},
-     ],
+fn a_backup_finds_the_files_that_a_running_component_uses() {
+    let command = [
+        "kube-apiserver",
+        "--audit-policy-file=/policy/audit.yaml",
+        "--audit-log-path=/policy/audit.log",
+        "--encryption-provider-config=/etc/kubernetes/pki/at-rest.json",
+        "--tls-cert-file=/etc/kubernetes/pki/apiserver.crt",
+    ];
+    let mounts = [
+        ("a", "/policy"),
+        ("b", "/one"),
+        ("c", "/etc/kubernetes/pki"),
+    ]
+    .map(|(name, path)| json!({"name": name, "mountPath": path}));
+    let pod = json!({"spec": {
+        "containers": [{"image": "a", "command": command, "volumeMounts": mounts}],
+        "volumes": [
+            {"name": "a", "hostPath": {"path": "/srv/policy"}},
+            {"name": "b", "hostPath": {"path": "/srv/one", "type": "File"}},
+            {"name": "c", "hostPath": {"path": "/etc/kubernetes/pki"}},
+        ],
     }});
     assert_eq!(
-        super::backup::mounted_files(&config),
+        super::backup::used_files(&kbundle_protocol::StaticPod::of(&pod).unwrap()),
         [
-            "/etc/kubernetes/pki/oidc.crt",
+            "/etc/kubernetes/pki/at-rest.json",
             "/srv/one",
             "/srv/policy/audit.yaml"
         ]
+        .map(std::path::PathBuf::from)
+        .into()
     );
 }
 

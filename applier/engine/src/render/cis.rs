@@ -1,8 +1,7 @@
 //! What `profile = "cis"` sets.
 
-use base64::prelude::{BASE64_STANDARD, Engine};
 use kbundle_manifests::inventory::Profile;
-use kbundle_protocol::{HostFile, paths};
+use kbundle_protocol::HostFile;
 use serde_json::{Value, json};
 
 use crate::site::Site;
@@ -13,13 +12,12 @@ const CIPHERS: &str = "TLS_ECDHE_ECDSA_WITH_AES_128_GCM_SHA256,TLS_ECDHE_ECDSA_W
     TLS_ECDHE_ECDSA_WITH_CHACHA20_POLY1305_SHA256,TLS_ECDHE_RSA_WITH_AES_128_GCM_SHA256,\
     TLS_ECDHE_RSA_WITH_AES_256_GCM_SHA384,TLS_ECDHE_RSA_WITH_CHACHA20_POLY1305_SHA256";
 
-pub const API_SERVER: [(&str, &str); 9] = [
+pub const API_SERVER: [(&str, &str); 8] = [
     ("audit-log-maxage", "30"),
     ("audit-log-maxbackup", "10"),
     ("audit-log-maxsize", "100"),
     ("audit-log-path", "/var/log/kubernetes/audit/audit.log"),
     ("audit-policy-file", AUDIT_POLICY),
-    ("encryption-provider-config", paths::ENCRYPTION_CONFIG),
     ("profiling", "false"),
     ("service-account-extend-token-expiration", "false"),
     ("tls-cipher-suites", CIPHERS),
@@ -67,15 +65,4 @@ pub fn audit_policy(site: &Site) -> Option<HostFile> {
         ],
     });
     is_on(site).then(|| HostFile::private(AUDIT_POLICY, super::json(&policy)))
-}
-
-pub fn encryption_config(key: [u8; 32]) -> String {
-    super::json(&json!({
-        "apiVersion": "apiserver.config.k8s.io/v1",
-        "kind": "EncryptionConfiguration",
-        "resources": [{
-            "resources": ["secrets"],
-            "providers": [{"secretbox": {"keys": [{"name": "key1", "secret": BASE64_STANDARD.encode(key)}]}}],
-        }],
-    }))
 }

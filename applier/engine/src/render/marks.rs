@@ -65,7 +65,7 @@ fn with_control_plane_taint(mut taints: Vec<Value>, wanted: bool) -> Vec<Value> 
     taints
 }
 
-fn labels(node: &Node) -> BTreeMap<String, String> {
+pub fn labels(node: &Node) -> BTreeMap<String, String> {
     let role = (!node.is_control_plane()).then(|| (WORKER.to_owned(), String::new()));
     role.into_iter()
         .chain(

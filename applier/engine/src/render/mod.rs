@@ -5,11 +5,13 @@ pub mod cis;
 mod containerd;
 
 pub mod diff;
+pub mod encryption;
 pub mod extras;
 pub mod kubeadm;
 pub mod kubelet;
 pub mod marks;
 mod merge;
+pub mod mounts;
 pub mod overlay;
 pub mod pod_network;
 pub mod registry;
@@ -17,7 +19,7 @@ mod system;
 mod unit;
 mod vip;
 
-use kbundle_protocol::{HostFile, Kept, Part, paths};
+use kbundle_protocol::{HostFile, Kept, Part, Unfinished, paths};
 use serde::Serialize;
 
 pub use system::{api_name, changes as system_changes};
@@ -26,6 +28,7 @@ use crate::site::{Node, Site};
 pub use crate::text::json;
 
 pub const SYSTEM: &str = "system";
+pub const MOUNTS: &str = "mounts";
 pub const CONTAINERD: &str = "containerd";
 pub const KUBELET: &str = "kubelet";
 pub const IMAGE_RESTORE: &str = "image-restore";
@@ -47,6 +50,7 @@ pub fn parts(site: &Site, node: &Node) -> Vec<Part> {
     });
     let parts = [
         Some(system::part(site, node)),
+        Some(mounts::part(site, node)),
         containerd::part(site, node),
         containerd::image_restore(node),
         Some(kubelet::part(site, node)),
@@ -58,7 +62,7 @@ pub fn parts(site: &Site, node: &Node) -> Vec<Part> {
     parts.into_iter().flatten().collect()
 }
 
-fn mounted_files(site: &Site, node: &Node) -> Option<Part> {
+pub fn mounted_files(site: &Site, node: &Node) -> Option<Part> {
     let cluster = &site.inventory.cluster;
     let mounted = [
         &cluster.api_server,
@@ -93,10 +97,19 @@ fn kept(path: &str, content: impl Serialize) -> HostFile {
     HostFile::public(path, json(&Kept::new(content)))
 }
 
-fn joined(items: &[impl ToString]) -> String {
+pub fn joined(items: &[impl ToString]) -> String {
     items
         .iter()
         .map(ToString::to_string)
         .collect::<Vec<_>>()
         .join(",")
+}
+
+/// The change that a member goes through for one of these two parts, whose services run its pods.
+pub fn restart_of(part: &str) -> Option<Unfinished> {
+    match part {
+        CONTAINERD => Some(Unfinished::Containerd),
+        KUBELET => Some(Unfinished::Kubelet),
+        _ => None,
+    }
 }

@@ -10,7 +10,7 @@ use std::{
 
 use kbundle_bundles::Digest;
 use kbundle_manifests::inventory::{Component, Flags};
-use kbundle_protocol::paths;
+use kbundle_protocol::{Flag, Mount, paths};
 
 use serde_json::{Value, json};
 
@@ -23,6 +23,8 @@ const GENTLE_STOP: [(&str, &str); 2] = [
     ("shutdown-delay-duration", "3s"),
     ("shutdown-watch-termination-grace-period", "2s"),
 ];
+
+const ENCRYPTION: [(&str, &str); 1] = [("encryption-provider-config", paths::ENCRYPTION_CONFIG)];
 
 /// What stays as the cluster was created, as JSON pointers into kubeadm's configuration.
 const FIXED: [&str; 14] = [
@@ -67,12 +69,21 @@ impl Overlay {
         let sans: Vec<_> = own_sans
             .chain(wanted.cert_sans.iter().map(ToString::to_string))
             .collect();
-        let profile_files = [cis::AUDIT_POLICY, paths::ENCRYPTION_CONFIG]
+        let own_files = [
+            (cis::AUDIT_POLICY, is_hardened),
+            (paths::ENCRYPTION_CONFIG, settings.has_encryption_key()),
+        ];
+        let profile_files = own_files
             .into_iter()
-            .filter(|_| is_hardened);
+            .filter_map(|(path, is_used)| is_used.then_some(path));
         let defaults = [
             if created { &GENTLE_STOP[..] } else { &[] },
             hardened(&cis::API_SERVER),
+            if settings.has_encryption_key() {
+                &ENCRYPTION
+            } else {
+                &[]
+            },
         ]
         .concat();
 
@@ -103,6 +114,32 @@ impl Overlay {
             .filter(differs)
             .map(|pointer| pointer[1..].replace('/', "."))
             .collect()
+    }
+
+    /// The table of a component in kubeadm's configuration, or in an overlay of it.
+    pub fn section<'a>(config: &'a Value, component: &str) -> &'a Value {
+        config
+            .pointer(Self::pointer(component))
+            .unwrap_or(&Value::Null)
+    }
+
+    pub fn pointer(component: &str) -> &'static str {
+        match component {
+            "etcd" => "/etcd/local",
+            "kube-apiserver" => "/apiServer",
+            "kube-controller-manager" => "/controllerManager",
+            _ => "/scheduler",
+        }
+    }
+
+    pub fn flags(config: &Value, component: &str) -> Vec<Flag> {
+        serde_json::from_value(Self::section(config, component)["extraArgs"].clone())
+            .unwrap_or_default()
+    }
+
+    pub fn mounts(config: &Value, component: &str) -> Vec<Mount> {
+        serde_json::from_value(Self::section(config, component)["extraVolumes"].clone())
+            .unwrap_or_default()
     }
 
     /// kubeadm's configuration, with this overlay in place of `applied`.

@@ -1,17 +1,25 @@
 //! The default pod network: a bridge on each node, and a route to every other node's range.
 
-use std::net::IpAddr;
+use std::{collections::BTreeSet, net::IpAddr};
+
+use ipnet::IpNet;
 
 use kbundle_protocol::{HostFile, Part, PodRoute, paths};
 use serde_json::json;
 
 use super::{kept, system};
-use crate::{cluster::objects::KubeNode, site::Node};
+use crate::{
+    cluster::objects::KubeNode,
+    site::{Node, Site},
+};
+
+pub const CONFIG: &str = "10-kbundle.conflist";
 
 /// `None` until the cluster has given the node its range.
 pub fn bridge(node: &Node, object: &KubeNode) -> Option<Part> {
     let ranges = &object.spec.pod_cidrs;
-    let everywhere = |range: &ipnet::IpNet| json!({"dst": if range.addr().is_ipv6() { "::/0" } else { "0.0.0.0/0" }});
+    let everywhere =
+        |range: &IpNet| json!({"dst": if range.addr().is_ipv6() { "::/0" } else { "0.0.0.0/0" }});
     let interface = node
         .facts
         .addresses
@@ -40,10 +48,7 @@ pub fn bridge(node: &Node, object: &KubeNode) -> Option<Part> {
             {"type": "portmap", "capabilities": {"portMappings": true}},
         ],
     });
-    let file = HostFile::private(
-        node.runtime.cni_config.join("10-kbundle.conflist"),
-        super::json(&config),
-    );
+    let file = HostFile::private(node.runtime.cni_config.join(CONFIG), super::json(&config));
     (!ranges.is_empty()).then(|| Part {
         name: super::POD_NETWORK.to_owned(),
         files: vec![file],
@@ -79,7 +84,8 @@ pub fn is_on(object: &KubeNode) -> bool {
     object.metadata.annotations.contains_key(ADDRESSES)
 }
 
-pub fn routes(node: &Node, objects: &[KubeNode]) -> Part {
+/// The routes to other nodes' pods, and who may connect to this one's.
+pub fn routes(site: &Site, node: &Node, objects: &[KubeNode]) -> Part {
     let mut routes = Vec::new();
     for other in objects
         .iter()
@@ -97,5 +103,10 @@ pub fn routes(node: &Node, objects: &[KubeNode]) -> Part {
         }
     }
     routes.sort();
-    system::upkeep_part(super::POD_ROUTES, kept(paths::POD_ROUTES, routes))
+    let nodes = objects.iter().flat_map(addresses_of).map(IpNet::from);
+    let sources =
+        BTreeSet::from_iter(nodes.chain(site.inventory.cluster.pod_sources.iter().copied()));
+    let mut part = system::upkeep_part(super::POD_ROUTES, kept(paths::POD_ROUTES, routes));
+    part.files.push(kept(paths::POD_SOURCES, sources));
+    part
 }

@@ -75,6 +75,7 @@ fn settings(site: &Site, node: &Node) -> SystemSettings {
             Vec::new()
         },
         pod_routes: Vec::new(),
+        pod_sources: None,
     };
     let swap_off = node.inheritance().is_none() && !kubelet::tolerates_swap(site, node);
     SystemSettings {
@@ -149,7 +150,7 @@ pub fn part(site: &Site, node: &Node) -> Part {
 
     let unit = Unit {
         name: UNIT,
-        description: "kbundle: routes, sysctls and the API's name",
+        description: "kbundle: routes, sysctls, the API's name and etcd's guard",
         order: &[
             "Wants=network-online.target",
             "After=network-online.target systemd-sysctl.service cloud-init.service cloud-init-network.service",

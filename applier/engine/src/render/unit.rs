@@ -58,7 +58,7 @@ impl Unit<'_> {
 }
 
 /// One word of a command line, in which systemd expands nothing.
-fn quote(word: &str) -> String {
+pub fn quote(word: &str) -> String {
     if !word.is_empty()
         && word
             .chars()

@@ -4,9 +4,12 @@ use std::{collections::BTreeSet, time::Duration};
 
 use base64::{Engine, engine::general_purpose::STANDARD};
 use kbundle_bundles::{Addon, Digest};
+use kbundle_manifests::inventory::DataKind;
 use kbundle_protocol::Secret;
 use serde::{Deserialize, Serialize};
-use serde_json::json;
+use serde_json::{Value, json};
+
+use crate::cluster::resources::ObjectKey;
 
 /// An add-on to install or upgrade.
 pub struct Due<'a> {
@@ -18,8 +21,27 @@ pub struct Due<'a> {
     pub former: Note,
     /// Whether it runs already, by kbundle's doing or another's.
     pub is_running: bool,
-    /// The site's values may call for other images, and nothing has shown yet that they do not.
+    /// It has yet to be rendered, and checked for what would not work here.
     pub is_unrehearsed: bool,
+    /// The site's values may call for other images.
+    pub has_values: bool,
+    /// The objects that it has now, and those that it has dropped and that were kept.
+    pub installed: BTreeSet<ObjectKey>,
+    pub prune: BTreeSet<DataKind>,
+    pub pruning: Pruning,
+}
+
+/// What becomes of the objects that an add-on drops. Its step does no more than this.
+#[derive(Debug, Default)]
+pub struct Pruning {
+    pub delete: BTreeSet<ObjectKey>,
+    /// Others made these, so it only gives up its fields.
+    pub give_up: BTreeSet<ObjectKey>,
+    pub keep: BTreeSet<ObjectKey>,
+    /// The CRDs that the cluster has in a later form, by name.
+    pub newer_definitions: BTreeSet<String>,
+    /// All of that, for the plan.
+    pub details: Vec<String>,
 }
 
 /// What the cluster remembers of an add-on.
@@ -34,8 +56,27 @@ pub struct Note {
     pub version: Option<String>,
     /// The namespace of its Helm release.
     pub release: Option<String>,
-    /// What its manifests made: each a namespace and `KIND.GROUP/NAME`.
-    pub objects: BTreeSet<(String, String)>,
+    /// What its manifests have, but for namespaces, CRDs, volumes and claims.
+    pub objects: BTreeSet<ObjectKey>,
+    /// The objects that it is known to have created, and that are still there.
+    pub created: BTreeSet<ObjectKey>,
+    /// Those that others created, each with the values that the add-on replaced.
+    pub borrowed: Vec<(ObjectKey, Value)>,
+}
+
+impl Note {
+    pub fn replaced_values(&self, key: &ObjectKey) -> Option<&Value> {
+        self.borrowed
+            .iter()
+            .find_map(|(own, values)| (own == key).then_some(values))
+    }
+
+    pub fn all_objects(&self) -> impl Iterator<Item = &ObjectKey> {
+        self.objects
+            .iter()
+            .chain(&self.created)
+            .chain(self.borrowed.iter().map(|(key, _)| key))
+    }
 }
 
 #[derive(Default)]

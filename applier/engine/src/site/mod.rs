@@ -7,18 +7,19 @@ mod settings;
 
 use std::net::{IpAddr, SocketAddr};
 
-use kbundle_bundles::Lock;
-use kbundle_manifests::inventory::{API_PORT, Inventory, Role};
+use kbundle_bundles::{Addon, Digest, Lock};
+use kbundle_manifests::inventory::{API_PORT, Inventory, KubeProxy, NetworkPolicy, Role};
 use kbundle_protocol::{Entry, Secret, Stage};
 
-pub use addon::{Due, Note, SiteValues};
+pub use addon::{Due, Note, Pruning, SiteValues};
 pub use node::{Node, Standing};
-pub use runtime::{Runtime, RuntimeKind, containerd_version};
+pub use runtime::{Runtime, RuntimeKind, containerd_version, homes};
 pub use settings::{Settings, default_vip, installs_a_network};
 
 use crate::{
     Problem,
     cluster::{ClusterState, etcd},
+    identity,
     observed::Observed,
 };
 
@@ -38,6 +39,12 @@ pub struct Site<'a> {
     pub problems: Vec<Problem>,
     /// Those that the cluster lacks as they are now. Finding them takes I/O, so this starts empty.
     pub addons: Vec<Due<'a>>,
+    /// `None` until the cluster has its keys.
+    pub cluster_id: Option<Digest>,
+    /// The allowed signers that the bundle was checked against.
+    pub signers: Option<String>,
+    /// The size of the snapshot that the first control plane starts from, in a restore.
+    pub restored_bytes: Option<u64>,
 }
 
 fn network_addon<'a>(lock: &'a Lock, inventory: &Inventory) -> Option<&'a str> {
@@ -91,11 +98,71 @@ impl<'a> Site<'a> {
             nodes,
             problems,
             addons: Vec::new(),
+            cluster_id: identity::cluster_id(hosts),
+            signers: None,
+            restored_bytes: None,
         }
     }
 
     pub fn has_network_addon(&self) -> bool {
         network_addon(self.lock, self.inventory).is_some()
+    }
+
+    pub fn enabled_addons(&self) -> impl Iterator<Item = &'a Addon> + use<'a> {
+        let listed = &self.inventory.addons;
+        self.lock
+            .addons
+            .iter()
+            .filter(|addon| listed.get(&addon.name).is_none_or(|it| it.enabled))
+    }
+
+    /// Without a pod network no node turns ready, and there is nothing to wait for.
+    pub fn can_run_pods(&self) -> bool {
+        self.settings.has_default_network()
+            || self.has_network_addon()
+            || self
+                .cluster
+                .is_some_and(|cluster| cluster.daemon_sets.iter().any(installs_a_network))
+    }
+
+    fn skips_addon(&self, name: &str) -> bool {
+        let merges = self.inventory.hosts.iter().flat_map(|host| &host.merges);
+        let mut skipped = merges
+            .filter_map(|merge| merge.init.get("skipPhases")?.as_array())
+            .flatten()
+            .filter_map(toml::Value::as_str);
+        skipped.any(|phase| phase == "addon" || phase.strip_prefix("addon/") == Some(name))
+    }
+
+    /// Whether the cluster should answer for its Services' names.
+    pub fn has_dns(&self) -> bool {
+        let is_there = self
+            .cluster
+            .is_some_and(|it| it.dns.is_some() || !it.dns_servers.is_empty());
+        is_there
+            || (self.settings.is_created()
+                && self.kubeadm_config["dns"]["disabled"] != true
+                && !self.skips_addon("coredns"))
+    }
+
+    /// Whether each node should run it. A network add-on may have taken over its work.
+    pub fn has_kube_proxy(&self) -> bool {
+        let is_wanted =
+            self.settings.record.kube_proxy != KubeProxy::None && !self.skips_addon("kube-proxy");
+        is_wanted
+            && (self.settings.has_default_network()
+                || self.cluster.is_none_or(|it| it.kube_proxy_set().is_some()))
+    }
+
+    pub fn refuses_network_policies(&self) -> bool {
+        let is_asked = match self.inventory.cluster.network_policy {
+            Some(wish) => wish == NetworkPolicy::Refuse,
+            None => self.settings.record.revision >= 1,
+        };
+        is_asked
+            && self.settings.ours
+            && self.settings.has_default_network()
+            && !self.enabled_addons().any(|addon| addon.network_policy)
     }
 
     /// The nodes that this run may change.

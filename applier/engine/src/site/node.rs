@@ -10,6 +10,7 @@ use super::{Runtime, Settings};
 use crate::{
     Problem,
     cluster::{self, ClusterState, objects::KubeNode},
+    identity,
     observed::{Observed, node_name, settled_name},
 };
 
@@ -21,6 +22,8 @@ pub struct Node<'a> {
     pub platform: Platform,
     pub clock: (f64, f64),
     pub selected: bool,
+    /// See [`Observed::is_set_aside`].
+    pub is_set_aside: bool,
     pub name: NodeName,
     /// One for each of the cluster's families, the primary one first. Never empty.
     pub ips: Vec<IpAddr>,
@@ -68,37 +71,29 @@ impl<'a> Node<'a> {
             platform: observed.platform,
             clock: observed.clock,
             selected: observed.selected,
+            is_set_aside: observed.is_set_aside,
             ips: addresses(observed, &registered, settings)?,
             runtime,
             name,
             standing,
             object,
         };
-        node.check_unchanged(&registered)?;
-        Ok(node)
-    }
-
-    /// A node's name, role and address are in certificates and in etcd, so they stay.
-    fn check_unchanged(&self, registered: &[IpAddr]) -> Result<(), Problem> {
-        let (Some(settled), Some(membership)) =
-            (settled_name(self.facts), &self.facts.receipt.membership)
-        else {
-            return Ok(());
-        };
-        let cause = if settled != self.name {
-            format!("it is in the cluster as {settled}, not {}", self.name)
-        } else if (membership.entry == Entry::WorkerJoin) == self.is_control_plane() {
-            format!("it joined in another role than {}", self.host.role)
-        } else if let Some(address) = registered.first().filter(|&&address| address != self.ip()) {
-            format!("it is in the cluster at {address}, not {}", self.ip())
-        } else {
-            return Ok(());
-        };
-        Err(Problem::new(
-            "fixed-setting",
-            cause,
-            "a node's name, role and address cannot change: restore them in the inventory",
-        ))
+        let moved = registered
+            .first()
+            .filter(|&&address| address != node.ip())
+            .map(|address| {
+                let cause = format!("it is in the cluster at {address}, not {}", node.ip());
+                Problem::new(
+                    "fixed-setting",
+                    cause,
+                    "a node's address cannot change: restore it in the inventory",
+                )
+            });
+        // `adopt` has only now learnt its name.
+        match identity::other_node(observed).or(moved.filter(|_| settled_name(facts).is_some())) {
+            Some(problem) => Err(problem),
+            None => Ok(node),
+        }
     }
 
     pub fn ip(&self) -> IpAddr {
@@ -137,6 +132,18 @@ impl<'a> Node<'a> {
 
     pub fn is_midway(&self, change: Unfinished) -> bool {
         self.facts.receipt.unfinished.contains(&change)
+    }
+
+    /// A member whose kubelet ran, and whose Node was ready, when the run began.
+    pub fn worked(&self) -> bool {
+        self.standing == Standing::Member
+            && self.facts.listening_ports.contains(&super::KUBELET_PORT)
+            && self.object.is_some_and(KubeNode::is_ready)
+    }
+
+    /// The time by its own clock.
+    pub fn now(&self) -> std::time::SystemTime {
+        crate::text::now_ahead_by(self.clock.0)
     }
 
     pub fn waives(&self, check: &str) -> bool {

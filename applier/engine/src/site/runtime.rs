@@ -2,11 +2,15 @@
 
 use std::path::PathBuf;
 
-use kbundle_manifests::inventory::{CgroupDriver, Host};
-use kbundle_protocol::{Facts, OtherContainerd, paths};
+use kbundle_manifests::inventory::{CgroupDriver, Host, Inventory};
+use kbundle_protocol::{Facts, Homes, OtherContainerd, paths};
 use semver::Version;
 
-use crate::{Problem, places::containerd_directory};
+use crate::{
+    Problem,
+    observed::Observed,
+    places::{self, containerd_directory},
+};
 
 /// The first whose CRI the supported kubelets speak, and whose `ctr` imports as kbundle needs.
 const OLDEST_CONTAINERD: Version = Version::new(1, 6, 0);
@@ -144,7 +148,7 @@ impl Runtime {
             ))
         };
         let version = containerd_version(other);
-        let Ok(config) = other.config.parse::<toml::Table>() else {
+        let Ok(config) = other.config.expose().parse::<toml::Table>() else {
             return refuse(
                 "whose configuration cannot be read",
                 "see what `containerd config dump` says",
@@ -230,4 +234,19 @@ fn cri_setting<'a>(config: &'a toml::Table, path: &[&str]) -> Option<&'a toml::V
                 table.get(key)
             })
     })
+}
+
+/// Where a host keeps a node's state.
+pub fn homes(Observed { host, facts, .. }: &Observed, inventory: &Inventory) -> Homes {
+    // A runtime that no longer passes the checks is no reason to keep a node.
+    let (cri_socket, containerd) = match Runtime::of(host, facts) {
+        Ok(runtime) => (runtime.socket, runtime.root),
+        Err(_) => (paths::CONTAINERD_SOCKET.into(), containerd_directory(host)),
+    };
+    Homes {
+        cri_socket,
+        containerd,
+        kubelet: places::kubelet_directory(host),
+        etcd: places::etcd_directory(&inventory.cluster),
+    }
 }

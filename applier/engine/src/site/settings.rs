@@ -150,6 +150,9 @@ impl Settings {
                 adopted: false,
                 applied: Overlay::default(),
                 addons: Vec::new(),
+                revision: Record::REVISION,
+                encrypted: !has_own_encryption(wanted),
+                signers: None,
             },
         }
     }
@@ -203,6 +206,9 @@ impl Settings {
             adopted: false,
             applied: Overlay::default(),
             addons: Vec::new(),
+            revision: 0,
+            encrypted: false,
+            signers: None,
         });
         Self {
             // In a cluster that another created, the name is only the operator's label for it.
@@ -336,6 +342,11 @@ impl Settings {
         self.ours && !self.record.adopted
     }
 
+    /// Whether the control planes hold a key for Secrets that kbundle made.
+    pub fn has_encryption_key(&self) -> bool {
+        self.is_created() && (self.record.encrypted || self.record.profile.is_some())
+    }
+
     /// Whether each family is IPv6, the primary one first.
     pub fn families(&self) -> Vec<bool> {
         self.service_cidrs
@@ -347,6 +358,21 @@ impl Settings {
     pub fn has_default_network(&self) -> bool {
         self.record.pod_network == PodNetwork::Default
     }
+}
+
+fn has_own_encryption(cluster: &Cluster) -> bool {
+    const FLAG: &str = "encryption-provider-config";
+    let merged = json!(cluster.merge.cluster);
+    let mut merged = merged["apiServer"]["extraArgs"]
+        .as_array()
+        .into_iter()
+        .flatten();
+    cluster
+        .api_server
+        .args
+        .keys()
+        .any(|flag| flag.as_str() == FLAG)
+        || merged.any(|flag| flag["name"] == FLAG)
 }
 
 /// Every network add-on runs on each node and writes its CNI configuration there.

@@ -5,10 +5,11 @@ use std::collections::BTreeSet;
 use futures_util::future::join_all;
 use kbundle_protocol::{Damage, Secret};
 
+use super::workings::{self, Findings};
 use crate::{
     Problem,
     checkup::Examined,
-    cluster::ClusterState,
+    cluster::{ClusterState, api::Api},
     damage,
     observed::Observed,
     render::{self, artifacts, marks},
@@ -53,9 +54,13 @@ pub async fn find(
     hosts: &[Examined<'_>],
     supplies: &[Supply<'_>],
     cluster: Option<&ClusterState>,
-) -> Vec<Problem> {
+    api: &Api<'_>,
+) -> Findings {
     let (fleet, inventory) = (session.fleet, session.access.inventory);
-    let mut problems = Vec::new();
+    let Findings {
+        mut problems,
+        mut notes,
+    } = Findings::default();
     // Without it, only containerd's configuration cannot be compared.
     let password = match cluster {
         Some(_) => fleet.registry_password(inventory).await.ok(),
@@ -70,7 +75,9 @@ pub async fn find(
         let hosts: Vec<_> = hosts.iter().filter(runs_it).collect();
         match cluster {
             Some(cluster) => {
-                problems.extend(compare(session, &hosts, supply, cluster, password.as_ref()).await)
+                let found = compare(session, &hosts, supply, cluster, api, password.as_ref()).await;
+                problems.extend(found.problems);
+                notes.extend(found.notes);
             }
             None => problems.extend(
                 join_all(hosts.iter().map(|host| rehash(session, host, supply)))
@@ -80,7 +87,7 @@ pub async fn find(
             ),
         }
     }
-    problems
+    Findings { problems, notes }
 }
 
 /// All that can be done without the cluster's settings.
@@ -120,8 +127,9 @@ async fn compare(
     hosts: &[&Examined<'_>],
     supply: &Supply<'_>,
     cluster: &ClusterState,
+    api: &Api<'_>,
     password: Option<&Option<Secret>>,
-) -> Vec<Problem> {
+) -> Findings {
     let mut observed = session.fleet.hosts.clone();
     for (index, observed) in observed.iter_mut().enumerate() {
         observed.selected = hosts.iter().any(|host| host.index == index);
@@ -133,13 +141,23 @@ async fn compare(
         &observed,
         Some(cluster),
     );
-    let (surveyed, mut problems) = survey_to(Depth::Programs, &site, session.fleet, supply).await;
+    let (
+        Findings {
+            problems: failed,
+            notes,
+        },
+        (surveyed, mut problems),
+    ) = futures_util::join!(
+        workings::of_nodes(&site, session.fleet, api),
+        survey_to(Depth::Programs, &site, session.fleet, supply)
+    );
+    problems.extend(failed);
     problems.extend(site.problems.iter().cloned());
     for host in &surveyed {
         let found = differences(&site, host, password.is_some());
         problems.extend(found.into_iter().map(|problem| problem.on(&host.node.name)));
     }
-    problems
+    Findings { problems, notes }
 }
 
 fn differences(site: &Site, host: &Surveyed, knows_password: bool) -> Vec<Problem> {

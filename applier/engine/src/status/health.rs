@@ -85,6 +85,9 @@ pub fn of_host(
         unless_expired(CertificateUse::ControlPlane, remedy)
     };
     let control_plane = for_control_plane(QUORUM);
+    if let Some(lost) = crate::cluster::etcd::lost_data(host.observed) {
+        return vec![lost];
+    }
     let mut found = Vec::new();
     if !host.kubelet_runs() {
         let remedy = unless_expired(
@@ -161,30 +164,6 @@ pub fn registration(host: &Examined, object: Option<&KubeNode>) -> Option<Proble
     (host.is_member() && object.is_none()).then(|| problem().on(&host.name))
 }
 
-pub fn of_node(object: &KubeNode) -> Vec<Problem> {
-    let mut found = Vec::new();
-    if !object.is_ready() {
-        let cause = format!("the Node is not ready: {}", object.readiness());
-        found.push(Problem::new(
-            "node",
-            cause,
-            "see `systemctl status containerd kubelet` there",
-        ));
-    }
-    let conditions = object.status.conditions.iter();
-    for pressure in conditions.filter(|it| it.kind.ends_with("Pressure") && it.status == "True") {
-        found.push(Problem::new(
-            "node",
-            &pressure.message,
-            "free some on the host: the kubelet evicts pods until then",
-        ));
-    }
-    found
-        .into_iter()
-        .map(|problem| problem.on(&object.metadata.name))
-        .collect()
-}
-
 pub fn unlisted(object: &KubeNode) -> Problem {
     let remedy = "list it under that `name`, with managed = false if kbundle must leave it alone, or take it out with `kbundle remove`";
     Problem::new(
@@ -223,9 +202,13 @@ pub fn of_cluster(cluster: &ClusterState) -> Vec<Problem> {
             ));
         }
     }
-    if !cluster.dns_is_ready() {
+    if !cluster.dns_is_ready() && !cluster.dns_servers.is_empty() {
         let remedy = "see `kubectl -n kube-system describe pods -l k8s-app=kube-dns`";
-        found.push(Problem::new("dns", "CoreDNS is not ready", remedy));
+        found.push(Problem::new(
+            "dns",
+            "CoreDNS has not finished a change",
+            remedy,
+        ));
     }
     found
 }

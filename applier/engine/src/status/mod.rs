@@ -1,8 +1,10 @@
 //! `status`: how each host and the cluster are, and all that is wrong.
 
 mod drift;
+mod etcd;
 mod health;
 mod history;
+mod workings;
 
 use std::{collections::BTreeMap, net::SocketAddr};
 
@@ -11,20 +13,24 @@ use kbundle_bundles::Digest;
 use kbundle_manifests::inventory::Host;
 use serde::Serialize;
 
+pub use etcd::EtcdStatus;
 pub use history::PastRun;
 
 use crate::{
-    Access, Certificate, Problem, Stop, certs,
+    Access, BundleInUse, Certificate, Problem, Stop, certs,
     checkup::{self, Examined},
     cluster::{ClusterState, objects::KubeNode},
     session::{Session, with_hosts},
+    site::Site,
     supply::Supply,
+    trouble,
 };
 
 #[derive(Debug, Serialize)]
 pub struct Status {
     pub cluster: Option<String>,
     pub hosts: Vec<HostStatus>,
+    pub etcd: Vec<EtcdStatus>,
     /// Those that hosts run. There are several while a cluster is partly upgraded.
     pub bundles: Vec<BundleInUse>,
     /// Oldest first.
@@ -51,14 +57,6 @@ pub struct HostStatus {
     /// Whether each gets connections.
     pub vip_backends: Option<BTreeMap<SocketAddr, bool>>,
     pub nearest_expiry: Option<Certificate>,
-}
-
-#[derive(Debug, Serialize)]
-pub struct BundleInUse {
-    pub id: Digest,
-    pub name: String,
-    pub version: String,
-    pub kubernetes: String,
 }
 
 pub async fn status(access: &Access<'_>) -> Result<Status, Stop> {
@@ -117,8 +115,8 @@ pub async fn examine<'a>(session: &Session<'a>) -> Examination<'a> {
             .fleet
             .absent
             .iter()
-            .any(|absent| std::ptr::eq(absent.host, listed));
-        row.reachable = absent.then_some(false);
+            .find(|absent| std::ptr::eq(absent.host, listed));
+        row.reachable = absent.map(|absent| absent.is_stranger);
         if let Some((host, etcd)) = examined {
             let server = servers.get(&host.index);
             row.add(host, &supplies);
@@ -128,7 +126,7 @@ pub async fn examine<'a>(session: &Session<'a>) -> Examination<'a> {
             problems.extend(health::of_host(host, server, etcd.as_ref()));
             problems.extend(health::registration(host, object).filter(|_| cluster.is_some()));
         }
-        problems.extend(object.into_iter().flat_map(health::of_node));
+        problems.extend(object.into_iter().flat_map(trouble::of_node));
         rows.push(row);
     }
     let unlisted = nodes
@@ -136,10 +134,50 @@ pub async fn examine<'a>(session: &Session<'a>) -> Examination<'a> {
         .filter(|object| !claimed.contains(&&object.metadata.name));
     problems.extend(unlisted.map(health::unlisted));
     problems.extend(cluster.iter().flat_map(health::of_cluster));
-    problems.extend(drift::find(session, &hosts, &supplies, cluster.as_ref()).await);
+    let whole = async {
+        let Some(cluster) = &cluster else {
+            return Default::default();
+        };
+        // The add-ons are those of a control plane's bundle.
+        let bundles = hosts
+            .iter()
+            .filter(|host| host.is_control_plane())
+            .chain(&hosts)
+            .filter_map(|host| host.observed.facts.receipt.bundle);
+        let supply = bundles
+            .into_iter()
+            .find_map(|id| supplies.iter().find(|it| it.id == id));
+        let site = supply.map(|it| {
+            Site::new(
+                &it.lock,
+                session.access.inventory,
+                None,
+                &session.fleet.hosts,
+                Some(cluster),
+            )
+        });
+        let found = async {
+            match &site {
+                Some(site) => {
+                    workings::of_cluster(site, &api, cluster, |name| {
+                        rows.iter().any(|row| row.name == name)
+                    })
+                    .await
+                }
+                None => Default::default(),
+            }
+        };
+        join!(found, etcd::read(&api, cluster))
+    };
+    let (of_hosts, (of_cluster, members)) = join!(
+        drift::find(session, &hosts, &supplies, cluster.as_ref(), &api),
+        whole
+    );
+    problems.extend(members.iter().filter_map(EtcdStatus::problem));
+    problems.extend(of_cluster.problems.into_iter().chain(of_hosts.problems));
     problems.extend(unsupplied.into_iter().chain(unread));
 
-    let mut notes = Vec::new();
+    let mut notes = [of_hosts.notes, of_cluster.notes].concat();
     if supplies.len() > 1 {
         notes.push(format!(
             "The cluster is partly upgraded: its hosts run {} bundles.",
@@ -159,19 +197,14 @@ pub async fn examine<'a>(session: &Session<'a>) -> Examination<'a> {
             .any(|taint| taint["key"] == "node.kubernetes.io/unschedulable")
     });
     notes.extend(cordoned.map(|object| format!("{} is cordoned.", object.metadata.name)));
-    let bundle = |supply: &Supply| BundleInUse {
-        id: supply.id,
-        name: supply.lock.name.to_string(),
-        version: supply.lock.version.to_string(),
-        kubernetes: supply.lock.kubernetes.to_string(),
-    };
     let membership = hosts
         .iter()
         .find_map(|host| host.observed.facts.receipt.membership.as_ref());
     let status = Status {
         cluster: membership.map(|membership| membership.cluster.clone()),
         hosts: rows,
-        bundles: supplies.iter().map(bundle).collect(),
+        bundles: supplies.iter().map(Supply::summary).collect(),
+        etcd: members,
         runs,
         notes,
         problems: Problem::merged(problems),

@@ -11,7 +11,7 @@ use super::{
     Outline, Performer, Plan, Work,
     schedule::{self, State},
 };
-use crate::{Delivered, Event, Operator, Problem, Stop, session::Session};
+use crate::{BundleInUse, Delivered, Event, Operator, Problem, Stop, session::Session};
 
 /// How long the end of a run waits for hosts, after Ctrl-C too.
 const LAST_WORDS: Duration = Duration::from_secs(15);
@@ -31,7 +31,8 @@ pub struct Control {
 pub struct Occasion {
     pub command: &'static str,
     pub cluster: String,
-    pub bundle: Option<Digest>,
+    pub from: Vec<BundleInUse>,
+    pub to: Option<BundleInUse>,
     /// Whatever else decides what the steps do, and does not show in them.
     pub inputs: String,
     /// The node's name of each host that the run covers, and its place in the fleet if it is to keep a record.
@@ -49,6 +50,13 @@ pub struct Report {
     pub steps: Vec<Outline>,
     pub failures: Vec<Problem>,
     pub deliveries: Vec<Delivered>,
+    /// The bundles that the hosts ran, and the one that the run brings.
+    pub from: Vec<BundleInUse>,
+    pub to: Option<BundleInUse>,
+    /// What needs consent besides the disruptive steps.
+    pub concerns: Vec<String>,
+    /// What the run has left undone or unproven, although nothing failed.
+    pub left: Vec<String>,
 }
 
 /// Step failures, and Ctrl-C during the run, are in the report.
@@ -67,10 +75,12 @@ pub async fn conduct<T: Work>(
     let Occasion {
         command,
         cluster,
-        bundle,
+        from,
+        to,
         inputs,
         hosts,
     } = occasion;
+    let bundle = to.as_ref().map(|it| it.id);
     let digest = super::digest(
         &steps,
         &format!("{command} {cluster} {} {inputs}", serde_json::json!(bundle)),
@@ -87,13 +97,34 @@ pub async fn conduct<T: Work>(
         steps,
         failures: Vec::new(),
         deliveries: Vec::new(),
+        from,
+        to,
+        concerns: plan.concerns.clone(),
+        left: Vec::new(),
     };
     if control.dry_run || plan.steps.is_empty() {
         return Ok(report);
     }
-    session
-        .guard(consent(&report.steps, operator, control))
+    let is_needed = plan
+        .steps
+        .iter()
+        .any(|step| step.disruptive && !step.optional)
+        || !plan.concerns.is_empty();
+    let consents = session
+        .guard(consent(&report, is_needed, operator, control))
         .await?;
+    let declined = Vec::from_iter(
+        report
+            .steps
+            .iter()
+            .filter(|step| !consents && step.disruptive),
+    );
+    report.left.extend(declined.iter().map(|step| {
+        format!(
+            "{}: that restarts pods, so it needs consent or --yes",
+            step.title
+        )
+    }));
 
     let record = RunRecord {
         command: command.to_owned(),
@@ -133,6 +164,10 @@ pub async fn conduct<T: Work>(
     let run = async {
         join_all(keepers.iter().map(|keeper| note(keeper, record.clone()))).await;
         operator.show(Event::Running(&report.steps));
+        for step in &declined {
+            states[step.id] = State::Lost;
+            operator.show(Event::Skipped(step.id));
+        }
         schedule::run(plan, performer, operator, &mut states, &mut report.failures).await;
     };
     if session.race(run).await.is_none() {
@@ -167,7 +202,13 @@ pub async fn conduct<T: Work>(
     Ok(report)
 }
 
-async fn consent(steps: &[Outline], operator: &Operator, control: Control) -> Result<(), Stop> {
+/// Whether the disruptive steps may be taken. Without consent, the run stops only if that `is_needed`.
+async fn consent(
+    report: &Report,
+    is_needed: bool,
+    operator: &Operator,
+    control: Control,
+) -> Result<bool, Stop> {
     let line = |step: &Outline| {
         let details: String = step
             .details
@@ -180,19 +221,34 @@ async fn consent(steps: &[Outline], operator: &Operator, control: Control) -> Re
             step.title
         )
     };
-    let disruptive: String = steps
+    let disruptive: String = report
+        .steps
         .iter()
         .filter(|step| step.disruptive)
         .map(line)
         .collect();
-    if disruptive.is_empty() || control.yes {
-        return Ok(());
+    let steps = (!disruptive.is_empty())
+        .then(|| format!("these steps interrupt something that works:{disruptive}"));
+    let summary = Vec::from_iter(report.concerns.iter().cloned().chain(steps)).join("\n");
+    if summary.is_empty() || control.yes {
+        return Ok(true);
     }
-    let summary = format!("steps interrupt something that works:{disruptive}");
-    let remedy = match operator.confirm(format!("These {summary}\nGo on?")).await {
-        Some(true) => return Ok(()),
+    let question = if is_needed {
+        "Go on?"
+    } else {
+        "Take these too?"
+    };
+    let remedy = match operator
+        .confirm(format!(
+            "{}\n{question}",
+            summary.replacen("these steps", "These steps", 1)
+        ))
+        .await
+    {
+        Some(true) => return Ok(true),
+        _ if !is_needed => return Ok(false),
         Some(false) => "run this again when the time is right",
         None => "run this on a terminal, or with --yes",
     };
-    Err(Problem::new("consent", format!("these {summary}"), remedy).into())
+    Err(Problem::new("consent", summary, remedy).into())
 }

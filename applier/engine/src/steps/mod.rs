@@ -51,6 +51,8 @@ pub struct Plan<T> {
     pub steps: Vec<Step<T>>,
     /// What the operator should know, and that stops nothing.
     pub warnings: Vec<String>,
+    /// What needs consent besides the disruptive steps.
+    pub concerns: Vec<String>,
 }
 
 pub struct Step<T> {
@@ -62,6 +64,8 @@ pub struct Step<T> {
     pub details: Vec<String>,
     /// It interrupts something that works, so it is not taken without asking, nor after another such step failed.
     pub disruptive: bool,
+    /// It is disruptive, and the run can do without it: if nobody consents, it is left for later.
+    pub optional: bool,
 }
 
 impl<T> Default for Plan<T> {
@@ -69,6 +73,7 @@ impl<T> Default for Plan<T> {
         Self {
             steps: Vec::new(),
             warnings: Vec::new(),
+            concerns: Vec::new(),
         }
     }
 }
@@ -82,6 +87,7 @@ impl<T: Work> Plan<T> {
             after: Vec::new(),
             details: Vec::new(),
             disruptive: false,
+            optional: false,
         });
         self.steps.len() - 1
     }

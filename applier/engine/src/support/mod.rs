@@ -141,7 +141,9 @@ async fn of_host(fleet: &Fleet<'_>, index: usize, name: &str) -> Vec<Raw> {
         raw.push((
             format!("{directory}/system/containerd.toml"),
             Format::Toml,
-            std::mem::take(&mut other.config),
+            std::mem::replace(&mut other.config, String::new().into())
+                .expose()
+                .to_owned(),
         ));
     }
     raw.push(document(

@@ -1,26 +1,17 @@
 //! An add-on that is plain manifests.
 
-use std::collections::BTreeSet;
-
 use anyhow::Result;
 use kbundle_addons::{Document, ObjectName};
 use serde_json::{Value, json};
 
 use super::{Installer, readiness::has_condition, words};
-use crate::{addons::notes, wait::until_within};
+use crate::{cluster::resources::ObjectKey, site::Note, wait::until_within};
 
-/// Deleting one of these would take data with it, so it stays when the manifests drop it.
-const KEPT: [&str; 4] = [
-    "CustomResourceDefinition",
-    "Namespace",
-    "PersistentVolume",
-    "PersistentVolumeClaim",
-];
 /// An operator in the same manifests may have yet to register its kinds, or to serve its webhook.
 const PASSING: [&str; 2] = ["no matches for kind", "failed calling webhook"];
 
 impl Installer<'_> {
-    pub async fn apply_manifests(&self, documents: &[Document]) -> Result<()> {
+    pub async fn apply_manifests(&self, documents: &[Document], note: &Note) -> Result<()> {
         if let Some(name) = &self.due.addon.namespace {
             self.run
                 .api
@@ -34,15 +25,22 @@ impl Installer<'_> {
         };
         let (first, rest): (Vec<_>, Vec<_>) = documents.iter().partition(is_first);
         self.apply_first(&first).await?;
-        self.delete_runs(&rest, |_, object| {
-            has_condition(object, "Failed") || object["status"]["phase"] == "Failed"
+        let is_own = |name: &ObjectName| {
+            note.created
+                .contains(&ObjectKey::new(name, self.due.addon.namespace()))
+        };
+        self.delete_runs(&rest, |name, object| {
+            is_own(name)
+                && (has_condition(object, "Failed") || object["status"]["phase"] == "Failed")
         })
         .await?;
         until_within(self.due.timeout, async || match self.apply(&rest).await {
             // A Job or a Pod cannot be changed, only made again.
             Err(error)
                 if self
-                    .delete_runs(&rest, |name, _| is_immutable(name, &error.to_string()))
+                    .delete_runs(&rest, |name, _| {
+                        is_own(name) && is_immutable(name, &error.to_string())
+                    })
                     .await? =>
             {
                 Ok(Err(error.to_string()))
@@ -138,70 +136,6 @@ impl Installer<'_> {
             .as_deref()
             .unwrap_or(self.due.addon.namespace())
             .to_owned()
-    }
-
-    pub fn object_list(&self, documents: &[Document]) -> BTreeSet<(String, String)> {
-        let names = documents
-            .iter()
-            .flat_map(Document::names)
-            .filter(|it| !KEPT.contains(&&*it.kind));
-        names
-            .map(|it| {
-                (
-                    self.namespace_of(&it),
-                    format!("{}.{}/{}", it.kind, it.group, it.name),
-                )
-            })
-            .collect()
-    }
-
-    /// Deletes the objects that its manifests no longer have, unless they moved to another add-on.
-    pub async fn prune(&self, dropped: BTreeSet<(String, String)>) -> Result<()> {
-        if dropped.is_empty() {
-            return Ok(());
-        }
-        let mut others = notes::read(self.run.api).await?;
-        others.remove(&self.due.addon.name);
-        let mut wanted: Vec<_> = others.into_values().flat_map(|note| note.objects).collect();
-        // Its own too: an object that has no namespace is noted under its add-on's, which may have changed.
-        for due in &self.run.site.addons {
-            let other = Installer { due, ..*self };
-            wanted.extend(other.object_list(&other.render().await?));
-        }
-        for (namespace, object) in &dropped {
-            let place = ["--namespace", namespace, "--ignore-not-found", object];
-            let found = self.client(
-                "kubectl",
-                words(
-                    &[
-                        &[
-                            "get",
-                            "--output=jsonpath={.metadata.namespace}/{.metadata.name}",
-                        ],
-                        &place[..],
-                    ]
-                    .concat(),
-                ),
-                Vec::new(),
-            );
-            let found = match found.await {
-                Err(error) if error.to_string().contains("doesn't have a resource type") => {
-                    continue;
-                }
-                found => found?,
-            };
-            if !wanted.iter().any(|(other, same)| {
-                same == object && (other == namespace || found.starts_with('/'))
-            }) {
-                self.client(
-                    "kubectl",
-                    words(&[&["delete", "--wait=false"], &place[..]].concat()),
-                    Vec::new(),
-                )
-                .await?;
-            }
-        }
-        Ok(())
     }
 }
 

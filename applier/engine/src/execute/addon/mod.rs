@@ -2,9 +2,10 @@
 
 mod chart;
 mod manifests;
+mod ownership;
 mod readiness;
 
-use std::time::Duration;
+use std::{collections::BTreeSet, time::Duration};
 
 use anyhow::{Context, Result, anyhow, bail};
 use kbundle_addons::{Document, documents, helm};
@@ -14,7 +15,7 @@ use kbundle_protocol::{Client, Lay, Secret};
 use super::{Run, hooks::MARGIN, time_for};
 use crate::{
     access::Disconnected,
-    addons::{filled, notes, rehearsal},
+    addons::{filled, notes, pruning, rehearsal},
     site::{Due, Note},
     survey::Surveyed,
 };
@@ -36,21 +37,22 @@ pub async fn rehearse<'a>(run: &'a Run<'a>, host: &'a Surveyed<'a>) -> Result<()
         let mut rendered = rendered
             .map_err(|error| scrubbed(due, error))
             .with_context(|| format!("add-on {}", due.addon.name))?;
-        let upgrade = installer
-            .helm(
-                helm::as_upgrade(&installer.template_arguments()),
-                installer.values().await?,
-            )
-            .await;
-        rendered.extend(
-            upgrade
-                .and_then(|text| documents(&text))
-                .unwrap_or_default(),
-        );
-        if let Some(cause) =
-            rehearsal::shortfall(run.site, due, &rendered).filter(|_| !host.node.waives("images"))
-        {
-            bail!("{cause}");
+        if due.addon.chart.is_some() {
+            let upgrade = installer
+                .helm(
+                    helm::as_upgrade(&installer.template_arguments()),
+                    installer.values().await?,
+                )
+                .await;
+            rendered.extend(
+                upgrade
+                    .and_then(|text| documents(&text))
+                    .unwrap_or_default(),
+            );
+        }
+        let mut problems = rehearsal::problems(run.site, due, &rendered).into_iter();
+        if let Some(problem) = problems.find(|problem| !host.node.waives(problem.name)) {
+            bail!("{}\n{}", problem.cause, problem.remedy);
         }
     }
     Ok(())
@@ -73,37 +75,42 @@ fn scrubbed(due: &Due, error: anyhow::Error) -> anyhow::Error {
 impl Installer<'_> {
     async fn install(&self) -> Result<()> {
         let (addon, former, api) = (self.due.addon, &self.due.former, self.run.api);
-        let rendered = self.render().await?;
-        let objects = if addon.chart.is_some() {
-            Default::default()
-        } else {
-            self.object_list(&rendered)
-        };
+        let mut rendered = self.render().await?;
+        let newer = &self.due.pruning.newer_definitions;
+        let own = pruning::objects(self.due, &rendered);
+        let keys = BTreeSet::from_iter(own.keys().cloned());
         // If this is cut off, any bundle finds the add-on due, and knows all that may have been made.
         let release = addon.chart.as_ref().map(|_| addon.namespace().to_owned());
-        let begun = Note {
+        let mut note = Note {
             fingerprint: None,
             release,
-            objects: &former.objects | &objects,
             ..former.clone()
         };
-        notes::write(api, &addon.name, &begun).await?;
+        match addon.chart {
+            Some(_) => self.protect_data(&mut note).await?,
+            None => self.note_owners(&own, &mut note).await?,
+        }
+        notes::write(api, &addon.name, &note).await?;
+        rendered.retain(|document| {
+            !document
+                .names()
+                .any(|it| it.is_definition() && newer.contains(&it.name))
+        });
         let outcome = match addon.chart {
             Some(_) => self.upgrade_release(&rendered).await,
-            None => self.apply_manifests(&rendered).await,
+            None => self.apply_manifests(&rendered, &note).await,
         };
         match outcome {
             Err(error) if error.is::<Disconnected>() => return Err(error),
             Err(error) => bail!("{error:#}{}", self.explain(&rendered).await),
-            Ok(()) => self.prune(&former.objects - &objects).await?,
+            Ok(()) => self.prune(&keys, &mut note).await?,
         }
         let version = addon.chart.as_ref().map(|chart| chart.version.clone());
         let done = Note {
             fingerprint: Some(self.due.fingerprint),
             has_run: true,
             version,
-            objects,
-            ..begun
+            ..note
         };
         notes::write(api, &addon.name, &done).await
     }

@@ -39,19 +39,8 @@ pub async fn collect(run: &Run<'_>, host: &Surveyed<'_>) -> Result<()> {
 async fn images_in_use(run: &Run<'_>) -> Result<Vec<String>> {
     let mut images = BTreeSet::new();
     for collection in WORKLOADS {
-        let mut next = Some(String::new());
-        while let Some(token) = next {
-            let page: Value = run
-                .api
-                .get(&format!("{collection}?limit=200&continue={token}"))
-                .await?;
-            for item in page["items"].as_array().into_iter().flatten() {
-                find_images(&item["spec"], &mut images);
-            }
-            next = page["metadata"]["continue"]
-                .as_str()
-                .filter(|token| !token.is_empty())
-                .map(str::to_owned);
+        for item in run.api.list::<Value>(collection).await? {
+            find_images(&item["spec"], &mut images);
         }
     }
     Ok(images.into_iter().collect())

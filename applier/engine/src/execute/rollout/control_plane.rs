@@ -6,7 +6,9 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use kbundle_protocol::{Checkpoint, Release, Restrict, SaveSnapshot, Unfinished, paths};
+use kbundle_protocol::{
+    Checkpoint, DropSnapshot, Release, Restrict, SaveSnapshot, Unfinished, paths,
+};
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -15,12 +17,12 @@ use crate::{
     Event,
     change::Change,
     cluster::{
-        self,
+        self, SYSTEM_PODS,
         api::{Api, ETCD_PORT, Voice},
         objects::Pod,
         quorum::{self, Voter},
     },
-    execute::{Run, kubeadm, nodes::SYSTEM_PODS},
+    execute::{Run, kubeadm},
     render::{self, cis},
     site::Node,
     survey::Surveyed,
@@ -41,6 +43,9 @@ pub async fn snapshot(run: &Run<'_>, node: &Node<'_>) -> Result<()> {
         node.name,
         path.display()
     )));
+    for name in crate::plan::old_snapshots(node).iter().cloned() {
+        run.agent(node).call(DropSnapshot { name }).await?;
+    }
     Ok(())
 }
 
@@ -93,7 +98,7 @@ pub async fn await_static_pods(run: &Run<'_>, node: &Node<'_>) -> Result<()> {
             Ok(own) => own,
             Err(error) => return Ok(Err(format!("{error:#}"))),
         };
-        for component in node.facts.kubernetes.images.keys() {
+        for component in node.facts.kubernetes.components.keys() {
             let pod = format!("{component}-{name}");
             let mirror: Value = run
                 .api

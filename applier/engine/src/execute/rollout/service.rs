@@ -26,6 +26,7 @@ pub async fn drain(run: &Run<'_>, node: &Node<'_>) -> Result<()> {
         run.api,
         node.name.as_str(),
         run.site.inventory.upgrade.drain_timeout,
+        drain::Stranded::Stay,
     )
     .await
     {
@@ -40,7 +41,18 @@ pub async fn drain(run: &Run<'_>, node: &Node<'_>) -> Result<()> {
                 .with_context(|| format!("{error:#}\nreturning the node to service"))?;
             Err(error)
         }
-        result => result,
+        Err(error) => Err(error),
+        Ok(stayed) => {
+            if !stayed.is_empty() {
+                let warning = format!(
+                    "{}: no other node has room for these pods, so they run on: {}",
+                    node.name,
+                    stayed.join(", ")
+                );
+                run.operator.show(crate::Event::Warning(&warning));
+            }
+            Ok(())
+        }
     }
 }
 

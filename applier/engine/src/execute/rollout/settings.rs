@@ -4,19 +4,16 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow};
 use kbundle_protocol::{
-    Checkpoint, Discard, GoBack, Leftover, NoteSettings, PodLogs, ReadFile, Release,
-    RestartComponents, Unfinished, paths,
+    Checkpoint, Discard, GoBack, Leftover, NoteSettings, ReadFile, Release, RestartComponents,
+    Unfinished, paths,
 };
 use serde_json::{Value, json};
 
-use super::{control_plane, undone};
+use super::control_plane;
 use crate::{
     change::{self, Change},
-    cluster::{SYSTEM_CONFIG_MAPS, objects::Pod},
-    execute::{
-        Run, enter, kubeadm,
-        nodes::{SYSTEM_PODS, await_ready},
-    },
+    cluster::{SYSTEM_CONFIG_MAPS, SYSTEM_PODS, api::Api, objects::Pod},
+    execute::{Run, enter, kubeadm, nodes::await_ready, probe},
     render::{
         self,
         overlay::{Aspect, Overlay},
@@ -132,7 +129,14 @@ pub async fn reconfigure(run: &Run<'_>, host: &Surveyed<'_>) -> Result<()> {
             false => Ok(()),
         }
     };
-    Err(undone(error, "it went back to its former settings", undo).await)
+    Err(probe::take_back(
+        run,
+        host,
+        error,
+        "it went back to its former settings",
+        undo,
+    )
+    .await)
 }
 
 async fn go_forward(run: &Run<'_>, host: &Surveyed<'_>, aspects: &[Aspect]) -> Result<()> {
@@ -141,6 +145,7 @@ async fn go_forward(run: &Run<'_>, host: &Surveyed<'_>, aspects: &[Aspect]) -> R
         run.site,
         node,
         cluster_config(run, Change::of(run.site, host).control_plane)?,
+        &run.site.lock.kubernetes,
     );
     let phase = async |group, name| {
         kubeadm::run(run, node, &["init", "phase", group, name], config.clone()).await
@@ -173,7 +178,15 @@ async fn go_forward(run: &Run<'_>, host: &Surveyed<'_>, aspects: &[Aspect]) -> R
         }
         await_component(run, node, component, &former_container).await?;
     }
-    control_plane::restrict(run, node).await
+    control_plane::restrict(run, node).await?;
+    if aspects.contains(&Aspect::ApiServer) {
+        // An API server without the right key is ready all the same.
+        let own = Api::through(run.fleet, [control_plane::own_voice(node)?]);
+        own.get::<Value>("/api/v1/secrets?limit=20")
+            .await
+            .context("its API server cannot read the cluster's Secrets")?;
+    }
+    probe::judge(run, host, CHANGE).await
 }
 
 async fn manifest(run: &Run<'_>, node: &Node<'_>, component: &str) -> Result<Value> {
@@ -222,12 +235,7 @@ async fn await_component(
         })
     });
     if let Err(error) = ready.await {
-        let logs = run
-            .agent(node)
-            .call(PodLogs {
-                prefixes: vec![component.to_owned()],
-            })
-            .await?;
+        let logs = run.agent(node).pod_logs(&[component]).await;
         return Err(anyhow!("{error:#}\n{}", kubeadm::last_lines(&logs)));
     }
     run.api.await_own(control_plane::own_voice(node)?).await

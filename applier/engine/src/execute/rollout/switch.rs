@@ -6,9 +6,9 @@ use anyhow::Result;
 use kbundle_bundles::Purpose;
 use kbundle_protocol::{Checkpoint, GoBack, Import, Outdate, Release, Unfinished, paths};
 
-use super::{control_plane, service, undone};
+use super::{control_plane, service};
 use crate::{
-    execute::{Run, kubeadm, nodes},
+    execute::{Run, kubeadm, nodes, probe},
     questions::questions,
     render::{self, artifacts},
     site::{Runtime, RuntimeKind},
@@ -60,6 +60,14 @@ pub async fn switch(run: &Run<'_>, host: &Surveyed<'_>) -> Result<()> {
     service::note_absence(run, node).await?;
     checkpoint(run, host).await?;
     let Err(error) = go_forward(run, host).await else {
+        // The switch has brought the settings of any restart that was cut off.
+        for change in SERVICES
+            .into_iter()
+            .filter_map(render::restart_of)
+            .filter(|&it| node.is_midway(it))
+        {
+            agent.call(Release { change }).await?;
+        }
         return release().await;
     };
     let undo = async {
@@ -68,7 +76,9 @@ pub async fn switch(run: &Run<'_>, host: &Surveyed<'_>) -> Result<()> {
         release().await?;
         service::give_back(run, node).await
     };
-    Err(undone(
+    Err(probe::take_back(
+        run,
+        host,
         error,
         "it went back to its former programs and settings, and is in service again",
         undo,
@@ -102,7 +112,8 @@ async fn go_forward(run: &Run<'_>, host: &Surveyed<'_>) -> Result<()> {
     run.configure(host, render::KUBELET).await?;
     control_plane::restrict(run, node).await?;
     nodes::await_return(run, node, Some(target)).await?;
-    control_plane::await_static_pods(run, node).await
+    control_plane::await_static_pods(run, node).await?;
+    probe::judge(run, host, Unfinished::Programs).await
 }
 
 /// Another containerd may give its sandbox image another name, where an inherited configuration names none.

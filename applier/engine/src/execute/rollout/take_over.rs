@@ -19,7 +19,16 @@ pub async fn take_over(run: &Run<'_>, host: &Surveyed<'_>) -> Result<()> {
     if node.is_control_plane() {
         control_plane::await_others(run, node, false).await?;
     }
-    let paths = [switch::replaced_paths(host), vec![SEALOS_POD.into()]].concat();
+    let paths = [
+        switch::replaced_paths(host),
+        host.part(render::MOUNTS)
+            .iter()
+            .flat_map(|part| &part.files)
+            .map(|file| file.path.clone())
+            .collect(),
+        vec![SEALOS_POD.into()],
+    ]
+    .concat();
     agent
         .call(Checkpoint {
             change: CHANGE,
@@ -72,6 +81,7 @@ async fn go_forward(run: &Run<'_>, host: &Surveyed<'_>) -> Result<()> {
         "a drop-in replaces the command of kbundle's kubelet unit: see `systemctl cat kubelet`, and remove its ExecStart"
     );
     run.configure(host, render::API_NAME).await?;
+    run.configure(host, render::MOUNTS).await?;
     if host.part(render::VIP).is_some() {
         agent
             .call(Displace {

@@ -11,10 +11,14 @@ use kbundle_protocol::Probe;
 
 use crate::{
     Access, Control, Report, Stop,
-    cluster::{ClusterState, quorum},
+    cluster::{
+        ClusterState,
+        drain::{Placement, Stranded},
+        quorum,
+    },
     observed::Observed,
     recovery::{
-        refuse,
+        erasures, refuse,
         reroute::{self, Reroute},
     },
     session::{Session, with_hosts},
@@ -30,6 +34,8 @@ pub struct Removal {
     /// Nodes' names or addresses.
     pub names: Vec<String>,
     pub drain: bool,
+    /// Go on although volumes have their data on these nodes.
+    pub abandon_volumes: bool,
     pub control: Control,
 }
 
@@ -65,6 +71,15 @@ async fn run(session: &Session<'_>, removal: &Removal) -> Result<Report, Stop> {
         &voters,
         session.api.current().is_some(),
     ));
+    if problems.is_empty() {
+        session.guard(find_losses(session, &mut targets)).await?;
+        problems.extend(
+            targets
+                .iter()
+                .filter(|_| !removal.abandon_volumes)
+                .filter_map(Target::volume_problem),
+        );
+    }
     refuse(session, problems)?;
     // etcd can spare a healthy member only once it no longer counts the dead ones.
     targets.sort_by_key(|target| {
@@ -97,7 +112,8 @@ async fn run(session: &Session<'_>, removal: &Removal) -> Result<Report, Stop> {
             .as_str()
             .unwrap_or_default()
             .to_owned(),
-        bundle: None,
+        from: Vec::new(),
+        to: None,
         inputs: String::new(),
         hosts: hosts
             .chain(reroutes.iter().map(|it| (it.name.clone(), Some(it.index))))
@@ -115,6 +131,27 @@ async fn run(session: &Session<'_>, removal: &Removal) -> Result<Report, Stop> {
         },
     )
     .await
+}
+
+/// What goes with each node.
+async fn find_losses(session: &Session<'_>, targets: &mut [Target<'_>]) -> Result<()> {
+    let placement = Placement::read(&session.api).await?;
+    let names = Vec::from_iter(targets.iter().map(|target| target.name.clone()));
+    for target in targets {
+        if let Some(host) = target.reached {
+            target.erasures = erasures(&session.fleet.hosts[host], session.access.inventory);
+        }
+        if let Some(object) = target.object {
+            let occupants = placement
+                .occupants(&session.api, &target.name, Stranded::Leave)
+                .await?;
+            target.volumes = placement.local_volumes(object, &occupants, |node| {
+                !names.contains(&node.metadata.name)
+            });
+            target.lost_with_pods = occupants.describe();
+        }
+    }
+    Ok(())
 }
 
 /// Those that can end their pods. A Node stays Ready for a while after its host has died.

@@ -8,7 +8,7 @@ use super::{
 };
 use crate::{
     Event,
-    cluster::{self, drain, etcd, quorum},
+    cluster::{self, drain, etcd, policies, quorum},
     recovery::erase,
     session::Session,
     steps::{Performer, Step, StepId},
@@ -52,8 +52,13 @@ impl<'a> Performer<Task<'a>> for Remover<'a> {
                 for name in self.drained {
                     drain::cordon(api, name).await?;
                 }
-                let drained =
-                    drain::drain(api, &target.name, access.inventory.upgrade.drain_timeout).await;
+                let drained = drain::drain(
+                    api,
+                    &target.name,
+                    access.inventory.upgrade.drain_timeout,
+                    drain::Stranded::Leave,
+                )
+                .await;
                 if drained
                     .as_ref()
                     .is_err_and(|error| error.is::<drain::Stuck>())
@@ -63,12 +68,20 @@ impl<'a> Performer<Task<'a>> for Remover<'a> {
                         drain::uncordon(api, name).await?;
                     }
                 }
-                drained
+                drained.map(drop)
             }
             Task::Reroute(reroute) => reroute.perform(fleet).await,
             Task::LeaveEtcd(target) => self.leave_etcd(target).await,
-            Task::Clean(_, host) => erase(self.session, host).await,
-            Task::DeleteNode(target) => cluster::delete_node(api, &target.name).await,
+            Task::Clean(target, host) => {
+                erase(self.session, host).await?;
+                policies::lift(api, &policies::fence_name(&target.name)).await
+            }
+            Task::DeleteNode(target) => {
+                if target.needs_fence(&fleet.hosts) {
+                    policies::fence(api, &target.name).await?;
+                }
+                cluster::delete_node(api, &target.name).await
+            }
         }
     }
 

@@ -28,6 +28,11 @@ pub struct Target<'a> {
     pub reached: Option<usize>,
     /// What kbundle installed for this cluster is on it.
     pub needs_cleaning: bool,
+    /// The volumes whose data lies on it.
+    pub volumes: Vec<String>,
+    /// For the plan: what is lost as its pods end, and as it is cleaned.
+    pub lost_with_pods: Vec<String>,
+    pub erasures: Vec<String>,
 }
 
 fn listed_ips(host: &Host) -> impl Iterator<Item = IpAddr> {
@@ -147,7 +152,27 @@ impl<'a> Target<'a> {
             listed,
             reached,
             needs_cleaning,
+            volumes: Vec::new(),
+            lost_with_pods: Vec::new(),
+            erasures: Vec::new(),
         })
+    }
+
+    /// Its host keeps its kubelet's certificate, and may boot again.
+    pub fn needs_fence(&self, hosts: &[Observed]) -> bool {
+        !self.needs_cleaning
+            && self
+                .reached
+                .is_none_or(|host| hosts[host].facts.kubernetes.kubelet_kubeconfig)
+    }
+
+    pub fn volume_problem(&self) -> Option<Problem> {
+        let cause = format!(
+            "these have their data on it, and their pods can run nowhere else:\n{}",
+            self.volumes.join("\n")
+        );
+        let remedy = "move the data and delete the claims first, or pass --abandon-volumes";
+        (!self.volumes.is_empty()).then(|| Problem::new("volumes", cause, remedy).on(&self.name))
     }
 }
 

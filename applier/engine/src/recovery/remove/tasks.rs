@@ -52,14 +52,24 @@ pub fn plan<'a>(
     }
     for step in &mut plan.steps {
         step.disruptive = !matches!(step.task, Task::Reroute(_));
-        if let Task::DeleteNode(target) = step.task
-            && !drained.contains(&&*target.name)
-        {
-            step.details.push(
-                "it is not drained: its pods are deleted whatever their disruption budgets say"
-                    .to_owned(),
-            );
-        }
+        step.details = match step.task {
+            Task::Drain(target) => target.lost_with_pods.clone(),
+            Task::Clean(target, _) => target.erasures.clone(),
+            Task::DeleteNode(target) => {
+                let mut details = Vec::from_iter(
+                    target
+                        .volumes
+                        .iter()
+                        .map(|volume| format!("abandon {volume}")),
+                );
+                if !drained.contains(&&*target.name) {
+                    details.push("it is not drained: its pods are deleted whatever their disruption budgets say".to_owned());
+                    details.extend(target.lost_with_pods.iter().cloned());
+                }
+                details
+            }
+            Task::Reroute(_) | Task::LeaveEtcd(_) => Vec::new(),
+        };
     }
     plan
 }
@@ -75,7 +85,7 @@ pub fn warnings(targets: &[Target], reroutes: &[Reroute], cluster: &ClusterState
     {
         if reached.is_none() {
             warnings.push(format!(
-                "{name} was not reached, so it is not cleaned: keep it off, or when it is back, list it and remove it again"
+                "{name} was not reached, so it is not cleaned, and cannot register if it comes back: then list it, and remove it again or apply"
             ));
         }
         if listed.is_some() {

@@ -4,13 +4,13 @@ use std::time::Duration;
 
 use anyhow::Result;
 use kbundle_bundles::{Bundle, Purpose};
-use kbundle_manifests::inventory::{API_PORT, Inventory, Role};
+use kbundle_manifests::inventory::{Inventory, Role};
 
 use crate::{
     Problem, Stop, change,
-    cluster::{self, SYSTEM_CONFIG_MAPS, UNFINISHED_RESTORE, objects::ConfigMap},
-    observed::{Observed, node_name},
-    places,
+    cluster::{SYSTEM_CONFIG_MAPS, UNFINISHED_RESTORE, objects::ConfigMap},
+    identity::ClusterIdentity,
+    observed::Observed,
     recovery::{Backup, name_of},
     session::Session,
     site::RuntimeKind,
@@ -18,21 +18,18 @@ use crate::{
     survey::Surveyed,
 };
 
-/// Those that a control plane holds until its pods have been ended.
-const PORTS: [u16; 10] = [
-    API_PORT, 2379, 2380, 2381, 10248, 10249, 10250, 10256, 10257, 10259,
-];
-
-/// The control planes that a restore may not take apart.
-pub fn strangers(hosts: &[Observed], inventory: &Inventory, ca: &str) -> Vec<Problem> {
+/// The hosts that a restore may not touch.
+pub fn strangers(hosts: &[Observed], inventory: &Inventory, backup: &Backup) -> Vec<Problem> {
     let problem = |host: &Observed| {
-        let own = cluster::ca_of(host);
-        let problem = if own.is_some_and(|own| !cluster::same_ca(own, ca)) {
+        let problem = if ClusterIdentity::of(host).is_some_and(|own| !own.may_be(backup.identity()))
+        {
             Problem::new(
                 "other-cluster",
                 "it belongs to another cluster than the backup's",
                 "check the backup and the inventory; to end that cluster, use `kbundle reset`",
             )
+        } else if host.host.role == Role::Worker {
+            return None;
         } else if !host.host.managed
             || (host.facts.kubernetes.kubelet_kubeconfig && host.facts.receipt.membership.is_none())
         {
@@ -46,11 +43,7 @@ pub fn strangers(hosts: &[Observed], inventory: &Inventory, ca: &str) -> Vec<Pro
         };
         Some(problem.on(name_of(host, inventory)))
     };
-    hosts
-        .iter()
-        .filter(|host| host.host.role == Role::ControlPlane)
-        .filter_map(problem)
-        .collect()
+    hosts.iter().filter_map(problem).collect()
 }
 
 pub async fn supply<'m>(
@@ -102,18 +95,7 @@ pub async fn supply<'m>(
 pub fn once_set_aside(hosts: &[Observed], inventory: &Inventory) -> Vec<Observed> {
     let mut hosts = hosts.to_vec();
     for host in hosts.iter_mut().filter(|host| has_former_life(host)) {
-        // It keeps its name, whatever its hostname has become.
-        host.host.name = node_name(host, inventory);
-        let facts = &mut host.facts;
-        facts.receipt.membership = None;
-        facts.kubernetes = Default::default();
-        facts.listening_ports.retain(|port| !PORTS.contains(port));
-        let etcd = places::etcd_directory(&inventory.cluster);
-        facts
-            .directories
-            .iter_mut()
-            .filter(|it| it.path == etcd)
-            .for_each(|it| it.has_content = false);
+        host.set_aside(inventory);
     }
     hosts
 }

@@ -5,7 +5,8 @@ mod perform;
 mod refound;
 mod tasks;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
+use futures_util::future::join_all;
 use kbundle_bundles::Bundle;
 use kbundle_manifests::inventory::Role;
 
@@ -14,11 +15,13 @@ use crate::{
     execute::Run,
     observed::Observed,
     plan, preflight,
+    probe::{self, Probe},
     recovery::{Backup, check_confirmation, name_of, refuse, reroute},
     session::{Session, with_hosts},
     site::{Node, Site},
     steps::{Occasion, conduct},
     supply::Supply,
+    transition,
 };
 
 use checks::{once_set_aside, shortcoming, strangers, supply, was_begun};
@@ -30,6 +33,8 @@ struct Founding<'a> {
     supply: Supply<'a>,
     /// The hosts for the second half.
     to_apply: Vec<String>,
+    /// The workers that keep another bundle.
+    to_probe: Vec<String>,
 }
 
 /// `confirmed` is the cluster's name as the operator gave it. A dry run needs none.
@@ -50,6 +55,7 @@ pub async fn restore(
         mut report,
         supply,
         to_apply,
+        to_probe,
     } = first.await?;
     if control.dry_run || to_apply.is_empty() {
         return Ok(report);
@@ -57,6 +63,7 @@ pub async fn restore(
     match join_others(&supply, access, to_apply, control).await {
         Ok(second) => {
             report.steps = second.steps;
+            report.left.extend(second.left);
             report.deliveries.extend(second.deliveries);
             report.failures.extend(second.failures);
         }
@@ -68,7 +75,77 @@ pub async fn restore(
             "run the same command again: it resumes",
         )),
     }
+    if report.failures.is_empty() && !to_probe.is_empty() {
+        let probed = probe_workers(&limited(access, to_probe)).await;
+        report.failures =
+            probed.unwrap_or_else(|stop| vec![Problem::new("probe", stop, "see `kbundle status`")]);
+    }
     Ok(report)
+}
+
+fn limited<'a>(access: &Access<'a>, limit: Vec<String>) -> Access<'a> {
+    Access {
+        selection: Selection {
+            limit,
+            exclude: access.selection.exclude.clone(),
+        },
+        operator: access.operator.clone(),
+        ..*access
+    }
+}
+
+/// Each with the pause image of the bundle that it runs.
+async fn probe_workers(access: &Access<'_>) -> Result<Vec<Problem>, Stop> {
+    with_hosts(access, false, async |session| {
+        let (fleet, cluster) = (session.fleet, session.cluster().await?);
+        let probe =
+            async |(index, host): (usize, &Observed)| {
+                let id = host.facts.receipt.bundle.context("it has no bundle")?;
+                let supply = Supply::stored(fleet, id)
+                    .await?
+                    .context("no host keeps its bundle")?;
+                let site = Site::new(
+                    &supply.lock,
+                    access.inventory,
+                    None,
+                    &fleet.hosts,
+                    Some(&cluster),
+                );
+                match site.nodes.iter().find(|node| {
+                    node.index == index && site.can_run_pods() && !node.waives("probe")
+                }) {
+                    Some(node) => Probe::new(
+                        &site,
+                        fleet,
+                        &session.api,
+                        node,
+                        access.inventory.upgrade.return_timeout,
+                    )
+                    .run()
+                    .await
+                    .map(drop),
+                    None => Ok(()),
+                }
+            };
+        let workers = fleet
+            .hosts
+            .iter()
+            .enumerate()
+            .filter(|(_, host)| host.selected);
+        let problem = async |(index, host)| {
+            Some(
+                probe::problem(&probe((index, host)).await.err()?)
+                    .on(name_of(host, access.inventory)),
+            )
+        };
+        Ok(session
+            .look(join_all(workers.map(problem)))
+            .await?
+            .into_iter()
+            .flatten()
+            .collect())
+    })
+    .await
 }
 
 /// With fresh facts, as the hosts are no longer what they were.
@@ -78,14 +155,7 @@ async fn join_others(
     limit: Vec<String>,
     control: Control,
 ) -> Result<Report, Stop> {
-    let access = Access {
-        selection: Selection {
-            limit,
-            exclude: access.selection.exclude.clone(),
-        },
-        operator: access.operator.clone(),
-        ..*access
-    };
+    let access = limited(access, limit);
     let options = Options {
         goal: Goal::Apply,
         repair: false,
@@ -123,7 +193,7 @@ async fn found<'m>(
     });
     refuse(
         session,
-        silent.chain(strangers(&fleet.hosts, inventory, backup.ca())),
+        silent.chain(strangers(&fleet.hosts, inventory, backup)),
     )?;
     let supply = session.guard(supply(backup, media, session)).await?;
     let password = session.guard(fleet.registry_password(inventory)).await?;
@@ -139,6 +209,13 @@ async fn found<'m>(
     // To `apply`'s checks and steps these are blank hosts, about to create a cluster with the backup's settings.
     site.cluster = None;
     site.nodes.retain(Node::is_control_plane);
+    (site.cluster_id, site.restored_bytes) = (backup.identity().id, Some(backup.snapshot.size));
+    if supply.id != backup.saved.bundle {
+        let unsigned = session
+            .guard(transition::check_signature(&site, &supply, fleet))
+            .await?;
+        site.problems.extend(unsigned);
+    }
     let resumes = session.guard(was_begun(backup, session)).await?;
     let mut surveyed = Vec::new();
     if !resumes {
@@ -179,7 +256,8 @@ async fn found<'m>(
     let occasion = Occasion {
         command: "restore",
         cluster: backup.cluster().to_owned(),
-        bundle: Some(supply.id),
+        from: session.guard(transition::running(fleet, &supply)).await?,
+        to: Some(supply.summary()),
         inputs: backup.snapshot.digest.to_string(),
         hosts: selected()
             .map(|(index, host)| (name_of(host, inventory), Some(index)))
@@ -188,7 +266,7 @@ async fn found<'m>(
     let restorer = Restorer {
         session,
         backup,
-        run: Run::new(&site, session, &supply, control.verbosity),
+        run: Run::new(&site, &surveyed, session, &supply, control.verbosity),
     };
     let mut report = conduct(session, control, occasion, &plan, &restorer).await?;
 
@@ -210,6 +288,13 @@ async fn found<'m>(
         .filter(|(_, host)| serves && takes_part(host))
         .map(|(_, host)| host.host.label())
         .collect();
+    let was_woken = |host: &Observed| {
+        serves && host.facts.receipt.membership.is_some() && report.failures.is_empty()
+    };
+    let to_probe = selected()
+        .filter(|(_, host)| !takes_part(host) && was_woken(host))
+        .map(|(_, host)| host.host.label())
+        .collect();
     report
         .failures
         .splice(..0, Problem::merged(fleet.unreachable()));
@@ -217,6 +302,7 @@ async fn found<'m>(
         report,
         supply,
         to_apply,
+        to_probe,
     })
 }
 

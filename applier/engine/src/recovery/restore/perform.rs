@@ -3,15 +3,15 @@
 use std::{collections::VecDeque, time::Duration};
 
 use anyhow::{Context, Result};
-use kbundle_protocol::{HostFile, OpenPacks, Place, RestartKubelet, SetAside, WritePack};
+use kbundle_protocol::{HostFile, NoteProven, OpenPacks, Place, RestartKubelet, WritePack};
 use serde_json::Value;
 
 use super::{refound, tasks::Task};
 use crate::{
     Event,
     cluster::{self, NODES},
-    execute::Run,
-    recovery::{Backup, CLEANING_TIME, homes, reroute::Reroute},
+    execute::{Run, enter},
+    recovery::{Backup, reroute::Reroute},
     session::Session,
     site::Node,
     steps::{Performer, Step, StepId},
@@ -40,7 +40,7 @@ impl Restorer<'_> {
                 .backup
                 .snapshot_piece(offset, PIECE)
                 .context("reading the backup")?;
-            in_flight.push_back(agent.send(WritePack { pack, offset }, &piece, PIECE_TIME));
+            in_flight.push_back(agent.send_sealed(WritePack { pack, offset }, &piece, PIECE_TIME));
             if in_flight.len() > WINDOW
                 && let Some(written) = in_flight.pop_front()
             {
@@ -55,22 +55,6 @@ impl Restorer<'_> {
         for written in in_flight {
             written.await?;
         }
-        Ok(())
-    }
-
-    async fn set_aside(&self, node: &Node<'_>) -> Result<()> {
-        let Session { fleet, access, .. } = self.session;
-        let homes = homes(&fleet.hosts[node.index], access.inventory);
-        let aside = fleet
-            .agent(node.index)
-            .send(SetAside { homes }, &[], CLEANING_TIME)
-            .await?;
-        let note = format!(
-            "{}: its former etcd data and certificates are in {}",
-            node.name,
-            aside.display()
-        );
-        access.operator.show(Event::Note(&note));
         Ok(())
     }
 
@@ -99,6 +83,13 @@ impl Restorer<'_> {
         worker.perform(fleet).await?;
         fleet
             .agent(worker.index)
+            .call(NoteProven {
+                proven: false,
+                cluster_id: None,
+            })
+            .await?;
+        fleet
+            .agent(worker.index)
             .call(RestartKubelet {
                 serving: false,
                 token: None,
@@ -125,7 +116,7 @@ impl<'a> Performer<Task<'a>> for Restorer<'a> {
         match step.task {
             Task::Ordinary(step) => self.run.perform(id, step).await,
             Task::Upload(node) => self.upload(id, node).await,
-            Task::SetAside(node) => self.set_aside(node).await,
+            Task::SetAside(node) => enter::set_aside(&self.run, node).await,
             Task::PlaceFiles(node) => {
                 self.session
                     .fleet

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use crate::{
     cluster::{self, NODES, SYSTEM_CONFIG_MAPS, UNFINISHED_RESTORE, objects::KubeNode},
-    execute::{Run, enter, kubeadm, nodes},
+    execute::{Run, enter, kubeadm},
     recovery::Backup,
     render::{self, artifacts},
     secrets::random_hex,
@@ -95,7 +95,7 @@ async fn shows_its_address(run: &Run<'_>, node: &Node<'_>) -> Result<Result<(), 
         .await?;
     let pod = run
         .api
-        .find::<Value>(&format!("{}/etcd-{}", nodes::SYSTEM_PODS, node.name))
+        .find::<Value>(&format!("{}/etcd-{}", cluster::SYSTEM_PODS, node.name))
         .await?
         .unwrap_or_default();
     let url = format!(

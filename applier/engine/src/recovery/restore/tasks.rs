@@ -52,10 +52,13 @@ pub fn plan<'a>(
             if has_former_life(&as_they_are[node.index]) {
                 let step = plan.add(Task::SetAside(node), [before]);
                 plan.steps[step].disruptive = true;
-                plan.steps[step].details = vec![format!(
-                    "the cluster goes back to how it was at {}",
-                    backup.created()
-                )];
+                plan.steps[step].details = vec![
+                    format!(
+                        "the cluster goes back to how it was at {}",
+                        backup.created()
+                    ),
+                    "its pods' emptyDir data is deleted".to_owned(),
+                ];
                 before = Some(step);
             }
             if !backup.mounted_files().is_empty() {

@@ -17,7 +17,7 @@ use super::{
     overlay::Overlay,
 };
 use crate::{
-    cluster::objects::JOIN_TOKEN,
+    cluster::{ClusterState, objects::JOIN_TOKEN},
     questions::COMMANDS,
     site::{Node, Site},
 };
@@ -48,14 +48,32 @@ pub fn init_again(site: &Site, node: &Node, cluster: Value, kubelet: Value) -> S
     documents(&[init_document(site, node), cluster, kubelet])
 }
 
-/// For single phases of `init` on a control plane that is a member already.
-pub fn reconfigure(site: &Site, node: &Node, mut cluster: Value) -> Secret {
+/// For single phases of `init` on a control plane that is a member already, and runs this version.
+pub fn reconfigure(
+    site: &Site,
+    node: &Node,
+    mut cluster: Value,
+    version: &semver::Version,
+) -> Secret {
     let mut init = init_document(site, node);
     if let Some(directory) = patches(node) {
         init["patches"] = json!({"directory": directory});
     }
-    cluster["kubernetesVersion"] = format!("v{}", site.lock.kubernetes).into();
+    if let Some(address) = node.facts.kubernetes.api_server {
+        init["localAPIEndpoint"] =
+            json!({"advertiseAddress": address.ip(), "bindPort": address.port()});
+    }
+    cluster["kubernetesVersion"] = format!("v{version}").into();
     documents(&[init, cluster])
+}
+
+/// For the phases of `init` that make CoreDNS and kube-proxy.
+pub fn core_addons(site: &Site, node: &Node, cluster: &ClusterState) -> Secret {
+    let proxy = cluster
+        .kube_proxy
+        .clone()
+        .unwrap_or_else(|| kube_proxy(site));
+    documents(&[init_document(site, node), cluster.config.clone(), proxy])
 }
 
 /// The directory of kubeadm's patches, which every command that writes manifests must be given again.

@@ -1,0 +1,146 @@
+//! Whether a node that joins can have the images of the workloads that may be placed on it.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::Result;
+use futures_util::future::try_join_all;
+use kbundle_protocol::Probe;
+use serde_json::Value;
+
+use crate::{
+    Problem,
+    cluster::{
+        ClusterState,
+        objects::{KubeNode, controller, full_name, images, text},
+        scheduling::{HOSTNAME, admits},
+    },
+    render::{self, marks},
+    session::Session,
+    site::{Node, Site, Standing},
+    survey::Surveyed,
+};
+
+pub async fn check(
+    site: &Site<'_>,
+    hosts: &[Surveyed<'_>],
+    session: &Session<'_>,
+) -> Result<Vec<Problem>> {
+    // kbundle cannot tell what a site's registry holds, nor what another runtime can pull.
+    let is_checked = |host: &&Surveyed| {
+        host.node.standing != Standing::Member
+            && host.artifacts.images.is_some()
+            && render::registry::of(site, host.node).is_none()
+    };
+    let joining = Vec::from_iter(hosts.iter().filter(is_checked));
+    let is_same_version =
+        |cluster: &&ClusterState| cluster.version().as_ref() == Some(&site.lock.kubernetes);
+    let Some(cluster) = site
+        .cluster
+        .filter(|cluster| !joining.is_empty() && is_same_version(cluster))
+    else {
+        return Ok(Vec::new());
+    };
+    let pods: Vec<Value> = session
+        .api
+        .list("/api/v1/pods?fieldSelector=status.phase%3DRunning")
+        .await?;
+    let can_move = |pod: &&Value| {
+        controller(pod).is_some_and(|owner| owner["kind"] != "DaemonSet" && owner["kind"] != "Node")
+    };
+    let templates = cluster
+        .daemon_sets
+        .iter()
+        .map(|set| (set, &set["spec"]["template"]["spec"]));
+    let mut workloads = Vec::from_iter(
+        templates.chain(pods.iter().filter(can_move).map(|pod| (pod, &pod["spec"]))),
+    );
+    workloads.retain(|(object, _)| !is_replaced(site, object));
+    let checked = joining
+        .iter()
+        .map(|host| check_node(site, host, &workloads, session));
+    Ok(try_join_all(checked).await?.into_iter().flatten().collect())
+}
+
+/// This run gives its add-on other images. Controllers name a pod for what it belongs to.
+fn is_replaced(site: &Site, object: &Value) -> bool {
+    let metadata = &object["metadata"];
+    let mut workloads = site
+        .addons
+        .iter()
+        .flat_map(|due| &due.installed)
+        .filter(|key| key.workload_path().is_some());
+    workloads.any(|key| {
+        metadata["namespace"] == key.namespace() && text(&metadata["name"]).starts_with(key.name())
+    })
+}
+
+async fn check_node(
+    site: &Site<'_>,
+    host: &Surveyed<'_>,
+    workloads: &[(&Value, &Value)],
+    session: &Session<'_>,
+) -> Result<Option<Problem>> {
+    let object = as_it_will_be(site, host.node);
+    let is_bundled = |image: &str| {
+        host.artifacts
+            .images
+            .iter()
+            .flat_map(|set| &set.images)
+            .any(|it| it.answers_to(image))
+    };
+    let mut lacking = BTreeMap::new();
+    for (workload, spec) in workloads.iter().filter(|(_, spec)| admits(&object, spec)) {
+        for image in images(spec).filter(|image| !is_bundled(image)) {
+            lacking.entry(image).or_insert_with(|| full_name(workload));
+        }
+    }
+    let targets = BTreeSet::from_iter(lacking.keys().map(|image| registry_of(image)))
+        .into_iter()
+        .collect();
+    let unreachable = session
+        .fleet
+        .agent(host.node.index)
+        .call(Probe { targets })
+        .await?;
+    lacking.retain(|image, _| unreachable.contains_key(&registry_of(image)));
+    let lines: String = lacking
+        .iter()
+        .map(|(image, user)| format!("\n{image}, for {user}"))
+        .collect();
+    let cause = format!(
+        "the cluster will run images on it that the bundle lacks, and that it cannot pull:{lines}"
+    );
+    let remedy = "add them to `images` in kbundle.toml, unless the host has a mirror for them";
+    Ok((!lacking.is_empty()).then(|| Problem::new("images", cause, remedy).on(&host.node.name)))
+}
+
+fn as_it_will_be(site: &Site, node: &Node) -> KubeNode {
+    let mut object = KubeNode::default();
+    object.metadata.name = node.name.to_string();
+    let own = [
+        ("kubernetes.io/os", "linux"),
+        ("kubernetes.io/arch", node.platform.architecture()),
+        (HOSTNAME, node.name.as_str()),
+    ];
+    let role = node
+        .is_control_plane()
+        .then_some((crate::cluster::objects::CONTROL_PLANE, ""));
+    object.metadata.labels = marks::labels(node);
+    object.metadata.labels.extend(
+        own.into_iter()
+            .chain(role)
+            .map(|(key, value)| (key.to_owned(), value.to_owned())),
+    );
+    object.spec.taints = marks::initial_taints(site, node);
+    object
+}
+
+/// As `host:port`.
+fn registry_of(image: &str) -> String {
+    let first = image.split_once('/').map(|(first, _)| first);
+    match first.filter(|first| first.contains(['.', ':']) || *first == "localhost") {
+        None | Some("docker.io") => "registry-1.docker.io:443".to_owned(),
+        Some(host) if host.contains(':') && !host.ends_with(']') => host.to_owned(),
+        Some(host) => format!("{host}:443"),
+    }
+}

@@ -1,0 +1,383 @@
+//! Proves a node by using it: starts a pod there, and reaches a Service, another node's pod and DNS from inside.
+//!
+//! It makes the same few requests for a node, however many others there are.
+
+mod pod;
+
+use std::{
+    cell::RefCell,
+    fmt,
+    net::{IpAddr, SocketAddr},
+    time::Duration,
+};
+
+use anyhow::{Context, Result};
+use kbundle_protocol::{ConnectFromProbe, FirstCniConfig, PROBE_PORT, ResolveInProbe};
+use tokio::time::{Instant, sleep};
+
+pub use pod::sweep;
+
+use crate::{
+    Problem,
+    cluster::{NODES, api::Api, dns, kube_proxy, objects::KubeNode},
+    fleet::Fleet,
+    site::{Node, Site},
+};
+use pod::{Pod, Start};
+
+/// How many pods on other nodes are tried. One that answers is enough.
+const PEERS: usize = 3;
+/// How long a node that others may have no route to gets to reach them all the same.
+const UNROUTED_PATIENCE: Duration = Duration::from_secs(10);
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Hop {
+    Start,
+    Address,
+    KubeProxy,
+    Service,
+    Peer,
+    Name,
+}
+
+impl Hop {
+    pub fn remedy(self) -> &'static str {
+        match self {
+            Self::Start => {
+                "likely the runtime or the CNI configuration: see `journalctl -u containerd -u kubelet` there, and `merge.containerd` in the inventory; then run `kbundle apply`"
+            }
+            Self::Address => {
+                "likely another CNI configuration comes first, or is from an earlier cluster: move it away, then run `kbundle apply`"
+            }
+            Self::KubeProxy => {
+                "likely its settings: check `merge.kube-proxy` in the inventory and `kubectl -n kube-system logs -l k8s-app=kube-proxy`; then run `kbundle apply`"
+            }
+            Self::Service => {
+                "likely a firewall that rejects forwarded traffic, or kube-proxy's rules: see `iptables -S FORWARD` and `nft list ruleset` there, and allow the pod range; then run `kbundle apply`"
+            }
+            Self::Peer => {
+                "likely a missing route, or a firewall on either node or between them: allow traffic between the pod ranges, and run `kbundle apply` for all nodes"
+            }
+            Self::Name => {
+                "likely CoreDNS's configuration, or the kubelet's clusterDNS: check `corefile` in the inventory and `kubectl -n kube-system logs -l k8s-app=kube-dns`; then run `kbundle apply`"
+            }
+        }
+    }
+}
+
+impl fmt::Display for Hop {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Start => "a pod does not start there",
+            Self::Address => "a pod there gets an address outside the Node's range",
+            Self::KubeProxy => "kube-proxy does not stay up there",
+            Self::Service => "a pod there cannot reach a Service",
+            Self::Peer => "a pod there cannot reach a pod on another node",
+            Self::Name => "a pod there cannot resolve a Service's name",
+        })
+    }
+}
+
+/// The hop that failed.
+#[derive(Debug, thiserror::Error)]
+#[error("{hop}: {cause}")]
+pub struct Failure {
+    pub hop: Hop,
+    cause: String,
+}
+
+impl Failure {
+    pub fn new(hop: Hop, cause: impl fmt::Display) -> Self {
+        Self {
+            hop,
+            cause: cause.to_string(),
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct Outcome {
+    /// What could not be shown, through no fault of the node's.
+    pub gap: Option<String>,
+    /// Why the API took no pod, so that a static one was used.
+    pub refusal: Option<String>,
+}
+
+pub struct Probe<'a> {
+    pub site: &'a Site<'a>,
+    pub fleet: &'a Fleet<'a>,
+    pub api: &'a Api<'a>,
+    pub node: &'a Node<'a>,
+    pub limit: Duration,
+    /// Off where CoreDNS is known to be down, which is not this node's doing.
+    pub resolves: bool,
+    /// Some nodes are not in the run, and may have no route to its pods.
+    pub may_be_unrouted: bool,
+}
+
+/// A probe's error, where no step reports it.
+pub fn problem(error: &anyhow::Error) -> Problem {
+    let hop = error.downcast_ref::<Failure>().map(|failure| failure.hop);
+    Problem::new(
+        "probe",
+        error,
+        hop.map_or("put that right, and see `kbundle status`", Hop::remedy),
+    )
+}
+
+/// A failed hop is the inner error, as the next attempt may pass it.
+type Attempt = Result<Result<(), Failure>>;
+
+fn failed(hop: Hop, cause: impl fmt::Display) -> Attempt {
+    Ok(Err(Failure::new(hop, cause)))
+}
+
+impl<'a> Probe<'a> {
+    /// Strict, and with DNS if the cluster had that when the run began.
+    pub fn new(
+        site: &'a Site<'a>,
+        fleet: &'a Fleet<'a>,
+        api: &'a Api<'a>,
+        node: &'a Node<'a>,
+        limit: Duration,
+    ) -> Self {
+        let resolves = site
+            .cluster
+            .is_some_and(|cluster| !cluster.dns_servers.is_empty());
+        Self {
+            site,
+            fleet,
+            api,
+            node,
+            limit,
+            resolves,
+            may_be_unrouted: false,
+        }
+    }
+
+    /// A hop that fails for good is a [`Failure`].
+    pub async fn run(&self) -> Result<Outcome> {
+        sweep(self.api, Some(self.node)).await?;
+        let (pod, peer) = (Pod::new(self, self.node)?, RefCell::new(None));
+        let outcome = self.until_passed(&pod, &peer).await;
+        let mut ended = pod.end().await;
+        if let Some(peer) = peer.take() {
+            ended = ended.and(peer.end().await);
+        }
+        let gap = outcome?;
+        ended.context("removing the probe's pod")?;
+        Ok(Outcome {
+            gap,
+            refusal: pod.refusal(),
+        })
+    }
+
+    async fn until_passed<'p>(
+        &'p self,
+        pod: &Pod<'p>,
+        peer: &RefCell<Option<Pod<'p>>>,
+    ) -> Result<Option<String>> {
+        let (start, mut unrouted_since) = (Instant::now(), None);
+        loop {
+            let attempt = match pod.start().await? {
+                Start::Running(addresses) => self.hops(pod, &addresses, peer).await?,
+                Start::Waiting(cause) => Err(Failure {
+                    hop: Hop::Start,
+                    cause,
+                }),
+                Start::Full(cause) if self.was_as_full().await? => {
+                    return Ok(Some(format!("it has no room for the probe's pod: {cause}")));
+                }
+                Start::Full(cause) => Err(Failure {
+                    hop: Hop::Start,
+                    cause,
+                }),
+            };
+            let Err(mut failure) = attempt else {
+                return Ok(None);
+            };
+            let is_late = start.elapsed() > self.limit;
+            if self.may_be_unrouted
+                && [Hop::Peer, Hop::Name].contains(&failure.hop)
+                && (is_late
+                    || unrouted_since.get_or_insert_with(Instant::now).elapsed()
+                        > UNROUTED_PATIENCE)
+            {
+                return Ok(Some(format!(
+                    "{}, as the nodes outside this run have no route to its pods",
+                    failure.hop
+                )));
+            } else if is_late {
+                failure.cause += &self.clues(failure.hop, pod).await;
+                return Err(failure.into());
+            }
+            sleep(Duration::from_millis(150) + start.elapsed().min(Duration::from_secs(60)) / 30)
+                .await;
+        }
+    }
+
+    async fn object(&self) -> Result<KubeNode> {
+        self.api.get(&format!("{NODES}/{}", self.node.name)).await
+    }
+
+    /// A node that is busy is not broken, unless this run has taken room from it.
+    async fn was_as_full(&self) -> Result<bool> {
+        let Some(before) = self.node.object.filter(|_| self.node.worked()) else {
+            return Ok(false);
+        };
+        let now = self.object().await?.status.allocatable;
+        Ok(["pods", "cpu", "memory"]
+            .iter()
+            .all(|&key| now.get(key) == before.status.allocatable.get(key)))
+    }
+
+    async fn hops<'p>(
+        &'p self,
+        pod: &Pod<'p>,
+        addresses: &[IpAddr],
+        peer: &RefCell<Option<Pod<'p>>>,
+    ) -> Attempt {
+        let (site, node) = (self.site, self.node);
+        // A network add-on may hand out addresses in its own way.
+        if site.settings.has_default_network() {
+            let ranges = self.object().await?.spec.pod_cidrs;
+            if let Some(range) = ranges
+                .iter()
+                .find(|range| !addresses.iter().any(|ip| range.contains(ip)))
+            {
+                let own = addresses
+                    .first()
+                    .map_or("none".to_owned(), IpAddr::to_string);
+                return failed(
+                    Hop::Address,
+                    format!("it has {own}, and the range is {range}"),
+                );
+            }
+        }
+        if site.has_kube_proxy() {
+            let pods = kube_proxy::pods(self.api, Some(node.name.as_str())).await?;
+            if let Some(doubt) = kube_proxy::doubt(pods.first(), node.now()) {
+                return failed(Hop::KubeProxy, doubt);
+            }
+        }
+        // The Service `kubernetes` has the first address of the range.
+        let range = site
+            .settings
+            .service_cidrs
+            .first()
+            .context("the cluster has no Service range")?;
+        let service = range
+            .hosts()
+            .find(|ip| *ip != range.network())
+            .context("the Service range is empty")?;
+        if let Err(cause) = self
+            .connect(pod, vec![SocketAddr::new(service, 443)])
+            .await?
+        {
+            return failed(Hop::Service, cause);
+        }
+        let servers = dns::servers(self.api).await?;
+        if self.resolves && servers.is_empty() {
+            return failed(Hop::Name, "CoreDNS has no ready pod");
+        }
+        let elsewhere = servers.iter().filter(|it| it.node != node.name.as_str());
+        let mut targets =
+            Vec::from_iter(elsewhere.take(PEERS).map(|it| SocketAddr::new(it.ip, 53)));
+        if targets.is_empty()
+            && let Some(helper) = self.helper(peer.take()).await?
+        {
+            let started = helper.start().await;
+            let name = &helper.node.name;
+            peer.replace(Some(helper));
+            match started? {
+                Start::Running(addresses) => {
+                    targets.extend(addresses.first().map(|&ip| SocketAddr::new(ip, PROBE_PORT)))
+                }
+                Start::Waiting(cause) => {
+                    return failed(Hop::Peer, format!("none starts on {name}: {cause}"));
+                }
+                Start::Full(_) => {}
+            }
+        }
+        if !targets.is_empty()
+            && let Err(cause) = self.connect(pod, targets).await?
+        {
+            return failed(Hop::Peer, cause);
+        }
+        if !self.resolves {
+            return Ok(Ok(()));
+        }
+        let host = format!("kubernetes.default.svc.{}", site.settings.dns_domain);
+        let question = ResolveInProbe {
+            name: pod.name.clone(),
+            host: host.clone(),
+            ipv6: service.is_ipv6(),
+        };
+        match self.fleet.agent(node.index).call(question).await? {
+            Ok(found) if found.contains(&service) => Ok(Ok(())),
+            Ok(_) => failed(Hop::Name, format!("{host} does not lead to {service}")),
+            Err(cause) => failed(Hop::Name, format!("{host}: {cause}")),
+        }
+    }
+
+    /// A second pod, for when CoreDNS has none on another node. In a new cluster the others' probes reach this node instead.
+    async fn helper<'p>(&'p self, started: Option<Pod<'p>>) -> Result<Option<Pod<'p>>> {
+        let is_sound = |other: &&Node| {
+            other.index != self.node.index && other.host.managed && other.worked() && other.facts.receipt.proven
+ // Or it may lack this bundle's pause image.
+ && other.facts.receipt.bundle == self.node.facts.receipt.bundle
+        };
+        match (started, self.site.nodes.iter().find(is_sound)) {
+            (None, Some(other)) => Pod::new(self, other).map(Some),
+            (started, _) => Ok(started),
+        }
+    }
+
+    async fn connect(&self, pod: &Pod<'_>, targets: Vec<SocketAddr>) -> Result<Result<(), String>> {
+        self.fleet
+            .agent(self.node.index)
+            .call(ConnectFromProbe {
+                name: pod.name.clone(),
+                targets,
+            })
+            .await
+    }
+
+    /// What the cluster and the host say about a hop that failed. What cannot be read is left out.
+    async fn clues(&self, hop: Hop, pod: &Pod<'_>) -> String {
+        let agent = self.fleet.agent(self.node.index);
+        let mut lines = Vec::new();
+        if hop == Hop::Start {
+            lines.extend(pod.last_warning().await);
+            let unready = self.object().await.ok().filter(|it| !it.is_ready());
+            lines.extend(unready.map(|it| format!("the node is not ready: {}", it.readiness())));
+            let journal = agent.journal("containerd.service").await;
+            let complaint = journal.lines().rfind(|line| {
+                line.contains("level=error") || line.contains("failed to load plugin")
+            });
+            lines.extend(complaint.map(|line| format!("containerd: {line}")));
+        }
+        if [Hop::Start, Hop::Address].contains(&hop) && self.site.settings.has_default_network() {
+            let first = agent
+                .call(FirstCniConfig {
+                    directory: self.node.runtime.cni_config.clone(),
+                })
+                .await;
+            let foreign = first
+                .ok()
+                .flatten()
+                .filter(|path| !path.ends_with(crate::render::pod_network::CONFIG));
+            lines.extend(foreign.map(|path| {
+                format!(
+                    "the runtime uses {}, which is not kbundle's",
+                    path.display()
+                )
+            }));
+        }
+        if hop == Hop::KubeProxy {
+            let logs = agent.pod_logs(&[kube_proxy::NAME]).await;
+            lines.extend(logs.lines().last().map(str::to_owned));
+        }
+        lines.iter().map(|line| format!("\n{line}")).collect()
+    }
+}

@@ -1,0 +1,241 @@
+//! The probe's pod. It goes through the API like any other, and where admission refuses or alters it, runs as a static pod.
+
+use std::cell::RefCell;
+
+use anyhow::{Context, Result};
+use kbundle_bundles::Purpose;
+use kbundle_protocol::{EndProbe, FindProbe, PROBE_PREFIX, PROBE_VARIABLE, StartStaticProbe};
+use serde_json::{Value, json};
+
+use super::Probe;
+use crate::{
+    access::Agent,
+    cluster::{
+        self, NODES, SYSTEM_PODS,
+        api::Api,
+        objects::{KubeNode, has_ended, images, text, trouble},
+    },
+    render::artifacts,
+    secrets::random_hex,
+    site::Node,
+};
+
+const LABEL: &str = "kbundle-probe";
+/// One that a killed run left ends by itself after so many seconds.
+const DEADLINE: u64 = 3600;
+
+pub enum Start {
+    Running(Vec<std::net::IpAddr>),
+    /// Why it does not run yet.
+    Waiting(String),
+    /// The kubelet has no room for it.
+    Full(String),
+}
+
+#[derive(Clone)]
+enum Way {
+    Untried,
+    Api,
+    /// Why not through the API.
+    Static(String),
+}
+
+pub struct Pod<'a> {
+    pub name: String,
+    pub node: &'a Node<'a>,
+    api: &'a Api<'a>,
+    agent: &'a Agent,
+    image: String,
+    way: RefCell<Way>,
+}
+
+/// Deletes the pods of earlier probes, on one node or on all.
+pub async fn sweep(api: &Api<'_>, node: Option<&Node<'_>>) -> Result<()> {
+    let place = node
+        .map(|node| format!("&fieldSelector=spec.nodeName%3D{}", node.name))
+        .unwrap_or_default();
+    for pod in api
+        .list::<Value>(&format!(
+            "{SYSTEM_PODS}?labelSelector=app.kubernetes.io%2Fname%3D{LABEL}{place}"
+        ))
+        .await?
+    {
+        delete(api, text(&pod["metadata"]["name"])).await?;
+    }
+    Ok(())
+}
+
+async fn delete(api: &Api<'_>, name: &str) -> Result<()> {
+    api.delete(&format!("{SYSTEM_PODS}/{name}?gracePeriodSeconds=0"))
+        .await
+}
+
+impl<'a> Pod<'a> {
+    pub fn new(probe: &Probe<'a>, node: &'a Node<'a>) -> Result<Self> {
+        let image = artifacts::image(probe.site, node, Purpose::Pause)
+            .context("the bundle has no pause image")?;
+
+        Ok(Self {
+            name: format!("{PROBE_PREFIX}{}", random_hex(4)),
+            node,
+            api: probe.api,
+            agent: probe.fleet.agent(node.index),
+            image: image.name(),
+            way: RefCell::new(Way::Untried),
+        })
+    }
+
+    /// It meets the `restricted` level of Pod Security.
+    fn manifest(&self) -> Value {
+        json!({
+            "apiVersion": "v1",
+            "kind": "Pod",
+            "metadata": {"name": self.name, "namespace": "kube-system", "labels": {"app.kubernetes.io/name": LABEL}},
+            "spec": {
+                "nodeName": self.node.name.as_str(),
+                "tolerations": [{"operator": "Exists"}],
+                "automountServiceAccountToken": false,
+                "enableServiceLinks": false,
+                "activeDeadlineSeconds": DEADLINE,
+                "terminationGracePeriodSeconds": 0,
+                "securityContext": {"runAsNonRoot": true, "runAsUser": 65535, "seccompProfile": {"type": "RuntimeDefault"}},
+                "containers": [{
+                    "name": "probe",
+                    "image": self.image,
+                    "imagePullPolicy": "IfNotPresent",
+                    "env": [{"name": PROBE_VARIABLE, "value": self.name}],
+                    "securityContext": {"allowPrivilegeEscalation": false, "readOnlyRootFilesystem": true, "capabilities": {"drop": ["ALL"]}},
+                }],
+            },
+        })
+    }
+
+    /// The name of its object, which for a static pod is the kubelet's mirror of it.
+    fn object_name(&self) -> String {
+        match *self.way.borrow() {
+            Way::Static(_) => format!("{}-{}", self.name, self.node.name),
+            _ => self.name.clone(),
+        }
+    }
+
+    pub fn refusal(&self) -> Option<String> {
+        match &*self.way.borrow() {
+            Way::Static(refusal) => Some(refusal.clone()),
+            _ => None,
+        }
+    }
+
+    /// Takes it one step towards running.
+    pub async fn start(&self) -> Result<Start> {
+        let way = self.way.borrow().clone();
+        if let Way::Untried = way {
+            return self.create().await;
+        } else if let Some(addresses) = self
+            .agent
+            .call(FindProbe {
+                name: self.name.clone(),
+            })
+            .await?
+        {
+            return Ok(Start::Running(addresses));
+        }
+        let pod = self
+            .api
+            .find::<Value>(&format!("{SYSTEM_PODS}/{}", self.object_name()))
+            .await?;
+        let waiting = || Start::Waiting("its container has not started".to_owned());
+        Ok(match (pod, way) {
+            (Some(pod), Way::Api) if has_ended(&pod) => {
+                delete(self.api, &self.name).await?;
+                self.way.replace(Way::Untried);
+                let (reason, message) = (
+                    text(&pod["status"]["reason"]),
+                    text(&pod["status"]["message"]),
+                );
+                match reason.starts_with("OutOf") {
+                    true => Start::Full(message.to_owned()),
+                    false => Start::Waiting(format!("the kubelet turned it away: {message}")),
+                }
+            }
+            (Some(pod), _) => Start::Waiting(
+                trouble(&pod)
+                    .split_once(": ")
+                    .unwrap_or_default()
+                    .1
+                    .to_owned(),
+            ),
+            // Another run's probe has taken it for a leftover.
+            (None, Way::Api) => {
+                self.way.replace(Way::Untried);
+                waiting()
+            }
+            (None, _) => waiting(),
+        })
+    }
+
+    async fn create(&self) -> Result<Start> {
+        let (manifest, waiting) = (
+            self.manifest(),
+            Start::Waiting("it has only just been made".to_owned()),
+        );
+        let essence = |pod: &Value| {
+            let spec = &pod["spec"];
+            json!([
+                Vec::from_iter(images(spec)),
+                spec["containers"][0]["imagePullPolicy"],
+                spec["runtimeClassName"]
+            ])
+        };
+        // A webhook that does not answer is given less time than the agent gives the API.
+        let refusal = match self
+            .api
+            .try_create(&format!("{SYSTEM_PODS}?timeout=4s"), &manifest)
+            .await?
+        {
+            Ok(stored) if essence(&stored) == essence(&manifest) => {
+                self.way.replace(Way::Api);
+                return Ok(waiting);
+            }
+            Ok(_) => "admission changes what it runs".to_owned(),
+            Err(refusal) => refusal,
+        };
+        delete(self.api, &self.name).await?;
+        // The kubelet would evict another pod to make room for a static one.
+        let node: KubeNode = self.api.get(&format!("{NODES}/{}", self.node.name)).await?;
+        let pods = cluster::pods_on(self.api, self.node.name.as_str()).await?;
+        let running = pods.iter().filter(|pod| !has_ended(pod)).count() as u64;
+        if let Some(most) = node.max_pods().filter(|&most| running + 2 > most) {
+            return Ok(Start::Full(format!(
+                "it runs {running} pods, of at most {most}"
+            )));
+        }
+        self.way.replace(Way::Static(refusal));
+        let start = StartStaticProbe {
+            name: self.name.clone(),
+            manifest: manifest.to_string(),
+        };
+        self.agent.call(start).await.map(|()| waiting)
+    }
+
+    pub async fn last_warning(&self) -> Option<String> {
+        let path = format!(
+            "/api/v1/namespaces/kube-system/events?fieldSelector=type%3DWarning,involvedObject.name%3D{}",
+            self.object_name()
+        );
+        let events = self.api.list::<Value>(&path).await.ok()?;
+        let last = events
+            .iter()
+            .max_by_key(|event| text(&event["lastTimestamp"]))?;
+        Some(text(&last["message"]).to_owned())
+    }
+
+    pub async fn end(&self) -> Result<()> {
+        let ended = self
+            .agent
+            .call(EndProbe {
+                name: self.name.clone(),
+            })
+            .await;
+        ended.and(delete(self.api, &self.object_name()).await)
+    }
+}

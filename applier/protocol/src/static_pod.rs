@@ -1,0 +1,95 @@
+//! What a control plane's manifest says.
+
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct StaticPod {
+    pub image: String,
+    /// In order. One may stand more than once.
+    pub flags: Vec<Flag>,
+    pub mounts: Vec<Mount>,
+}
+
+/// Spelt as in kubeadm's `extraArgs`.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Flag {
+    pub name: String,
+    pub value: String,
+}
+
+/// Spelt as in kubeadm's `extraVolumes`.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Mount {
+    pub name: String,
+    pub host_path: PathBuf,
+    pub mount_path: PathBuf,
+    pub read_only: bool,
+    pub path_type: String,
+}
+
+impl StaticPod {
+    /// `None` for an object that runs no image.
+    pub fn of(pod: &Value) -> Option<Self> {
+        let container = &pod["spec"]["containers"][0];
+        let items = |list: &Value| list.as_array().cloned().unwrap_or_default();
+        let words = [items(&container["command"]), items(&container["args"])].concat();
+        let mut words = words.iter().filter_map(Value::as_str).peekable();
+        let mut flags = Vec::new();
+        while let Some(word) = words.next() {
+            if word.starts_with('-') {
+                let flag = word.trim_start_matches('-');
+                let (name, value) = flag.split_once('=').unwrap_or_else(|| {
+                    (
+                        flag,
+                        words
+                            .next_if(|next| !next.starts_with('-'))
+                            .unwrap_or("true"),
+                    )
+                });
+                flags.push(Flag {
+                    name: name.to_owned(),
+                    value: value.to_owned(),
+                });
+            }
+        }
+        let volumes = items(&pod["spec"]["volumes"]);
+        let mount = |mount: &Value| {
+            let source = &volumes.iter().find(|it| it["name"] == mount["name"])?["hostPath"];
+            Some(Mount {
+                name: mount["name"].as_str()?.to_owned(),
+                host_path: source["path"].as_str()?.into(),
+                mount_path: mount["mountPath"].as_str()?.into(),
+                read_only: mount["readOnly"] == true,
+                path_type: source["type"].as_str().unwrap_or_default().to_owned(),
+            })
+        };
+        Some(Self {
+            image: container["image"].as_str()?.to_owned(),
+            flags,
+            mounts: items(&container["volumeMounts"])
+                .iter()
+                .filter_map(mount)
+                .collect(),
+        })
+    }
+
+    /// The value that counts: the last.
+    pub fn flag(&self, name: &str) -> Option<&str> {
+        Some(&self.flags.iter().rfind(|flag| flag.name == name)?.value)
+    }
+}
+
+/// Where a path of the container lies on the host. `None` if no mount leads there.
+pub fn host_path(mounts: &[Mount], inside: &Path) -> Option<PathBuf> {
+    let holding = mounts
+        .iter()
+        .filter(|it| inside.starts_with(&it.mount_path));
+    let mount = holding.max_by_key(|it| it.mount_path.as_os_str().len())?;
+    let rest = inside.strip_prefix(&mount.mount_path).ok()?;
+    let stays_inside = rest.iter().all(|part| part != "..");
+    stays_inside.then(|| mount.host_path.join(rest).components().collect())
+}
