@@ -2,7 +2,7 @@
 
 use kbundle_tests::{BUSYBOX, Host, Lab, Pod, Run, Upstream, prove_cluster, retry};
 
-use crate::{health, secrets};
+use crate::{health, keeping, probing, secrets};
 
 #[test]
 #[ignore = "needs root and the lab: run tests/run"]
@@ -44,6 +44,11 @@ fn three_control_planes_and_two_workers() {
     images_are_pinned_and_answer_to_upstreams_digests(&cp1, &w1);
     large_layers_are_on_disk_once(&cp1);
     a_second_apply_does_nothing(&lab, &hosts);
+    lab.run("status").success().says("etcd on cp3");
+    probing::secrets_are_encrypted_at_rest(&cp2);
+    probing::a_network_policy_is_refused(&cp3);
+    assert!(!probing::a_stranger_reaches_a_pod(&lab, &cp1));
+    keeping::swapped_addresses_stop_every_command(&lab, &inventory, [&w1, &w2]);
 
     for host in [&cp2, &cp3] {
         let names = host.sh("cat /proc/$(pgrep -x kube-proxy)/root/etc/hosts");

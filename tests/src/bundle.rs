@@ -13,6 +13,11 @@ pub fn kbundle_bin() -> PathBuf {
     path::absolute(path).unwrap()
 }
 
+/// The program of the first release.
+pub fn first_release() -> PathBuf {
+    cache::piece(&["released", "f418786"]).join("kbundle")
+}
+
 /// The bundle of [`Upstream::start`]'s versions, built once per process. Copy it before changing it.
 /// Its manifest, its lock and its store (`cache`) lie beside it.
 pub fn standard_bundle() -> &'static Path {

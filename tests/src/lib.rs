@@ -31,7 +31,7 @@ mod upstream;
 mod vendor;
 mod wait;
 
-pub use bundle::{bundle_of, bundle_with, kbundle_bin, standard_bundle};
+pub use bundle::{bundle_of, bundle_with, first_release, kbundle_bin, standard_bundle};
 pub use files::Files;
 pub use guest::{Guest, GuestFiles};
 pub use host::Host;

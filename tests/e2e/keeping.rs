@@ -1,0 +1,482 @@
+//! kbundle deletes only what is its own, says so first, and loses no data or service by default.
+
+use kbundle_tests::{Host, Inventory, Lab};
+
+/// `inventory` has both workers.
+pub fn swapped_addresses_stop_every_command(
+    lab: &Lab,
+    inventory: &Inventory,
+    [one, other]: [&Host; 2],
+) {
+    let at = |host: &Host| format!("address = '{}'", host.ip);
+    inventory
+        .clone()
+        .set_host(one, &at(other))
+        .set_host(other, &at(one))
+        .write();
+    for line in [
+        format!("reset --confirm lab --limit {}", one.name),
+        format!("remove {} --yes", one.name),
+    ] {
+        lab.run(&line).exits(3).says(&format!(
+            "is in the cluster as {}, not {}",
+            other.name, one.name
+        ));
+    }
+    other.sh("systemctl is-active kubelet");
+    inventory.write();
+}
+
+mod sweep {
+    use std::fs;
+
+    use kbundle_tests::{
+        BUSYBOX, KUBERNETES, Pod, Run, bundle_of, bundle_with, prove_cluster, retry,
+        standard_bundle, wait_until,
+    };
+    use serde_json::json;
+
+    use super::*;
+    use crate::scenario::{Cluster, run_all};
+
+    /// Another runc, so that every node is switched without a new Kubernetes.
+    fn with_other_runc(cluster: &Cluster) -> std::path::PathBuf {
+        let runc = cluster.lab.path("runc");
+        let original = cluster.hosts[0]
+            .command("cat")
+            .arg("/usr/local/bin/runc")
+            .output()
+            .unwrap()
+            .stdout;
+        fs::write(&runc, [&original[..], b"more"].concat()).unwrap();
+        bundle_with(
+            KUBERNETES,
+            |manifest| format!("{manifest}\n[sources.runc]\nfrom = '{}'\n", runc.display()),
+            &[],
+        )
+    }
+
+    fn contradicting_settings_are_refused(cluster: &Cluster) {
+        let cases = [
+            (
+                "cluster.etcd.args.data-dir = '/data/etcd'",
+                "etcd's --data-dir",
+            ),
+            (
+                "cluster.etcd.args.wal-dir = '/data/wal'",
+                "inside the container",
+            ),
+            (
+                "merge.cluster.etcd.local.extraEnvs = [{ name = 'ETCD_WAL_DIR', value = '/wal' }]",
+                "inside the container",
+            ),
+            (
+                "cluster.api-server.args.etcd-prefix = '/other'",
+                "data would not follow",
+            ),
+            (
+                "merge.cluster.apiServer.extraArgs = [{ name = 'audit-log-path', value = '/audit.log' }]",
+                "inside the container",
+            ),
+            (
+                "cluster.controller-manager.args.cluster-cidr = '10.1.0.0/16'",
+                "cluster.pod-cidr",
+            ),
+            ("defaults.kubelet-args.root-dir = '/other'", "dirs.kubelet"),
+            ("merge.kube-proxy.mode = 'nftables'", "cluster.kube-proxy"),
+            (
+                "merge.containerd.state = '/run/other'",
+                "merge.containerd.state",
+            ),
+        ];
+        for (setting, says) in cases {
+            cluster
+                .run_with_settings(setting, |it| it.apply("--dry-run"))
+                .exits(3)
+                .says("fixed-setting")
+                .says(says);
+        }
+    }
+
+    fn a_members_directories_cannot_move(cluster: &Cluster) {
+        for setting in [
+            "defaults.dirs.containerd",
+            "defaults.dirs.kubelet",
+            "defaults.dirs.store",
+            "merge.containerd.root",
+        ] {
+            let moved = format!("{setting} = '/var/moved'");
+            cluster
+                .run_with_settings(&moved, |it| it.apply("--yes"))
+                .exits(3)
+                .says("moves it to /var/moved");
+            cluster
+                .run_with_settings(&moved, |it| it.lab.run("reset --confirm lab"))
+                .exits(3);
+        }
+    }
+
+    fn another_name_or_a_lower_version_needs_consent(cluster: &Cluster) {
+        for (from, to, says) in [
+            (r#""lab""#, r#""other""#, "another name"),
+            (r#""1.0.0""#, r#""0.9.0""#, "a higher version"),
+        ] {
+            let bundle = bundle_with(KUBERNETES, |manifest| manifest.replacen(from, to, 1), &[]);
+            let plan = cluster.lab.run_with("apply --dry-run", &bundle).text();
+            assert!(
+                plan.starts_with("Runs now: lab 1.0.0 (") && plan.contains("\nTo come:  "),
+                "{plan}"
+            );
+            cluster
+                .lab
+                .run_with("apply", &bundle)
+                .exits(3)
+                .says("consent")
+                .says(says);
+        }
+    }
+
+    fn a_cluster_that_has_seen_a_signer_requires_one(cluster: &Cluster) {
+        let lab = &cluster.lab;
+        let sh = |script: &str| {
+            lab.command("sh")
+                .args(["-ec", script])
+                .run()
+                .success()
+                .text()
+        };
+        sh(
+            "for key in release other; do ssh-keygen -q -t ed25519 -N '' -f $key; done; echo \"release $(cat release.pub)\" >signers",
+        );
+        let later = bundle_with(
+            KUBERNETES,
+            |manifest| manifest.replacen("1.0.0", "1.0.1", 1),
+            &[],
+        );
+        sh(&format!(
+            "cp {} first.kb; cp {} later.kb",
+            standard_bundle().display(),
+            later.display()
+        ));
+        lab.run("sign first.kb --key release").success();
+        lab.run("apply first.kb --signers signers").success();
+        lab.run("apply later.kb --yes")
+            .exits(3)
+            .says("takes only signed bundles");
+        lab.run("stage later.kb")
+            .exits(3)
+            .says("takes only signed bundles");
+        lab.run("sign later.kb --key other").success();
+        lab.run("apply later.kb --yes")
+            .exits(3)
+            .says("not signed by anyone in the cluster's list of signers");
+        lab.run("sign later.kb --key release").success();
+        lab.run("apply later.kb --dry-run").success();
+    }
+
+    fn replicas_leave_one_at_a_time_and_losses_are_named(cluster: &Cluster) {
+        let (cp1, bundle) = (&cluster.hosts[0], with_other_runc(cluster));
+        cluster.kubectl("cordon w2");
+        let slow = json!({"readinessProbe": {"exec": {"command": ["true"]}, "initialDelaySeconds": 4, "periodSeconds": 1}});
+        cluster.deploy(
+            "web",
+            3,
+            json!({"volumes": [{"name": "cache", "emptyDir": {}}]}),
+            slow,
+        );
+        cluster.deploy(
+            "pinned",
+            1,
+            json!({"nodeSelector": {"kubernetes.io/hostname": "w1"}}),
+            json!({}),
+        );
+        ["web", "pinned"]
+            .iter()
+            .for_each(|name| cluster.await_deployment(name));
+        cluster.kubectl("uncordon w2");
+        let bare = Pod::create(cp1, "w1", BUSYBOX);
+        bare.wait_until_running();
+        let pinned = || cluster.kubectl("get pods -l app=pinned -o name");
+        let before = pinned();
+        cluster
+            .lab
+            .run_with("apply --dry-run", &bundle)
+            .success()
+            .says(&format!("end default/{}", bare.name))
+            .says("delete the emptyDir data of default/web-")
+            .says("leave default/pinned-");
+
+        let mut apply = cluster
+            .lab
+            .kbundle_command(["apply", "--yes"])
+            .arg(&bundle)
+            .start();
+        let mut fewest = 3;
+        while apply.is_running() {
+            if let Ok(ready) = cp1
+                .try_kubectl("get deployment web -o 'jsonpath={.status.readyReplicas}'")
+                .result()
+            {
+                fewest = fewest.min(ready.trim().parse().unwrap_or(0));
+            }
+            std::thread::sleep(std::time::Duration::from_millis(500));
+        }
+        apply.wait().success();
+        assert_eq!((fewest, pinned()), (2, before));
+        cluster.kubectl("get -n kube-system poddisruptionbudget kbundle-coredns");
+        cluster.kubectl("delete deployment web pinned");
+
+        // With the other worker away, nothing can take the pods.
+        cluster.kubectl("cordon w2");
+        let pod = Pod::create(cp1, "w1", BUSYBOX);
+        pod.wait_until_running();
+        cluster
+            .apply("--dry-run")
+            .success()
+            .says("leave its pods running");
+        cluster.apply("--yes").success();
+        pod.try_sh("true").success();
+        cluster.kubectl("uncordon w2");
+    }
+
+    fn remove_refuses_local_volumes_and_cleans_only_its_own(cluster: &Cluster) {
+        let (lab, own) = (&cluster.lab, cluster.lab.boot("own"));
+        cluster
+            .inventory
+            .clone()
+            .worker(&own)
+            .set_host(&own, "dirs.kubelet = '/var/data'")
+            .write();
+        cluster.apply("").success();
+        let theirs = "/var/data/pv/rows /var/data/pki/site.crt /var/lib/kubelet/notes /var/log/pods/notes /var/log/kubernetes/site.log \
+            /etc/cni/net.d/87-podman.conflist /etc/kubernetes/tmp/notes /etc/kubernetes/manifests/.site /etc/kubernetes/pki/site.crt";
+        own.sh(&format!(
+            "for file in {theirs}; do mkdir -p $(dirname $file); echo mine >$file; done"
+        ));
+        own.sh("mkdir /var/lib/kubelet/mounted; mount -t tmpfs site /var/lib/kubelet/mounted; echo mine >/var/lib/kubelet/mounted/file");
+        let term = json!({"matchExpressions": [{"key": "kubernetes.io/hostname", "operator": "In", "values": ["own"]}]});
+        cluster.create(json!({"apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": "rows"}, "spec": {
+            "capacity": {"storage": "1Gi"}, "accessModes": ["ReadWriteOnce"], "local": {"path": "/var/data/pv"},
+            "claimRef": {"namespace": "default", "name": "db"}, "nodeAffinity": {"required": {"nodeSelectorTerms": [term]}},
+        }}));
+        lab.run("remove own --yes")
+            .exits(3)
+            .says("the volume rows of the claim default/db");
+        lab.run("remove own --abandon-volumes --dry-run")
+            .success()
+            .says("abandon the volume rows")
+            .says("/var/data/pods");
+        lab.run("remove own --abandon-volumes --yes").success();
+        own.sh(&format!(
+            "for file in {theirs} /var/lib/kubelet/mounted/file; do grep -q mine $file; done"
+        ));
+        assert_eq!(
+            own.sh("ls /var/data /var/lib/kubelet | xargs; ! pgrep -x 'pause|kube-proxy'"),
+            "/var/data: pki pv /var/lib/kubelet: mounted notes"
+        );
+        own.power_off();
+    }
+
+    #[test]
+    #[ignore = "needs root and the lab: run tests/run --all"]
+    fn mistakes_are_refused_and_drains_keep_service() {
+        run_all(
+            || Cluster::of(&["cp1", "w1", "w2"]),
+            &[
+                ("contradicting settings", contradicting_settings_are_refused),
+                ("moved directories", a_members_directories_cannot_move),
+                ("swapped addresses", |it| {
+                    swapped_addresses_stop_every_command(
+                        &it.lab,
+                        &it.inventory,
+                        [&it.hosts[1], &it.hosts[2]],
+                    )
+                }),
+                (
+                    "another bundle",
+                    another_name_or_a_lower_version_needs_consent,
+                ),
+                ("drains", replicas_leave_one_at_a_time_and_losses_are_named),
+                (
+                    "cleaning",
+                    remove_refuses_local_volumes_and_cleans_only_its_own,
+                ),
+                ("signers", a_cluster_that_has_seen_a_signer_requires_one),
+            ],
+        );
+    }
+
+    fn etcd_never_starts_empty(cluster: &Cluster) {
+        let cp1 = &cluster.hosts[0];
+        cluster.kubectl("create configmap precious");
+        let is_held_back = || {
+            retry("the kubelet is held back", 60, || {
+                cp1.try_sh(
+                    "journalctl -b -u kubelet --since -10s | grep 'an empty etcd must not start'",
+                )
+                .result()
+            });
+            cp1.sh("sleep 5; test ! -e /var/lib/etcd/member; ! pgrep -x kubelet");
+        };
+        let returns = || {
+            cp1.sh("rm -rf /var/lib/etcd; mv /var/lib/away /var/lib/etcd");
+            retry("the cluster is back with its data", 120, || {
+                cp1.try_kubectl("get configmap precious").result()
+            });
+        };
+        cp1.sh("mv /var/lib/etcd /var/lib/away; pkill -9 -x etcd");
+        is_held_back();
+        cp1.power_off();
+        cp1.power_on();
+        is_held_back();
+        cluster
+            .apply("")
+            .exits(3)
+            .says("etcd's data is missing from /var/lib/etcd");
+        cluster.lab.run("status").exits(1).says("cp1: etcd-data");
+        returns();
+        assert!(
+            cp1.sh("systemctl show -p RequiresMountsFor kubelet containerd")
+                .contains("/var/lib/etcd")
+        );
+        retry("the cluster is well", 180, || {
+            cluster.lab.run("status").result()
+        });
+    }
+
+    fn a_shared_ca_and_name_make_no_two_clusters_one(cluster: &Cluster) {
+        let (lab, twin) = (&cluster.lab, cluster.lab.boot("twin"));
+        lab.run("backup -o first.backup").success();
+        lab.inventory()
+            .control_plane(&twin)
+            .set_host(&twin, "name = 'cp1'")
+            .set("cluster.ca = { cert = 'site.crt', key = 'site.key' }")
+            .write();
+        cluster.apply("").success();
+        twin.kubectl("create configmap twins-own");
+        assert_eq!(
+            lab.run("restore first.backup --confirm lab --json")
+                .exits(3)
+                .blockers(),
+            ["other-cluster: cp1"]
+        );
+        twin.kubectl("get configmap twins-own");
+        lab.inventory()
+            .control_plane(&twin)
+            .set_host(&twin, "name = 'cp1'")
+            .worker(&cluster.hosts[1])
+            .write();
+        assert_eq!(
+            lab.run("reset --confirm lab --json").exits(3).blockers(),
+            ["other-cluster: w1"]
+        );
+        twin.power_off();
+    }
+
+    fn a_member_keeps_the_kubelets_reserve(cluster: &Cluster) {
+        let w1 = &cluster.hosts[1];
+        // That leaves room for the next bundle, but not for the reserve as well.
+        w1.sh("fallocate -l $(($(stat -f -c '(%a - %b * 18 / 100) * %S' /var))) /var/filler");
+        cluster
+            .lab
+            .run_with("stage", standard_bundle())
+            .exits(3)
+            .says("w1: disk")
+            .says("below which the kubelet evicts pods");
+        w1.sh("rm /var/filler");
+    }
+
+    fn a_flag_added_by_hand_blocks_an_upgrade_and_is_in_the_backup(cluster: &Cluster) {
+        let (lab, cp1) = (&cluster.lab, &cluster.hosts[0]);
+        let key = json!({"secretbox": {"keys": [{"name": "own", "secret": "MDEyMzQ1Njc4OTAxMjM0NTY3ODkwMTIzNDU2Nzg5MDE="}]}});
+        let config = json!({"apiVersion": "apiserver.config.k8s.io/v1", "kind": "EncryptionConfiguration", "resources": [{"resources": ["secrets"], "providers": [key, {"identity": {}}]}]});
+        cp1.write("/etc/kubernetes/pki/own.json", config.to_string());
+        let before = cp1.processes("^kube-apiserver");
+        cp1.sh("cd /etc/kubernetes; sed '/--encryption-provider-config=/d; s|^    - --allow-privileged.*|&\\n    - --encryption-provider-config=/etc/kubernetes/pki/own.json|' manifests/kube-apiserver.yaml >new; mv new manifests/kube-apiserver.yaml");
+        wait_until("the API server has restarted", 120, || {
+            cp1.try_sh("pgrep -l ^kube-apiserver")
+                .result()
+                .is_ok_and(|now| now.trim() != before)
+        });
+        retry("the API takes a Secret", 120, || {
+            cp1.try_kubectl("create secret generic own --from-literal=a=b")
+                .result()
+        });
+        let line = r#"encryption-provider-config = "/etc/kubernetes/pki/own.json""#;
+        cluster.await_problem("cp1: manifests").says(line);
+        lab.run_with("apply --dry-run", standard_bundle())
+            .exits(3)
+            .says("[cluster.api-server.args]")
+            .says(line);
+
+        cp1.sh("mv /etc/kubernetes/pki/own.json /root");
+        lab.run("backup -o lacking.backup")
+            .exits(3)
+            .says("it has no /etc/kubernetes/pki/own.json");
+        cp1.sh("mv /root/own.json /etc/kubernetes/pki");
+        lab.run("backup -o whole.backup").success();
+        cp1.sh("rm /etc/kubernetes/pki/own.json; mkdir /var/lib/kubelet/site; echo mine | tee /var/lib/kubelet/site/rows /var/lib/etcd/notes");
+        cluster
+            .inventory
+            .clone()
+            .set("upgrade.return-timeout = '5m'")
+            .write();
+        lab.run("restore whole.backup --confirm lab").success();
+        assert_eq!(
+            cp1.kubectl("get secret own -o 'jsonpath={.data.a}'"),
+            "Yg=="
+        );
+        cp1.sh("grep -q mine /var/lib/kubelet/site/rows; grep -q mine /var/lib/etcd/notes");
+
+        cp1.sh("cd /var/lib/kbundle/store-v1/snapshots; touch before-2020{1,2,3}-v1.db own.db");
+        cluster
+            .inventory
+            .clone()
+            .set(&format!(
+                "upgrade.return-timeout = '5m'\ncluster.api-server.args.{line}"
+            ))
+            .write();
+        lab.run_with("apply --dry-run", standard_bundle())
+            .success()
+            .says("delete the old snapshot before-20201-v1.db")
+            .never_says("20202");
+        lab.run_with("apply --yes", standard_bundle()).success();
+        assert_eq!(
+            cp1.kubectl("get secret own -o 'jsonpath={.data.a}'"),
+            "Yg=="
+        );
+        assert_eq!(
+            cp1.sh("ls /var/lib/kbundle/store-v1/snapshots | cut -c-12 | sed '3s/.*/new/' | xargs"),
+            "before-20202 before-20203 new own.db"
+        );
+        prove_cluster(cp1, &["cp1", "w1"]);
+    }
+
+    #[test]
+    #[ignore = "needs root and the lab: run tests/run --all"]
+    fn etcds_data_and_keys_survive() {
+        let start = || {
+            Cluster::with(
+                &["cp1", "w1"],
+                &bundle_of("1.34.0"),
+                |lab, hosts, inventory| {
+                    lab.certificate_authority("site", None);
+                    inventory.set("cluster.ca = { cert = 'site.crt', key = 'site.key' }");
+                    hosts[1].shrink_disk(3000);
+                },
+            )
+        };
+        run_all(
+            start,
+            &[
+                ("the disk's reserve", a_member_keeps_the_kubelets_reserve),
+                ("a shared CA", a_shared_ca_and_name_make_no_two_clusters_one),
+                ("an empty etcd", etcd_never_starts_empty),
+                (
+                    "a hand-edited manifest",
+                    a_flag_added_by_hand_blocks_an_upgrade_and_is_in_the_backup,
+                ),
+            ],
+        );
+    }
+}

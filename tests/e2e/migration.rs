@@ -1,0 +1,88 @@
+//! A cluster that the first release built.
+
+mod sweep {
+    use std::fs;
+
+    use kbundle_tests::{Lab, Run, Vendor, first_release, prove_cluster};
+
+    use crate::{probing::a_stranger_reaches_a_pod, upgrade::inventory_of};
+
+    #[test]
+    #[ignore = "needs root and the lab: run tests/run --all"]
+    fn it_takes_on_the_safeguards_without_a_restart() {
+        let (released, vendor, lab) = (
+            first_release(),
+            Vendor::start(&["iptables", "nftables"]),
+            Lab::new(),
+        );
+        let build = |objects: &str, output: &str| {
+            let map = |name: &str| {
+                format!(
+                    "---\n{{apiVersion: v1, kind: ConfigMap, metadata: {{name: {name}}}, data: {{set: it}}}}\n"
+                )
+            };
+            fs::write(
+                vendor.path("plain.yaml"),
+                objects.split(' ').map(map).collect::<String>(),
+            )
+            .unwrap();
+            fs::write(
+                vendor.path("site.toml"),
+                "[[addon]]\nname = 'plain'\nmanifests = 'plain.yaml'\n",
+            )
+            .unwrap();
+            vendor.build("", output).success();
+            vendor.path(output)
+        };
+        let (first, second) = (build("stays own theirs", "1.kb"), build("stays", "2.kb"));
+        let hosts = lab.boot_all(["cp1", "w1", "w2"]);
+        let [cp1, w1, w2] = &hosts;
+        let old = |line: &str| _ = lab.command(&released).args(line.split(' ')).run().success();
+        // From one host, so that CoreDNS is not spread.
+        let mut inventory = inventory_of(&lab, &hosts[..1]);
+        old(&format!("apply {}", second.display()));
+        cp1.kubectl("create configmap theirs --from-literal=their=own");
+        inventory.worker(w1).write();
+        old(&format!("apply --yes {}", first.display()));
+        old("backup -o old.backup");
+        assert!(a_stranger_reaches_a_pod(&lab, cp1));
+
+        let lives =
+            || [cp1, w1].map(|host| host.processes("^(kubelet|containerd|kube-.*|etcd|coredns)$"));
+        let before = lives();
+        lab.run("status")
+            .says("Secrets are not encrypted at rest")
+            .never_says("probe")
+            .never_says("manifests");
+        inventory.worker(w2).write();
+        lab.run_with("apply", &first)
+            .success()
+            .says("Left for a later run: spread CoreDNS");
+        assert_eq!(lives(), before);
+        assert!(!a_stranger_reaches_a_pod(&lab, cp1));
+        cp1.sh("test -e /etc/kbundle/etcd-database; systemctl show -p ExecStartPre kubelet | grep etcd-database");
+        cp1.kubectl("get -n kube-system poddisruptionbudget kbundle-coredns");
+        prove_cluster(cp1, &["cp1", "w1", "w2"]);
+
+        lab.run_with("apply --yes", &first)
+            .success()
+            .never_says("Left for");
+        let places = cp1.kubectl("get pods -n kube-system -l k8s-app=kube-dns -o 'jsonpath={..nodeName}' | xargs -n1 | sort -u | wc -l");
+        assert_ne!(places, "1");
+        lab.run_with("apply", &first)
+            .success()
+            .says("Nothing to do");
+        lab.run("status").success();
+
+        lab.run_with("apply --yes", &second).success();
+        assert_eq!(
+            cp1.kubectl("get configmap own theirs --ignore-not-found -o 'jsonpath={..data.their}'"),
+            "own"
+        );
+        cp1.try_kubectl("get configmap own").exits(1);
+
+        lab.run("restore old.backup --confirm lab").success();
+        cp1.kubectl("get configmap own");
+        prove_cluster(cp1, &["cp1", "w1"]);
+    }
+}

@@ -1,0 +1,461 @@
+//! Success means that the cluster works: the probe, what it takes back, and what `status` sees.
+
+use kbundle_tests::{
+    BUSYBOX, Host, KUBERNETES, Lab, Pod, bundle_with, kill_during, prove_cluster, retry,
+};
+use serde_json::json;
+
+use crate::scenario::{self, Cluster, run_all};
+
+fn probe_leftovers(hosts: &[Host]) -> String {
+    let files = hosts
+        .iter()
+        .map(|host| host.sh("ls /etc/kubernetes/manifests"));
+    let all = files.chain([hosts[0].kubectl("get pods -A -o name")]);
+    Vec::from_iter(all.filter(|listing| listing.contains("probe"))).join("\n")
+}
+
+pub fn secrets_are_encrypted_at_rest(control_plane: &Host) {
+    control_plane.kubectl("create secret generic at-rest --from-literal=a=secret-in-the-clear");
+    control_plane.kubectl("create configmap at-rest --from-literal=a=public-in-the-clear");
+    let search = |text| {
+        control_plane
+            .try_sh(&format!("grep -rq {text}-in-the-clear /var/lib/etcd"))
+            .succeeded()
+    };
+    retry("the search finds what is not encrypted", 20, || {
+        search("public").then_some(()).ok_or("not found")
+    });
+    assert!(!search("secret"));
+}
+
+fn network_policy() -> serde_json::Value {
+    json!({"apiVersion": "networking.k8s.io/v1", "kind": "NetworkPolicy", "metadata": {"name": "deny"}, "spec": {"podSelector": {}}})
+}
+
+pub fn a_network_policy_is_refused(control_plane: &Host) {
+    scenario::try_create(control_plane, &network_policy())
+        .exits(1)
+        .says("enforces no NetworkPolicy")
+        .says("network-policy = \"ignore\"");
+}
+
+/// Whether the operator's machine, which is on the nodes' segment, reaches CoreDNS's pod by its address.
+pub fn a_stranger_reaches_a_pod(lab: &Lab, control_plane: &Host) -> bool {
+    let place = control_plane.kubectl("get pods -n kube-system -l k8s-app=kube-dns --field-selector status.phase=Running -o 'jsonpath={.items[0].status.podIP} {.items[0].status.hostIP}'");
+    let (pod, node) = place.split_once(' ').unwrap();
+    let script = format!(
+        "ip route replace {pod} via {node} || exit 9; timeout 3 bash -c ': </dev/tcp/{pod}/53' || exit 1"
+    );
+    let tried = kbundle_tests::Run::run(lab.command("sh").args(["-c", &script]));
+    if !tried.succeeded() {
+        tried.exits(1);
+    }
+    tried.succeeded()
+}
+
+mod sweep {
+    use super::*;
+
+    fn with_runc(program: &str) -> std::path::PathBuf {
+        bundle_with(
+            KUBERNETES,
+            |manifest| format!("{manifest}\n[sources.runc]\nfrom = '{program}'\n"),
+            &[],
+        )
+    }
+
+    fn a_runc_that_does_not_run_drains_nothing(cluster: &Cluster) {
+        let pod = Pod::create(&cluster.hosts[0], "w1", BUSYBOX);
+        pod.wait_until_running();
+        cluster
+            .lab
+            .run_with("apply --yes", &with_runc("/usr/bin/false"))
+            .exits(1)
+            .says("the bundle's runc does not run on this host");
+        pod.try_sh("true").success();
+        cluster.apply("").success().says("Nothing to do");
+    }
+
+    fn a_runc_that_starts_no_pod_is_taken_back(cluster: &Cluster) {
+        let untouched = cluster.hosts[1].processes("^kubelet$");
+        cluster
+            .lab
+            .run_with("apply --yes", &with_runc("/usr/bin/true"))
+            .exits(1)
+            .says("cp1: switch: a pod does not start there")
+            .says("went back");
+        assert_eq!(cluster.hosts[1].processes("^kubelet$"), untouched);
+        prove_cluster(&cluster.hosts[0], &["cp1", "w1"]);
+        cluster.apply("--yes").success();
+    }
+
+    fn lives(cluster: &Cluster, program: &str) -> Vec<String> {
+        cluster
+            .hosts
+            .iter()
+            .map(|host| host.processes(&format!("^{program}$")))
+            .collect()
+    }
+
+    fn changed(before: &[String], after: &[String]) -> usize {
+        before
+            .iter()
+            .zip(after)
+            .filter(|(before, after)| before != after)
+            .count()
+    }
+
+    fn bad_runtime_and_kubelet_settings_reach_one_node_and_are_taken_back(cluster: &Cluster) {
+        let cases = [
+            (
+                "containerd",
+                "merge.containerd.plugins.'io.containerd.grpc.v1.cri'.containerd.default_runtime_name = 'nvidia'",
+                "a pod does not start there",
+            ),
+            (
+                "kubelet",
+                "merge.kubelet.clusterDNS = ['10.96.0.99']",
+                "cannot resolve a Service's name",
+            ),
+        ];
+        for (program, setting, hop) in cases {
+            let before = lives(cluster, program);
+            cluster
+                .run_with_settings(setting, |it| it.apply("--yes"))
+                .exits(1)
+                .says(hop)
+                .says("went back")
+                .never_says("failed too");
+            assert_eq!(changed(&before, &lives(cluster, program)), 1);
+            cluster.apply("").success().says("Nothing to do");
+        }
+        prove_cluster(&cluster.hosts[0], &["cp1", "w1"]);
+    }
+
+    fn a_bad_kube_proxy_setting_is_taken_back_also_after_a_kill(cluster: &Cluster) {
+        let bad = "merge.kube-proxy.iptables.syncPeriod = '30'";
+        let state = || {
+            cluster.kubectl("get -n kube-system configmap,daemonset kube-proxy -o 'jsonpath={..data} {..updateStrategy} {..template}'")
+        };
+        let (before, former) = (lives(cluster, "kube-proxy"), state());
+        cluster
+            .run_with_settings(bad, |it| it.apply("--yes"))
+            .exits(1)
+            .says("kube-proxy does not stay up")
+            .says("went back")
+            .never_says("failed too");
+        assert_eq!(
+            (changed(&before, &lives(cluster, "kube-proxy")), state()),
+            (1, former.clone())
+        );
+        cluster.apply("").success().says("Nothing to do");
+
+        cluster.inventory.clone().set(bad).write();
+        kill_during(
+            cluster.lab.apply_command(&["--yes", "--json"]),
+            "kube-proxy",
+            5.0,
+        );
+        cluster.inventory.write();
+        cluster.await_problem("kube-proxy");
+        retry("the next run mends it", 30, || {
+            cluster.apply("--yes").result()
+        });
+        assert_eq!(state(), former);
+    }
+
+    fn a_corefile_that_resolves_nothing_is_taken_back(cluster: &Cluster) {
+        cluster
+            .lab
+            .write("other", ".:53 {\n health\n ready\n whoami\n}\n");
+        cluster
+            .run_with_settings("cluster.corefile = 'other'", |it| it.apply("--yes"))
+            .exits(1)
+            .says("cannot resolve")
+            .says("CoreDNS went back");
+        cluster.apply("").success();
+        prove_cluster(&cluster.hosts[0], &["w1"]);
+    }
+
+    fn a_node_that_joins_and_does_not_work_fails_until_it_does(cluster: &Cluster) {
+        let [stale, closed] = cluster.lab.boot_all(["stale", "closed"]);
+        stale.write(
+            "/etc/cni/net.d/05-former.conflist",
+            r#"{"cniVersion": "0.4.0", "name": "former", "plugins": [{"type": "gone"}]}"#,
+        );
+        closed.sh("iptables -A FORWARD -j REJECT");
+        cluster
+            .inventory
+            .clone()
+            .worker(&stale)
+            .worker(&closed)
+            .write();
+        for _ in 0..2 {
+            cluster
+                .apply("")
+                .exits(1)
+                .says("a pod does not start there")
+                .says("05-former.conflist, which is not kbundle's")
+                .says("a pod there cannot reach a Service")
+                .says("firewall");
+        }
+        assert_eq!(
+            cluster.hosts[0].node_field("closed", ".spec.unschedulable"),
+            "true"
+        );
+        cluster
+            .lab
+            .run("status")
+            .exits(1)
+            .says("stale: probe")
+            .says("closed: probe")
+            .never_says("w1: probe");
+
+        stale.sh("rm /etc/cni/net.d/05-former.conflist");
+        closed.sh("iptables -D FORWARD -j REJECT");
+        cluster.apply("").success();
+        assert_eq!(
+            cluster.hosts[0].node_field("closed", ".spec.unschedulable"),
+            ""
+        );
+        prove_cluster(&cluster.hosts[0], &["stale", "closed"]);
+        cluster.lab.run("remove stale closed --yes").success();
+        [stale, closed].iter().for_each(Host::power_off);
+    }
+
+    fn status_names_the_hop_on_a_member(cluster: &Cluster) {
+        let w1 = &cluster.hosts[1];
+        let bridge = r#"{"cniVersion": "0.4.0", "name": "other", "plugins": [{"type": "bridge", "bridge": "other0", "ipam": {"type": "host-local", "subnet": "10.88.0.0/24"}}]}"#;
+        w1.write("/etc/cni/net.d/05-other.conflist", bridge);
+        cluster
+            .await_problem("w1: probe: a pod there gets an address outside the Node's range")
+            .says("05-other.conflist");
+        w1.sh("rm /etc/cni/net.d/05-other.conflist; iptables -I FORWARD -s 10.244.0.0/16 -d 10.244.0.0/16 -j DROP");
+        cluster.await_problem("cannot reach a pod on another node");
+        w1.sh("iptables -D FORWARD -s 10.244.0.0/16 -d 10.244.0.0/16 -j DROP");
+    }
+
+    fn deleted_core_addons_are_reported_and_made_again(cluster: &Cluster) {
+        cluster.kubectl("scale -n kube-system deployment coredns --replicas 0");
+        cluster.await_problem("CoreDNS is scaled to nothing");
+        cluster
+            .apply("")
+            .exits(1)
+            .says("CoreDNS is scaled to nothing");
+        cluster.kubectl("delete -n kube-system deployment/coredns daemonset/kube-proxy");
+        cluster
+            .await_problem("CoreDNS's Deployment is gone")
+            .says("kube-proxy: its DaemonSet is gone");
+        cluster.apply("--yes").success();
+        prove_cluster(&cluster.hosts[0], &["cp1", "w1"]);
+        cluster.apply("").success().says("Nothing to do");
+    }
+
+    fn an_image_that_cannot_be_pulled_is_named_and_blocks_a_join(cluster: &Cluster) {
+        let image = "apps.example.com/side-loaded:1";
+        cluster.deploy("side", 1, json!({}), json!({"image": image}));
+        cluster.await_problem(&format!("w1: images: {image} cannot be pulled"));
+        cluster.apply("").exits(1).says(image);
+        cluster.apply("--skip-check images").success();
+
+        cluster.hosts[1].sh(&format!("ctr -n k8s.io images tag {BUSYBOX} {image}"));
+        cluster.kubectl("delete pods -l app=side");
+        cluster.await_deployment("side");
+        let lacking = cluster.lab.boot("lacking");
+        let mut inventory = cluster.inventory.clone();
+        inventory.worker(&lacking).write();
+        assert_eq!(
+            cluster.apply("--json").exits(3).says(image).blockers(),
+            ["images: lacking"]
+        );
+        inventory
+            .set_host(&lacking, "taints = ['other:NoSchedule']")
+            .write();
+        cluster.apply("--dry-run").success();
+        cluster.kubectl("delete deployment side");
+        lacking.power_off();
+    }
+
+    fn a_removed_node_that_boots_stays_out_until_it_is_joined(cluster: &Cluster) {
+        let (cp1, gone) = (&cluster.hosts[0], cluster.lab.boot("gone"));
+        cluster.inventory.clone().worker(&gone).write();
+        cluster
+            .apply("--limit gone")
+            .success()
+            .says("gone is not proven");
+        cluster.apply("").success().never_says("not proven");
+        gone.power_off();
+        cluster.lab.run("remove gone --yes --no-drain").success();
+        gone.power_on();
+        retry("its kubelet is turned away", 60, || {
+            gone.try_sh("journalctl -u kubelet -b | grep 'the node gone was removed'")
+                .result()
+        });
+        cp1.try_kubectl("get node gone").exits(1);
+        cluster.apply("").success();
+        prove_cluster(cp1, &["gone"]);
+        cluster.lab.run("remove gone --yes").success();
+        assert!(
+            !cluster
+                .kubectl("get validatingadmissionpolicies -o name")
+                .contains("removed")
+        );
+        gone.power_off();
+    }
+
+    fn the_probe_works_under_admission_rules_and_leaves_nothing(cluster: &Cluster) {
+        let is_probed = || {
+            cluster.lab.run("status").success().never_says("not probed");
+            assert_eq!(probe_leftovers(&cluster.hosts), "");
+        };
+        cluster
+            .kubectl("label namespace kube-system pod-security.kubernetes.io/enforce=restricted");
+        is_probed();
+        cluster.kubectl("label namespace kube-system pod-security.kubernetes.io/enforce-");
+
+        let (version, rule) = (
+            "admissionregistration.k8s.io/v1",
+            json!({"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["pods"]}),
+        );
+        let spec = json!({"matchConstraints": {"resourceRules": [rule]}, "validations": [{"expression": "false"}]});
+        cluster.create(json!({"apiVersion": version, "kind": "ValidatingAdmissionPolicy", "metadata": {"name": "site"}, "spec": spec}));
+        let spec = json!({"policyName": "site", "validationActions": ["Deny"]});
+        cluster.create(json!({"apiVersion": version, "kind": "ValidatingAdmissionPolicyBinding", "metadata": {"name": "site"}, "spec": spec}));
+        retry("pods are refused", 30, || {
+            cluster.hosts[0]
+                .try_kubectl("run a --image a --dry-run=server")
+                .result()
+                .err()
+                .ok_or("taken")
+        });
+        is_probed();
+        cluster.hosts[1].sh("iptables -I FORWARD -j REJECT");
+        cluster.await_problem("w1: probe");
+        cluster.hosts[1].sh("iptables -D FORWARD -j REJECT");
+        cluster.kubectl("delete validatingadmissionpolicybinding site");
+
+        let service = json!({"service": {"namespace": "default", "name": "nowhere"}});
+        let hook = json!({"name": "a.example.com", "admissionReviewVersions": ["v1"], "sideEffects": "None", "clientConfig": service, "rules": [rule]});
+        cluster.create(json!({"apiVersion": version, "kind": "ValidatingWebhookConfiguration", "metadata": {"name": "site"}, "webhooks": [hook]}));
+        cluster.await_problem("admission: the API takes no pod");
+        cluster.kubectl("delete validatingwebhookconfiguration site");
+    }
+
+    fn a_full_etcd_is_reported(cluster: &Cluster) {
+        let alarm = |action: &str| {
+            cluster.hosts[0].sh(&format!(
+                r#"cd /etc/kubernetes/pki/etcd; ask() {{ curl -sSf --cacert ca.crt --cert peer.crt --key peer.key https://127.0.0.1:2379/v3/maintenance/$1 -d "$2"; }}
+                id=$(ask status '{{}}' | sed 's/.*"member_id":"\([0-9]*\)".*/\1/'); ask alarm '{{"action": "{action}", "alarm": "NOSPACE", "memberID": "'$id'"}}'"#
+            ));
+        };
+        cluster
+            .lab
+            .run("status")
+            .success()
+            .says("etcd on cp1: ")
+            .says("of 2148 MB, leader");
+        alarm("ACTIVATE");
+        cluster.await_problem("etcd has raised the alarm NOSPACE");
+        cluster.apply("").exits(1).says("NOSPACE");
+        alarm("DEACTIVATE");
+    }
+
+    fn strangers_reach_no_pod_unless_they_are_listed(cluster: &Cluster) {
+        let reaches = || a_stranger_reaches_a_pod(&cluster.lab, &cluster.hosts[0]);
+        assert!(!reaches());
+        cluster
+            .run_with_settings(
+                &format!("cluster.pod-sources = ['{}']", Lab::OPERATOR_IP),
+                |it| it.apply(""),
+            )
+            .success();
+        assert!(reaches());
+        cluster.apply("").success();
+        assert!(!reaches());
+    }
+
+    fn a_network_policy_is_refused_unless_the_inventory_ignores_it(cluster: &Cluster) {
+        a_network_policy_is_refused(&cluster.hosts[0]);
+        cluster
+            .run_with_settings("cluster.network-policy = 'ignore'", |it| it.apply(""))
+            .success();
+        cluster.create(network_policy());
+        cluster
+            .lab
+            .run("status")
+            .says("its pod network enforces none");
+        cluster.kubectl("delete networkpolicy deny");
+        cluster.apply("").success();
+    }
+
+    #[test]
+    #[ignore = "needs root and the lab: run tests/run --all"]
+    fn a_change_that_breaks_pods_is_taken_back() {
+        run_all(
+            || Cluster::of(&["cp1", "w1"]),
+            &[
+                (
+                    "a runc that does not run",
+                    a_runc_that_does_not_run_drains_nothing,
+                ),
+                (
+                    "a runc that starts no pod",
+                    a_runc_that_starts_no_pod_is_taken_back,
+                ),
+                (
+                    "bad runtime and kubelet settings",
+                    bad_runtime_and_kubelet_settings_reach_one_node_and_are_taken_back,
+                ),
+                (
+                    "a bad kube-proxy setting",
+                    a_bad_kube_proxy_setting_is_taken_back_also_after_a_kill,
+                ),
+                (
+                    "a bad Corefile",
+                    a_corefile_that_resolves_nothing_is_taken_back,
+                ),
+            ],
+        );
+    }
+
+    #[test]
+    #[ignore = "needs root and the lab: run tests/run --all"]
+    fn a_cluster_that_does_not_work_is_not_called_well() {
+        run_all(
+            || Cluster::of(&["cp1", "w1"]),
+            &[
+                ("Secrets at rest", |cluster| {
+                    secrets_are_encrypted_at_rest(&cluster.hosts[0])
+                }),
+                ("strangers", strangers_reach_no_pod_unless_they_are_listed),
+                (
+                    "a NetworkPolicy",
+                    a_network_policy_is_refused_unless_the_inventory_ignores_it,
+                ),
+                (
+                    "admission rules",
+                    the_probe_works_under_admission_rules_and_leaves_nothing,
+                ),
+                ("a member's hops", status_names_the_hop_on_a_member),
+                (
+                    "deleted core add-ons",
+                    deleted_core_addons_are_reported_and_made_again,
+                ),
+                (
+                    "a missing image",
+                    an_image_that_cannot_be_pulled_is_named_and_blocks_a_join,
+                ),
+                (
+                    "a broken join",
+                    a_node_that_joins_and_does_not_work_fails_until_it_does,
+                ),
+                (
+                    "a removed node",
+                    a_removed_node_that_boots_stays_out_until_it_is_joined,
+                ),
+                ("etcd's alarm", a_full_etcd_is_reported),
+            ],
+        );
+    }
+}

@@ -1,0 +1,416 @@
+//! What add-ons, files and hooks do to a cluster that runs, and what they leave alone.
+
+mod sweep {
+    use std::{fs, path::PathBuf};
+
+    use kbundle_tests::{Run, Vendor};
+    use serde_json::{Value, json};
+
+    use crate::scenario::{Cluster, run_all};
+
+    const ADDONS: &str = "[[addon]]\nname = 'plain'\nmanifests = 'plain.yaml'\n[[addon]]\nname = 'chart'\nchart = 'own'\n";
+
+    fn object(version: &str, kind: &str, name: &str, mut rest: Value) -> Value {
+        (rest["apiVersion"], rest["kind"], rest["metadata"]["name"]) =
+            (version.into(), kind.into(), name.into());
+        rest
+    }
+
+    fn definition(kind: &str, fields: &[&str]) -> Value {
+        let plural = format!("{}s", kind.to_lowercase());
+        let fields = Value::from_iter(
+            fields
+                .iter()
+                .map(|&field| (field, json!({"type": "string"}))),
+        );
+        let version = json!({"name": "v1", "served": true, "storage": true, "schema": {"openAPIV3Schema": {"type": "object", "properties": fields}}});
+        let spec = json!({"group": "example.com", "scope": "Namespaced", "names": {"plural": plural, "kind": kind}, "versions": [version]});
+        object(
+            "apiextensions.k8s.io/v1",
+            "CustomResourceDefinition",
+            &format!("{plural}.example.com"),
+            json!({"spec": spec}),
+        )
+    }
+
+    fn claim(name: &str) -> Value {
+        object(
+            "v1",
+            "PersistentVolumeClaim",
+            name,
+            json!({"spec": {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Mi"}}}}),
+        )
+    }
+
+    fn deployment(name: &str) -> Value {
+        let container =
+            json!({"name": "main", "image": "busybox:1.37", "command": ["sleep", "3600"]});
+        let template = json!({"metadata": {"labels": {"app": name}}, "spec": {"terminationGracePeriodSeconds": 0, "containers": [container]}});
+        object(
+            "apps/v1",
+            "Deployment",
+            name,
+            json!({"spec": {"selector": {"matchLabels": {"app": name}}, "template": template}}),
+        )
+    }
+
+    /// What a bundle has besides one Deployment in each of its two add-ons.
+    #[derive(Default)]
+    struct Release {
+        plain: Vec<Value>,
+        templates: Vec<Value>,
+        crds: Vec<Value>,
+        files: Vec<(&'static str, &'static str)>,
+        manifest: &'static str,
+    }
+
+    impl Release {
+        /// With a chart of this version.
+        fn build(self, version: &str) -> PathBuf {
+            let vendor = Box::leak(Box::new(Vendor::start(&["iptables", "nftables"])));
+            vendor.sh("mkdir -p own/templates own/crds");
+            let write = |name: &str, text: &str| fs::write(vendor.path(name), text).unwrap();
+            let yaml = |objects: &[Value]| {
+                objects
+                    .iter()
+                    .map(|it| {
+                        format!("---\n{it}\n")
+                            .replace("}}", "} }")
+                            .replace("}}", "} }")
+                    })
+                    .collect::<String>()
+            };
+            write(
+                "plain.yaml",
+                &yaml(&[self.plain, vec![deployment("plain")]].concat()),
+            );
+            write(
+                "own/Chart.yaml",
+                &format!("apiVersion: v2\nname: own\nversion: {version}\n"),
+            );
+            write(
+                "own/templates/all.yaml",
+                &yaml(&[self.templates, vec![deployment("chart")]].concat()),
+            );
+            if !self.crds.is_empty() {
+                write("own/crds/all.yaml", &yaml(&self.crds));
+            }
+            self.files.iter().for_each(|(name, text)| write(name, text));
+            write("site.toml", &format!("{ADDONS}{}", self.manifest));
+            vendor.build("", "site.kb").success();
+            vendor.path("site.kb")
+        }
+    }
+
+    fn lost_and_failed_add_ons_are_reported(cluster: &Cluster) {
+        for name in ["plain", "chart"] {
+            cluster.kubectl(&format!("delete deployment {name}"));
+            cluster.await_problem(&format!(
+                "add-on {name} has lost its Deployment default/{name}"
+            ));
+            cluster.apply("--yes").success();
+            cluster.await_deployment(name);
+        }
+        cluster.kubectl(r#"patch deployment plain -p '{"spec": {"strategy": {"type": "Recreate", "rollingUpdate": null}, "template": {"spec": {"nodeSelector": {"no": "where"}}}}}'"#);
+        cluster.await_problem("add-on plain has no ready pod");
+        cluster
+            .apply("")
+            .exits(1)
+            .says("add-on plain has no ready pod");
+        cluster.kubectl(r#"patch deployment plain -p '{"spec": {"template": {"spec": {"nodeSelector": null}}}}'"#);
+
+        let invalid = object(
+            "v1",
+            "Service",
+            "invalid",
+            json!({"spec": {"ports": [{"port": 0}]}}),
+        );
+        let failing = Release {
+            templates: vec![invalid],
+            ..Release::default()
+        }
+        .build("1.0.0");
+        cluster.lab.run_with("apply --yes", &failing).exits(1);
+        cluster.await_problem("add-on chart has failed");
+        cluster.apply("--yes").success();
+    }
+
+    fn objects_of_others_get_their_fields_back(cluster: &Cluster) {
+        cluster
+            .kubectl("create secret generic theirs --from-literal=own=1 --from-literal=shared=2");
+        let state = || {
+            cluster.kubectl("get secret theirs -o 'jsonpath={.data}'; kubectl get -n kube-system deployment coredns -o 'jsonpath={.spec}'")
+        };
+        let before = state();
+        let plain = vec![
+            object(
+                "v1",
+                "Secret",
+                "theirs",
+                json!({"stringData": {"shared": "3", "added": "4"}}),
+            ),
+            object(
+                "apps/v1",
+                "Deployment",
+                "coredns",
+                json!({"metadata": {"namespace": "kube-system"}, "spec": {"replicas": 1}}),
+            ),
+            object("v1", "ConfigMap", "passing", json!({"data": {"a": "b"}})),
+        ];
+        cluster
+            .lab
+            .run_with(
+                "apply --yes",
+                &Release {
+                    plain,
+                    ..Release::default()
+                }
+                .build("1.0.0"),
+            )
+            .success();
+        assert_ne!(state(), before);
+        let plan = cluster.apply("--dry-run");
+        cluster.apply("--yes").success();
+        assert_eq!(state(), before);
+        assert_eq!(
+            cluster.kubectl("get configmap passing --ignore-not-found"),
+            ""
+        );
+        plan.says("delete ConfigMap default/passing")
+            .says("give up its fields of Secret default/theirs");
+    }
+
+    fn data_is_kept_unless_the_inventory_gives_it_up(cluster: &Cluster) {
+        let with_definitions = |fields: &[&str]| Release {
+            plain: vec![definition("Gadget", fields)],
+            crds: vec![definition("Widget", fields)],
+            ..Release::default()
+        };
+        let mut full = with_definitions(&["old", "new"]);
+        cluster
+            .lab
+            .run_with(
+                "apply --yes",
+                &with_definitions(&["old", "new"]).build("1.0.0"),
+            )
+            .success();
+        full.plain.push(object(
+            "example.com/v1",
+            "Gadget",
+            "one",
+            json!({"new": "value"}),
+        ));
+        full.templates = vec![
+            claim("rows"),
+            object("example.com/v1", "Widget", "one", json!({"new": "value"})),
+            object("v1", "ConfigMap", "charted", json!({})),
+        ];
+        cluster
+            .lab
+            .run_with("apply --yes", &full.build("2.0.0"))
+            .success();
+
+        let older = with_definitions(&["old"]).build("1.0.0");
+        let plan = cluster.lab.run_with("apply --dry-run", &older);
+        let data = || {
+            cluster.kubectl(
+                "get gadgets,widgets,pvc -o 'jsonpath={range .items[*]}{.kind}{.new} {end}'",
+            )
+        };
+        cluster.lab.run_with("apply --yes", &older).success();
+        assert_eq!(data(), "Gadgetvalue Widgetvalue PersistentVolumeClaim ");
+        assert_eq!(
+            cluster.kubectl("get configmap charted --ignore-not-found"),
+            ""
+        );
+        plan.says("keep Gadget default/one")
+            .says("keep PersistentVolumeClaim default/rows")
+            .says("delete ConfigMap default/charted")
+            .says("leave CustomResourceDefinition widgets.example.com");
+
+        let prune = "addon.plain.prune = ['custom-resources']\naddon.chart.prune = ['claims']";
+        cluster
+            .run_with_settings(prune, |it| it.lab.run_with("apply", &older))
+            .exits(3)
+            .says("delete Gadget default/one")
+            .says("delete PersistentVolumeClaim default/rows");
+        cluster
+            .run_with_settings(prune, |it| it.lab.run_with("apply --yes", &older))
+            .success();
+        kbundle_tests::wait_until("only the widget is left", 30, || data() == "Widgetvalue ");
+        cluster.apply("--yes").success();
+        cluster.kubectl("get crd gadgets.example.com widgets.example.com");
+    }
+
+    fn a_chart_that_would_downgrade_its_own_crd_is_refused(cluster: &Cluster) {
+        let release = |fields: &[&str], version| {
+            Release {
+                templates: vec![definition("Gizmo", fields)],
+                ..Release::default()
+            }
+            .build(version)
+        };
+        cluster
+            .lab
+            .run_with("apply --yes", &release(&["old", "new"], "2.0.0"))
+            .success();
+        cluster
+            .lab
+            .run_with("apply --yes", &release(&["old"], "1.0.0"))
+            .exits(3)
+            .says("would downgrade")
+            .says("gizmos.example.com");
+        // By its ID, so that a control plane renders the chart.
+        let first = cluster
+            .lab
+            .run_with("inspect --json", &cluster.bundle)
+            .text();
+        let id = &first[first.find("\"id\":\"sha256:").unwrap() + 13..][..12];
+        cluster
+            .lab
+            .run(&format!("apply --dry-run {id}"))
+            .success()
+            .says("keep CustomResourceDefinition gizmos.example.com");
+        cluster.apply("--yes").success();
+        cluster.kubectl("get crd gizmos.example.com");
+    }
+
+    fn an_add_on_with_a_network_policy_is_a_blocker(cluster: &Cluster) {
+        let policy = || {
+            vec![object(
+                "networking.k8s.io/v1",
+                "NetworkPolicy",
+                "deny",
+                json!({"spec": {"podSelector": {}}}),
+            )]
+        };
+        for release in [
+            Release {
+                plain: policy(),
+                ..Release::default()
+            },
+            Release {
+                templates: policy(),
+                ..Release::default()
+            },
+        ] {
+            assert_eq!(
+                cluster
+                    .lab
+                    .run_with("apply --yes --json", &release.build("1.0.0"))
+                    .exits(3)
+                    .blockers(),
+                ["network-policy:"]
+            );
+        }
+        let enforcing = Release {
+            templates: policy(),
+            manifest: "network-policy = true\n",
+            ..Release::default()
+        };
+        cluster
+            .lab
+            .run_with("apply --yes", &enforcing.build("1.0.0"))
+            .success();
+        cluster.apply("--yes").success();
+    }
+
+    fn a_bad_hook_or_file_reaches_one_member(cluster: &Cluster) {
+        let having = |path: &str| {
+            cluster
+                .hosts
+                .iter()
+                .filter(|host| host.try_sh(&format!("test -e {path}")).succeeded())
+                .count()
+        };
+        for (when, manifest) in [
+            (
+                "before",
+                "[[hook]]\nscript = 'bad.sh'\nwhen = 'before-prepare'\n",
+            ),
+            (
+                "after",
+                "[[hook]]\nscript = 'bad.sh'\nwhen = 'after-join'\n",
+            ),
+        ] {
+            let bundle = Release {
+                files: vec![("bad.sh", "touch /root/hook-${KBUNDLE_HOOK%-*}; exit 1")],
+                manifest,
+                ..Release::default()
+            }
+            .build("1.0.0");
+            cluster
+                .lab
+                .run_with("apply", &bundle)
+                .exits(3)
+                .says("consent")
+                .says("run the hook");
+            cluster.lab.run_with("apply --yes", &bundle).exits(1);
+            assert_eq!(having(&format!("/root/hook-{when}")), 1);
+        }
+        let files = vec![(
+            "cni",
+            r#"{"cniVersion": "0.4.0", "name": "bad", "plugins": [{"type": "gone"}]}"#,
+        )];
+        let bundle = Release {
+            files,
+            manifest: "[[file]]\nfrom = 'cni'\nto = '/etc/cni/net.d/00-bad.conflist'\n",
+            ..Release::default()
+        }
+        .build("1.0.0");
+        cluster
+            .lab
+            .run_with("apply --yes", &bundle)
+            .exits(1)
+            .says("a pod does not start there")
+            .says("went back to its former files")
+            .never_says("w1: probe");
+        assert_eq!(having("/etc/cni/net.d/00-bad.conflist"), 0);
+        cluster.apply("--yes").success();
+    }
+
+    fn support_holds_no_value(cluster: &Cluster) {
+        cluster
+            .run_with_settings("addon.chart.values.adminPass = 'open-sesame'", |it| {
+                it.lab.run("support -o support.tgz")
+            })
+            .success();
+        let search = |text| {
+            cluster
+                .lab
+                .command("sh")
+                .args(["-c", &format!("tar -xzOf support.tgz | grep -c {text}")])
+                .run()
+                .succeeded()
+        };
+        assert!(search("adminPass") && !search("open-sesame"));
+    }
+
+    #[test]
+    #[ignore = "needs root and the lab: run tests/run --all"]
+    fn add_ons_files_and_hooks_take_only_what_is_theirs() {
+        let bundle = Release::default().build("1.0.0");
+        run_all(
+            || {
+                Cluster::with(&["cp1", "w1"], &bundle, |_, _, inventory| {
+                    _ = inventory.set("upgrade.keep = 30")
+                })
+            },
+            &[
+                ("support", support_holds_no_value),
+                ("lost add-ons", lost_and_failed_add_ons_are_reported),
+                ("others' objects", objects_of_others_get_their_fields_back),
+                ("kept data", data_is_kept_unless_the_inventory_gives_it_up),
+                (
+                    "a chart's own CRD",
+                    a_chart_that_would_downgrade_its_own_crd_is_refused,
+                ),
+                (
+                    "an add-on's NetworkPolicy",
+                    an_add_on_with_a_network_policy_is_a_blocker,
+                ),
+                ("a bad hook or file", a_bad_hook_or_file_reaches_one_member),
+            ],
+        );
+    }
+}
