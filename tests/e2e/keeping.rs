@@ -51,7 +51,12 @@ mod sweep {
         fs::write(&runc, [&original[..], b"more"].concat()).unwrap();
         bundle_with(
             KUBERNETES,
-            |manifest| format!("{manifest}\n[sources.runc]\nfrom = '{}'\n", runc.display()),
+            |manifest| {
+                format!(
+                    "{manifest}\n[sources.runc]\nfrom = 'file:{}'\n",
+                    runc.display()
+                )
+            },
             &[],
         )
     }
@@ -174,6 +179,50 @@ mod sweep {
         lab.run("apply later.kb --dry-run").success();
     }
 
+    fn fewest_ready_during(cluster: &Cluster, bundle: &std::path::Path, deployment: &str) -> u32 {
+        let mut apply = cluster
+            .lab
+            .kbundle_command(["apply", "--yes"])
+            .arg(bundle)
+            .start();
+        let mut fewest = u32::MAX;
+        while apply.is_running() {
+            let read =
+                format!("get deployment {deployment} -o 'jsonpath={{.status.readyReplicas}}'");
+            if let Ok(ready) = cluster.hosts[0].try_kubectl(&read).result() {
+                fewest = fewest.min(ready.trim().parse().unwrap_or(0));
+            }
+            std::thread::sleep(std::time::Duration::from_millis(500));
+        }
+        apply.wait().success();
+        fewest
+    }
+
+    fn nodes_of_one_batch_take_turns_with_an_owner(cluster: &Cluster) {
+        let slow = json!({"readinessProbe": {"exec": {"command": ["true"]}, "initialDelaySeconds": 4, "periodSeconds": 1}});
+        let anywhere =
+            json!({"key": "node-role.kubernetes.io/control-plane", "operator": "Exists"});
+        let apart = json!({"maxSkew": 1, "topologyKey": "kubernetes.io/hostname", "whenUnsatisfiable": "ScheduleAnyway", "labelSelector": {"matchLabels": {"app": "pair"}}});
+        cluster.kubectl("cordon cp1");
+        cluster.deploy(
+            "pair",
+            2,
+            json!({"tolerations": [anywhere], "topologySpreadConstraints": [apart]}),
+            slow,
+        );
+        cluster.await_deployment("pair");
+        cluster.kubectl("uncordon cp1");
+        let places = cluster.kubectl("get pods -l app=pair -o 'jsonpath={..nodeName}'");
+        assert!(places.contains("w1") && places.contains("w2"));
+        cluster.inventory.clone().set("upgrade.batch = 2").write();
+        assert_eq!(
+            fewest_ready_during(cluster, &with_other_runc(cluster), "pair"),
+            1
+        );
+        cluster.kubectl("delete deployment pair");
+        cluster.apply("--yes").success();
+    }
+
     fn replicas_leave_one_at_a_time_and_losses_are_named(cluster: &Cluster) {
         let (cp1, bundle) = (&cluster.hosts[0], with_other_runc(cluster));
         cluster.kubectl("cordon w2");
@@ -206,23 +255,10 @@ mod sweep {
             .says("delete the emptyDir data of default/web-")
             .says("leave default/pinned-");
 
-        let mut apply = cluster
-            .lab
-            .kbundle_command(["apply", "--yes"])
-            .arg(&bundle)
-            .start();
-        let mut fewest = 3;
-        while apply.is_running() {
-            if let Ok(ready) = cp1
-                .try_kubectl("get deployment web -o 'jsonpath={.status.readyReplicas}'")
-                .result()
-            {
-                fewest = fewest.min(ready.trim().parse().unwrap_or(0));
-            }
-            std::thread::sleep(std::time::Duration::from_millis(500));
-        }
-        apply.wait().success();
-        assert_eq!((fewest, pinned()), (2, before));
+        assert_eq!(
+            (fewest_ready_during(cluster, &bundle, "web"), pinned()),
+            (2, before)
+        );
         cluster.kubectl("get -n kube-system poddisruptionbudget kbundle-coredns");
         cluster.kubectl("delete deployment web pinned");
 
@@ -297,6 +333,10 @@ mod sweep {
                     another_name_or_a_lower_version_needs_consent,
                 ),
                 ("drains", replicas_leave_one_at_a_time_and_losses_are_named),
+                (
+                    "a batch of drains",
+                    nodes_of_one_batch_take_turns_with_an_owner,
+                ),
                 (
                     "cleaning",
                     remove_refuses_local_volumes_and_cleans_only_its_own,

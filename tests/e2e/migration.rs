@@ -83,6 +83,6 @@ mod sweep {
 
         lab.run("restore old.backup --confirm lab").success();
         cp1.kubectl("get configmap own");
-        prove_cluster(cp1, &["cp1", "w1"]);
+        prove_cluster(cp1, &["cp1", "w1", "w2"]);
     }
 }

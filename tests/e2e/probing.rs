@@ -60,7 +60,7 @@ mod sweep {
     fn with_runc(program: &str) -> std::path::PathBuf {
         bundle_with(
             KUBERNETES,
-            |manifest| format!("{manifest}\n[sources.runc]\nfrom = '{program}'\n"),
+            |manifest| format!("{manifest}\n[sources.runc]\nfrom = 'file:{program}'\n"),
             &[],
         )
     }
@@ -158,10 +158,18 @@ mod sweep {
             5.0,
         );
         cluster.inventory.write();
-        cluster.await_problem("kube-proxy");
-        retry("the next run mends it", 30, || {
-            cluster.apply("--yes").result()
-        });
+        _ = cluster.await_problem("kube-proxy");
+        cluster
+            .run_with_settings("merge.kube-proxy.iptables.masqueradeAll = true", |it| {
+                retry("the next run mends it", 30, || {
+                    Some(it.apply("--yes"))
+                        .filter(|run| run.succeeded())
+                        .ok_or("it failed")
+                })
+            })
+            .success();
+        assert!(!state().contains("syncPeriod: '30'"));
+        cluster.apply("--yes").success();
         assert_eq!(state(), former);
     }
 
@@ -214,6 +222,13 @@ mod sweep {
 
         stale.sh("rm /etc/cni/net.d/05-former.conflist");
         closed.sh("iptables -D FORWARD -j REJECT");
+        let rule = "FORWARD -s 10.244.0.0/16 -d 10.244.0.0/16 -j DROP";
+        closed.sh(&format!("iptables -I {rule}"));
+        cluster
+            .apply("--limit closed")
+            .exits(1)
+            .says("cannot reach a pod on another node");
+        closed.sh(&format!("iptables -D {rule}"));
         cluster.apply("").success();
         assert_eq!(
             cluster.hosts[0].node_field("closed", ".spec.unschedulable"),
@@ -232,13 +247,31 @@ mod sweep {
             .await_problem("w1: probe: a pod there gets an address outside the Node's range")
             .says("05-other.conflist");
         w1.sh("rm /etc/cni/net.d/05-other.conflist; iptables -I FORWARD -s 10.244.0.0/16 -d 10.244.0.0/16 -j DROP");
-        cluster.await_problem("cannot reach a pod on another node");
+        _ = cluster.await_problem("cannot reach a pod on another node");
         w1.sh("iptables -D FORWARD -s 10.244.0.0/16 -d 10.244.0.0/16 -j DROP");
+    }
+
+    fn a_probe_that_failed_is_run_again(cluster: &Cluster) {
+        let w1 = &cluster.hosts[1];
+        w1.sh("iptables -I FORWARD -j REJECT; rm /etc/sysctl.d/*kbundle*");
+        for _ in 0..2 {
+            cluster.apply("").exits(1).says("w1: probe");
+        }
+        w1.sh("iptables -D FORWARD -j REJECT");
+        cluster.apply("").success();
+    }
+
+    fn a_lost_scheduler_fails_a_run_with_nothing_to_do(cluster: &Cluster) {
+        let cp1 = &cluster.hosts[0];
+        cp1.sh("mv /etc/kubernetes/manifests/kube-scheduler.yaml /root");
+        cluster.kubectl("wait -n kube-system --for delete pod/kube-scheduler-cp1");
+        cluster.apply("").exits(1).says("has no kube-scheduler");
+        cp1.sh("mv /root/kube-scheduler.yaml /etc/kubernetes/manifests");
     }
 
     fn deleted_core_addons_are_reported_and_made_again(cluster: &Cluster) {
         cluster.kubectl("scale -n kube-system deployment coredns --replicas 0");
-        cluster.await_problem("CoreDNS is scaled to nothing");
+        _ = cluster.await_problem("CoreDNS is scaled to nothing");
         cluster
             .apply("")
             .exits(1)
@@ -255,7 +288,7 @@ mod sweep {
     fn an_image_that_cannot_be_pulled_is_named_and_blocks_a_join(cluster: &Cluster) {
         let image = "apps.example.com/side-loaded:1";
         cluster.deploy("side", 1, json!({}), json!({"image": image}));
-        cluster.await_problem(&format!("w1: images: {image} cannot be pulled"));
+        _ = cluster.await_problem(&format!("w1: images: {image} cannot be pulled"));
         cluster.apply("").exits(1).says(image);
         cluster.apply("--skip-check images").success();
 
@@ -284,7 +317,9 @@ mod sweep {
             .apply("--limit gone")
             .success()
             .says("gone is not proven");
+        assert_eq!(cp1.node_field("gone", ".spec.unschedulable"), "true");
         cluster.apply("").success().never_says("not proven");
+        assert_eq!(cp1.node_field("gone", ".spec.unschedulable"), "");
         gone.power_off();
         cluster.lab.run("remove gone --yes --no-drain").success();
         gone.power_on();
@@ -331,14 +366,14 @@ mod sweep {
         });
         is_probed();
         cluster.hosts[1].sh("iptables -I FORWARD -j REJECT");
-        cluster.await_problem("w1: probe");
+        _ = cluster.await_problem("w1: probe");
         cluster.hosts[1].sh("iptables -D FORWARD -j REJECT");
         cluster.kubectl("delete validatingadmissionpolicybinding site");
 
         let service = json!({"service": {"namespace": "default", "name": "nowhere"}});
         let hook = json!({"name": "a.example.com", "admissionReviewVersions": ["v1"], "sideEffects": "None", "clientConfig": service, "rules": [rule]});
         cluster.create(json!({"apiVersion": version, "kind": "ValidatingWebhookConfiguration", "metadata": {"name": "site"}, "webhooks": [hook]}));
-        cluster.await_problem("admission: the API takes no pod");
+        _ = cluster.await_problem("admission: the API takes no pod");
         cluster.kubectl("delete validatingwebhookconfiguration site");
     }
 
@@ -356,7 +391,7 @@ mod sweep {
             .says("etcd on cp1: ")
             .says("of 2148 MB, leader");
         alarm("ACTIVATE");
-        cluster.await_problem("etcd has raised the alarm NOSPACE");
+        _ = cluster.await_problem("etcd has raised the alarm NOSPACE");
         cluster.apply("").exits(1).says("NOSPACE");
         alarm("DEACTIVATE");
     }
@@ -438,6 +473,11 @@ mod sweep {
                     the_probe_works_under_admission_rules_and_leaves_nothing,
                 ),
                 ("a member's hops", status_names_the_hop_on_a_member),
+                ("a failed probe", a_probe_that_failed_is_run_again),
+                (
+                    "a lost scheduler",
+                    a_lost_scheduler_fails_a_run_with_nothing_to_do,
+                ),
                 (
                     "deleted core add-ons",
                     deleted_core_addons_are_reported_and_made_again,

@@ -105,14 +105,14 @@ mod sweep {
     fn lost_and_failed_add_ons_are_reported(cluster: &Cluster) {
         for name in ["plain", "chart"] {
             cluster.kubectl(&format!("delete deployment {name}"));
-            cluster.await_problem(&format!(
+            _ = cluster.await_problem(&format!(
                 "add-on {name} has lost its Deployment default/{name}"
             ));
             cluster.apply("--yes").success();
             cluster.await_deployment(name);
         }
         cluster.kubectl(r#"patch deployment plain -p '{"spec": {"strategy": {"type": "Recreate", "rollingUpdate": null}, "template": {"spec": {"nodeSelector": {"no": "where"}}}}}'"#);
-        cluster.await_problem("add-on plain has no ready pod");
+        _ = cluster.await_problem("add-on plain has no ready pod");
         cluster
             .apply("")
             .exits(1)
@@ -131,7 +131,7 @@ mod sweep {
         }
         .build("1.0.0");
         cluster.lab.run_with("apply --yes", &failing).exits(1);
-        cluster.await_problem("add-on chart has failed");
+        _ = cluster.await_problem("add-on chart has failed");
         cluster.apply("--yes").success();
     }
 
@@ -178,6 +178,99 @@ mod sweep {
         );
         plan.says("delete ConfigMap default/passing")
             .says("give up its fields of Secret default/theirs");
+    }
+
+    fn a_later_release_that_overwrites_more_gives_all_back(cluster: &Cluster) {
+        cluster.kubectl("create configmap site --from-literal=a=site --from-literal=b=site");
+        let apply = |data: Value| {
+            let plain = vec![object("v1", "ConfigMap", "site", json!({"data": data}))];
+            cluster
+                .lab
+                .run_with(
+                    "apply --yes",
+                    &Release {
+                        plain,
+                        ..Release::default()
+                    }
+                    .build("1.0.0"),
+                )
+                .success();
+        };
+        let state = || cluster.kubectl("get configmap site -o 'jsonpath={.data.a} {.data.b}'");
+        apply(json!({"a": "one"}));
+        apply(json!({"a": "two", "b": "two"}));
+        apply(json!({"a": "one"}));
+        assert_eq!(state(), "one site");
+        cluster.apply("--yes").success();
+        assert_eq!(state(), "site site");
+    }
+
+    fn helm_deletes_nothing_that_others_made_under_a_former_name(cluster: &Cluster) {
+        let templates = vec![object("v1", "Secret", "db", json!({}))];
+        cluster
+            .lab
+            .run_with(
+                "apply --yes",
+                &Release {
+                    templates,
+                    ..Release::default()
+                }
+                .build("1.0.0"),
+            )
+            .success();
+        cluster.kubectl("delete secret db");
+        cluster.kubectl("create secret generic db");
+        cluster.apply("--yes").success();
+        cluster.kubectl("get secret db");
+    }
+
+    fn an_add_on_that_breaks_dns_fails_until_it_is_gone(cluster: &Cluster) {
+        let plain = vec![object(
+            "v1",
+            "Service",
+            "kube-dns",
+            json!({"metadata": {"namespace": "kube-system"}, "spec": {"selector": {"k8s-app": "none"}}}),
+        )];
+        let bundle = Release {
+            plain,
+            ..Release::default()
+        }
+        .build("1.0.0");
+        for _ in 0..2 {
+            cluster
+                .lab
+                .run_with("apply --yes", &bundle)
+                .exits(1)
+                .says("cannot resolve a Service's name");
+        }
+        cluster.kubectl(r#"patch -n kube-system service kube-dns -p '{"spec": {"selector": {"k8s-app": "kube-dns"}}}'"#);
+        cluster.apply("--yes").success();
+    }
+
+    fn a_hook_that_breaks_pods_goes_no_further_when_the_run_is_repeated(cluster: &Cluster) {
+        let files = vec![(
+            "bad.sh",
+            "iptables -I FORWARD -j REJECT; iptables -I INPUT -i cni0 -j REJECT",
+        )];
+        let manifest = "[[hook]]\nscript = 'bad.sh'\nwhen = 'before-prepare'\n";
+        let bundle = Release {
+            files,
+            manifest,
+            ..Release::default()
+        }
+        .build("1.0.0");
+        for _ in 0..2 {
+            cluster
+                .lab
+                .run_with("apply --yes", &bundle)
+                .exits(1)
+                .says("cp1: probe");
+        }
+        cluster.hosts[1]
+            .try_sh("iptables -C FORWARD -j REJECT")
+            .exits(1);
+        cluster.hosts[0].sh("iptables -D FORWARD -j REJECT; iptables -D INPUT -i cni0 -j REJECT");
+        cluster.apply("--yes").success();
     }
 
     fn data_is_kept_unless_the_inventory_gives_it_up(cluster: &Cluster) {
@@ -256,7 +349,7 @@ mod sweep {
             .success();
         cluster
             .lab
-            .run_with("apply --yes", &release(&["old"], "1.0.0"))
+            .run_with("apply --yes", &release(&["old", "renamed"], "1.0.0"))
             .exits(3)
             .says("would downgrade")
             .says("gizmos.example.com");
@@ -398,6 +491,22 @@ mod sweep {
             },
             &[
                 ("support", support_holds_no_value),
+                (
+                    "more overwritten values",
+                    a_later_release_that_overwrites_more_gives_all_back,
+                ),
+                (
+                    "a former name",
+                    helm_deletes_nothing_that_others_made_under_a_former_name,
+                ),
+                (
+                    "an add-on that breaks DNS",
+                    an_add_on_that_breaks_dns_fails_until_it_is_gone,
+                ),
+                (
+                    "a repeated hook",
+                    a_hook_that_breaks_pods_goes_no_further_when_the_run_is_repeated,
+                ),
                 ("lost add-ons", lost_and_failed_add_ons_are_reported),
                 ("others' objects", objects_of_others_get_their_fields_back),
                 ("kept data", data_is_kept_unless_the_inventory_gives_it_up),

@@ -7,7 +7,7 @@ use kbundle_protocol::{GoBack, Unfinished};
 use tokio::time::{Instant, sleep};
 
 use crate::{
-    Control, Event, Problem, Report, Stop, checks,
+    Control, Event, Problem, Stop, checks,
     cluster::{self, ClusterState},
     session::Session,
     site::{Node, Site},
@@ -133,22 +133,11 @@ pub async fn trouble(
     found
 }
 
-pub async fn conclude(
-    supply: &Supply<'_>,
-    session: &Session<'_>,
-    site: &Site<'_>,
-    report: &Report,
-) -> Result<(), Stop> {
-    if report.failures.is_empty() && site.entering().any(|node| node.is_control_plane()) {
-        // This may have been the rest of a restore, which a later one must not take for its own beginning.
-        cluster::forget_restore(&session.api).await?;
-    }
-
+pub fn show_way_back(supply: &Supply, session: &Session, site: &Site) {
     if let Some(former) = way_back(supply, site) {
         let note = format!("To roll back: kbundle apply {}", former.short());
         session.access.operator.show(Event::Note(&note));
     }
-    Ok(())
 }
 
 /// The bundle that hosts ran until now, if they can return to it.

@@ -8,7 +8,7 @@ use crate::{
     Access, Control, Goal, Problem, Report, Stop, addons,
     adoption::{self, Adoption},
     aftercare,
-    cluster::ClusterState,
+    cluster::{self, ClusterState},
     execute::{Delivery, Run},
     observed::{Observed, settled_name},
     plan, preflight,
@@ -124,7 +124,15 @@ pub(crate) async fn converge(
     };
     let mut report = conduct(session, control, occasion, &plan, &run).await?;
     report.deliveries = run.delivery.finished();
-    report.left.extend(run.unproven.take());
+    report.left.extend(run.unproven.take().into_values());
+    let completes = goal == Goal::Apply
+        && !control.dry_run
+        && report.failures.is_empty()
+        && fleet.unreachable().is_empty();
+    if completes && (!with_addons || site.entering().any(|node| node.is_control_plane())) {
+        // This may have been the rest of a restore, which a later one must not take for its own beginning.
+        cluster::forget_restore(&session.api).await?;
+    }
     if goal == Goal::Apply
         && report.failures.is_empty()
         && (plan.steps.is_empty() || !control.dry_run)
@@ -136,7 +144,7 @@ pub(crate) async fn converge(
         .failures
         .splice(..0, Problem::merged(fleet.unreachable()));
     if goal == Goal::Apply && !control.dry_run {
-        aftercare::conclude(supply, session, &site, &report).await?;
+        aftercare::show_way_back(supply, session, &site);
     }
     Ok(report)
 }

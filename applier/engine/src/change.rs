@@ -155,5 +155,14 @@ pub fn kube_proxy_config(site: &Site, cluster: &ClusterState) -> Option<Value> {
         .kube_proxy
         .as_ref()
         .filter(|_| site.settings.ours && *applied != wanted)?;
-    Some(overlay::rebased(live, applied, &wanted))
+    // The ConfigMap holds what a run that was cut off had put there.
+    let former = cluster
+        .kube_proxy_set()
+        .and_then(crate::cluster::kube_proxy::former);
+    let former: Option<Value> = former.and_then(|it| yaml_serde::from_str(&it.config).ok());
+    Some(overlay::rebased(
+        former.as_ref().unwrap_or(live),
+        applied,
+        &wanted,
+    ))
 }

@@ -32,6 +32,8 @@ pub struct Surveyed<'a> {
     pub occupants: Occupants,
     /// Those that it will hold besides this one, the latest first.
     pub earlier_bundles: Vec<Digest>,
+    /// It has had this bundle applied before, and none since.
+    pub runs_bundle: bool,
 }
 
 impl<'a> Surveyed<'a> {
@@ -57,6 +59,7 @@ impl<'a> Surveyed<'a> {
             packs: Vec::new(),
             occupants: Occupants::default(),
             earlier_bundles: Vec::new(),
+            runs_bundle: false,
         }
     }
 
@@ -180,6 +183,7 @@ pub async fn survey_to<'a>(
         {
             Ok(findings) => {
                 let receipt = &node.facts.receipt;
+                wanted.runs_bundle = receipt.bundle == Some(supply.id);
                 wanted.earlier_bundles = receipt
                     .bundle
                     .iter()

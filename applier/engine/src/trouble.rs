@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
 use kbundle_bundles::Addon;
+use kbundle_protocol::API_COMPONENTS;
 use serde_json::Value;
 
 use crate::{
@@ -15,7 +16,7 @@ use crate::{
         etcd, kube_proxy,
         objects::{self, KubeNode, full_name, is_ready, items, text},
     },
-    site::Site,
+    site::{Node, Site},
 };
 
 pub const IMAGES: &str = "images";
@@ -42,6 +43,7 @@ pub async fn find(
     scope: &Scope<'_>,
 ) -> Result<Vec<Problem>> {
     let mut found = components(cluster, scope);
+    found.extend(lost_components(site, cluster, scope));
     let alarms = async {
         if cluster.etcd.is_some() {
             etcd::alarms(api).await
@@ -136,6 +138,33 @@ fn components(cluster: &ClusterState, scope: &Scope) -> Vec<Problem> {
         )
     };
     cluster.components.iter().filter_map(problem).collect()
+}
+
+/// Those that had no manifest when the command began, and have no pod now.
+fn lost_components(site: &Site, cluster: &ClusterState, scope: &Scope) -> Vec<Problem> {
+    let problem = |node: &Node| {
+        let name = node.name.as_str();
+        scope.nodes.iter().find(|it| it.metadata.name == name)?;
+        let has_pod = |component: &str| {
+            cluster
+                .components
+                .iter()
+                .any(|pod| pod["metadata"]["name"] == format!("{component}-{name}"))
+        };
+        let lost = Vec::from_iter(
+            API_COMPONENTS
+                .into_iter()
+                .filter(|&it| !node.facts.kubernetes.components.contains_key(it) && !has_pod(it)),
+        );
+        let cause = format!("/etc/kubernetes/manifests has no {}", lost.join(", "));
+        let remedy = "put its manifest back, or replace that control plane with `kbundle remove` and `kbundle apply`";
+        (!lost.is_empty()).then(|| Problem::new("components", cause, remedy).on(name))
+    };
+    let members = site
+        .nodes
+        .iter()
+        .filter(|node| node.is_control_plane() && node.host.managed && node.worked());
+    members.filter_map(problem).collect()
 }
 
 fn of_alarm(cluster: &ClusterState, member: &str, alarm: &str) -> Problem {

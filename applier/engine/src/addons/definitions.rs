@@ -11,7 +11,8 @@ pub fn is_older(new: &Value, live: &Value) -> bool {
     has_more(live, new) && !has_more(new, live)
 }
 
-fn has_more(one: &Value, other: &Value) -> bool {
+/// `one` has a field or a later version that `other` lacks.
+pub fn has_more(one: &Value, other: &Value) -> bool {
     let others = items(&other["spec"]["versions"]);
     items(&one["spec"]["versions"]).iter().any(|version| {
         match others.iter().find(|it| it["name"] == version["name"]) {

@@ -1,6 +1,7 @@
 //! Which of the bundle's add-ons a cluster lacks, and with which values it is to get them.
 
 mod definitions;
+pub mod fields;
 pub mod installed;
 pub mod notes;
 pub mod pruning;
@@ -162,7 +163,15 @@ async fn rehearse(
     let renderer = rehearsal::Renderer::new(site, supply, session.fleet);
     let (mut renderings, mut problems) = (Vec::new(), Vec::new());
     for due in &site.addons {
-        let rendered = renderer.render(due).await.unwrap_or_else(|error| {
+        let rendered = renderer.render(due).await;
+        if matches!(rendered, Ok(None)) && !due.installed.is_empty() {
+            let cause = format!(
+                "add-on {} cannot be rendered before the run, so the plan cannot say what it would delete",
+                due.addon.name
+            );
+            problems.push(Problem::new("addon", cause, "set TMPDIR to a directory that has room and lets programs run, and check the bundle with `kbundle verify`"));
+        }
+        let rendered = rendered.unwrap_or_else(|error| {
             let cause = due
                 .values
                 .scrub(&format!("add-on {}: {error:#}", due.addon.name));

@@ -93,14 +93,17 @@ pub async fn plan(
             true => is_still_kbundles(object),
             false => due.former.replaced_values(key).is_none() && is_only_kbundles(object),
         };
-        if own.keys().any(is_same)
-            || (!is_helms && wanted.iter().any(is_same))
-            || (is_chart && !is_created)
-        {
+        if own.keys().any(is_same) || (!is_chart && !is_helms && wanted.iter().any(is_same)) {
             continue;
         }
         let is_protected = annotations[HELM_POLICY] == "keep" && annotations[KEPT].is_null();
-        let (set, line) = if !is_created {
+        let (set, line) = if is_chart && (!is_created || (!is_helms && wanted.iter().any(is_same)))
+        {
+            (
+                &mut pruning.foreign,
+                format!("keep {title}, which is no longer its own"),
+            )
+        } else if !is_created {
             (
                 &mut pruning.give_up,
                 format!("give up its fields of {title}, which others have made"),
@@ -139,7 +142,9 @@ pub async fn plan(
         };
         let is_older = definitions::is_older(new, &live.object);
         if is_chart && due.installed.contains(key) {
-            templated.extend((is_older && !goes_forward).then(|| key.name()));
+            let loses = (is_older && !goes_forward)
+                || (goes_back && definitions::has_more(&live.object, new));
+            templated.extend(loses.then(|| key.name()));
         } else if is_older || goes_back {
             pruning.details.push(format!(
                 "leave {} as it is, since a CRD is never downgraded",

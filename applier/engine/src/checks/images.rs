@@ -25,11 +25,9 @@ pub async fn check(
     hosts: &[Surveyed<'_>],
     session: &Session<'_>,
 ) -> Result<Vec<Problem>> {
-    // kbundle cannot tell what a site's registry holds, nor what another runtime can pull.
+    // kbundle cannot tell what another runtime can pull.
     let is_checked = |host: &&Surveyed| {
-        host.node.standing != Standing::Member
-            && host.artifacts.images.is_some()
-            && render::registry::of(site, host.node).is_none()
+        host.node.standing != Standing::Member && host.artifacts.images.is_some()
     };
     let joining = Vec::from_iter(hosts.iter().filter(is_checked));
     let is_same_version =
@@ -88,9 +86,17 @@ async fn check_node(
             .flat_map(|set| &set.images)
             .any(|it| it.answers_to(image))
     };
+    // Nor what the site's registry holds, for the registries that it stands in for.
+    let mirrored = render::registry::of(site, host.node).map(|_| render::registry::upstreams(site));
+    let is_mirrored = |image: &str| {
+        mirrored
+            .iter()
+            .flatten()
+            .any(|it| registry_of(&format!("{it}/")) == registry_of(image))
+    };
     let mut lacking = BTreeMap::new();
     for (workload, spec) in workloads.iter().filter(|(_, spec)| admits(&object, spec)) {
-        for image in images(spec).filter(|image| !is_bundled(image)) {
+        for image in images(spec).filter(|image| !is_bundled(image) && !is_mirrored(image)) {
             lacking.entry(image).or_insert_with(|| full_name(workload));
         }
     }

@@ -204,12 +204,19 @@ pub fn check(site: &Site) -> Vec<Problem> {
 /// What a container writes outside its mounts goes with it.
 fn unmounted_data(site: &Site, wanted: &Value) -> Vec<Problem> {
     let mut lost = Vec::new();
-    let is_beside_the_data = |path: &String| {
+    let is_beside_the_data = |path: &str| {
         Path::new(path).starts_with(&site.settings.etcd_directory) && !path.contains("/..")
     };
+    let wal = value_of(wanted, ETCD, "wal-dir");
+    let is_new = site.cluster.is_none() && wal.as_deref().is_some_and(is_beside_the_data);
+    let apart = is_new.then(|| {
+        refusal(
+            "etcd's --wal-dir would put its log where a restore and a reset do not look".to_owned(),
+            "take it out, and put `cluster.etcd.data-dir` on the fast disk",
+        )
+    });
     lost.extend(
-        value_of(wanted, ETCD, "wal-dir")
-            .filter(|path| !is_beside_the_data(path))
+        wal.filter(|path| !is_beside_the_data(path))
             .map(|path| ("etcd's --wal-dir", path)),
     );
     let mut mounts = [
@@ -231,7 +238,7 @@ fn unmounted_data(site: &Site, wanted: &Value) -> Vec<Problem> {
             "keep etcd's files in `cluster.etcd.data-dir`, and give the audit log's whole path under [cluster.api-server.args]",
         )
     };
-    lost.into_iter().map(problem).collect()
+    lost.into_iter().map(problem).chain(apart).collect()
 }
 
 pub fn check_node(site: &Site, host: &Surveyed) -> Vec<Problem> {

@@ -1,13 +1,18 @@
 //! Empties a node through the eviction API, which respects disruption budgets.
 
 use std::{
+    cell::RefCell,
     collections::{BTreeMap, BTreeSet},
+    sync::Arc,
     time::Duration,
 };
 
 use anyhow::{Result, bail};
 use serde_json::{Value, json};
-use tokio::time::{Instant, sleep};
+use tokio::{
+    sync::{Mutex, OwnedMutexGuard},
+    time::{Instant, sleep},
+};
 
 use super::{
     NODES,
@@ -20,8 +25,8 @@ use super::{
 
 /// On a Node that kbundle cordoned, so that a later run tells that from the user's cordon.
 pub const CORDONED: &str = "kbundle/cordoned";
-/// How long a replacement may find no node before that is taken for good.
-const UNSCHEDULABLE_FOR: Duration = Duration::from_secs(20);
+/// How long a replacement may find no node, or an unknown controller make none, before that is taken for good.
+const GRACE: Duration = Duration::from_secs(20);
 
 #[derive(Debug, thiserror::Error)]
 #[error("after {seconds} seconds, these pods have not left, or have not been replaced:{pods}")]
@@ -219,12 +224,17 @@ async fn siblings(api: &Api<'_>, pod: &Value) -> Result<Vec<Value>> {
     Ok(pods)
 }
 
+/// By controller, so that nodes which are drained together do not each take one of its pods.
+#[derive(Default)]
+pub struct Turns(RefCell<BTreeMap<String, Arc<Mutex<()>>>>);
+
 /// One controller's pods on the node, which leave in turn.
 struct Queue {
+    turn: Arc<Mutex<()>>,
     pods: Vec<Value>,
     /// The last one to have left, and how many of the controller's pods were ready before it did.
-    awaited: Option<(Value, usize)>,
-    unschedulable_since: Option<Instant>,
+    awaited: Option<(Value, usize, OwnedMutexGuard<()>)>,
+    hopeless_since: Option<Instant>,
 }
 
 impl Queue {
@@ -238,7 +248,8 @@ impl Queue {
     ) -> Result<Option<String>> {
         let is_present = |pod: &Value| present.contains(text(&pod["metadata"]["uid"]));
         self.pods.retain(is_present);
-        if let Some((pod, ready)) = self.awaited.clone() {
+        if let Some((pod, ready, _)) = &self.awaited {
+            let (pod, ready) = (pod.clone(), *ready);
             if is_present(&pod) {
                 return Ok(Some(format!("{}: it is still ending", full_name(&pod))));
             }
@@ -258,10 +269,15 @@ impl Queue {
                         .iter()
                         .any(|it| it["reason"] == "Unschedulable")
                 };
-                let since = self.unschedulable_since.take().unwrap_or_else(Instant::now);
-                self.unschedulable_since = others.iter().any(lacks_a_node).then_some(since);
-                if self.unschedulable_since.is_none_or(|since| {
-                    stranded == Stranded::Stay && since.elapsed() < UNSCHEDULABLE_FOR
+                let since = self.hopeless_since.take().unwrap_or_else(Instant::now);
+                // The controller of a workflow's pod, say, makes no other.
+                let is_unreplaced = others.iter().all(is_ready)
+                    && controller(&pod)
+                        .is_some_and(|it| !["apps/v1", "v1"].contains(&text(&it["apiVersion"])));
+                self.hopeless_since =
+                    (is_unreplaced || others.iter().any(lacks_a_node)).then_some(since);
+                if self.hopeless_since.is_none_or(|since| {
+                    (is_unreplaced || stranded == Stranded::Stay) && since.elapsed() < GRACE
                 }) {
                     let why = others
                         .iter()
@@ -271,14 +287,20 @@ impl Queue {
                         "{}: its replacement is not ready: {why}",
                         full_name(&pod)
                     )));
-                } else if stranded == Stranded::Stay {
+                } else if stranded == Stranded::Stay && !is_unreplaced {
                     stayed.extend(self.pods.drain(..).map(|pod| full_name(&pod)));
                 }
             }
-            self.awaited = None;
+            (self.awaited, self.hopeless_since) = (None, None);
         }
         let Some(pod) = self.pods.last() else {
             return Ok(None);
+        };
+        let name = full_name(pod);
+        let Ok(turn) = self.turn.clone().try_lock_owned() else {
+            return Ok(Some(format!(
+                "{name}: a pod of the same owner is leaving another node"
+            )));
         };
         // A Job's pod is not replaced once its work is done.
         let ready = match controller(pod) {
@@ -289,11 +311,10 @@ impl Queue {
                 .count(),
             _ => 0,
         };
-        let name = full_name(pod);
         Ok(Some(match api.evict(&pod["metadata"]).await? {
             Some(refusal) => format!("{name}: {refusal}"),
             None => {
-                self.awaited = self.pods.pop().map(|pod| (pod, ready));
+                self.awaited = self.pods.pop().map(|pod| (pod, ready, turn));
                 format!("{name}: it is still ending")
             }
         }))
@@ -324,6 +345,7 @@ pub async fn drain(
     node: &str,
     limit: Duration,
     stranded: Stranded,
+    turns: &Turns,
 ) -> Result<Vec<String>> {
     cordon(api, node).await?;
     let start = Instant::now();
@@ -337,15 +359,13 @@ pub async fn drain(
         let owner = text(&controller(&pod).unwrap_or(&pod["metadata"])["uid"]).to_owned();
         by_owner.entry(owner).or_default().push(pod);
     }
-    let queue = |pods| Queue {
+    let queue = |(owner, pods)| Queue {
+        turn: turns.0.borrow_mut().entry(owner).or_default().clone(),
         pods,
         awaited: None,
-        unschedulable_since: None,
+        hopeless_since: None,
     };
-    let (mut queues, mut stayed) = (
-        Vec::from_iter(by_owner.into_values().map(queue)),
-        Vec::new(),
-    );
+    let (mut queues, mut stayed) = (Vec::from_iter(by_owner.into_iter().map(queue)), Vec::new());
     loop {
         let pods = pods_on(api, node).await?;
         let present = pods

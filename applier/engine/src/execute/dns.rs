@@ -1,7 +1,7 @@
 //! CoreDNS.
 
 use anyhow::Result;
-use kbundle_protocol::NoteProven;
+
 use serde_json::{Value, json};
 
 use super::{Run, probe, rollout::undone};
@@ -114,15 +114,7 @@ pub async fn change(run: &Run<'_>, forward: impl Future<Output = Result<()>>) ->
         .filter(|host| host.node.worked())
         .max_by_key(|host| host.node.facts.receipt.proven);
     let checked = async {
-        if let Some(host) = witness {
-            // If this is cut off, the next run probes.
-            run.agent(host.node)
-                .call(NoteProven {
-                    proven: false,
-                    cluster_id: None,
-                })
-                .await?;
-        }
+        probe::doubt(run, witness.map_or(&[], std::slice::from_ref)).await?;
         forward.await?;
         await_ready(run).await?;
         match witness {

@@ -14,7 +14,8 @@ mod rollout;
 
 use std::{
     cell::{Cell, RefCell},
-    collections::BTreeSet,
+    collections::BTreeMap,
+    slice,
     time::Duration,
 };
 
@@ -58,8 +59,9 @@ pub struct Run<'a> {
     images_in_use: OnceCell<Vec<String>>,
     /// The cluster's record as this run last wrote it.
     record: RefCell<Record>,
-    /// What probes could not show.
-    pub unproven: RefCell<BTreeSet<String>>,
+    /// What the last probe of each host could not show.
+    pub unproven: RefCell<BTreeMap<usize, String>>,
+    turns: drain::Turns,
     has_probed: Cell<bool>,
 }
 
@@ -75,6 +77,7 @@ impl<'a> Run<'a> {
             site,
             hosts,
             unproven: Default::default(),
+            turns: Default::default(),
             has_probed: Cell::default(),
             fleet: session.fleet,
             api: &session.api,
@@ -180,6 +183,16 @@ impl<'a> Performer<Task<'a>> for Run<'a> {
             }
         };
         let (node, agent) = (host.node, self.agent(host.node));
+        // The agent notes the other changes itself.
+        let affected = match action {
+            Action::RestoreAddon(_) => self.hosts,
+            Action::Addon(due) if due.addon.pod_network => self.hosts,
+            Action::Addon(_) | Action::Configure(_) if action.may_break_pods() => {
+                slice::from_ref(host)
+            }
+            _ => &[],
+        };
+        probe::doubt(self, affected).await?;
         match action {
             Action::Mend => {
                 let (generation, damage) = (host.artifacts.generation.clone(), host.damage.clone());

@@ -1,33 +1,65 @@
 //! The probe as a step, and as the judge of a change to a member.
 
+use std::slice;
+
 use anyhow::{Result, anyhow};
+use futures_util::future::try_join_all;
 use kbundle_bundles::Purpose;
 use kbundle_protocol::{Import, NoteProven, Unfinished};
+use serde_json::json;
 
 use super::{Run, time_for};
 use crate::{
     access::Disconnected,
-    cluster::drain,
+    cluster::{NODES, drain},
     plan::is_guarded,
-    probe::{Failure, Hop, Probe},
-    render::artifacts,
-    site::Standing,
+    probe::{Failure, Gap, Hop, Probe},
+    render::{self, artifacts},
+    site::{Node, Standing},
     survey::Surveyed,
 };
 
+/// On a Node that joined in a run which left others out, until a run includes them all.
+const UNROUTED: &str = "kbundle/unrouted";
+
+fn is_unrouted(node: &Node) -> bool {
+    node.object
+        .is_some_and(|it| it.metadata.annotations.contains_key(UNROUTED))
+}
+
+async fn note_unrouted(run: &Run<'_>, node: &str, is_so: bool) -> Result<()> {
+    let patch = json!({"metadata": {"annotations": {UNROUTED: is_so.then_some("true")}}});
+    run.api
+        .patch(&format!("{NODES}/{node}"), &patch)
+        .await
+        .map(drop)
+}
+
 fn strict<'a>(run: &Run<'a>, host: &Surveyed<'a>) -> Probe<'a> {
-    Probe::new(
-        run.site,
-        run.fleet,
-        run.api,
-        host.node,
-        run.site.inventory.upgrade.return_timeout,
-    )
+    let limit = run.site.inventory.upgrade.return_timeout;
+    Probe {
+        may_be_unrouted: is_unrouted(host.node),
+        ..Probe::new(run.site, run.fleet, run.api, host.node, limit)
+    }
+}
+
+/// Before what may break the pods of these members, so that the next run probes them if this one does not get that far.
+pub async fn doubt(run: &Run<'_>, hosts: &[Surveyed<'_>]) -> Result<()> {
+    let members = hosts
+        .iter()
+        .filter(|host| host.node.standing == Standing::Member);
+    let unproven = || NoteProven {
+        proven: false,
+        cluster_id: None,
+    };
+    try_join_all(members.map(|host| run.agent(host.node).call(unproven())))
+        .await
+        .map(drop)
 }
 
 /// After a change that another node's turn waits for.
 pub async fn prove<'a>(run: &Run<'a>, host: &Surveyed<'a>) -> Result<()> {
-    perform(run, host, strict(run, host)).await
+    perform(run, host, strict(run, host)).await.map(drop)
 }
 
 /// The same, where the node can be expected to pass.
@@ -55,9 +87,18 @@ pub async fn conclude<'a>(run: &Run<'a>, host: &Surveyed<'a>) -> Result<()> {
         .and_then(|it| it.dns.as_ref())
         .is_some_and(|dns| dns["spec"]["replicas"] == 0);
     probe.resolves |= site.settings.ours && site.has_dns() && !is_scaled_down;
-    probe.may_be_unrouted =
-        site.settings.has_default_network() && (is_new || !node.facts.receipt.proven) && leaves_out;
-    match perform(run, host, probe).await {
+    let has_new_range = is_new || host.drifted(render::POD_NETWORK).is_some();
+    let is_unreached =
+        site.settings.has_default_network() && leaves_out && (has_new_range || is_unrouted(node));
+    if is_unreached != is_unrouted(node) {
+        note_unrouted(run, name, is_unreached).await?;
+    }
+    probe.may_be_unrouted = is_unreached;
+    let outcome = perform(run, host, probe).await;
+    if is_unreached && matches!(outcome, Ok(None)) {
+        note_unrouted(run, name, false).await?;
+    }
+    match outcome {
         Err(error)
             if is_new
                 && site.cluster.is_some()
@@ -68,18 +109,20 @@ pub async fn conclude<'a>(run: &Run<'a>, host: &Surveyed<'a>) -> Result<()> {
             drain::cordon(run.api, name).await?;
             Err(error.context("it has joined, and is cordoned until it passes"))
         }
-        Ok(()) if node.object.is_some_and(|it| it.spec.unschedulable) && !is_new => {
+        Ok(Some(Gap::Unrouted(_))) => drain::cordon(run.api, name).await,
+        Ok(_) if node.object.is_some_and(|it| it.spec.unschedulable) && !is_new => {
             drain::uncordon(run.api, name).await
         }
-        result => result,
+        result => result.map(drop),
     }
 }
 
-async fn perform(run: &Run<'_>, host: &Surveyed<'_>, probe: Probe<'_>) -> Result<()> {
+async fn perform(run: &Run<'_>, host: &Surveyed<'_>, probe: Probe<'_>) -> Result<Option<Gap>> {
     let node = host.node;
     if node.waives("probe") {
-        return Ok(());
+        return Ok(None);
     }
+    doubt(run, slice::from_ref(host)).await?;
     import_pause(run, host).await?;
     run.has_probed.set(true);
     let gap = probe.run().await?.gap;
@@ -87,10 +130,13 @@ async fn perform(run: &Run<'_>, host: &Surveyed<'_>, probe: Probe<'_>) -> Result
         proven: gap.is_none(),
         cluster_id: run.site.cluster_id,
     };
-    run.unproven
-        .borrow_mut()
-        .extend(gap.map(|gap| format!("{} is not proven: {gap}", node.name)));
-    run.agent(node).call(proven).await
+    run.agent(node).call(proven).await?;
+    let mut unproven = run.unproven.borrow_mut();
+    match &gap {
+        Some(gap) => unproven.insert(node.index, format!("{} is not proven: {gap}", node.name)),
+        None => unproven.remove(&node.index),
+    };
+    Ok(gap)
 }
 
 /// A member may be probed before the run has imported the bundle's images.

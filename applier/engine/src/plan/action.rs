@@ -120,7 +120,7 @@ impl Action<'_> {
     }
 
     /// Whether a member must pass the probe after it.
-    pub(super) fn may_break_pods(self) -> bool {
+    pub fn may_break_pods(self) -> bool {
         match self {
             Self::Configure(part) => {
                 ![render::POD_ROUTES, render::ROOT_KUBECONFIG, render::VIP].contains(&&*part.name)

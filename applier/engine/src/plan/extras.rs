@@ -36,9 +36,19 @@ impl<'a> Planner<'a> {
 
     pub(super) fn furnish_members(&mut self) {
         let resumes = |host: &Surveyed| host.node.is_midway(Unfinished::Files);
-        let members = self.lanes(|lane| {
+        let mut members = self.lanes(|lane| {
             lane.entry.is_none() && (resumes(lane.host) || !furnishings(lane.host).is_empty())
         });
+        members.sort_by_key(|&lane| self.lanes[lane].host.node.facts.receipt.proven);
+        // The bundle that a member runs may name a package that is still at a lower version there.
+        let catches_up = members
+            .iter()
+            .map(|&lane| self.lanes[lane].host)
+            .all(|host| {
+                host.runs_bundle && matches!(furnishings(host)[..], [(Action::InstallPackages, _)])
+            });
+        let (planned, gate) = (self.plan.steps.len(), self.gate.clone());
+        let lasts = Vec::from_iter(members.iter().map(|&lane| (lane, self.lanes[lane].last)));
         self.in_batches(members, |planner, lane| {
             let host = planner.lanes[lane].host;
             for (action, details) in furnishings(host) {
@@ -60,6 +70,15 @@ impl<'a> Planner<'a> {
                 );
             }
         });
+        if catches_up {
+            self.plan.steps[planned..]
+                .iter_mut()
+                .for_each(|step| step.optional = step.disruptive);
+            lasts
+                .into_iter()
+                .for_each(|(lane, last)| self.lanes[lane].go_on_from(last));
+            self.gate = gate;
+        }
     }
 
     /// Those of the moment `after-join`.
@@ -111,6 +130,18 @@ impl<'a> Planner<'a> {
         )
     }
 
+    /// An add-on can break what all pods depend on, such as DNS.
+    pub(super) fn probe_addons(&mut self, addons: &[Due]) {
+        let is_due = |&lane: &usize| {
+            !addons.is_empty()
+                && self.site.can_run_pods()
+                && !self.lanes[lane].host.node.waives("probe")
+        };
+        if let Some(lane) = self.installer().filter(is_due) {
+            self.stage(lane, Action::Probe(Checking::Run), Vec::new());
+        }
+    }
+
     pub(super) fn install_addons(&mut self, addons: &'a [Due<'a>]) {
         let Some(lane) = self.installer() else {
             return;
@@ -126,11 +157,11 @@ impl<'a> Planner<'a> {
                 .chain(self.gate.iter().copied().map(Some))
                 .chain([self.dns, self.safeguards])
                 .collect();
-            let after = self.lanes.iter().filter_map(|lane| lane.last).collect();
+            let after = Vec::from_iter(self.lanes.iter().filter_map(|lane| lane.last));
             let id = self.then(lane, Action::Addon(due), &needs);
             let step = &mut self.plan.steps[id];
-            (step.after, step.disruptive) =
-                (after, due.is_running || !self.site.settings.is_created());
+            step.after.extend(after);
+            step.disruptive = due.is_running || !self.site.settings.is_created();
             step.details.extend(
                 due.addon
                     .chart

@@ -6,6 +6,7 @@ use kbundle_protocol::{Drift, Entry};
 use super::{Action, Checking, ClusterAction, Task};
 use crate::{
     change::Change,
+    cluster::drain::CORDONED,
     render::{self, diff, marks, restart_of},
     site::{KUBELET_PORT, Site, Standing},
     steps::{Plan, StepId},
@@ -19,7 +20,7 @@ pub fn apply<'a>(site: &'a Site<'a>, hosts: &'a [Surveyed<'a>]) -> Plan<Task<'a>
     planner.rehearse_addons();
     planner.prepare_hosts();
     planner.give_head_start();
-    planner.restores_dns = planner.restore_core_addons();
+    planner.changes_all = planner.restore_core_addons();
     planner.roll_out();
     planner.create_cluster();
     planner.set_safeguards();
@@ -32,6 +33,7 @@ pub fn apply<'a>(site: &'a Site<'a>, hosts: &'a [Surveyed<'a>]) -> Plan<Task<'a>
     planner.run_hooks_on_members();
     planner.await_dns();
     planner.install_addons(other_addons);
+    planner.probe_addons(other_addons);
     planner.spread_dns();
     planner.collect();
     planner.warn();
@@ -64,7 +66,8 @@ pub(super) struct Planner<'a> {
     pub safeguards: Option<StepId>,
     /// The wait for CoreDNS.
     pub dns: Option<StepId>,
-    restores_dns: bool,
+    /// A step may break the pods of every node.
+    changes_all: bool,
     token: Option<StepId>,
     /// A node that is down may have been broken by the very change in hand, so no other gets it until these have passed.
     mended: Vec<StepId>,
@@ -83,6 +86,10 @@ pub(super) struct Lane<'a> {
     /// How it enters the cluster, unless it is a member.
     pub entry: Option<Entry>,
     pub last: Option<StepId>,
+    /// What its next step waits for besides, and can do without.
+    pub after: Vec<StepId>,
+    /// Its steps so far include a probe.
+    pub is_probed: bool,
     /// One of its steps may break its pods.
     pub is_changed: bool,
 }
@@ -94,6 +101,8 @@ impl<'a> Planner<'a> {
             entry: (host.node.standing != Standing::Member).then(|| site.entry(host.node)),
             change: Change::of(site, host),
             last: None,
+            after: Vec::new(),
+            is_probed: false,
             is_changed: false,
         };
         let mut lanes: Vec<_> = hosts.iter().map(lane).collect();
@@ -113,7 +122,7 @@ impl<'a> Planner<'a> {
             init: None,
             safeguards: None,
             dns: None,
-            restores_dns: false,
+            changes_all: false,
             token: None,
             mended: Vec::new(),
             gate: Vec::new(),
@@ -129,17 +138,16 @@ impl<'a> Planner<'a> {
     }
 
     pub fn then(&mut self, lane: usize, action: Action<'a>, needs: &[Option<StepId>]) -> StepId {
-        let Lane {
-            host,
-            last,
-            is_changed,
-            ..
-        } = &mut self.lanes[lane];
-        *is_changed |= action.may_break_pods();
-        *last.insert(self.plan.add(
-            Task::OnHost(host, action),
-            needs.iter().copied().chain([*last, self.clearance]),
-        ))
+        let lane = &mut self.lanes[lane];
+        lane.is_changed |= action.may_break_pods();
+        lane.is_probed |= matches!(
+            action,
+            Action::Probe(_) | Action::Switch | Action::Reconfigure
+        );
+        let needs = needs.iter().copied().chain([lane.last, self.clearance]);
+        let step = self.plan.add(Task::OnHost(lane.host, action), needs);
+        self.plan.steps[step].after = std::mem::take(&mut lane.after);
+        *lane.last.insert(step)
     }
 
     fn configure(&mut self, lane: usize, name: &str, needs: &[Option<StepId>]) {
@@ -393,13 +401,19 @@ impl<'a> Planner<'a> {
                     || (all_routes && lane.host.drifted(render::POD_ROUTES).is_some()))
         }) {
             let step = self.then(lane, Action::PodRoutes, &[]);
-            self.plan.steps[step].after = new_ranges.clone();
+            self.plan.steps[step].after.extend(&new_ranges);
         }
     }
 
     fn await_nodes(&mut self) {
         let has_network = self.site.can_run_pods();
-        let changes_all = self.network.is_some() || self.restores_dns;
+        // A Corefile is otherwise judged by the step that sets it.
+        let revives_dns = self.needs_corefile()
+            && self
+                .site
+                .cluster
+                .is_some_and(|it| it.dns_servers.is_empty());
+        let changes_all = self.network.is_some() || self.changes_all || revives_dns;
         for lane in self.lanes(|_| true) {
             let Lane {
                 host,
@@ -418,7 +432,11 @@ impl<'a> Planner<'a> {
             );
             let gate = self.gate.iter().copied().map(Some).filter(|_| !is_new);
             let needs = Vec::from_iter(gate.chain([self.network]));
-            let probe = (has_network && is_unproven && !node.waives("probe"))
+            // Where the probe is waived, its step only lifts the cordon of one that failed.
+            let is_held = node
+                .object
+                .is_some_and(|it| it.metadata.annotations.contains_key(CORDONED));
+            let probe = (has_network && is_unproven && (is_held || !node.waives("probe")))
                 .then_some(Action::Probe(Checking::Run));
             let wait = (has_network && !is_ready).then_some(Action::AwaitReady);
             // The probe's pod starts while the Node turns ready, unless a hook must come between them.
@@ -436,12 +454,19 @@ impl<'a> Planner<'a> {
         }
     }
 
+    fn needs_corefile(&self) -> bool {
+        let mut both = self
+            .site
+            .cluster
+            .iter()
+            .zip(&self.site.inventory.cluster.corefile);
+        both.any(|(cluster, wanted)| cluster.needs_corefile(wanted))
+    }
+
     fn await_dns(&mut self) {
         let (site, ours) = (self.site, self.site.settings.ours);
         let mut corefile = None;
-        if let (Some(cluster), Some(wanted)) = (site.cluster, &site.inventory.cluster.corefile)
-            && cluster.needs_corefile(wanted)
-        {
+        if self.needs_corefile() {
             let step = self.plan.add(
                 Task::OnCluster(ClusterAction::SetCorefile),
                 [self.clearance],

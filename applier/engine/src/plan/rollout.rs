@@ -68,6 +68,10 @@ impl<'a> Planner<'a> {
                     .is_empty(),
             )
         });
+        if self.lanes.iter().any(|lane| lane.change.control_plane) {
+            let changing = self.lanes(|lane| lane.change.control_plane || lane.change.programs);
+            self.prove_others(&changing);
+        }
         self.roll_control_planes(cluster, &control_planes);
         self.roll_addons(cluster, control_planes.first().copied());
         self.roll_workers();
@@ -243,8 +247,30 @@ impl<'a> Planner<'a> {
         self.in_batches(workers, Self::switch);
     }
 
+    /// A member that is not proven may have been broken by the change that `changing` are to get, so they wait for its probe.
+    fn prove_others(&mut self, changing: &[usize]) {
+        let site = self.site;
+        let is_doubtful = |lane: &Lane| {
+            let node = lane.host.node;
+            site.can_run_pods()
+                && node.worked()
+                && !node.facts.receipt.proven
+                && !lane.is_probed
+                && !node.waives("probe")
+        };
+        for lane in self.lanes(is_doubtful) {
+            if !changing.is_empty() && !changing.contains(&lane) {
+                let last = self.lanes[lane].last;
+                let step = self.then(lane, Action::Probe(Checking::Change), &[]);
+                self.lanes[lane].go_on_from(last);
+                self.gate.push(step);
+            }
+        }
+    }
+
     /// Control planes one at a time, and then workers a batch at a time. Each waits for those before it to succeed.
     pub(super) fn in_batches(&mut self, lanes: Vec<usize>, plan: impl Fn(&mut Self, usize)) {
+        self.prove_others(&lanes);
         let (control_planes, workers): (Vec<_>, Vec<_>) = lanes
             .into_iter()
             .partition(|&lane| self.lanes[lane].host.node.is_control_plane());
@@ -366,6 +392,11 @@ impl<'a> Planner<'a> {
 }
 
 impl Lane<'_> {
+    /// Its next step follows those after `last` even if they fail or are left out.
+    pub fn go_on_from(&mut self, last: Option<StepId>) {
+        self.after.extend(std::mem::replace(&mut self.last, last));
+    }
+
     /// A control plane that does not goes first: it has nothing to lose, and the others cannot be spared before it is back.
     pub fn serves(&self) -> bool {
         let facts = self.host.node.facts;

@@ -82,7 +82,7 @@ impl Planner<'_> {
         }
     }
 
-    /// Returns whether CoreDNS is among those that have been deleted.
+    /// Returns whether any had been deleted.
     pub(super) fn restore_core_addons(&mut self) -> bool {
         let site = self.site;
         let Some(cluster) = site.cluster.filter(|it| {
@@ -98,7 +98,8 @@ impl Planner<'_> {
         else {
             return false;
         };
-        if site.has_kube_proxy() && cluster.kube_proxy_set().is_none() {
+        let lacks_proxy = site.has_kube_proxy() && cluster.kube_proxy_set().is_none();
+        if lacks_proxy {
             // The site may have put something else in its place.
             let step = self.then(lane, Action::RestoreAddon(CoreAddon::KubeProxy), &[]);
             self.plan.steps[step].disruptive = true;
@@ -107,7 +108,7 @@ impl Planner<'_> {
         if lacks_dns {
             self.then(lane, Action::RestoreAddon(CoreAddon::CoreDns), &[]);
         }
-        lacks_dns
+        lacks_dns || lacks_proxy
     }
 
     /// A new cluster of several hosts has this from its start.

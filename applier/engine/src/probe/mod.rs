@@ -95,10 +95,20 @@ impl Failure {
     }
 }
 
+/// What could not be shown, through no fault of the node's.
+#[derive(Debug, thiserror::Error)]
+pub enum Gap {
+    #[error("it has no room for the probe's pod: {0}")]
+    Full(String),
+    #[error(
+        "{0}, as other nodes have no route to its pods yet; it is cordoned until a run includes them all"
+    )]
+    Unrouted(Hop),
+}
+
 #[derive(Default)]
 pub struct Outcome {
-    /// What could not be shown, through no fault of the node's.
-    pub gap: Option<String>,
+    pub gap: Option<Gap>,
     /// Why the API took no pod, so that a static one was used.
     pub refusal: Option<String>,
 }
@@ -176,7 +186,7 @@ impl<'a> Probe<'a> {
         &'p self,
         pod: &Pod<'p>,
         peer: &RefCell<Option<Pod<'p>>>,
-    ) -> Result<Option<String>> {
+    ) -> Result<Option<Gap>> {
         let (start, mut unrouted_since) = (Instant::now(), None);
         loop {
             let attempt = match pod.start().await? {
@@ -186,7 +196,7 @@ impl<'a> Probe<'a> {
                     cause,
                 }),
                 Start::Full(cause) if self.was_as_full().await? => {
-                    return Ok(Some(format!("it has no room for the probe's pod: {cause}")));
+                    return Ok(Some(Gap::Full(cause)));
                 }
                 Start::Full(cause) => Err(Failure {
                     hop: Hop::Start,
@@ -203,10 +213,7 @@ impl<'a> Probe<'a> {
                     || unrouted_since.get_or_insert_with(Instant::now).elapsed()
                         > UNROUTED_PATIENCE)
             {
-                return Ok(Some(format!(
-                    "{}, as the nodes outside this run have no route to its pods",
-                    failure.hop
-                )));
+                return Ok(Some(Gap::Unrouted(failure.hop)));
             } else if is_late {
                 failure.cause += &self.clues(failure.hop, pod).await;
                 return Err(failure.into());
@@ -323,9 +330,10 @@ impl<'a> Probe<'a> {
     /// A second pod, for when CoreDNS has none on another node. In a new cluster the others' probes reach this node instead.
     async fn helper<'p>(&'p self, started: Option<Pod<'p>>) -> Result<Option<Pod<'p>>> {
         let is_sound = |other: &&Node| {
-            other.index != self.node.index && other.host.managed && other.worked() && other.facts.receipt.proven
- // Or it may lack this bundle's pause image.
- && other.facts.receipt.bundle == self.node.facts.receipt.bundle
+            let receipt = &other.facts.receipt;
+            // With another bundle it may lack this pause image.
+            let is_alike = receipt.proven && receipt.bundle == self.node.facts.receipt.bundle;
+            other.index != self.node.index && other.host.managed && other.worked() && is_alike
         };
         match (started, self.site.nodes.iter().find(is_sound)) {
             (None, Some(other)) => Pod::new(self, other).map(Some),

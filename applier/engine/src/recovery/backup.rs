@@ -5,7 +5,7 @@ use std::{
     fs::File,
     io::Seek,
     net::SocketAddr,
-    path::{Path, PathBuf},
+    path::{Component, Path, PathBuf},
     time::{Duration, SystemTime},
 };
 
@@ -17,6 +17,7 @@ use kbundle_protocol::{
     DropSnapshot, ReadFile, ReadSnapshot, SaveSnapshot, Secret, StaticPod, host_path, paths,
 };
 use serde::Serialize;
+use serde_json::Value;
 
 use super::{
     archive::{Backup, PKI, Saved, Writer},
@@ -275,10 +276,9 @@ fn check_room(site: &Site, host: usize) -> Result<(), Stop> {
 
 /// Whether a flag names a file that its component reads.
 fn is_input(flag: &str) -> bool {
-    let is_named_so = ["file", "config"]
+    let is_named_so = ["file", "config", "key", "certificate", "authority"]
         .iter()
-        .any(|ending| flag.ends_with(ending))
-        || flag == "tls-sni-cert-key";
+        .any(|ending| flag.ends_with(ending));
     is_named_so && flag != "log-file"
 }
 
@@ -295,15 +295,53 @@ pub(super) fn used_files(pod: &StaticPod) -> BTreeSet<PathBuf> {
         .iter()
         .filter(|it| it.path_type == "File")
         .map(|it| it.host_path.clone());
-    let kubeadms = BTreeSet::from_iter(
-        paths::pki_files()
-            .chain(paths::kubeconfigs())
-            .map(PathBuf::from),
-    );
     named
         .chain(mounted)
-        .filter(|path| !kubeadms.contains(path))
+        .filter(|path| !is_kubeadms(path))
         .collect()
+}
+
+fn is_kubeadms(path: &Path) -> bool {
+    paths::pki_files()
+        .chain(paths::kubeconfigs())
+        .any(|own| Path::new(&own) == path)
+}
+
+/// The host's files that a component's configuration file names, such as an admission plugin's kubeconfig.
+pub(super) fn files_named_in(pod: &StaticPod, path: &Path, text: &str) -> Vec<PathBuf> {
+    const KEYS: [&str; 6] = [
+        "path",
+        "kubeConfigFile",
+        "certificate-authority",
+        "client-certificate",
+        "client-key",
+        "tokenFile",
+    ];
+    let (mut found, mut pending) = (
+        Vec::new(),
+        Vec::from_iter(yaml_serde::from_str::<Value>(text)),
+    );
+    while let Some(value) = pending.pop() {
+        let names = KEYS
+            .iter()
+            .filter_map(|&key| value[key].as_str())
+            .filter(|it| !it.is_empty())
+            .map(Path::new);
+        found.extend(names.filter_map(|name| {
+            match name.is_absolute() {
+                true => host_path(&pod.mounts, name),
+                false => Some(path.with_file_name(name))
+                    .filter(|_| !name.components().any(|it| it == Component::ParentDir)),
+            }
+        }));
+        match value {
+            Value::Array(list) => pending.extend(list),
+            Value::Object(fields) => pending.extend(fields.into_values()),
+            _ => {}
+        }
+    }
+    found.retain(|path| !is_kubeadms(path));
+    found
 }
 
 /// From `source`, and from the other control planes what only they use.
@@ -313,22 +351,30 @@ async fn read_files(
 ) -> Result<BTreeMap<String, Secret>, Problem> {
     let (fleet, mut files) = (session.fleet, BTreeMap::new());
     for host in [source].into_iter().chain(cluster::voices(fleet)) {
-        let used = fleet.hosts[host]
-            .facts
-            .kubernetes
-            .components
-            .values()
-            .flat_map(used_files);
-        for path in PKI.map(PathBuf::from).into_iter().chain(used) {
+        let pods = fleet.hosts[host].facts.kubernetes.components.values();
+        let used = pods.flat_map(|pod| {
+            used_files(pod)
+                .into_iter()
+                .map(move |path| (path, Some(pod)))
+        });
+        let mut pending = Vec::from_iter(used.chain(PKI.map(|path| (path.into(), None))));
+        while let Some((path, user)) = pending.pop() {
             let name = path.display().to_string();
             if files.contains_key(&name) {
                 continue;
             }
-            let text = fleet.agent(host).call(ReadFile { path }).await;
+            let text = fleet
+                .agent(host)
+                .call(ReadFile { path: path.clone() })
+                .await;
             let text = text.and_then(|text| text.with_context(|| format!("it has no {name}"))).map_err(|error| {
                 let remedy = "a restore needs it: put it on that host, or leave the host out with --exclude";
                 Problem::new("pki", error, remedy).on(name_of(&fleet.hosts[host], session.access.inventory))
             })?;
+            let named = user
+                .into_iter()
+                .flat_map(|pod| files_named_in(pod, &path, text.expose()));
+            pending.extend(named.map(|path| (path, user)));
             files.insert(name, text);
         }
     }

@@ -4,9 +4,10 @@ use std::collections::BTreeSet;
 
 use anyhow::Result;
 use kbundle_protocol::{Configure, Part};
+use serde_json::Value;
 
 use crate::{
-    cluster::ClusterState,
+    cluster::{ClusterState, NODES},
     fleet::Fleet,
     observed::Observed,
     render::{self, pod_network},
@@ -21,6 +22,8 @@ pub struct Reroute {
     pub name: String,
     pub vip: Option<Part>,
     pub routes: Option<Part>,
+    /// Its part of the default pod network, and what its Node tells the others.
+    bridge: Option<(Part, Value)>,
 }
 
 /// For each managed member among `hosts`, as they and the cluster will be. Each is rendered from the bundle that it runs.
@@ -53,6 +56,13 @@ pub async fn work_out(
                 reroutes.push(Reroute {
                     index: node.index,
                     name: node.name.to_string(),
+                    bridge: node
+                        .object
+                        .filter(|_| {
+                            site.settings.has_default_network() && node.inheritance().is_none()
+                        })
+                        .and_then(|object| pod_network::bridge(node, object))
+                        .map(|part| (part, pod_network::address_note(node))),
                     vip: render::parts(&site, node)
                         .into_iter()
                         .find(|part| part.name == render::VIP),
@@ -69,6 +79,22 @@ pub async fn work_out(
 }
 
 impl Reroute {
+    /// For a node whose own pod range may have changed too.
+    pub async fn renew(&self, session: &Session<'_>) -> Result<()> {
+        if let Some((part, note)) = self.bridge.clone() {
+            session
+                .api
+                .patch(&format!("{NODES}/{}", self.name), &note)
+                .await?;
+            session
+                .fleet
+                .agent(self.index)
+                .call(Configure { part })
+                .await?;
+        }
+        self.perform(session.fleet).await
+    }
+
     pub async fn perform(&self, fleet: &Fleet<'_>) -> Result<()> {
         for part in self.vip.iter().chain(&self.routes) {
             fleet

@@ -23,8 +23,15 @@ fn a_backup_finds_the_files_that_a_running_component_uses() {
             {"name": "c", "hostPath": {"path": "/etc/kubernetes/pki"}},
         ],
     }});
+    let pod = kbundle_protocol::StaticPod::of(&pod).unwrap();
+    let admission =
+        "plugins:\n- path: image.yaml\n- configuration: {kubeConfigFile: /policy/hook.conf}";
     assert_eq!(
-        super::backup::used_files(&kbundle_protocol::StaticPod::of(&pod).unwrap()),
+        super::backup::files_named_in(&pod, "/srv/policy/admission.yaml".as_ref(), admission),
+        ["/srv/policy/hook.conf", "/srv/policy/image.yaml"].map(std::path::PathBuf::from)
+    );
+    assert_eq!(
+        super::backup::used_files(&pod),
         [
             "/etc/kubernetes/pki/at-rest.json",
             "/srv/one",

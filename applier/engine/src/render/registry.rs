@@ -50,14 +50,16 @@ pub fn settings(site: &Site, node: &Node) -> Value {
 }
 
 /// The site's registry stands in for each registry that the bundle's images came from.
-pub fn files(site: &Site, node: &Node) -> Vec<HostFile> {
-    let registry = of(site, node);
-    let upstreams: BTreeSet<_> = site
-        .lock
+pub fn upstreams<'a>(site: &Site<'a>) -> BTreeSet<&'a str> {
+    site.lock
         .images
         .iter()
         .filter_map(|image| image.repository.split('/').next())
-        .collect();
+        .collect()
+}
+
+pub fn files(site: &Site, node: &Node) -> Vec<HostFile> {
+    let registry = of(site, node);
     let mirror = |upstream: &str| {
         let path = format!("{HOSTS}/{upstream}/hosts.toml");
         let Some(Registry { address, ca, .. }) = registry else {
@@ -82,5 +84,9 @@ pub fn files(site: &Site, node: &Node) -> Vec<HostFile> {
     let ca = registry
         .and_then(|registry| registry.ca.clone())
         .map_or(HostFile::absent(CA), |pem| HostFile::public(CA, pem));
-    upstreams.into_iter().map(mirror).chain([ca]).collect()
+    upstreams(site)
+        .into_iter()
+        .map(mirror)
+        .chain([ca])
+        .collect()
 }

@@ -38,6 +38,8 @@ pub struct Pruning {
     /// Others made these, so it only gives up its fields.
     pub give_up: BTreeSet<ObjectKey>,
     pub keep: BTreeSet<ObjectKey>,
+    /// Others have made these under names that its chart had, which is all that Helm goes by.
+    pub foreign: BTreeSet<ObjectKey>,
     /// The CRDs that the cluster has in a later form, by name.
     pub newer_definitions: BTreeSet<String>,
     /// All of that, for the plan.

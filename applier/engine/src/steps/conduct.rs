@@ -120,8 +120,13 @@ pub async fn conduct<T: Work>(
             .filter(|step| !consents && step.disruptive),
     );
     report.left.extend(declined.iter().map(|step| {
+        let place = step
+            .host
+            .as_ref()
+            .map(|host| format!("{host}: "))
+            .unwrap_or_default();
         format!(
-            "{}: that restarts pods, so it needs consent or --yes",
+            "{place}{}: that can restart what runs, so it needs consent or --yes",
             step.title
         )
     }));

@@ -4,16 +4,18 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result, bail};
 use futures_util::{StreamExt, TryStreamExt, stream};
+use kbundle_bundles::Digest;
 use serde_json::{Value, json};
 
 use super::Installer;
 use crate::{
     addons::{
+        fields,
         notes::Release,
         pruning::{HELM_POLICY, KEPT, MANAGER, holds_data, is_only_kbundles},
     },
     cluster::{
-        objects::items,
+        objects::{items, text},
         resources::{Finder, Found, ObjectKey},
     },
     site::Note,
@@ -48,12 +50,19 @@ impl Installer<'_> {
             .try_collect::<Vec<_>>()
             .await?
         {
-            let is_known = note.replaced_values(key).is_some();
-            match found {
-                Some(_) if is_known => {}
-                Some(found) if !is_only_kbundles(&found.object) => note
+            let known = note.borrowed.iter_mut().find(|(own, _)| own == key);
+            match (found, known) {
+                (Some(found), Some((_, values))) => {
+                    // Before this release takes out the fields that it no longer sets.
+                    let new = fields::as_stored(object);
+                    self.put_back(&found, &fields::outside(values, &new))
+                        .await?;
+                    *values = fields::within(values, &new);
+                    fields::add(values, fields::replaced(object, &found.object));
+                }
+                (Some(found), None) if !is_only_kbundles(&found.object) => note
                     .borrowed
-                    .push((key.clone(), replaced(&as_stored(object), &found.object))),
+                    .push((key.clone(), fields::replaced(object, &found.object))),
                 _ => {
                     note.borrowed.retain(|(own, _)| own != key);
                     note.created.insert(key.clone());
@@ -76,11 +85,17 @@ impl Installer<'_> {
             UNLISTED.contains(&key.kind())
                 || (key.group().contains('.') && !key.group().starts_with("rbac."))
         };
-        for key in self.due.installed.iter().filter(may_hold_data) {
+        let foreign = &self.due.pruning.foreign;
+        for key in self
+            .due
+            .installed
+            .iter()
+            .filter(|key| may_hold_data(key) || foreign.contains(key))
+        {
             let Some(found) = finder
                 .find(key)
                 .await?
-                .filter(|found| holds_data(self.due, found))
+                .filter(|found| foreign.contains(key) || holds_data(self.due, found))
             else {
                 continue;
             };
@@ -130,30 +145,35 @@ impl Installer<'_> {
         Ok(())
     }
 
-    /// Puts back the values that it replaced, and takes out the fields that it added.
-    async fn give_up(
-        &self,
-        Found { path, object, .. }: &Found,
-        replaced: Option<&Value>,
-    ) -> Result<()> {
-        let api = self.run.api;
-        let named = |mut fields: Value| {
-            (fields["apiVersion"], fields["kind"]) =
-                (object["apiVersion"].clone(), object["kind"].clone());
-            fields["metadata"]["name"] = object["metadata"]["name"].clone();
-            fields
-        };
-        if let Some(values) = replaced.filter(|it| it.is_object())
-            && let Err(refusal) = api
-                .try_apply(path, RESTORER, &named(values.clone()))
+    /// Those of the values whose fields it still holds.
+    async fn put_back(&self, found: &Found, values: &Value) -> Result<()> {
+        let values = fields::within(values, &fields::owned(&found.object));
+        // A manager that applied twice would drop its first fields.
+        let manager = format!(
+            "{RESTORER}-{}",
+            Digest::of(text(&found.object["metadata"]["resourceVersion"])).short()
+        );
+        if values.is_object()
+            && let Err(refusal) = self
+                .run
+                .api
+                .try_apply(&found.path, &manager, &named(&found.object, values))
                 .await?
         {
             bail!(refusal);
         }
+        Ok(())
+    }
+
+    /// Puts back the values that it replaced, and takes out the fields that it added.
+    async fn give_up(&self, found: &Found, replaced: Option<&Value>) -> Result<()> {
+        let (api, Found { path, object, .. }) = (self.run.api, found);
+        self.put_back(found, replaced.unwrap_or(&Value::Null))
+            .await?;
         // Without a note of the values before, or where the object cannot do without them, its fields stay as they are.
         if replaced.is_none()
             || api
-                .try_apply(path, MANAGER, &named(json!({})))
+                .try_apply(path, MANAGER, &named(object, json!({})))
                 .await?
                 .is_err()
         {
@@ -171,74 +191,8 @@ impl Installer<'_> {
     }
 }
 
-/// With a Secret's `stringData` under `data`, where the API puts it.
-fn as_stored(object: &Value) -> Value {
-    let mut object = object.clone();
-    let plain = object
-        .as_object_mut()
-        .and_then(|fields| fields.remove("stringData"));
-    for key in plain
-        .iter()
-        .filter_map(Value::as_object)
-        .flat_map(|it| it.keys())
-    {
-        if object["data"].is_null() || object["data"].is_object() {
-            object["data"][key] = true.into();
-        }
-    }
-    object
-}
-
-/// The part of `live` that applying `new` replaces, or null.
-fn replaced(new: &Value, live: &Value) -> Value {
-    let is_named = |list: &[Value]| list.iter().all(|item| item["name"].is_string());
-    match (new, live) {
-        (Value::Object(new), Value::Object(_)) => {
-            let fields = new
-                .iter()
-                .map(|(key, new)| (key.clone(), replaced(new, &live[key])));
-            let fields = serde_json::Map::from_iter(fields.filter(|(_, old)| !old.is_null()));
-            if fields.is_empty() {
-                Value::Null
-            } else {
-                fields.into()
-            }
-        }
-        // Containers are merged by name. Other lists may be replaced whole.
-        (Value::Array(new), Value::Array(live))
-            if is_named(new) && is_named(live) && live.iter().all(|it| it["image"].is_string()) =>
-        {
-            let item = |new: &Value| {
-                let mut old = Some(replaced(
-                    new,
-                    live.iter().find(|it| it["name"] == new["name"])?,
-                ))
-                .filter(Value::is_object)?;
-                old["name"] = new["name"].clone();
-                Some(old)
-            };
-            Some(Vec::from_iter(new.iter().filter_map(item)))
-                .filter(|it| !it.is_empty())
-                .into()
-        }
-        _ if new == live => Value::Null,
-        _ => live.clone(),
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn only_the_values_that_are_overwritten_are_remembered() {
-        let containers = |image| json!([{"name": "dns", "image": image, "args": ["a"]}]);
-        let live = json!({"kind": "A", "data": {"own": "b2xk", "other": "eA=="}, "spec": {"replicas": 2, "containers": containers("old")}});
-        let new = json!({"kind": "A", "stringData": {"own": "new", "added": "x"}, "spec": {"replicas": 3, "paused": true, "containers": containers("new")}});
-        assert_eq!(
-            replaced(&as_stored(&new), &live),
-            json!({"data": {"own": "b2xk"}, "spec": {"replicas": 2, "containers": [{"name": "dns", "image": "old"}]}})
-        );
-        assert_eq!(replaced(&live, &live), Value::Null);
-    }
+fn named(object: &Value, mut fields: Value) -> Value {
+    (fields["apiVersion"], fields["kind"]) = (object["apiVersion"].clone(), object["kind"].clone());
+    fields["metadata"]["name"] = object["metadata"]["name"].clone();
+    fields
 }

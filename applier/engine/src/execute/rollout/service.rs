@@ -27,6 +27,7 @@ pub async fn drain(run: &Run<'_>, node: &Node<'_>) -> Result<()> {
         node.name.as_str(),
         run.site.inventory.upgrade.drain_timeout,
         drain::Stranded::Stay,
+        &run.turns,
     )
     .await
     {

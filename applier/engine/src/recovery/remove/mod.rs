@@ -128,6 +128,7 @@ async fn run(session: &Session<'_>, removal: &Removal) -> Result<Report, Stop> {
             session,
             targets: &targets,
             drained: &drained,
+            turns: Default::default(),
         },
     )
     .await

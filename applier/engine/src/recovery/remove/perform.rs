@@ -18,6 +18,7 @@ pub struct Remover<'a> {
     pub session: &'a Session<'a>,
     pub targets: &'a [Target<'a>],
     pub drained: &'a [&'a str],
+    pub turns: drain::Turns,
 }
 
 impl Remover<'_> {
@@ -57,6 +58,7 @@ impl<'a> Performer<Task<'a>> for Remover<'a> {
                     &target.name,
                     access.inventory.upgrade.drain_timeout,
                     drain::Stranded::Leave,
+                    &self.turns,
                 )
                 .await;
                 if drained

@@ -4,18 +4,17 @@ mod checks;
 mod perform;
 mod refound;
 mod tasks;
+mod workers;
 
-use anyhow::{Context, Result};
-use futures_util::future::join_all;
+use anyhow::Result;
 use kbundle_bundles::Bundle;
 use kbundle_manifests::inventory::Role;
 
 use crate::{
-    Access, Control, Goal, Options, Problem, Report, Selection, Stop, apply, cluster,
+    Access, Control, Goal, Options, Problem, Report, Selection, Stop, apply,
     execute::Run,
     observed::Observed,
     plan, preflight,
-    probe::{self, Probe},
     recovery::{Backup, check_confirmation, name_of, refuse, reroute},
     session::{Session, with_hosts},
     site::{Node, Site},
@@ -60,26 +59,33 @@ pub async fn restore(
     if control.dry_run || to_apply.is_empty() {
         return Ok(report);
     }
-    match join_others(&supply, access, to_apply, control).await {
-        Ok(second) => {
-            report.steps = second.steps;
-            report.left.extend(second.left);
-            report.deliveries.extend(second.deliveries);
-            report.failures.extend(second.failures);
+    let rest = async {
+        let second = join_others(&supply, access, to_apply.clone(), control).await?;
+        (report.steps, report.left) = (second.steps, second.left);
+        report.deliveries.extend(second.deliveries);
+        if !second.failures.is_empty() || to_probe.is_empty() {
+            return Ok(second.failures);
         }
+        workers::route(access, &to_probe).await?;
+        let mut failures = workers::probe(&limited(access, to_probe)).await?;
+        // Some could not be proven while those workers had no route to them.
+        if !report.left.is_empty() {
+            let again = join_others(&supply, access, to_apply, control).await?;
+            report.left = again.left;
+            failures.extend(again.failures);
+        }
+        Ok(failures)
+    };
+    let failures = match rest.await {
         // By now something has changed, so this is no refusal.
-        Err(Stop::Blocked(problems)) => report.failures.extend(problems),
-        Err(stop) => report.failures.push(Problem::new(
+        Ok(problems) | Err(Stop::Blocked(problems)) => problems,
+        Err(stop) => vec![Problem::new(
             "restore",
             stop,
             "run the same command again: it resumes",
-        )),
-    }
-    if report.failures.is_empty() && !to_probe.is_empty() {
-        let probed = probe_workers(&limited(access, to_probe)).await;
-        report.failures =
-            probed.unwrap_or_else(|stop| vec![Problem::new("probe", stop, "see `kbundle status`")]);
-    }
+        )],
+    };
+    report.failures.extend(failures);
     Ok(report)
 }
 
@@ -92,60 +98,6 @@ fn limited<'a>(access: &Access<'a>, limit: Vec<String>) -> Access<'a> {
         operator: access.operator.clone(),
         ..*access
     }
-}
-
-/// Each with the pause image of the bundle that it runs.
-async fn probe_workers(access: &Access<'_>) -> Result<Vec<Problem>, Stop> {
-    with_hosts(access, false, async |session| {
-        let (fleet, cluster) = (session.fleet, session.cluster().await?);
-        let probe =
-            async |(index, host): (usize, &Observed)| {
-                let id = host.facts.receipt.bundle.context("it has no bundle")?;
-                let supply = Supply::stored(fleet, id)
-                    .await?
-                    .context("no host keeps its bundle")?;
-                let site = Site::new(
-                    &supply.lock,
-                    access.inventory,
-                    None,
-                    &fleet.hosts,
-                    Some(&cluster),
-                );
-                match site.nodes.iter().find(|node| {
-                    node.index == index && site.can_run_pods() && !node.waives("probe")
-                }) {
-                    Some(node) => Probe::new(
-                        &site,
-                        fleet,
-                        &session.api,
-                        node,
-                        access.inventory.upgrade.return_timeout,
-                    )
-                    .run()
-                    .await
-                    .map(drop),
-                    None => Ok(()),
-                }
-            };
-        let workers = fleet
-            .hosts
-            .iter()
-            .enumerate()
-            .filter(|(_, host)| host.selected);
-        let problem = async |(index, host)| {
-            Some(
-                probe::problem(&probe((index, host)).await.err()?)
-                    .on(name_of(host, access.inventory)),
-            )
-        };
-        Ok(session
-            .look(join_all(workers.map(problem)))
-            .await?
-            .into_iter()
-            .flatten()
-            .collect())
-    })
-    .await
 }
 
 /// With fresh facts, as the hosts are no longer what they were.
@@ -167,11 +119,7 @@ async fn join_others(
     };
     with_hosts(&access, true, async |session| {
         // The add-ons are as the backup has them, and changing them is for a run that shows it.
-        let report = apply::converge(supply, session, options, false).await?;
-        if report.failures.is_empty() {
-            cluster::forget_restore(&session.api).await?;
-        }
-        Ok(report)
+        apply::converge(supply, session, options, false).await
     })
     .await
 }
