@@ -246,8 +246,7 @@ mod sweep {
             .set("addon.web.values.image = 'apps.example.com/app:2'")
             .write();
         lab.run(&format!("apply --yes {id}"))
-            .exits(1)
-            .says("check-addons")
+            .exits(3)
             .says("needs apps.example.com/app:2");
         inventory
             .set("addon.web.values.greeting = 'from the site'")
@@ -267,12 +266,13 @@ mod sweep {
 
         fs::write(vendor.path("site.toml"), "").unwrap();
         vendor.build("", "2.kb").success();
-        lab.run_with("apply", &vendor.path("2.kb"))
+        lab.run_with("apply --yes", &vendor.path("2.kb"))
             .success()
             .says("no add-on db, which stays");
         assert_eq!(w1.sh("cat /etc/systemd/system/site.service"), "# theirs");
         cp1.kubectl("get deployment db");
         lab.run("reset --confirm lab").success();
-        w1.sh("test ! -e /etc/cni/net.d/10-theirs.conflist");
+        // Nothing shows that the add-on made it, and not the site.
+        w1.sh("test -e /etc/cni/net.d/10-theirs.conflist");
     }
 }

@@ -242,6 +242,7 @@ fn sweep(choose: &dyn Fn(&str) -> Option<Fault>, small_disks: &[&str]) {
         "deliver",
         "install",
         "system",
+        "mounts",
         "containerd",
         "import",
         "image-restore",
@@ -251,7 +252,11 @@ fn sweep(choose: &dyn Fn(&str) -> Option<Fault>, small_disks: &[&str]) {
     ];
     sweep.apply(
         "cp1",
-        &[&on_every_host[..], &["prepare-init", "init", "await-ready"]].concat(),
+        &[
+            &on_every_host[..],
+            &["prepare-init", "init", "safeguards", "probe", "await-ready"],
+        ]
+        .concat(),
     );
     sweep.apply(
         "cp1,w1",

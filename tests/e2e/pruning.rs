@@ -1,106 +1,13 @@
 //! What add-ons, files and hooks do to a cluster that runs, and what they leave alone.
 
 mod sweep {
-    use std::{fs, path::PathBuf};
-
-    use kbundle_tests::{Run, Vendor};
+    use kbundle_tests::Run;
     use serde_json::{Value, json};
 
-    use crate::scenario::{Cluster, run_all};
-
-    const ADDONS: &str = "[[addon]]\nname = 'plain'\nmanifests = 'plain.yaml'\n[[addon]]\nname = 'chart'\nchart = 'own'\n";
-
-    fn object(version: &str, kind: &str, name: &str, mut rest: Value) -> Value {
-        (rest["apiVersion"], rest["kind"], rest["metadata"]["name"]) =
-            (version.into(), kind.into(), name.into());
-        rest
-    }
-
-    fn definition(kind: &str, fields: &[&str]) -> Value {
-        let plural = format!("{}s", kind.to_lowercase());
-        let fields = Value::from_iter(
-            fields
-                .iter()
-                .map(|&field| (field, json!({"type": "string"}))),
-        );
-        let version = json!({"name": "v1", "served": true, "storage": true, "schema": {"openAPIV3Schema": {"type": "object", "properties": fields}}});
-        let spec = json!({"group": "example.com", "scope": "Namespaced", "names": {"plural": plural, "kind": kind}, "versions": [version]});
-        object(
-            "apiextensions.k8s.io/v1",
-            "CustomResourceDefinition",
-            &format!("{plural}.example.com"),
-            json!({"spec": spec}),
-        )
-    }
-
-    fn claim(name: &str) -> Value {
-        object(
-            "v1",
-            "PersistentVolumeClaim",
-            name,
-            json!({"spec": {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Mi"}}}}),
-        )
-    }
-
-    fn deployment(name: &str) -> Value {
-        let container =
-            json!({"name": "main", "image": "busybox:1.37", "command": ["sleep", "3600"]});
-        let template = json!({"metadata": {"labels": {"app": name}}, "spec": {"terminationGracePeriodSeconds": 0, "containers": [container]}});
-        object(
-            "apps/v1",
-            "Deployment",
-            name,
-            json!({"spec": {"selector": {"matchLabels": {"app": name}}, "template": template}}),
-        )
-    }
-
-    /// What a bundle has besides one Deployment in each of its two add-ons.
-    #[derive(Default)]
-    struct Release {
-        plain: Vec<Value>,
-        templates: Vec<Value>,
-        crds: Vec<Value>,
-        files: Vec<(&'static str, &'static str)>,
-        manifest: &'static str,
-    }
-
-    impl Release {
-        /// With a chart of this version.
-        fn build(self, version: &str) -> PathBuf {
-            let vendor = Box::leak(Box::new(Vendor::start(&["iptables", "nftables"])));
-            vendor.sh("mkdir -p own/templates own/crds");
-            let write = |name: &str, text: &str| fs::write(vendor.path(name), text).unwrap();
-            let yaml = |objects: &[Value]| {
-                objects
-                    .iter()
-                    .map(|it| {
-                        format!("---\n{it}\n")
-                            .replace("}}", "} }")
-                            .replace("}}", "} }")
-                    })
-                    .collect::<String>()
-            };
-            write(
-                "plain.yaml",
-                &yaml(&[self.plain, vec![deployment("plain")]].concat()),
-            );
-            write(
-                "own/Chart.yaml",
-                &format!("apiVersion: v2\nname: own\nversion: {version}\n"),
-            );
-            write(
-                "own/templates/all.yaml",
-                &yaml(&[self.templates, vec![deployment("chart")]].concat()),
-            );
-            if !self.crds.is_empty() {
-                write("own/crds/all.yaml", &yaml(&self.crds));
-            }
-            self.files.iter().for_each(|(name, text)| write(name, text));
-            write("site.toml", &format!("{ADDONS}{}", self.manifest));
-            vendor.build("", "site.kb").success();
-            vendor.path("site.kb")
-        }
-    }
+    use crate::{
+        scenario::{Cluster, run_all},
+        site_release::{Release, claim, definition, object},
+    };
 
     fn lost_and_failed_add_ons_are_reported(cluster: &Cluster) {
         for name in ["plain", "chart"] {
@@ -280,6 +187,14 @@ mod sweep {
             ..Release::default()
         };
         let mut full = with_definitions(&["old", "new"]);
+        // Helm waits for a claim to be bound.
+        let spec = json!({"capacity": {"storage": "1Mi"}, "accessModes": ["ReadWriteOnce"], "hostPath": {"path": "/tmp/rows"}});
+        cluster.create(object(
+            "v1",
+            "PersistentVolume",
+            "rows",
+            json!({"spec": spec}),
+        ));
         cluster
             .lab
             .run_with(

@@ -159,11 +159,16 @@ mod sweep {
             .write();
         assert_eq!(
             lab.apply(&["--json"]).exits(3).blockers(),
-            ["fixed-setting:", "fixed-setting: other"]
+            ["fixed-setting: other"]
+        );
+        inventory.remove(&w2).worker(&w2).write();
+        assert_eq!(
+            lab.apply(&["--json"]).exits(3).blockers(),
+            ["fixed-setting:"]
         );
         inventory.remove(&w2).control_plane(&w2).write();
         lab.apply(&[])
             .exits(3)
-            .says("w2: fixed-setting: it joined in another role");
+            .says("w2, which joined in another role");
     }
 }

@@ -1,5 +1,7 @@
 //! Picks fields out of objects, to remember what an add-on overwrites and to put it back.
 
+use base64::prelude::{BASE64_STANDARD, Engine};
+use kbundle_addons::Document;
 use serde_json::{Map, Value};
 
 use super::pruning::MANAGER;
@@ -59,22 +61,34 @@ pub fn replaced(new: &Value, live: &Value) -> Value {
     outside(&select(live, &as_stored(new), &differs), &owned(live))
 }
 
-/// With a Secret's `stringData` under `data`, where the API puts it.
+/// With a Secret's `stringData` under `data`. The API would move it there, and not note who has set those keys.
 pub fn as_stored(object: &Value) -> Value {
-    let mut object = object.clone();
-    let plain = object
-        .as_object_mut()
-        .and_then(|fields| fields.remove("stringData"));
-    for key in plain
-        .iter()
-        .filter_map(Value::as_object)
-        .flat_map(Map::keys)
-    {
-        if object["data"].is_null() || object["data"].is_object() {
-            object["data"][key] = "".into();
-        }
+    let mut stored = object.clone();
+    let is_secret = object["kind"] == "Secret" && object["apiVersion"] == "v1";
+    let encoded = |(key, text): (&String, &Value)| {
+        Some((key.clone(), BASE64_STANDARD.encode(text.as_str()?).into()))
+    };
+    let plain = object["stringData"].as_object().filter(|_| is_secret);
+    let data = plain.and_then(|it| it.iter().map(encoded).collect::<Option<Map<_, _>>>());
+    if let Some((data, fields)) = data.zip(stored.as_object_mut()) {
+        let mut data = Value::from(data);
+        add(&mut data, object["data"].clone());
+        fields.remove("stringData");
+        fields.insert("data".to_owned(), data);
     }
-    object
+    stored
+}
+
+/// What kubectl is given.
+pub fn text_to_apply(document: &Document) -> String {
+    let stored = Vec::from_iter(document.objects.iter().map(as_stored));
+    match stored == document.objects {
+        true => format!("---\n{}", document.text),
+        false => stored
+            .iter()
+            .map(|object| format!("---\n{object}\n"))
+            .collect(),
+    }
 }
 
 /// The fields that kbundle has applied and that nobody has changed since, each as `true`.
@@ -147,8 +161,8 @@ mod tests {
 
     #[test]
     fn only_the_values_that_are_overwritten_are_remembered() {
-        let live = json!({"kind": "A", "data": {"own": "b2xk", "other": "eA=="}, "spec": {"replicas": 2, "containers": containers("old")}});
-        let new = json!({"kind": "A", "stringData": {"own": "new", "added": "x"}, "spec": {"replicas": 3, "paused": true, "containers": containers("new")}});
+        let live = json!({"apiVersion": "v1", "kind": "Secret", "data": {"own": "b2xk", "other": "eA=="}, "spec": {"replicas": 2, "containers": containers("old")}});
+        let new = json!({"apiVersion": "v1", "kind": "Secret", "stringData": {"own": "new", "added": "x"}, "spec": {"replicas": 3, "paused": true, "containers": containers("new")}});
         assert_eq!(
             replaced(&new, &live),
             json!({"data": {"own": "b2xk"}, "spec": {"replicas": 2, "containers": [{"name": "dns", "image": "old"}]}})

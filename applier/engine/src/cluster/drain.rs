@@ -76,7 +76,7 @@ pub struct Placement {
 pub struct Occupants {
     pub leaving: Vec<Value>,
     pub staying: Vec<Value>,
-    /// No other node takes ordinary pods, nor any of these but the cluster's own.
+    /// No other node takes ordinary pods, nor would start one of these but the cluster's own.
     pub have_nowhere_to_go: bool,
     all: Vec<Value>,
 }
@@ -121,9 +121,9 @@ impl Placement {
         }
         let have_nowhere_to_go = !others()
             .any(|other| scheduling::can_move(&Value::Null, other, &[], &[]))
-            && leaving
-                .iter()
-                .all(|pod| pod["metadata"]["namespace"] == "kube-system");
+            && leaving.iter().all(|pod| {
+                pod["metadata"]["namespace"] == "kube-system" || controller(pod).is_none()
+            });
         Ok(Occupants {
             leaving,
             staying,

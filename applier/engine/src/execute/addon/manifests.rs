@@ -5,7 +5,9 @@ use kbundle_addons::{Document, ObjectName};
 use serde_json::{Value, json};
 
 use super::{Installer, readiness::has_condition, words};
-use crate::{cluster::resources::ObjectKey, site::Note, wait::until_within};
+use crate::{
+    addons::fields::text_to_apply, cluster::resources::ObjectKey, site::Note, wait::until_within,
+};
 
 /// An operator in the same manifests may have yet to register its kinds, or to serve its webhook.
 const PASSING: [&str; 2] = ["no matches for kind", "failed calling webhook"];
@@ -102,8 +104,7 @@ impl Installer<'_> {
         let mut outcome = Ok(());
         for (documents, flags) in [(own, &["--namespace", namespace][..]), (others, &[])] {
             if !documents.is_empty() {
-                let text =
-                    Vec::from_iter(documents.iter().map(|it| format!("---\n{}", it.text))).concat();
+                let text = String::from_iter(documents.into_iter().map(text_to_apply));
                 let arguments = words(
                     &[
                         &[

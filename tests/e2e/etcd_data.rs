@@ -1,0 +1,182 @@
+//! etcd's data and the keys to it outlast mistakes.
+
+mod sweep {
+    use kbundle_tests::{bundle_of, prove_cluster, retry, standard_bundle, wait_until};
+    use serde_json::json;
+
+    use crate::scenario::{Cluster, run_all};
+
+    fn etcd_never_starts_empty(cluster: &Cluster) {
+        let cp1 = &cluster.hosts[0];
+        cluster.kubectl("create configmap precious");
+        let is_held_back = || {
+            retry("the kubelet is held back", 60, || {
+                cp1.try_sh(
+                    "journalctl -b -u kubelet --since -10s | grep 'an empty etcd must not start'",
+                )
+                .result()
+            });
+            cp1.sh("sleep 5; test ! -e /var/lib/etcd/member; ! pgrep -x kubelet");
+        };
+        let returns = || {
+            cp1.sh("rm -rf /var/lib/etcd; mv /var/lib/away /var/lib/etcd");
+            retry("the cluster is back with its data", 120, || {
+                cp1.try_kubectl("get configmap precious").result()
+            });
+        };
+        cp1.sh("mv /var/lib/etcd /var/lib/away; pkill -9 -x etcd");
+        is_held_back();
+        cp1.power_off();
+        cp1.power_on();
+        is_held_back();
+        cluster
+            .apply("")
+            .exits(3)
+            .says("etcd's data is missing from /var/lib/etcd");
+        cluster.lab.run("status").exits(1).says("cp1: etcd-data");
+        returns();
+        assert!(
+            cp1.sh("systemctl show -p RequiresMountsFor kubelet containerd")
+                .contains("/var/lib/etcd")
+        );
+        retry("the cluster is well", 180, || {
+            cluster.lab.run("status").result()
+        });
+    }
+
+    fn a_shared_ca_and_name_make_no_two_clusters_one(cluster: &Cluster) {
+        let (lab, twin) = (&cluster.lab, cluster.lab.boot("twin"));
+        lab.run("backup -o first.backup").success();
+        lab.inventory()
+            .control_plane(&twin)
+            .set_host(&twin, "name = 'cp1'")
+            .set("cluster.ca = { cert = 'site.crt', key = 'site.key' }")
+            .write();
+        cluster.apply("").success();
+        twin.kubectl("create configmap twins-own");
+        assert_eq!(
+            lab.run("restore first.backup --confirm lab --json")
+                .exits(3)
+                .blockers(),
+            ["other-cluster: cp1"]
+        );
+        twin.kubectl("get configmap twins-own");
+        lab.inventory()
+            .control_plane(&twin)
+            .set_host(&twin, "name = 'cp1'")
+            .worker(&cluster.hosts[1])
+            .write();
+        assert_eq!(
+            lab.run("reset --confirm lab --json").exits(3).blockers(),
+            ["other-cluster: w1"]
+        );
+        twin.power_off();
+    }
+
+    fn a_member_keeps_the_kubelets_reserve(cluster: &Cluster) {
+        let w1 = &cluster.hosts[1];
+        // That leaves room for the next bundle, but not for the reserve as well.
+        w1.sh("fallocate -l $(($(stat -f -c '(%a - %b * 18 / 100) * %S' /var))) /var/filler");
+        cluster
+            .lab
+            .run_with("stage", standard_bundle())
+            .exits(3)
+            .says("w1: disk")
+            .says("below which the kubelet evicts pods");
+        w1.sh("rm /var/filler");
+    }
+
+    fn a_flag_added_by_hand_blocks_an_upgrade_and_is_in_the_backup(cluster: &Cluster) {
+        let (lab, cp1) = (&cluster.lab, &cluster.hosts[0]);
+        let key = json!({"secretbox": {"keys": [{"name": "own", "secret": "MDEyMzQ1Njc4OTAxMjM0NTY3ODkwMTIzNDU2Nzg5MDE="}]}});
+        let config = json!({"apiVersion": "apiserver.config.k8s.io/v1", "kind": "EncryptionConfiguration", "resources": [{"resources": ["secrets"], "providers": [key, {"identity": {}}]}]});
+        cp1.write("/etc/kubernetes/pki/own.json", config.to_string());
+        let before = cp1.processes("^kube-apiserver");
+        cp1.sh("cd /etc/kubernetes; sed '/--encryption-provider-config=/d; s|^    - --allow-privileged.*|&\\n    - --encryption-provider-config=/etc/kubernetes/pki/own.json|' manifests/kube-apiserver.yaml >new; mv new manifests/kube-apiserver.yaml");
+        wait_until("the API server has restarted", 120, || {
+            cp1.try_sh("pgrep -l ^kube-apiserver")
+                .result()
+                .is_ok_and(|now| now.trim() != before)
+        });
+        retry("the API takes a Secret", 120, || {
+            cp1.try_kubectl("create secret generic own --from-literal=a=b")
+                .result()
+        });
+        let line = r#"encryption-provider-config = "/etc/kubernetes/pki/own.json""#;
+        cluster.await_problem("cp1: manifests").says(line);
+        lab.run_with("apply --dry-run", standard_bundle())
+            .exits(3)
+            .says("[cluster.api-server.args]")
+            .says(line);
+
+        cp1.sh("mv /etc/kubernetes/pki/own.json /root");
+        lab.run("backup -o lacking.backup")
+            .exits(3)
+            .says("it has no /etc/kubernetes/pki/own.json");
+        cp1.sh("mv /root/own.json /etc/kubernetes/pki");
+        lab.run("backup -o whole.backup").success();
+        cp1.sh("rm /etc/kubernetes/pki/own.json; mkdir /var/lib/kubelet/site; echo mine | tee /var/lib/kubelet/site/rows /var/lib/etcd/notes");
+        cluster
+            .inventory
+            .clone()
+            .set("upgrade.return-timeout = '5m'")
+            .write();
+        lab.run("restore whole.backup --confirm lab").success();
+        assert_eq!(
+            cp1.kubectl("get secret own -o 'jsonpath={.data.a}'"),
+            "Yg=="
+        );
+        cp1.sh("grep -q mine /var/lib/kubelet/site/rows; grep -q mine /var/lib/etcd/notes");
+
+        cp1.sh("cd /var/lib/kbundle/store-v1/snapshots; touch before-2020{1,2,3}-v1.db own.db");
+        cluster
+            .inventory
+            .clone()
+            .set(&format!(
+                "upgrade.return-timeout = '5m'\ncluster.api-server.args.{line}"
+            ))
+            .write();
+        lab.run_with("apply --dry-run", standard_bundle())
+            .success()
+            .says("delete the old snapshot before-20201-v1.db")
+            .never_says("20202");
+        lab.run_with("apply --yes", standard_bundle()).success();
+        assert_eq!(
+            cp1.kubectl("get secret own -o 'jsonpath={.data.a}'"),
+            "Yg=="
+        );
+        assert_eq!(
+            cp1.sh("ls /var/lib/kbundle/store-v1/snapshots | cut -c-12 | sed '3s/.*/new/' | xargs"),
+            "before-20202 before-20203 new own.db"
+        );
+        prove_cluster(cp1, &["cp1", "w1"]);
+    }
+
+    #[test]
+    #[ignore = "needs root and the lab: run tests/run --all"]
+    fn etcds_data_and_keys_survive() {
+        let start = || {
+            Cluster::with(
+                &["cp1", "w1"],
+                &bundle_of("1.34.0"),
+                |lab, hosts, inventory| {
+                    lab.certificate_authority("site", None);
+                    inventory.set("cluster.ca = { cert = 'site.crt', key = 'site.key' }");
+                    hosts[1].shrink_disk(3000);
+                },
+            )
+        };
+        run_all(
+            start,
+            &[
+                ("the disk's reserve", a_member_keeps_the_kubelets_reserve),
+                ("a shared CA", a_shared_ca_and_name_make_no_two_clusters_one),
+                ("an empty etcd", etcd_never_starts_empty),
+                (
+                    "a hand-edited manifest",
+                    a_flag_added_by_hand_blocks_an_upgrade_and_is_in_the_backup,
+                ),
+            ],
+        );
+    }
+}
