@@ -48,6 +48,11 @@ pub async fn pods(api: &Api<'_>, node: Option<&str>) -> Result<Vec<Value>> {
     Ok(pods)
 }
 
+pub fn has_never_ended(pod: &Value) -> bool {
+    let status = &pod["status"]["containerStatuses"][0];
+    status["restartCount"] == 0 && status["state"]["running"].is_object()
+}
+
 /// Why it cannot be said to stay up. `now` is by its node's clock.
 pub fn doubt(pod: Option<&Value>, now: SystemTime) -> Option<String> {
     let Some(pod) = pod else {

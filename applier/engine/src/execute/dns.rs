@@ -30,24 +30,25 @@ async fn write_corefile(run: &Run<'_>, corefile: &str) -> Result<()> {
         .map(drop)
 }
 
-/// Gives its pods a Corefile, or keeps them on separate nodes, or both.
-async fn configure(run: &Run<'_>, corefile: Option<&str>, apart: bool) -> Result<()> {
-    let mut template = json!({});
+/// Gives its pods these fields, and a Corefile.
+async fn configure(run: &Run<'_>, corefile: Option<&str>, spec: Value) -> Result<()> {
+    let mut template = json!({"spec": spec});
     if let Some(corefile) = corefile {
         write_corefile(run, corefile).await?;
         // A Corefile need not have the `reload` plugin, so the pods are replaced.
         template["metadata"] =
             json!({"annotations": {corefile::IN_USE: corefile::digest(corefile)}});
     }
-    if apart {
-        // Only replicas of one revision keep apart, so that a rollout works on a single node.
-        let term = json!({"labelSelector": {"matchLabels": {"k8s-app": dns::SERVICE}}, "topologyKey": HOSTNAME, "matchLabelKeys": ["pod-template-hash"]});
-        template["spec"] = json!({"affinity": {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}});
-    }
     run.api
         .patch(COREDNS, &json!({"spec": {"template": template}}))
         .await
         .map(drop)
+}
+
+/// Only replicas of one revision keep apart, so that a rollout works on a single node.
+fn apart() -> Value {
+    let term = json!({"labelSelector": {"matchLabels": {"k8s-app": dns::SERVICE}}, "topologyKey": HOSTNAME, "matchLabelKeys": ["pod-template-hash"]});
+    json!({"affinity": {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}})
 }
 
 /// After kubeadm has made it. Otherwise both replicas land on the first node to turn ready, and DNS dies with it.
@@ -70,19 +71,35 @@ pub async fn set_up(run: &Run<'_>) -> Result<()> {
         .clone()
         .or(former)
         .or(standalone);
-    configure(run, corefile.as_deref(), site.inventory.hosts.len() > 1).await
+    // With kubeadm's period of ten seconds, a pod that works waits that long to get queries. It has as long to fail as before.
+    let mut containers =
+        run.api.get::<Value>(COREDNS).await?["spec"]["template"]["spec"]["containers"].take();
+    if let Some(probe) = containers.pointer_mut("/0/readinessProbe") {
+        (probe["periodSeconds"], probe["failureThreshold"]) = (2.into(), 15.into());
+    }
+    let mut spec = if site.inventory.hosts.len() > 1 {
+        apart()
+    } else {
+        json!({})
+    };
+    spec["containers"] = containers;
+    configure(run, corefile.as_deref(), spec).await
 }
 
 pub async fn set_corefile(run: &Run<'_>) -> Result<()> {
     change(
         run,
-        configure(run, run.site.inventory.cluster.corefile.as_deref(), false),
+        configure(
+            run,
+            run.site.inventory.cluster.corefile.as_deref(),
+            json!({}),
+        ),
     )
     .await
 }
 
 pub async fn spread(run: &Run<'_>) -> Result<()> {
-    change(run, configure(run, None, true)).await
+    change(run, configure(run, None, apart())).await
 }
 
 pub async fn give_budget(run: &Run<'_>) -> Result<()> {

@@ -21,7 +21,7 @@ use crate::{
     Problem,
     cluster::{NODES, api::Api, dns, kube_proxy, objects::KubeNode},
     fleet::Fleet,
-    site::{Node, Site},
+    site::{Node, Site, Standing},
 };
 use pod::{Pod, Start};
 
@@ -263,7 +263,10 @@ impl<'a> Probe<'a> {
         }
         if site.has_kube_proxy() {
             let pods = kube_proxy::pods(self.api, Some(node.name.as_str())).await?;
-            if let Some(doubt) = kube_proxy::doubt(pods.first(), node.now()) {
+            // A node that is joining has no rules but those that this kube-proxy writes, so the next hop vouches for it.
+            let is_first = node.standing != Standing::Member
+                && pods.first().is_some_and(kube_proxy::has_never_ended);
+            if let Some(doubt) = kube_proxy::doubt(pods.first(), node.now()).filter(|_| !is_first) {
                 return failed(Hop::KubeProxy, doubt);
             }
         }
