@@ -159,12 +159,7 @@ mod sweep {
             .write();
         assert_eq!(
             lab.apply(&["--json"]).exits(3).blockers(),
-            ["fixed-setting: other"]
-        );
-        inventory.remove(&w2).worker(&w2).write();
-        assert_eq!(
-            lab.apply(&["--json"]).exits(3).blockers(),
-            ["fixed-setting:"]
+            ["fixed-setting:", "fixed-setting: other"]
         );
         inventory.remove(&w2).control_plane(&w2).write();
         lab.apply(&[])

@@ -1,6 +1,6 @@
 //! The probe's pod. It goes through the API like any other, and where admission refuses or alters it, runs as a static pod.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 
 use anyhow::{Context, Result};
 use kbundle_bundles::Purpose;
@@ -47,6 +47,8 @@ pub struct Pod<'a> {
     agent: &'a Agent,
     image: String,
     way: RefCell<Way>,
+    /// After a first try that failed by chance, the kubelet would wait ten seconds. Another pod need not.
+    retries: Cell<u8>,
 }
 
 /// Deletes the pods of earlier probes, on one node or on all.
@@ -82,6 +84,7 @@ impl<'a> Pod<'a> {
             agent: probe.fleet.agent(node.index),
             image: image.name(),
             way: RefCell::new(Way::Untried),
+            retries: Cell::new(2),
         })
     }
 
@@ -157,6 +160,12 @@ impl<'a> Pod<'a> {
                     false => Start::Waiting(format!("the kubelet turned it away: {message}")),
                 }
             }
+            (Some(pod), Way::Api) if self.retries.get() > 0 && self.has_failed_once(&pod).await => {
+                self.retries.update(|left| left - 1);
+                delete(self.api, &self.name).await?;
+                self.way.replace(Way::Untried);
+                waiting()
+            }
             (Some(pod), _) => Start::Waiting(
                 trouble(&pod)
                     .split_once(": ")
@@ -171,6 +180,17 @@ impl<'a> Pod<'a> {
             }
             (None, _) => waiting(),
         })
+    }
+
+    async fn has_failed_once(&self, pod: &Value) -> bool {
+        let path = format!(
+            "/api/v1/namespaces/kube-system/events?fieldSelector=type%3DWarning,involvedObject.uid%3D{}",
+            text(&pod["metadata"]["uid"])
+        );
+        let events = self.api.list::<Value>(&path).await.unwrap_or_default();
+        events
+            .iter()
+            .any(|event| text(&event["reason"]).starts_with("FailedCreate"))
     }
 
     async fn create(&self) -> Result<Start> {
