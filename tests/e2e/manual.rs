@@ -54,7 +54,8 @@ mod sweep {
         let plan = lab.kbundle(["apply", "edge.kb", "--dry-run"]).text();
         // What a step changes on a host depends on the machine's kernel.
         let steps = plan.lines().filter(|line| !line.starts_with("         "));
-        let steps = steps.filter(|line| !line.starts_with("Digest: "));
+        let steps =
+            steps.filter(|line| !line.starts_with("Digest: ") && !line.starts_with("To come: "));
         let steps = Vec::from_iter(steps.map(without_size));
         insta::assert_snapshot!("plan", steps.join("\n"));
 
