@@ -7,7 +7,7 @@ use super::project::Project;
 use super::steps::Steps;
 use super::usual_installer::{SSH_OPTIONS, UsualInstaller};
 use super::{Table, median_seconds};
-use crate::{Host, Lab, Run, Upstream, prove_cluster};
+use crate::{Host, Lab, Run, Upstream, prove_cluster, retry};
 
 const NODES: [&str; 5] = ["cp1", "cp2", "cp3", "w1", "w2"];
 const CONTROL_PLANES: usize = 3;
@@ -37,6 +37,12 @@ pub fn fast_link(table: &mut Table) {
         Seconds(logins),
         None,
     );
+    // Components turn ready a while after they work.
+    retry("status finds nothing wrong", 60, || {
+        lab.run("status").result()
+    });
+    let seconds = median_seconds(5, || lab.run("status").success().elapsed.as_secs_f64());
+    table.figure("status", Seconds(seconds), Some(Seconds(5.0)));
 }
 
 fn log_in_to_all(lab: &Lab, hosts: &[Host]) -> f64 {
