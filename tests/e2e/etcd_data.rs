@@ -1,7 +1,9 @@
 //! etcd's data and the keys to it outlast mistakes.
 
 mod sweep {
-    use kbundle_tests::{bundle_of, prove_cluster, retry, standard_bundle, wait_until};
+    use kbundle_tests::{
+        bundle_of, bundle_with, prove_cluster, retry, standard_bundle, wait_until,
+    };
     use serde_json::json;
 
     use crate::scenario::{Cluster, run_all};
@@ -83,6 +85,23 @@ mod sweep {
             .exits(3)
             .says("w1: disk")
             .says("below which the kubelet evicts pods");
+        w1.sh("rm /var/filler");
+
+        // That leaves room for a file in the store, but not for its copy as well.
+        let file = cluster.lab.path("large");
+        std::fs::File::create(&file)
+            .unwrap()
+            .set_len(300_000_000)
+            .unwrap();
+        let placed = format!("[[file]]\nfrom = '{}'\nto = '/var/large'\n", file.display());
+        let bundle = bundle_with("1.34.0", |manifest| format!("{manifest}\n{placed}"), &[]);
+        w1.sh("fallocate -l $(($(stat -f -c '(%a - %b * 15 / 100) * %S' /var) - 450000000)) /var/filler");
+        cluster.lab.run_with("stage --dry-run", &bundle).success();
+        cluster
+            .lab
+            .run_with("apply --dry-run", &bundle)
+            .exits(3)
+            .says("w1: disk");
         w1.sh("rm /var/filler");
     }
 

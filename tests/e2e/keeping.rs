@@ -236,13 +236,23 @@ mod sweep {
             json!({"nodeSelector": {"kubernetes.io/hostname": "w1"}}),
             json!({}),
         );
-        ["web", "pinned"]
+        let greedy = json!({"resources": {"requests": {"cpu": format!("{}m", 600 * cp1.node_field("w1", ".status.allocatable.cpu").parse::<u32>().unwrap())}}});
+        cluster.deploy("large", 1, json!({}), greedy.clone());
+        ["web", "pinned", "large"]
             .iter()
             .for_each(|name| cluster.await_deployment(name));
         cluster.kubectl("uncordon w2");
+        cluster.deploy("filler", 1, json!({}), greedy);
+        cluster.await_deployment("filler");
         let bare = Pod::create(cp1, "w1", BUSYBOX);
         bare.wait_until_running();
-        let pinned = || cluster.kubectl("get pods -l app=pinned -o name");
+        // Its controller makes no other, and the drain must not wait for one.
+        let owner = json!({"apiVersion": "example.com/v1", "kind": "Workflow", "name": "once", "uid": "1", "controller": true});
+        let container = json!({"name": "main", "image": BUSYBOX, "command": ["sleep", "3600"]});
+        cluster.create(json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "once", "ownerReferences": [owner]},
+"spec": {"nodeName": "w1", "terminationGracePeriodSeconds": 0, "containers": [container]}}));
+        cluster.kubectl("wait --for condition=Ready pod/once");
+        let pinned = || cluster.kubectl("get pods -l 'app in (pinned, large)' -o name");
         let before = pinned();
         cluster
             .lab
@@ -250,14 +260,16 @@ mod sweep {
             .success()
             .says(&format!("end default/{}", bare.name))
             .says("delete the emptyDir data of default/web-")
-            .says("leave default/pinned-");
+            .says("leave default/pinned-")
+            .says("leave default/large-");
 
         assert_eq!(
             (fewest_ready_during(cluster, &bundle, "web"), pinned()),
             (2, before)
         );
+        assert_eq!(cluster.kubectl("get pod once --ignore-not-found"), "");
         cluster.kubectl("get -n kube-system poddisruptionbudget kbundle-coredns");
-        cluster.kubectl("delete deployment web pinned");
+        cluster.kubectl("delete deployment web pinned large filler");
 
         // With the other worker away, nothing can take the pods.
         cluster.kubectl("cordon w2");
@@ -282,7 +294,8 @@ mod sweep {
             .write();
         cluster.apply("").success();
         let theirs = "/var/data/pv/rows /var/data/pki/site.crt /var/lib/kubelet/notes /var/log/pods/notes /var/log/kubernetes/site.log \
-            /etc/cni/net.d/87-podman.conflist /etc/kubernetes/tmp/notes /etc/kubernetes/manifests/.site /etc/kubernetes/pki/site.crt";
+            /etc/cni/net.d/87-podman.conflist /etc/kubernetes/tmp/notes /etc/kubernetes/manifests/.site /etc/kubernetes/pki/site.crt \
+            /opt/kbundle/edge.backup /opt/kbundle/bin/kbundle /var/lib/kbundle/backups/one";
         own.sh(&format!(
             "for file in {theirs}; do mkdir -p $(dirname $file); echo mine >$file; done"
         ));
@@ -299,6 +312,10 @@ mod sweep {
             .success()
             .says("abandon the volume rows")
             .says("/var/data/pods");
+        cluster
+            .kubectl(r#"patch pv rows -p '{"spec": {"claimRef": {"uid": "of-a-deleted-claim"}}}'"#);
+        cluster.kubectl("wait --timeout 60s --for 'jsonpath={.status.phase}=Released' pv/rows");
+        lab.run("remove own --dry-run").success();
         lab.run("remove own --abandon-volumes --yes").success();
         own.sh(&format!(
             "for file in {theirs} /var/lib/kubelet/mounted/file; do grep -q mine $file; done"

@@ -74,10 +74,10 @@ mod sweep {
             .says("Nothing to do");
         lab.run("status").success();
 
+        lab.run_with("apply --yes --repair", &first).success();
         lab.run_with("apply --yes", &second).success();
         assert_eq!(
-            cp1.kubectl("get configmap own theirs --ignore-not-found -o 'jsonpath={..data.their}'"),
-            "own"
+            cp1.kubectl("get configmap own theirs --ignore-not-found -o 'jsonpath={..data.their} {..data.set}'"), "own it"
         );
         cp1.try_kubectl("get configmap own").exits(1);
 

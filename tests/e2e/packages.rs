@@ -77,6 +77,15 @@ mod sweep {
             .says(rises)
             .never_says("ahead");
         lab.run("status").says(&format!("install {rises}"));
+        // The hosts run this bundle already, so a script that does not consent gets the rest done.
+        cp1.sh("rm /etc/sysctl.d/*kbundle*");
+        lab.run_with("apply", &vendor.path("new.kb"))
+            .success()
+            .says("Left for a later run: cp1: install");
+        assert_eq!(
+            cp1.sh("ls /etc/sysctl.d/*kbundle* >/dev/null; dpkg-query -W -f '${Version}' rising"),
+            "1:1.9-1"
+        );
         // apt succeeds without having done it.
         cp1.write(
             "/etc/apt/preferences.d/site",

@@ -9,7 +9,7 @@ fn probe_leftovers(hosts: &[Host]) -> String {
     let files = hosts
         .iter()
         .map(|host| host.sh("ls /etc/kubernetes/manifests"));
-    let all = files.chain([hosts[0].kubectl("get pods -A -o name")]);
+    let all = files.chain([hosts[0].kubectl("get pods,deployments,replicasets -A -o name")]);
     Vec::from_iter(all.filter(|listing| listing.contains("probe"))).join("\n")
 }
 
@@ -97,10 +97,15 @@ mod sweep {
             .apply("--limit closed")
             .exits(1)
             .says("cannot reach a pod on another node");
+        cluster.apply("--limit closed --skip-check probe").success();
+        assert_eq!(
+            cluster.hosts[0].node_field("closed", ".spec.unschedulable"),
+            ""
+        );
         closed.sh(&format!("iptables -D {rule}"));
         cluster.apply("").success();
         assert_eq!(
-            cluster.hosts[0].node_field("closed", ".spec.unschedulable"),
+            cluster.hosts[0].node_field("stale", ".spec.unschedulable"),
             ""
         );
         prove_cluster(&cluster.hosts[0], &["stale", "closed"]);
@@ -118,11 +123,73 @@ mod sweep {
         w1.sh("rm /etc/cni/net.d/05-other.conflist; iptables -I FORWARD -s 10.244.0.0/16 -d 10.244.0.0/16 -j DROP");
         _ = cluster.await_problem("cannot reach a pod on another node");
         w1.sh("iptables -D FORWARD -s 10.244.0.0/16 -d 10.244.0.0/16 -j DROP");
+        let one_way =
+            "FORWARD -o cni0 ! -i cni0 -m conntrack --ctstate NEW -p tcp ! --dport 53 -j REJECT";
+        w1.sh(&format!("iptables -I {one_way}"));
+        _ = cluster.await_problem("w1: probe: other nodes cannot reach a pod there");
+        w1.sh(&format!("iptables -D {one_way}"));
+    }
+
+    fn a_pod_whose_first_start_fails_is_replaced(cluster: &Cluster) {
+        let w1 = &cluster.hosts[1];
+        // It notes each pod, and fails for the first.
+        w1.sh(
+            r#"cd /opt/cni/bin; mv bridge /root/bridge; cat >bridge <<'END'
+#!/bin/sh
+if [ "$CNI_COMMAND" = ADD ]; then
+  echo "$CNI_ARGS" | grep -o 'K8S_POD_UID=[^;]*' >>/root/pods
+  [ "$(sort -u /root/pods | wc -l)" -gt 1 ] || exit 1
+fi
+exec /root/bridge
+END
+chmod +x bridge"#,
+        );
+        let status = cluster.lab.run("status");
+        w1.sh("mv /root/bridge /opt/cni/bin/bridge");
+        status.never_says("w1: probe");
+        assert_ne!(w1.sh("sort -u /root/pods | wc -l"), "1");
+    }
+
+    fn a_change_that_only_a_full_node_gets_is_not_called_proven(cluster: &Cluster) {
+        let (cp1, w1) = (&cluster.hosts[0], &cluster.hosts[1]);
+        let running =
+            cluster.kubectl("get pods -A --field-selector spec.nodeName=w1 -o name | wc -l");
+        let mut inventory = cluster.inventory.clone();
+        inventory
+            .set_host(w1, &format!("kubelet-args.max-pods = '{running}'"))
+            .write();
+        cluster
+            .apply("--yes")
+            .exits(1)
+            .says("a pod does not start there");
+        cluster.apply("--yes --skip-check probe").success();
+        retry("w1 is full", 60, || {
+            (cp1.node_field("w1", ".status.allocatable.pods") == running)
+                .then_some(())
+                .ok_or("not yet")
+        });
+        cluster
+            .lab
+            .run("status")
+            .success()
+            .says("w1 was not probed");
+
+        inventory.set_host(w1, "kubelet-args.v = '1'").write();
+        cluster
+            .apply("--yes")
+            .exits(1)
+            .says("no other node has passed with this change")
+            .says("went back");
+        inventory.set_host(cp1, "kubelet-args.v = '1'").write();
+        cluster.apply("--yes").success().says("w1 is not proven");
+        cluster.inventory.write();
+        cluster.apply("--yes").success().never_says("not proven");
     }
 
     fn a_probe_that_failed_is_run_again(cluster: &Cluster) {
         let w1 = &cluster.hosts[1];
         w1.sh("iptables -I FORWARD -j REJECT; rm /etc/sysctl.d/*kbundle*");
+        cluster.give_up_soon();
         for _ in 0..2 {
             cluster.apply("").exits(1).says("w1: probe");
         }
@@ -135,6 +202,7 @@ mod sweep {
         cp1.sh("mv /etc/kubernetes/manifests/kube-scheduler.yaml /root");
         cluster.kubectl("wait -n kube-system --for delete pod/kube-scheduler-cp1");
         cluster.apply("").exits(1).says("has no kube-scheduler");
+        _ = cluster.await_problem("the scheduler has not looked at a Deployment's pod");
         cp1.sh("mv /root/kube-scheduler.yaml /etc/kubernetes/manifests");
     }
 
@@ -176,6 +244,33 @@ mod sweep {
             .write();
         cluster.apply("--dry-run").success();
         cluster.kubectl("delete deployment side");
+
+        // Its registry takes connections, and the kubelet would not ask it.
+        let image = format!("{}:22/side-loaded:1", cluster.hosts[0].ip);
+        cluster.hosts[1].sh(&format!("ctr -n k8s.io images tag {BUSYBOX} {image}"));
+        cluster.deploy(
+            "never",
+            1,
+            json!({}),
+            json!({"image": image, "imagePullPolicy": "Never"}),
+        );
+        cluster.await_deployment("never");
+        cluster.inventory.clone().worker(&lacking).write();
+        cluster.apply("--dry-run").exits(3).says(&image);
+        cluster.kubectl("delete deployment never");
+
+        for setting in [
+            "merge.init.localAPIEndpoint.bindPort = 7443",
+            "cluster.etcd.args.wal-dir = '/var/lib/etcd/log'",
+        ] {
+            cluster
+                .lab
+                .inventory()
+                .control_plane(&lacking)
+                .set(setting)
+                .write();
+            cluster.apply("--dry-run").exits(3).says("fixed-setting");
+        }
         lacking.power_off();
     }
 
@@ -313,6 +408,11 @@ mod sweep {
                 ),
                 ("a member's hops", status_names_the_hop_on_a_member),
                 ("a failed probe", a_probe_that_failed_is_run_again),
+                ("a second pod", a_pod_whose_first_start_fails_is_replaced),
+                (
+                    "a full node",
+                    a_change_that_only_a_full_node_gets_is_not_called_proven,
+                ),
                 (
                     "a lost scheduler",
                     a_lost_scheduler_fails_a_run_with_nothing_to_do,

@@ -15,6 +15,10 @@ mod sweep {
             _ = cluster.await_problem(&format!(
                 "add-on {name} has lost its Deployment default/{name}"
             ));
+            cluster
+                .apply("--skip-check health")
+                .success()
+                .says("Left for a later run");
             cluster.apply("--yes").success();
             cluster.await_deployment(name);
         }
@@ -64,17 +68,12 @@ mod sweep {
             ),
             object("v1", "ConfigMap", "passing", json!({"data": {"a": "b"}})),
         ];
-        cluster
-            .lab
-            .run_with(
-                "apply --yes",
-                &Release {
-                    plain,
-                    ..Release::default()
-                }
-                .build("1.0.0"),
-            )
-            .success();
+        Release {
+            plain,
+            ..Release::default()
+        }
+        .apply(cluster, "1.0.0")
+        .success();
         assert_ne!(state(), before);
         let plan = cluster.apply("--dry-run");
         cluster.apply("--yes").success();
@@ -91,17 +90,12 @@ mod sweep {
         cluster.kubectl("create configmap site --from-literal=a=site --from-literal=b=site");
         let apply = |data: Value| {
             let plain = vec![object("v1", "ConfigMap", "site", json!({"data": data}))];
-            cluster
-                .lab
-                .run_with(
-                    "apply --yes",
-                    &Release {
-                        plain,
-                        ..Release::default()
-                    }
-                    .build("1.0.0"),
-                )
-                .success();
+            Release {
+                plain,
+                ..Release::default()
+            }
+            .apply(cluster, "1.0.0")
+            .success();
         };
         let state = || cluster.kubectl("get configmap site -o 'jsonpath={.data.a} {.data.b}'");
         apply(json!({"a": "one"}));
@@ -114,17 +108,12 @@ mod sweep {
 
     fn helm_deletes_nothing_that_others_made_under_a_former_name(cluster: &Cluster) {
         let templates = vec![object("v1", "Secret", "db", json!({}))];
-        cluster
-            .lab
-            .run_with(
-                "apply --yes",
-                &Release {
-                    templates,
-                    ..Release::default()
-                }
-                .build("1.0.0"),
-            )
-            .success();
+        Release {
+            templates,
+            ..Release::default()
+        }
+        .apply(cluster, "1.0.0")
+        .success();
         cluster.kubectl("delete secret db");
         cluster.kubectl("create secret generic db");
         cluster.apply("--yes").success();
@@ -143,6 +132,7 @@ mod sweep {
             ..Release::default()
         }
         .build("1.0.0");
+        cluster.give_up_soon();
         for _ in 0..2 {
             cluster
                 .lab
@@ -150,34 +140,164 @@ mod sweep {
                 .exits(1)
                 .says("cannot resolve a Service's name");
         }
-        cluster.kubectl(r#"patch -n kube-system service kube-dns -p '{"spec": {"selector": {"k8s-app": "kube-dns"}}}'"#);
+        cluster.apply("--yes").success();
+
+        let data = json!({"Corefile": ".:53 {\n health\n ready\n whoami\n}\n"});
+        let plain = vec![object(
+            "v1",
+            "ConfigMap",
+            "coredns",
+            json!({"metadata": {"namespace": "kube-system"}, "data": data}),
+        )];
+        cluster.inventory.write();
+        Release {
+            plain,
+            ..Release::default()
+        }
+        .apply(cluster, "1.0.0")
+        .exits(1)
+        .says("CoreDNS went back");
         cluster.apply("--yes").success();
     }
 
     fn a_hook_that_breaks_pods_goes_no_further_when_the_run_is_repeated(cluster: &Cluster) {
-        let files = vec![(
-            "bad.sh",
-            "iptables -I FORWARD -j REJECT; iptables -I INPUT -i cni0 -j REJECT",
+        let ([cp1, w1], path) = (
+            [&cluster.hosts[0], &cluster.hosts[1]],
+            "/etc/cni/net.d/00-bad.conflist",
+        );
+        // The second also makes the Node unready.
+        let no_plugin = r#"{"cniVersion": "0.4.0", "name": "bad", "plugins": [{"type": "gone"}]}"#;
+        for (when, config, ready) in [
+            ("after-join", no_plugin, "true"),
+            ("before-prepare", "broken", "false"),
+        ] {
+            let script = format!("echo '{config}' >{path}");
+            let manifest = &format!("[[hook]]\nscript = 'bad.sh'\nwhen = '{when}'\n");
+            let bundle = Release {
+                files: vec![("bad.sh", &script)],
+                manifest,
+                ..Release::default()
+            }
+            .build("1.0.0");
+            cluster.give_up_soon();
+            for _ in 0..2 {
+                cluster
+                    .lab
+                    .run_with("apply --yes", &bundle)
+                    .exits(1)
+                    .says("cp1: probe");
+                cluster.kubectl(&format!(
+                    "wait --timeout 60s --for condition=Ready={ready} node/cp1"
+                ));
+            }
+            w1.try_sh(&format!("test -e {path}")).exits(1);
+            cp1.sh(&format!("rm {path}"));
+            cluster.inventory.write();
+            cluster.apply("--yes").success();
+        }
+    }
+
+    fn two_add_ons_share_an_object(cluster: &Cluster) {
+        let map = |data: Value| object("v1", "ConfigMap", "shared", json!({"data": data}));
+        let apply = |second: Value| {
+            Release {
+                plain: vec![map(json!({"a": "first", "b": "first"}))],
+                files: vec![("second.yaml", &second.to_string())],
+                manifest: "[[addon]]\nname = 'second'\nmanifests = 'second.yaml'\n",
+                ..Release::default()
+            }
+            .apply(cluster, "1.0.0")
+            .success();
+            cluster.kubectl("get configmap shared -o 'jsonpath={.data.a} {.data.b} {.data.c}.'")
+        };
+        assert_eq!(
+            apply(map(json!({"b": "second", "c": "second"}))),
+            "first second second."
+        );
+        assert_eq!(
+            apply(object("v1", "ConfigMap", "unshared", json!({}))),
+            "first first ."
+        );
+        cluster.apply("--yes").success();
+    }
+
+    fn the_sites_later_edits_to_a_list_stay(cluster: &Cluster) {
+        cluster.deploy(
+            "edited",
+            0,
+            json!({}),
+            json!({"env": [{"name": "A", "value": "1"}, {"name": "B", "value": "site"}]}),
+        );
+        let container = json!({"name": "main", "env": [{"name": "B", "value": "add-on"}, {"name": "C", "value": "add-on"}]});
+        let plain = vec![object(
+            "apps/v1",
+            "Deployment",
+            "edited",
+            json!({"spec": {"template": {"spec": {"containers": [container]}}}}),
         )];
-        let manifest = "[[hook]]\nscript = 'bad.sh'\nwhen = 'before-prepare'\n";
-        let bundle = Release {
-            files,
-            manifest,
+        Release {
+            plain,
             ..Release::default()
         }
-        .build("1.0.0");
-        for _ in 0..2 {
-            cluster
-                .lab
-                .run_with("apply --yes", &bundle)
-                .exits(1)
-                .says("cp1: probe");
-        }
-        cluster.hosts[1]
-            .try_sh("iptables -C FORWARD -j REJECT")
-            .exits(1);
-        cluster.hosts[0].sh("iptables -D FORWARD -j REJECT; iptables -D INPUT -i cni0 -j REJECT");
+        .apply(cluster, "1.0.0")
+        .success();
+        cluster.kubectl("set env deployment/edited A=2");
         cluster.apply("--yes").success();
+        assert_eq!(
+            cluster.kubectl("get deployment edited -o 'jsonpath={..env[*].value}'"),
+            "2 site"
+        );
+    }
+
+    fn others_crds_are_never_downgraded(cluster: &Cluster) {
+        let has_new = |plural: &str| {
+            cluster.kubectl(&format!(
+                "get crd {plural}.example.com -o 'jsonpath={{..properties.new.type}}'"
+            )) == "string"
+        };
+        cluster.create(definition("Lever", &["old"]));
+        cluster.create(definition("Knob", &["old", "new"]));
+        let [knob, dial] = ["Knob", "Dial"].map(|kind| definition(kind, &["old"]).to_string());
+        Release {
+            plain: vec![definition("Lever", &["old", "new"])],
+            files: vec![
+                (
+                    "late/Chart.yaml",
+                    "apiVersion: v2\nname: late\nversion: 1.0.0\n",
+                ),
+                ("late/crds/knob.yaml", &knob),
+                ("late/crds/dial.yaml", &dial),
+            ],
+            manifest: "[[addon]]\nname = 'late'\nchart = 'late'\n",
+            ..Release::default()
+        }
+        .apply(cluster, "1.0.0")
+        .success();
+        cluster.apply("--yes").success();
+        cluster.kubectl("get crd dials.example.com");
+        assert_eq!([has_new("levers"), has_new("knobs")], [true, true]);
+    }
+
+    fn a_stateful_set_that_would_take_its_claims_along_is_kept(cluster: &Cluster) {
+        let template = json!({"metadata": {"labels": {"app": "db"}}, "spec": {"containers": [{"name": "main", "image": "busybox:1.37"}]}});
+        let set = |name| {
+            let spec = json!({"replicas": 0, "selector": {"matchLabels": {"app": "db"}}, "template": template, "persistentVolumeClaimRetentionPolicy": {"whenDeleted": "Delete"}});
+            vec![object(
+                "apps/v1",
+                "StatefulSet",
+                name,
+                json!({"spec": spec}),
+            )]
+        };
+        Release {
+            plain: set("one"),
+            templates: set("other"),
+            ..Release::default()
+        }
+        .apply(cluster, "1.0.0")
+        .success();
+        cluster.apply("--yes").success();
+        cluster.kubectl("delete statefulset one other");
     }
 
     fn data_is_kept_unless_the_inventory_gives_it_up(cluster: &Cluster) {
@@ -195,12 +315,8 @@ mod sweep {
             "rows",
             json!({"spec": spec}),
         ));
-        cluster
-            .lab
-            .run_with(
-                "apply --yes",
-                &with_definitions(&["old", "new"]).build("1.0.0"),
-            )
+        with_definitions(&["old", "new"])
+            .apply(cluster, "1.0.0")
             .success();
         full.plain.push(object(
             "example.com/v1",
@@ -213,10 +329,7 @@ mod sweep {
             object("example.com/v1", "Widget", "one", json!({"new": "value"})),
             object("v1", "ConfigMap", "charted", json!({})),
         ];
-        cluster
-            .lab
-            .run_with("apply --yes", &full.build("2.0.0"))
-            .success();
+        full.apply(cluster, "2.0.0").success();
 
         let older = with_definitions(&["old"]).build("1.0.0");
         let plan = cluster.lab.run_with("apply --dry-run", &older);
@@ -316,10 +429,7 @@ mod sweep {
             manifest: "network-policy = true\n",
             ..Release::default()
         };
-        cluster
-            .lab
-            .run_with("apply --yes", &enforcing.build("1.0.0"))
-            .success();
+        enforcing.apply(cluster, "1.0.0").success();
         cluster.apply("--yes").success();
     }
 
@@ -377,6 +487,23 @@ mod sweep {
         cluster.apply("--yes").success();
     }
 
+    fn an_add_on_that_cannot_be_rendered_is_a_blocker(cluster: &Cluster) {
+        let data =
+            json!({"data": {"a": "{{ if .Values.refuse }}{{ fail `not like this` }}{{ end }}"}});
+        let templates = vec![object("v1", "ConfigMap", "picky", data)];
+        let bundle = Release {
+            templates,
+            ..Release::default()
+        }
+        .build("1.0.0");
+        cluster
+            .run_with_settings("addon.chart.values.refuse = true", |it| {
+                it.lab.run_with("apply --yes", &bundle)
+            })
+            .exits(3)
+            .says("not like this");
+    }
+
     fn support_holds_no_value(cluster: &Cluster) {
         cluster
             .run_with_settings("addon.chart.values.adminPass = 'open-sesame'", |it| {
@@ -407,6 +534,10 @@ mod sweep {
             &[
                 ("support", support_holds_no_value),
                 (
+                    "an add-on that cannot be rendered",
+                    an_add_on_that_cannot_be_rendered_is_a_blocker,
+                ),
+                (
                     "more overwritten values",
                     a_later_release_that_overwrites_more_gives_all_back,
                 ),
@@ -424,6 +555,13 @@ mod sweep {
                 ),
                 ("lost add-ons", lost_and_failed_add_ons_are_reported),
                 ("others' objects", objects_of_others_get_their_fields_back),
+                ("a shared object", two_add_ons_share_an_object),
+                ("an edited list", the_sites_later_edits_to_a_list_stay),
+                ("others' CRDs", others_crds_are_never_downgraded),
+                (
+                    "a StatefulSet's claims",
+                    a_stateful_set_that_would_take_its_claims_along_is_kept,
+                ),
                 ("kept data", data_is_kept_unless_the_inventory_gives_it_up),
                 (
                     "a chart's own CRD",

@@ -2,8 +2,10 @@
 
 use std::{fs, path::PathBuf};
 
-use kbundle_tests::Vendor;
+use kbundle_tests::{Output, Vendor};
 use serde_json::{Value, json};
+
+use crate::scenario::Cluster;
 
 const ADDONS: &str = "[[addon]]\nname = 'plain'\nmanifests = 'plain.yaml'\n[[addon]]\nname = 'chart'\nchart = 'own'\n";
 
@@ -52,28 +54,32 @@ fn deployment(name: &str) -> Value {
 
 /// What a bundle has besides one Deployment in each of its two add-ons.
 #[derive(Default)]
-pub struct Release {
+pub struct Release<'a> {
     pub plain: Vec<Value>,
     pub templates: Vec<Value>,
     pub crds: Vec<Value>,
-    pub files: Vec<(&'static str, &'static str)>,
-    pub manifest: &'static str,
+    pub files: Vec<(&'a str, &'a str)>,
+    pub manifest: &'a str,
 }
 
-impl Release {
+impl Release<'_> {
+    #[track_caller]
+    pub fn apply(self, cluster: &Cluster, version: &str) -> Output {
+        cluster.lab.run_with("apply --yes", &self.build(version))
+    }
+
     /// With a chart of this version.
     pub fn build(self, version: &str) -> PathBuf {
         let vendor = Box::leak(Box::new(Vendor::start(&["iptables", "nftables"])));
-        vendor.sh("mkdir -p own/templates own/crds");
-        let write = |name: &str, text: &str| fs::write(vendor.path(name), text).unwrap();
+
+        let write = |name: &str, text: &str| {
+            fs::create_dir_all(vendor.path(name).parent().unwrap()).unwrap();
+            fs::write(vendor.path(name), text).unwrap()
+        };
         let yaml = |objects: &[Value]| {
             objects
                 .iter()
-                .map(|it| {
-                    format!("---\n{it}\n")
-                        .replace("}}", "} }")
-                        .replace("}}", "} }")
-                })
+                .map(|it| format!("---\n{it:#}\n"))
                 .collect::<String>()
         };
         write(

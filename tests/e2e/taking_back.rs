@@ -129,7 +129,27 @@ mod sweep {
             .says("cannot resolve")
             .says("CoreDNS went back");
         cluster.apply("").success();
+
+        // Broken by hand, so that there is nothing to go back to.
+        cluster.kubectl(
+            r#"patch -n kube-system configmap coredns -p '{"data": {"Corefile": "broken {"}}'"#,
+        );
+        cluster.kubectl("delete pods -n kube-system -l k8s-app=kube-dns --grace-period 1");
+        _ = cluster.await_problem("CoreDNS");
+        cluster.apply("--yes").success();
         prove_cluster(&cluster.hosts[0], &["w1"]);
+    }
+
+    fn a_controller_manager_that_makes_no_pods_is_taken_back(cluster: &Cluster) {
+        cluster
+            .run_with_settings(
+                "cluster.controller-manager.args.controllers = 'bootstrapsigner,tokencleaner'",
+                |it| it.apply("--yes"),
+            )
+            .exits(1)
+            .says("the controller manager has made no pod")
+            .says("went back");
+        cluster.apply("").success();
     }
 
     #[test]
@@ -153,6 +173,10 @@ mod sweep {
                 (
                     "a bad kube-proxy setting",
                     a_bad_kube_proxy_setting_is_taken_back_also_after_a_kill,
+                ),
+                (
+                    "no controllers",
+                    a_controller_manager_that_makes_no_pods_is_taken_back,
                 ),
                 (
                     "a bad Corefile",

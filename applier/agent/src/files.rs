@@ -55,11 +55,13 @@ pub fn link(path: &Path, target: &Path) -> Result<()> {
     replace(path, |temporary| symlink(target, temporary))
 }
 
+const UNFINISHED: &str = ".kbundle-new";
+
 fn replace(path: &Path, make: impl FnOnce(&Path) -> io::Result<()>) -> Result<()> {
     let directory = path.parent().unwrap_or(path);
     // The leading dot hides it from the kubelet, which reads everything else among its manifests.
     let name = path.file_name().unwrap_or_default().display();
-    let temporary = directory.join(format!(".{name}.kbundle-new"));
+    let temporary = directory.join(format!(".{name}{UNFINISHED}"));
     let result = (|| {
         fs::create_dir_all(directory)?;
         if_present(fs::remove_file(&temporary))?;
@@ -83,6 +85,14 @@ pub fn remove(path: &Path) -> Result<()> {
     };
     if_present(result).with_context(|| format!("removing {}", path.display()))?;
     Ok(())
+}
+
+/// Its name, or for a file that was left half-written the name that it was to get.
+pub fn final_name(path: &Path) -> &str {
+    let name = name_of(path);
+    name.strip_prefix('.')
+        .and_then(|rest| rest.strip_suffix(UNFINISHED))
+        .unwrap_or(name)
 }
 
 pub fn name_of(path: &Path) -> &str {

@@ -182,11 +182,13 @@ fn install_agent(agent: Digest) -> Result<()> {
         files::write_from(&path, own_program::open()?, 0o755)?;
     }
     files::link(Path::new(paths::AGENT), &path)?;
-    let mut others = files::entries(Path::new(paths::AGENTS)).into_iter();
-    others.try_for_each(
-        |other| match other == path || other == Path::new(paths::AGENT) {
-            true => Ok(()),
-            false => files::remove(&other),
-        },
-    )
+    let others = files::entries(Path::new(paths::AGENTS)).into_iter();
+    others
+        .filter(|other| *other != path && is_an_agent(files::final_name(other)))
+        .try_for_each(|other| files::remove(&other))
+}
+
+pub fn is_an_agent(name: &str) -> bool {
+    name.strip_prefix("agent-")
+        .is_some_and(|digits| Digest::from_hex(digits).is_ok())
 }

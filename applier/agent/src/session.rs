@@ -261,9 +261,19 @@ impl Session {
                 .packages
                 .as_ref()
                 .map_or(Ok(Vec::new()), packages::missing)?,
-            file_changes: site_files::changes(&receipt, &wanted.files),
             ..Findings::default()
         };
+        site_files::survey(&receipt, &wanted.files, &mut findings)?;
+        if let Some(set) = wanted
+            .packages
+            .as_ref()
+            .filter(|_| !findings.missing_packages.is_empty())
+        {
+            findings.writes.push((
+                facts::directory("/usr".into())?,
+                packages::installed_bytes(set),
+            ));
+        }
         if let Some(set) = &wanted.images {
             findings.missing_images = images::missing(&self.store, set)?;
         }

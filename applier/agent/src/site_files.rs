@@ -9,9 +9,9 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use kbundle_bundles::Blob;
-use kbundle_protocol::{Receipt, StoredFile};
+use kbundle_protocol::{Findings, Receipt, StoredFile, paths};
 
-use crate::{files, ledger, store::Store, systemd};
+use crate::{facts, files, ledger, store::Store, systemd};
 
 pub const HOSTNAME: &str = "/etc/hostname";
 
@@ -32,29 +32,47 @@ fn dropped<'a>(receipt: &'a Receipt, wanted: &[StoredFile]) -> impl Iterator<Ite
         .filter(|&path| wanted.iter().all(|file| file.path != *path))
 }
 
-pub fn changes(receipt: &Receipt, wanted: &[StoredFile]) -> Vec<String> {
+/// Notes what [`place`] would do.
+pub fn survey(receipt: &Receipt, wanted: &[StoredFile], findings: &mut Findings) -> Result<()> {
     // The receipt is written last, so it also shows a run that was cut off before systemd had read a unit.
     let differing = wanted
         .iter()
         .filter(|file| !holds(file) || !receipt.files.contains(&file.path));
-    let verb = |path| {
-        if files::occupied(path) {
+    for StoredFile { path, blob, mode } in differing {
+        let verb = if files::occupied(path) {
             "replace"
         } else {
             "create"
-        }
+        };
+        findings
+            .file_changes
+            .push(format!("{verb} {} ({mode:04o})", path.display()));
+        findings.changed_files.push(path.clone());
+        findings.writes.push((
+            facts::directory(path.parent().unwrap_or(path).into())?,
+            blob.size,
+        ));
+    }
+    for path in dropped(receipt, wanted) {
+        findings
+            .file_changes
+            .push(format!("take back {}", path.display()));
+        findings.changed_files.push(path.clone());
+    }
+    // A copy for the checkpoint, and for good if it is the site's own.
+    let copies = |path: &PathBuf| {
+        let count = if receipt.paths.contains_key(path) {
+            1
+        } else {
+            2
+        };
+        count * path.symlink_metadata().map_or(0, |found| found.len())
     };
-    let written = differing.map(|file| {
-        format!(
-            "{} {} ({:04o})",
-            verb(&file.path),
-            file.path.display(),
-            file.mode
-        )
-    });
-    written
-        .chain(dropped(receipt, wanted).map(|path| format!("take back {}", path.display())))
-        .collect()
+    let bytes = findings.changed_files.iter().map(copies).sum();
+    findings
+        .writes
+        .push((facts::directory(paths::STATE.into())?, bytes));
+    Ok(())
 }
 
 pub fn place(store: &Store, wanted: &[StoredFile]) -> Result<()> {

@@ -155,6 +155,26 @@ fn hosts_that_cannot_serve_are_all_named() {
 }
 
 #[test]
+fn a_restores_copies_and_sudos_log_of_them_need_room() {
+    let mut world = World::new(HOSTS);
+    let short = |world: &World, gigabytes: u64| {
+        let mut site = world.site();
+        site.restored_bytes = Some(gigabytes << 30);
+        let problems = checks::run(&site, &blank(&site), Vec::new(), true);
+        Vec::from_iter(
+            problems
+                .iter()
+                .map(|it| format!("{}: {}", it.hosts.join(" "), it.name)),
+        )
+    };
+    // Of 1024 GB, the kubelet keeps 154. The first control plane gets the snapshot, and makes etcd's data of it.
+    assert_eq!(short(&world, 400), [""; 0]);
+    assert_eq!(short(&world, 450), ["cp1: disk"]);
+    world.hosts[0].facts.input_log = Some(roomy("/var/log/sudo-io".into()));
+    assert_eq!(short(&world, 400), ["cp1: disk"]);
+}
+
+#[test]
 fn cgroup_v1_is_refused_from_1_35_and_a_waiver_reaches_the_kubelet() {
     let mut world = World::new(HOSTS);
     world.lock.kubernetes = "1.35.0".parse().unwrap();

@@ -191,9 +191,7 @@ fn pulls(pods: &[Value], scope: &Scope) -> Vec<Problem> {
     {
         for (_, status) in waiting(pod).filter(|(reason, _)| PULL_ERRORS.contains(reason)) {
             // A container that has run reports the image that it ran.
-            let mut containers = ["initContainers", "containers"]
-                .into_iter()
-                .flat_map(|key| items(&pod["spec"][key]));
+            let mut containers = objects::containers(&pod["spec"]);
             if let (Some(node), Some(container)) = (
                 scope.ready_node(pod),
                 containers.find(|it| it["name"] == status["name"]),

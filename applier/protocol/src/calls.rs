@@ -242,6 +242,10 @@ pub struct Findings {
     pub missing_packages: Vec<String>,
     /// What placing the bundle's files would do.
     pub file_changes: Vec<String>,
+    /// The paths that this writes or takes back.
+    pub changed_files: Vec<PathBuf>,
+    /// The bytes that placing the files and installing the packages write, and where.
+    pub writes: Vec<(crate::Directory, u64)>,
     /// The parts that differ, by name.
     pub drift: BTreeMap<String, Drift>,
 }

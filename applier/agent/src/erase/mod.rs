@@ -15,7 +15,7 @@ use crate::site_files;
 use crate::{
     command,
     files::{self, name_of},
-    ledger,
+    ledger, programs,
     store::Store,
     systemd,
 };
@@ -75,17 +75,29 @@ pub fn erase(store: &Store, homes: &Homes) -> Result<Vec<String>> {
         release_files(&receipt)?;
         release_directories(&receipt)?;
     }
-    mounts::remove_tree(Path::new(paths::PROGRAMS))?;
+    clear_own(paths::AGENTS, |name| {
+        name == "kbundle-agent" || programs::is_an_agent(name)
+    })?;
+    clear_own(paths::PROGRAMS, |name| {
+        ["current", "generations"].contains(&name)
+    })?;
     mounts::remove_tree(store.root())?;
     store
         .root()
         .parent()
         .map_or(Ok(()), mounts::remove_if_empty)?;
     files::remove(&baseline::location())?;
-    mounts::clear(Path::new(paths::STATE), |entry| {
-        name_of(entry) != "receipt.json"
+    clear_own(paths::STATE, |name| {
+        [
+            "baseline.json",
+            "checkpoints",
+            "renewal.json",
+            "replaced",
+            "runs.json",
+        ]
+        .contains(&name)
     })?;
-    mounts::remove_tree(Path::new(paths::STATE))?;
+    clear_own(paths::STATE, |name| name == "receipt.json")?;
     files::remove(Path::new(paths::LOCK))?;
     // Or a power cut would bring parts of the node back.
     for directory in ["/", "/etc", "/opt", "/var/lib"]
@@ -95,6 +107,14 @@ pub fn erase(store: &Store, homes: &Homes) -> Result<Vec<String>> {
         rustix::fs::syncfs(directory)?;
     }
     Ok(left)
+}
+
+/// Removes a directory of kbundle's, but for what an operator keeps there.
+fn clear_own(directory: &str, is_own: impl Fn(&str) -> bool) -> Result<()> {
+    mounts::clear(Path::new(directory), |entry| {
+        is_own(files::final_name(entry))
+    })?;
+    mounts::remove_if_empty(Path::new(directory))
 }
 
 /// An error stops it. The results in the list are of steps that the others can do without.

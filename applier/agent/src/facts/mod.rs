@@ -144,7 +144,7 @@ fn listening_ports() -> BTreeSet<u16> {
         .collect()
 }
 
-fn directory(path: PathBuf) -> Result<Directory> {
+pub fn directory(path: PathBuf) -> Result<Directory> {
     let existing = path
         .ancestors()
         .find_map(|path| path.canonicalize().ok())

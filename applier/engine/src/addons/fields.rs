@@ -4,17 +4,71 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use kbundle_addons::Document;
 use serde_json::{Map, Value};
 
-use super::pruning::MANAGER;
+use super::managers;
 use crate::cluster::objects::items;
 
-/// Containers are merged by name. Other lists may be replaced whole.
-fn is_merged(key: &str) -> bool {
-    ["containers", "initContainers"].contains(&key)
+/// In a field set, this and the item's key fields as JSON name an item of a list that is merged.
+const ITEM: &str = "k:";
+
+fn key_fields(name: &str) -> Option<Map<String, Value>> {
+    serde_json::from_str(name.strip_prefix(ITEM)?).ok()
 }
 
-fn named<'a>(list: &'a Value, item: &Value) -> &'a Value {
-    let same = items(list).iter().find(|it| it["name"] == item["name"]);
-    same.unwrap_or(&Value::Null)
+/// The object with each merged list as a map, under the names that `live`'s field sets give its items.
+/// Items that `live` lacks are left out. The other functions here take and give this form.
+pub fn keyed(object: &Value, live: &Value) -> Value {
+    let mut set = Value::Null;
+    for entry in managers::entries(live) {
+        add(&mut set, entry["fieldsV1"].clone());
+    }
+    with_keys(&as_stored(object), &set)
+}
+
+fn with_keys(value: &Value, set: &Value) -> Value {
+    let entries = || set.as_object().into_iter().flatten();
+    match value {
+        Value::Object(fields) => Value::from_iter(
+            fields
+                .iter()
+                .map(|(key, inner)| (key.clone(), with_keys(inner, &set[format!("f:{key}")]))),
+        ),
+        Value::Array(_) if entries().any(|(name, _)| name != ".") => {
+            let item = |(name, inner): (&String, &Value)| {
+                let key = key_fields(name)?;
+                // A key such as a port's protocol may be left to its default.
+                let is_it = |item: &&Value| {
+                    key.iter()
+                        .all(|(field, own)| item.get(field).is_none_or(|it| it == own))
+                };
+                Some((
+                    name.clone(),
+                    with_keys(items(value).iter().find(is_it)?, inner),
+                ))
+            };
+            Value::from_iter(entries().filter_map(item))
+        }
+        _ => value.clone(),
+    }
+}
+
+/// Back in the API's form.
+pub fn unkeyed(value: &Value) -> Value {
+    let Some(fields) = value.as_object() else {
+        return value.clone();
+    };
+    let item = |(name, inner): (&String, &Value)| {
+        let mut item = Value::from(key_fields(name)?);
+        add(&mut item, unkeyed(inner));
+        Some(item)
+    };
+    match Vec::from_iter(fields.iter().filter_map(item)) {
+        list if list.is_empty() => Value::from_iter(
+            fields
+                .iter()
+                .map(|(key, inner)| (key.clone(), unkeyed(inner))),
+        ),
+        list => list.into(),
+    }
 }
 
 /// The values for which `keeps` holds, given what `other` has in the same place; or null.
@@ -26,20 +80,11 @@ fn select(values: &Value, other: &Value, keeps: &impl Fn(&Value, &Value) -> bool
         };
     };
     let field = |(key, inner): (&String, &Value)| {
-        let other = if *other == true { other } else { &other[key] };
-        let container = |item: &Value| {
-            let mut fields = item.as_object()?.clone();
-            let name = fields.remove("name")?;
-            let mut kept = select(&fields.into(), named(other, item), keeps);
-            kept.as_object_mut()?.insert("name".to_owned(), name);
-            Some(kept)
-        };
-        let kept = match inner.as_array().filter(|_| is_merged(key)) {
-            Some(list) => Some(Vec::from_iter(list.iter().filter_map(container)))
-                .filter(|it| !it.is_empty())
-                .into(),
-            None => select(inner, other, keeps),
-        };
+        let kept = select(
+            inner,
+            if *other == true { other } else { &other[key] },
+            keeps,
+        );
         (!kept.is_null()).then(|| (key.clone(), kept))
     };
     Some(Map::from_iter(fields.iter().filter_map(field)))
@@ -55,10 +100,13 @@ pub fn outside(values: &Value, shape: &Value) -> Value {
     select(values, shape, &|_, other| other.is_null())
 }
 
-/// The values of `live` that applying `new` replaces, and that kbundle has not set itself.
-pub fn replaced(new: &Value, live: &Value) -> Value {
+/// The values of `live` that applying `new` replaces, and that the manager has not set itself.
+pub fn replaced(new: &Value, live: &Value, manager: &str) -> Value {
     let differs = |old: &Value, new: &Value| !new.is_null() && old != new;
-    outside(&select(live, &as_stored(new), &differs), &owned(live))
+    outside(
+        &select(&keyed(live, live), &keyed(new, live), &differs),
+        &owned(live, manager),
+    )
 }
 
 /// With a Secret's `stringData` under `data`. The API would move it there, and not note who has set those keys.
@@ -91,30 +139,21 @@ pub fn text_to_apply(document: &Document) -> String {
     }
 }
 
-/// The fields that kbundle has applied and that nobody has changed since, each as `true`.
-pub fn owned(live: &Value) -> Value {
-    let mut entries = items(&live["metadata"]["managedFields"]).iter();
-    let own = entries.find(|it| it["manager"] == MANAGER && it["operation"] == "Apply");
+/// The fields that the manager has applied and that nobody has changed since, each as `true`.
+pub fn owned(live: &Value, manager: &str) -> Value {
+    let mut entries = managers::entries(live).iter();
+    let own = entries.find(|it| it["manager"] == manager && it["operation"] == "Apply");
     own.map_or(Value::Null, |entry| shape_of(&entry["fieldsV1"]))
 }
 
 fn shape_of(set: &Value) -> Value {
-    let entries = |set: &Value| set.as_object().cloned().unwrap_or_default();
-    let container = |(key, inner): (String, Value)| {
-        let key: Value = serde_json::from_str(key.strip_prefix("k:")?).ok()?;
-        let mut shape = entries(&shape_of(&inner));
-        shape.insert("name".to_owned(), key["name"].clone());
-        Some(Value::from(shape))
+    let field = |(key, inner): (&String, &Value)| {
+        let key = key
+            .strip_prefix("f:")
+            .or(key.starts_with(ITEM).then_some(key))?;
+        Some((key.to_owned(), shape_of(inner)))
     };
-    let field = |(key, inner): (String, Value)| {
-        let key = key.strip_prefix("f:")?;
-        let shape = match is_merged(key) {
-            true => Value::from_iter(entries(&inner).into_iter().filter_map(container)),
-            false => shape_of(&inner),
-        };
-        Some((key.to_owned(), shape))
-    };
-    let fields = Map::from_iter(entries(set).into_iter().filter_map(field));
+    let fields = Map::from_iter(set.as_object().into_iter().flatten().filter_map(field));
     if fields.is_empty() {
         true.into()
     } else {
@@ -134,17 +173,9 @@ pub fn add(values: &mut Value, more: Value) {
         return;
     };
     for (key, inner) in more {
-        match (fields.get_mut(&key), inner) {
-            (Some(Value::Array(list)), Value::Array(others)) if is_merged(&key) => {
-                for item in others {
-                    match list.iter_mut().find(|it| it["name"] == item["name"]) {
-                        Some(same) => add(same, item),
-                        None => list.push(item),
-                    }
-                }
-            }
-            (Some(own), inner) => add(own, inner),
-            (None, inner) => _ = fields.insert(key, inner),
+        match fields.get_mut(&key) {
+            Some(own) => add(own, inner),
+            None => _ = fields.insert(key, inner),
         }
     }
 }
@@ -155,37 +186,67 @@ mod tests {
 
     use super::*;
 
+    const OWN: &str = "kbundle/own";
+
+    fn live(mut object: Value, manager: &str, set: Value) -> Value {
+        object["metadata"]["managedFields"] =
+            json!([{"manager": manager, "operation": "Apply", "fieldsV1": set}]);
+        object
+    }
+
     fn containers(image: &str) -> Value {
         json!([{"name": "dns", "image": image, "args": ["a"]}])
     }
 
+    fn set_of_an_image() -> Value {
+        json!({r#"k:{"name":"dns"}"#: {".": {}, "f:image": {}}})
+    }
+
     #[test]
     fn only_the_values_that_are_overwritten_are_remembered() {
-        let live = json!({"apiVersion": "v1", "kind": "Secret", "data": {"own": "b2xk", "other": "eA=="}, "spec": {"replicas": 2, "containers": containers("old")}});
+        let old = json!({"apiVersion": "v1", "kind": "Secret", "data": {"own": "b2xk", "other": "eA=="}, "spec": {"replicas": 2, "containers": containers("old")}});
+        let old = live(
+            old,
+            "site",
+            json!({"f:spec": {"f:containers": set_of_an_image()}}),
+        );
         let new = json!({"apiVersion": "v1", "kind": "Secret", "stringData": {"own": "new", "added": "x"}, "spec": {"replicas": 3, "paused": true, "containers": containers("new")}});
         assert_eq!(
-            replaced(&new, &live),
+            unkeyed(&replaced(&new, &old, OWN)),
             json!({"data": {"own": "b2xk"}, "spec": {"replicas": 2, "containers": [{"name": "dns", "image": "old"}]}})
         );
-        assert_eq!(replaced(&live, &live), Value::Null);
+        assert_eq!(replaced(&old, &old, OWN), Value::Null);
+    }
+
+    #[test]
+    fn items_of_a_merged_list_are_remembered_one_by_one() {
+        let port = |port: u16, name: &str| json!({"port": port, "protocol": "TCP", "name": name});
+        let set = json!({"f:ports": {r#"k:{"port":1,"protocol":"TCP"}"#: {}, r#"k:{"port":2,"protocol":"TCP"}"#: {}}});
+        let old = live(json!({"ports": [port(1, "a"), port(2, "b")]}), "site", set);
+        let new = json!({"ports": [{"port": 3, "name": "added"}, {"port": 2, "name": "changed"}]});
+        assert_eq!(
+            unkeyed(&replaced(&new, &old, OWN)),
+            json!({"ports": [port(2, "b")]})
+        );
     }
 
     #[test]
     fn a_later_release_adds_the_sites_values_and_not_its_own() {
-        let set = json!({"f:data": {"f:a": {}}, "f:containers": {"k:{\"name\":\"dns\"}": {".": {}, "f:image": {}}}});
-        let entry = json!({"manager": MANAGER, "operation": "Apply", "fieldsV1": set});
-        let live = json!({"metadata": {"managedFields": [entry]}, "data": {"a": "one", "b": "site"}, "containers": containers("one")});
+        let set = json!({"f:data": {"f:a": {}}, "f:containers": set_of_an_image()});
+        let old = live(
+            json!({"data": {"a": "one", "b": "site"}, "containers": containers("one")}),
+            OWN,
+            set,
+        );
         let new = json!({"data": {"a": "two", "b": "two"}, "containers": [{"name": "dns", "image": "two", "args": ["b"]}]});
-        let mut noted =
+        let first =
             json!({"data": {"a": "site"}, "containers": [{"name": "dns", "image": "site"}]});
-        add(&mut noted, replaced(&new, &live));
+        let mut noted = keyed(&first, &old);
+        add(&mut noted, replaced(&new, &old, OWN));
         assert_eq!(
-            noted,
+            unkeyed(&noted),
             json!({"data": {"a": "site", "b": "site"}, "containers": containers("site")})
         );
-        assert_eq!(
-            within(&noted, &owned(&live)),
-            json!({"data": {"a": "site"}, "containers": [{"name": "dns", "image": "site"}]})
-        );
+        assert_eq!(unkeyed(&within(&noted, &owned(&old, OWN))), first);
     }
 }

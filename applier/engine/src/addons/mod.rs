@@ -1,8 +1,9 @@
 //! Which of the bundle's add-ons a cluster lacks, and with which values it is to get them.
 
-mod definitions;
+pub mod definitions;
 pub mod fields;
 pub mod installed;
+pub mod managers;
 pub mod notes;
 pub mod pruning;
 pub mod rehearsal;
@@ -92,10 +93,10 @@ pub async fn examine<'a>(
         inputs.extend((!wanted.prune.is_empty()).then(|| json!(wanted.prune)));
         let fingerprint = Digest::of(json!(inputs).to_string());
         let is_deployed = release.as_ref().is_some_and(Release::is_deployed);
-        if !repair
+        let is_current = !repair
             && former.fingerprint == Some(fingerprint)
-            && (addon.chart.is_none() || is_deployed)
-        {
+            && (addon.chart.is_none() || is_deployed);
+        if is_current {
             let objects = installed::objects(addon, &former, release.as_ref())?;
             if installed::workloads(api, &objects)
                 .await?
@@ -124,6 +125,7 @@ pub async fn examine<'a>(
             timeout: wanted.timeout,
             fingerprint,
             is_running,
+            is_repair: is_current,
             former,
             is_unrehearsed: false,
             has_values: wanted.has_values(),

@@ -7,19 +7,17 @@ use kbundle_addons::{Document, ObjectName};
 use kbundle_manifests::inventory::DataKind;
 use serde_json::Value;
 
-use super::definitions;
+use super::{definitions, managers};
 use crate::{
     Problem,
     cluster::{
-        objects::{items, text},
+        objects::text,
         resources::{Finder, Found, ObjectKey},
     },
     site::{Due, Pruning},
     text::is_lower,
 };
 
-/// kbundle's name as a field manager.
-pub const MANAGER: &str = "kbundle";
 /// Helm leaves an object with this annotation when its chart drops it.
 pub const HELM_POLICY: &str = "helm.sh/resource-policy";
 /// Beside it, where kbundle set it and not the chart.
@@ -36,36 +34,26 @@ pub fn objects<'a>(due: &Due, documents: &'a [Document]) -> BTreeMap<ObjectKey, 
     .collect()
 }
 
+fn takes_claims_along(object: &Value) -> bool {
+    object["spec"]["persistentVolumeClaimRetentionPolicy"]["whenDeleted"] == "Delete"
+}
+
 /// Whether deleting it would take data along that the inventory has not given up.
 pub fn holds_data(due: &Due, found: &Found) -> bool {
     let kind = match text(&found.object["kind"]) {
         _ if found.is_custom => DataKind::CustomResources,
         "Namespace" | "PersistentVolume" => return true,
         "PersistentVolumeClaim" => DataKind::Claims,
+        _ if takes_claims_along(&found.object) => DataKind::Claims,
         "CustomResourceDefinition" => DataKind::Crds,
         _ => return false,
     };
     !due.prune.contains(&kind)
 }
 
-/// Those who have set its fields, besides controllers.
-fn managers(object: &Value) -> impl Iterator<Item = &str> {
-    let entries = items(&object["metadata"]["managedFields"])
-        .iter()
-        .filter(|it| it["subresource"].is_null());
-    entries
-        .map(|entry| text(&entry["manager"]))
-        .filter(|&manager| manager != "kube-controller-manager")
-}
-
-/// For an object of which no note says who created it.
-pub fn is_only_kbundles(object: &Value) -> bool {
-    managers(object).next().is_some() && managers(object).all(|manager| manager == MANAGER)
-}
-
 /// Someone may have deleted it, and made another of its name.
 fn is_still_kbundles(object: &Value) -> bool {
-    managers(object).next().is_none() || managers(object).any(|manager| manager == MANAGER)
+    managers::of(object).next().is_none() || managers::of(object).any(managers::is_an_addon)
 }
 
 /// `wanted` has the objects of all add-ons once the run is over. With `goes_back`, the bundle is older than the one that runs.
@@ -91,9 +79,13 @@ pub async fn plan(
         let is_created = match due.former.created.contains(key) {
             _ if is_helms => true,
             true => is_still_kbundles(object),
-            false => due.former.replaced_values(key).is_none() && is_only_kbundles(object),
+            false => due.former.replaced_values(key).is_none() && managers::are_all_addons(object),
         };
-        if own.keys().any(is_same) || (!is_chart && !is_helms && wanted.iter().any(is_same)) {
+        let manager = managers::of_addon(&due.addon.name);
+        let is_shared = due.former.replaced_values(key).is_some()
+            && managers::of(object).any(|other| other != manager && managers::is_an_addon(other));
+        let moves = !is_chart && !is_helms && !is_shared && wanted.iter().any(is_same);
+        if own.keys().any(is_same) || moves {
             continue;
         }
         let is_protected = annotations[HELM_POLICY] == "keep" && annotations[KEPT].is_null();
@@ -112,6 +104,11 @@ pub async fn plan(
             (
                 &mut pruning.keep,
                 format!("keep {title}, which it no longer has"),
+            )
+        } else if takes_claims_along(object) {
+            (
+                &mut pruning.delete,
+                format!("delete {title}, and its claims"),
             )
         } else {
             (&mut pruning.delete, format!("delete {title}"))

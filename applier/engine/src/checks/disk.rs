@@ -103,9 +103,15 @@ pub fn check(site: &Site, surveyed: &Surveyed, installing: bool) -> Vec<Problem>
         }));
     }
     let has_kubelet = entering || node.standing == Standing::Member;
+    let extras = surveyed
+        .findings
+        .writes
+        .iter()
+        .filter(|_| installing)
+        .map(|(directory, bytes)| (directory, *bytes));
     problems.extend(shortages(
         node,
-        writes.into_iter().chain(logged),
+        writes.into_iter().chain(logged).chain(extras),
         has_kubelet,
     ));
 

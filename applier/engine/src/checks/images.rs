@@ -11,7 +11,7 @@ use crate::{
     Problem,
     cluster::{
         ClusterState,
-        objects::{KubeNode, controller, full_name, images, text},
+        objects::{KubeNode, containers, controller, full_name, text},
         scheduling::{HOSTNAME, admits},
     },
     render::{self, marks},
@@ -59,16 +59,18 @@ pub async fn check(
     Ok(try_join_all(checked).await?.into_iter().flatten().collect())
 }
 
-/// This run gives its add-on other images. Controllers name a pod for what it belongs to.
+/// This run gives its add-on other images. `object` is a DaemonSet or a pod.
 fn is_replaced(site: &Site, object: &Value) -> bool {
     let metadata = &object["metadata"];
-    let mut workloads = site
-        .addons
-        .iter()
-        .flat_map(|due| &due.installed)
-        .filter(|key| key.workload_path().is_some());
-    workloads.any(|key| {
-        metadata["namespace"] == key.namespace() && text(&metadata["name"]).starts_with(key.name())
+    let owner = text(&controller(object).unwrap_or(metadata)["name"]);
+    // A Deployment names its ReplicaSet so.
+    let revision = format!("-{}", text(&metadata["labels"]["pod-template-hash"]));
+    let name = owner.strip_suffix(&revision).unwrap_or(owner);
+    let mut installed = site.addons.iter().flat_map(|due| &due.installed);
+    installed.any(|key| {
+        key.workload_path().is_some()
+            && metadata["namespace"] == key.namespace()
+            && name == key.name()
     })
 }
 
@@ -94,10 +96,17 @@ async fn check_node(
             .flatten()
             .any(|it| registry_of(&format!("{it}/")) == registry_of(image))
     };
-    let mut lacking = BTreeMap::new();
+    let (mut lacking, mut never_pulled) = (BTreeMap::new(), BTreeSet::new());
     for (workload, spec) in workloads.iter().filter(|(_, spec)| admits(&object, spec)) {
-        for image in images(spec).filter(|image| !is_bundled(image) && !is_mirrored(image)) {
-            lacking.entry(image).or_insert_with(|| full_name(workload));
+        for container in containers(spec) {
+            let (image, pulls) = (
+                text(&container["image"]),
+                container["imagePullPolicy"] != "Never",
+            );
+            if !(is_bundled(image) || (pulls && is_mirrored(image))) {
+                lacking.entry(image).or_insert_with(|| full_name(workload));
+                never_pulled.extend((!pulls).then_some(image));
+            }
         }
     }
     let targets = BTreeSet::from_iter(lacking.keys().map(|image| registry_of(image)))
@@ -108,7 +117,9 @@ async fn check_node(
         .agent(host.node.index)
         .call(Probe { targets })
         .await?;
-    lacking.retain(|image, _| unreachable.contains_key(&registry_of(image)));
+    lacking.retain(|image, _| {
+        never_pulled.contains(image) || unreachable.contains_key(&registry_of(image))
+    });
     let lines: String = lacking
         .iter()
         .map(|(image, user)| format!("\n{image}, for {user}"))

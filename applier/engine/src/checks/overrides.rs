@@ -309,15 +309,42 @@ pub fn check_node(site: &Site, host: &Surveyed) -> Vec<Problem> {
         .iter()
         .filter(|_| node.standing != Standing::Member)
     {
-        let fixed = [
-            ("name", node.name.to_string(), "name"),
-            ("criSocket", node.runtime.endpoint(), "cri-socket"),
+        let mut fixed = vec![
+            (
+                "nodeRegistration.name".to_owned(),
+                node.name.to_string(),
+                "name",
+            ),
+            (
+                "nodeRegistration.criSocket".to_owned(),
+                node.runtime.endpoint(),
+                "cri-socket",
+            ),
         ];
+        for endpoint in ["localAPIEndpoint", "controlPlane.localAPIEndpoint"]
+            .iter()
+            .filter(|_| node.is_control_plane())
+        {
+            fixed.push((
+                format!("{endpoint}.advertiseAddress"),
+                node.ip().to_string(),
+                "node-ip",
+            ));
+            fixed.push((
+                format!("{endpoint}.bindPort"),
+                kbundle_manifests::inventory::API_PORT.to_string(),
+                "",
+            ));
+        }
         for (field, fixed, key) in fixed {
-            let given = registration["nodeRegistration"][field].as_str();
-            problems.extend(given.and_then(|given| {
-                contradiction(&format!("nodeRegistration.{field}"), given, &fixed, key)
-            }));
+            let given = field
+                .split('.')
+                .fold(registration, |value, key| &value[key]);
+            let given = given
+                .as_str()
+                .map(str::to_owned)
+                .or(given.as_u64().map(|it| it.to_string()));
+            problems.extend(given.and_then(|given| contradiction(&field, &given, &fixed, key)));
         }
     }
     problems.extend(moved_runtime_state(host).filter(|_| node.standing == Standing::Member));

@@ -2,7 +2,7 @@
 
 use std::{
     cell::RefCell,
-    collections::{BTreeMap, BTreeSet},
+    collections::{BTreeMap, BTreeSet, btree_map::Entry},
     sync::Arc,
     time::Duration,
 };
@@ -20,6 +20,7 @@ use super::{
     nodes,
     objects::{KubeNode, controller, full_name, has_ended, is_ready, items, text, trouble},
     pods_on,
+    room::Room,
     scheduling::{self, VOLUMES, are_siblings},
 };
 
@@ -107,14 +108,31 @@ impl Placement {
                 .filter(|other| other.metadata.name != node)
         };
         let (mut leaving, mut staying) = (Vec::new(), Vec::new());
+        let mut rooms = BTreeMap::new();
         for pod in all.iter().filter(is_movable) {
             let neighbours = match pod["spec"]["affinity"]["podAntiAffinity"] {
                 Value::Null => Vec::new(),
                 _ => siblings(api, pod).await?,
             };
-            let can_move =
-                others().any(|other| scheduling::can_move(pod, other, &neighbours, &self.volumes));
-            match can_move || stranded == Stranded::Leave {
+            let mut leaves = stranded == Stranded::Leave;
+            for other in others()
+                .filter(|other| scheduling::can_move(pod, other, &neighbours, &self.volumes))
+            {
+                if leaves {
+                    break;
+                }
+                let room = match rooms.entry(&other.metadata.name) {
+                    Entry::Occupied(known) => known.into_mut(),
+                    Entry::Vacant(new) => {
+                        new.insert(Room::of(other, &pods_on(api, &other.metadata.name).await?))
+                    }
+                };
+                leaves = room.fits(pod);
+                if leaves {
+                    room.take(pod);
+                }
+            }
+            match leaves {
                 true => leaving.push(pod.clone()),
                 false => staying.push(pod.clone()),
             }
@@ -165,6 +183,7 @@ impl Placement {
         };
         self.volumes
             .iter()
+            .filter(|volume| volume["status"]["phase"] != "Released")
             .filter(is_local)
             .filter_map(describe)
             .collect()

@@ -12,6 +12,7 @@ pub mod policies;
 pub mod quorum;
 mod reading;
 pub mod resources;
+mod room;
 pub mod scheduling;
 mod state;
 

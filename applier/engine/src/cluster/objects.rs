@@ -187,15 +187,23 @@ pub fn version(text: &str) -> Option<Version> {
     tag.trim_start_matches('v').parse().ok()
 }
 
-/// Reads `110`, `500M` or `1.5Gi`.
-pub fn quantity(text: &str) -> Option<u64> {
+/// Reads `110`, `100m`, `500M` or `1.5Gi`.
+pub fn amount(text: &str) -> Option<f64> {
     let digits = text.trim_end_matches(char::is_alphabetic);
     let unit = &text[digits.len()..];
-    let power = ["", "k", "m", "g", "t"]
-        .iter()
-        .position(|it| unit.trim_end_matches('i').eq_ignore_ascii_case(it))?;
+    let power = match unit.trim_end_matches('i') {
+        "m" => -1,
+        prefix => ["", "k", "m", "g", "t", "p", "e"]
+            .iter()
+            .position(|it| prefix.eq_ignore_ascii_case(it))? as i32,
+    };
     let base: f64 = if unit.ends_with('i') { 1024.0 } else { 1000.0 };
-    Some((digits.parse::<f64>().ok()? * base.powi(power as i32)) as u64)
+    Some(digits.parse::<f64>().ok()? * base.powi(power))
+}
+
+/// The same, as a whole number.
+pub fn quantity(text: &str) -> Option<u64> {
+    amount(text).map(|it| it as u64)
 }
 
 /// The items of a list, and none for anything else.
@@ -240,10 +248,13 @@ pub fn has_ended(pod: &Value) -> bool {
 
 /// Those of a pod's spec.
 pub fn images(spec: &Value) -> impl Iterator<Item = &str> {
-    let containers = ["initContainers", "containers"]
+    containers(spec).filter_map(|container| container["image"].as_str())
+}
+
+pub fn containers(spec: &Value) -> impl Iterator<Item = &Value> {
+    ["initContainers", "containers"]
         .into_iter()
-        .flat_map(|key| items(&spec[key]));
-    containers.filter_map(|container| container["image"].as_str())
+        .flat_map(|key| items(&spec[key]))
 }
 
 pub fn has_rolled_out(deployment: &Value) -> bool {

@@ -14,7 +14,7 @@ use crate::{
     wait::until_within,
 };
 
-async fn read_corefile(run: &Run<'_>) -> Result<Option<String>> {
+pub async fn read_corefile(run: &Run<'_>) -> Result<Option<String>> {
     let map = run
         .api
         .find::<ConfigMap>(&format!("{SYSTEM_CONFIG_MAPS}/coredns"))
@@ -98,6 +98,17 @@ pub async fn set_corefile(run: &Run<'_>) -> Result<()> {
     .await
 }
 
+/// After an add-on. If it has replaced the `former` Corefile, CoreDNS would load the new one only after the run.
+pub async fn take_up_corefile(run: &Run<'_>, former: Option<String>) -> Result<()> {
+    match read_corefile(run)
+        .await?
+        .filter(|now| former.as_ref().is_some_and(|it| it != now))
+    {
+        Some(now) => change_from(run, former, configure(run, Some(&now), json!({}))).await,
+        None => Ok(()),
+    }
+}
+
 pub async fn spread(run: &Run<'_>) -> Result<()> {
     change(run, configure(run, None, apart())).await
 }
@@ -114,6 +125,14 @@ pub async fn give_budget(run: &Run<'_>) -> Result<()> {
 
 /// Makes a change to CoreDNS. If it worked before and does not with that, it goes back.
 pub async fn change(run: &Run<'_>, forward: impl Future<Output = Result<()>>) -> Result<()> {
+    change_from(run, read_corefile(run).await?, forward).await
+}
+
+async fn change_from(
+    run: &Run<'_>,
+    corefile: Option<String>,
+    forward: impl Future<Output = Result<()>>,
+) -> Result<()> {
     if run
         .site
         .cluster
@@ -121,10 +140,7 @@ pub async fn change(run: &Run<'_>, forward: impl Future<Output = Result<()>>) ->
     {
         return forward.await;
     }
-    let (corefile, before) = (
-        read_corefile(run).await?,
-        run.api.get::<Value>(COREDNS).await?,
-    );
+    let before: Value = run.api.get(COREDNS).await?;
     let witness = run
         .hosts
         .iter()

@@ -14,7 +14,7 @@ mod rollout;
 
 use std::{
     cell::{Cell, RefCell},
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     slice,
     time::Duration,
 };
@@ -63,6 +63,8 @@ pub struct Run<'a> {
     pub unproven: RefCell<BTreeMap<usize, String>>,
     turns: drain::Turns,
     has_probed: Cell<bool>,
+    /// The kinds of change after which a node has passed the probe.
+    proven_changes: RefCell<BTreeSet<Unfinished>>,
 }
 
 impl<'a> Run<'a> {
@@ -79,6 +81,7 @@ impl<'a> Run<'a> {
             unproven: Default::default(),
             turns: Default::default(),
             has_probed: Cell::default(),
+            proven_changes: Default::default(),
             fleet: session.fleet,
             api: &session.api,
             supply,

@@ -1,19 +1,19 @@
 //! The probe as a step, and as the judge of a change to a member.
 
-use std::slice;
+use std::{slice, time::Duration};
 
 use anyhow::{Result, anyhow};
 use futures_util::future::try_join_all;
 use kbundle_bundles::Purpose;
 use kbundle_protocol::{Import, NoteProven, Unfinished};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::{Run, time_for};
 use crate::{
     access::Disconnected,
-    cluster::{NODES, drain},
+    cluster::{NODES, drain, objects::text},
     plan::is_guarded,
-    probe::{Failure, Gap, Hop, Probe},
+    probe::{Failure, Gap, Hop, Probe, prove_scheduling},
     render::{self, artifacts},
     site::{Node, Standing},
     survey::Surveyed,
@@ -21,6 +21,8 @@ use crate::{
 
 /// On a Node that joined in a run which left others out, until a run includes them all.
 const UNROUTED: &str = "kbundle/unrouted";
+/// Enough for a lease to run out, and for the new leader to start work.
+const ELECTION_TIME: Duration = Duration::from_secs(90);
 
 fn is_unrouted(node: &Node) -> bool {
     node.object
@@ -62,11 +64,47 @@ pub async fn prove<'a>(run: &Run<'a>, host: &Surveyed<'a>) -> Result<()> {
     perform(run, host, strict(run, host)).await.map(drop)
 }
 
-/// The same, where the node can be expected to pass.
+/// The same, where the node can be expected to pass. A full node may go unproven only with a change that another has passed.
 pub async fn judge<'a>(run: &Run<'a>, host: &Surveyed<'a>, change: Unfinished) -> Result<()> {
-    match is_guarded(run.site, host.node, change) {
-        true => prove(run, host).await,
-        false => Ok(()),
+    if !is_guarded(run.site, host.node, change) {
+        return Ok(());
+    }
+    match perform(run, host, strict(run, host)).await? {
+        Some(gap @ Gap::Full(_)) if !run.proven_changes.borrow().contains(&change) => {
+            return Err(Failure::new(
+                Hop::Room,
+                format!("{gap}, and no other node has passed with this change"),
+            )
+            .into());
+        }
+        Some(_) => {}
+        None if host.node.waives("probe") => {}
+        None => _ = run.proven_changes.borrow_mut().insert(change),
+    }
+    Ok(())
+}
+
+/// After new settings for a controller manager or a scheduler. Only the leader works, so a failure counts against that one.
+pub async fn judge_scheduling<'a>(
+    run: &Run<'a>,
+    host: &Surveyed<'a>,
+    component: &str,
+) -> Result<()> {
+    let node = host.node;
+    if node.waives("probe") {
+        return Ok(());
+    }
+    let mut probe = strict(run, host);
+    probe.limit = probe.limit.min(ELECTION_TIME);
+    let Err(error) = prove_scheduling(&probe).await else {
+        return Ok(());
+    };
+    let lease = format!("/apis/coordination.k8s.io/v1/namespaces/kube-system/leases/{component}");
+    let lease: Value = run.api.find(&lease).await?.unwrap_or_default();
+    let leader = text(&lease["spec"]["holderIdentity"]).rsplit_once('_');
+    match leader {
+        Some((leader, _)) if !leader.eq_ignore_ascii_case(&node.facts.hostname) => Ok(()),
+        _ => Err(error),
     }
 }
 
@@ -94,6 +132,7 @@ pub async fn conclude<'a>(run: &Run<'a>, host: &Surveyed<'a>) -> Result<()> {
         note_unrouted(run, name, is_unreached).await?;
     }
     probe.may_be_unrouted = is_unreached;
+    probe.schedules = node.is_control_plane() && !is_new;
     let outcome = perform(run, host, probe).await;
     if is_unreached && matches!(outcome, Ok(None)) {
         note_unrouted(run, name, false).await?;
@@ -110,7 +149,7 @@ pub async fn conclude<'a>(run: &Run<'a>, host: &Surveyed<'a>) -> Result<()> {
             Err(error.context("it has joined, and is cordoned until it passes"))
         }
         Ok(Some(Gap::Unrouted(_))) => drain::cordon(run.api, name).await,
-        Ok(_) if node.object.is_some_and(|it| it.spec.unschedulable) && !is_new => {
+        Ok(None) if node.object.is_some_and(|it| it.spec.unschedulable) && !is_new => {
             drain::uncordon(run.api, name).await
         }
         result => result.map(drop),
@@ -133,7 +172,7 @@ async fn perform(run: &Run<'_>, host: &Surveyed<'_>, probe: Probe<'_>) -> Result
     run.agent(node).call(proven).await?;
     let mut unproven = run.unproven.borrow_mut();
     match &gap {
-        Some(gap) => unproven.insert(node.index, format!("{} is not proven: {gap}", node.name)),
+        Some(gap) => unproven.insert(node.index, gap.on(node)),
         None => unproven.remove(&node.index),
     };
     Ok(gap)

@@ -47,8 +47,7 @@ impl<'a> Planner<'a> {
             .all(|host| {
                 host.runs_bundle && matches!(furnishings(host)[..], [(Action::InstallPackages, _)])
             });
-        let (planned, gate) = (self.plan.steps.len(), self.gate.clone());
-        let lasts = Vec::from_iter(members.iter().map(|&lane| (lane, self.lanes[lane].last)));
+        let planned = self.plan.steps.len();
         self.in_batches(members, |planner, lane| {
             let host = planner.lanes[lane].host;
             for (action, details) in furnishings(host) {
@@ -70,14 +69,8 @@ impl<'a> Planner<'a> {
                 );
             }
         });
-        if catches_up {
-            self.plan.steps[planned..]
-                .iter_mut()
-                .for_each(|step| step.optional = step.disruptive);
-            lasts
-                .into_iter()
-                .for_each(|(lane, last)| self.lanes[lane].go_on_from(last));
-            self.gate = gate;
+        for step in &mut self.plan.steps[planned..] {
+            step.optional = catches_up;
         }
     }
 
@@ -138,7 +131,12 @@ impl<'a> Planner<'a> {
                 && !self.lanes[lane].host.node.waives("probe")
         };
         if let Some(lane) = self.installer().filter(is_due) {
-            self.stage(lane, Action::Probe(Checking::Run), Vec::new());
+            self.lanes[lane].is_probed_last = true;
+        }
+        let needs = Vec::from_iter(self.gate.iter().copied().map(Some));
+        for lane in self.lanes(|lane| lane.is_probed_last) {
+            let step = self.then(lane, Action::Probe(Checking::Run), &needs);
+            self.gate.push(step);
         }
     }
 
@@ -155,13 +153,20 @@ impl<'a> Planner<'a> {
                 .map(|lane| lane.last);
             let needs: Vec<_> = members
                 .chain(self.gate.iter().copied().map(Some))
-                .chain([self.dns, self.safeguards])
+                .chain([self.dns.filter(|_| !due.is_running), self.safeguards])
                 .collect();
-            let after = Vec::from_iter(self.lanes.iter().filter_map(|lane| lane.last));
+            // One that runs may be what has broken DNS.
+            let after = Vec::from_iter(
+                self.lanes
+                    .iter()
+                    .filter_map(|lane| lane.last)
+                    .chain(self.dns),
+            );
             let id = self.then(lane, Action::Addon(due), &needs);
             let step = &mut self.plan.steps[id];
             step.after.extend(after);
             step.disruptive = due.is_running || !self.site.settings.is_created();
+            step.optional = step.disruptive && due.is_repair;
             step.details.extend(
                 due.addon
                     .chart

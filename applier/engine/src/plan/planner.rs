@@ -29,7 +29,7 @@ pub fn apply<'a>(site: &'a Site<'a>, hosts: &'a [Surveyed<'a>]) -> Plan<Task<'a>
     planner.revoke_credentials();
     planner.settle_nodes(false);
     planner.install_addons(network);
-    planner.await_nodes();
+    planner.await_nodes(!other_addons.is_empty());
     planner.run_hooks_on_members();
     planner.await_dns();
     planner.install_addons(other_addons);
@@ -46,7 +46,7 @@ pub fn adopt<'a>(site: &'a Site<'a>, hosts: &'a [Surveyed<'a>]) -> Plan<Task<'a>
     planner.deliver();
     planner.take_over();
     planner.settle_nodes(true);
-    planner.await_nodes();
+    planner.await_nodes(false);
     planner.warn();
     planner.plan
 }
@@ -88,8 +88,10 @@ pub(super) struct Lane<'a> {
     pub last: Option<StepId>,
     /// What its next step waits for besides, and can do without.
     pub after: Vec<StepId>,
-    /// Its steps so far include a probe.
-    pub is_probed: bool,
+    /// The last of its steps so far that includes a probe.
+    pub probe: Option<StepId>,
+    /// Its last probe comes after the add-ons, which may mend or break its pods.
+    pub is_probed_last: bool,
     /// One of its steps may break its pods.
     pub is_changed: bool,
 }
@@ -102,7 +104,8 @@ impl<'a> Planner<'a> {
             change: Change::of(site, host),
             last: None,
             after: Vec::new(),
-            is_probed: false,
+            probe: None,
+            is_probed_last: false,
             is_changed: false,
         };
         let mut lanes: Vec<_> = hosts.iter().map(lane).collect();
@@ -140,13 +143,15 @@ impl<'a> Planner<'a> {
     pub fn then(&mut self, lane: usize, action: Action<'a>, needs: &[Option<StepId>]) -> StepId {
         let lane = &mut self.lanes[lane];
         lane.is_changed |= action.may_break_pods();
-        lane.is_probed |= matches!(
-            action,
-            Action::Probe(_) | Action::Switch | Action::Reconfigure
-        );
         let needs = needs.iter().copied().chain([lane.last, self.clearance]);
         let step = self.plan.add(Task::OnHost(lane.host, action), needs);
         self.plan.steps[step].after = std::mem::take(&mut lane.after);
+        if matches!(
+            action,
+            Action::Probe(_) | Action::Switch | Action::Reconfigure
+        ) {
+            lane.probe = Some(step);
+        }
         *lane.last.insert(step)
     }
 
@@ -405,7 +410,7 @@ impl<'a> Planner<'a> {
         }
     }
 
-    fn await_nodes(&mut self) {
+    fn await_nodes(&mut self, addons_follow: bool) {
         let has_network = self.site.can_run_pods();
         // A Corefile is otherwise judged by the step that sets it.
         let revives_dns = self.needs_corefile()
@@ -436,8 +441,10 @@ impl<'a> Planner<'a> {
             let is_held = node
                 .object
                 .is_some_and(|it| it.metadata.annotations.contains_key(CORDONED));
-            let probe = (has_network && is_unproven && (is_held || !node.waives("probe")))
-                .then_some(Action::Probe(Checking::Run));
+            let is_due = has_network && is_unproven && (is_held || !node.waives("probe"));
+            let is_put_off = is_due && addons_follow && !is_new && !is_held;
+            self.lanes[lane].is_probed_last = is_put_off;
+            let probe = (is_due && !is_put_off).then_some(Action::Probe(Checking::Run));
             let wait = (has_network && !is_ready).then_some(Action::AwaitReady);
             // The probe's pod starts while the Node turns ready, unless a hook must come between them.
             let actions = match hooks.is_empty() {

@@ -250,19 +250,25 @@ impl<'a> Planner<'a> {
     /// A member that is not proven may have been broken by the change that `changing` are to get, so they wait for its probe.
     fn prove_others(&mut self, changing: &[usize]) {
         let site = self.site;
+        let awaits_network = site.addons.iter().any(|due| due.addon.pod_network);
         let is_doubtful = |lane: &Lane| {
             let node = lane.host.node;
             site.can_run_pods()
-                && node.worked()
+                && lane.entry.is_none()
+                && (node.worked() || !awaits_network)
                 && !node.facts.receipt.proven
-                && !lane.is_probed
                 && !node.waives("probe")
         };
         for lane in self.lanes(is_doubtful) {
             if !changing.is_empty() && !changing.contains(&lane) {
-                let last = self.lanes[lane].last;
-                let step = self.then(lane, Action::Probe(Checking::Change), &[]);
-                self.lanes[lane].go_on_from(last);
+                let step = self.lanes[lane].probe.unwrap_or_else(|| {
+                    let last = self.lanes[lane].last;
+                    let step = self.then(lane, Action::Probe(Checking::Change), &[]);
+                    // Its own later steps may mend it, so they follow the probe even if that fails.
+                    self.lanes[lane].last = last;
+                    self.lanes[lane].after.push(step);
+                    step
+                });
                 self.gate.push(step);
             }
         }
@@ -392,11 +398,6 @@ impl<'a> Planner<'a> {
 }
 
 impl Lane<'_> {
-    /// Its next step follows those after `last` even if they fail or are left out.
-    pub fn go_on_from(&mut self, last: Option<StepId>) {
-        self.after.extend(std::mem::replace(&mut self.last, last));
-    }
-
     /// A control plane that does not goes first: it has nothing to lose, and the others cannot be spared before it is back.
     pub fn serves(&self) -> bool {
         let facts = self.host.node.facts;

@@ -102,7 +102,8 @@ impl Planner<'_> {
         if lacks_proxy {
             // The site may have put something else in its place.
             let step = self.then(lane, Action::RestoreAddon(CoreAddon::KubeProxy), &[]);
-            self.plan.steps[step].disruptive = true;
+            let step = &mut self.plan.steps[step];
+            (step.disruptive, step.optional) = (true, true);
         }
         let lacks_dns = site.has_dns() && cluster.dns.is_none() && cluster.dns_servers.is_empty();
         if lacks_dns {

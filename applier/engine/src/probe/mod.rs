@@ -3,6 +3,7 @@
 //! It makes the same few requests for a node, however many others there are.
 
 mod pod;
+mod scheduling;
 
 use std::{
     cell::RefCell,
@@ -16,6 +17,7 @@ use kbundle_protocol::{ConnectFromProbe, FirstCniConfig, PROBE_PORT, ResolveInPr
 use tokio::time::{Instant, sleep};
 
 pub use pod::sweep;
+pub use scheduling::prove as prove_scheduling;
 
 use crate::{
     Problem,
@@ -32,17 +34,23 @@ const UNROUTED_PATIENCE: Duration = Duration::from_secs(10);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Hop {
+    Room,
     Start,
     Address,
     KubeProxy,
     Service,
     Peer,
+    Inbound,
     Name,
+    Scheduling,
 }
 
 impl Hop {
     pub fn remedy(self) -> &'static str {
         match self {
+            Self::Room => {
+                "make room for one more pod there, or go without the proof with --skip-check probe; then run `kbundle apply`"
+            }
             Self::Start => {
                 "likely the runtime or the CNI configuration: see `journalctl -u containerd -u kubelet` there, and `merge.containerd` in the inventory; then run `kbundle apply`"
             }
@@ -55,11 +63,14 @@ impl Hop {
             Self::Service => {
                 "likely a firewall that rejects forwarded traffic, or kube-proxy's rules: see `iptables -S FORWARD` and `nft list ruleset` there, and allow the pod range; then run `kbundle apply`"
             }
-            Self::Peer => {
+            Self::Peer | Self::Inbound => {
                 "likely a missing route, or a firewall on either node or between them: allow traffic between the pod ranges, and run `kbundle apply` for all nodes"
             }
             Self::Name => {
                 "likely CoreDNS's configuration, or the kubelet's clusterDNS: check `corefile` in the inventory and `kubectl -n kube-system logs -l k8s-app=kube-dns`; then run `kbundle apply`"
+            }
+            Self::Scheduling => {
+                "likely the settings of the controller manager or the scheduler: check them in the inventory, and their logs in /var/log/pods; then run `kbundle apply`"
             }
         }
     }
@@ -68,12 +79,15 @@ impl Hop {
 impl fmt::Display for Hop {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
+            Self::Room => "the change cannot be proven there",
             Self::Start => "a pod does not start there",
             Self::Address => "a pod there gets an address outside the Node's range",
             Self::KubeProxy => "kube-proxy does not stay up there",
             Self::Service => "a pod there cannot reach a Service",
             Self::Peer => "a pod there cannot reach a pod on another node",
+            Self::Inbound => "other nodes cannot reach a pod there",
             Self::Name => "a pod there cannot resolve a Service's name",
+            Self::Scheduling => "the control plane runs no new workload",
         })
     }
 }
@@ -106,6 +120,13 @@ pub enum Gap {
     Unrouted(Hop),
 }
 
+impl Gap {
+    /// A line for the end of a run.
+    pub fn on(&self, node: &Node) -> String {
+        format!("{} is not proven: {self}", node.name)
+    }
+}
+
 #[derive(Default)]
 pub struct Outcome {
     pub gap: Option<Gap>,
@@ -123,6 +144,8 @@ pub struct Probe<'a> {
     pub resolves: bool,
     /// Some nodes are not in the run, and may have no route to its pods.
     pub may_be_unrouted: bool,
+    /// Also see that the control plane makes and schedules pods.
+    pub schedules: bool,
 }
 
 /// A probe's error, where no step reports it.
@@ -162,6 +185,7 @@ impl<'a> Probe<'a> {
             limit,
             resolves,
             may_be_unrouted: false,
+            schedules: false,
         }
     }
 
@@ -169,12 +193,19 @@ impl<'a> Probe<'a> {
     pub async fn run(&self) -> Result<Outcome> {
         sweep(self.api, Some(self.node)).await?;
         let (pod, peer) = (Pod::new(self, self.node)?, RefCell::new(None));
-        let outcome = self.until_passed(&pod, &peer).await;
+        let scheduling = async {
+            match self.schedules {
+                true => scheduling::prove(self).await,
+                false => Ok(()),
+            }
+        };
+        let (outcome, scheduled) = futures_util::join!(self.until_passed(&pod, &peer), scheduling);
         let mut ended = pod.end().await;
         if let Some(peer) = peer.take() {
             ended = ended.and(peer.end().await);
         }
         let gap = outcome?;
+        scheduled?;
         ended.context("removing the probe's pod")?;
         Ok(Outcome {
             gap,
@@ -208,7 +239,7 @@ impl<'a> Probe<'a> {
             };
             let is_late = start.elapsed() > self.limit;
             if self.may_be_unrouted
-                && [Hop::Peer, Hop::Name].contains(&failure.hop)
+                && [Hop::Peer, Hop::Inbound, Hop::Name].contains(&failure.hop)
                 && (is_late
                     || unrouted_since.get_or_insert_with(Instant::now).elapsed()
                         > UNROUTED_PATIENCE)
@@ -261,7 +292,8 @@ impl<'a> Probe<'a> {
                 );
             }
         }
-        if site.has_kube_proxy() {
+        // Where it was deleted, the site may have put something else in its place.
+        if site.has_kube_proxy() && site.cluster.is_none_or(|it| it.kube_proxy_set().is_some()) {
             let pods = kube_proxy::pods(self.api, Some(node.name.as_str())).await?;
             // A node that is joining has no rules but those that this kube-proxy writes, so the next hop vouches for it.
             let is_first = node.standing != Standing::Member
@@ -314,6 +346,9 @@ impl<'a> Probe<'a> {
         {
             return failed(Hop::Peer, cause);
         }
+        if let Err(cause) = self.connect_from_others(addresses).await {
+            return failed(Hop::Inbound, cause);
+        }
         if !self.resolves {
             return Ok(Ok(()));
         }
@@ -327,6 +362,44 @@ impl<'a> Probe<'a> {
             Ok(found) if found.contains(&service) => Ok(Ok(())),
             Ok(_) => failed(Hop::Name, format!("{host} does not lead to {service}")),
             Err(cause) => failed(Hop::Name, format!("{host}: {cause}")),
+        }
+    }
+
+    /// From other nodes of the run, as the API server and NodePorts do. Policies may forbid that on purpose.
+    async fn connect_from_others(&self, addresses: &[IpAddr]) -> Result<(), String> {
+        let site = self.site;
+        let is_open = site.settings.has_default_network()
+            && !site.enabled_addons().any(|it| it.network_policy);
+        let Some(&ip) = addresses.first().filter(|_| is_open) else {
+            return Ok(());
+        };
+        let founder = site.founder().map(|it| it.index);
+        let is_routed = |other: &&Node| {
+            other.index != self.node.index && (other.worked() || Some(other.index) == founder)
+        };
+        let mut failures = Vec::new();
+        for other in site.selected().filter(is_routed).take(PEERS) {
+            let targets = vec![SocketAddr::new(ip, PROBE_PORT).to_string()];
+            match self
+                .fleet
+                .agent(other.index)
+                .call(kbundle_protocol::Probe { targets })
+                .await
+            {
+                Ok(unreached) if unreached.is_empty() => return Ok(()),
+                Ok(unreached) => failures.extend(
+                    unreached
+                        .values()
+                        .map(|cause| format!("{} to {ip}: {cause}", other.name)),
+                ),
+                // That host's own steps report it.
+                Err(_) => {}
+            }
+        }
+        if failures.is_empty() {
+            Ok(())
+        } else {
+            Err(failures.join("; "))
         }
     }
 

@@ -1,11 +1,15 @@
 //! The probe's pod. It goes through the API like any other, and where admission refuses or alters it, runs as a static pod.
 
-use std::cell::{Cell, RefCell};
+use std::{
+    cell::{Cell, RefCell},
+    time::Duration,
+};
 
 use anyhow::{Context, Result};
 use kbundle_bundles::Purpose;
 use kbundle_protocol::{EndProbe, FindProbe, PROBE_PREFIX, PROBE_VARIABLE, StartStaticProbe};
 use serde_json::{Value, json};
+use tokio::time::Instant;
 
 use super::Probe;
 use crate::{
@@ -23,6 +27,8 @@ use crate::{
 const LABEL: &str = "kbundle-probe";
 /// One that a killed run left ends by itself after so many seconds.
 const DEADLINE: u64 = 3600;
+/// Most pods have started after this long.
+const START_TIME: Duration = Duration::from_secs(3);
 
 pub enum Start {
     Running(Vec<std::net::IpAddr>),
@@ -49,6 +55,8 @@ pub struct Pod<'a> {
     way: RefCell<Way>,
     /// After a first try that failed by chance, the kubelet would wait ten seconds. Another pod need not.
     retries: Cell<u8>,
+    /// When it was made, or its events were last read.
+    checked: Cell<Instant>,
 }
 
 /// Deletes the pods of earlier probes, on one node or on all.
@@ -85,31 +93,32 @@ impl<'a> Pod<'a> {
             image: image.name(),
             way: RefCell::new(Way::Untried),
             retries: Cell::new(2),
+            checked: Cell::new(Instant::now()),
         })
     }
 
-    /// It meets the `restricted` level of Pod Security.
     fn manifest(&self) -> Value {
+        let metadata = json!({"name": self.name, "namespace": "kube-system", "labels": {"app.kubernetes.io/name": LABEL}});
+        json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": self.spec()})
+    }
+
+    /// It meets the `restricted` level of Pod Security.
+    pub fn spec(&self) -> Value {
         json!({
-            "apiVersion": "v1",
-            "kind": "Pod",
-            "metadata": {"name": self.name, "namespace": "kube-system", "labels": {"app.kubernetes.io/name": LABEL}},
-            "spec": {
-                "nodeName": self.node.name.as_str(),
-                "tolerations": [{"operator": "Exists"}],
-                "automountServiceAccountToken": false,
-                "enableServiceLinks": false,
-                "activeDeadlineSeconds": DEADLINE,
-                "terminationGracePeriodSeconds": 0,
-                "securityContext": {"runAsNonRoot": true, "runAsUser": 65535, "seccompProfile": {"type": "RuntimeDefault"}},
-                "containers": [{
-                    "name": "probe",
-                    "image": self.image,
-                    "imagePullPolicy": "IfNotPresent",
-                    "env": [{"name": PROBE_VARIABLE, "value": self.name}],
-                    "securityContext": {"allowPrivilegeEscalation": false, "readOnlyRootFilesystem": true, "capabilities": {"drop": ["ALL"]}},
-                }],
-            },
+            "nodeName": self.node.name.as_str(),
+            "tolerations": [{"operator": "Exists"}],
+            "automountServiceAccountToken": false,
+            "enableServiceLinks": false,
+            "activeDeadlineSeconds": DEADLINE,
+            "terminationGracePeriodSeconds": 0,
+            "securityContext": {"runAsNonRoot": true, "runAsUser": 65535, "seccompProfile": {"type": "RuntimeDefault"}},
+            "containers": [{
+                "name": "probe",
+                "image": self.image,
+                "imagePullPolicy": "IfNotPresent",
+                "env": [{"name": PROBE_VARIABLE, "value": self.name}],
+                "securityContext": {"allowPrivilegeEscalation": false, "readOnlyRootFilesystem": true, "capabilities": {"drop": ["ALL"]}},
+            }],
         })
     }
 
@@ -182,15 +191,17 @@ impl<'a> Pod<'a> {
         })
     }
 
+    /// The API server reads all of a namespace's events to answer, so this asks seldom, and not about a pod that is on time.
     async fn has_failed_once(&self, pod: &Value) -> bool {
-        let path = format!(
-            "/api/v1/namespaces/kube-system/events?fieldSelector=type%3DWarning,involvedObject.uid%3D{}",
-            text(&pod["metadata"]["uid"])
-        );
-        let events = self.api.list::<Value>(&path).await.unwrap_or_default();
-        events
-            .iter()
-            .any(|event| text(&event["reason"]).starts_with("FailedCreate"))
+        if self.checked.get().elapsed() < START_TIME {
+            return false;
+        }
+        self.checked.set(Instant::now());
+        let is_failure = |event: &Value| {
+            event["involvedObject"]["uid"] == pod["metadata"]["uid"]
+                && text(&event["reason"]).starts_with("FailedCreate")
+        };
+        self.warnings().await.iter().any(is_failure)
     }
 
     async fn create(&self) -> Result<Start> {
@@ -214,6 +225,7 @@ impl<'a> Pod<'a> {
         {
             Ok(stored) if essence(&stored) == essence(&manifest) => {
                 self.way.replace(Way::Api);
+                self.checked.set(Instant::now());
                 return Ok(waiting);
             }
             Ok(_) => "admission changes what it runs".to_owned(),
@@ -237,12 +249,17 @@ impl<'a> Pod<'a> {
         self.agent.call(start).await.map(|()| waiting)
     }
 
-    pub async fn last_warning(&self) -> Option<String> {
+    /// None if they cannot be read.
+    async fn warnings(&self) -> Vec<Value> {
         let path = format!(
             "/api/v1/namespaces/kube-system/events?fieldSelector=type%3DWarning,involvedObject.name%3D{}",
             self.object_name()
         );
-        let events = self.api.list::<Value>(&path).await.ok()?;
+        self.api.list(&path).await.unwrap_or_default()
+    }
+
+    pub async fn last_warning(&self) -> Option<String> {
+        let events = self.warnings().await;
         let last = events
             .iter()
             .max_by_key(|event| text(&event["lastTimestamp"]))?;

@@ -80,7 +80,7 @@ fn erasures(host: &Observed, inventory: &Inventory) -> Vec<String> {
     if !facts.bundles.is_empty() {
         let store = places::store_directory(&host.host).join("store-v1");
         lines.push(format!(
-            "deletes {}, and the bundles, snapshots and copies from before restores in {}",
+            "deletes the programs in {}, and the bundles, snapshots and copies from before restores in {}",
             paths::PROGRAMS,
             store.display()
         ));

@@ -21,6 +21,8 @@ pub struct Due<'a> {
     pub former: Note,
     /// Whether it runs already, by kbundle's doing or another's.
     pub is_running: bool,
+    /// It is due only because one of its workloads is gone.
+    pub is_repair: bool,
     /// It has yet to be rendered, and checked for what would not work here.
     pub is_unrehearsed: bool,
     /// The site's values may call for other images.

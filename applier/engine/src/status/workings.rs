@@ -25,11 +25,19 @@ pub struct Findings {
 
 /// For the site's selected nodes.
 pub async fn of_nodes(site: &Site<'_>, fleet: &Fleet<'_>, api: &Api<'_>) -> Findings {
+    // One that is down has been reported as that.
+    let probed = site
+        .selected()
+        .filter(|node| node.worked() && !node.waives("probe"));
+    let probed = Vec::from_iter(probed);
+    let first = probed
+        .iter()
+        .find(|node| node.is_control_plane())
+        .map(|node| node.index);
     let probe = async |node| {
-        (
-            node,
-            Probe::new(site, fleet, api, node, PROBE_TIME).run().await,
-        )
+        let mut probe = Probe::new(site, fleet, api, node, PROBE_TIME);
+        probe.schedules = Some(node.index) == first;
+        (node, probe.run().await)
     };
     let compare = async |node: &Node<'_>| {
         let problems = match static_pods::edits(site, node, fleet.agent(node.index)).await {
@@ -46,12 +54,11 @@ pub async fn of_nodes(site: &Site<'_>, fleet: &Fleet<'_>, api: &Api<'_>) -> Find
         };
         Vec::from_iter(problems.into_iter().map(|problem| problem.on(&node.name)))
     };
-    // One that is down has been reported as that.
-    let probed = site
-        .selected()
-        .filter(|node| node.worked() && !node.waives("probe"));
     let compared = site.selected().filter(|node| !node.waives("manifests"));
-    let (probes, edits) = join!(join_all(probed.map(probe)), join_all(compared.map(compare)));
+    let (probes, edits) = join!(
+        join_all(probed.into_iter().map(probe)),
+        join_all(compared.map(compare))
+    );
     let mut found = Findings {
         problems: edits.concat(),
         notes: Vec::new(),

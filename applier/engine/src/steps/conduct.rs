@@ -113,23 +113,21 @@ pub async fn conduct<T: Work>(
     let consents = session
         .guard(consent(&report, is_needed, operator, control))
         .await?;
-    let declined = Vec::from_iter(
-        report
-            .steps
-            .iter()
-            .filter(|step| !consents && step.disruptive),
-    );
-    report.left.extend(declined.iter().map(|step| {
-        let place = step
-            .host
-            .as_ref()
-            .map(|host| format!("{host}: "))
-            .unwrap_or_default();
-        format!(
-            "{place}{}: that can restart what runs, so it needs consent or --yes",
-            step.title
-        )
-    }));
+    let is_declined = |step: &&Outline| !consents && plan.steps[step.id].optional;
+    let declined = Vec::from_iter(report.steps.iter().filter(is_declined));
+    report
+        .left
+        .extend(declined.iter().filter(|step| step.disruptive).map(|step| {
+            let place = step
+                .host
+                .as_ref()
+                .map(|host| format!("{host}: "))
+                .unwrap_or_default();
+            format!(
+                "{place}{}: that can restart what runs, so it needs consent or --yes",
+                step.title
+            )
+        }));
 
     let record = RunRecord {
         command: command.to_owned(),
@@ -170,7 +168,7 @@ pub async fn conduct<T: Work>(
         join_all(keepers.iter().map(|keeper| note(keeper, record.clone()))).await;
         operator.show(Event::Running(&report.steps));
         for step in &declined {
-            states[step.id] = State::Lost;
+            states[step.id] = State::Declined;
             operator.show(Event::Skipped(step.id));
         }
         schedule::run(plan, performer, operator, &mut states, &mut report.failures).await;
@@ -189,7 +187,10 @@ pub async fn conduct<T: Work>(
     }
     let ended = Some(crate::timestamp(SystemTime::now()));
     let close = keepers.iter().map(|keeper @ (.., steps)| {
-        let result = match steps.iter().all(|&id| states[id] == State::Done) {
+        let result = match steps
+            .iter()
+            .all(|&id| matches!(states[id], State::Done | State::Declined))
+        {
             true => RunResult::Succeeded,
             false => RunResult::Failed,
         };

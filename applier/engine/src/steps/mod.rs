@@ -64,7 +64,7 @@ pub struct Step<T> {
     pub details: Vec<String>,
     /// It interrupts something that works, so it is not taken without asking, nor after another such step failed.
     pub disruptive: bool,
-    /// It is disruptive, and the run can do without it: if nobody consents, it is left for later.
+    /// The run can do without it: if nobody consents to the disruptive steps, it is left for later.
     pub optional: bool,
 }
 

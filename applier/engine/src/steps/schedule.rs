@@ -31,6 +31,8 @@ pub(super) enum State {
     Done,
     /// It failed, or a step that it needs did.
     Lost,
+    /// It is optional, and nobody consented. What needs it goes on.
+    Declined,
 }
 
 /// `states` and `failures` are the caller's, so that they outlast an interruption.
@@ -49,7 +51,7 @@ pub(super) async fn run<T: Work>(
             if states[id] != State::Waiting {
                 continue;
             }
-            let has_ended = |id: &StepId| matches!(states[*id], State::Done | State::Lost);
+            let has_ended = |id: &StepId| !matches!(states[*id], State::Waiting | State::Running);
             let has_room = |limit: Limit| {
                 in_use.iter().filter(|&&used| used == limit).count() < limit.capacity()
             };

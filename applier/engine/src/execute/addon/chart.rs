@@ -29,13 +29,23 @@ impl Installer<'_> {
         Ok([values, self.due.values.texts.clone()].concat())
     }
 
-    pub async fn upgrade_release(&self, rendered: &[Document]) -> Result<()> {
+    /// With `spares_definitions`, some CRDs were left out of `rendered`, and Helm must not install those either.
+    pub async fn upgrade_release(
+        &self,
+        rendered: &[Document],
+        spares_definitions: bool,
+    ) -> Result<()> {
         let (addon, former, api) = (self.due.addon, &self.due.former, self.run.api);
-        if let Some(release) = Release::latest(api, &addon.name, addon.namespace()).await? {
-            // Helm takes a revision that it never finished for another's work in progress. This one was kbundle's.
-            if release.is_pending() && former.release.is_some() && former.fingerprint.is_none() {
-                api.delete(&release.path).await?;
-            }
+        let release = Release::latest(api, &addon.name, addon.namespace()).await?;
+        // Helm takes a revision that it never finished for another's work in progress. This one was kbundle's.
+        if let Some(release) = &release
+            && release.is_pending()
+            && former.release.is_some()
+            && former.fingerprint.is_none()
+        {
+            api.delete(&release.path).await?;
+        }
+        if release.is_some() || spares_definitions {
             self.upgrade_definitions(rendered).await?;
         }
         let timeout = format!("--timeout={}s", self.due.timeout.as_secs().max(1));
@@ -60,10 +70,12 @@ impl Installer<'_> {
         } else {
             &[]
         };
+        let skip = spares_definitions.then_some("--skip-crds");
         let arguments = [
             &["upgrade", "--namespace", addon.namespace()],
             &flags[..],
             force,
+            skip.as_slice(),
             &[&addon.name],
         ]
         .concat();

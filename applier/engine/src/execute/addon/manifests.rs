@@ -111,7 +111,8 @@ impl Installer<'_> {
                             "apply",
                             "--server-side",
                             "--force-conflicts",
-                            "--field-manager=kbundle",
+                            "--field-manager",
+                            &self.manager(),
                         ],
                         flags,
                     ]

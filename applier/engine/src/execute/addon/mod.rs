@@ -12,10 +12,11 @@ use kbundle_addons::{Document, documents, helm};
 use kbundle_bundles::Pinned;
 use kbundle_protocol::{Client, Lay, Secret};
 
-use super::{Run, hooks::MARGIN, time_for};
+use super::{Run, dns, hooks::MARGIN, time_for};
 use crate::{
     access::Disconnected,
-    addons::{filled, notes, pruning, rehearsal},
+    addons::{definitions, filled, managers, notes, pruning, rehearsal},
+    cluster::resources::DEFINITIONS,
     site::{Due, Note},
     survey::Surveyed,
 };
@@ -76,7 +77,8 @@ impl Installer<'_> {
     async fn install(&self) -> Result<()> {
         let (addon, former, api) = (self.due.addon, &self.due.former, self.run.api);
         let mut rendered = self.render().await?;
-        let newer = &self.due.pruning.newer_definitions;
+        let newer = self.newer_definitions(&rendered).await?;
+        let corefile = dns::read_corefile(self.run).await?;
         let own = pruning::objects(self.due, &rendered);
         let keys = BTreeSet::from_iter(own.keys().cloned());
         // If this is cut off, any bundle finds the add-on due, and knows all that may have been made.
@@ -97,7 +99,7 @@ impl Installer<'_> {
                 .any(|it| it.is_definition() && newer.contains(&it.name))
         });
         let outcome = match addon.chart {
-            Some(_) => self.upgrade_release(&rendered).await,
+            Some(_) => self.upgrade_release(&rendered, !newer.is_empty()).await,
             None => self.apply_manifests(&rendered, &note).await,
         };
         match outcome {
@@ -105,6 +107,7 @@ impl Installer<'_> {
             Err(error) => bail!("{error:#}{}", self.explain(&rendered).await),
             Ok(()) => self.prune(&keys, &mut note).await?,
         }
+        dns::take_up_corefile(self.run, corefile).await?;
         let version = addon.chart.as_ref().map(|chart| chart.version.clone());
         let done = Note {
             fingerprint: Some(self.due.fingerprint),
@@ -113,6 +116,29 @@ impl Installer<'_> {
             ..note
         };
         notes::write(api, &addon.name, &done).await
+    }
+
+    fn manager(&self) -> String {
+        managers::of_addon(&self.due.addon.name)
+    }
+
+    /// The CRDs to leave as they are. An earlier add-on of this run may have brought a later form than the plan saw.
+    async fn newer_definitions(&self, rendered: &[Document]) -> Result<BTreeSet<String>> {
+        let mut newer = self.due.pruning.newer_definitions.clone();
+        for (key, new) in pruning::objects(self.due, rendered) {
+            if key.kind() == "CustomResourceDefinition"
+                && !(self.due.addon.chart.is_some() && self.due.installed.contains(&key))
+                && let Some(live) = self
+                    .run
+                    .api
+                    .find(&format!("{DEFINITIONS}/{}", key.name()))
+                    .await?
+                && definitions::is_older(new, &live)
+            {
+                newer.insert(key.name().to_owned());
+            }
+        }
+        Ok(newer)
     }
 
     async fn render(&self) -> Result<Vec<Document>> {

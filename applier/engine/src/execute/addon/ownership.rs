@@ -10,12 +10,12 @@ use serde_json::{Value, json};
 use super::Installer;
 use crate::{
     addons::{
-        fields,
-        notes::Release,
-        pruning::{HELM_POLICY, KEPT, MANAGER, holds_data, is_only_kbundles},
+        fields, managers,
+        notes::{self, Release},
+        pruning::{HELM_POLICY, KEPT, holds_data},
     },
     cluster::{
-        objects::{items, text},
+        objects::text,
         resources::{Finder, Found, ObjectKey},
     },
     site::Note,
@@ -39,7 +39,10 @@ impl Installer<'_> {
         objects: &BTreeMap<ObjectKey, &Value>,
         note: &mut Note,
     ) -> Result<()> {
-        let finder = Finder::new(self.run.api);
+        let (finder, manager) = (Finder::new(self.run.api), self.manager());
+        let mut notes = notes::read(self.run.api).await?;
+        notes.remove(&self.due.addon.name);
+        let shared = BTreeSet::from_iter(notes.values().flat_map(Note::all_objects));
         let unknown = objects
             .iter()
             .filter(|(key, _)| !note.created.contains(key));
@@ -50,19 +53,33 @@ impl Installer<'_> {
             .try_collect::<Vec<_>>()
             .await?
         {
+            let found = match found {
+                Some(found) if !shared.contains(key) => Some(self.inherit(found).await?),
+                found => found,
+            };
             let known = note.borrowed.iter_mut().find(|(own, _)| own == key);
             match (found, known) {
                 (Some(found), Some((_, values))) => {
                     // Before this release takes out the fields that it no longer sets.
-                    let new = fields::as_stored(object);
+                    let new = fields::keyed(object, &found.object);
                     self.put_back(&found, &fields::outside(values, &new))
                         .await?;
                     *values = fields::within(values, &new);
-                    fields::add(values, fields::replaced(object, &found.object));
+                    fields::add(values, fields::replaced(object, &found.object, &manager));
                 }
-                (Some(found), None) if !is_only_kbundles(&found.object) => note
-                    .borrowed
-                    .push((key.clone(), fields::replaced(object, &found.object))),
+                (Some(found), None)
+                    if shared.contains(key) || !managers::are_all_addons(&found.object) =>
+                {
+                    // A CRD's former values would downgrade it. What was applied before it was noted has no former values.
+                    if key.kind() != "CustomResourceDefinition"
+                        && fields::owned(&found.object, &manager).is_null()
+                    {
+                        note.borrowed.push((
+                            key.clone(),
+                            fields::replaced(object, &found.object, &manager),
+                        ));
+                    }
+                }
                 _ => {
                     note.borrowed.retain(|(own, _)| own != key);
                     note.created.insert(key.clone());
@@ -78,11 +95,33 @@ impl Installer<'_> {
         Ok(())
     }
 
+    /// Takes over the fields of an add-on that no longer has the object, so that they go when this one drops them.
+    async fn inherit(&self, mut found: Found) -> Result<Found> {
+        let (manager, mut entries) = (self.manager(), managers::entries(&found.object).to_vec());
+        let is_own = managers::of(&found.object).any(|it| it == manager);
+        let former = entries
+            .iter_mut()
+            .find(|it| managers::is_an_addon(text(&it["manager"])));
+        if let Some(entry) = former.filter(|_| !is_own) {
+            entry["manager"] = manager.into();
+            self.run
+                .api
+                .patch(
+                    &found.path,
+                    &json!({"metadata": {"managedFields": entries}}),
+                )
+                .await?;
+            found.object["metadata"]["managedFields"] = entries.into();
+        }
+        Ok(found)
+    }
+
     /// Before Helm runs. It is not only what the plan keeps: a chart may drop more once it can look at the cluster.
     pub async fn protect_data(&self, note: &mut Note) -> Result<()> {
         let (finder, api) = (Finder::new(self.run.api), self.run.api);
         let may_hold_data = |key: &&ObjectKey| {
             UNLISTED.contains(&key.kind())
+                || key.kind() == "StatefulSet"
                 || (key.group().contains('.') && !key.group().starts_with("rbac."))
         };
         let foreign = &self.due.pruning.foreign;
@@ -147,7 +186,10 @@ impl Installer<'_> {
 
     /// Those of the values whose fields it still holds.
     async fn put_back(&self, found: &Found, values: &Value) -> Result<()> {
-        let values = fields::within(values, &fields::owned(&found.object));
+        let values = fields::unkeyed(&fields::within(
+            values,
+            &fields::owned(&found.object, &self.manager()),
+        ));
         // A manager that applied twice would drop its first fields.
         let manager = format!(
             "{RESTORER}-{}",
@@ -168,19 +210,20 @@ impl Installer<'_> {
     /// Puts back the values that it replaced, and takes out the fields that it added.
     async fn give_up(&self, found: &Found, replaced: Option<&Value>) -> Result<()> {
         let (api, Found { path, object, .. }) = (self.run.api, found);
+        let manager = self.manager();
         self.put_back(found, replaced.unwrap_or(&Value::Null))
             .await?;
         // Without a note of the values before, or where the object cannot do without them, its fields stay as they are.
         if replaced.is_none()
             || api
-                .try_apply(path, MANAGER, &named(object, json!({})))
+                .try_apply(path, &manager, &named(object, json!({})))
                 .await?
                 .is_err()
         {
             let live: Value = api.get(path).await?;
-            let others = items(&live["metadata"]["managedFields"])
-                .iter()
-                .filter(|entry| entry["manager"] != MANAGER);
+            let others = managers::entries(&live).iter().filter(|entry| {
+                entry["manager"] != manager && entry["manager"] != managers::COMMON
+            });
             let others = Some(Vec::from_iter(others.cloned()))
                 .filter(|it| !it.is_empty())
                 .unwrap_or(vec![json!({})]);

@@ -41,13 +41,7 @@ pub async fn service<'a>(
 pub async fn place_files(run: &Run<'_>, host: &Surveyed<'_>) -> Result<()> {
     let (node, files) = (host.node, host.artifacts.extras.files.clone());
     if is_guarded(run.site, node, Unfinished::Files) {
-        let paths = files
-            .iter()
-            .map(|file| &file.path)
-            .chain(&node.facts.receipt.files);
-        let paths = std::collections::BTreeSet::from_iter(paths.cloned())
-            .into_iter()
-            .collect();
+        let paths = host.findings.changed_files.clone();
         run.agent(node)
             .send(
                 Checkpoint {
@@ -66,7 +60,7 @@ pub async fn place_files(run: &Run<'_>, host: &Surveyed<'_>) -> Result<()> {
 
 pub async fn judge_files<'a>(run: &Run<'a>, host: &Surveyed<'a>) -> Result<()> {
     let (agent, change) = (run.agent(host.node), Unfinished::Files);
-    let Err(error) = probe::prove(run, host).await else {
+    let Err(error) = probe::judge(run, host, change).await else {
         return agent.call(Release { change }).await;
     };
     let undo = async {

@@ -186,6 +186,14 @@ async fn go_forward(run: &Run<'_>, host: &Surveyed<'_>, aspects: &[Aspect]) -> R
             .await
             .context("its API server cannot read the cluster's Secrets")?;
     }
+    let elects = |aspect: &&Aspect| matches!(aspect, Aspect::ControllerManager | Aspect::Scheduler);
+    for component in aspects
+        .iter()
+        .filter(elects)
+        .filter_map(|aspect| aspect.component())
+    {
+        probe::judge_scheduling(run, host, component).await?;
+    }
     probe::judge(run, host, CHANGE).await
 }
 

@@ -67,13 +67,14 @@ pub async fn restore(
             return Ok(second.failures);
         }
         workers::route(access, &to_probe).await?;
-        let mut failures = workers::probe(&limited(access, to_probe)).await?;
+        let (mut failures, unproven) = workers::probe(&limited(access, to_probe)).await?;
         // Some could not be proven while those workers had no route to them.
         if !report.left.is_empty() {
             let again = join_others(&supply, access, to_apply, control).await?;
             report.left = again.left;
             failures.extend(again.failures);
         }
+        report.left.extend(unproven);
         Ok(failures)
     };
     let failures = match rest.await {

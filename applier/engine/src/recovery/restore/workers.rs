@@ -1,15 +1,16 @@
 //! The end of a restore for the workers that keep another bundle, which its `apply` leaves out.
 
+use std::collections::BTreeSet;
+
 use anyhow::Context;
 use futures_util::future::{join_all, try_join_all};
 
 use crate::{
     Access, Problem, Stop, cluster,
-    observed::Observed,
     probe::{self, Probe},
     recovery::{name_of, reroute},
     session::with_hosts,
-    site::Site,
+    site::{Node, Site},
     supply::Supply,
     wait::{TIME_LIMIT, until_within},
 };
@@ -48,56 +49,51 @@ pub async fn route(access: &Access<'_>, labels: &[String]) -> Result<(), Stop> {
     .await
 }
 
-/// Each with the pause image of the bundle that it runs.
-pub async fn probe(access: &Access<'_>) -> Result<Vec<Problem>, Stop> {
+/// Each with the pause image of the bundle that it runs. Returns the failures, and what could not be proven.
+pub async fn probe(access: &Access<'_>) -> Result<(Vec<Problem>, Vec<String>), Stop> {
     with_hosts(access, false, async |session| {
         let (fleet, cluster) = (session.fleet, session.cluster().await?);
-        let probe =
-            async |(index, host): (usize, &Observed)| {
-                let id = host.facts.receipt.bundle.context("it has no bundle")?;
-                let supply = Supply::stored(fleet, id)
-                    .await?
-                    .context("no host keeps its bundle")?;
-                let site = Site::new(
-                    &supply.lock,
-                    access.inventory,
-                    None,
-                    &fleet.hosts,
-                    Some(&cluster),
-                );
-                match site.nodes.iter().find(|node| {
-                    node.index == index && site.can_run_pods() && !node.waives("probe")
-                }) {
-                    Some(node) => Probe::new(
-                        &site,
-                        fleet,
-                        &session.api,
-                        node,
-                        access.inventory.upgrade.return_timeout,
-                    )
-                    .run()
-                    .await
-                    .map(drop),
-                    None => Ok(()),
-                }
+        let workers = fleet.hosts.iter().filter(|host| host.selected);
+        let bundles = BTreeSet::from_iter(workers.filter_map(|host| host.facts.receipt.bundle));
+        let (mut failures, mut unproven) = (Vec::new(), Vec::new());
+        for id in bundles {
+            let stored = async {
+                let supply = Supply::stored(fleet, id).await?;
+                supply.with_context(|| format!("no host keeps the bundle {}", id.short()))
             };
-        let workers = fleet
-            .hosts
-            .iter()
-            .enumerate()
-            .filter(|(_, host)| host.selected);
-        let problem = async |(index, host)| {
-            Some(
-                probe::problem(&probe((index, host)).await.err()?)
-                    .on(name_of(host, access.inventory)),
-            )
-        };
-        Ok(session
-            .look(join_all(workers.map(problem)))
-            .await?
-            .into_iter()
-            .flatten()
-            .collect())
+            let supply = session.guard(stored).await?;
+            let site = Site::new(
+                &supply.lock,
+                access.inventory,
+                None,
+                &fleet.hosts,
+                Some(&cluster),
+            );
+            let is_due = |node: &&Node| {
+                node.facts.receipt.bundle == Some(id)
+                    && site.can_run_pods()
+                    && !node.waives("probe")
+            };
+            let limit = access.inventory.upgrade.return_timeout;
+            let probe = async |node| {
+                (
+                    node,
+                    Probe::new(&site, fleet, &session.api, node, limit)
+                        .run()
+                        .await,
+                )
+            };
+            for (node, outcome) in session
+                .look(join_all(site.selected().filter(is_due).map(probe)))
+                .await?
+            {
+                match outcome {
+                    Ok(outcome) => unproven.extend(outcome.gap.map(|gap| gap.on(node))),
+                    Err(error) => failures.push(probe::problem(&error).on(&node.name)),
+                }
+            }
+        }
+        Ok((failures, unproven))
     })
     .await
 }

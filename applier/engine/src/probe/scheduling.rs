@@ -1,0 +1,72 @@
+//! Proves that the controllers make pods and that the scheduler looks at them, which the probe's own pod does not need.
+//!
+//! It uses a Deployment whose pod fits no node, so nothing is started.
+
+use anyhow::{Context, Result};
+use kbundle_bundles::Digest;
+use kbundle_protocol::PROBE_PREFIX;
+use serde_json::{Value, json};
+
+use super::{Failure, Hop, Probe, pod::Pod};
+use crate::{
+    cluster::{SYSTEM_PODS, api::Api, objects::items},
+    wait::until_within,
+};
+
+const DEPLOYMENTS: &str = "/apis/apps/v1/namespaces/kube-system/deployments";
+const REPLICA_SETS: &str = "/apis/apps/v1/namespaces/kube-system/replicasets";
+const LABEL: &str = "kbundle/probe";
+const NO_POD: &str = "the controller manager has made no pod for a Deployment";
+
+pub async fn prove(probe: &Probe<'_>) -> Result<()> {
+    // Always the same for a node, so that its next probe finds what a killed run left.
+    let name = format!(
+        "{PROBE_PREFIX}{}",
+        Digest::of(probe.node.name.as_str()).short()
+    );
+    let (api, labels) = (probe.api, json!({LABEL: name}));
+    let mut spec = Pod::new(probe, probe.node)?.spec();
+    (
+        spec["nodeName"],
+        spec["activeDeadlineSeconds"],
+        spec["nodeSelector"],
+    ) = (Value::Null, Value::Null, labels.clone());
+    let template = json!({"metadata": {"labels": labels}, "spec": spec});
+    let deployment = json!({"metadata": {"name": name, "labels": labels}, "spec": {"selector": {"matchLabels": labels}, "template": template}});
+    let selector = format!("labelSelector={LABEL}%3D{name}");
+
+    remove(api, &selector).await?;
+    let seen = until_within(probe.limit, async || {
+        let Some(found) = api.find::<Value>(&format!("{DEPLOYMENTS}/{name}")).await? else {
+            // What admission refuses cannot be tried.
+            let created = api
+                .try_create(&format!("{DEPLOYMENTS}?timeout=4s"), &deployment)
+                .await?;
+            return Ok(created.map_or(Ok(()), |_| Err(NO_POD.to_owned())));
+        };
+        let has = |object: &Value, kind: &str| {
+            items(&object["status"]["conditions"])
+                .iter()
+                .any(|it| it["type"] == kind)
+        };
+        let pods: Vec<Value> = api.list(&format!("{SYSTEM_PODS}?{selector}")).await?;
+        Ok(match pods.first() {
+            Some(pod) if has(pod, "PodScheduled") => Ok(()),
+            Some(_) => Err("the scheduler has not looked at a Deployment's pod".to_owned()),
+            None if has(&found, "ReplicaFailure") => Ok(()),
+            None => Err(NO_POD.to_owned()),
+        })
+    })
+    .await;
+    let removed = remove(api, &selector).await;
+    seen.map_err(|error| Failure::new(Hop::Scheduling, format!("{error:#}")))?;
+    removed.context("removing the probe's Deployment")
+}
+
+/// It does not count on the garbage collector, which is among the controllers.
+async fn remove(api: &Api<'_>, selector: &str) -> Result<()> {
+    for collection in [DEPLOYMENTS, REPLICA_SETS, SYSTEM_PODS] {
+        api.delete(&format!("{collection}?{selector}")).await?;
+    }
+    Ok(())
+}
