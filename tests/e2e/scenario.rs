@@ -85,6 +85,14 @@ impl Cluster {
             .run_with(format!("apply {flags}").trim_end(), &self.bundle)
     }
 
+    /// For runs whose probe is to fail, and that restart nothing.
+    pub fn give_up_soon(&self) {
+        self.inventory
+            .clone()
+            .set("upgrade.return-timeout = '15s'")
+            .write();
+    }
+
     /// With these settings besides, and then the first inventory again.
     #[track_caller]
     pub fn run_with_settings(&self, settings: &str, run: impl FnOnce(&Self) -> Output) -> Output {
