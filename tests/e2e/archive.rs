@@ -14,7 +14,7 @@ mod sweep {
     /// Checks the archive and its contents against their sums, and gives its directory.
     fn unpack(arch: &str, into: &Path) -> PathBuf {
         let archives = env::var("KBUNDLE_ARCHIVES").expect(
-            "KBUNDLE_ARCHIVES must name what packaging/release made: run tests/run --all archive",
+            "KBUNDLE_ARCHIVES must name what applier/cli/packaging/release made: run tests/run --all archive",
         );
         let name = format!("kbundle-{}-linux-{arch}", env!("CARGO_PKG_VERSION"));
         let script = r#"cd "$0"; sha256sum -c SHA256SUMS; mkdir -p "$1"; tar -C "$1" -xf "$2.tar.gz"; cd "$1/$2"; sha256sum -c SHA256SUMS"#;

@@ -19,6 +19,10 @@ pub struct Saved {
     paths: Vec<PathBuf>,
 }
 
+pub fn root() -> PathBuf {
+    Path::new(paths::STATE).join("checkpoints")
+}
+
 fn directory(change: Unfinished) -> PathBuf {
     let name = match change {
         Unfinished::Adoption => "adoption",
@@ -29,8 +33,9 @@ fn directory(change: Unfinished) -> PathBuf {
         Unfinished::Containerd => "containerd",
         Unfinished::Kubelet => "kubelet",
         Unfinished::Files => "files",
+        Unfinished::Rejoin => "rejoin",
     };
-    Path::new(paths::STATE).join("checkpoints").join(name)
+    root().join(name)
 }
 
 fn list(change: Unfinished) -> PathBuf {
@@ -44,6 +49,9 @@ fn read(change: Unfinished) -> Result<Saved> {
 pub fn take(change: Unfinished, paths: &[PathBuf]) -> Result<()> {
     let (receipt, directory) = (ledger::read()?, directory(change));
     if receipt.unfinished.contains(&change) {
+        if paths.is_empty() && !files::occupied(&list(change)) {
+            return Ok(());
+        }
         // kubeadm moves a manifest away before it puts the new one there, and may have been cut off in between.
         let is_lost = |path: &Path| !files::occupied(path) || store::length(path) == Some(0);
         for (place, path) in read(change)?.paths.iter().enumerate() {

@@ -102,7 +102,7 @@ fn sync_output() {
 
 pub fn record(membership: Membership) -> Result<()> {
     ledger::update(|receipt| {
-        receipt.membership = Some(membership);
+        receipt.record(membership);
         Ok(())
     })
 }

@@ -10,9 +10,10 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use kbundle_bundles::Blob;
-use kbundle_protocol::{Homes, RestoreEtcd, paths};
+use kbundle_protocol::{Homes, RestoreEtcd, Unfinished, paths};
 
 use crate::{
+    checkpoint,
     command::{self, Output},
     erase::{baseline, is_etcds, node},
     files, ledger,
@@ -33,6 +34,7 @@ pub fn set_aside(store: &Store, homes: &Homes) -> Result<PathBuf> {
         node::copy_into(&kubernetes, &aside)?;
     }
     let etcd = node::etcd_directory()?.unwrap_or_else(|| homes.etcd.clone());
+    checkpoint::take(Unfinished::Rejoin, &[])?;
     node::leave(homes, &baseline::read()?.unwrap_or_default())?;
     for entry in files::entries(&etcd).iter().filter(|entry| is_etcds(entry)) {
         move_into(entry, &aside.join("etcd"))
@@ -46,9 +48,10 @@ pub fn set_aside(store: &Store, homes: &Homes) -> Result<PathBuf> {
         .filter(|path| path.ends_with("10-kbundle.conflist"));
     bridges.try_for_each(|path| ledger::release(path))?;
     ledger::update(|receipt| {
-        receipt.membership = None;
+        receipt.set_aside();
         Ok(())
     })?;
+    files::remove(&checkpoint::root())?;
     Ok(aside)
 }
 

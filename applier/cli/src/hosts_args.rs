@@ -2,7 +2,10 @@
 
 use std::{path::PathBuf, sync::Arc};
 
-use kbundle_engine::{Access, Agents, Operator, Selection, Stop};
+use kbundle_engine::{
+    Access, Operator, Selection, Stop,
+    access::{Agents, Dialer, Passwords},
+};
 use kbundle_manifests::inventory::{Inventory, WAIVABLE};
 
 use crate::{
@@ -48,21 +51,26 @@ impl HostsArgs {
         progress: &Arc<Progress>,
         command: impl AsyncFnOnce(&Access) -> std::result::Result<T, Stop>,
     ) -> Result<T> {
-        let agents = agents();
-        let access = Access {
-            inventory,
-            selection: Selection {
-                limit: limit.to_vec(),
-                exclude: self.exclude.clone(),
-            },
-            agents: &agents,
-            accept_new_host_keys: self.accept_new_host_keys,
-            operator: Operator(progress.clone()),
+        let (agents, operator) = (agents(), Operator(progress.clone()));
+        let passwords = Passwords::new(operator.clone());
+        let run = async {
+            let dialer = Dialer::new(&agents, &passwords, self.accept_new_host_keys)?;
+            let access = Access {
+                inventory,
+                selection: Selection {
+                    limit: limit.to_vec(),
+                    exclude: self.exclude.clone(),
+                },
+                transport: &dialer,
+                passwords: &passwords,
+                operator,
+            };
+            command(&access).await
         };
         let runtime = tokio::runtime::Builder::new_current_thread()
             .enable_all()
             .build()?;
-        let result = runtime.block_on(command(&access));
+        let result = runtime.block_on(run);
         // After Ctrl-C, a question may still be waiting for its answer.
         runtime.shutdown_background();
         progress.end();

@@ -8,8 +8,8 @@ use kbundle_manifests::inventory::{Host, Inventory, Role};
 use kbundle_protocol::{Hold, ReadClock, Secret};
 
 use crate::{
-    Agents, Event, Operator, Problem, Selection, Stop,
-    access::{self, Agent, Connection, Denial, Dialer, Refusal},
+    Event, Operator, Problem, Selection, Stop,
+    access::{self, Agent, Connection, Denial, Passwords, Refusal, Transport},
     identity,
     observed::{Observed, node_name},
     questions::questions,
@@ -19,8 +19,8 @@ use crate::{
 pub struct Access<'a> {
     pub inventory: &'a Inventory,
     pub selection: Selection,
-    pub agents: &'a Agents,
-    pub accept_new_host_keys: bool,
+    pub transport: &'a dyn Transport,
+    pub passwords: &'a Passwords,
     pub operator: Operator,
 }
 
@@ -33,7 +33,7 @@ pub struct Fleet<'a> {
     pub blockers: Vec<Problem>,
     /// Some of the blockers say that the inventory does not describe these hosts.
     pub is_misdescribed: bool,
-    dialer: Dialer<'a>,
+    passwords: &'a Passwords,
 }
 
 /// A host that was wanted and gave no facts.
@@ -76,8 +76,7 @@ impl<'a> Fleet<'a> {
             "Connecting to {}",
             crate::count(wanted.len(), "host")
         )));
-        let dialer = Dialer::new(access.agents, operator.clone(), access.accept_new_host_keys)?;
-        let results = dial(&dialer, &wanted, operator).await;
+        let results = dial(access.transport, &wanted, operator).await;
 
         let observe = async |(&host, result): (&&'a Host, Result<Connection, Denial>)| {
             let connection = result?;
@@ -104,7 +103,7 @@ impl<'a> Fleet<'a> {
             absent: Vec::new(),
             blockers: Vec::new(),
             is_misdescribed: false,
-            dialer,
+            passwords: access.passwords,
         };
         let mut unknown_keys = Vec::new();
         let answered = Vec::from_iter(results.iter().flatten().map(|(observed, _)| observed));
@@ -191,7 +190,6 @@ impl<'a> Fleet<'a> {
             return Ok(None);
         };
         let password = self
-            .dialer
             .passwords
             .get(
                 "registry password",
@@ -205,7 +203,7 @@ impl<'a> Fleet<'a> {
     }
 
     pub async fn typed_secret(&self, what: &str, remedy: &str) -> Result<Secret, Problem> {
-        let typed = self.dialer.passwords.get(what, None, remedy).await;
+        let typed = self.passwords.get(what, None, remedy).await;
         typed.map_err(|Refusal { cause, remedy }| Problem::new("addon", cause, remedy))
     }
 
@@ -225,11 +223,11 @@ impl<'a> Fleet<'a> {
 
 /// Asks once about all unknown keys. It asks again only when a jump host hid more behind its own.
 async fn dial(
-    dialer: &Dialer<'_>,
+    transport: &dyn Transport,
     hosts: &[&Host],
     operator: &Operator,
 ) -> Vec<Result<Connection, Denial>> {
-    let mut results = join_all(hosts.iter().map(|host| dialer.connect(host))).await;
+    let mut results = join_all(hosts.iter().map(|host| transport.connect(host))).await;
     loop {
         let unknown = |result: &Result<_, _>| match result {
             Err(Denial::UnknownKey(key)) => Some(key.clone()),
@@ -243,10 +241,10 @@ async fn dial(
         if keys.is_empty() || operator.confirm(question).await != Some(true) {
             return results;
         }
-        dialer.approve(keys);
+        transport.approve(keys);
         let again = async |(host, result)| {
             if unknown(&result).is_some() {
-                dialer.connect(host).await
+                transport.connect(host).await
             } else {
                 result
             }

@@ -3,7 +3,7 @@
 //! [`apply`] has the sequence. `site`, `render` and `plan` decide without I/O;
 //! `access`, `preflight`, `cluster` and `execute` talk to hosts. All of it runs on one thread.
 
-mod access;
+pub mod access;
 mod addons;
 mod adoption;
 mod aftercare;
@@ -48,7 +48,6 @@ mod transition;
 mod trouble;
 mod wait;
 
-pub use access::{ASKPASS_VARIABLE, Agents, askpass};
 pub use apply::{Options, Origin, apply};
 pub use certificate::Certificate;
 pub use certs::{Certificates, certificates, renew_certificates};

@@ -33,7 +33,7 @@ impl Observed {
         self.host.name = node_name(self, inventory);
         self.is_set_aside = true;
         let facts = &mut self.facts;
-        facts.receipt.membership = None;
+        facts.receipt.set_aside();
         facts.kubernetes = Default::default();
         facts
             .listening_ports

@@ -50,6 +50,10 @@ pub async fn inspect<'a>(
             .filter_map(|host| checks::supplied(supply, host)),
     );
     blockers.extend(founding_problem(site, fleet).filter(|_| installing));
+    if let Some(problem) = unfinished_restore(site, fleet).filter(|_| installing) {
+        // What else is wrong follows from it.
+        blockers = vec![problem];
+    }
     blockers.extend(checks::upgrade::unfinished_adoptions(site).filter(|_| goal == Goal::Apply));
     if !blockers.is_empty() || !fleet.blockers.is_empty() {
         return Err(session.blocked(blockers));
@@ -113,6 +117,12 @@ async fn hand_edits(site: &Site<'_>, hosts: &[Surveyed<'_>], fleet: &Fleet<'_>) 
     )
     .await
     .concat()
+}
+
+/// Stops a new cluster from taking the place of one whose data a restore has moved aside.
+fn unfinished_restore(site: &Site, fleet: &Fleet) -> Option<Problem> {
+    let is_to_be_created = site.cluster.is_none() && site.restored_bytes.is_none();
+    cluster::unfinished_restore(&fleet.hosts).filter(|_| is_to_be_created)
 }
 
 /// Why no cluster may be created now, although none was found.

@@ -84,11 +84,7 @@ impl Session<'_> {
     }
 
     pub fn no_cluster(&self) -> Stop {
-        self.blocked(vec![Problem::new(
-            "no-cluster",
-            "no control plane that answered is in a cluster",
-            "create one with `kbundle apply`",
-        )])
+        self.blocked(vec![cluster::absence(&self.fleet.hosts)])
     }
 
     /// These problems, with those of the hosts that refused or that are missed.

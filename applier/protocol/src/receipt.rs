@@ -38,6 +38,20 @@ impl Receipt {
     pub fn has_run(&self, bundle: Digest) -> bool {
         self.bundle == Some(bundle) || self.earlier.contains(&bundle)
     }
+
+    /// Notes how far the host has come into its cluster.
+    pub fn record(&mut self, membership: Membership) {
+        if membership.stage == Stage::Done {
+            self.unfinished.remove(&Unfinished::Rejoin);
+        }
+        self.membership = Some(membership);
+    }
+
+    /// Notes that the host has left its cluster, to enter it again. What was unfinished there has ended with it.
+    pub fn set_aside(&mut self) {
+        self.membership = None;
+        self.unfinished = [Unfinished::Rejoin].into();
+    }
 }
 
 /// A change to a working node that has begun and not ended.
@@ -58,6 +72,8 @@ pub enum Unfinished {
     Kubelet,
     /// The bundle's files.
     Files,
+    /// It is to enter a cluster that has data already: a backup's, or the one that it was removed from.
+    Rejoin,
 }
 
 /// What a bundle means on one host.

@@ -51,7 +51,7 @@ pub struct Agent {
 }
 
 impl Agent {
-    pub(super) fn new(
+    pub fn new(
         Streams {
             input,
             output,

@@ -18,6 +18,7 @@ use std::{
 };
 
 use anyhow::{Context, anyhow};
+use futures_util::{FutureExt, future::LocalBoxFuture};
 use kbundle_bundles::Platform;
 use kbundle_manifests::inventory::{Destination, Host, Ssh};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -26,10 +27,11 @@ use tokio::sync::{OnceCell, Semaphore};
 pub use agent::{Agent, Disconnected};
 pub use agents::Agents;
 pub use askpass::{ASKPASS_VARIABLE, askpass};
+pub use bootstrap::Streams;
+pub use passwords::Passwords;
 
-use crate::{Operator, places::store_directory};
+use crate::places::store_directory;
 use master::{Master, Route};
-use passwords::Passwords;
 
 /// Below the 10 unauthenticated connections from which sshd starts to drop them.
 const LOGINS_AT_ONCE: usize = 8;
@@ -88,7 +90,23 @@ pub struct Connection {
     _ssh: Option<(openssh::Child<Rc<openssh::Session>>, Master)>,
 }
 
+/// The way to each host's agent.
+pub trait Transport {
+    fn connect<'a>(&'a self, host: &'a Host) -> LocalBoxFuture<'a, Result<Connection, Denial>>;
+    /// Lets the next attempts trust these keys, and add them to the known hosts.
+    fn approve(&self, keys: Vec<HostKey>);
+}
+
 impl Connection {
+    pub fn new(agent: Agent, platform: Platform, arrival: Option<IpAddr>) -> Self {
+        Self {
+            agent,
+            platform,
+            arrival,
+            _ssh: None,
+        }
+    }
+
     pub async fn close(self) {
         self.agent.close().await;
     }
@@ -96,9 +114,10 @@ impl Connection {
 
 type SharedJump = Rc<OnceCell<Result<Rc<Master>, Denial>>>;
 
+/// Starts agents through OpenSSH, or through a shell on the operator's own machine.
 pub struct Dialer<'a> {
     agents: &'a Agents,
-    pub passwords: Passwords,
+    passwords: &'a Passwords,
     accept_new_keys: bool,
     approved_keys: RefCell<Vec<HostKey>>,
     jumps: RefCell<HashMap<(String, Option<PathBuf>), SharedJump>>,
@@ -110,10 +129,23 @@ pub struct Dialer<'a> {
     count: Cell<usize>,
 }
 
+impl Transport for Dialer<'_> {
+    fn connect<'a>(&'a self, host: &'a Host) -> LocalBoxFuture<'a, Result<Connection, Denial>> {
+        self.dial(host).boxed_local()
+    }
+
+    fn approve(&self, keys: Vec<HostKey>) {
+        self.approved_keys.borrow_mut().extend(keys);
+        self.jumps
+            .borrow_mut()
+            .retain(|_, jump| matches!(jump.get(), Some(Ok(_))));
+    }
+}
+
 impl<'a> Dialer<'a> {
     pub fn new(
         agents: &'a Agents,
-        operator: Operator,
+        passwords: &'a Passwords,
         accept_new_keys: bool,
     ) -> anyhow::Result<Self> {
         allow_many_files();
@@ -137,7 +169,7 @@ impl<'a> Dialer<'a> {
             .tempdir_in(parent);
         Ok(Self {
             agents,
-            passwords: Passwords::new(operator),
+            passwords,
             accept_new_keys,
             approved_keys: RefCell::default(),
             jumps: RefCell::default(),
@@ -151,18 +183,10 @@ impl<'a> Dialer<'a> {
         })
     }
 
-    /// Lets the next attempts trust these keys, and add them to the known hosts.
-    pub fn approve(&self, keys: impl IntoIterator<Item = HostKey>) {
-        self.approved_keys.borrow_mut().extend(keys);
-        self.jumps
-            .borrow_mut()
-            .retain(|_, jump| matches!(jump.get(), Some(Ok(_))));
-    }
-
-    pub async fn connect(&self, host: &Host) -> Result<Connection, Denial> {
+    async fn dial(&self, host: &Host) -> Result<Connection, Denial> {
         let launch = bootstrap::Launch {
             agents: self.agents,
-            passwords: &self.passwords,
+            passwords: self.passwords,
             uploads: &self.uploads,
             sudo_password: host
                 .ssh
@@ -187,12 +211,7 @@ impl<'a> Dialer<'a> {
                 shell.stderr.take(),
             );
             let (agent, platform, _) = launch.start(streams.map_err(broken)?).await?;
-            return Ok(Connection {
-                agent,
-                platform,
-                arrival: None,
-                _ssh: None,
-            });
+            return Ok(Connection::new(agent, platform, None));
         };
 
         let settings = master::Settings::of(address, &host.ssh).await?;
@@ -298,7 +317,7 @@ impl<'a> Dialer<'a> {
                     .join(self.count.replace(self.count.get() + 1).to_string()),
                 accept_new_keys: self.accept_new_keys,
                 approved_keys: self.approved_keys.borrow().clone(),
-                passwords: &self.passwords,
+                passwords: self.passwords,
             };
             let turn = self.logins.acquire().await;
             let result = attempt.run().await;

@@ -124,6 +124,17 @@ pub fn check_node(site: &Site, surveyed: &Surveyed) -> Vec<Problem> {
                 remedy,
             ));
         }
+        if node.is_control_plane() && cluster.etcd.is_some() && !site.is_in_etcd(node) {
+            let remedy = format!(
+                "finish taking it out with `kbundle remove {}`; `kbundle apply` then joins it again",
+                node.name
+            );
+            problems.push(Problem::new(
+                "etcd-member",
+                "it is a control plane, and has been taken out of etcd",
+                remedy,
+            ));
+        }
         problems.extend(node.object.and_then(render::marks::too_new));
         return problems;
     }

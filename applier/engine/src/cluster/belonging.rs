@@ -1,9 +1,9 @@
 //! Which cluster a host is in, going by its own files.
 
 use kbundle_manifests::inventory::Role;
-use kbundle_protocol::{Entry, Stage};
+use kbundle_protocol::{Entry, Stage, Unfinished};
 
-use crate::{fleet::Fleet, observed::Observed};
+use crate::{Problem, fleet::Fleet, observed::Observed};
 
 /// Whether kubeadm's files on a host are only those of a start that kbundle made and did not finish.
 /// A receipt alone does not show that: someone may have gone on by hand.
@@ -55,4 +55,26 @@ pub fn voices(fleet: &Fleet) -> Vec<usize> {
     (0..fleet.hosts.len())
         .filter(|&index| speaks(&fleet.hosts[index]))
         .collect()
+}
+
+/// Why there is no cluster, if a restore was cut off before the first control plane served again.
+pub fn unfinished_restore(hosts: &[Observed]) -> Option<Problem> {
+    let is_waiting = |host: &&Observed| {
+        host.host.role == Role::ControlPlane
+            && host.facts.receipt.unfinished.contains(&Unfinished::Rejoin)
+    };
+    let remedy = "run `kbundle restore` again, which resumes; to give the cluster's data up instead, run `kbundle reset`";
+    let problem = Problem::new(
+        "unfinished",
+        "a restore is unfinished, and no control plane serves",
+        remedy,
+    );
+    Some(problem.on(hosts.iter().find(is_waiting)?.host.label()))
+}
+
+/// The problem for a command that needs a cluster, and finds none.
+pub fn absence(hosts: &[Observed]) -> Problem {
+    let cause = "no control plane that answered is in a cluster";
+    unfinished_restore(hosts)
+        .unwrap_or_else(|| Problem::new("no-cluster", cause, "create one with `kbundle apply`"))
 }

@@ -19,7 +19,7 @@ mod state;
 use anyhow::Result;
 use serde_json::Value;
 
-pub use belonging::{ca_of, has_only_started, same_ca, voices};
+pub use belonging::{absence, ca_of, has_only_started, same_ca, unfinished_restore, voices};
 pub use reading::{read, state};
 pub use state::{ClusterState, Overlay, Record};
 

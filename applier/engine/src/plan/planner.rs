@@ -428,7 +428,12 @@ impl<'a> Planner<'a> {
             } = self.lanes[lane];
             let (node, is_new) = (host.node, entry.is_some());
             let is_ready = !is_new && node.object.is_some_and(|object| object.is_ready());
-            let is_unproven = is_new || is_changed || changes_all || !node.facts.receipt.proven;
+            // By a probe that failed, or by a removal that was cut off.
+            let is_held = node.object.is_some_and(|it| {
+                it.spec.unschedulable && it.metadata.annotations.contains_key(CORDONED)
+            });
+            let is_unproven =
+                is_new || is_changed || is_held || changes_all || !node.facts.receipt.proven;
             let hooks = Vec::from_iter(
                 host.artifacts
                     .extras
@@ -437,10 +442,7 @@ impl<'a> Planner<'a> {
             );
             let gate = self.gate.iter().copied().map(Some).filter(|_| !is_new);
             let needs = Vec::from_iter(gate.chain([self.network]));
-            // Where the probe is waived, its step only lifts the cordon of one that failed.
-            let is_held = node
-                .object
-                .is_some_and(|it| it.metadata.annotations.contains_key(CORDONED));
+            // Where the probe is waived, its step only lifts the cordon.
             let is_due = has_network && is_unproven && (is_held || !node.waives("probe"));
             let is_put_off = is_due && addons_follow && !is_new && !is_held;
             self.lanes[lane].is_probed_last = is_put_off;

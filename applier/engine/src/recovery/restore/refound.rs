@@ -4,7 +4,7 @@ use std::{net::SocketAddr, time::Duration};
 
 use anyhow::{Context, Result};
 use kbundle_bundles::Purpose;
-use kbundle_protocol::{FirstMember, Place, RestoreEtcd, Stage};
+use kbundle_protocol::{Checkpoint, FirstMember, Place, RestoreEtcd, Stage, Unfinished};
 use serde_json::{Value, json};
 
 use crate::{
@@ -39,6 +39,11 @@ fn config(run: &Run, node: &Node, backup: &Backup) -> kbundle_protocol::Secret {
 
 /// The data comes before the certificates: with those alone, a later `apply` would serve the workers an empty cluster.
 pub async fn seed(run: &Run<'_>, node: &Node<'_>, backup: &Backup) -> Result<()> {
+    let mark = Checkpoint {
+        change: Unfinished::Rejoin,
+        paths: Vec::new(),
+    };
+    run.agent(node).call(mark).await?;
     enter::record(run, node, Stage::Started).await?;
     // This also pulls etcd's image, where the site's registry serves it.
     kubeadm::run(

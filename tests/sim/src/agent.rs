@@ -1,0 +1,464 @@
+//! Answers the engine's calls as a host's agent would.
+
+use std::{
+    net::{IpAddr, SocketAddr},
+    path::{Path, PathBuf},
+    time::SystemTime,
+};
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use kbundle_bundles::Digest;
+use kbundle_protocol::{frame::Keys, *};
+use serde_json::{Value, json};
+
+use crate::{
+    Host, Result, World, controllers,
+    host::{KUBELET, KUBELET_CONFIG, KUBELET_KUBECONFIG},
+    kubeadm,
+    store::{SYSTEM, Store, text},
+};
+
+/// Whether a call changes a host or a cluster.
+pub fn is_a_change(request: &Request) -> bool {
+    use Request::*;
+    match request {
+        Http(call) => {
+            call.method != "GET" && (call.server == Server::Api || call.path.ends_with("/remove"))
+        }
+        Gather(_) | ReadClock(_) | Survey(_) | Listen(_) | Probe(_) | ReadFile(_) | Journal(_)
+        | PodLogs(_) | ReadContents(_) | ReadRuns(_) | Rehash(_) | ReadVitals(_)
+        | RenderManifests(_) | FindProbe(_) | ConnectFromProbe(_) | ResolveInProbe(_)
+        | EndProbe(_) | FirstCniConfig(_) | Hold(_) | OpenPacks(_) | WritePack(_)
+        | ClosePacks(_) | ReadSnapshot(_) | NoteRun(_) => false,
+        _ => true,
+    }
+}
+
+/// One call to one host.
+pub struct Exchange<'a> {
+    pub host: usize,
+    pub keys: &'a Keys,
+    pub attachment: Vec<u8>,
+    /// The paused clock's.
+    pub seconds: u64,
+    /// See [`World::kubeadm`].
+    pub cut: Option<usize>,
+}
+
+impl World {
+    pub(crate) fn answer(&mut self, request: Request, exchange: Exchange) -> Result<Value> {
+        let Exchange {
+            host: index,
+            keys,
+            attachment,
+            seconds,
+            cut,
+        } = exchange;
+        macro_rules! answer {
+            ($($name:ident($call:pat) => $reply:expr,)*) => {
+                match request {
+                    $(Request::$name($call) => {
+                        let reply: <$name as Call>::Reply = $reply;
+                        frame::encode_reply(keys, reply).map_err(|error| error.to_string())
+                    })*
+                    other => panic!("the simulated agent has no {other:?}"),
+                }
+            };
+        }
+        let host = &mut self.hosts[index];
+        if matches!(
+            request,
+            Request::Install(_) | Request::GoBack(_) | Request::Record(_)
+        ) {
+            host.receipt.proven = false;
+        }
+        answer! {
+            Hold(_) => None,
+            Gather(call) => facts(host, call),
+            ReadClock(_) => SystemTime::now(),
+            Survey(call) => survey(host, call),
+            Listen(_) => (),
+            Probe(call) => call.targets.into_iter().filter(|it| !self.connects(index, it)).map(|it| (it, "no answer".into())).collect(),
+            ReadFile(call) => read(host, &call.path).map(Into::into),
+            Journal(_) => String::new().into(),
+            PodLogs(_) => String::new().into(),
+            Http(call) => self.http(call, seconds)?,
+            ReadContents(call) => host.bundles.get(&call.bundle).map(|(contents, _)| contents.clone()),
+            ReadRuns(_) => host.runs.clone(),
+            NoteRun(call) => {
+                host.runs.retain(|run| run.result != RunResult::Unfinished);
+                host.runs.push(call.run)
+            },
+            Rehash(_) => Damage::default(),
+            ReadVitals(_) => self.vitals(index),
+            RenderManifests(call) => {
+                let config = &kubeadm::documents(call.config.expose())["ClusterConfiguration"];
+                paths::COMPONENTS.map(|name| (name.to_owned(), kubeadm::manifest(config, name))).into()
+            },
+
+            FindProbe(call) => self.running_pod(index, |pod| pod["metadata"]["name"] == *call.name).map(|ip| vec![ip]),
+            ConnectFromProbe(call) => match call.targets.iter().any(|&target| self.pod_connects(index, target)) {
+                true => Ok(()),
+                false => Err("no answer".into()),
+            },
+            ResolveInProbe(_) => self.resolve(index),
+            EndProbe(_) => (),
+            FirstCniConfig(_) => None,
+
+            OpenPacks(call) => call.packs.iter().map(|pack| host.uploads.get(&pack.digest).map_or(0, |it| it.len() as u64)).collect(),
+            WritePack(call) => host.uploads.entry(call.pack.digest).or_default().extend(attachment),
+            Unpack(call) => host.blobs.extend(call.wanted),
+            ClosePacks(_) => (),
+            KeepAgent(_) => (),
+            KeepContents(call) => {
+                host.uploads.clear();
+                host.bundles.insert(call.bundle, (String::from_utf8(attachment).unwrap(), call.share));
+            },
+            Lay(call) => lay(host, &call.generation)?,
+            TryPrograms(_) => (),
+            Install(call) => install(host, call)?,
+            Import(call) => {
+                host.images.retain(|image| !call.set.images.contains(image));
+                host.images.extend(call.set.images)
+            },
+            Collect(call) => for bundle in host.receipt.earlier.split_off(call.keep.min(host.receipt.earlier.len())) {
+                host.bundles.remove(&bundle);
+            },
+            Configure(call) => host.configure(&call.part),
+            Place(call) => host.place(&call.files),
+            Outdate(call) => host.receipt.parts.retain(|name, _| !call.parts.contains(name)),
+            RestartKubelet(_) => host.restart(KUBELET),
+
+            Kubeadm(call) => {
+                let release = host.release().ok_or("this host has no kubeadm")?;
+                finished(self.kubeadm(index, release, &call, cut))
+            },
+            LaidKubeadm(call) => {
+                let release = *host.generations.get(&call.generation).ok_or("that kubeadm is not laid")?;
+                finished(self.kubeadm(index, release, &call.call, cut))
+            },
+            Record(call) => host.receipt.record(call.membership),
+            Discard(call) => discard(host, call.leftover)?,
+            NoteSettings(call) => host.receipt.settings = call.settings,
+            NoteProven(call) => {
+                host.receipt.proven = call.proven;
+                host.receipt.membership.iter_mut().for_each(|it| it.cluster_id = call.cluster_id.or(it.cluster_id))
+            },
+            Checkpoint(call) => host.checkpoint(call.change, call.paths),
+            GoBack(call) => host.go_back(call.change, &call.units)?,
+            Release(call) => host.end_change(call.change),
+
+            SaveSnapshot(call) => {
+                let cluster = self.served_by_etcd(index).ok_or("etcd does not answer")?;
+                let mut bytes = self.clusters[cluster].store.to_bytes();
+                bytes.extend(*Digest::of(&bytes).as_bytes());
+                self.hosts[index].snapshots.insert(call.name.clone(), bytes);
+                call.name.into()
+            },
+            ReadSnapshot(call) => {
+                let bytes = host.snapshots.get(&call.name).ok_or("there is no such snapshot")?;
+                let piece = &bytes[call.offset as usize..bytes.len().min((call.offset + call.length) as usize)];
+                SnapshotPiece { size: bytes.len() as u64, base64: BASE64_STANDARD.encode(piece).into() }
+            },
+            DropSnapshot(call) => drop(host.snapshots.remove(&call.name)),
+            RestoreEtcd(call) => {
+                let bytes = host.uploads.remove(&call.snapshot.digest).filter(|_| host.etcd.is_none());
+                let bytes = bytes.ok_or("the snapshot is missing, or etcd's data is there already")?;
+                self.found_etcd(index, Store::from_bytes(&bytes[..bytes.len() - 32]))
+            },
+            SetAside(_) => {
+                host.leave_cluster();
+                host.forget_pod_range();
+                host.etcd = None;
+                host.receipt.set_aside();
+                "before-restore".into()
+            },
+            Erase(_) => {
+                host.wipe();
+                Vec::new()
+            },
+        }
+    }
+
+    fn http(&mut self, call: Http, seconds: u64) -> Result<HttpReply> {
+        let body = call
+            .body
+            .and_then(|it| serde_json::from_str(it.expose()).ok())
+            .unwrap_or_default();
+        let (status, body) = match call.server {
+            Server::Etcd => self.ask_etcd(call.address.ip(), &call.path, &body)?,
+            Server::Api => {
+                let cluster = self
+                    .host_at(call.address.ip())
+                    .and_then(|host| self.served_by(host));
+                self.ask_api(
+                    cluster.ok_or("the API server does not answer")?,
+                    &call.method,
+                    &call.path,
+                    body,
+                    seconds,
+                )
+            }
+        };
+        Ok(HttpReply {
+            status,
+            body: body.to_string().into(),
+        })
+    }
+
+    fn vitals(&self, index: usize) -> Vitals {
+        let host = &self.hosts[index];
+        let backend = |ip: IpAddr| {
+            (
+                (ip, 6443).into(),
+                self.host_at(ip)
+                    .is_some_and(|it| self.served_by(it).is_some()),
+            )
+        };
+        Vitals {
+            components: API_COMPONENTS
+                .into_iter()
+                .filter(|name| host.runs(name))
+                .map(str::to_owned)
+                .collect(),
+            vip: host
+                .pod("kube-apiserver")
+                .is_none()
+                .then(|| Ok(host.api_servers().into_iter().map(backend).collect())),
+            ..Vitals::default()
+        }
+    }
+
+    fn connects(&self, from: usize, target: &str) -> bool {
+        target
+            .parse::<SocketAddr>()
+            .is_ok_and(|it| self.host_at(it.ip()).is_some() || self.route(from, it.ip()).is_some())
+    }
+
+    fn running_pod(&self, host: usize, is_it: impl Fn(&Value) -> bool) -> Option<IpAddr> {
+        let mut pods = self.clusters[self.cluster_of(host)?].store.all("pods");
+        let pod = pods.find(|pod| {
+            pod["spec"]["nodeName"] == *self.hosts[host].name
+                && controllers::is_ready(pod)
+                && is_it(pod)
+        })?;
+        text(&pod["status"]["podIP"]).parse().ok()
+    }
+
+    fn pod_connects(&self, from: usize, target: SocketAddr) -> bool {
+        match target.port() {
+            443 => self
+                .running_pod(from, |pod| {
+                    pod["metadata"]["labels"]["k8s-app"] == "kube-proxy"
+                })
+                .is_some(),
+            _ => self.pod_reaches(from, target.ip()),
+        }
+    }
+
+    fn resolve(&self, from: usize) -> Result<Vec<IpAddr>> {
+        let slice = self.cluster_of(from).and_then(|it| {
+            self.clusters[it]
+                .store
+                .get("endpointslices", SYSTEM, "kube-dns")
+        });
+        let endpoints = slice
+            .and_then(|it| it["endpoints"].as_array())
+            .into_iter()
+            .flatten();
+        let mut servers = endpoints.filter_map(|it| text(&it["addresses"][0]).parse().ok());
+        match servers.any(|server| self.pod_reaches(from, server)) {
+            true => Ok(vec![[10, 96, 0, 1].into()]),
+            false => Err("no answer".into()),
+        }
+    }
+}
+
+fn finished(outcome: Result<()>) -> Finished {
+    Finished {
+        success: outcome.is_ok(),
+        output: outcome
+            .err()
+            .map(|it| format!("error: {it}"))
+            .unwrap_or_default()
+            .into(),
+    }
+}
+
+fn read(host: &Host, path: &Path) -> Option<String> {
+    match host.files.get(path)? {
+        crate::File::Text(text) => Some(text.clone()),
+        crate::File::Link(target) => read(host, target),
+        crate::File::Pod(pod) => {
+            let flags = Vec::from_iter(
+                pod.flags
+                    .iter()
+                    .map(|flag| format!("--{}={}", flag.name, flag.value)),
+            );
+            Some(
+                json!({"spec": {"containers": [{"image": pod.image, "command": flags}]}})
+                    .to_string(),
+            )
+        }
+    }
+}
+
+fn facts(host: &Host, asked: Gather) -> Facts {
+    let directory = |path: PathBuf| Directory {
+        has_etcd_member: path.ends_with("etcd") && host.etcd.is_some(),
+        path,
+        free_bytes: 1 << 40,
+        total_bytes: 1 << 40,
+        root_only: true,
+        ..Directory::default()
+    };
+    let ports = [
+        (10250, host.kubelet_runs()),
+        (6443, host.runs("kube-apiserver")),
+        (2379, host.runs("etcd")),
+        (2380, host.runs("etcd")),
+    ];
+    Facts {
+        hostname: host.name.clone(),
+        machine_id: host.name.clone(),
+        cpus: 4,
+        memory_bytes: 8 << 30,
+        systemd: true,
+        addresses: vec![InterfaceAddress {
+            interface: "eth0".into(),
+            address: ipnet::IpNet::new(host.ip, 24).unwrap(),
+        }],
+        listening_ports: ports
+            .into_iter()
+            .filter_map(|(port, listens)| listens.then_some(port))
+            .collect(),
+        commands: asked.commands.into_iter().collect(),
+        directories: asked.directories.into_iter().map(directory).collect(),
+        kernel: Kernel {
+            cgroup_v2: true,
+            cgroup_controllers: ["cpu", "cpuset", "memory", "pids"].map(String::from).into(),
+            modules: asked.modules.into_iter().collect(),
+            ..Kernel::default()
+        },
+        kubernetes: KubernetesFiles {
+            ca: host.text(paths::CLUSTER_CA).map(str::to_owned),
+            kubelet_kubeconfig: host.has(KUBELET_KUBECONFIG),
+            kubelet_config: host.has(KUBELET_CONFIG),
+            api_server: host.pod("kube-apiserver").map(|_| (host.ip, 6443).into()),
+            components: host
+                .components()
+                .map(|(name, pod)| (name.to_owned(), pod.clone()))
+                .collect(),
+            service_account_key: host.text(paths::SERVICE_ACCOUNT_KEY).map(Digest::of),
+            ..KubernetesFiles::default()
+        },
+        etcd: host.pod("etcd").map(|pod| EtcdData {
+            directory: pod.flag("data-dir").map(PathBuf::from),
+            database_bytes: host.etcd.map(|_| 4_000_000),
+            total_bytes: 4_000_000,
+        }),
+        receipt: host.receipt.clone(),
+        bundles: host.bundles.keys().copied().collect(),
+        snapshots: host
+            .snapshots
+            .keys()
+            .filter(|name| name.starts_with("before-"))
+            .cloned()
+            .collect(),
+        ..Facts::default()
+    }
+}
+
+fn survey(host: &Host, wanted: Survey) -> Findings {
+    let (receipt, generation) = (&host.receipt, wanted.generation.id());
+    let in_use = receipt.bundle.and_then(|id| host.bundles.get(&id));
+    let is_new = |digest| {
+        receipt.generation != Some(generation)
+            && in_use.is_none_or(|(_, share)| !share.blobs.contains(digest))
+    };
+    let images = wanted.images.iter().flat_map(|set| &set.images);
+    Findings {
+        missing_blobs: wanted
+            .blobs
+            .iter()
+            .filter(|blob| !host.blobs.contains(&blob.digest))
+            .map(|blob| (blob.digest, 0))
+            .collect(),
+        keeps_contents: host.bundles.contains_key(&wanted.bundle),
+        programs_installed: receipt.bundle == Some(wanted.bundle)
+            && receipt.generation == Some(generation),
+        new_programs: wanted
+            .generation
+            .files
+            .iter()
+            .filter(|file| is_new(&file.digest))
+            .map(|file| file.path.clone())
+            .collect(),
+        programs_laid: host.generations.contains_key(&generation),
+        missing_images: images
+            .filter(|image| !host.images.contains(image))
+            .map(|image| image.name().to_owned())
+            .collect(),
+        drift: wanted
+            .parts
+            .iter()
+            .filter_map(|part| Some((part.name.clone(), host.drift(part)?)))
+            .collect(),
+        ..Findings::default()
+    }
+}
+
+fn lay(host: &mut Host, generation: &Generation) -> Result<()> {
+    if generation
+        .files
+        .iter()
+        .any(|file| !host.blobs.contains(&file.digest))
+    {
+        return Err("the host's store lacks a program".into());
+    }
+    let release = generation
+        .files
+        .iter()
+        .find_map(|file| crate::Release::of_kubelet(file.digest));
+    host.generations
+        .insert(generation.id(), release.ok_or("it has no kubelet")?);
+    Ok(())
+}
+
+fn install(host: &mut Host, call: Install) -> Result<()> {
+    lay(host, &call.generation)?;
+    let receipt = &mut host.receipt;
+    receipt.generation = Some(call.generation.id());
+    receipt
+        .earlier
+        .splice(..0, receipt.bundle.replace(call.bundle));
+    receipt.earlier.retain(|&earlier| earlier != call.bundle);
+    Ok(())
+}
+
+fn discard(host: &mut Host, leftover: Leftover) -> Result<()> {
+    match (
+        leftover,
+        host.receipt
+            .membership
+            .as_ref()
+            .map(|it| (it.entry, it.stage)),
+    ) {
+        (Leftover::Credentials, Some((_, Stage::Started))) if host.pod("etcd").is_none() => {
+            let config = host.files.remove(Path::new(KUBELET_CONFIG));
+            host.leave_cluster();
+            host.files
+                .extend(config.map(|it| (KUBELET_CONFIG.into(), it)));
+        }
+        (Leftover::Addressed, Some((Entry::Init, Stage::Prepared))) => {
+            paths::kubeconfigs().for_each(|path| host.remove(path))
+        }
+        (Leftover::EtcdLearner { .. }, Some((Entry::ControlPlaneJoin, Stage::Prepared))) => {
+            host.remove(paths::manifest("etcd"));
+            host.etcd = None;
+        }
+        (Leftover::Certificate(_), _) => {}
+        _ => return Err("the receipt does not show an unfinished join of kbundle's".into()),
+    }
+    Ok(())
+}

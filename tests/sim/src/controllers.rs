@@ -1,0 +1,268 @@
+//! Kubelets, controllers and the scheduler. They do at once all that they would do in time.
+
+use std::collections::BTreeMap;
+
+use serde_json::{Value, json};
+
+use crate::{
+    Host, World, api,
+    etcd::Etcd,
+    store::{SYSTEM, Store, name, text},
+};
+
+/// By their Nodes' names.
+type Kubelets<'a> = BTreeMap<&'a str, &'a Host>;
+
+pub fn is_ready(object: &Value) -> bool {
+    object["status"]["conditions"][0] == ready(true)
+}
+
+fn ready(is_so: bool) -> Value {
+    json!({"type": "Ready", "status": if is_so { "True" } else { "False" }})
+}
+
+impl World {
+    pub(crate) fn settle(&mut self) {
+        if std::mem::replace(&mut self.is_settled, true) {
+            return;
+        }
+        for host in 0..self.hosts.len() {
+            if self.hosts[host].runs("etcd") && self.hosts[host].etcd.is_none() {
+                if self.has_data {
+                    self.violations.push(format!(
+                        "{} started an empty cluster in place of one with data",
+                        self.hosts[host].name
+                    ));
+                }
+                self.found_etcd(host, Store::default());
+            }
+        }
+        let clusters = Vec::from_iter((0..self.hosts.len()).map(|host| self.cluster_of(host)));
+        for cluster in self.serving() {
+            let own = self
+                .hosts
+                .iter_mut()
+                .zip(&clusters)
+                .filter(|(_, own)| **own == Some(cluster));
+            let etcd = &mut self.clusters[cluster];
+            let mut kubelets = Kubelets::new();
+            for (host, _) in own {
+                register(etcd, host);
+                kubelets.insert(&host.name, host);
+            }
+            let store = &mut etcd.store;
+            kubelets.retain(|name, _| store.get("nodes", "", name).is_some());
+            report_nodes(store, &kubelets);
+            run_daemon_sets(store);
+            run_deployments(store, &kubelets);
+            report_pods(store, &kubelets);
+            report_deployments(store);
+        }
+    }
+}
+
+fn register(etcd: &mut Etcd, host: &mut Host) {
+    let store = &mut etcd.store;
+    if !host.has_registered && store.get("nodes", "", &host.name).is_none() {
+        if api::admission(store, "nodes", &host.name).is_some() {
+            return;
+        }
+        let mut turn = etcd.next_range..;
+        let range = turn
+            .by_ref()
+            .map(|it| format!("10.244.{it}.0/24"))
+            .find(|range| {
+                store
+                    .all("nodes")
+                    .all(|node| node["spec"]["podCIDRs"][0] != **range)
+            });
+        etcd.next_range = turn.start;
+        let labels = json!({"kubernetes.io/hostname": host.name});
+        store.put(
+            "nodes",
+            "",
+            &host.name,
+            json!({"metadata": {"labels": labels}, "spec": {"podCIDRs": [range]}}),
+        );
+    }
+    host.has_registered = true;
+}
+
+fn report_nodes(store: &mut Store, kubelets: &Kubelets) {
+    let nodes = Vec::from_iter(store.all("nodes").map(|node| name(node).to_owned()));
+    store.retain("pods", |pod| {
+        pod["spec"]["nodeName"]
+            .as_str()
+            .is_none_or(|node| nodes.iter().any(|it| it == node))
+    });
+    for node in &nodes {
+        let Some(host) = kubelets.get(&**node) else {
+            store.set_status("nodes", "", node, json!({"conditions": [ready(false)]}));
+            continue;
+        };
+        let version = format!("v{}", host.release().map_or("", |it| it.kubernetes()));
+        let status = json!({
+            "conditions": [ready(host.pod_range().is_some())],
+            "addresses": [{"type": "InternalIP", "address": host.ip}],
+            "nodeInfo": {"kubeletVersion": version, "machineID": host.name},
+            "allocatable": {"cpu": "4", "memory": "8Gi", "pods": "110"},
+        });
+        store.set_status("nodes", "", node, status);
+        for (component, pod) in host.components() {
+            let flags = Vec::from_iter(
+                pod.flags
+                    .iter()
+                    .map(|flag| format!("--{}={}", flag.name, flag.value)),
+            );
+            let metadata = json!({
+                "labels": {"tier": "control-plane", "component": component},
+                "annotations": {"kubernetes.io/config.hash": "1", "kubeadm.kubernetes.io/etcd.advertise-client-urls": format!("https://{}:2379", host.ip)},
+                "ownerReferences": [{"kind": "Node", "controller": true}],
+            });
+            let spec = json!({"nodeName": node, "hostNetwork": true, "containers": [{"image": pod.image, "command": flags}]});
+            let name = format!("{component}-{node}");
+            if store
+                .get("pods", SYSTEM, &name)
+                .is_none_or(|mirror| mirror["spec"] != spec)
+            {
+                store.delete("pods", SYSTEM, &name);
+                store.put(
+                    "pods",
+                    SYSTEM,
+                    &name,
+                    json!({"metadata": metadata, "spec": spec}),
+                );
+            }
+        }
+    }
+}
+
+fn is_owned_by(pod: &Value, workload: &Value) -> bool {
+    pod["metadata"]["ownerReferences"][0]["uid"] == workload["metadata"]["uid"]
+}
+
+fn is_outdated(pod: &Value, workload: &Value) -> bool {
+    is_owned_by(pod, workload) && pod["template"] != workload["spec"]["template"]
+}
+
+fn make_pod(store: &mut Store, workload: &Value, kind: &str, node: Option<&str>) {
+    let mut pod = workload["spec"]["template"].clone();
+    pod["template"] = pod.clone();
+    pod["spec"]["nodeName"] = node.into();
+    pod["metadata"]["ownerReferences"] = json!([{"kind": kind, "name": name(workload), "uid": workload["metadata"]["uid"], "controller": true}]);
+    let name = format!("{}-{}", name(workload), store.next());
+    store.put("pods", text(&workload["metadata"]["namespace"]), &name, pod);
+}
+
+fn run_daemon_sets(store: &mut Store) {
+    for set in Vec::from_iter(store.all("daemonsets").cloned()) {
+        if set["spec"]["updateStrategy"]["type"] != "OnDelete" {
+            store.retain("pods", |pod| !is_outdated(pod, &set));
+        }
+        let has_pod = |node: &&str| {
+            store
+                .all("pods")
+                .any(|pod| is_owned_by(pod, &set) && pod["spec"]["nodeName"] == *node)
+        };
+        for node in Vec::from_iter(
+            store
+                .all("nodes")
+                .map(name)
+                .filter(|node| !has_pod(node))
+                .map(str::to_owned),
+        ) {
+            make_pod(store, &set, "DaemonSet", Some(&node));
+        }
+    }
+}
+
+/// Each pod goes to the node that has the fewest of its kind.
+fn run_deployments(store: &mut Store, kubelets: &Kubelets) {
+    for deployment in Vec::from_iter(store.all("deployments").cloned()) {
+        let is_placed = |pod: &Value| kubelets.contains_key(text(&pod["spec"]["nodeName"]));
+        store.retain("pods", |pod| {
+            !is_owned_by(pod, &deployment) || (is_placed(pod) && !is_outdated(pod, &deployment))
+        });
+        let running = store
+            .all("pods")
+            .filter(|pod| is_owned_by(pod, &deployment))
+            .count() as u64;
+        for _ in running..deployment["spec"]["replicas"].as_u64().unwrap_or(1) {
+            let fits = |node: &&Value| {
+                is_ready(node)
+                    && node["spec"]["unschedulable"] != true
+                    && deployment["spec"]["template"]["spec"]["nodeSelector"].is_null()
+            };
+            let siblings = |node: &&str| {
+                store
+                    .all("pods")
+                    .filter(|pod| is_owned_by(pod, &deployment) && pod["spec"]["nodeName"] == *node)
+                    .count()
+            };
+            let node = store
+                .all("nodes")
+                .filter(fits)
+                .map(name)
+                .min_by_key(siblings)
+                .map(str::to_owned);
+            make_pod(store, &deployment, "ReplicaSet", node.as_deref());
+        }
+    }
+}
+
+fn report_pods(store: &mut Store, kubelets: &Kubelets) {
+    let status = |pod: &Value| {
+        let (spec, uid) = (&pod["spec"], text(&pod["metadata"]["uid"]));
+        let host = kubelets
+            .get(text(&spec["nodeName"]))
+            .filter(|host| host.has_image(text(&spec["containers"][0]["image"])));
+        let ip = host.and_then(|host| match spec["hostNetwork"] == true {
+            true => Some(host.ip),
+            false => host.pod_range()?.hosts().nth(1),
+        });
+        if pod["status"]["podIP"] == json!(ip) && pod["status"].is_object() {
+            return None;
+        }
+        let scheduled = json!({"type": "PodScheduled", "status": if spec["nodeName"].is_null() { "False" } else { "True" }});
+        let container = json!({"containerID": uid, "restartCount": 0, "state": {"running": {"startedAt": "2020-01-01T00:00:00Z"}}});
+        let status = json!({
+            "phase": if ip.is_some() { "Running" } else { "Pending" },
+            "podIP": ip,
+            "conditions": [ready(ip.is_some()), scheduled],
+            "containerStatuses": Vec::from_iter(ip.map(|_| container)),
+        });
+        Some((
+            text(&pod["metadata"]["namespace"]).to_owned(),
+            name(pod).to_owned(),
+            status,
+        ))
+    };
+    for (namespace, name, status) in Vec::from_iter(store.all("pods").filter_map(status)) {
+        store.set_status("pods", &namespace, &name, status);
+    }
+}
+
+fn report_deployments(store: &mut Store) {
+    let Some(dns) = store.get("deployments", SYSTEM, "coredns") else {
+        return store.retain("endpointslices", |_| false);
+    };
+    let ready = store
+        .all("pods")
+        .filter(|pod| is_owned_by(pod, dns) && is_ready(pod));
+    let endpoints = Vec::from_iter(ready.map(
+        |pod| json!({"nodeName": pod["spec"]["nodeName"], "addresses": [pod["status"]["podIP"]]}),
+    ));
+    store.set_status(
+        "deployments",
+        SYSTEM,
+        "coredns",
+        json!({"readyReplicas": endpoints.len()}),
+    );
+    let metadata = json!({"labels": {"kubernetes.io/service-name": "kube-dns"}});
+    store.put(
+        "endpointslices",
+        SYSTEM,
+        "kube-dns",
+        json!({"metadata": metadata, "endpoints": endpoints}),
+    );
+}

@@ -1,0 +1,322 @@
+//! One machine: its files, its services and what kbundle keeps on it.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::IpAddr,
+    path::{Path, PathBuf},
+};
+
+use kbundle_bundles::Digest;
+use kbundle_protocol::{
+    Content, Drift, HostFile, HostImage, Origin, Part, Receipt, Run, RunRecord, Service, Share,
+    Stage, StaticPod, Unfinished, paths,
+};
+
+use crate::{Release, Result};
+
+pub const KUBELET: &str = "kubelet.service";
+pub const KUBELET_CONFIG: &str = "/var/lib/kubelet/config.yaml";
+pub const KUBELET_KUBECONFIG: &str = "/etc/kubernetes/kubelet.conf";
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum File {
+    Text(String),
+    Link(PathBuf),
+    Pod(StaticPod),
+}
+
+/// Which member of which etcd a data directory belongs to.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct EtcdData {
+    pub cluster: usize,
+    pub member: u64,
+}
+
+#[derive(Clone)]
+struct Checkpoint {
+    receipt: Receipt,
+    files: Vec<(PathBuf, Option<File>)>,
+}
+
+#[derive(Clone)]
+pub struct Host {
+    pub name: String,
+    pub ip: IpAddr,
+    pub is_on: bool,
+    pub files: BTreeMap<PathBuf, File>,
+    pub receipt: Receipt,
+    pub etcd: Option<EtcdData>,
+    pub active: BTreeSet<String>,
+    enabled: BTreeSet<String>,
+    /// A kubelet registers its Node only once after it has started.
+    pub(crate) has_registered: bool,
+    pub(crate) blobs: BTreeSet<Digest>,
+    pub(crate) bundles: BTreeMap<Digest, (String, Share)>,
+    pub(crate) generations: BTreeMap<Digest, Release>,
+    pub(crate) images: Vec<HostImage>,
+    pub(crate) uploads: BTreeMap<Digest, Vec<u8>>,
+    pub(crate) snapshots: BTreeMap<String, Vec<u8>>,
+    pub(crate) runs: Vec<RunRecord>,
+    checkpoints: BTreeMap<Unfinished, Checkpoint>,
+}
+
+impl Host {
+    pub fn blank(name: &str, ip: IpAddr) -> Self {
+        Self {
+            name: name.to_owned(),
+            ip,
+            is_on: true,
+            files: BTreeMap::new(),
+            receipt: Receipt::default(),
+            etcd: None,
+            active: BTreeSet::new(),
+            enabled: BTreeSet::new(),
+            has_registered: false,
+            blobs: BTreeSet::new(),
+            bundles: BTreeMap::new(),
+            generations: BTreeMap::new(),
+            images: Vec::new(),
+            uploads: BTreeMap::new(),
+            snapshots: BTreeMap::new(),
+            runs: Vec::new(),
+            checkpoints: BTreeMap::new(),
+        }
+    }
+
+    pub fn wipe(&mut self) {
+        *self = Self::blank(&self.name, self.ip);
+    }
+
+    pub fn power_off(&mut self) {
+        self.is_on = false;
+        self.active.clear();
+    }
+
+    pub fn power_on(&mut self) {
+        if !self.is_on {
+            (self.is_on, self.has_registered, self.active) = (true, false, self.enabled.clone());
+        }
+    }
+
+    pub fn has(&self, path: impl AsRef<Path>) -> bool {
+        self.files.contains_key(path.as_ref())
+    }
+
+    pub fn text(&self, path: impl AsRef<Path>) -> Option<&str> {
+        match self.files.get(path.as_ref())? {
+            File::Text(text) => Some(text),
+            _ => None,
+        }
+    }
+
+    pub fn write(&mut self, path: impl Into<PathBuf>, text: impl Into<String>) {
+        self.files.insert(path.into(), File::Text(text.into()));
+    }
+
+    pub fn remove(&mut self, path: impl AsRef<Path>) {
+        self.files.remove(path.as_ref());
+    }
+
+    pub fn pod(&self, component: &str) -> Option<&StaticPod> {
+        match self.files.get(&paths::manifest(component))? {
+            File::Pod(pod) => Some(pod),
+            _ => None,
+        }
+    }
+
+    pub fn components(&self) -> impl Iterator<Item = (&'static str, &StaticPod)> {
+        paths::COMPONENTS
+            .into_iter()
+            .filter_map(|name| Some((name, self.pod(name)?)))
+    }
+
+    /// That of the programs in use.
+    pub fn release(&self) -> Option<Release> {
+        self.generations.get(&self.receipt.generation?).copied()
+    }
+
+    pub fn has_image(&self, name: &str) -> bool {
+        self.images.iter().any(|image| image.answers_to(name))
+    }
+
+    pub fn kubelet_runs(&self) -> bool {
+        let is_held_back = self.has(paths::ETCD_GUARD) && self.etcd.is_none();
+        self.active.contains(KUBELET) && self.has(KUBELET_CONFIG) && !is_held_back
+    }
+
+    pub fn runs(&self, component: &str) -> bool {
+        self.kubelet_runs()
+            && self
+                .pod(component)
+                .is_some_and(|pod| self.has_image(&pod.image))
+    }
+
+    pub fn restart(&mut self, unit: &str) {
+        self.active.insert(unit.to_owned());
+        self.has_registered &= unit != KUBELET;
+    }
+
+    fn holds(&self, file: &HostFile) -> bool {
+        match &file.content {
+            Content::Text { text, .. } => self.text(&file.path) == Some(text.expose()),
+            Content::Link(target) => {
+                matches!(self.files.get(&file.path), Some(File::Link(own)) if own == target)
+            }
+            Content::Absent => !self.receipt.paths.contains_key(&file.path),
+        }
+    }
+
+    fn must_run(&self, service: &Service) -> bool {
+        match service.run {
+            Run::Always | Run::Upkeep => true,
+            Run::OnceJoined => self
+                .receipt
+                .membership
+                .as_ref()
+                .is_some_and(|it| it.stage == Stage::Done),
+            Run::AtBoot => false,
+        }
+    }
+
+    pub(crate) fn drift(&self, part: &Part) -> Option<Drift> {
+        let mut drift = Drift::default();
+        for file in part.files.iter().filter(|file| !self.holds(file)) {
+            let verb = match file.content {
+                Content::Absent => "remove",
+                _ if self.has(&file.path) => "change",
+                _ => "create",
+            };
+            drift
+                .reasons
+                .push(format!("{verb} {}", file.path.display()));
+            drift.texts.extend(
+                self.text(&file.path)
+                    .map(|text| (file.path.clone(), text.to_owned().into())),
+            );
+        }
+        if let Some(service @ Service { unit, .. }) = &part.service {
+            if drift.reasons.is_empty() && self.receipt.parts.get(&part.name) != Some(&digest(part))
+            {
+                drift.reasons.push(format!("restart {unit}"));
+            }
+            drift.restarts = self.active.contains(unit) && !drift.reasons.is_empty();
+            if drift.reasons.is_empty() && self.must_run(service) && !self.active.contains(unit) {
+                drift.reasons.push(format!("start {unit}"));
+            }
+        }
+        (!drift.reasons.is_empty()).then_some(drift)
+    }
+
+    pub(crate) fn place(&mut self, files: &[HostFile]) {
+        for HostFile { path, content } in files {
+            let file = match content {
+                Content::Text { text, .. } => File::Text(text.expose().to_owned()),
+                Content::Link(target) => File::Link(target.clone()),
+                Content::Absent => {
+                    self.release_path(path);
+                    continue;
+                }
+            };
+            self.receipt.paths.insert(path.clone(), Origin::Created);
+            self.files.insert(path.clone(), file);
+        }
+    }
+
+    pub(crate) fn release_path(&mut self, path: &Path) {
+        if self.receipt.paths.remove(path).is_some() {
+            self.remove(path);
+        }
+    }
+
+    pub(crate) fn configure(&mut self, part: &Part) {
+        let restarts = self.drift(part).is_some_and(|drift| drift.restarts);
+        self.place(&part.files);
+        if let Some(service) = &part.service {
+            self.enabled.insert(service.unit.clone());
+            if restarts || (self.must_run(service) && !self.active.contains(&service.unit)) {
+                self.restart(&service.unit);
+            }
+            self.receipt.parts.insert(part.name.clone(), digest(part));
+        }
+    }
+
+    pub(crate) fn checkpoint(&mut self, change: Unfinished, paths: Vec<PathBuf>) {
+        if !self.receipt.unfinished.contains(&change) {
+            let files = paths
+                .into_iter()
+                .map(|path| (path.clone(), self.files.get(&path).cloned()))
+                .collect();
+            self.checkpoints.insert(
+                change,
+                Checkpoint {
+                    receipt: self.receipt.clone(),
+                    files,
+                },
+            );
+            self.receipt.unfinished.insert(change);
+        }
+    }
+
+    pub(crate) fn go_back(&mut self, change: Unfinished, units: &[String]) -> Result<()> {
+        let Checkpoint {
+            receipt: before,
+            files,
+        } = self
+            .checkpoints
+            .get(&change)
+            .cloned()
+            .ok_or("the host has no checkpoint")?;
+        for (path, file) in files {
+            match file {
+                Some(file) => self.files.insert(path, file),
+                None => self.files.remove(&path),
+            };
+        }
+        units.iter().for_each(|unit| self.restart(unit));
+        let now = self.receipt.clone();
+        self.receipt = match change {
+            Unfinished::Containerd | Unfinished::Kubelet => Receipt {
+                parts: before.parts,
+                ..now
+            },
+            Unfinished::Files => Receipt {
+                files: before.files,
+                ..now
+            },
+            _ => Receipt {
+                paths: now.paths,
+                unfinished: now.unfinished,
+                settings: now.settings,
+                proven: false,
+                ..before
+            },
+        };
+        Ok(())
+    }
+
+    pub(crate) fn end_change(&mut self, change: Unfinished) {
+        self.receipt.unfinished.remove(&change);
+        self.checkpoints.remove(&change);
+    }
+
+    /// Stops the kubelet, and removes what kubeadm wrote but for etcd's data.
+    pub(crate) fn leave_cluster(&mut self) {
+        self.active.remove(KUBELET);
+        let manifests = paths::COMPONENTS.map(paths::manifest);
+        manifests.iter().for_each(|path| self.remove(path));
+        paths::kubeconfigs()
+            .chain(paths::pki_files())
+            .for_each(|path| self.remove(path));
+        self.remove(KUBELET_CONFIG);
+        self.release_path(paths::ETCD_GUARD.as_ref());
+    }
+}
+
+fn digest(part: &Part) -> Digest {
+    let present = Vec::from_iter(
+        part.files
+            .iter()
+            .filter(|file| file.content != Content::Absent),
+    );
+    Digest::of(serde_json::to_vec(&present).unwrap())
+}

@@ -1,0 +1,27 @@
+//! Simulated hosts, API servers and etcd membership, behind the engine's own transport and on paused time.
+//!
+//! It models state, not what programs print. So it tests kbundle's logic, and the lab tests the real programs.
+
+mod agent;
+mod api;
+mod bundles;
+mod commands;
+mod controllers;
+mod etcd;
+mod fault;
+mod host;
+mod kubeadm;
+mod network;
+mod soundness;
+mod store;
+mod transport;
+mod world;
+
+pub use bundles::Release;
+pub use commands::{Command, Outcome, Simulation};
+pub use fault::{Fault, Moment};
+pub use host::{File, Host};
+pub use world::World;
+
+/// Why a simulated program or call failed.
+type Result<T> = std::result::Result<T, String>;

@@ -1,0 +1,80 @@
+//! What the files that kbundle wrote mean for a host's traffic.
+
+use std::{
+    net::{IpAddr, SocketAddr},
+    path::Path,
+};
+
+use ipnet::IpNet;
+use kbundle_protocol::{ApiName, Kept, PodRoute, paths};
+use serde_json::Value;
+
+use crate::{Host, World};
+
+const BRIDGE: &str = "/etc/cni/net.d/10-kbundle.conflist";
+const VIP_UNIT: &str = "kbundle-vip.service";
+
+impl Host {
+    /// Where its pods get their addresses.
+    pub fn pod_range(&self) -> Option<IpNet> {
+        let config: Value = serde_json::from_str(self.text(BRIDGE)?).ok()?;
+        config["plugins"][0]["ipam"]["ranges"][0][0]["subnet"]
+            .as_str()?
+            .parse()
+            .ok()
+    }
+
+    pub(crate) fn forget_pod_range(&mut self) {
+        self.release_path(BRIDGE.as_ref());
+    }
+
+    /// Those behind its VIP, or the one that the API's name leads to.
+    pub fn api_servers(&self) -> Vec<IpAddr> {
+        let unit = self.text(Path::new("/etc/systemd/system").join(VIP_UNIT));
+        if let Some(unit) = unit.filter(|_| self.active.contains(VIP_UNIT)) {
+            let backend = |word: &str| word.strip_prefix("--rs=")?.parse::<SocketAddr>().ok();
+            return unit
+                .split_whitespace()
+                .filter_map(backend)
+                .map(|it| it.ip())
+                .collect();
+        }
+        let name = self
+            .text(paths::API_NAME)
+            .and_then(|text| serde_json::from_str::<Kept<ApiName>>(text).ok());
+        Vec::from_iter(name.map(|it| it.content.address))
+    }
+
+    /// Whether it sends what is for the other's pods to the other.
+    pub(crate) fn has_route_to(&self, other: &Self) -> bool {
+        let routes = self
+            .text(paths::POD_ROUTES)
+            .and_then(|text| serde_json::from_str::<Kept<Vec<PodRoute>>>(text).ok());
+        let route = other.pod_range().map(|range| PodRoute {
+            range,
+            via: other.ip,
+        });
+        self.ip == other.ip
+            || routes
+                .zip(route)
+                .is_some_and(|(routes, route)| routes.content.contains(&route))
+    }
+}
+
+impl World {
+    /// The host that gets a host's packets for a pod.
+    pub(crate) fn route(&self, from: usize, pod: IpAddr) -> Option<&Host> {
+        let has_it =
+            |to: &&Host| to.is_on && to.pod_range().is_some_and(|range| range.contains(&pod));
+        self.hosts
+            .iter()
+            .filter(has_it)
+            .find(|to| self.hosts[from].has_route_to(to))
+    }
+
+    /// From a pod, whose answers need a route too.
+    pub(crate) fn pod_reaches(&self, from: usize, pod: IpAddr) -> bool {
+        self.route(from, pod)
+            .is_some_and(|to| to.has_route_to(&self.hosts[from]))
+    }
+}

@@ -1,0 +1,140 @@
+//! What a working cluster is, judged from the model and not by the engine.
+
+use std::collections::BTreeSet;
+
+use serde_json::json;
+
+use crate::{
+    Release, World, controllers,
+    store::{SYSTEM, name},
+};
+
+impl World {
+    /// Of three members or more, one may restart only while the others have a majority.
+    pub(crate) fn note_etcd_restart(&mut self, host: usize) {
+        let Some(data) = self.hosts[host].etcd else {
+            return;
+        };
+        let all = self.clusters[data.cluster].members.len();
+        let others = self
+            .running_members(data.cluster)
+            .filter(|it| it.id != data.member)
+            .count();
+        if all > 2 && others <= all / 2 {
+            self.violations.push(format!(
+                "etcd on {} was restarted without a quorum of others",
+                self.hosts[host].name
+            ));
+        }
+    }
+
+    /// Stores something as a user of the cluster would.
+    pub fn write_data(&mut self, name: &str) {
+        let cluster = self.serving().pop_first().expect("no cluster serves");
+        self.clusters[cluster]
+            .store
+            .put("configmaps", "default", name, json!({}));
+    }
+
+    pub fn has_datum(&self, name: &str) -> bool {
+        self.serving().into_iter().any(|it| {
+            self.clusters[it]
+                .store
+                .get("configmaps", "default", name)
+                .is_some()
+        })
+    }
+
+    /// All that keeps these hosts from being a working cluster, of this release if one is given.
+    pub fn defects(&mut self, names: &[&str], release: Option<Release>) -> Vec<String> {
+        self.settle();
+        let serving = self.serving();
+        let (Some(&cluster), 1) = (serving.first(), serving.len()) else {
+            return vec![format!("{} clusters serve", serving.len())];
+        };
+        let store = &self.clusters[cluster].store;
+        let hosts = Vec::from_iter(
+            self.hosts
+                .iter()
+                .enumerate()
+                .filter(|(_, host)| names.contains(&&*host.name)),
+        );
+        let control_planes = BTreeSet::from_iter(
+            hosts
+                .iter()
+                .filter(|(_, host)| host.name.starts_with("cp"))
+                .map(|(_, host)| host.ip),
+        );
+        let mut defects = Vec::new();
+        for &(index, host) in &hosts {
+            let Some(node) = store
+                .get("nodes", "", &host.name)
+                .filter(|_| self.cluster_of(index) == Some(cluster))
+            else {
+                defects.push(format!("{} is not in the cluster", host.name));
+                continue;
+            };
+            let is_control_plane = control_planes.contains(&host.ip);
+            let has_version = |release: Release| {
+                host.release() == Some(release)
+                    && host.components().all(|(name, pod)| {
+                        name == "etcd" || pod.image.ends_with(release.kubernetes())
+                    })
+            };
+            let has_proxy = |pod: &&serde_json::Value| {
+                name(pod).starts_with("kube-proxy") && pod["spec"]["nodeName"] == *host.name
+            };
+            let checks = [
+                (controllers::is_ready(node), "is not ready"),
+                (node["spec"]["unschedulable"] != true, "is cordoned"),
+                (
+                    node["spec"]["podCIDRs"][0] == json!(host.pod_range()),
+                    "gives pods another range than its Node's",
+                ),
+                (
+                    hosts.iter().all(|(_, other)| host.has_route_to(other)),
+                    "lacks a route to another node's pods",
+                ),
+                (
+                    store
+                        .all("pods")
+                        .find(has_proxy)
+                        .is_some_and(controllers::is_ready),
+                    "has no kube-proxy",
+                ),
+                (
+                    !is_control_plane || self.served_by(index) == Some(cluster),
+                    "does not serve the API",
+                ),
+                (
+                    is_control_plane
+                        || control_planes.is_subset(&host.api_servers().into_iter().collect()),
+                    "lacks a control plane behind its VIP",
+                ),
+                (release.is_none_or(has_version), "runs another release"),
+                (
+                    release.is_none() || host.receipt.unfinished.is_empty(),
+                    "has an unfinished change",
+                ),
+            ];
+            defects.extend(
+                checks
+                    .iter()
+                    .filter(|(holds, _)| !holds)
+                    .map(|(_, defect)| format!("{} {defect}", host.name)),
+            );
+        }
+        let dns = store.get("deployments", SYSTEM, "coredns");
+        defects.extend(
+            dns.is_none_or(|it| it["status"]["readyReplicas"] == 0)
+                .then(|| "there is no DNS".to_owned()),
+        );
+        let has_credentials = store
+            .all("secrets")
+            .any(|it| name(it).starts_with("bootstrap-token") || name(it) == "kubeadm-certs");
+        defects.extend(
+            (has_credentials && release.is_some()).then(|| "join credentials are left".to_owned()),
+        );
+        defects
+    }
+}

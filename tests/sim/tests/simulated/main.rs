@@ -1,0 +1,6 @@
+//! Every modelled command, against simulated hosts.
+
+mod plans;
+mod sequences;
+
+const FIVE: [&str; 5] = ["cp1", "cp2", "cp3", "w1", "w2"];

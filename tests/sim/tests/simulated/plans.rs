@@ -1,0 +1,124 @@
+//! Each command's plan on fresh, sound and damaged fleets, and what an install leaves on hosts.
+
+use std::fmt::Write;
+
+use kbundle_sim::{Command, Command::*, File, Release::*, Simulation};
+
+use crate::FIVE;
+
+/// The plan, and how the real run then ends.
+fn transcript(simulation: &Simulation, command: Command) -> String {
+    let mut text = format!("$ {command:?}\n");
+    for step in simulation.plan(command).steps {
+        let (host, mark) = (
+            step.host.as_deref().unwrap_or("cluster"),
+            if step.disruptive { "!" } else { "" },
+        );
+        writeln!(
+            text,
+            "{} {host} {}{mark} needs {:?} after {:?}: {}",
+            step.id, step.name, step.needs, step.after, step.title
+        )
+        .unwrap();
+        let details = step
+            .details
+            .iter()
+            .filter(|detail| !detail.starts_with("the cluster goes back to how it was at"));
+        details.for_each(|detail| writeln!(text, "    {detail}").unwrap());
+    }
+    format!("{text}{}\n\n", simulation.clone().run(command))
+}
+
+fn transcripts(simulation: &Simulation) -> String {
+    let commands = [
+        Apply(First),
+        Apply(Patch),
+        Stage(Minor),
+        Status,
+        Backup,
+        Restore,
+        Remove("cp3"),
+        Remove("w1"),
+        Reset,
+    ];
+    commands
+        .map(|command| transcript(simulation, command))
+        .concat()
+}
+
+fn sound() -> Simulation {
+    let mut simulation = Simulation::installed(&["cp1", "cp2", "cp3", "w1"]);
+    simulation.run(Backup).success();
+    simulation
+}
+
+#[test]
+fn on_blank_hosts() {
+    let simulation = Simulation::of(&["cp1", "cp2", "cp3", "w1"]);
+    insta::assert_snapshot!(
+        [
+            Apply(First),
+            Stage(First),
+            Status,
+            Backup,
+            Remove("w1"),
+            Reset
+        ]
+        .map(|it| transcript(&simulation, it))
+        .concat()
+    );
+}
+
+#[test]
+fn on_a_sound_cluster() {
+    insta::assert_snapshot!(transcripts(&sound()));
+}
+
+#[test]
+fn with_a_control_plane_off() {
+    let mut simulation = sound();
+    simulation.world.host("cp3").power_off();
+    insta::assert_snapshot!(transcripts(&simulation));
+}
+
+#[test]
+fn with_wiped_hosts() {
+    let mut simulation = sound();
+    ["cp3", "w1"]
+        .into_iter()
+        .for_each(|name| simulation.world.host(name).wipe());
+    insta::assert_snapshot!(transcripts(&simulation));
+}
+
+#[test]
+fn with_changed_settings() {
+    let mut simulation = sound();
+    simulation.settings = "cluster.api-server.args.v = '2'\nmerge.kubelet.maxPods = 50\nmerge.kube-proxy.iptables.masqueradeAll = true".into();
+    insta::assert_snapshot!(transcript(&simulation, Apply(First)));
+}
+
+/// Hosts keep digests of these. With other bytes or another order of keys, the next `apply` would restart every service.
+#[test]
+fn files_and_digests_on_hosts() {
+    let mut simulation = Simulation::installed(&FIVE);
+    let mut text = String::new();
+    for name in ["cp2", "w1"] {
+        let host = simulation.world.host(name);
+        for (name, digest) in host.receipt.parts.iter().chain(&host.receipt.settings) {
+            writeln!(text, "{}: {name} {digest}", host.name).unwrap();
+        }
+        for path in host
+            .receipt
+            .paths
+            .keys()
+            .filter(|path| !path.starts_with("/etc/kubernetes/encryption"))
+        {
+            match &host.files[path] {
+                File::Text(content) => writeln!(text, "== {}\n{content}", path.display()),
+                other => writeln!(text, "== {}: {other:?}", path.display()),
+            }
+            .unwrap();
+        }
+    }
+    insta::assert_snapshot!(text);
+}

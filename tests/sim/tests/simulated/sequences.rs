@@ -1,0 +1,83 @@
+//! Orders of commands that need a particular answer.
+
+use kbundle_sim::{Command, Command::*, Fault::*, Moment::Named, Release::*, Simulation};
+
+fn backed_up(names: &[&'static str]) -> Simulation {
+    let mut simulation = Simulation::installed(names);
+    simulation.world.write_data("before");
+    simulation.run(Backup).success();
+    simulation
+}
+
+#[track_caller]
+fn is_refused(simulation: &mut Simulation, command: Command, remedy: &str) {
+    let outcome = simulation.run(command);
+    assert!(
+        outcome.was_refused && outcome.problems.iter().all(|it| it.remedy.contains(remedy)),
+        "{outcome}"
+    );
+}
+
+#[test]
+fn a_restore_ends_an_unfinished_upgrade() {
+    let mut simulation = backed_up(&["cp1", "w1"]);
+    simulation.run_with(Apply(Minor), Some(Kill(Named("upgrade-control-plane"))));
+    assert!(!simulation.world.host("cp1").receipt.unfinished.is_empty());
+    simulation.run(Restore).success();
+    assert!(simulation.plan(Apply(First)).success().steps.is_empty());
+}
+
+#[test]
+fn apply_makes_no_cluster_in_the_middle_of_a_restore() {
+    for step in ["set-aside", "restore-etcd", "init"] {
+        let mut simulation = backed_up(&["cp1"]);
+        simulation.run_with(Restore, Some(Kill(Named(step))));
+        is_refused(&mut simulation, Apply(First), "`kbundle restore`");
+        simulation.run(Restore).success();
+        assert!(simulation.world.has_datum("before"));
+    }
+}
+
+#[test]
+fn a_restore_that_apply_has_finished_can_be_made_again() {
+    let mut simulation = backed_up(&["cp1", "cp2", "w1"]);
+    simulation.run_with(Restore, Some(Kill(Named("reconnect"))));
+    simulation.run(Apply(First)).success();
+    simulation.world.write_data("after");
+    simulation.run(Restore).success();
+    assert!(simulation.world.has_datum("before") && !simulation.world.has_datum("after"));
+}
+
+#[test]
+fn a_worker_that_has_joined_again_gets_the_backups_pod_range() {
+    let mut simulation = backed_up(&["cp1", "w1"]);
+    let range = simulation.world.host("w1").pod_range();
+    simulation.run(Remove("w1")).success();
+    simulation.listed.push("w1");
+    simulation.run(Apply(First)).success();
+    assert_ne!(simulation.world.host("w1").pod_range(), range);
+    simulation.run(Restore).success();
+    assert_eq!(simulation.world.host("w1").pod_range(), range);
+}
+
+#[test]
+fn apply_undoes_a_removal_until_the_node_has_left_etcd() {
+    let mut simulation = backed_up(&["cp1", "cp2", "cp3", "w1"]);
+    simulation.run_with(Remove("cp2"), Some(Kill(Named("reroute"))));
+    simulation.run(Apply(First)).success();
+
+    simulation.run_with(Remove("cp2"), Some(Kill(Named("leave-etcd"))));
+    is_refused(&mut simulation, Apply(First), "`kbundle remove cp2`");
+    simulation.run(Remove("cp2")).success();
+    simulation.listed.push("cp2");
+    simulation.run(Apply(First)).success();
+}
+
+#[test]
+fn swapped_addresses_are_called_that() {
+    let mut simulation = backed_up(&["cp1", "cp2", "w1"]);
+    simulation.swapped = Some(["cp2", "w1"]);
+    for command in [Apply(First), Restore, Remove("w1"), Reset] {
+        is_refused(&mut simulation, command, "check the addresses");
+    }
+}
