@@ -4,7 +4,7 @@ use std::{path::PathBuf, sync::Arc};
 
 use kbundle_engine::{
     Access, Operator, Selection, Stop,
-    access::{Agents, Dialer, Passwords},
+    transport::{Agents, Dialer, Passwords},
 };
 use kbundle_manifests::inventory::{Inventory, WAIVABLE};
 

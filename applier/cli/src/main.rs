@@ -45,9 +45,9 @@ struct Cli {
 
 fn main() -> ExitCode {
     // ssh runs this program again to ask for passwords and about host keys.
-    if let Some(socket) = std::env::var_os(kbundle_engine::access::ASKPASS_VARIABLE) {
+    if let Some(socket) = std::env::var_os(kbundle_engine::transport::ASKPASS_VARIABLE) {
         let prompt = std::env::args_os().nth(1).unwrap_or_default();
-        let answered = kbundle_engine::access::askpass(socket.as_ref(), prompt.as_encoded_bytes());
+        let answered = kbundle_engine::transport::askpass(socket.as_ref(), prompt.as_encoded_bytes());
         return answered.map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS);
     }
     let matches = Cli::command().get_matches();

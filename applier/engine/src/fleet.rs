@@ -5,15 +5,10 @@ use std::time::{Duration, SystemTime};
 use anyhow::Result;
 use futures_util::future::join_all;
 use kbundle_manifests::inventory::{Host, Inventory, Role};
+use kbundle_planner::{Problem, model::{Observed, facts_request::questions, identity, node_name}, text};
 use kbundle_protocol::{Hold, ReadClock, Secret};
 
-use crate::{
-    Event, Operator, Problem, Selection, Stop,
-    access::{self, Agent, Connection, Denial, Passwords, Refusal, Transport},
-    identity,
-    observed::{Observed, node_name},
-    questions::questions,
-};
+use crate::{clock, operator::{Event, Operator, Stop}, selection::Selection, transport::{self, Agent, Connection, Denial, Passwords, Refusal, Transport}};
 
 /// How a run reaches hosts, and which.
 pub struct Access<'a> {
@@ -74,7 +69,7 @@ impl<'a> Fleet<'a> {
         let wanted: Vec<_> = inventory.hosts.iter().filter(wanted).collect();
         operator.show(Event::Note(&format!(
             "Connecting to {}",
-            crate::count(wanted.len(), "host")
+            text::count(wanted.len(), "host")
         )));
         let results = dial(access.transport, &wanted, operator).await;
 
@@ -162,7 +157,7 @@ impl<'a> Fleet<'a> {
         if !unknown_keys.is_empty() {
             let cause = format!(
                 "these hosts' keys are not known:{}",
-                access::describe_keys(&unknown_keys)
+                transport::describe_keys(&unknown_keys)
             );
             let remedy = "check the fingerprints, then run this on a terminal or with --accept-new-host-keys";
             fleet.blockers.push(Problem::new("host-key", cause, remedy));
@@ -236,7 +231,7 @@ async fn dial(
         let keys: Vec<_> = results.iter().filter_map(unknown).collect();
         let question = format!(
             "These hosts' keys are not known yet:{}\nTrust them?",
-            access::describe_keys(&keys)
+            transport::describe_keys(&keys)
         );
         if keys.is_empty() || operator.confirm(question).await != Some(true) {
             return results;
@@ -260,7 +255,7 @@ async fn observe(
     lock: bool,
 ) -> Result<Observed, Denial> {
     let agent = &connection.agent;
-    let failed = |error: anyhow::Error| match error.is::<access::Disconnected>() {
+    let failed = |error: anyhow::Error| match error.is::<transport::Disconnected>() {
         true => Denial::Unreachable(error.to_string()),
         false => Denial::refused(format!("{error:#}"), "put that right on the host"),
     };
@@ -295,9 +290,9 @@ async fn observe(
 async fn hold(agent: &Agent) -> Result<Result<(), Denial>> {
     let holder = format!(
         "{} (process {}), since {}",
-        crate::whoami(),
+        clock::whoami(),
         std::process::id(),
-        crate::timestamp(SystemTime::now())
+        text::timestamp(SystemTime::now())
     );
     let mut other = None;
     // The agent of a run that has just been killed takes a moment to notice.

@@ -1,11 +1,10 @@
 //! What the engine tells the person or pipeline that runs it, and what it asks.
 
-use std::{fmt, sync::Arc};
+use std::sync::Arc;
 
+use kbundle_planner::{Problem, plan::Outline};
 use kbundle_protocol::Secret;
 use serde::Serialize;
-
-use crate::{Outline, secrets::redact};
 
 /// Implemented by the command line. The questions may block.
 pub trait Console: Send + Sync {
@@ -36,68 +35,6 @@ pub enum Event<'a> {
     Failed(usize),
     /// A step that it needs has failed.
     Skipped(usize),
-}
-
-/// A blocker or a failure: where, why, and what to do.
-#[derive(Debug, Clone, PartialEq, Serialize)]
-pub struct Problem {
-    /// Empty when it concerns the whole cluster.
-    pub hosts: Vec<String>,
-    /// The check or the step.
-    pub name: &'static str,
-    pub cause: String,
-    pub remedy: String,
-}
-
-impl Problem {
-    pub fn new(name: &'static str, cause: impl fmt::Display, remedy: impl fmt::Display) -> Self {
-        Self {
-            hosts: Vec::new(),
-            name,
-            cause: redact(&format!("{cause:#}")),
-            remedy: remedy.to_string(),
-        }
-    }
-
-    pub fn on(mut self, host: impl fmt::Display) -> Self {
-        self.hosts.push(host.to_string());
-        self
-    }
-
-    /// Lists a problem that many hosts share once.
-    pub fn merged(problems: impl IntoIterator<Item = Self>) -> Vec<Self> {
-        let mut merged: Vec<Self> = Vec::new();
-        for problem in problems {
-            let same = |other: &&mut Self| {
-                (other.name, &other.cause, &other.remedy)
-                    == (problem.name, &problem.cause, &problem.remedy)
-            };
-            match merged.iter_mut().find(same) {
-                Some(other) if other.hosts == problem.hosts => {}
-                Some(other) => other.hosts.extend(problem.hosts),
-                None => merged.push(problem),
-            }
-        }
-        merged
-    }
-}
-
-impl fmt::Display for Problem {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let hosts = if self.hosts.is_empty() {
-            "cluster".to_owned()
-        } else {
-            crate::host_list(&self.hosts)
-        };
-        let indent = |text: &str| text.trim_end().replace('\n', "\n    ");
-        write!(
-            f,
-            "{hosts}: {}: {}\n  to fix: {}",
-            self.name,
-            indent(&self.cause),
-            indent(&self.remedy)
-        )
-    }
 }
 
 /// Why a command ended before it changed anything.

@@ -2,7 +2,7 @@
 
 use kbundle_manifests::inventory::{Host, Inventory, Role};
 
-use crate::Stop;
+use crate::operator::Stop;
 
 /// Each entry is a host's name or address, a group or a role.
 #[derive(Debug, Clone, Default)]

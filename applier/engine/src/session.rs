@@ -2,17 +2,10 @@
 
 use anyhow::Context;
 use kbundle_manifests::inventory::Role;
-use tokio::{
-    signal::unix::{Signal, SignalKind, signal},
-    sync::Mutex,
-};
+use kbundle_planner::{Problem, kube::ClusterState, model::{identity, membership}};
+use tokio::{signal::unix::{Signal, SignalKind, signal}, sync::Mutex};
 
-use crate::{
-    Access, Problem, Stop,
-    cluster::{self, ClusterState, api::Api},
-    fleet::Fleet,
-    identity,
-};
+use crate::{fleet::{Access, Fleet}, kube::{self, api::Api}, operator::Stop};
 
 pub struct Session<'a> {
     pub access: &'a Access<'a>,
@@ -63,7 +56,7 @@ impl Session<'_> {
 
     /// `None` when no control plane is part of a cluster.
     pub async fn find_cluster(&self) -> Result<Option<ClusterState>, Stop> {
-        let read = cluster::read(self.fleet, &self.api, &self.access.operator);
+        let read = kube::read(self.fleet, &self.api, &self.access.operator);
         let cluster = self
             .guard(async { read.await.map_err(|problem| self.blocked(vec![problem])) })
             .await?;
@@ -84,7 +77,7 @@ impl Session<'_> {
     }
 
     pub fn no_cluster(&self) -> Stop {
-        self.blocked(vec![cluster::absence(&self.fleet.hosts)])
+        self.blocked(vec![membership::absence(&self.fleet.hosts)])
     }
 
     /// These problems, with those of the hosts that refused or that are missed.

@@ -10,8 +10,8 @@ use std::{
 use kbundle_engine::{
     Access, Console, Control, Event, Goal, Operator, Options, Origin, Outline, Problem, Selection,
     Stop,
-    access::Passwords,
-    recovery::{self, Backup, Removal},
+    transport::Passwords,
+    Backup, Removal,
 };
 use kbundle_manifests::inventory::Inventory;
 
@@ -358,7 +358,7 @@ impl Simulation {
             }
             Command::Backup => {
                 let directory = tempfile::tempdir().unwrap();
-                let summary = recovery::backup(access, &file(&directory)).await?;
+                let summary = kbundle_engine::backup(access, &file(&directory)).await?;
                 let release = Release::ALL
                     .into_iter()
                     .find(|it| it.bundle().id() == summary.bundle);
@@ -370,7 +370,7 @@ impl Simulation {
                     .backup
                     .as_ref()
                     .ok_or_else(|| Stop::Misuse("there is no backup".to_owned()))?;
-                recovery::restore(
+                kbundle_engine::restore(
                     &Backup::open(&file(directory))?,
                     Some(release.bundle()),
                     access,
@@ -386,9 +386,9 @@ impl Simulation {
                     abandon_volumes: false,
                     control,
                 };
-                recovery::remove(access, &removal).await?
+                kbundle_engine::remove(access, &removal).await?
             }
-            Command::Reset => recovery::reset(access, Some(CLUSTER), control).await?,
+            Command::Reset => kbundle_engine::reset(access, Some(CLUSTER), control).await?,
         };
         Ok(Outcome {
             steps: report.steps,

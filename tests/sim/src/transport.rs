@@ -7,7 +7,7 @@ use std::{
 
 use futures_util::{FutureExt, future::LocalBoxFuture};
 use kbundle_bundles::Platform;
-use kbundle_engine::access::{Agent, Connection, Denial, HostKey, Streams, Transport};
+use kbundle_engine::transport::{Agent, Connection, Denial, HostKey, Streams, Transport};
 use kbundle_manifests::inventory::Host;
 use kbundle_protocol::{
     Request,

@@ -1,7 +1,7 @@
 use std::{path::PathBuf, sync::Arc};
 
 use indicatif::DecimalBytes;
-use kbundle_engine::recovery;
+
 
 use crate::{
     destination::Destination, failure::Result, hosts_args::HostsArgs,
@@ -31,7 +31,7 @@ impl Args {
         let summary = self
             .hosts
             .run(&inventory, &limit, &progress, async |access| {
-                recovery::backup(access, output.path()).await
+                kbundle_engine::backup(access, output.path()).await
             })?;
         let text = format!(
             "Wrote {}: the keys of {} and {} of etcd's data, from {}\nKeep the bundle {} with it",

@@ -1,6 +1,6 @@
 use std::sync::Arc;
 
-use kbundle_engine::recovery::{self, Removal};
+use kbundle_engine::Removal;
 
 use crate::{failure::Result, hosts_args::HostsArgs, progress::Progress, report::PlanArgs, ui::Ui};
 
@@ -36,7 +36,7 @@ impl Args {
             control: self.plan.control(&progress),
         };
         let report = self.hosts.run(&inventory, &[], &progress, async |access| {
-            recovery::remove(access, &removal).await
+            kbundle_engine::remove(access, &removal).await
         })?;
         let (names, cluster) = (removal.names.join(", "), &report.cluster);
         let success = match report.steps.is_empty() {

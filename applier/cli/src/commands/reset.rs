@@ -1,6 +1,6 @@
 use std::sync::Arc;
 
-use kbundle_engine::{count, recovery};
+use kbundle_engine::count;
 
 use crate::{
     failure::Result, hosts_args::HostsArgs, progress::Progress, report::ConfirmedPlanArgs, ui::Ui,
@@ -32,7 +32,7 @@ impl Args {
         let report = self
             .hosts
             .run(&inventory, &self.limit, &progress, async |access| {
-                recovery::reset(access, confirmed, control).await
+                kbundle_engine::reset(access, confirmed, control).await
             })?;
         let success = format!(
             "Reset {} of {}",

@@ -1,6 +1,6 @@
 use std::{path::PathBuf, sync::Arc};
 
-use kbundle_engine::recovery::{self, Backup};
+use kbundle_engine::Backup;
 
 use super::apply::check_packs;
 use crate::{
@@ -58,7 +58,7 @@ impl Args {
             self.consent.control(&progress),
         );
         let report = self.hosts.run(&inventory, &[], &progress, async |access| {
-            recovery::restore(&backup, bundle, access, confirmed, control).await
+            kbundle_engine::restore(&backup, bundle, access, confirmed, control).await
         })?;
         let success = format!(
             "Restored {} to how it was at {}",

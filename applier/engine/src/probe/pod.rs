@@ -1,28 +1,16 @@
 //! The probe's pod. It goes through the API like any other, and where admission refuses or alters it, runs as a static pod.
 
-use std::{
-    cell::{Cell, RefCell},
-    time::Duration,
-};
+use std::{cell::{Cell, RefCell}, time::Duration};
 
 use anyhow::{Context, Result};
 use kbundle_bundles::Purpose;
+use kbundle_planner::{kube::objects::{KubeNode, has_ended, images, text, trouble}, model::Node, render::artifacts};
 use kbundle_protocol::{EndProbe, FindProbe, PROBE_PREFIX, PROBE_VARIABLE, StartStaticProbe};
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
-use super::Probe;
-use crate::{
-    access::Agent,
-    cluster::{
-        self, NODES, SYSTEM_PODS,
-        api::Api,
-        objects::{KubeNode, has_ended, images, text, trouble},
-    },
-    render::artifacts,
-    secrets::random_hex,
-    site::Node,
-};
+use crate::{kube::{self, NODES, SYSTEM_PODS, api::Api}, random::random_hex, transport::Agent};
+use super::hops::Probe;
 
 const LABEL: &str = "kbundle-probe";
 /// One that a killed run left ends by itself after so many seconds.
@@ -234,7 +222,7 @@ impl<'a> Pod<'a> {
         delete(self.api, &self.name).await?;
         // The kubelet would evict another pod to make room for a static one.
         let node: KubeNode = self.api.get(&format!("{NODES}/{}", self.node.name)).await?;
-        let pods = cluster::pods_on(self.api, self.node.name.as_str()).await?;
+        let pods = kube::pods_on(self.api, self.node.name.as_str()).await?;
         let running = pods.iter().filter(|pod| !has_ended(pod)).count() as u64;
         if let Some(most) = node.max_pods().filter(|&most| running + 2 > most) {
             return Ok(Start::Full(format!(

@@ -4,14 +4,12 @@
 
 use anyhow::{Context, Result};
 use kbundle_bundles::Digest;
+use kbundle_planner::kube::objects::items;
 use kbundle_protocol::PROBE_PREFIX;
 use serde_json::{Value, json};
 
-use super::{Failure, Hop, Probe, pod::Pod};
-use crate::{
-    cluster::{SYSTEM_PODS, api::Api, objects::items},
-    wait::until_within,
-};
+use crate::{kube::{SYSTEM_PODS, api::Api}, wait::until_within};
+use super::{hops::Probe, outcome::{Failure, Hop}, pod::Pod};
 
 const DEPLOYMENTS: &str = "/apis/apps/v1/namespaces/kube-system/deployments";
 const REPLICA_SETS: &str = "/apis/apps/v1/namespaces/kube-system/replicasets";

@@ -1,0 +1,51 @@
+//! Brings an API server back that a cut-off run left with bad settings.
+
+use std::time::Duration;
+
+use kbundle_planner::Problem;
+use kbundle_protocol::{GoBack, Unfinished};
+
+use crate::{bundle_source::Supply, operator::{Event, Stop}, runner::Control, session::Session};
+
+/// A run that was cut off while it tried new settings may have left the cluster without an API server.
+pub async fn rescue(
+    supply: &Supply<'_>,
+    session: &Session<'_>,
+    control: Control,
+) -> Result<(), Stop> {
+    let change = Unfinished::Settings;
+    for (index, host) in session.fleet.hosts.iter().enumerate() {
+        if !host.selected
+            || !host.facts.receipt.unfinished.contains(&change)
+            || session.api.wait_until_ready(Duration::ZERO).await.is_ok()
+        {
+            continue;
+        }
+        let name = host.host.label();
+        let forbidding = [
+            control.dry_run.then_some("--dry-run"),
+            control.expected_plan.map(|_| "--expect-plan"),
+        ];
+        let flags = Vec::from_iter(forbidding.into_iter().flatten()).join(" and ");
+        if !flags.is_empty() {
+            let cause = "a change of its settings is unfinished, and no API server answers";
+            let remedy = format!(
+                "if that run was cut off, apply without {flags}, which first puts the former settings back"
+            );
+            return Err(session.blocked(vec![Problem::new("unfinished", cause, remedy).on(&name)]));
+        }
+        supply.check_media().await?;
+        session.access.operator.show(Event::Note(&format!(
+            "No API server answers: putting back the settings that {name} had before the last run"
+        )));
+        session
+            .fleet
+            .agent(index)
+            .call(GoBack {
+                change,
+                units: Vec::new(),
+            })
+            .await?;
+    }
+    Ok(())
+}

@@ -1,0 +1,107 @@
+//! Judges the cluster once a run's steps have ended.
+
+use std::{collections::BTreeSet, time::Duration};
+
+use kbundle_bundles::{Addon, Digest};
+use kbundle_planner::{Problem, checks, kube::ClusterState, model::{Node, Site}};
+use tokio::time::{Instant, sleep};
+
+use crate::{bundle_source::Supply, kube, observe::health::{self, Scope}, operator::Event, session::Session};
+
+/// The check that stands for all that [`trouble`] finds.
+const HEALTH: &str = "health";
+
+/// What is wrong with the nodes of the run and with the cluster, although every step has succeeded.
+pub async fn trouble(
+    session: &Session<'_>,
+    site: &Site<'_>,
+    addons: Vec<&Addon>,
+    has_changed: bool,
+) -> Vec<Problem> {
+    let look = async |cluster: &ClusterState| {
+        let in_run = BTreeSet::from_iter(site.selected().map(|node| node.name.as_str()));
+        let nodes = Vec::from_iter(
+            cluster
+                .nodes
+                .iter()
+                .filter(|it| in_run.contains(&*it.metadata.name)),
+        );
+        let mut found = Vec::from_iter(
+            nodes
+                .iter()
+                .filter(|_| site.can_run_pods())
+                .flat_map(|it| health::of_node(it)),
+        );
+        let scope = Scope {
+            nodes,
+            addons: addons.clone(),
+            all_pods: false,
+        };
+        found.extend(health::find(site, &session.api, cluster, &scope).await?);
+        found.retain(|problem| {
+            !checks::is_waived(site, HEALTH, problem)
+                && !checks::is_waived(site, problem.name, problem)
+        });
+        anyhow::Ok(found)
+    };
+    // A component that lost its API server takes a while to start again.
+    let (start, patience) = (
+        Instant::now(),
+        Duration::from_secs(if has_changed { 90 } else { 10 }),
+    );
+    let settle = async {
+        let mut known = site.cluster.filter(|_| !has_changed);
+        loop {
+            let found = match known.take() {
+                Some(cluster) => look(cluster).await?,
+                None => look(&kube::state(&session.api, "").await?).await?,
+            };
+            if found.iter().all(|it| it.name == health::IMAGES) || start.elapsed() > patience {
+                return anyhow::Ok(found);
+            }
+            sleep(Duration::from_secs(1)).await;
+        }
+    };
+    let mut found = match session.race(settle).await {
+        Some(Ok(found)) => Problem::merged(found),
+        Some(Err(error)) => return vec![Problem::new("api", error, "see `kbundle status`")],
+        None => {
+            return vec![Problem::new(
+                "interrupted",
+                "the cluster's health was not checked",
+                "see `kbundle status`",
+            )];
+        }
+    };
+    for problem in &mut found {
+        problem.remedy += &checks::waiver_hint(if problem.name == health::IMAGES {
+            problem.name
+        } else {
+            HEALTH
+        });
+    }
+    found
+}
+
+pub fn show_way_back(supply: &Supply, session: &Session, site: &Site) {
+    if let Some(former) = way_back(supply, site) {
+        let note = format!("To roll back: kbundle apply {}", former.short());
+        session.access.operator.show(Event::Note(&note));
+    }
+}
+
+/// The bundle that hosts ran until now, if they can return to it.
+fn way_back(supply: &Supply, site: &Site) -> Option<Digest> {
+    let is_same_minor = site.cluster?.version()?.minor == supply.lock.kubernetes.minor;
+    let is_of_this_minor = |node: &&Node| {
+        node.object
+            .and_then(|it| it.kubelet_version())
+            .is_some_and(|it| it.minor == supply.lock.kubernetes.minor)
+    };
+    let former = site
+        .selected()
+        .filter(is_of_this_minor)
+        .filter_map(|node| node.facts.receipt.bundle)
+        .find(|&id| id != supply.id);
+    former.filter(|_| is_same_minor && site.inventory.upgrade.keep > 0)
+}

@@ -1,0 +1,113 @@
+//! `certs --renew`.
+
+use kbundle_planner::{Problem, kube::{ClusterState, Voice}, plan::renew::{blockers, plan, targets}};
+use serde_json::{Value, json};
+
+use crate::{fleet::Access, observe::vitals, operator::Stop, runner::{Control, Occasion, Report, conduct}, session::{Session, with_hosts}};
+use super::steps::Renewal;
+
+
+
+
+
+
+
+pub async fn renew_certificates(access: &Access<'_>, control: Control) -> Result<Report, Stop> {
+    with_hosts(access, !control.dry_run, async |session| {
+        renew(session, control).await
+    })
+    .await
+}
+
+async fn renew(session: &Session<'_>, control: Control) -> Result<Report, Stop> {
+    let look = async {
+        let (hosts, missed) = vitals::hosts(session).await;
+        let servers = vitals::api_servers(session, &hosts).await;
+        let cluster = vitals::cluster(session, &vitals::ready_api(session, &servers)).await;
+        (hosts, missed, servers, cluster)
+    };
+    let (hosts, missed, servers, cluster) = session.look(look).await?;
+    // A cluster that cannot be read may be the very reason for this run.
+    let cluster = match cluster {
+        Err(problem) if problem.name == "other-cluster" => return Err(problem.into()),
+        cluster => cluster.ok().flatten(),
+    };
+    let ready: Vec<Voice> = servers.into_values().flatten().collect();
+    let targets = targets(&hosts, &ready);
+    let mut blockers: Vec<_> = targets.iter().flat_map(blockers).collect();
+    if targets.is_empty() {
+        let cause = "no host that answered is a node that kbundle manages";
+        blockers.push(Problem::new(
+            "no-cluster",
+            cause,
+            "check the inventory, --limit and --exclude",
+        ));
+    }
+    if !blockers.is_empty() || !session.fleet.blockers.is_empty() {
+        return Err(session.blocked(blockers));
+    }
+
+    let mut plan = plan(&targets, ready);
+    let left_out = hosts.iter().filter(|host| !host.observed.host.managed);
+    plan.warnings.extend(left_out.map(|host| {
+        format!(
+            "{}: it has managed = false, so its certificates stay as they are",
+            host.name
+        )
+    }));
+    if hosts
+        .iter()
+        .any(|host| host.observed.selected && host.vitals.renewal.is_some())
+    {
+        plan.warnings.push(
+            "this finishes a renewal that was cut off, and passes over the hosts that are done"
+                .to_owned(),
+        );
+    }
+    let settings = settings(session, cluster.as_ref());
+    let name = hosts
+        .iter()
+        .find_map(|host| host.observed.facts.receipt.membership.as_ref());
+    let occasion = Occasion {
+        command: "certs --renew",
+        cluster: name
+            .map_or("the cluster", |membership| &membership.cluster)
+            .to_owned(),
+        from: Vec::new(),
+        to: None,
+        inputs: settings.to_string(),
+        hosts: targets
+            .iter()
+            .map(|target| (target.host.name.clone(), Some(target.host.index)))
+            .collect(),
+    };
+    let renewal = Renewal {
+        session,
+        targets: &targets,
+        settings,
+        made_tokens: Default::default(),
+    };
+    let mut report = conduct(session, control, occasion, &plan, &renewal).await?;
+    report.failures.splice(..0, Problem::merged(missed));
+    Ok(report)
+}
+
+/// What kubeadm's renewal reads of the ClusterConfiguration. The inventory serves when the API does not.
+fn settings(session: &Session, cluster: Option<&ClusterState>) -> Value {
+    let merged = json!(session.access.inventory.cluster.merge.cluster);
+    let setting = |pointer| {
+        merged
+            .pointer(pointer)
+            .or_else(|| cluster?.config.pointer(pointer))
+    };
+    let mut settings = json!({});
+    for pointer in ["/certificateValidityPeriod", "/encryptionAlgorithm"] {
+        if let Some(value) = setting(pointer) {
+            settings[&pointer[1..]] = value.clone();
+        }
+    }
+    if let Some(external) = setting("/etcd/external") {
+        settings["etcd"] = json!({ "external": external });
+    }
+    settings
+}

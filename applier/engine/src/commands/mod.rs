@@ -1,0 +1,13 @@
+//! Each command's sequence: observe, plan, run.
+
+pub mod apply;
+pub mod backup;
+pub mod certs;
+pub mod kubeconfig;
+pub mod remove;
+mod reroute;
+pub mod reset;
+pub mod restore;
+pub mod status;
+pub mod support;
+mod teardown;

@@ -1,0 +1,87 @@
+//! Tells nodes which control planes and pod ranges there are now, without the bundle's media.
+
+use std::collections::BTreeSet;
+
+use anyhow::Result;
+use kbundle_planner::{kube::ClusterState, model::{Observed, Site, Standing}, plan::Reroute, render::{self, pod_network}};
+use kbundle_protocol::Configure;
+
+use crate::{bundle_source::Supply, fleet::Fleet, kube::NODES, session::Session};
+
+/// For each managed member among `hosts`, as they and the cluster will be. Each is rendered from the bundle that it runs.
+pub async fn work_out(
+    session: &Session<'_>,
+    hosts: &[Observed],
+    cluster: &ClusterState,
+) -> Result<Vec<Reroute>> {
+    let bundles: BTreeSet<_> = hosts
+        .iter()
+        .filter_map(|host| host.facts.receipt.bundle)
+        .collect();
+    let mut reroutes = Vec::new();
+    for bundle in bundles {
+        let Some(supply) = Supply::stored(session.fleet, bundle).await? else {
+            continue;
+        };
+        let site = Site::new(
+            &supply.lock,
+            session.access.inventory,
+            None,
+            hosts,
+            Some(cluster),
+        );
+        for node in &site.nodes {
+            if node.standing == Standing::Member
+                && session.fleet.hosts[node.index].selected
+                && node.facts.receipt.bundle == Some(bundle)
+            {
+                reroutes.push(Reroute {
+                    index: node.index,
+                    name: node.name.to_string(),
+                    bridge: node
+                        .object
+                        .filter(|_| {
+                            site.settings.has_default_network() && node.inheritance().is_none()
+                        })
+                        .and_then(|object| pod_network::bridge(node, object))
+                        .map(|part| (part, pod_network::address_note(node))),
+                    vip: render::parts(&site, node)
+                        .into_iter()
+                        .find(|part| part.name == render::VIP),
+                    routes: site
+                        .settings
+                        .has_default_network()
+                        .then(|| pod_network::routes(&site, node, &cluster.nodes)),
+                });
+            }
+        }
+    }
+    reroutes.sort_by_key(|reroute| reroute.index);
+    Ok(reroutes)
+}
+
+/// Like [`perform`], for a node whose own pod range may have changed too.
+pub async fn renew(session: &Session<'_>, reroute: &Reroute) -> Result<()> {
+    if let Some((part, note)) = reroute.bridge.clone() {
+        session
+            .api
+            .patch(&format!("{NODES}/{}", reroute.name), &note)
+            .await?;
+        session
+            .fleet
+            .agent(reroute.index)
+            .call(Configure { part })
+            .await?;
+    }
+    perform(session.fleet, reroute).await
+}
+
+pub async fn perform(fleet: &Fleet<'_>, reroute: &Reroute) -> Result<()> {
+    for part in reroute.vip.iter().chain(&reroute.routes) {
+        fleet
+            .agent(reroute.index)
+            .call(Configure { part: part.clone() })
+            .await?;
+    }
+    Ok(())
+}

@@ -1,0 +1,130 @@
+//! `reset`: returns hosts to how kbundle found them. It needs no working cluster.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use kbundle_manifests::inventory::Role;
+use kbundle_planner::{Problem, kube::etcd::Voter, model::{identity, membership, name_of}, plan::{Plan, Step, StepId, reset::{Task, erasures, harm, identify, is_reset}}};
+
+use crate::{fleet::Access, kube::{self, quorum}, operator::Stop, runner::{Control, Occasion, Performer, Report, conduct}, session::{Session, with_hosts}};
+use super::teardown::{check_confirmation, erase, refuse};
+
+
+
+
+
+
+
+
+
+
+/// `confirmed` is the cluster's name as the operator gave it. A dry run needs none.
+pub async fn reset(
+    access: &Access<'_>,
+    confirmed: Option<&str>,
+    control: Control,
+) -> Result<Report, Stop> {
+    with_hosts(access, !control.dry_run, async |session| {
+        run(session, confirmed, control).await
+    })
+    .await
+}
+
+async fn run(
+    session: &Session<'_>,
+    confirmed: Option<&str>,
+    control: Control,
+) -> Result<Report, Stop> {
+    let (fleet, inventory) = (session.fleet, session.access.inventory);
+    let (cluster, mut problems) = identify(&fleet.hosts, inventory);
+    problems.extend(unregistered(session).await);
+    problems.extend(check_confirmation(confirmed, &cluster));
+    refuse(session, problems)?;
+
+    let is_left_out = |host| !session.access.selection.includes(host, None);
+    let others_may_vote = fleet
+        .absent
+        .iter()
+        .any(|absent| absent.host.role == Role::ControlPlane && is_left_out(absent.host))
+        || fleet
+            .hosts
+            .iter()
+            .any(|host| !host.selected && membership::ca_of(host).is_some());
+    let voters = session.look(living_voters(session)).await?;
+    refuse(
+        session,
+        harm(&fleet.hosts, voters.as_deref(), others_may_vote),
+    )?;
+
+    let mut plan = Plan::default();
+    for (host, observed) in fleet
+        .hosts
+        .iter()
+        .enumerate()
+        .filter(|(_, host)| host.selected)
+    {
+        let step = plan.add(
+            Task {
+                host,
+                name: name_of(observed, inventory),
+            },
+            [],
+        );
+        plan.steps[step].disruptive = true;
+        plan.steps[step].details = erasures(observed, inventory);
+    }
+    let goes_on = voters
+        .iter()
+        .flatten()
+        .any(|voter| voter.healthy && !is_reset(voter, &fleet.hosts));
+    if goes_on
+        && fleet
+            .hosts
+            .iter()
+            .any(|host| host.selected && membership::ca_of(host).is_some())
+    {
+        let warning = "the cluster goes on, and is not told: `kbundle remove` takes these nodes out of it, and `kbundle apply` joins them again";
+        plan.warnings.push(warning.to_owned());
+    }
+    let occasion = Occasion {
+        command: "reset",
+        cluster,
+        from: Vec::new(),
+        to: None,
+        inputs: String::new(),
+        // A record of the run would be something of kbundle's.
+        hosts: plan
+            .steps
+            .iter()
+            .map(|step| (step.task.name.clone(), None))
+            .collect(),
+    };
+    let mut report = conduct(session, control, occasion, &plan, &Resetter(session)).await?;
+    report
+        .failures
+        .splice(..0, Problem::merged(fleet.unreachable()));
+    Ok(report)
+}
+
+/// A reset needs no cluster, but asks one that serves whether these hosts are its own.
+async fn unregistered(session: &Session<'_>) -> Vec<Problem> {
+    let nodes = match session.api.wait_until_ready(Duration::ZERO).await {
+        Ok(_) => kube::nodes(&session.api).await.unwrap_or_default(),
+        Err(_) => Vec::new(),
+    };
+    identity::unregistered(&session.fleet.hosts, &nodes)
+}
+
+/// `None` when the cluster does not serve, or has no etcd to ask.
+async fn living_voters(session: &Session<'_>) -> Option<Vec<Voter>> {
+    session.api.wait_until_ready(Duration::ZERO).await.ok()?;
+    quorum::voters(&session.api).await.ok()
+}
+
+struct Resetter<'a>(&'a Session<'a>);
+
+impl Performer<Task> for Resetter<'_> {
+    async fn perform(&self, _: StepId, step: &Step<Task>) -> Result<()> {
+        erase(self.0, step.task.host).await
+    }
+}

@@ -1,0 +1,124 @@
+//! What a restore needs of the hosts and the bundle, and how far an earlier one got.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use kbundle_bundles::{Bundle, Purpose};
+use kbundle_manifests::inventory::{Inventory, Role};
+use kbundle_planner::{Problem, diff::{Surveyed, change}, kube::objects::ConfigMap, model::{Observed, RuntimeKind, identity::ClusterIdentity, name_of}};
+
+use crate::{bundle_source::Supply, commands::backup::Backup, kube::{SYSTEM_CONFIG_MAPS, UNFINISHED_RESTORE}, operator::Stop, session::Session};
+
+/// The hosts that a restore may not touch.
+pub fn strangers(hosts: &[Observed], inventory: &Inventory, backup: &Backup) -> Vec<Problem> {
+    let problem = |host: &Observed| {
+        let problem = if ClusterIdentity::of(host).is_some_and(|own| !own.may_be(backup.identity()))
+        {
+            Problem::new(
+                "other-cluster",
+                "it belongs to another cluster than the backup's",
+                "check the backup and the inventory; to end that cluster, use `kbundle reset`",
+            )
+        } else if host.host.role == Role::Worker {
+            return None;
+        } else if !host.host.managed
+            || (host.facts.kubernetes.kubelet_kubeconfig && host.facts.receipt.membership.is_none())
+        {
+            Problem::new(
+                "not-managed",
+                "kbundle does not manage it, and a restore replaces every control plane",
+                "turn it off and take it out of the inventory",
+            )
+        } else {
+            return None;
+        };
+        Some(problem.on(name_of(host, inventory)))
+    };
+    hosts.iter().filter_map(problem).collect()
+}
+
+pub async fn supply<'m>(
+    backup: &Backup,
+    media: Option<&'m Bundle>,
+    session: &Session<'_>,
+) -> Result<Supply<'m>, Stop> {
+    let id = backup.saved.bundle;
+    let supply = match media {
+        Some(bundle) => Some(Supply::of(bundle)),
+        None => Supply::stored(session.fleet, id).await?,
+    };
+    let remedy = format!("pass --bundle with the bundle that the cluster ran, {id}");
+    let supply = supply
+        .ok_or_else(|| Problem::new("bundle", "no host keeps the cluster's bundle", &remedy))?;
+    let version = backup.saved.cluster_configuration["kubernetesVersion"]
+        .as_str()
+        .unwrap_or_default();
+    if version != format!("v{}", supply.lock.kubernetes) {
+        let cause = format!(
+            "the backup is of Kubernetes {version}, and the bundle has v{}",
+            supply.lock.kubernetes
+        );
+        return Err(Problem::new(
+            "bundle",
+            cause,
+            format!("pass --bundle with a bundle of {version}"),
+        )
+        .into());
+    }
+    let etcd = backup.saved.cluster_configuration["etcd"]["local"]["imageTag"].as_str();
+    if let Some(tag) =
+        etcd.filter(|&tag| Some(tag) != change::bundled_tag(&supply.lock, Purpose::Etcd))
+    {
+        let remedy = format!(
+            "pass --bundle with a bundle of {version} that has etcd = \"{tag}\" under [kubernetes]"
+        );
+        return Err(Problem::new(
+            "bundle",
+            format!("the backup's cluster ran etcd {tag}, which the bundle lacks"),
+            remedy,
+        )
+        .into());
+    }
+    Ok(supply)
+}
+
+/// The hosts as they will be when the control planes have left their former cluster.
+pub fn once_set_aside(hosts: &[Observed], inventory: &Inventory) -> Vec<Observed> {
+    let mut hosts = hosts.to_vec();
+    for host in hosts.iter_mut().filter(|host| has_former_life(host)) {
+        host.set_aside(inventory);
+    }
+    hosts
+}
+
+pub fn has_former_life(host: &Observed) -> bool {
+    host.host.role == Role::ControlPlane && host.facts.receipt.membership.is_some()
+}
+
+/// Whether the cluster that serves now is this backup, restored by a run that did not finish.
+pub async fn was_begun(backup: &Backup, session: &Session<'_>) -> Result<bool> {
+    let is_down = async || session.api.wait_until_ready(Duration::ZERO).await.is_err();
+    if is_down().await {
+        return Ok(false);
+    }
+    let mark = session
+        .api
+        .find::<ConfigMap>(&format!("{SYSTEM_CONFIG_MAPS}/{UNFINISHED_RESTORE}"))
+        .await;
+    // An API server calls itself ready for some seconds after etcd has lost its quorum.
+    if mark.is_err() && is_down().await {
+        return Ok(false);
+    }
+    Ok(mark?
+        .is_some_and(|mark| mark.data.get("snapshot") == Some(&backup.snapshot.digest.to_string())))
+}
+
+pub fn shortcoming(control_planes: &[Surveyed]) -> Option<Problem> {
+    let first = control_planes
+        .first()
+        .filter(|host| host.node.runtime.kind == RuntimeKind::Named);
+    first.map(|host| {
+        let cause = "the first control plane runs etcd's tools through containerd, and this one has another runtime";
+        Problem::new("runtime", cause, "list one with containerd first").on(&host.node.name)
+    })
+}

@@ -1,0 +1,112 @@
+//! Starts a cluster's first control plane again, from a backup's certificates and data.
+
+use std::{net::SocketAddr, time::Duration};
+
+use anyhow::{Context, Result};
+use kbundle_bundles::Purpose;
+use kbundle_planner::{kube::{ETCD_PORT, objects::KubeNode}, model::Node, render::{artifacts, kubeadm}};
+use kbundle_protocol::{Checkpoint, FirstMember, Place, RestoreEtcd, Stage, Unfinished};
+use serde_json::{Value, json};
+
+use crate::{commands::backup::Backup, kube::{self, NODES, SYSTEM_CONFIG_MAPS, UNFINISHED_RESTORE}, random::random_hex, steps::{Run, join, kubeadm::phases}, wait::until};
+
+const PEER_PORT: u16 = 2380;
+/// The restored data has what the others would create.
+const SKIPPED: [&str; 5] = [
+    "preflight",
+    "upload-certs",
+    "bootstrap-token",
+    "addon",
+    "show-join-command",
+];
+
+fn config(run: &Run, node: &Node, backup: &Backup) -> kbundle_protocol::Secret {
+    let saved = backup.saved.clone();
+    kubeadm::init_again(
+        run.site,
+        node,
+        saved.cluster_configuration,
+        saved.kubelet_configuration,
+    )
+}
+
+/// The data comes before the certificates: with those alone, a later `apply` would serve the workers an empty cluster.
+pub async fn seed(run: &Run<'_>, node: &Node<'_>, backup: &Backup) -> Result<()> {
+    let mark = Checkpoint {
+        change: Unfinished::Rejoin,
+        paths: Vec::new(),
+    };
+    run.agent(node).call(mark).await?;
+    join::record(run, node, Stage::Started).await?;
+    // This also pulls etcd's image, where the site's registry serves it.
+    crate::steps::kubeadm::run(
+        run,
+        node,
+        &["init", "phase", "preflight"],
+        config(run, node, backup),
+    )
+    .await?;
+    let image =
+        artifacts::image(run.site, node, Purpose::Etcd).context("the bundle has no etcd")?;
+    let restore = RestoreEtcd {
+        snapshot: backup.snapshot,
+        member: FirstMember {
+            name: node.name.to_string(),
+            peer: SocketAddr::new(node.ip(), PEER_PORT),
+            token: random_hex(8),
+            data: run.site.settings.etcd_directory.clone(),
+        },
+        image: image.name(),
+        socket: node.runtime.socket.clone(),
+        snapshotter: node.runtime.snapshotter.clone(),
+    };
+    let limit = Duration::from_secs(600 + (backup.snapshot.size >> 20));
+    run.agent(node).send(restore, &[], limit).await?;
+    run.agent(node)
+        .call(Place {
+            files: backup.pki(),
+        })
+        .await?;
+    join::record(run, node, Stage::Prepared).await
+}
+
+pub async fn start(run: &Run<'_>, node: &Node<'_>, backup: &Backup) -> Result<()> {
+    phases(run, node, "init", &SKIPPED, config(run, node, backup)).await?;
+    run.api.add(join::voice(node));
+    for former in kube::nodes(run.api).await? {
+        if former.is_control_plane() && former.metadata.name != node.name.as_str() {
+            kube::delete_node(run.api, &former.metadata.name).await?;
+        }
+    }
+    until(async || shows_its_address(run, node).await).await?;
+    let mark = json!({"metadata": {"name": UNFINISHED_RESTORE}, "data": {"snapshot": backup.snapshot.digest}});
+    run.api.put(SYSTEM_CONFIG_MAPS, &mark).await?;
+    join::note_settings(run, node, &run.site.settings.record.applied).await?;
+    join::finish(run, node).await
+}
+
+/// The backup may know its name at another address. Joining control planes find etcd by its pod.
+async fn shows_its_address(run: &Run<'_>, node: &Node<'_>) -> Result<Result<(), String>> {
+    let object = run
+        .api
+        .find::<KubeNode>(&format!("{NODES}/{}", node.name))
+        .await?;
+    let pod = run
+        .api
+        .find::<Value>(&format!("{}/etcd-{}", kube::SYSTEM_PODS, node.name))
+        .await?
+        .unwrap_or_default();
+    let url = format!(
+        "https://{}",
+        SocketAddr::new(node.ip(), ETCD_PORT)
+    );
+    let shows = object.is_some_and(|object| object.ips().contains(&node.ip()))
+        && pod["metadata"]["annotations"]["kubeadm.kubernetes.io/etcd.advertise-client-urls"]
+            == url;
+    Ok(shows.then_some(()).ok_or_else(|| {
+        format!(
+            "the cluster does not list the node and its etcd at {}",
+            node.ip()
+        )
+    }))
+}

@@ -1,0 +1,283 @@
+//! `restore`: one control plane starts from a backup, the workers turn to it, and `apply`'s sequence joins the others.
+
+mod checks;
+mod first;
+mod steps;
+mod tasks;
+mod workers;
+
+use anyhow::Result;
+use checks::{once_set_aside, shortcoming, strangers, supply, was_begun};
+use kbundle_bundles::Bundle;
+use kbundle_manifests::inventory::Role;
+use kbundle_planner::{Problem, model::{Goal, Node, Observed, Site, name_of}};
+use steps::Restorer;
+
+use crate::{bundle_source::Supply, fleet::Access, observe::{bundles, preflight}, operator::Stop, runner::{Control, Occasion, Report, conduct}, selection::Selection, session::{Session, with_hosts}, steps::Run};
+use super::{apply::{self, Options}, backup::Backup, reroute, teardown::{check_confirmation, refuse}};
+
+
+
+
+
+
+
+
+
+
+
+/// How the first half went.
+struct Founding<'a> {
+    report: Report,
+    supply: Supply<'a>,
+    /// The hosts for the second half.
+    to_apply: Vec<String>,
+    /// The workers that keep another bundle.
+    to_probe: Vec<String>,
+}
+
+/// `confirmed` is the cluster's name as the operator gave it. A dry run needs none.
+pub async fn restore(
+    backup: &Backup,
+    media: Option<&Bundle>,
+    access: &Access<'_>,
+    confirmed: Option<&str>,
+    control: Control,
+) -> Result<Report, Stop> {
+    if let Some(problem) = check_confirmation(confirmed, backup.cluster()) {
+        return Err(problem.into());
+    }
+    let first = with_hosts(access, !control.dry_run, async |session| {
+        found(backup, media, session, control).await
+    });
+    let Founding {
+        mut report,
+        supply,
+        to_apply,
+        to_probe,
+    } = first.await?;
+    if control.dry_run || to_apply.is_empty() {
+        return Ok(report);
+    }
+    let rest = async {
+        let second = join_others(&supply, access, to_apply.clone(), control).await?;
+        (report.steps, report.left) = (second.steps, second.left);
+        report.deliveries.extend(second.deliveries);
+        if !second.failures.is_empty() || to_probe.is_empty() {
+            return Ok(second.failures);
+        }
+        workers::route(access, &to_probe).await?;
+        let (mut failures, unproven) = workers::probe(&limited(access, to_probe)).await?;
+        // Some could not be proven while those workers had no route to them.
+        if !report.left.is_empty() {
+            let again = join_others(&supply, access, to_apply, control).await?;
+            report.left = again.left;
+            failures.extend(again.failures);
+        }
+        report.left.extend(unproven);
+        Ok(failures)
+    };
+    let failures = match rest.await {
+        // By now something has changed, so this is no refusal.
+        Ok(problems) | Err(Stop::Blocked(problems)) => problems,
+        Err(stop) => vec![Problem::new(
+            "restore",
+            stop,
+            "run the same command again: it resumes",
+        )],
+    };
+    report.failures.extend(failures);
+    Ok(report)
+}
+
+fn limited<'a>(access: &Access<'a>, limit: Vec<String>) -> Access<'a> {
+    Access {
+        selection: Selection {
+            limit,
+            exclude: access.selection.exclude.clone(),
+        },
+        operator: access.operator.clone(),
+        ..*access
+    }
+}
+
+/// With fresh facts, as the hosts are no longer what they were.
+async fn join_others(
+    supply: &Supply<'_>,
+    access: &Access<'_>,
+    limit: Vec<String>,
+    control: Control,
+) -> Result<Report, Stop> {
+    let access = limited(access, limit);
+    let options = Options {
+        goal: Goal::Apply,
+        repair: false,
+        control: Control {
+            yes: true,
+            expected_plan: None,
+            ..control
+        },
+    };
+    with_hosts(&access, true, async |session| {
+        // The add-ons are as the backup has them, and changing them is for a run that shows it.
+        apply::converge(supply, session, options, false).await
+    })
+    .await
+}
+
+async fn found<'m>(
+    backup: &Backup,
+    media: Option<&'m Bundle>,
+    session: &Session<'_>,
+    control: Control,
+) -> Result<Founding<'m>, Stop> {
+    let (fleet, inventory) = (session.fleet, session.access.inventory);
+    let silent = fleet
+        .absent
+        .iter()
+        .filter(|absent| absent.host.role == Role::ControlPlane && absent.unreachable.is_some());
+    let silent = silent.map(|absent| {
+        let remedy = "bring it up; or leave it out with --exclude, and keep it off until `kbundle remove` can clean it";
+        Problem::new("connect", "it does not answer, and may come back with the cluster's former data", remedy).on(absent.host.label())
+    });
+    refuse(
+        session,
+        silent.chain(strangers(&fleet.hosts, inventory, backup)),
+    )?;
+    let supply = session.guard(supply(backup, media, session)).await?;
+    let password = session.guard(fleet.registry_password(inventory)).await?;
+
+    let (saved, hosts) = (backup.state(), once_set_aside(&fleet.hosts, inventory));
+    let mut site = Site::new(
+        &supply.lock,
+        inventory,
+        password.as_ref(),
+        &hosts,
+        Some(&saved),
+    );
+    // To `apply`'s checks and steps these are blank hosts, about to create a cluster with the backup's settings.
+    site.cluster = None;
+    site.nodes.retain(Node::is_control_plane);
+    (site.cluster_id, site.restored_bytes) = (backup.identity().id, Some(backup.snapshot.size));
+    if supply.id != backup.saved.bundle {
+        let unsigned = session
+            .guard(bundles::check_signature(&site, &supply, fleet))
+            .await?;
+        site.problems.extend(unsigned);
+    }
+    let resumes = session.guard(was_begun(backup, session)).await?;
+    let mut surveyed = Vec::new();
+    if !resumes {
+        (0..hosts.len()).for_each(|host| session.api.forget(host));
+        surveyed = session
+            .guard(preflight::inspect(
+                &supply,
+                session,
+                &site,
+                Goal::Apply,
+                false,
+            ))
+            .await?;
+        refuse(session, shortcoming(&surveyed))?;
+    }
+    let mut workers = session
+        .guard(reroute::work_out(session, &hosts, &saved))
+        .await?;
+    // The restored cluster has yet to say which pod ranges there are.
+    workers.iter_mut().for_each(|worker| worker.routes = None);
+
+    let ordinary = kbundle_planner::plan::apply::apply(&site, &surveyed[..surveyed.len().min(1)]);
+    let mut plan = tasks::plan(
+        &surveyed,
+        &ordinary,
+        &workers,
+        session.fleet.hosts.as_slice(),
+        backup,
+    );
+    plan.warnings = warnings(backup, &supply, session, resumes);
+    let selected = || {
+        fleet
+            .hosts
+            .iter()
+            .enumerate()
+            .filter(|(_, host)| host.selected)
+    };
+    let occasion = Occasion {
+        command: "restore",
+        cluster: backup.cluster().to_owned(),
+        from: session.guard(bundles::running(fleet, &supply)).await?,
+        to: Some(supply.summary()),
+        inputs: backup.snapshot.digest.to_string(),
+        hosts: selected()
+            .map(|(index, host)| (name_of(host, inventory), Some(index)))
+            .collect(),
+    };
+    let restorer = Restorer {
+        session,
+        backup,
+        run: Run::new(&site, &surveyed, session, &supply, control.verbosity),
+    };
+    let mut report = conduct(session, control, occasion, &plan, &restorer).await?;
+
+    // A worker that does not come back holds up nothing else. One that runs another bundle is not upgraded by the way.
+    let serves = report
+        .failures
+        .iter()
+        .all(|failure| failure.name == tasks::WAKE);
+    let takes_part = |host: &Observed| {
+        let is_blank = host.facts.receipt.membership.is_none() && media.is_some();
+        let failed = report
+            .failures
+            .iter()
+            .any(|failure| failure.hosts.contains(&name_of(host, inventory)));
+        host.host.role == Role::ControlPlane
+            || (!failed && (is_blank || host.facts.receipt.bundle == Some(supply.id)))
+    };
+    let to_apply = selected()
+        .filter(|(_, host)| serves && takes_part(host))
+        .map(|(_, host)| host.host.label())
+        .collect();
+    let was_woken = |host: &Observed| {
+        serves && host.facts.receipt.membership.is_some() && report.failures.is_empty()
+    };
+    let to_probe = selected()
+        .filter(|(_, host)| !takes_part(host) && was_woken(host))
+        .map(|(_, host)| host.host.label())
+        .collect();
+    report
+        .failures
+        .splice(..0, Problem::merged(fleet.unreachable()));
+    Ok(Founding {
+        report,
+        supply,
+        to_apply,
+        to_probe,
+    })
+}
+
+fn warnings(backup: &Backup, supply: &Supply, session: &Session, resumes: bool) -> Vec<String> {
+    let mut warnings = Vec::new();
+    if resumes {
+        warnings.push(
+            "this finishes an earlier restore of the same backup, and keeps what was written since"
+                .to_owned(),
+        );
+    } else if supply.id != backup.saved.bundle {
+        warnings.push(format!(
+            "the cluster ran the bundle {}, not this one",
+            backup.saved.bundle.short()
+        ));
+    }
+    let is_other = |host: &&Observed| {
+        host.host.role == Role::Worker
+            && host.facts.receipt.bundle.is_some_and(|id| id != supply.id)
+    };
+    let others = session.fleet.hosts.iter().filter(is_other);
+    let others: Vec<_> = others
+        .map(|host| name_of(host, session.access.inventory))
+        .collect();
+    if !others.is_empty() {
+        warnings.push(format!("{} keep another bundle than the control planes get, and no kubelet may be a minor ahead of them: afterwards, apply this one", others.join(", ")));
+    }
+    warnings
+}

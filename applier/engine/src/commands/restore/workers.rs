@@ -1,0 +1,94 @@
+//! The end of a restore for the workers that keep another bundle, which its `apply` leaves out.
+
+use std::collections::BTreeSet;
+
+use anyhow::Context;
+use futures_util::future::{join_all, try_join_all};
+use kbundle_planner::{Problem, model::{Node, Site, name_of}};
+
+use crate::{bundle_source::Supply, commands::reroute, fleet::Access, kube, operator::Stop, probe::{self, Probe}, session::with_hosts, wait::{TIME_LIMIT, until_within}};
+
+/// One that joined after the backup has registered anew, and may have another pod range. Every node learns of those.
+pub async fn route(access: &Access<'_>, labels: &[String]) -> Result<(), Stop> {
+    with_hosts(access, true, async |session| {
+        let fleet = session.fleet;
+        let hosts = fleet
+            .hosts
+            .iter()
+            .filter(|host| labels.contains(&host.host.label()));
+        let names = Vec::from_iter(hosts.map(|host| name_of(host, access.inventory)));
+        let have_ranges = until_within(TIME_LIMIT, async || {
+            let nodes = kube::nodes(&session.api).await?;
+            let gives_ranges = nodes.iter().any(|it| !it.spec.pod_cidrs.is_empty());
+            let mut own = nodes
+                .iter()
+                .filter(|it| gives_ranges && names.contains(&it.metadata.name));
+            Ok(own
+                .find(|it| it.spec.pod_cidrs.is_empty())
+                .map_or(Ok(()), |it| {
+                    Err(format!("{} has no pod range", it.metadata.name))
+                }))
+        });
+        session.guard(have_ranges).await?;
+        let cluster = session.cluster().await?;
+        let reroutes = session
+            .guard(reroute::work_out(session, &fleet.hosts, &cluster))
+            .await?;
+        session
+            .guard(try_join_all(
+                reroutes.iter().map(|it| reroute::renew(session, it)),
+            ))
+            .await?;
+        Ok(())
+    })
+    .await
+}
+
+/// Each with the pause image of the bundle that it runs. Returns the failures, and what could not be proven.
+pub async fn probe(access: &Access<'_>) -> Result<(Vec<Problem>, Vec<String>), Stop> {
+    with_hosts(access, false, async |session| {
+        let (fleet, cluster) = (session.fleet, session.cluster().await?);
+        let workers = fleet.hosts.iter().filter(|host| host.selected);
+        let bundles = BTreeSet::from_iter(workers.filter_map(|host| host.facts.receipt.bundle));
+        let (mut failures, mut unproven) = (Vec::new(), Vec::new());
+        for id in bundles {
+            let stored = async {
+                let supply = Supply::stored(fleet, id).await?;
+                supply.with_context(|| format!("no host keeps the bundle {}", id.short()))
+            };
+            let supply = session.guard(stored).await?;
+            let site = Site::new(
+                &supply.lock,
+                access.inventory,
+                None,
+                &fleet.hosts,
+                Some(&cluster),
+            );
+            let is_due = |node: &&Node| {
+                node.facts.receipt.bundle == Some(id)
+                    && site.can_run_pods()
+                    && !node.waives("probe")
+            };
+            let limit = access.inventory.upgrade.return_timeout;
+            let probe = async |node| {
+                (
+                    node,
+                    Probe::new(&site, fleet, &session.api, node, limit)
+                        .run()
+                        .await,
+                )
+            };
+            for (node, outcome) in session
+                .look(join_all(site.selected().filter(is_due).map(probe)))
+                .await?
+            {
+                match outcome {
+                    Ok(outcome) => unproven.extend(outcome.gap.map(|gap| gap.on(node))),
+                    Err(error) => failures.push(probe::problem(&error).on(&node.name)),
+                }
+            }
+        }
+        Ok((failures, unproven))
+    })
+    .await
+}

@@ -1,0 +1,226 @@
+//! How hosts differ from the bundle that each runs, and from the inventory.
+
+use std::collections::BTreeSet;
+
+use futures_util::future::join_all;
+use kbundle_planner::{Problem, diff::Surveyed, kube::ClusterState, model::{Examined, Observed, Runtime, Site}, render::{self, artifacts, labels_and_taints}, text};
+use kbundle_protocol::{Damage, Secret};
+
+use crate::{bundle_source::Supply, kube::api::Api, observe::survey::{self, Depth, survey_to}, session::Session};
+use super::workings::{self, Findings};
+
+const APPLY: &str = "run `kbundle apply`; its --dry-run shows what would change";
+
+/// The bundles that the hosts run, and a problem for each host whose bundle is not to be had.
+pub async fn supplies(
+    session: &Session<'_>,
+    hosts: &[Examined<'_>],
+) -> (Vec<Supply<'static>>, Vec<Problem>) {
+    let bundle = |host: &Examined| host.observed.facts.receipt.bundle;
+    let (mut supplies, mut problems) = (Vec::new(), Vec::new());
+    for id in hosts.iter().filter_map(bundle).collect::<BTreeSet<_>>() {
+        let why = match Supply::stored(session.fleet, id).await {
+            Ok(Some(supply)) => {
+                supplies.push(supply);
+                continue;
+            }
+            Ok(None) => "no host keeps its list of contents".to_owned(),
+            Err(error) => format!("{error:#}"),
+        };
+        let cause = format!("it was not compared with bundle {}: {why}", id.short());
+        let problem = Problem::new("bundle", cause, "run `kbundle stage` with that bundle");
+        problems.extend(
+            hosts
+                .iter()
+                .filter(|host| bundle(host) == Some(id))
+                .map(|host| problem.clone().on(&host.name)),
+        );
+    }
+    (supplies, problems)
+}
+
+pub async fn find(
+    session: &Session<'_>,
+    hosts: &[Examined<'_>],
+    supplies: &[Supply<'_>],
+    cluster: Option<&ClusterState>,
+    api: &Api<'_>,
+) -> Findings {
+    let (fleet, inventory) = (session.fleet, session.access.inventory);
+    let Findings {
+        mut problems,
+        mut notes,
+    } = Findings::default();
+    // Without it, only containerd's configuration cannot be compared.
+    let password = match cluster {
+        Some(_) => fleet.registry_password(inventory).await.ok(),
+        None => None,
+    };
+    for supply in supplies {
+        let runs_it = |host: &&Examined| {
+            host.observed.selected
+                && host.is_member()
+                && host.observed.facts.receipt.bundle == Some(supply.id)
+        };
+        let hosts: Vec<_> = hosts.iter().filter(runs_it).collect();
+        match cluster {
+            Some(cluster) => {
+                let found = compare(session, &hosts, supply, cluster, api, password.as_ref()).await;
+                problems.extend(found.problems);
+                notes.extend(found.notes);
+            }
+            None => problems.extend(
+                join_all(hosts.iter().map(|host| rehash(session, host, supply)))
+                    .await
+                    .into_iter()
+                    .flatten(),
+            ),
+        }
+    }
+    Findings { problems, notes }
+}
+
+/// All that can be done without the cluster's settings.
+async fn rehash(
+    session: &Session<'_>,
+    host: &Examined<'_>,
+    supply: &Supply<'_>,
+) -> Option<Problem> {
+    let Observed {
+        host: listed,
+        facts,
+        platform,
+        ..
+    } = host.observed;
+    let problem = match Runtime::of(listed, facts) {
+        Ok(runtime) => {
+            let generation = artifacts::generation(&supply.lock, listed, *platform, &runtime);
+            match survey::find(
+                session.fleet.agent(host.index),
+                generation,
+                false,
+                Vec::new(),
+            )
+            .await
+            {
+                Ok(damage) => damaged(&damage)?,
+                Err(error) => Problem::new("inspect", error, "check the host's disk"),
+            }
+        }
+        Err(problem) => problem,
+    };
+    Some(problem.on(&host.name))
+}
+
+async fn compare(
+    session: &Session<'_>,
+    hosts: &[&Examined<'_>],
+    supply: &Supply<'_>,
+    cluster: &ClusterState,
+    api: &Api<'_>,
+    password: Option<&Option<Secret>>,
+) -> Findings {
+    let mut observed = session.fleet.hosts.clone();
+    for (index, observed) in observed.iter_mut().enumerate() {
+        observed.selected = hosts.iter().any(|host| host.index == index);
+    }
+    let site = Site::new(
+        &supply.lock,
+        session.access.inventory,
+        password.and_then(Option::as_ref),
+        &observed,
+        Some(cluster),
+    );
+    let (
+        Findings {
+            problems: failed,
+            notes,
+        },
+        (surveyed, mut problems),
+    ) = futures_util::join!(
+        workings::of_nodes(&site, session.fleet, api),
+        survey_to(Depth::Programs, &site, session.fleet, supply)
+    );
+    problems.extend(failed);
+    problems.extend(site.problems.iter().cloned());
+    for host in &surveyed {
+        let found = differences(&site, host, password.is_some());
+        problems.extend(found.into_iter().map(|problem| problem.on(&host.node.name)));
+    }
+    Findings { problems, notes }
+}
+
+fn differences(site: &Site, host: &Surveyed, knows_password: bool) -> Vec<Problem> {
+    let findings = &host.findings;
+    let mut found = Vec::from_iter(damaged(&host.damage));
+    let counts = |part: &str, is_foreign: bool| match part {
+        render::ROOT_KUBECONFIG => !is_foreign,
+        render::CONTAINERD => knows_password,
+        _ => true,
+    };
+    let parts = findings
+        .drift
+        .iter()
+        .filter(|(part, drift)| counts(part, !drift.foreign.is_empty()));
+    let mut changes: Vec<_> = parts.flat_map(|(_, drift)| drift.reasons.clone()).collect();
+    if let Some(object) = host.node.object {
+        match labels_and_taints::too_new(object) {
+            Some(problem) => found.push(problem),
+            None => {
+                let patch = labels_and_taints::patch(site, host.node, object);
+                changes.extend(patch.into_iter().flat_map(|(_, changes)| changes));
+            }
+        }
+    }
+    if !changes.is_empty() {
+        let cause = format!(
+            "it differs from the inventory, which calls for:\n{}",
+            changes.join("\n")
+        );
+        found.push(Problem::new("drift", cause, APPLY));
+    }
+    let packages = findings
+        .missing_packages
+        .iter()
+        .map(|name| format!("install {name}"));
+    let extras: Vec<_> = packages.chain(findings.file_changes.clone()).collect();
+    if !extras.is_empty() {
+        found.push(Problem::new(
+            "drift",
+            format!(
+                "it differs from the bundle, which calls for:\n{}",
+                extras.join("\n")
+            ),
+            APPLY,
+        ));
+    }
+    if !findings.missing_images.is_empty() {
+        let cause = format!(
+            "not in containerd, or not pinned: {}",
+            findings.missing_images.join(", ")
+        );
+        found.push(Problem::new("images", cause, APPLY));
+    }
+    if !findings.missing_blobs.is_empty() {
+        let cause = format!(
+            "its store lacks {}",
+            text::count(findings.missing_blobs.len(), "file")
+        );
+        found.push(Problem::new("store", cause, APPLY));
+    }
+    found
+}
+
+fn damaged(damage: &Damage) -> Option<Problem> {
+    let files = damage
+        .files
+        .iter()
+        .map(|path| format!("{} has changed or is gone", path.display()));
+    let units = damage
+        .units
+        .iter()
+        .map(|unit| format!("{unit} runs a program that has changed"));
+    let lines: Vec<_> = files.chain(units).collect();
+    (!lines.is_empty())
+        .then(|| Problem::new("damage", lines.join("\n"), "run `kbundle apply --repair`"))
+}

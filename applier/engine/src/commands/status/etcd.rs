@@ -1,0 +1,96 @@
+//! etcd's members, with their sizes and alarms.
+
+use futures_util::{future::join_all, join};
+use kbundle_planner::{Problem, diff::change::ETCD, kube::{ClusterState, Overlay, etcd::Member, objects::text}, text::megabytes};
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use crate::kube::{api::Api, etcd, quorum};
+
+const DEFAULT_QUOTA: u64 = 2 << 30;
+/// From this share of its quota on, there is little time left to act.
+const FULL_PERCENT: u64 = 90;
+/// A dead member's host may drop what it is sent.
+const PATIENCE: std::time::Duration = std::time::Duration::from_secs(3);
+
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub struct EtcdStatus {
+    pub name: String,
+    pub learner: bool,
+    pub leader: bool,
+    /// Of its database. `None` if it did not answer.
+    pub bytes: Option<u64>,
+    pub quota_bytes: u64,
+    pub alarms: Vec<String>,
+}
+
+pub async fn read(api: &Api<'_>, cluster: &ClusterState) -> Vec<EtcdStatus> {
+    let Some(members) = &cluster.etcd else {
+        return Vec::new();
+    };
+    let flag = Overlay::flags(&cluster.config, ETCD)
+        .into_iter()
+        .rfind(|flag| flag.name == "quota-backend-bytes");
+    let quota_bytes = flag
+        .and_then(|flag| flag.value.parse().ok())
+        .filter(|&it| it > 0)
+        .unwrap_or(DEFAULT_QUOTA);
+    let ask = async |member: &Member| {
+        let status = tokio::time::timeout(
+            PATIENCE,
+            quorum::ask(api, member, "/v3/maintenance/status", Some(json!({}))),
+        );
+        status.await.ok().and_then(Result::ok).unwrap_or_default()
+    };
+    let (statuses, alarms) = join!(join_all(members.iter().map(ask)), etcd::alarms(api));
+    let describe = |(member, status): (&Member, Value)| EtcdStatus {
+        name: member.name.clone(),
+        learner: member.is_learner,
+        leader: status["leader"] == member.id,
+        bytes: text(&status["dbSize"]).parse().ok(),
+        quota_bytes,
+        alarms: alarms
+            .iter()
+            .flatten()
+            .filter(|(id, _)| *id == member.id)
+            .map(|(_, alarm)| alarm.clone())
+            .collect(),
+    };
+    members.iter().zip(statuses).map(describe).collect()
+}
+
+impl EtcdStatus {
+    pub(super) fn problem(&self) -> Option<Problem> {
+        let bytes = self.bytes.filter(|&bytes| {
+            self.alarms.is_empty() && bytes > self.quota_bytes / 100 * FULL_PERCENT
+        })?;
+        let cause = format!(
+            "etcd's database has {} of its quota of {}",
+            megabytes(bytes),
+            megabytes(self.quota_bytes)
+        );
+        let remedy = "defragment etcd, or raise quota-backend-bytes under [cluster.etcd.args]";
+        Some(Problem::new("etcd", cause, remedy).on(&self.name))
+    }
+}
+
+impl std::fmt::Display for EtcdStatus {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let size = self.bytes.map_or("no answer".to_owned(), |bytes| {
+            format!("{} of {}", megabytes(bytes), megabytes(self.quota_bytes))
+        });
+        let roles = [("leader", self.leader), ("learner", self.learner)]
+            .into_iter()
+            .filter(|(_, is_so)| *is_so);
+        let words = roles
+            .map(|(role, _)| role.to_owned())
+            .chain(self.alarms.iter().map(|alarm| format!("alarm {alarm}")));
+        write!(
+            f,
+            "etcd on {}: {}",
+            self.name,
+            Vec::from_iter([size].into_iter().chain(words)).join(", ")
+        )
+    }
+}

@@ -1,0 +1,206 @@
+//! What does not work: services, etcd, the VIP and Nodes.
+
+use std::net::SocketAddr;
+
+use anyhow::{Result, bail};
+use kbundle_planner::{Problem, kube::{ClusterState, ETCD_PORT, Voice, objects::KubeNode}, model::{Examined, membership}};
+use kbundle_protocol::{API_COMPONENTS, CertificateUse, Http, Server, Unfinished};
+use serde_json::Value;
+
+use crate::session::Session;
+
+const APPLY: &str = "run `kbundle apply`";
+const QUORUM: &str = "more than half of the control planes must run; see `systemctl status containerd kubelet` \
+                      and /var/log/pods on each, or run `kbundle support`";
+
+/// `None` for a host without an etcd of its own. A healthy member has a quorum and no alarm.
+pub async fn etcd(session: &Session<'_>, host: &Examined<'_>) -> Option<Result<()>> {
+    let has_etcd = host.certificates.iter().any(|it| it.name == "etcd-server");
+    let voice = host.voice().filter(|_| has_etcd)?;
+    let call = Http {
+        server: Server::Etcd,
+        address: SocketAddr::new(voice.address.ip(), ETCD_PORT),
+        method: "GET".to_owned(),
+        path: "/health".to_owned(),
+        content_type: String::new(),
+        body: None,
+    };
+    let ask = async {
+        let reply = session.fleet.agent(host.index).call(call).await?;
+        let health: Value = serde_json::from_str(reply.body.expose()).unwrap_or_default();
+        if health["health"] != "true" {
+            bail!(
+                "etcd is not healthy: {}",
+                health["reason"].as_str().unwrap_or(reply.body.expose())
+            );
+        }
+        Ok(())
+    };
+    Some(ask.await)
+}
+
+pub fn of_host(
+    host: &Examined,
+    server: Option<&Result<Voice>>,
+    etcd: Option<&Result<()>>,
+) -> Vec<Problem> {
+    if !host.is_member() {
+        let problem = match host.observed.host.managed {
+            true => Problem::new(
+                "not-joined",
+                "it has not joined the cluster, or not to the end",
+                APPLY,
+            ),
+            false => Problem::new(
+                "not-joined",
+                "it is in no cluster",
+                "check its address in the inventory",
+            ),
+        };
+        return vec![problem.on(&host.name)];
+    }
+    // What follows from an expired certificate needs no remedy of its own.
+    let unless_expired = |purpose, remedy| match host
+        .certificates
+        .iter()
+        .any(|it| it.purpose == purpose && it.has_lapsed())
+    {
+        true => "renew the certificates first",
+        false => remedy,
+    };
+    let unfinished = &host.observed.facts.receipt.unfinished;
+    let for_control_plane = |remedy| {
+        let remedy = match unfinished.contains(&Unfinished::Settings) {
+            true => "its settings are being changed; if that run was cut off, run `kbundle apply`",
+            false => remedy,
+        };
+        unless_expired(CertificateUse::ControlPlane, remedy)
+    };
+    let control_plane = for_control_plane(QUORUM);
+    if let Some(lost) = membership::lost_data(host.observed) {
+        return vec![lost];
+    }
+    let mut found = Vec::new();
+    if !host.kubelet_runs() {
+        let remedy = unless_expired(
+            CertificateUse::KubeletClient,
+            "see `journalctl -u kubelet` there; `kbundle apply` starts it",
+        );
+        found.push(Problem::new("kubelet", "the kubelet does not run", remedy));
+    }
+    if let Some(Err(error)) = etcd {
+        let remedy = match format!("{error:#}").contains("NOSPACE") {
+            true => "compact and defragment etcd, then disarm its alarm",
+            false => control_plane,
+        };
+        found.push(Problem::new("etcd", error, remedy));
+    }
+    let stopped: Vec<_> = API_COMPONENTS
+        .into_iter()
+        .filter(|name| !host.vitals.components.contains(*name))
+        .collect();
+    if host.is_control_plane() && !stopped.is_empty() {
+        let remedy = for_control_plane("see /etc/kubernetes/manifests and /var/log/pods there");
+        found.push(Problem::new(
+            "components",
+            format!("not running: {}", stopped.join(", ")),
+            remedy,
+        ));
+    }
+    if let Some(Err(error)) = server.filter(|_| !stopped.contains(&"kube-apiserver")) {
+        // The outermost context is about moving on to other control planes.
+        let causes: Vec<_> = error.chain().skip(1).map(ToString::to_string).collect();
+        let cause = if causes.is_empty() {
+            error.to_string()
+        } else {
+            causes.join(": ")
+        };
+        found.push(Problem::new(
+            "api",
+            format!("the API server is not ready: {cause}"),
+            control_plane,
+        ));
+    }
+    match &host.vitals.vip {
+        Some(Err(error)) => found.push(Problem::new(
+            "vip",
+            error,
+            "see `systemctl status kbundle-vip` there",
+        )),
+        Some(Ok(backends)) => {
+            let unused: Vec<_> = backends
+                .iter()
+                .filter(|(_, used)| !**used)
+                .map(|(server, _)| server.to_string())
+                .collect();
+            let remedy = "bring those API servers up; if they are, see `systemctl status kbundle-vip` and the firewall";
+            let cause = format!("its VIP sends nothing to {}", unused.join(", "));
+            found.extend((!unused.is_empty()).then(|| Problem::new("vip", cause, remedy)));
+        }
+        None => {}
+    }
+    found
+        .into_iter()
+        .map(|problem| problem.on(&host.name))
+        .collect()
+}
+
+pub fn registration(host: &Examined, object: Option<&KubeNode>) -> Option<Problem> {
+    let problem = || {
+        Problem::new(
+            "node",
+            "the cluster has no Node of its name",
+            "restart its kubelet, which registers it again",
+        )
+    };
+    (host.is_member() && object.is_none()).then(|| problem().on(&host.name))
+}
+
+pub fn unlisted(object: &KubeNode) -> Problem {
+    let remedy = "list it under that `name`, with managed = false if kbundle must leave it alone, or take it out with `kbundle remove`";
+    Problem::new(
+        "not-listed",
+        "the cluster has this Node, and the inventory does not",
+        remedy,
+    )
+    .on(&object.metadata.name)
+}
+
+pub fn of_cluster(cluster: &ClusterState) -> Vec<Problem> {
+    let mut found = Vec::new();
+    let control_planes = || {
+        cluster
+            .nodes
+            .iter()
+            .filter(|object| object.is_control_plane())
+    };
+    for member in cluster.etcd.iter().flatten() {
+        let place = member.peer_urls.join(", ");
+        if member.is_learner {
+            found.push(Problem::new(
+                "etcd",
+                format!("the member at {place} is still a learner"),
+                "finish its join with `kbundle apply`",
+            ));
+        } else if !control_planes()
+            .flat_map(KubeNode::ips)
+            .any(|ip| member.is_at(ip))
+        {
+            let remedy = "it counts against the quorum: join that host with `kbundle apply`, or take it out with `kbundle remove`";
+            found.push(Problem::new(
+                "etcd",
+                format!("the member at {place} is on no control plane"),
+                remedy,
+            ));
+        }
+    }
+    if !cluster.dns_is_ready() && !cluster.dns_servers.is_empty() {
+        let remedy = "see `kubectl -n kube-system describe pods -l k8s-app=kube-dns`";
+        found.push(Problem::new(
+            "dns",
+            "CoreDNS has not finished a change",
+            remedy,
+        ));
+    }
+    found
+}

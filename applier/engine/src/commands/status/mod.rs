@@ -1,0 +1,264 @@
+//! `status`: how each host and the cluster are, and all that is wrong.
+
+mod drift;
+mod etcd;
+mod health;
+mod history;
+mod workings;
+
+use std::{collections::BTreeMap, net::SocketAddr};
+
+use futures_util::{future::join_all, join};
+use kbundle_bundles::Digest;
+use kbundle_manifests::inventory::Host;
+use kbundle_planner::{Problem, diff::bundle::BundleInUse, kube::{ClusterState, objects::KubeNode}, model::{Certificate, Examined, Site}};
+use serde::Serialize;
+
+use crate::{bundle_source::Supply, fleet::Access, kube::api::Api, observe::{health::of_node, vitals}, operator::Stop, session::{Session, with_hosts}};
+use super::certs;
+
+pub use etcd::EtcdStatus;
+pub use history::PastRun;
+
+#[derive(Debug, Serialize)]
+pub struct Status {
+    pub cluster: Option<String>,
+    pub hosts: Vec<HostStatus>,
+    pub etcd: Vec<EtcdStatus>,
+    /// Those that hosts run. There are several while a cluster is partly upgraded.
+    pub bundles: Vec<BundleInUse>,
+    /// Oldest first.
+    pub runs: Vec<PastRun>,
+    /// Worth knowing, and not wrong.
+    pub notes: Vec<String>,
+    pub problems: Vec<Problem>,
+}
+
+/// `None` is unknown, or does not apply to the host.
+#[derive(Debug, Default, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub struct HostStatus {
+    pub name: String,
+    pub role: &'static str,
+    pub reachable: Option<bool>,
+    pub ready: Option<bool>,
+    pub kubelet_version: Option<String>,
+    pub runtime_version: Option<String>,
+    pub api_version: Option<String>,
+    pub bundle: Option<Digest>,
+    pub api_ready: Option<bool>,
+    pub etcd_healthy: Option<bool>,
+    /// Whether each gets connections.
+    pub vip_backends: Option<BTreeMap<SocketAddr, bool>>,
+    pub nearest_expiry: Option<Certificate>,
+}
+
+pub async fn status(access: &Access<'_>) -> Result<Status, Stop> {
+    with_hosts(access, false, async |session| {
+        Ok(session.look(examine(session)).await?.status)
+    })
+    .await
+}
+
+/// The status, and what it was made from.
+pub struct Examination<'a> {
+    pub status: Status,
+    pub hosts: Vec<Examined<'a>>,
+    pub cluster: Option<ClusterState>,
+    /// Through the servers that are ready.
+    pub api: Api<'a>,
+}
+
+pub async fn examine<'a>(session: &Session<'a>) -> Examination<'a> {
+    let (hosts, mut problems) = vitals::hosts(session).await;
+    let (servers, etcd, (runs, unread)) = join!(
+        vitals::api_servers(session, &hosts),
+        join_all(hosts.iter().map(|host| health::etcd(session, host))),
+        history::read(session, &hosts),
+    );
+    let api = vitals::ready_api(session, &servers);
+    let cluster = vitals::cluster(session, &api)
+        .await
+        .unwrap_or_else(|problem| {
+            problems.push(problem);
+            None
+        });
+    let (supplies, unsupplied) = drift::supplies(session, &hosts).await;
+
+    let nodes = cluster.as_ref().map_or(&[][..], |cluster| &cluster.nodes);
+    let mut rows = Vec::new();
+    let mut claimed = Vec::new();
+    let mut answered = hosts.iter().zip(&etcd).peekable();
+    for listed in &session.access.inventory.hosts {
+        let examined = answered.next_if(|(host, _)| host.observed.host.label() == listed.label());
+        let object = nodes.iter().find(|object| match examined {
+            Some((host, _)) => object.metadata.name == host.name,
+            None => may_be(listed, object),
+        });
+        claimed.extend(object.map(|object| &object.metadata.name));
+        if examined.is_none()
+            && session
+                .access
+                .selection
+                .excludes(listed, object.map(|it| &*it.metadata.name))
+        {
+            continue;
+        }
+        let mut row = HostStatus::of(listed, object);
+        let absent = session
+            .fleet
+            .absent
+            .iter()
+            .find(|absent| std::ptr::eq(absent.host, listed));
+        row.reachable = absent.map(|absent| absent.is_stranger);
+        if let Some((host, etcd)) = examined {
+            let server = servers.get(&host.index);
+            row.add(host, &supplies);
+            row.api_ready = server.map(Result::is_ok);
+            row.etcd_healthy = etcd.as_ref().map(Result::is_ok);
+            problems.extend(certs::problems(host));
+            problems.extend(health::of_host(host, server, etcd.as_ref()));
+            problems.extend(health::registration(host, object).filter(|_| cluster.is_some()));
+        }
+        problems.extend(object.into_iter().flat_map(of_node));
+        rows.push(row);
+    }
+    let unlisted = nodes
+        .iter()
+        .filter(|object| !claimed.contains(&&object.metadata.name));
+    problems.extend(unlisted.map(health::unlisted));
+    problems.extend(cluster.iter().flat_map(health::of_cluster));
+    let whole = async {
+        let Some(cluster) = &cluster else {
+            return Default::default();
+        };
+        // The add-ons are those of a control plane's bundle.
+        let bundles = hosts
+            .iter()
+            .filter(|host| host.is_control_plane())
+            .chain(&hosts)
+            .filter_map(|host| host.observed.facts.receipt.bundle);
+        let supply = bundles
+            .into_iter()
+            .find_map(|id| supplies.iter().find(|it| it.id == id));
+        let site = supply.map(|it| {
+            Site::new(
+                &it.lock,
+                session.access.inventory,
+                None,
+                &session.fleet.hosts,
+                Some(cluster),
+            )
+        });
+        let found = async {
+            match &site {
+                Some(site) => {
+                    workings::of_cluster(site, &api, cluster, |name| {
+                        rows.iter().any(|row| row.name == name)
+                    })
+                    .await
+                }
+                None => Default::default(),
+            }
+        };
+        join!(found, etcd::read(&api, cluster))
+    };
+    let (of_hosts, (of_cluster, members)) = join!(
+        drift::find(session, &hosts, &supplies, cluster.as_ref(), &api),
+        whole
+    );
+    problems.extend(members.iter().filter_map(EtcdStatus::problem));
+    problems.extend(of_cluster.problems.into_iter().chain(of_hosts.problems));
+    problems.extend(unsupplied.into_iter().chain(unread));
+
+    let mut notes = [of_hosts.notes, of_cluster.notes].concat();
+    if supplies.len() > 1 {
+        notes.push(format!(
+            "The cluster is partly upgraded: its hosts run {} bundles.",
+            supplies.len()
+        ));
+    }
+    if cluster.is_none() && hosts.iter().any(Examined::is_member) {
+        notes.push(
+            "Without the API, readiness is unknown and configuration was not compared.".to_owned(),
+        );
+    }
+    let cordoned = nodes.iter().filter(|object| {
+        object
+            .spec
+            .taints
+            .iter()
+            .any(|taint| taint["key"] == "node.kubernetes.io/unschedulable")
+    });
+    notes.extend(cordoned.map(|object| format!("{} is cordoned.", object.metadata.name)));
+    let membership = hosts
+        .iter()
+        .find_map(|host| host.observed.facts.receipt.membership.as_ref());
+    let status = Status {
+        cluster: membership.map(|membership| membership.cluster.clone()),
+        hosts: rows,
+        bundles: supplies.iter().map(Supply::summary).collect(),
+        etcd: members,
+        runs,
+        notes,
+        problems: Problem::merged(problems),
+    };
+    Examination {
+        status,
+        hosts,
+        cluster,
+        api,
+    }
+}
+
+/// Whether a Node is that of a host which has not said its name.
+fn may_be(host: &Host, object: &KubeNode) -> bool {
+    let (name, ips) = (&object.metadata.name, object.ips());
+    if let Some(given) = &host.name {
+        return given.as_str() == name;
+    }
+    let is_at = |address: &str| match address.parse() {
+        Ok(ip) => ips.contains(&ip),
+        Err(_) => {
+            address.eq_ignore_ascii_case(name)
+                || address.to_lowercase().starts_with(&format!("{name}."))
+        }
+    };
+    host.node_ips.iter().any(|ip| ips.contains(ip))
+        || host
+            .address
+            .as_ref()
+            .is_some_and(|address| is_at(&address.host))
+}
+
+impl HostStatus {
+    fn of(host: &Host, object: Option<&KubeNode>) -> Self {
+        let info = object.map(|object| &object.status.node_info);
+        Self {
+            name: object.map_or_else(|| host.label(), |object| object.metadata.name.clone()),
+            role: host.role.as_str(),
+            ready: object.map(KubeNode::is_ready),
+            kubelet_version: info.map(|info| info.kubelet_version.clone()),
+            runtime_version: info.map(|info| info.container_runtime_version.clone()),
+            ..Self::default()
+        }
+    }
+
+    fn add(&mut self, host: &Examined, supplies: &[Supply]) {
+        self.name = host.name.clone();
+        self.reachable = Some(true);
+        self.bundle = host.observed.facts.receipt.bundle;
+        self.api_version = host.vitals.api_version.clone();
+        self.vip_backends = host.vitals.vip.clone().and_then(Result::ok);
+        self.nearest_expiry = host
+            .certificates
+            .iter()
+            .min_by_key(|it| it.seconds_left)
+            .cloned();
+        let supply = supplies
+            .iter()
+            .find(|supply| Some(supply.id) == self.bundle);
+        let installed = supply.map(|supply| format!("v{}", supply.lock.kubernetes));
+        self.kubelet_version = self.kubelet_version.take().or(installed);
+    }
+}

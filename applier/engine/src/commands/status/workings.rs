@@ -1,0 +1,136 @@
+//! Whether the cluster does its work: the probe on each node, and the trouble that the API shows.
+
+use std::time::Duration;
+
+use futures_util::{future::join_all, join};
+use kbundle_planner::{Problem, kube::{ClusterState, objects::List}, model::{Node, Site}};
+
+use crate::{fleet::Fleet, kube::api::Api, observe::{health::{self, Scope}, static_pods}, probe::{self, Probe}};
+
+/// Only a node that fails takes so long.
+const PROBE_TIME: Duration = Duration::from_secs(20);
+
+#[derive(Default)]
+pub struct Findings {
+    pub problems: Vec<Problem>,
+    pub notes: Vec<String>,
+}
+
+/// For the site's selected nodes.
+pub async fn of_nodes(site: &Site<'_>, fleet: &Fleet<'_>, api: &Api<'_>) -> Findings {
+    // One that is down has been reported as that.
+    let probed = site
+        .selected()
+        .filter(|node| node.worked() && !node.waives("probe"));
+    let probed = Vec::from_iter(probed);
+    let first = probed
+        .iter()
+        .find(|node| node.is_control_plane())
+        .map(|node| node.index);
+    let probe = async |node| {
+        let mut probe = Probe::new(site, fleet, api, node, PROBE_TIME);
+        probe.schedules = Some(node.index) == first;
+        (node, probe.run().await)
+    };
+    let compare = async |node: &Node<'_>| {
+        let problems = match static_pods::edits(site, node, fleet.agent(node.index)).await {
+            Ok(edits) => Vec::from_iter(
+                edits
+                    .iter()
+                    .map(|edit| Problem::new("manifests", edit.describe(), edit.remedy())),
+            ),
+            Err(error) => vec![Problem::new(
+                "manifests",
+                error,
+                "put that right, so that they can be compared",
+            )],
+        };
+        Vec::from_iter(problems.into_iter().map(|problem| problem.on(&node.name)))
+    };
+    let compared = site.selected().filter(|node| !node.waives("manifests"));
+    let (probes, edits) = join!(
+        join_all(probed.into_iter().map(probe)),
+        join_all(compared.map(compare))
+    );
+    let mut found = Findings {
+        problems: edits.concat(),
+        notes: Vec::new(),
+    };
+    for (node, outcome) in probes {
+        match outcome {
+            Err(error) => found.problems.push(probe::problem(&error).on(&node.name)),
+            Ok(outcome) => {
+                found.notes.extend(
+                    outcome
+                        .gap
+                        .map(|gap| format!("{} was not probed: {gap}", node.name)),
+                );
+                // A rule that refuses the probe is the site's wish. A webhook that is down refuses every pod.
+                let broken = outcome
+                    .refusal
+                    .filter(|refusal| refusal.contains("failed calling webhook"));
+                let remedy = "bring that webhook's pods back, or delete its configuration";
+                found.problems.extend(broken.map(|refusal| {
+                    Problem::new(
+                        "admission",
+                        format!("the API takes no pod: {refusal}"),
+                        remedy,
+                    )
+                }));
+            }
+        }
+    }
+    found
+}
+
+pub async fn of_cluster(
+    site: &Site<'_>,
+    api: &Api<'_>,
+    cluster: &ClusterState,
+    is_covered: impl Fn(&str) -> bool,
+) -> Findings {
+    let nodes = cluster
+        .nodes
+        .iter()
+        .filter(|node| is_covered(&node.metadata.name))
+        .collect();
+    let scope = Scope {
+        nodes,
+        addons: site.enabled_addons().collect(),
+        all_pods: true,
+    };
+    let policies =
+        api.get::<List<serde_json::Value>>("/apis/networking.k8s.io/v1/networkpolicies?limit=1");
+    let (problems, policies) = join!(health::find(site, api, cluster, &scope), policies);
+    let is_enforced = !site.settings.has_default_network()
+        || site.enabled_addons().any(|addon| addon.network_policy);
+    let mut components = cluster
+        .components
+        .iter()
+        .filter_map(kbundle_protocol::StaticPod::of);
+    let notes = [
+        (
+            !is_enforced && policies.is_ok_and(|it| !it.items.is_empty()),
+            "The cluster has a NetworkPolicy, and its pod network enforces none.",
+        ),
+        (
+            !components.any(|pod| pod.flag("encryption-provider-config").is_some())
+                && !cluster.components.is_empty(),
+            "Secrets are not encrypted at rest.",
+        ),
+    ];
+    Findings {
+        problems: problems.unwrap_or_else(|error| {
+            vec![Problem::new(
+                "api",
+                error,
+                "check the load on the control planes, and their disks",
+            )]
+        }),
+        notes: notes
+            .into_iter()
+            .filter(|(applies, _)| *applies)
+            .map(|(_, note)| note.to_owned())
+            .collect(),
+    }
+}

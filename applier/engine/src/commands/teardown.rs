@@ -1,0 +1,45 @@
+//! What `remove`, `reset` and `restore` share.
+
+use anyhow::Result;
+use kbundle_planner::{Problem, model::{homes, name_of}};
+use kbundle_protocol::Erase;
+
+use crate::{operator::{Event, Stop}, session::Session, wait::CLEANING_TIME};
+
+pub async fn erase(session: &Session<'_>, index: usize) -> Result<()> {
+    let (host, inventory) = (&session.fleet.hosts[index], session.access.inventory);
+    let homes = homes(host, inventory);
+    for left in session
+        .fleet
+        .agent(index)
+        .send(Erase { homes }, &[], CLEANING_TIME)
+        .await?
+    {
+        let warning = format!(
+            "{}: a reboot clears what is left after this: {left}",
+            name_of(host, inventory)
+        );
+        session.access.operator.show(Event::Warning(&warning));
+    }
+    Ok(())
+}
+
+/// `None` is for dry runs.
+pub fn check_confirmation(given: Option<&str>, cluster: &str) -> Option<Problem> {
+    let given = given.filter(|&given| given != cluster)?;
+    Some(Problem::new(
+        "confirm",
+        format!("this is the cluster {cluster}, not {given}"),
+        format!("check --hosts; if that is the cluster you mean, pass --confirm {cluster}"),
+    ))
+}
+
+/// Stops if there is a problem, or a host has turned kbundle away. Hosts that are down are not listed as blockers.
+pub fn refuse(session: &Session, problems: impl IntoIterator<Item = Problem>) -> Result<(), Stop> {
+    let all = Problem::merged(session.fleet.blockers.iter().cloned().chain(problems));
+    if all.is_empty() {
+        Ok(())
+    } else {
+        Err(Stop::Blocked(all))
+    }
+}

@@ -1,0 +1,107 @@
+//! The admission policies by which the API refuses what would not work.
+
+use std::collections::BTreeSet;
+
+use anyhow::Result;
+use kbundle_planner::kube::{admission::{NETWORK_POLICIES, NETWORK_POLICY_REMEDY, fence_name}, objects::{items, text}};
+use serde_json::{Value, json};
+
+use crate::wait::until;
+use super::api::Api;
+
+const GROUP: &str = "/apis/admissionregistration.k8s.io/v1";
+const KINDS: [&str; 2] = [
+    "validatingadmissionpolicies",
+    "validatingadmissionpolicybindings",
+];
+
+/// The names of kbundle's that are in force.
+pub async fn names(api: &Api<'_>) -> Result<BTreeSet<String>> {
+    let path = format!(
+        "{GROUP}/{}?labelSelector=app.kubernetes.io%2Fmanaged-by%3Dkbundle",
+        KINDS[1]
+    );
+    let bindings = api.find::<Value>(&path).await?.unwrap_or_default();
+    Ok(items(&bindings["items"])
+        .iter()
+        .map(|it| text(&it["metadata"]["name"]).to_owned())
+        .collect())
+}
+
+/// Has the API refuse to create an object for which `allowed` is false.
+async fn refuse(
+    api: &Api<'_>,
+    name: &str,
+    (group, resource): (&str, &str),
+    allowed: &str,
+    message: &str,
+) -> Result<()> {
+    let rule = json!({"apiGroups": [group], "apiVersions": ["*"], "operations": ["CREATE"], "resources": [resource]});
+    let specs = [
+        json!({"matchConstraints": {"resourceRules": [rule]}, "validations": [{"expression": allowed, "message": message}]}),
+        json!({"policyName": name, "validationActions": ["Deny"]}),
+    ];
+    for (kind, spec) in KINDS.into_iter().zip(specs) {
+        let metadata = json!({"name": name, "labels": {"app.kubernetes.io/managed-by": "kbundle"}});
+        api.put(
+            &format!("{GROUP}/{kind}"),
+            &json!({"metadata": metadata, "spec": spec}),
+        )
+        .await?;
+    }
+    Ok(())
+}
+
+/// The binding goes last, since it is what a later run looks for.
+pub async fn lift(api: &Api<'_>, name: &str) -> Result<()> {
+    for kind in KINDS {
+        api.delete(&format!("{GROUP}/{kind}/{name}")).await?;
+    }
+    Ok(())
+}
+
+/// Returns once the API acts on it.
+pub async fn set_network_policies_refused(api: &Api<'_>, refused: bool) -> Result<()> {
+    let message = format!(
+        "this cluster's pod network enforces no NetworkPolicy, so this one would protect nothing; {NETWORK_POLICY_REMEDY}; then run `kbundle apply`"
+    );
+    match refused {
+        true => {
+            refuse(
+                api,
+                NETWORK_POLICIES,
+                ("networking.k8s.io", "networkpolicies"),
+                "false",
+                &message,
+            )
+            .await?
+        }
+        false => lift(api, NETWORK_POLICIES).await?,
+    }
+    let trial = json!({"metadata": {"generateName": "kbundle-"}, "spec": {"podSelector": {}}});
+    until(async || {
+        let path = "/apis/networking.k8s.io/v1/namespaces/kube-system/networkpolicies?dryRun=All";
+        Ok(match api.try_create(path, &trial).await? {
+            Ok(_) if refused => Err("the API still takes a NetworkPolicy".to_owned()),
+            Err(refusal) if !refused && refusal.contains(NETWORK_POLICIES) => Err(refusal),
+            _ => Ok(()),
+        })
+    })
+    .await
+}
+
+/// A removed host that was not cleaned still has its kubelet's certificate, and its old pod range.
+pub async fn fence(api: &Api<'_>, node: &str) -> Result<()> {
+    let name = fence_name(node);
+    let message = format!(
+        "the node {node} was removed; join it again with `kbundle apply`, or delete the ValidatingAdmissionPolicyBinding {name}"
+    );
+    refuse(
+        api,
+        &name,
+        ("", "nodes"),
+        &format!("object.metadata.name != {}", json!(node)),
+        &message,
+    )
+    .await
+}

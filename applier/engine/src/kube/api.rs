@@ -1,0 +1,359 @@
+//! Requests to the Kubernetes API, which move on to another control plane when one fails.
+
+use std::{cell::RefCell, collections::VecDeque, net::SocketAddr, time::Duration};
+
+use anyhow::{Context, Result, anyhow, bail};
+use kbundle_planner::{kube::{ETCD_PORT, Voice}, model::{Observed, membership}};
+use kbundle_protocol::{Http, HttpReply, Server};
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use tokio::time::{Instant, sleep};
+
+use crate::{fleet::Fleet, transport::Agent};
+
+/// Long enough to ride out an etcd election or a change of members.
+const PATIENCE: Duration = Duration::from_secs(45);
+const PAUSE: Duration = Duration::from_millis(250);
+
+/// Also how a disruption budget says "not yet".
+const TOO_MANY_REQUESTS: u16 = 429;
+
+pub struct Api<'a> {
+    fleet: &'a Fleet<'a>,
+    /// The first is the one in use.
+    voices: RefCell<VecDeque<Voice>>,
+}
+
+struct Request<'a> {
+    server: Server,
+    method: &'a str,
+    path: &'a str,
+    body: Option<&'a Value>,
+    content_type: &'static str,
+    /// Admission may refuse it with any status, and asking again would not help.
+    may_be_refused: bool,
+}
+
+impl<'a> Api<'a> {
+    pub fn new(fleet: &'a Fleet<'a>) -> Self {
+        let voice = |host: usize| {
+            Some(Voice {
+                host,
+                address: fleet.hosts[host].facts.kubernetes.api_server?,
+            })
+        };
+        Self {
+            fleet,
+            voices: RefCell::new(
+                membership::voices(&fleet.hosts)
+                    .into_iter()
+                    .filter_map(voice)
+                    .collect(),
+            ),
+        }
+    }
+
+    /// Only these control planes are asked.
+    pub fn through(fleet: &'a Fleet<'a>, voices: impl IntoIterator<Item = Voice>) -> Self {
+        Self {
+            fleet,
+            voices: RefCell::new(voices.into_iter().collect()),
+        }
+    }
+
+    pub fn add(&self, voice: Voice) {
+        self.voices.borrow_mut().push_back(voice);
+    }
+
+    /// Sends no more requests to a control plane that is on its way out.
+    pub fn forget(&self, host: usize) {
+        self.voices.borrow_mut().retain(|voice| voice.host != host);
+    }
+
+    pub fn current(&self) -> Option<Voice> {
+        self.voices.borrow().front().copied()
+    }
+
+    pub fn host(&self) -> Option<&'a Observed> {
+        self.current().map(|voice| &self.fleet.hosts[voice.host])
+    }
+
+    pub fn agent(&self) -> Result<&'a Agent> {
+        Ok(self
+            .fleet
+            .agent(self.current().context("no control plane is up")?.host))
+    }
+
+    /// A control plane that is ready now.
+    pub async fn healthy(&self) -> Result<Voice> {
+        self.wait_until_ready(PATIENCE).await
+    }
+
+    pub async fn wait_until_ready(&self, patience: Duration) -> Result<Voice> {
+        let request = Request::new("GET", "/readyz", None);
+        let (voice, reply) = self.send(&request, patience).await?;
+        succeeded(&request, reply).map(|_| voice)
+    }
+
+    /// Waits for one particular control plane, which need not be among the voices yet.
+    pub async fn await_own(&self, voice: Voice) -> Result<()> {
+        let alone = Self::through(self.fleet, [voice]);
+        alone.wait_until_ready(4 * PATIENCE).await.map(drop)
+    }
+
+    pub async fn is_ready_soon(&self, voice: Voice) -> bool {
+        let alone = Self::through(self.fleet, [voice]);
+        alone.wait_until_ready(PATIENCE).await.is_ok()
+    }
+
+    pub async fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T> {
+        self.find(path)
+            .await?
+            .with_context(|| format!("the cluster has no {path}"))
+    }
+
+    pub async fn find<T: DeserializeOwned>(&self, path: &str) -> Result<Option<T>> {
+        let body = self.unless(404, Request::new("GET", path, None)).await?;
+        body.map(|body| serde_json::from_str(&body).with_context(|| format!("reading {path}")))
+            .transpose()
+    }
+
+    /// All items of a collection, a page at a time.
+    pub async fn list<T: DeserializeOwned>(&self, collection: &str) -> Result<Vec<T>> {
+        let joint = if collection.contains('?') { '&' } else { '?' };
+        let (mut items, mut token) = (Vec::new(), String::new());
+        loop {
+            let mut page: Value = self
+                .get(&format!("{collection}{joint}limit=200&continue={token}"))
+                .await?;
+            let more: Option<Vec<T>> = serde_json::from_value(page["items"].take())
+                .with_context(|| format!("reading {collection}"))?;
+            items.extend(more.into_iter().flatten());
+            match page["metadata"]["continue"].as_str() {
+                None | Some("") => return Ok(items),
+                Some(next) => token = next.to_owned(),
+            }
+        }
+    }
+
+    /// The object as it was stored, or why it was refused.
+    pub async fn try_create(
+        &self,
+        collection: &str,
+        object: &Value,
+    ) -> Result<Result<Value, String>> {
+        self.attempt(Request::new("POST", collection, Some(object)))
+            .await
+    }
+
+    /// A server-side apply that takes fields from other managers. It gives the object, or why it was refused.
+    pub async fn try_apply(
+        &self,
+        path: &str,
+        manager: &str,
+        object: &Value,
+    ) -> Result<Result<Value, String>> {
+        let path = format!("{path}?fieldManager={manager}&force=true");
+        self.attempt(Request {
+            content_type: "application/apply-patch+yaml",
+            ..Request::new("PATCH", &path, Some(object))
+        })
+        .await
+    }
+
+    async fn attempt(&self, request: Request<'_>) -> Result<Result<Value, String>> {
+        let (_, reply) = self
+            .send(
+                &Request {
+                    may_be_refused: true,
+                    ..request
+                },
+                PATIENCE,
+            )
+            .await?;
+        Ok(match reply.status {
+            200..300 => Ok(serde_json::from_str(reply.body.expose())?),
+            _ => Err(message(&reply)),
+        })
+    }
+
+    /// An object of that name is replaced.
+    pub async fn put(&self, collection: &str, object: &Value) -> Result<()> {
+        let create = Request::new("POST", collection, Some(object));
+        if self.unless(409, create).await?.is_none() {
+            let name = object["metadata"]["name"].as_str().unwrap_or_default();
+            self.patch(&format!("{collection}/{name}"), object).await?;
+        }
+        Ok(())
+    }
+
+    /// A JSON merge patch. False when it names a `resourceVersion` that is no longer the latest.
+    pub async fn patch(&self, path: &str, patch: &Value) -> Result<bool> {
+        let request = Request::new("PATCH", path, Some(patch));
+        Ok(self.unless(409, request).await?.is_some())
+    }
+
+    /// It is no error if the object is gone already.
+    pub async fn delete(&self, path: &str) -> Result<()> {
+        self.unless(404, Request::new("DELETE", path, None))
+            .await
+            .map(drop)
+    }
+
+    /// Asks a pod to leave. `Some` says why it may not yet.
+    pub async fn evict(&self, pod: &Value) -> Result<Option<String>> {
+        let [namespace, name] =
+            ["namespace", "name"].map(|key| pod[key].as_str().unwrap_or_default());
+        let eviction = serde_json::json!({
+            "apiVersion": "policy/v1",
+            "kind": "Eviction",
+            "metadata": {"name": name},
+            "deleteOptions": {"preconditions": {"uid": pod["uid"]}},
+        });
+        let path = format!("/api/v1/namespaces/{namespace}/pods/{name}/eviction");
+        let request = Request::new("POST", &path, Some(&eviction));
+        let (_, reply) = self.send(&request, PATIENCE).await?;
+        match reply.status {
+            // It is gone, or another has taken its name.
+            404 | 409 => Ok(None),
+            TOO_MANY_REQUESTS => Ok(Some(message(&reply))),
+            _ => succeeded(&request, reply).map(|_| None),
+        }
+    }
+
+    /// A call to etcd's JSON gateway. `None` is "not found".
+    pub async fn etcd(&self, path: &str, body: &Value) -> Result<Option<String>> {
+        self.unless(
+            404,
+            Request {
+                server: Server::Etcd,
+                ..Request::new("POST", path, Some(body))
+            },
+        )
+        .await
+    }
+
+    /// The body, or `None` for the one status that the caller expects.
+    async fn unless(&self, expected: u16, request: Request<'_>) -> Result<Option<String>> {
+        let (_, reply) = self.send(&request, PATIENCE).await?;
+        if reply.status == expected {
+            Ok(None)
+        } else {
+            succeeded(&request, reply).map(Some)
+        }
+    }
+
+    /// Gives every control plane at least one try.
+    async fn send(&self, request: &Request<'_>, patience: Duration) -> Result<(Voice, HttpReply)> {
+        let deadline = Instant::now() + patience;
+        let mut tries = 0;
+        loop {
+            let voice = self.current().context("no control plane is up")?;
+            let error = match self.fleet.agent(voice.host).call(request.to(voice)).await {
+                Ok(reply) if request.is_settled_by(reply.status) => {
+                    return Ok((voice, reply));
+                }
+                Ok(reply) => anyhow!("{}", complaint(request, &reply)),
+                Err(error) => error,
+            };
+            tries += 1;
+            let (count, any_connected) = self.pass_over(voice);
+            if !any_connected || (tries >= count && Instant::now() >= deadline) {
+                let host = self.fleet.hosts[voice.host].host.label();
+                return Err(error.context(format!(
+                    "no control plane serves the request; last tried {host}"
+                )));
+            }
+            if tries % count == 0 {
+                sleep(PAUSE).await;
+            }
+        }
+    }
+
+    fn pass_over(&self, voice: Voice) -> (usize, bool) {
+        let mut voices = self.voices.borrow_mut();
+        if voices.front() == Some(&voice) {
+            voices.rotate_left(1);
+        }
+        (
+            voices.len(),
+            voices
+                .iter()
+                .any(|voice| self.fleet.agent(voice.host).check_connected().is_ok()),
+        )
+    }
+}
+
+impl<'a> Request<'a> {
+    fn new(method: &'a str, path: &'a str, body: Option<&'a Value>) -> Self {
+        let content_type = match method {
+            "PATCH" => "application/merge-patch+json",
+            _ => "application/json",
+        };
+        Self {
+            server: Server::Api,
+            method,
+            path,
+            body,
+            content_type,
+            may_be_refused: false,
+        }
+    }
+
+    fn is_settled_by(&self, status: u16) -> bool {
+        match status {
+            TOO_MANY_REQUESTS => self.path.ends_with("/eviction"),
+            403 | 500 | 504 if self.may_be_refused => true,
+            // An API server that is starting refuses everyone until it has read its RBAC rules.
+            401 | 403 | 500.. => false,
+            _ => true,
+        }
+    }
+
+    fn to(&self, voice: Voice) -> Http {
+        let port = if self.server == Server::Etcd {
+            ETCD_PORT
+        } else {
+            voice.address.port()
+        };
+        Http {
+            server: self.server,
+            address: SocketAddr::new(voice.address.ip(), port),
+            method: self.method.to_owned(),
+            path: self.path.to_owned(),
+            content_type: self.content_type.to_owned(),
+            body: self.body.map(|body| body.to_string().into()),
+        }
+    }
+}
+
+fn succeeded(request: &Request, reply: HttpReply) -> Result<String> {
+    if !(200..300).contains(&reply.status) {
+        bail!("{}", complaint(request, &reply));
+    }
+    Ok(reply.body.expose().to_owned())
+}
+
+fn message(reply: &HttpReply) -> String {
+    let body = reply.body.expose();
+    match serde_json::from_str::<Value>(body) {
+        Ok(status) => status["message"].as_str().unwrap_or_default().to_owned(),
+        // A health check lists its passed tests too.
+        Err(_) => body
+            .lines()
+            .filter(|line| !line.starts_with("[+]"))
+            .take(3)
+            .collect::<Vec<_>>()
+            .join("; "),
+    }
+}
+
+fn complaint(request: &Request, reply: &HttpReply) -> String {
+    format!(
+        "{} {} answered {}: {}",
+        request.method,
+        request.path,
+        reply.status,
+        message(reply)
+    )
+}

@@ -1,0 +1,22 @@
+//! Lists kube-proxy's pods.
+
+use anyhow::Result;
+use kbundle_planner::kube::kube_proxy::NAME;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::{api::Api, requests::SYSTEM_PODS};
+
+/// Those of one node, or of all, that are not on their way out.
+pub async fn pods(api: &Api<'_>, node: Option<&str>) -> Result<Vec<Value>> {
+    let place = node
+        .map(|node| format!("&fieldSelector=spec.nodeName%3D{node}"))
+        .unwrap_or_default();
+    let mut pods: Vec<Value> = api
+        .list(&format!(
+            "{SYSTEM_PODS}?labelSelector=k8s-app%3D{NAME}{place}"
+        ))
+        .await?;
+    pods.retain(|pod| pod["metadata"]["deletionTimestamp"].is_null());
+    Ok(pods)
+}

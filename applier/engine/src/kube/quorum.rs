@@ -1,0 +1,77 @@
+//! Which of etcd's voters work now, and whether it can spare some.
+
+use std::net::SocketAddr;
+
+use anyhow::{Context, Result, ensure};
+use futures_util::future::join_all;
+use kbundle_planner::kube::{ETCD_PORT, etcd::{Member, Voter}};
+use kbundle_protocol::{Http, Server};
+use serde_json::{Value, json};
+
+use super::{api::Api, etcd};
+
+/// A request to one member, from whichever control plane is in use.
+pub async fn ask(api: &Api<'_>, member: &Member, path: &str, body: Option<Value>) -> Result<Value> {
+    let request = Http {
+        server: Server::Etcd,
+        address: SocketAddr::new(
+            member
+                .ips()
+                .next()
+                .context("the member has no IP address")?,
+            ETCD_PORT,
+        ),
+        method: if body.is_some() { "POST" } else { "GET" }.to_owned(),
+        path: path.to_owned(),
+        content_type: "application/json".to_owned(),
+        body: body.map(|body| body.to_string().into()),
+    };
+    let reply = api.agent()?.call(request).await?;
+    ensure!(
+        reply.status == 200,
+        "etcd answered {}: {}",
+        reply.status,
+        reply.body.expose().trim()
+    );
+    Ok(serde_json::from_str(reply.body.expose())?)
+}
+
+/// A healthy voter has just served a read through the quorum. A full database still votes.
+pub async fn voters(api: &Api<'_>) -> Result<Vec<Voter>> {
+    let examine = async |member: Member| {
+        let health = ask(api, &member, "/health?exclude=NOSPACE", None).await;
+        Voter {
+            healthy: health.is_ok_and(|health| health["health"] == "true"),
+            member,
+        }
+    };
+    let members = etcd::members(api).await?.into_iter();
+    Ok(join_all(members.filter(|member| !member.is_learner).map(examine)).await)
+}
+
+/// Spares the cluster the election that follows a leader's removal.
+pub async fn move_leadership(api: &Api<'_>, voters: &[Voter], leaving: &[&str]) -> Result<()> {
+    let is_leaving = |voter: &&Voter| leaving.contains(&&*voter.member.id);
+    let Some(heir) = voters
+        .iter()
+        .find(|voter| voter.healthy && !is_leaving(voter))
+    else {
+        return Ok(());
+    };
+    let status = ask(api, &heir.member, "/v3/maintenance/status", Some(json!({}))).await?;
+    if let Some(leader) = voters
+        .iter()
+        .filter(is_leaving)
+        .find(|voter| status["leader"] == voter.member.id)
+    {
+        let target = json!({"targetID": heir.member.id});
+        ask(
+            api,
+            &leader.member,
+            "/v3/maintenance/transfer-leadership",
+            Some(target),
+        )
+        .await?;
+    }
+    Ok(())
+}

@@ -1,0 +1,276 @@
+//! Which of the bundle's add-ons a cluster lacks, and with which values it is to get them.
+
+pub mod definitions;
+pub mod fields;
+pub mod installed;
+pub mod managers;
+pub mod notes;
+pub mod pruning;
+pub mod rehearsal;
+mod values;
+
+use std::collections::BTreeSet;
+
+use anyhow::Result;
+use kbundle_bundles::{Addon, Digest};
+use kbundle_manifests::inventory::SiteAddon;
+use kbundle_planner::{Problem, kube::ObjectKey, model::{Due, Note, Site, installs_a_network}, text::is_lower};
+use notes::Release;
+use serde_json::json;
+
+use crate::{bundle_source::Supply, kube::resources::Finder, operator::{Event, Stop}, session::Session};
+use super::bundles;
+
+pub use values::{facts, filled};
+
+/// Fills in the site's add-ons, and the problems that they have. With `repair`, unchanged ones are due as well.
+/// Returns those that should run once the plan has.
+pub async fn examine<'a>(
+    site: &mut Site<'a>,
+    supply: &Supply<'_>,
+    session: &Session<'_>,
+    repair: bool,
+) -> Result<Vec<&'a Addon>, Stop> {
+    let (lock, api) = (site.lock, &session.api);
+    let warn = |text: String| session.access.operator.show(Event::Warning(&text));
+    let is_bundled = |name: &String| lock.addons.iter().any(|addon| addon.name == *name);
+    let mut notes = match site.cluster {
+        Some(_) => notes::read(api).await?,
+        None => Default::default(),
+    };
+    for name in site
+        .inventory
+        .addons
+        .keys()
+        .filter(|name| !is_bundled(name))
+    {
+        warn(format!(
+            "the bundle has no add-on {name}, so [addon.{name}] in the inventory has no effect"
+        ));
+    }
+    for name in notes.keys().filter(|name| !is_bundled(name)) {
+        warn(format!(
+            "the bundle has no add-on {name}, which stays in the cluster as it is"
+        ));
+    }
+    let unmentioned = SiteAddon::default();
+    for addon in &lock.addons {
+        let wanted = site
+            .inventory
+            .addons
+            .get(&addon.name)
+            .unwrap_or(&unmentioned);
+        if !wanted.enabled {
+            continue;
+        }
+        let values = match values::gather(addon, wanted, site, session.fleet).await {
+            Ok(values) => values,
+            Err(problem) => {
+                site.problems.push(problem);
+                continue;
+            }
+        };
+        let was_begun = notes.contains_key(&addon.name);
+        let former = notes.get(&addon.name).cloned().unwrap_or_default();
+        let release = match site.cluster.and(addon.chart.as_ref()) {
+            Some(_) => Release::latest(api, &addon.name, addon.namespace()).await?,
+            None => None,
+        };
+        site.problems.extend(moved(addon, &former, session).await?);
+        let files: Vec<_> = addon.files().map(|it| it.digest).collect();
+        let mut inputs = vec![
+            json!(files),
+            json!(addon.namespace),
+            json!(facts(site).by_name()),
+            json!(values.texts),
+        ];
+        inputs.extend((!wanted.prune.is_empty()).then(|| json!(wanted.prune)));
+        let fingerprint = Digest::of(json!(inputs).to_string());
+        let is_deployed = release.as_ref().is_some_and(Release::is_deployed);
+        let is_current = !repair
+            && former.fingerprint == Some(fingerprint)
+            && (addon.chart.is_none() || is_deployed);
+        if is_current {
+            let objects = installed::objects(addon, &former, release.as_ref())?;
+            if installed::workloads(api, &objects)
+                .await?
+                .iter()
+                .all(|(_, found)| found.is_some())
+            {
+                continue;
+            }
+        }
+        let mut installed = release
+            .as_ref()
+            .map(|it| it.objects(addon.namespace(), true))
+            .transpose()?
+            .unwrap_or_default();
+        installed.extend(former.all_objects().cloned());
+        let is_running = match &release {
+            Some(_) => is_deployed || former.has_run,
+            None => former.has_run && former.release.is_none(),
+        };
+        if addon.pod_network && !is_running && !was_begun {
+            site.problems.extend(rival_network(addon, site));
+        }
+        site.addons.push(Due {
+            addon,
+            values,
+            timeout: wanted.timeout,
+            fingerprint,
+            is_running,
+            is_repair: is_current,
+            former,
+            is_unrehearsed: false,
+            has_values: wanted.has_values(),
+            installed,
+            prune: wanted.prune.clone(),
+            pruning: Default::default(),
+        });
+    }
+    let held = hold_back(site, warn);
+    if !site.addons.is_empty() {
+        notes.retain(|name, _| site.addons.iter().all(|due| due.addon.name != *name));
+        rehearse(
+            site,
+            supply,
+            session,
+            notes
+                .values()
+                .flat_map(Note::all_objects)
+                .cloned()
+                .collect(),
+        )
+        .await?;
+    }
+    Ok(site
+        .enabled_addons()
+        .filter(|addon| !held.contains(&&*addon.name))
+        .collect())
+}
+
+/// `wanted` starts as the objects of the add-ons that are not due.
+async fn rehearse(
+    site: &mut Site<'_>,
+    supply: &Supply<'_>,
+    session: &Session<'_>,
+    mut wanted: BTreeSet<ObjectKey>,
+) -> Result<()> {
+    let renderer = rehearsal::Renderer::new(site, supply, session.fleet);
+    let (mut renderings, mut problems) = (Vec::new(), Vec::new());
+    for due in &site.addons {
+        let rendered = renderer.render(due).await;
+        if matches!(rendered, Ok(None)) && !due.installed.is_empty() {
+            let cause = format!(
+                "add-on {} cannot be rendered before the run, so the plan cannot say what it would delete",
+                due.addon.name
+            );
+            problems.push(Problem::new("addon", cause, "set TMPDIR to a directory that has room and lets programs run, and check the bundle with `kbundle verify`"));
+        }
+        let rendered = rendered.unwrap_or_else(|error| {
+            let cause = due
+                .values
+                .scrub(&format!("add-on {}: {error:#}", due.addon.name));
+            problems.push(Problem::new(
+                "addon",
+                cause,
+                "correct its values in the inventory",
+            ));
+            None
+        });
+        match &rendered {
+            Some(documents) => {
+                problems.extend(rehearsal::problems(site, due, documents));
+                wanted.extend(pruning::objects(due, documents).into_keys());
+            }
+            None => wanted.extend(due.installed.iter().cloned()),
+        }
+        renderings.push(rendered);
+    }
+    let running = bundles::running(session.fleet, supply).await?;
+    let goes_back = running.iter().any(|former| {
+        former.name == site.lock.name && is_lower(&site.lock.version, &former.version)
+    });
+    let (finder, refuses_policies) = (Finder::new(&session.api), site.refuses_network_policies());
+    for (due, rendered) in site.addons.iter_mut().zip(renderings) {
+        due.is_unrehearsed = rendered.is_none() && (due.has_values || refuses_policies);
+        if let Some(documents) = rendered.filter(|_| site.cluster.is_some()) {
+            let (pruning, problem) =
+                pruning::plan(due, &documents, &wanted, goes_back, &finder).await?;
+            due.pruning = pruning;
+            problems.extend(problem);
+        }
+    }
+    site.problems.extend(problems);
+    Ok(())
+}
+
+fn rival_network(addon: &Addon, site: &Site) -> Option<Problem> {
+    let rival = site
+        .cluster?
+        .daemon_sets
+        .iter()
+        .find(|set| installs_a_network(set))?["metadata"]["name"]
+        .as_str()?;
+    let cause = format!(
+        "add-on {} is a pod network, and the cluster has one: the DaemonSet {rival}",
+        addon.name
+    );
+    let remedy = format!(
+        "set `enabled = false` under [addon.{}]; skip this check only if it is that same network",
+        addon.name
+    );
+    Some(Problem::new("pod-network", cause, remedy))
+}
+
+/// A second release would fight the first over its objects.
+async fn moved(addon: &Addon, former: &Note, session: &Session<'_>) -> Result<Option<Problem>> {
+    let stays = |namespace: &&String| addon.chart.is_some() && addon.namespace() == *namespace;
+    let Some(namespace) = former.release.as_ref().filter(|it| !stays(it)) else {
+        return Ok(None);
+    };
+    let cause = format!(
+        "add-on {} is a Helm release in the namespace {namespace}, and in this bundle it is not",
+        addon.name
+    );
+    let remedy = format!(
+        "restore that in the manifest, or run `helm uninstall --namespace {namespace} {}` first",
+        addon.name
+    );
+    Ok(Release::latest(&session.api, &addon.name, namespace)
+        .await?
+        .map(|_| Problem::new("addon", cause, remedy)))
+}
+
+/// An add-on's pods start anywhere, so it waits for a run that gives every working node its images.
+fn hold_back<'a>(site: &mut Site<'a>, warn: impl Fn(String)) -> Vec<&'a str> {
+    let managed = site
+        .inventory
+        .hosts
+        .iter()
+        .filter(|host| host.managed)
+        .count();
+    let is_partial = site.selected().count() < managed;
+    let nodes = site
+        .cluster
+        .into_iter()
+        .flat_map(|cluster| &cluster.nodes)
+        .filter(|it| is_partial && it.is_ready());
+    let mut awaited: Vec<_> = nodes
+        .map(|it| &*it.metadata.name)
+        .filter(|name| site.selected().all(|node| node.name.as_str() != *name))
+        .collect();
+    if awaited.is_empty() && !site.selected().any(|node| node.is_control_plane()) {
+        awaited.push("a control plane");
+    }
+    if !awaited.is_empty() && !site.addons.is_empty() {
+        let names: Vec<_> = site.addons.drain(..).map(|due| &*due.addon.name).collect();
+        warn(format!(
+            "these add-ons wait for a run that also includes {}: {}",
+            awaited.join(", "),
+            names.join(", ")
+        ));
+        return names;
+    }
+    Vec::new()
+}

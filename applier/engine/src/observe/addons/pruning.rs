@@ -1,0 +1,153 @@
+//! Decides, for the plan, what becomes of the objects that an add-on no longer has.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::Result;
+use kbundle_addons::{Document, ObjectName};
+use kbundle_manifests::inventory::DataKind;
+use kbundle_planner::{Problem, kube::{ObjectKey, objects::text}, model::{Due, Pruning}, text::is_lower};
+use serde_json::Value;
+
+use crate::kube::resources::{Finder, Found};
+use super::{definitions, managers};
+
+/// Helm leaves an object with this annotation when its chart drops it.
+pub const HELM_POLICY: &str = "helm.sh/resource-policy";
+/// Beside it, where kbundle set it and not the chart.
+pub const KEPT: &str = "kbundle/kept";
+
+pub fn objects<'a>(due: &Due, documents: &'a [Document]) -> BTreeMap<ObjectKey, &'a Value> {
+    let all = documents.iter().flat_map(|document| &document.objects);
+    all.map(|object| {
+        (
+            ObjectKey::new(&ObjectName::of(object), due.addon.namespace()),
+            object,
+        )
+    })
+    .collect()
+}
+
+fn takes_claims_along(object: &Value) -> bool {
+    object["spec"]["persistentVolumeClaimRetentionPolicy"]["whenDeleted"] == "Delete"
+}
+
+/// Whether deleting it would take data along that the inventory has not given up.
+pub fn holds_data(due: &Due, found: &Found) -> bool {
+    let kind = match text(&found.object["kind"]) {
+        _ if found.is_custom => DataKind::CustomResources,
+        "Namespace" | "PersistentVolume" => return true,
+        "PersistentVolumeClaim" => DataKind::Claims,
+        _ if takes_claims_along(&found.object) => DataKind::Claims,
+        "CustomResourceDefinition" => DataKind::Crds,
+        _ => return false,
+    };
+    !due.prune.contains(&kind)
+}
+
+/// Someone may have deleted it, and made another of its name.
+fn is_still_kbundles(object: &Value) -> bool {
+    managers::of(object).next().is_none() || managers::of(object).any(managers::is_an_addon)
+}
+
+/// `wanted` has the objects of all add-ons once the run is over. With `goes_back`, the bundle is older than the one that runs.
+pub async fn plan(
+    due: &Due<'_>,
+    documents: &[Document],
+    wanted: &BTreeSet<ObjectKey>,
+    goes_back: bool,
+    finder: &Finder<'_>,
+) -> Result<(Pruning, Option<Problem>)> {
+    let (own, mut pruning) = (objects(due, documents), Pruning::default());
+    let is_chart = due.addon.chart.is_some();
+    for key in due.installed.iter().filter(|key| !own.contains_key(key)) {
+        let Some(found) = finder.find(key).await? else {
+            continue;
+        };
+        let (object, title) = (&found.object, found.title());
+        let annotations = &object["metadata"]["annotations"];
+        let is_same =
+            |other: &ObjectKey| other == key || (!found.is_namespaced() && other.has_name_of(key));
+        // Helm deletes what its chart drops, whoever else wants it.
+        let is_helms = annotations["meta.helm.sh/release-name"] == due.addon.name;
+        let is_created = match due.former.created.contains(key) {
+            _ if is_helms => true,
+            true => is_still_kbundles(object),
+            false => due.former.replaced_values(key).is_none() && managers::are_all_addons(object),
+        };
+        let manager = managers::of_addon(&due.addon.name);
+        let is_shared = due.former.replaced_values(key).is_some()
+            && managers::of(object).any(|other| other != manager && managers::is_an_addon(other));
+        let moves = !is_chart && !is_helms && !is_shared && wanted.iter().any(is_same);
+        if own.keys().any(is_same) || moves {
+            continue;
+        }
+        let is_protected = annotations[HELM_POLICY] == "keep" && annotations[KEPT].is_null();
+        let (set, line) = if is_chart && (!is_created || (!is_helms && wanted.iter().any(is_same)))
+        {
+            (
+                &mut pruning.foreign,
+                format!("keep {title}, which is no longer its own"),
+            )
+        } else if !is_created {
+            (
+                &mut pruning.give_up,
+                format!("give up its fields of {title}, which others have made"),
+            )
+        } else if is_protected || holds_data(due, &found) {
+            (
+                &mut pruning.keep,
+                format!("keep {title}, which it no longer has"),
+            )
+        } else if takes_claims_along(object) {
+            (
+                &mut pruning.delete,
+                format!("delete {title}, and its claims"),
+            )
+        } else {
+            (&mut pruning.delete, format!("delete {title}"))
+        };
+        set.insert(key.clone());
+        pruning.details.push(line);
+    }
+
+    let versions = due.addon.chart.as_ref().zip(due.former.version.as_ref());
+    let goes_back = versions.map_or(goes_back && !is_chart, |(chart, former)| {
+        is_lower(&chart.version, former)
+    });
+    let goes_forward = versions.is_some_and(|(chart, former)| is_lower(former, &chart.version));
+    let mut templated = Vec::new();
+    for (key, new) in &own {
+        let is_rerun =
+            !is_chart && ["Job", "Pod"].contains(&key.kind()) && due.installed.contains(key);
+        pruning.details.extend(
+            is_rerun
+                .then(|| format!("delete {key} and make it again, if it has changed or failed")),
+        );
+        let live = match key.kind() {
+            "CustomResourceDefinition" => finder.find(key).await?,
+            _ => None,
+        };
+        let Some(live) = live else {
+            continue;
+        };
+        let is_older = definitions::is_older(new, &live.object);
+        if is_chart && due.installed.contains(key) {
+            let loses = (is_older && !goes_forward)
+                || (goes_back && definitions::has_more(&live.object, new));
+            templated.extend(loses.then(|| key.name()));
+        } else if is_older || goes_back {
+            pruning.details.push(format!(
+                "leave {} as it is, since a CRD is never downgraded",
+                live.title()
+            ));
+            pruning.newer_definitions.insert(key.name().to_owned());
+        }
+    }
+    let problem = (!templated.is_empty()).then(|| {
+        let name = &due.addon.name;
+        let cause = format!("Helm would downgrade these CRDs of add-on {name}, and their objects would lose fields: {}", templated.join(", "));
+        let remedy = format!("give it values that leave its CRDs out, which keeps them; or hold it with `enabled = false` under [addon.{name}]");
+        Problem::new("addon", cause, remedy)
+    });
+    Ok((pruning, problem))
+}

@@ -1,0 +1,249 @@
+//! Renders add-ons before anything changes, to find what they would delete and what would not work.
+
+use std::{fs::{self, Permissions}, io, os::unix::fs::PermissionsExt, path::PathBuf, time::Duration};
+
+use anyhow::{Context, Result, ensure};
+use kbundle_addons::{Document, Found, documents, helm, names_image};
+use kbundle_bundles::{Blob, Bundle, Pinned, Platform};
+use kbundle_planner::{Problem, kube::admission::NETWORK_POLICY_REMEDY, model::{Due, Node, Site}};
+use kbundle_protocol::{ReadBlob, RenderChart};
+
+use crate::{bundle_source::Supply, fleet::Fleet};
+use super::values::filled;
+
+const REMEDY: &str = "change the add-on's values in the inventory, or add the images to the manifest and build again";
+
+/// Takes files from the media or else a control plane's store, and runs Helm here or else on a control plane.
+pub struct Renderer<'a> {
+    site: &'a Site<'a>,
+    fleet: &'a Fleet<'a>,
+    directory: Option<tempfile::TempDir>,
+    helm: Option<Blob>,
+}
+
+impl<'a> Renderer<'a> {
+    pub fn new(site: &'a Site<'a>, supply: &Supply, fleet: &'a Fleet<'a>) -> Self {
+        let native =
+            Platform::from_machine(std::env::consts::ARCH).filter(|_| cfg!(target_os = "linux"));
+        let has_chart = site.addons.iter().any(|due| due.addon.chart.is_some());
+        let helm = site
+            .lock
+            .binaries
+            .iter()
+            .find(|it| has_chart && it.name == "helm" && Some(it.platform) == native);
+        let helm = helm.and_then(|it| Some(it.files.first()?.blob()));
+        let files = site.addons.iter().flat_map(|due| due.addon.files());
+        let blobs = Vec::from_iter(files.map(Pinned::blob).chain(helm));
+        // Damaged media are reported by their own check.
+        let directory = supply.media.and_then(|media| unpack(media, &blobs).ok());
+        Self {
+            site,
+            fleet,
+            directory,
+            helm,
+        }
+    }
+
+    fn unpacked(&self, blob: Blob) -> Option<PathBuf> {
+        Some(self.directory.as_ref()?.path().join(blob.digest.hex())).filter(|path| path.exists())
+    }
+
+    fn control_planes(&self) -> impl Iterator<Item = &'a Node<'a>> {
+        self.site
+            .nodes
+            .iter()
+            .filter(|node| node.is_control_plane() && node.host.managed)
+    }
+
+    async fn read(&self, file: &Pinned) -> Result<Option<Vec<u8>>> {
+        if let Some(path) = self.unpacked(file.blob()) {
+            return Ok(Some(fs::read(path)?));
+        }
+        for node in self.control_planes() {
+            if let Ok(digits) = self
+                .fleet
+                .agent(node.index)
+                .call(ReadBlob { blob: file.blob() })
+                .await
+            {
+                return Ok(Some(hex::decode(digits.expose())?));
+            }
+        }
+        Ok(None)
+    }
+
+    /// All that an installation and an upgrade would make. `None` if that must wait for the delivery.
+    pub async fn render(&self, due: &Due<'_>) -> Result<Option<Vec<Document>>> {
+        let (addon, lock) = (due.addon, self.site.lock);
+        let mut texts = Vec::new();
+        for file in addon.values.iter().chain(&addon.manifests) {
+            let Some(bytes) = self.read(file).await? else {
+                return Ok(None);
+            };
+            texts.push(filled(self.site, &file.source, &bytes)?);
+        }
+        let Some(chart) = &addon.chart else {
+            let parsed = addon
+                .manifests
+                .iter()
+                .zip(&texts)
+                .map(|(file, text)| documents(text).with_context(|| file.source.clone()));
+            return Ok(Some(parsed.collect::<Result<Vec<_>>>()?.concat()));
+        };
+        let Some(archive) = self.read(&chart.archive).await? else {
+            return Ok(None);
+        };
+        texts.extend(due.values.texts.iter().map(|text| text.expose().to_owned()));
+        let arguments = helm::template_arguments(addon, &lock.kubernetes, &lock.addons);
+        match self.here(&arguments, &archive, &texts).await? {
+            Some(rendered) => Ok(Some(rendered)),
+            None => self.on_a_control_plane(&arguments, &archive, &texts).await,
+        }
+    }
+
+    async fn here(
+        &self,
+        arguments: &[String],
+        archive: &[u8],
+        values: &[String],
+    ) -> Result<Option<Vec<Document>>> {
+        let Some(program) = self.helm.and_then(|helm| self.unpacked(helm)) else {
+            return Ok(None);
+        };
+        let (chart, arguments, values) = (
+            std::path::absolute(program.with_file_name("chart"))?,
+            arguments.to_vec(),
+            values.to_vec(),
+        );
+        fs::write(&chart, archive)?;
+        match tokio::task::spawn_blocking(move || {
+            helm::render_both(&program, &arguments, &chart, &values)
+        })
+        .await?
+        {
+            // This machine runs no program from there.
+            Err(error) if error.chain().any(|cause| cause.is::<io::Error>()) => Ok(None),
+            rendered => rendered.map(Some),
+        }
+    }
+
+    /// With the Helm that it has now.
+    async fn on_a_control_plane(
+        &self,
+        arguments: &[String],
+        archive: &[u8],
+        values: &[String],
+    ) -> Result<Option<Vec<Document>>> {
+        for node in self
+            .control_planes()
+            .filter(|node| node.facts.receipt.generation.is_some())
+        {
+            let render = async |arguments: Vec<String>| {
+                let call = RenderChart {
+                    arguments,
+                    values: values.iter().cloned().map(Into::into).collect(),
+                };
+                self.fleet
+                    .agent(node.index)
+                    .send(call, archive, Duration::from_secs(600))
+                    .await
+            };
+            // It may have none.
+            let Ok(printed) = render(arguments.to_vec()).await else {
+                continue;
+            };
+            ensure!(
+                printed.success,
+                "Helm can't render it: {}",
+                helm::complaint(printed.errors.expose())
+            );
+            let mut all = documents(printed.output.expose())?;
+            all.extend(
+                documents(render(helm::as_upgrade(arguments)).await?.output.expose())
+                    .unwrap_or_default(),
+            );
+            return Ok(Some(all));
+        }
+        Ok(None)
+    }
+}
+
+fn unpack(media: &Bundle, blobs: &[Blob]) -> Result<tempfile::TempDir> {
+    let directory = tempfile::tempdir()?;
+    let create = |blob: &Blob| fs::File::create(directory.path().join(blob.digest.hex()));
+    let keep = |_: &Blob, file: fs::File| file.set_permissions(Permissions::from_mode(0o700));
+    let carried = media.carried();
+    media.unpack(
+        |blob| blobs.contains(blob) && carried.contains(blob),
+        create,
+        keep,
+        |_| {},
+    )?;
+    Ok(directory)
+}
+
+/// What would not work in this cluster.
+pub fn problems(site: &Site, due: &Due, rendered: &[Document]) -> Vec<Problem> {
+    let lacking = due
+        .has_values
+        .then(|| shortfall(site, due, rendered))
+        .flatten();
+    let mut names = rendered.iter().flat_map(Document::names);
+    let policy = names.find(|it| {
+        it.kind == "NetworkPolicy"
+            && it.group == "networking.k8s.io"
+            && site.refuses_network_policies()
+    });
+    let unenforced = policy.map(|policy| {
+        let cause = format!(
+            "add-on {} has {policy}, which the default pod network would not enforce",
+            due.addon.name
+        );
+        Problem::new(
+            "network-policy",
+            cause,
+            format!("leave it out with the add-on's values, or {NETWORK_POLICY_REMEDY}"),
+        )
+    });
+    lacking
+        .map(|cause| Problem::new("images", cause, REMEDY))
+        .into_iter()
+        .chain(unenforced)
+        .collect()
+}
+
+/// What would keep the rendered objects from running offline.
+fn shortfall(site: &Site, due: &Due, rendered: &[Document]) -> Option<String> {
+    let bundled = site.lock.images.iter().flat_map(|image| {
+        let digests = image.index.iter().chain([&image.manifest]);
+        digests
+            .map(|it| format!("{}@{}", image.repository, it.digest))
+            .chain([image.name()])
+    });
+    let bundled: Vec<_> = bundled.collect();
+    let lines: Vec<_> = match Found::among(rendered, &due.addon.excluded) {
+        Err(error) => vec![error.to_string()],
+        Ok(found) => {
+            let lacking = found
+                .images
+                .iter()
+                .chain(&found.mentions)
+                .filter(|it| !bundled.iter().any(|image| names_image(&it.image, image)));
+            let pulls = found
+                .pulls
+                .iter()
+                .filter(|_| !due.addon.allow_pulls && site.inventory.registry.is_none());
+            let lacking = lacking
+                .map(|it| format!("{} needs {}, which the bundle lacks", it.place, it.image));
+            lacking
+                .chain(pulls.map(|it| format!("{}: {}", it.place, it.why)))
+                .collect()
+        }
+    };
+    let cause = format!(
+        "with the site's values, add-on {} would not run offline:\n{}",
+        due.addon.name,
+        lines.join("\n")
+    );
+    (!lines.is_empty()).then(|| due.values.scrub(&cause))
+}

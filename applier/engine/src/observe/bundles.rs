@@ -1,0 +1,79 @@
+//! Finds the bundles that hosts run, and checks the next one's signature.
+
+use std::{collections::BTreeSet, io::Write, path::Path};
+
+use anyhow::{Context, Result};
+use kbundle_bundles::Bundle;
+use kbundle_planner::{Problem, diff::bundle::BundleInUse, model::Site};
+
+use crate::{bundle_source::Supply, fleet::Fleet};
+
+/// The bundles that the members in the run's reach have. There are several while a cluster is partly upgraded.
+pub async fn running(fleet: &Fleet<'_>, supply: &Supply<'_>) -> Result<Vec<BundleInUse>> {
+    let receipts = fleet.hosts.iter().map(|host| &host.facts.receipt);
+    let ids = BTreeSet::from_iter(
+        receipts
+            .filter(|it| it.membership.is_some())
+            .filter_map(|it| it.bundle),
+    );
+    let mut bundles = Vec::new();
+    for id in ids {
+        match id == supply.id {
+            true => bundles.push(supply.summary()),
+            false => bundles.extend(Supply::stored(fleet, id).await?.map(|it| it.summary())),
+        }
+    }
+    Ok(bundles)
+}
+
+/// The allowed signers that the command line has checked the bundle against.
+pub fn signers(site: &Site) -> Result<Option<String>> {
+    let read = |path: &Path| {
+        let bytes = std::fs::read(path).with_context(|| format!("reading {}", path.display()))?;
+        Ok(String::from_utf8_lossy(&bytes).into_owned())
+    };
+    site.inventory.signers.as_deref().map(read).transpose()
+}
+
+/// Where the run names no signers, those that the cluster remembers must have signed the bundle.
+pub async fn check_signature(
+    site: &Site<'_>,
+    supply: &Supply<'_>,
+    fleet: &Fleet<'_>,
+) -> Result<Option<Problem>> {
+    let is_its_own = fleet
+        .hosts
+        .iter()
+        .any(|host| host.facts.receipt.has_run(supply.id));
+    let remembered = site.settings.record.signers.as_ref();
+    let Some(remembered) = remembered.filter(|_| site.inventory.signers.is_none() && !is_its_own)
+    else {
+        return Ok(None);
+    };
+    let why = match supply.media {
+        None => {
+            "it has not run here, and without its file the signature cannot be checked".to_owned()
+        }
+        Some(media) => {
+            let mut file = tempfile::NamedTempFile::new()?;
+            file.write_all(remembered.as_bytes())?;
+            let (path, name) = (media.path().to_owned(), file.path().display().to_string());
+            // On a thread of its own, so that heartbeats go on.
+            match tokio::task::spawn_blocking(move || Bundle::open_signed(&path, file.path()))
+                .await?
+            {
+                Ok((bundle, _)) if bundle.id() == supply.id => return Ok(None),
+                Ok(_) => "its file has changed since it was opened".to_owned(),
+                Err(error) => error
+                    .to_string()
+                    .replace(&name, "the cluster's list of signers"),
+            }
+        }
+    };
+    let remedy = "give a bundle that one of the cluster's signers signed, or name the new ones with `signers` in the inventory";
+    Ok(Some(Problem::new(
+        "signature",
+        format!("this cluster takes only signed bundles: {why}"),
+        remedy,
+    )))
+}

@@ -1,0 +1,264 @@
+//! What a few reads of the API show to be wrong. `status` reports it, and `apply` does not succeed with it.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::Result;
+use kbundle_bundles::Addon;
+use kbundle_planner::{Problem, kube::{ClusterState, kube_proxy::NAME, objects::{self, KubeNode, full_name, is_ready, items, text}}, model::{Node, Site}};
+use kbundle_protocol::API_COMPONENTS;
+use serde_json::Value;
+
+use crate::{kube::{api::Api, etcd, kube_proxy}, probe::Hop};
+use super::addons::installed;
+
+pub const IMAGES: &str = "images";
+const PULL_ERRORS: [&str; 4] = [
+    "ErrImageNeverPull",
+    "ErrImagePull",
+    "ImagePullBackOff",
+    "InvalidImageName",
+];
+
+/// What to look at.
+pub struct Scope<'a> {
+    pub nodes: Vec<&'a KubeNode>,
+    pub addons: Vec<&'a Addon>,
+    /// Also pods that have started before, which is a longer read.
+    pub all_pods: bool,
+}
+
+/// `cluster` may be newer than the site's.
+pub async fn find(
+    site: &Site<'_>,
+    api: &Api<'_>,
+    cluster: &ClusterState,
+    scope: &Scope<'_>,
+) -> Result<Vec<Problem>> {
+    let mut found = components(cluster, scope);
+    found.extend(lost_components(site, cluster, scope));
+    let alarms = async {
+        if cluster.etcd.is_some() {
+            etcd::alarms(api).await
+        } else {
+            Ok(Vec::new())
+        }
+    };
+    let pending = if scope.all_pods {
+        "!%3DSucceeded"
+    } else {
+        "%3DPending"
+    };
+    let pods = format!("/api/v1/pods?fieldSelector=status.phase{pending}");
+    let (alarms, pods, proxies, addons) = futures_util::try_join!(
+        alarms,
+        api.list(&pods),
+        kube_proxy::pods(api, None),
+        installed::problems(api, &scope.addons)
+    )?;
+    found.extend(
+        alarms
+            .iter()
+            .map(|(member, alarm)| of_alarm(cluster, member, alarm)),
+    );
+    found.extend(addons);
+    found.extend(pulls(&pods, scope));
+    if site.has_kube_proxy() {
+        found.extend(of_kube_proxy(cluster, &proxies, scope));
+    }
+    if site.has_dns() && site.can_run_pods() && cluster.dns_servers.is_empty() {
+        found.push(of_dns(cluster));
+    }
+    Ok(found)
+}
+
+pub fn of_node(object: &KubeNode) -> Vec<Problem> {
+    let mut found = Vec::new();
+    if !object.is_ready() {
+        let cause = format!("the Node is not ready: {}", object.readiness());
+        found.push(Problem::new(
+            "node",
+            cause,
+            "see `systemctl status containerd kubelet` there",
+        ));
+    }
+    let conditions = object.status.conditions.iter();
+    for pressure in conditions.filter(|it| it.kind.ends_with("Pressure") && it.status == "True") {
+        found.push(Problem::new(
+            "node",
+            &pressure.message,
+            "free some on the host: the kubelet evicts pods until then",
+        ));
+    }
+    found
+        .into_iter()
+        .map(|problem| problem.on(&object.metadata.name))
+        .collect()
+}
+
+impl Scope<'_> {
+    /// What is wrong on a node that is down follows from that.
+    fn ready_node(&self, pod: &Value) -> Option<&str> {
+        let node = self
+            .nodes
+            .iter()
+            .find(|node| pod["spec"]["nodeName"] == *node.metadata.name)?;
+        node.is_ready().then_some(&node.metadata.name)
+    }
+}
+
+/// Why its containers wait, each with its status.
+fn waiting(pod: &Value) -> impl Iterator<Item = (&str, &Value)> {
+    let statuses = ["initContainerStatuses", "containerStatuses"]
+        .into_iter()
+        .flat_map(|key| items(&pod["status"][key]));
+    statuses.filter_map(|status| Some((status["state"]["waiting"]["reason"].as_str()?, status)))
+}
+
+/// One that is only starting is left alone: it turns ready many seconds after it works.
+fn components(cluster: &ClusterState, scope: &Scope) -> Vec<Problem> {
+    let problem = |pod: &Value| {
+        let has_ended = pod["status"]["containerStatuses"][0]["state"]["terminated"].is_object();
+        let is_down = has_ended || waiting(pod).any(|(reason, _)| reason != "ContainerCreating");
+        let node = scope.ready_node(pod).filter(|_| is_down)?;
+        Some(
+            Problem::new(
+                "components",
+                objects::trouble(pod),
+                "see /etc/kubernetes/manifests and /var/log/pods there",
+            )
+            .on(node),
+        )
+    };
+    cluster.components.iter().filter_map(problem).collect()
+}
+
+/// Those that had no manifest when the command began, and have no pod now.
+fn lost_components(site: &Site, cluster: &ClusterState, scope: &Scope) -> Vec<Problem> {
+    let problem = |node: &Node| {
+        let name = node.name.as_str();
+        scope.nodes.iter().find(|it| it.metadata.name == name)?;
+        let has_pod = |component: &str| {
+            cluster
+                .components
+                .iter()
+                .any(|pod| pod["metadata"]["name"] == format!("{component}-{name}"))
+        };
+        let lost = Vec::from_iter(
+            API_COMPONENTS
+                .into_iter()
+                .filter(|&it| !node.facts.kubernetes.components.contains_key(it) && !has_pod(it)),
+        );
+        let cause = format!("/etc/kubernetes/manifests has no {}", lost.join(", "));
+        let remedy = "put its manifest back, or replace that control plane with `kbundle remove` and `kbundle apply`";
+        (!lost.is_empty()).then(|| Problem::new("components", cause, remedy).on(name))
+    };
+    let members = site
+        .nodes
+        .iter()
+        .filter(|node| node.is_control_plane() && node.host.managed && node.worked());
+    members.filter_map(problem).collect()
+}
+
+fn of_alarm(cluster: &ClusterState, member: &str, alarm: &str) -> Problem {
+    let remedy = match alarm {
+        "NOSPACE" => {
+            "compact and defragment etcd, then disarm its alarm; until then the cluster takes no writes"
+        }
+        _ => {
+            "replace that control plane with `kbundle remove` and `kbundle apply`, then disarm the alarm"
+        }
+    };
+    let names = cluster.etcd.iter().flatten().filter(|it| it.id == member);
+    names.fold(
+        Problem::new("etcd", format!("etcd has raised the alarm {alarm}"), remedy),
+        |problem, it| problem.on(&it.name),
+    )
+}
+
+fn pulls(pods: &[Value], scope: &Scope) -> Vec<Problem> {
+    let mut by_image: BTreeMap<&str, (BTreeSet<&str>, Vec<String>)> = BTreeMap::new();
+    for pod in pods
+        .iter()
+        .filter(|pod| pod["metadata"]["deletionTimestamp"].is_null())
+    {
+        for (_, status) in waiting(pod).filter(|(reason, _)| PULL_ERRORS.contains(reason)) {
+            // A container that has run reports the image that it ran.
+            let mut containers = objects::containers(&pod["spec"]);
+            if let (Some(node), Some(container)) = (
+                scope.ready_node(pod),
+                containers.find(|it| it["name"] == status["name"]),
+            ) {
+                let (nodes, names) = by_image.entry(text(&container["image"])).or_default();
+                nodes.insert(node);
+                names.push(full_name(pod));
+            }
+        }
+    }
+    let problem = |(image, (nodes, names)): (&str, (BTreeSet<&str>, Vec<String>))| {
+        let others = match names.len() {
+            1 => String::new(),
+            all => format!(" and {} more", all - 1),
+        };
+        let remedy = "add it to `images` in kbundle.toml and apply the new bundle, or correct the workload's image or its imagePullPolicy";
+        nodes.into_iter().fold(
+            Problem::new(
+                IMAGES,
+                format!("{image} cannot be pulled, for the pod {}{others}", names[0]),
+                remedy,
+            ),
+            Problem::on,
+        )
+    };
+    by_image.into_iter().map(problem).collect()
+}
+
+fn of_kube_proxy(cluster: &ClusterState, pods: &[Value], scope: &Scope) -> Vec<Problem> {
+    let whole = |cause| vec![Problem::new(NAME, cause, "run `kbundle apply`")];
+    if cluster.kube_proxy_set().is_none() {
+        return whole("its DaemonSet is gone");
+    } else if cluster.kube_proxy_is_midway() {
+        return whole("a change of it is under way, or was cut off");
+    }
+    let by_node = BTreeMap::from_iter(pods.iter().map(|pod| (text(&pod["spec"]["nodeName"]), pod)));
+    let problem = |node: &&KubeNode| {
+        let cause = match by_node.get(&*node.metadata.name) {
+            Some(pod) if is_ready(pod) => return None,
+            Some(pod) => format!(
+                "it does not run: {}",
+                waiting(pod)
+                    .next()
+                    .map_or("it has ended", |(reason, _)| reason)
+            ),
+            None => "it has no pod there".to_owned(),
+        };
+        Some(
+            Problem::new(
+                NAME,
+                cause,
+                Hop::KubeProxy.remedy(),
+            )
+            .on(&node.metadata.name),
+        )
+    };
+    scope
+        .nodes
+        .iter()
+        .filter(|node| node.is_ready())
+        .filter_map(problem)
+        .collect()
+}
+
+fn of_dns(cluster: &ClusterState) -> Problem {
+    let (cause, remedy) = match &cluster.dns {
+        None => ("CoreDNS's Deployment is gone", "run `kbundle apply`"),
+        Some(dns) if dns["spec"]["replicas"] == 0 => (
+            "CoreDNS is scaled to nothing",
+            "run `kubectl -n kube-system scale deployment coredns --replicas 2`",
+        ),
+        Some(_) => (
+            "CoreDNS is not ready",
+            "see `kubectl -n kube-system describe pods,services -l k8s-app=kube-dns`",
+        ),
+    };
+    Problem::new("dns", cause, remedy)
+}

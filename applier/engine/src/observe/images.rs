@@ -1,0 +1,153 @@
+//! Whether a node that joins can have the images of the workloads that may be placed on it.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::Result;
+use futures_util::future::try_join_all;
+use kbundle_planner::{Problem, diff::Surveyed, kube::{ClusterState, objects::{self, KubeNode, containers, controller, full_name, text}, scheduling::{HOSTNAME, admits}}, model::{Node, Site, Standing}, render::{labels_and_taints, registry}};
+use kbundle_protocol::Probe;
+use serde_json::Value;
+
+use crate::session::Session;
+
+pub async fn check(
+    site: &Site<'_>,
+    hosts: &[Surveyed<'_>],
+    session: &Session<'_>,
+) -> Result<Vec<Problem>> {
+    // kbundle cannot tell what another runtime can pull.
+    let is_checked = |host: &&Surveyed| {
+        host.node.standing != Standing::Member && host.artifacts.images.is_some()
+    };
+    let joining = Vec::from_iter(hosts.iter().filter(is_checked));
+    let is_same_version =
+        |cluster: &&ClusterState| cluster.version().as_ref() == Some(&site.lock.kubernetes);
+    let Some(cluster) = site
+        .cluster
+        .filter(|cluster| !joining.is_empty() && is_same_version(cluster))
+    else {
+        return Ok(Vec::new());
+    };
+    let pods: Vec<Value> = session
+        .api
+        .list("/api/v1/pods?fieldSelector=status.phase%3DRunning")
+        .await?;
+    let can_move = |pod: &&Value| {
+        controller(pod).is_some_and(|owner| owner["kind"] != "DaemonSet" && owner["kind"] != "Node")
+    };
+    let templates = cluster
+        .daemon_sets
+        .iter()
+        .map(|set| (set, &set["spec"]["template"]["spec"]));
+    let mut workloads = Vec::from_iter(
+        templates.chain(pods.iter().filter(can_move).map(|pod| (pod, &pod["spec"]))),
+    );
+    workloads.retain(|(object, _)| !is_replaced(site, object));
+    let checked = joining
+        .iter()
+        .map(|host| check_node(site, host, &workloads, session));
+    Ok(try_join_all(checked).await?.into_iter().flatten().collect())
+}
+
+/// This run gives its add-on other images. `object` is a DaemonSet or a pod.
+fn is_replaced(site: &Site, object: &Value) -> bool {
+    let metadata = &object["metadata"];
+    let owner = text(&controller(object).unwrap_or(metadata)["name"]);
+    // A Deployment names its ReplicaSet so.
+    let revision = format!("-{}", text(&metadata["labels"]["pod-template-hash"]));
+    let name = owner.strip_suffix(&revision).unwrap_or(owner);
+    let mut installed = site.addons.iter().flat_map(|due| &due.installed);
+    installed.any(|key| {
+        key.workload_path().is_some()
+            && metadata["namespace"] == key.namespace()
+            && name == key.name()
+    })
+}
+
+async fn check_node(
+    site: &Site<'_>,
+    host: &Surveyed<'_>,
+    workloads: &[(&Value, &Value)],
+    session: &Session<'_>,
+) -> Result<Option<Problem>> {
+    let object = as_it_will_be(site, host.node);
+    let is_bundled = |image: &str| {
+        host.artifacts
+            .images
+            .iter()
+            .flat_map(|set| &set.images)
+            .any(|it| it.answers_to(image))
+    };
+    // Nor what the site's registry holds, for the registries that it stands in for.
+    let mirrored = registry::of(site, host.node).map(|_| registry::upstreams(site));
+    let is_mirrored = |image: &str| {
+        mirrored
+            .iter()
+            .flatten()
+            .any(|it| registry_of(&format!("{it}/")) == registry_of(image))
+    };
+    let (mut lacking, mut never_pulled) = (BTreeMap::new(), BTreeSet::new());
+    for (workload, spec) in workloads.iter().filter(|(_, spec)| admits(&object, spec)) {
+        for container in containers(spec) {
+            let (image, pulls) = (
+                text(&container["image"]),
+                container["imagePullPolicy"] != "Never",
+            );
+            if !(is_bundled(image) || (pulls && is_mirrored(image))) {
+                lacking.entry(image).or_insert_with(|| full_name(workload));
+                never_pulled.extend((!pulls).then_some(image));
+            }
+        }
+    }
+    let targets = BTreeSet::from_iter(lacking.keys().map(|image| registry_of(image)))
+        .into_iter()
+        .collect();
+    let unreachable = session
+        .fleet
+        .agent(host.node.index)
+        .call(Probe { targets })
+        .await?;
+    lacking.retain(|image, _| {
+        never_pulled.contains(image) || unreachable.contains_key(&registry_of(image))
+    });
+    let lines: String = lacking
+        .iter()
+        .map(|(image, user)| format!("\n{image}, for {user}"))
+        .collect();
+    let cause = format!(
+        "the cluster will run images on it that the bundle lacks, and that it cannot pull:{lines}"
+    );
+    let remedy = "add them to `images` in kbundle.toml, unless the host has a mirror for them";
+    Ok((!lacking.is_empty()).then(|| Problem::new("images", cause, remedy).on(&host.node.name)))
+}
+
+fn as_it_will_be(site: &Site, node: &Node) -> KubeNode {
+    let mut object = KubeNode::default();
+    object.metadata.name = node.name.to_string();
+    let own = [
+        ("kubernetes.io/os", "linux"),
+        ("kubernetes.io/arch", node.platform.architecture()),
+        (HOSTNAME, node.name.as_str()),
+    ];
+    let role = node
+        .is_control_plane()
+        .then_some((objects::CONTROL_PLANE, ""));
+    object.metadata.labels = labels_and_taints::labels(node);
+    object.metadata.labels.extend(
+        own.into_iter()
+            .chain(role)
+            .map(|(key, value)| (key.to_owned(), value.to_owned())),
+    );
+    object.spec.taints = labels_and_taints::initial_taints(site, node);
+    object
+}
+
+/// As `host:port`.
+fn registry_of(image: &str) -> String {
+    let first = image.split_once('/').map(|(first, _)| first);
+    match first.filter(|first| first.contains(['.', ':']) || *first == "localhost") {
+        None | Some("docker.io") => "registry-1.docker.io:443".to_owned(),
+        Some(host) if host.contains(':') && !host.ends_with(']') => host.to_owned(),
+        Some(host) => format!("{host}:443"),
+    }
+}

@@ -1,0 +1,192 @@
+//! What a run finds out before it plans: how the hosts differ from the site, and what blocks it.
+
+use futures_util::future::join_all;
+use kbundle_manifests::{Source, inventory::Role};
+use kbundle_planner::{Problem, checks::{self, upgrade}, diff::{Surveyed, change::Change}, model::{Goal, Node, Site, membership}};
+use kbundle_protocol::paths;
+
+use crate::{bundle_source::Supply, fleet::Fleet, kube::placement::{Placement, Stranded}, operator::Stop, session::Session};
+use super::{images, reach, static_pods, survey::{Depth, survey_to}};
+
+/// Compares the hosts with the site, and stops with all blockers if there is any.
+pub async fn inspect<'a>(
+    supply: &'a Supply<'a>,
+    session: &Session<'_>,
+    site: &'a Site<'a>,
+    goal: Goal,
+    repair: bool,
+) -> Result<Vec<Surveyed<'a>>, Stop> {
+    let (fleet, installing) = (session.fleet, goal != Goal::Stage);
+    let depth = if repair {
+        Depth::Everything
+    } else {
+        Depth::Sizes
+    };
+    let (mut hosts, mut blockers) = survey_to(depth, site, fleet, supply).await;
+    let mut found = Vec::new();
+    if installing {
+        found.extend(reach::check(site, fleet).await);
+        found.extend(images::check(site, &hosts, session).await?);
+        found.extend(hand_edits(site, &hosts, fleet).await);
+        let members = site.selected().filter(|node| !node.is_set_aside);
+        found.extend(members.filter_map(|node| membership::lost_data(&fleet.hosts[node.index])));
+    }
+    blockers.extend(checks::run(site, &hosts, found, installing));
+    blockers.extend(
+        hosts
+            .iter()
+            .filter_map(|host| supplied(supply, host)),
+    );
+    blockers.extend(founding_problem(site, fleet).filter(|_| installing));
+    if let Some(problem) = unfinished_restore(site, fleet).filter(|_| installing) {
+        // What else is wrong follows from it.
+        blockers = vec![problem];
+    }
+    blockers.extend(upgrade::unfinished_adoptions(site).filter(|_| goal == Goal::Apply));
+    if !blockers.is_empty() || !fleet.blockers.is_empty() {
+        return Err(session.blocked(blockers));
+    }
+    let is_drained = |host: &&mut Surveyed| goal == Goal::Apply && Change::of(site, host).drains;
+    let mut drained = hosts.iter_mut().filter(is_drained).peekable();
+    if drained.peek().is_some() {
+        let placement = Placement::read(&session.api).await?;
+        for host in drained {
+            host.occupants = placement
+                .occupants(&session.api, host.node.name.as_str(), Stranded::Stay)
+                .await?;
+        }
+    }
+    Ok(hosts)
+}
+
+/// What was added to a manifest by hand, and would be lost when it is written anew, or be missing on a control plane that joins.
+async fn hand_edits(site: &Site<'_>, hosts: &[Surveyed<'_>], fleet: &Fleet<'_>) -> Vec<Problem> {
+    let is_joined = site.entering().any(Node::is_control_plane);
+    let check = async |node: &Node<'_>| {
+        let change = hosts
+            .iter()
+            .find(|host| host.node.index == node.index)
+            .map(|host| Change::of(site, host))
+            .unwrap_or_default();
+        let restarted = Vec::from_iter(
+            change
+                .settings
+                .iter()
+                .flatten()
+                .filter_map(|aspect| aspect.component()),
+        );
+        let matters =
+            |component: &str| is_joined || change.control_plane || restarted.contains(&component);
+        if !paths::COMPONENTS.into_iter().any(matters) {
+            return Vec::new();
+        }
+        let problem =
+            |cause: String, remedy: String| Problem::new("manifests", cause, remedy).on(&node.name);
+        match static_pods::edits(site, node, fleet.agent(node.index)).await {
+            Err(error) => vec![problem(
+                format!("{error:#}"),
+                "put that right, so that its manifests can be checked for edits".to_owned(),
+            )],
+            Ok(edits) => {
+                let lost = edits
+                    .into_iter()
+                    .filter(|edit| matters(&edit.component))
+                    .filter_map(|edit| edit.unless_listed(site));
+                lost.map(|edit| problem(edit.describe(), edit.remedy()))
+                    .collect()
+            }
+        }
+    };
+    join_all(
+        site.nodes
+            .iter()
+            .filter(|node| node.is_control_plane())
+            .map(check),
+    )
+    .await
+    .concat()
+}
+
+/// Stops a new cluster from taking the place of one whose data a restore has moved aside.
+fn unfinished_restore(site: &Site, fleet: &Fleet) -> Option<Problem> {
+    let is_to_be_created = site.cluster.is_none() && site.restored_bytes.is_none();
+    membership::unfinished_restore(&fleet.hosts).filter(|_| is_to_be_created)
+}
+
+/// Why no cluster may be created now, although none was found.
+fn founding_problem(site: &Site, fleet: &Fleet) -> Option<Problem> {
+    if site.cluster.is_some() || !fleet.blockers.is_empty() || !site.problems.is_empty() {
+        return None;
+    }
+    let problem = |cause: &str, remedy: &str| Some(Problem::new("no-cluster", cause, remedy));
+    let unreadable_ca = site
+        .inventory
+        .cluster
+        .ca
+        .iter()
+        .flat_map(|ca| [&ca.cert, &ca.key])
+        .find_map(|path| Source::read(path).err());
+    if fleet
+        .absent
+        .iter()
+        .any(|absent| absent.host.role == Role::ControlPlane)
+    {
+        let remedy = "bring them up; if they are known to hold none, leave them out with --exclude";
+        problem(
+            "no cluster was found, but the control planes that did not answer may hold one",
+            remedy,
+        )
+    } else if let Some(host) = fleet
+        .hosts
+        .iter()
+        .find(|host| !host.selected && membership::ca_of(host).is_some())
+    {
+        problem(
+            &format!(
+                "{} holds a cluster that is unfinished or down",
+                host.host.label()
+            ),
+            "include that host in the run, or bring its cluster up",
+        )
+    } else if fleet.hosts.iter().any(|host| !host.host.managed) {
+        problem(
+            "the control planes with managed = false are in no kubeadm cluster",
+            "check their addresses, or let kbundle manage them",
+        )
+    } else if site.founder().is_none() {
+        problem(
+            "there is no cluster yet, and no control plane in this run to create one",
+            "include a control plane",
+        )
+    } else {
+        unreadable_ca.map(|error| Problem::new("ca", error, "correct `ca` under [cluster]"))
+    }
+}
+
+/// Without the media a host must hold all that it needs, and with a delta all that the base has.
+pub fn supplied(supply: &Supply, host: &Surveyed) -> Option<Problem> {
+    let Some(bundle) = supply.media else {
+        let cause = format!("its store lacks the bundle {}", supply.id.short());
+        let problem = Problem::new(
+            "bundle",
+            cause,
+            "give the bundle's file, or leave this host out with --exclude",
+        );
+        return (!host.findings.missing_blobs.is_empty()).then(|| problem.on(&host.node.name));
+    };
+    let base = bundle.base()?;
+    let carried: std::collections::BTreeSet<_> = bundle
+        .carried()
+        .into_iter()
+        .map(|blob| blob.digest)
+        .collect();
+    let cause = format!("this bundle is a delta, and the host lacks its base {base}");
+    let remedy =
+        "deliver the base first with `kbundle stage`, or make the full bundle with `kbundle merge`";
+    let lacks_base = host
+        .findings
+        .missing_blobs
+        .keys()
+        .any(|digest| !carried.contains(digest));
+    lacks_base.then(|| Problem::new("base", cause, remedy).on(&host.node.name))
+}

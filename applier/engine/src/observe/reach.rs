@@ -1,0 +1,72 @@
+//! Finds out whether hosts reach each other's ports. Those that are yet to join listen on theirs for a moment.
+
+use std::net::SocketAddr;
+
+use futures_util::future::join_all;
+use kbundle_planner::{Problem, checks::reach::{ports, targets}, model::{KUBELET_PORT, Node, Site}};
+use kbundle_protocol::{Listen, Probe};
+
+use crate::fleet::Fleet;
+
+/// How the agent ends its words for `ECONNREFUSED`.
+const REFUSED: &str = "(os error 111)";
+
+pub async fn check(site: &Site<'_>, fleet: &Fleet<'_>) -> Vec<Problem> {
+    let lost = |node: &Node, error| {
+        Problem::new(
+            "inspect",
+            error,
+            "bring the host back, or leave it out with --exclude",
+        )
+        .on(&node.name)
+    };
+    let listen = |open: bool| {
+        join_all(site.entering().map(move |node| async move {
+            let own = ports(node, node)
+                .into_iter()
+                .chain([KUBELET_PORT])
+                .filter(|_| open);
+            let addresses = own.map(|port| SocketAddr::new(node.ip(), port)).collect();
+            fleet
+                .agent(node.index)
+                .call(Listen { addresses })
+                .await
+                .err()
+                .map(|error| lost(node, error))
+        }))
+    };
+    let probe = async |node: &Node<'_>| {
+        let targets = Some(targets(site, node))
+            .filter(|targets| !targets.is_empty() && !node.waives("reachability"))?;
+        let mut failures = match fleet.agent(node.index).call(Probe { targets }).await {
+            Ok(failures) => failures,
+            Err(error) => return Some(lost(node, error)),
+        };
+        // A balancer may well turn connections away while there is no cluster behind it.
+        if site.cluster.is_none() {
+            let balancer = site.settings.endpoint.to_string();
+            failures.retain(|target, why| *target != balancer || !why.ends_with(REFUSED));
+        }
+        let lines: String = failures
+            .iter()
+            .map(|(target, why)| format!("\n{target}: {why}"))
+            .collect();
+        let remedy =
+            "start those hosts and open those TCP ports, or choose other addresses with node-ip";
+        (!failures.is_empty()).then(|| {
+            Problem::new(
+                "reachability",
+                format!("it cannot connect to:{lines}"),
+                remedy,
+            )
+            .on(&node.name)
+        })
+    };
+    let opened = listen(true).await;
+    let probed = join_all(site.nodes.iter().map(probe)).await;
+    [opened, probed, listen(false).await]
+        .into_iter()
+        .flatten()
+        .flatten()
+        .collect()
+}

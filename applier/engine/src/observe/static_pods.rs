@@ -1,0 +1,56 @@
+//! Has kubeadm render a control plane's manifests, to find edits made by hand.
+
+use anyhow::Result;
+use kbundle_planner::{diff::{change::{API_SERVER, ETCD}, static_pods::Edit}, kube::objects::version, model::{Node, Site, Standing}, render::{self, kubeadm}};
+use kbundle_protocol::{RenderManifests, Unfinished};
+
+use crate::transport::Agent;
+
+/// None are found on a node in the middle of a change, whose manifests rightly differ.
+pub async fn edits(site: &Site<'_>, node: &Node<'_>, agent: &Agent) -> Result<Vec<Edit>> {
+    let (facts, changes) = (
+        node.facts,
+        [
+            Unfinished::Adoption,
+            Unfinished::ControlPlane,
+            Unfinished::Programs,
+            Unfinished::Settings,
+        ],
+    );
+    let running = &facts.kubernetes.components;
+    let release = running.get(API_SERVER).and_then(|pod| version(&pod.image));
+    let is_settled = node.standing == Standing::Member
+        && site.settings.ours
+        && facts.receipt.generation.is_some()
+        && !changes.iter().any(|&change| node.is_midway(change))
+        && node.object.and_then(|it| it.kubelet_version()) == release;
+    let Some((cluster, release)) = site.cluster.zip(release).filter(|_| is_settled) else {
+        return Ok(Vec::new());
+    };
+    let mut config = cluster.config.clone();
+    // etcd's flags depend on its version, which the configuration moves before this node does.
+    if let Some(etcd) = running.get(ETCD).and_then(|pod| version(&pod.image)) {
+        config["etcd"]["local"]["imageTag"] = etcd.to_string().into();
+    }
+    let config = kubeadm::reconfigure(site, node, config, &release);
+    let expected = agent.call(RenderManifests { config }).await?;
+    // One that a change of settings has not reached, or has reached first, runs with settings that are not on record.
+    let applied = site.settings.record.applied.digests(site);
+    let has_files = render::mounted_files(site, node).is_some();
+    let control_planes = || {
+        site.nodes
+            .iter()
+            .filter(|it| it.standing == Standing::Member && it.is_control_plane())
+    };
+    let is_in_step = |name: &String| {
+        let own = facts.receipt.settings.get(name);
+        // The digests also cover the inventory's files, which may be what has changed.
+        own == applied.get(name)
+            || (has_files
+                && control_planes().all(|other| other.facts.receipt.settings.get(name) == own))
+    };
+    let compared = running.iter().filter(|(name, _)| is_in_step(name));
+    Ok(compared
+        .filter_map(|(name, pod)| Edit::between(name, expected.get(name)?, pod))
+        .collect())
+}

@@ -1,0 +1,116 @@
+//! Asks each selected host how it differs from what it should be.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use futures_util::future::join_all;
+use kbundle_bundles::Blob;
+use kbundle_planner::{Problem, diff::{Surveyed, damage, mounted_by_others}, model::{Node, Site}, render::artifacts::Artifacts};
+use kbundle_protocol::{Damage, Generation, Rehash, Survey};
+
+use crate::{bundle_source::Supply, fleet::Fleet, transport::Agent};
+
+/// Network add-ons overwrite CNI plugins with their own, so `plugins` is for the default pod network only.
+pub async fn find(
+    agent: &Agent,
+    generation: Generation,
+    plugins: bool,
+    blobs: Vec<Blob>,
+) -> Result<Damage> {
+    let megabytes = blobs.iter().map(|blob| blob.size).sum::<u64>() >> 20;
+    let call = Rehash {
+        generation,
+        plugins,
+        blobs,
+    };
+    agent
+        .send(call, &[], Duration::from_secs(180 + megabytes))
+        .await
+}
+
+/// How closely hosts look at their files.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Depth {
+    Sizes,
+    /// Hash what is installed.
+    Programs,
+    /// And the store.
+    Everything,
+}
+
+/// The hosts that answered, and a problem for each that did not.
+pub async fn survey_to<'a>(
+    depth: Depth,
+    site: &'a Site<'a>,
+    fleet: &Fleet<'_>,
+    supply: &'a Supply<'a>,
+) -> (Vec<Surveyed<'a>>, Vec<Problem>) {
+    let ask = async |node: &'a Node<'a>| -> Result<Surveyed<'a>, Problem> {
+        let mut wanted = Surveyed::wanted(site, node);
+        let Artifacts {
+            generation,
+            images,
+            extras,
+        } = wanted.artifacts.clone();
+        if depth != Depth::Sizes {
+            let mut blobs = wanted.artifacts.blobs();
+            blobs.retain(|_| depth == Depth::Everything);
+            let plugins = site.settings.has_default_network();
+            let found = find(fleet.agent(node.index), generation.clone(), plugins, blobs);
+            let unhashed =
+                |error| Problem::new("inspect", error, "check the host's disk").on(&node.name);
+            wanted.damage = found.await.map_err(unhashed)?;
+        }
+        let images = images.filter(|_| !damage::includes_ctr(&wanted.damage));
+        // Without systemd there are no units to ask about, and the checks say so.
+        let parts = if node.facts.systemd {
+            wanted.parts.clone()
+        } else {
+            Vec::new()
+        };
+        match fleet
+            .agent(node.index)
+            .call(Survey {
+                bundle: supply.id,
+                blobs: wanted.artifacts.blobs(),
+                generation,
+                images,
+                parts,
+                paths: mounted_by_others(site, node),
+                files: extras.files,
+                packages: extras.packages,
+            })
+            .await
+        {
+            Ok(findings) => {
+                let receipt = &node.facts.receipt;
+                wanted.runs_bundle = receipt.bundle == Some(supply.id);
+                wanted.earlier_bundles = receipt
+                    .bundle
+                    .iter()
+                    .chain(&receipt.earlier)
+                    .copied()
+                    .filter(|&id| id != supply.id)
+                    .collect();
+                Ok(wanted.with(findings, supply.packs()))
+            }
+            Err(error) => Err(Problem::new(
+                "inspect",
+                error,
+                format!(
+                    "put that right on the host, or leave it out with --exclude {}",
+                    node.name
+                ),
+            )
+            .on(&node.name)),
+        }
+    };
+    let (mut surveyed, mut problems) = (Vec::new(), Vec::new());
+    for result in join_all(site.selected().map(ask)).await {
+        match result {
+            Ok(host) => surveyed.push(host),
+            Err(problem) => problems.push(problem),
+        }
+    }
+    (surveyed, problems)
+}

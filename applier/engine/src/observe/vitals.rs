@@ -1,0 +1,95 @@
+//! A look at the hosts and the cluster that waits for nothing, and gets as far as it can when they are broken.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use anyhow::Result;
+use futures_util::future::join_all;
+use kbundle_planner::{Problem, kube::{ClusterState, Voice}, model::{Certificate, Examined, Observed, node_name}};
+use kbundle_protocol::ReadVitals;
+use tokio::time::timeout;
+
+use crate::{clock, kube::{self, api::Api}, session::Session};
+
+const CLUSTER_TIME: Duration = Duration::from_secs(20);
+
+/// The hosts, and a problem for each that is missing among them.
+pub async fn hosts<'a>(session: &Session<'a>) -> (Vec<Examined<'a>>, Vec<Problem>) {
+    let fleet = session.fleet;
+    let examine =
+        async |(index, observed): (usize, &'a Observed)| -> Result<Examined<'a>, Problem> {
+            let name = node_name(observed, session.access.inventory);
+            let name = name.map_or_else(|| observed.host.label(), |name| name.to_string());
+            let vitals = fleet.agent(index).call(ReadVitals {}).await;
+            let vitals = vitals.map_err(|error| {
+                Problem::new("inspect", error, "put that right on the host").on(&name)
+            })?;
+            let certificates = vitals
+                .certificates
+                .iter()
+                .map(|it| Certificate::new(&name, it, clock::now_ahead_by(observed.clock.0)))
+                .collect();
+            Ok(Examined {
+                index,
+                observed,
+                name,
+                vitals,
+                certificates,
+            })
+        };
+    let unreachable = fleet
+        .absent
+        .iter()
+        .filter_map(|absent| absent.unreachable.clone());
+    let mut problems: Vec<_> = fleet.blockers.iter().cloned().chain(unreachable).collect();
+    let mut hosts = Vec::new();
+    for result in join_all(fleet.hosts.iter().enumerate().map(examine)).await {
+        match result {
+            Ok(host) => hosts.push(host),
+            Err(problem) => problems.push(problem),
+        }
+    }
+    (hosts, problems)
+}
+
+/// Whether each control plane's own API server is ready, by its place in the fleet.
+pub async fn api_servers(
+    session: &Session<'_>,
+    hosts: &[Examined<'_>],
+) -> BTreeMap<usize, Result<Voice>> {
+    let ask = async |voice: Voice| {
+        (
+            voice.host,
+            Api::through(session.fleet, [voice])
+                .wait_until_ready(Duration::ZERO)
+                .await,
+        )
+    };
+    join_all(hosts.iter().filter_map(Examined::voice).map(ask))
+        .await
+        .into_iter()
+        .collect()
+}
+
+/// The API through those servers that were ready.
+pub fn ready_api<'a>(session: &Session<'a>, servers: &BTreeMap<usize, Result<Voice>>) -> Api<'a> {
+    Api::through(session.fleet, servers.values().flatten().copied())
+}
+
+/// `None` when `api` has no server.
+pub async fn cluster(
+    session: &Session<'_>,
+    api: &Api<'_>,
+) -> Result<Option<ClusterState>, Problem> {
+    let read = kube::read(session.fleet, api, &session.access.operator);
+    timeout(CLUSTER_TIME, read).await.unwrap_or_else(|_| {
+        let cause = format!(
+            "the cluster could not be read within {} seconds",
+            CLUSTER_TIME.as_secs()
+        );
+        Err(Problem::new(
+            "api",
+            cause,
+            "check the load on the control planes, and their disks",
+        ))
+    })
+}

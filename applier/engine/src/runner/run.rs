@@ -1,0 +1,273 @@
+//! Takes a plan from review to record: its digest, the operator's consent, the run, and the hosts' note of it.
+
+use std::time::{Duration, SystemTime};
+
+use futures_util::future::join_all;
+use kbundle_bundles::Digest;
+use kbundle_planner::{Problem, diff::bundle::BundleInUse, plan::{self, Outline, Plan, Work}, text};
+use kbundle_protocol::{NoteRun, RunRecord, RunResult};
+use serde::Serialize;
+
+use crate::{clock, operator::{Event, Operator, Stop}, session::Session};
+use super::schedule::{self, Performer, State};
+
+/// How long the end of a run waits for hosts, after Ctrl-C too.
+const LAST_WORDS: Duration = Duration::from_secs(15);
+
+/// The operator's say over a plan.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Control {
+    pub dry_run: bool,
+    /// Take disruptive steps without asking.
+    pub yes: bool,
+    /// Run the plan only if it has this digest.
+    pub expected_plan: Option<Digest>,
+    pub verbosity: u8,
+}
+
+/// What a plan is about.
+pub struct Occasion {
+    pub command: &'static str,
+    pub cluster: String,
+    pub from: Vec<BundleInUse>,
+    pub to: Option<BundleInUse>,
+    /// Whatever else decides what the steps do, and does not show in them.
+    pub inputs: String,
+    /// The node's name of each host that the run covers, and its place in the fleet if it is to keep a record.
+    pub hosts: Vec<(String, Option<usize>)>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Report {
+    pub cluster: String,
+    pub bundle: Option<Digest>,
+    /// The hosts that the run covered.
+    pub hosts: Vec<String>,
+    /// The plan's.
+    pub digest: Digest,
+    pub steps: Vec<Outline>,
+    pub failures: Vec<Problem>,
+    pub deliveries: Vec<Delivered>,
+    /// The bundles that the hosts ran, and the one that the run brings.
+    pub from: Vec<BundleInUse>,
+    pub to: Option<BundleInUse>,
+    /// What needs consent besides the disruptive steps.
+    pub concerns: Vec<String>,
+    /// What the run has left undone or unproven, although nothing failed.
+    pub left: Vec<String>,
+}
+
+/// Step failures, and Ctrl-C during the run, are in the report.
+pub async fn conduct<T: Work>(
+    session: &Session<'_>,
+    control: Control,
+    occasion: Occasion,
+    plan: &Plan<T>,
+    performer: &impl Performer<T>,
+) -> Result<Report, Stop> {
+    let operator = &session.access.operator;
+    plan.warnings
+        .iter()
+        .for_each(|warning| operator.show(Event::Warning(warning)));
+    let steps = plan.outline();
+    let Occasion {
+        command,
+        cluster,
+        from,
+        to,
+        inputs,
+        hosts,
+    } = occasion;
+    let bundle = to.as_ref().map(|it| it.id);
+    let digest = plan::digest(
+        &steps,
+        &format!("{command} {cluster} {} {inputs}", serde_json::json!(bundle)),
+    );
+    if let Some(expected) = control.expected_plan.filter(|&expected| expected != digest) {
+        let cause = format!("the plan is now {digest}, not {expected}");
+        return Err(Problem::new("plan", cause, "review it again with --dry-run").into());
+    }
+    let mut report = Report {
+        cluster,
+        bundle,
+        hosts: hosts.iter().map(|(name, _)| name.clone()).collect(),
+        digest,
+        steps,
+        failures: Vec::new(),
+        deliveries: Vec::new(),
+        from,
+        to,
+        concerns: plan.concerns.clone(),
+        left: Vec::new(),
+    };
+    if control.dry_run || plan.steps.is_empty() {
+        return Ok(report);
+    }
+    let is_needed = plan
+        .steps
+        .iter()
+        .any(|step| step.disruptive && !step.optional)
+        || !plan.concerns.is_empty();
+    let consents = session
+        .guard(consent(&report, is_needed, operator, control))
+        .await?;
+    let is_declined = |step: &&Outline| !consents && plan.steps[step.id].optional;
+    let declined = Vec::from_iter(report.steps.iter().filter(is_declined));
+    report
+        .left
+        .extend(declined.iter().filter(|step| step.disruptive).map(|step| {
+            let place = step
+                .host
+                .as_ref()
+                .map(|host| format!("{host}: "))
+                .unwrap_or_default();
+            format!(
+                "{place}{}: that can restart what runs, so it needs consent or --yes",
+                step.title
+            )
+        }));
+
+    let record = RunRecord {
+        command: command.to_owned(),
+        who: clock::whoami(),
+        started: text::timestamp(SystemTime::now()),
+        ended: None,
+        bundle,
+        plan: digest,
+        result: RunResult::Unfinished,
+    };
+    let steps_of = |name: &str| -> Vec<_> {
+        report
+            .steps
+            .iter()
+            .filter(|step| step.host.as_deref() == Some(name))
+            .map(|step| step.id)
+            .collect()
+    };
+    let keepers = hosts
+        .iter()
+        .filter_map(|(name, index)| Some((name, (*index)?, steps_of(name))));
+    let keepers: Vec<_> = keepers.filter(|(.., steps)| !steps.is_empty()).collect();
+    let note = async |(name, index, _): &(&String, usize, _), run: RunRecord| {
+        let agent = session.fleet.agent(*index);
+        // A host that is lost has failed a step, and its record rightly says "unfinished".
+        if let (Err(error), Ok(())) = (
+            agent.send(NoteRun { run }, &[], LAST_WORDS).await,
+            agent.check_connected(),
+        ) {
+            operator.show(Event::Warning(&format!(
+                "{name}: its record of runs was not written: {error:#}"
+            )));
+        }
+    };
+
+    let mut states = vec![State::Waiting; plan.steps.len()];
+    let run = async {
+        join_all(keepers.iter().map(|keeper| note(keeper, record.clone()))).await;
+        operator.show(Event::Running(&report.steps));
+        for step in &declined {
+            states[step.id] = State::Declined;
+            operator.show(Event::Skipped(step.id));
+        }
+        schedule::run(plan, performer, operator, &mut states, &mut report.failures).await;
+    };
+    if session.race(run).await.is_none() {
+        operator.show(Event::Note("Interrupted: stopping"));
+        report.failures.push(Problem::new(
+            "interrupted",
+            "the run was stopped part-way",
+            "run the same command again: it resumes",
+        ));
+        let wind_up = tokio::time::timeout(LAST_WORDS, performer.wind_up());
+        if !matches!(session.race(wind_up).await, Some(Ok(Ok(())))) {
+            report.failures.extend(performer.left_behind());
+        }
+    }
+    let ended = Some(text::timestamp(SystemTime::now()));
+    let close = keepers.iter().map(|keeper @ (.., steps)| {
+        let result = match steps
+            .iter()
+            .all(|&id| matches!(states[id], State::Done | State::Declined))
+        {
+            true => RunResult::Succeeded,
+            false => RunResult::Failed,
+        };
+        note(
+            keeper,
+            RunRecord {
+                ended: ended.clone(),
+                result,
+                ..record.clone()
+            },
+        )
+    });
+    session.race(join_all(close)).await;
+    report.failures = Problem::merged(report.failures);
+    Ok(report)
+}
+
+/// Whether the disruptive steps may be taken. Without consent, the run stops only if that `is_needed`.
+async fn consent(
+    report: &Report,
+    is_needed: bool,
+    operator: &Operator,
+    control: Control,
+) -> Result<bool, Stop> {
+    let line = |step: &Outline| {
+        let details: String = step
+            .details
+            .iter()
+            .map(|detail| format!("\n      {detail}"))
+            .collect();
+        format!(
+            "\n  {}: {}{details}",
+            step.host.as_deref().unwrap_or("cluster"),
+            step.title
+        )
+    };
+    let disruptive: String = report
+        .steps
+        .iter()
+        .filter(|step| step.disruptive)
+        .map(line)
+        .collect();
+    let steps = (!disruptive.is_empty())
+        .then(|| format!("these steps interrupt something that works:{disruptive}"));
+    let summary = Vec::from_iter(report.concerns.iter().cloned().chain(steps)).join("\n");
+    if summary.is_empty() || control.yes {
+        return Ok(true);
+    }
+    let question = if is_needed {
+        "Go on?"
+    } else {
+        "Take these too?"
+    };
+    let remedy = match operator
+        .confirm(format!(
+            "{}\n{question}",
+            summary.replacen("these steps", "These steps", 1)
+        ))
+        .await
+    {
+        Some(true) => return Ok(true),
+        _ if !is_needed => return Ok(false),
+        Some(false) => "run this again when the time is right",
+        None => "run this on a terminal, or with --yes",
+    };
+    Err(Problem::new("consent", summary, remedy).into())
+}
+
+/// What one host got.
+#[derive(Debug, Clone, Default, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub struct Delivered {
+    pub host: String,
+    pub ssh_bytes: u64,
+    pub relay_bytes: u64,
+    /// Without the wait for a turn on the operator's link.
+    pub seconds: f64,
+    /// The hosts that passed it something.
+    pub sources: Vec<String>,
+    /// Why it turned from the relay to SSH.
+    pub fallback: Option<String>,
+}

@@ -1,0 +1,208 @@
+//! Installs an add-on from a control plane, with the bundle's Helm or kubectl.
+
+mod chart;
+mod manifests;
+mod ownership;
+mod readiness;
+
+use std::{collections::BTreeSet, time::Duration};
+
+use anyhow::{Context, Result, anyhow, bail};
+use kbundle_addons::{Document, documents, helm};
+use kbundle_bundles::Pinned;
+use kbundle_planner::{diff::Surveyed, model::{Due, Note}};
+use kbundle_protocol::{Client, Lay, Secret};
+
+use crate::{kube::resources::DEFINITIONS, observe::addons::{definitions, filled, managers, notes, pruning, rehearsal}, transport::Disconnected};
+use super::{context::{Run, time_for}, dns, hooks::MARGIN};
+
+pub struct Installer<'a> {
+    run: &'a Run<'a>,
+    host: &'a Surveyed<'a>,
+    due: &'a Due<'a>,
+}
+
+pub async fn rehearse<'a>(run: &'a Run<'a>, host: &'a Surveyed<'a>) -> Result<()> {
+    let generation = host.artifacts.generation.clone();
+    run.agent(host.node)
+        .send(Lay { generation }, &[], time_for(host))
+        .await?;
+    for due in run.site.addons.iter().filter(|due| due.is_unrehearsed) {
+        let installer = Installer { run, host, due };
+        let rendered = installer.render().await;
+        let mut rendered = rendered
+            .map_err(|error| scrubbed(due, error))
+            .with_context(|| format!("add-on {}", due.addon.name))?;
+        if due.addon.chart.is_some() {
+            let upgrade = installer
+                .helm(
+                    helm::as_upgrade(&installer.template_arguments()),
+                    installer.values().await?,
+                )
+                .await;
+            rendered.extend(
+                upgrade
+                    .and_then(|text| documents(&text))
+                    .unwrap_or_default(),
+            );
+        }
+        let mut problems = rehearsal::problems(run.site, due, &rendered).into_iter();
+        if let Some(problem) = problems.find(|problem| !host.node.waives(problem.name)) {
+            bail!("{}\n{}", problem.cause, problem.remedy);
+        }
+    }
+    Ok(())
+}
+
+pub async fn install<'a>(run: &'a Run<'a>, host: &'a Surveyed<'a>, due: &'a Due<'a>) -> Result<()> {
+    let installed = Installer { run, host, due }.install().await;
+    installed
+        .map_err(|error| scrubbed(due, error))
+        .with_context(|| format!("add-on {}", due.addon.name))
+}
+
+fn scrubbed(due: &Due, error: anyhow::Error) -> anyhow::Error {
+    match error.is::<Disconnected>() {
+        true => error,
+        false => anyhow!(due.values.scrub(&format!("{error:#}"))),
+    }
+}
+
+impl Installer<'_> {
+    async fn install(&self) -> Result<()> {
+        let (addon, former, api) = (self.due.addon, &self.due.former, self.run.api);
+        let mut rendered = self.render().await?;
+        let newer = self.newer_definitions(&rendered).await?;
+        let corefile = dns::read_corefile(self.run).await?;
+        let own = pruning::objects(self.due, &rendered);
+        let keys = BTreeSet::from_iter(own.keys().cloned());
+        // If this is cut off, any bundle finds the add-on due, and knows all that may have been made.
+        let release = addon.chart.as_ref().map(|_| addon.namespace().to_owned());
+        let mut note = Note {
+            fingerprint: None,
+            release,
+            ..former.clone()
+        };
+        match addon.chart {
+            Some(_) => self.protect_data(&mut note).await?,
+            None => self.note_owners(&own, &mut note).await?,
+        }
+        notes::write(api, &addon.name, &note).await?;
+        rendered.retain(|document| {
+            !document
+                .names()
+                .any(|it| it.is_definition() && newer.contains(&it.name))
+        });
+        let outcome = match addon.chart {
+            Some(_) => self.upgrade_release(&rendered, !newer.is_empty()).await,
+            None => self.apply_manifests(&rendered, &note).await,
+        };
+        match outcome {
+            Err(error) if error.is::<Disconnected>() => return Err(error),
+            Err(error) => bail!("{error:#}{}", self.explain(&rendered).await),
+            Ok(()) => self.prune(&keys, &mut note).await?,
+        }
+        dns::take_up_corefile(self.run, corefile).await?;
+        let version = addon.chart.as_ref().map(|chart| chart.version.clone());
+        let done = Note {
+            fingerprint: Some(self.due.fingerprint),
+            has_run: true,
+            version,
+            ..note
+        };
+        notes::write(api, &addon.name, &done).await
+    }
+
+    fn manager(&self) -> String {
+        managers::of_addon(&self.due.addon.name)
+    }
+
+    /// The CRDs to leave as they are. An earlier add-on of this run may have brought a later form than the plan saw.
+    async fn newer_definitions(&self, rendered: &[Document]) -> Result<BTreeSet<String>> {
+        let mut newer = self.due.pruning.newer_definitions.clone();
+        for (key, new) in pruning::objects(self.due, rendered) {
+            if key.kind() == "CustomResourceDefinition"
+                && !(self.due.addon.chart.is_some() && self.due.installed.contains(&key))
+                && let Some(live) = self
+                    .run
+                    .api
+                    .find(&format!("{DEFINITIONS}/{}", key.name()))
+                    .await?
+                && definitions::is_older(new, &live)
+            {
+                newer.insert(key.name().to_owned());
+            }
+        }
+        Ok(newer)
+    }
+
+    async fn render(&self) -> Result<Vec<Document>> {
+        let addon = self.due.addon;
+        if addon.chart.is_some() {
+            return documents(
+                &self
+                    .helm(self.template_arguments(), self.values().await?)
+                    .await?,
+            );
+        }
+        let mut all = Vec::new();
+        for file in &addon.manifests {
+            all.extend(documents(&self.text(file).await?).with_context(|| file.source.clone())?);
+        }
+        Ok(all)
+    }
+
+    fn template_arguments(&self) -> Vec<String> {
+        let lock = self.run.site.lock;
+        helm::template_arguments(self.due.addon, &lock.kubernetes, &lock.addons)
+    }
+
+    async fn text(&self, file: &Pinned) -> Result<String> {
+        filled(
+            self.run.site,
+            &file.source,
+            &self.run.stored(self.host.node, file.blob()).await?,
+        )
+    }
+
+    /// What it printed. Helm is given the add-on's chart.
+    async fn client(
+        &self,
+        program: &str,
+        arguments: Vec<String>,
+        inputs: Vec<(String, Secret)>,
+    ) -> Result<String> {
+        // Helm gives the whole timeout to each hook, and to the wait.
+        let limit = 3 * self.due.timeout + Duration::from_secs(60);
+        let call = Client {
+            generation: self.host.artifacts.generation.id(),
+            program: program.to_owned(),
+            arguments,
+            chart: self
+                .due
+                .addon
+                .chart
+                .as_ref()
+                .filter(|_| program == "helm")
+                .map(|it| it.archive.blob()),
+            inputs,
+            limit,
+        };
+        let printed = self
+            .run
+            .agent(self.host.node)
+            .send(call, &[], limit + MARGIN)
+            .await?;
+        if !printed.success {
+            bail!(
+                "{program} failed: {}",
+                helm::complaint(printed.errors.expose())
+            );
+        }
+        Ok(printed.output.expose().to_owned())
+    }
+}
+
+pub fn words(words: &[&str]) -> Vec<String> {
+    words.iter().map(|&word| word.to_owned()).collect()
+}

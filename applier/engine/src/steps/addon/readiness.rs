@@ -1,0 +1,161 @@
+//! Waits for an add-on's objects, and says why they are not ready.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::{Result, bail};
+use kbundle_addons::{Document, ObjectName};
+use kbundle_planner::kube::objects::{List, Pod};
+use serde_json::Value;
+
+use crate::wait::until_within;
+use super::Installer;
+
+/// Lines of each kind in an explanation.
+const SHOWN: usize = 8;
+
+impl Installer<'_> {
+    pub async fn await_objects(&self, documents: &[&Document]) -> Result<()> {
+        until_within(self.due.timeout, async || {
+            for name in documents.iter().flat_map(|it| it.names()) {
+                let Some(path) = self.path(&name) else {
+                    continue;
+                };
+                let stranded = self.stranded(&name).await?;
+                match self.run.api.find::<Value>(&path).await? {
+                    Some(object) if has_condition(&object, "Failed") => bail!("{name} has failed"),
+                    Some(object) if !is_ready(&name.kind, &object, stranded) => {
+                        return Ok(Err(format!("{name} is not ready")));
+                    }
+                    // A Job may delete itself when it is done.
+                    _ => {}
+                }
+            }
+            Ok(Ok(()))
+        })
+        .await
+    }
+
+    /// How many of a DaemonSet's pods lie on dead nodes, where they cannot turn ready.
+    async fn stranded(&self, name: &ObjectName) -> Result<u64> {
+        let (site, mut count) = (self.run.site, 0);
+        let nodes = site
+            .cluster
+            .into_iter()
+            .flat_map(|cluster| &cluster.nodes)
+            .filter(|it| name.kind == "DaemonSet" && !it.is_ready());
+        for dead in nodes
+            .map(|it| &it.metadata.name)
+            .filter(|dead| site.selected().all(|node| node.name.as_str() != *dead))
+        {
+            let path = format!(
+                "/api/v1/namespaces/{}/pods?fieldSelector=spec.nodeName%3D{dead}",
+                self.namespace_of(name)
+            );
+            let pods = self.run.api.get::<List<Value>>(&path).await?.items;
+            count += u64::from(
+                pods.iter()
+                    .any(|pod| pod["metadata"]["ownerReferences"][0]["name"] == *name.name),
+            );
+        }
+        Ok(count)
+    }
+
+    /// `None` for a kind that is ready once it exists.
+    pub fn path(&self, name: &ObjectName) -> Option<String> {
+        let (namespace, plural) = (self.namespace_of(name), name.kind.to_lowercase() + "s");
+        Some(match (&*name.group, &*name.kind) {
+            _ if name.is_definition() => format!("/apis/{}/v1/{plural}/{}", name.group, name.name),
+            ("apps", "DaemonSet" | "Deployment" | "StatefulSet") | ("batch", "Job") => format!(
+                "/apis/{}/v1/namespaces/{namespace}/{plural}/{}",
+                name.group, name.name
+            ),
+            ("", "Pod") => format!("/api/v1/namespaces/{namespace}/pods/{}", name.name),
+            _ => return None,
+        })
+    }
+
+    /// Its pods that are not ready, and the latest warnings about its objects. What cannot be read is left out.
+    pub async fn explain(&self, documents: &[Document]) -> String {
+        let names: Vec<_> = documents.iter().flat_map(Document::names).collect();
+        // Controllers name a pod for what it belongs to.
+        let is_ours = |name: &str| names.iter().any(|it| name.starts_with(&it.name));
+        let (api, mut pods, mut warnings) = (self.run.api, Vec::new(), BTreeMap::new());
+        for namespace in names
+            .iter()
+            .map(|it| self.namespace_of(it))
+            .collect::<BTreeSet<_>>()
+        {
+            let base = format!("/api/v1/namespaces/{namespace}");
+            let found = api
+                .get::<List<Pod>>(&format!(
+                    "{base}/pods?fieldSelector=status.phase!%3DSucceeded"
+                ))
+                .await;
+            let troubled = found
+                .into_iter()
+                .flat_map(|list| list.items)
+                .filter(|pod| is_ours(&pod.metadata.name) && !pod.is_ready());
+            pods.extend(troubled.map(|pod| format!("\npod {}", pod.trouble())));
+            let events = api
+                .get::<List<Value>>(&format!("{base}/events?fieldSelector=type%3DWarning"))
+                .await;
+            for event in events.into_iter().flat_map(|list| list.items) {
+                let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
+                let (object, time) = (
+                    text(&event["involvedObject"]["name"]),
+                    text(&event["lastTimestamp"]).max(text(&event["eventTime"])),
+                );
+                if is_ours(&object) {
+                    warnings.insert(
+                        (time, text(&event["message"])),
+                        format!(
+                            "\n{object}: {}: {}",
+                            text(&event["reason"]),
+                            text(&event["message"])
+                        ),
+                    );
+                }
+            }
+        }
+        pods.into_iter()
+            .take(SHOWN)
+            .chain(warnings.into_values().rev().take(SHOWN))
+            .collect()
+    }
+}
+
+pub fn has_condition(object: &Value, kind: &str) -> bool {
+    let conditions = object["status"]["conditions"].as_array();
+    conditions
+        .into_iter()
+        .flatten()
+        .any(|it| it["type"] == kind && it["status"] == "True")
+}
+
+fn is_ready(kind: &str, object: &Value, stranded: u64) -> bool {
+    let (spec, status) = (&object["spec"], &object["status"]);
+    let count = |key: &str| status[key].as_u64().unwrap_or(0);
+    let is_observed = status["observedGeneration"] == object["metadata"]["generation"];
+    let rolls = spec["updateStrategy"]["type"] != "OnDelete";
+    match kind {
+        "CustomResourceDefinition" => has_condition(object, "Established"),
+        "Job" => has_condition(object, "Complete") || spec["suspend"] == true,
+        "Pod" => has_condition(object, "Ready") || status["phase"] == "Succeeded",
+        "DaemonSet" => {
+            let wanted = count("desiredNumberScheduled").saturating_sub(stranded);
+            is_observed
+                && count("numberAvailable") >= wanted
+                && (!rolls || count("updatedNumberScheduled") >= wanted)
+        }
+        _ => {
+            let wanted = spec["replicas"].as_u64().unwrap_or(1);
+            let held_back = spec["updateStrategy"]["rollingUpdate"]["partition"]
+                .as_u64()
+                .unwrap_or(0);
+            is_observed
+                && count("replicas") == wanted
+                && count("availableReplicas") == wanted
+                && (!rolls || count("updatedReplicas") + held_back >= wanted)
+        }
+    }
+}

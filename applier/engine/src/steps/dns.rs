@@ -1,0 +1,209 @@
+//! CoreDNS.
+
+use anyhow::Result;
+use kbundle_planner::kube::{dns, objects::{ConfigMap, List, Pod, has_ready_replica, has_rolled_out}, scheduling::HOSTNAME};
+use serde_json::{Value, json};
+
+use crate::{kube::{COREDNS, SYSTEM_CONFIG_MAPS, SYSTEM_PODS, dns::{BUDGETS, SERVICE}}, wait::{self, until_within}};
+use super::{context::Run, probe, rollout::undone};
+
+pub async fn read_corefile(run: &Run<'_>) -> Result<Option<String>> {
+    let map = run
+        .api
+        .find::<ConfigMap>(&format!("{SYSTEM_CONFIG_MAPS}/coredns"))
+        .await?;
+    Ok(map.and_then(|mut map| map.data.remove("Corefile")))
+}
+
+async fn write_corefile(run: &Run<'_>, corefile: &str) -> Result<()> {
+    let patch = json!({"data": {"Corefile": corefile}});
+    run.api
+        .patch(&format!("{SYSTEM_CONFIG_MAPS}/coredns"), &patch)
+        .await
+        .map(drop)
+}
+
+/// Gives its pods these fields, and a Corefile.
+async fn configure(run: &Run<'_>, corefile: Option<&str>, spec: Value) -> Result<()> {
+    let mut template = json!({"spec": spec});
+    if let Some(corefile) = corefile {
+        write_corefile(run, corefile).await?;
+        // A Corefile need not have the `reload` plugin, so the pods are replaced.
+        template["metadata"] =
+            json!({"annotations": {dns::IN_USE: dns::digest(corefile)}});
+    }
+    run.api
+        .patch(COREDNS, &json!({"spec": {"template": template}}))
+        .await
+        .map(drop)
+}
+
+/// Only replicas of one revision keep apart, so that a rollout works on a single node.
+fn apart() -> Value {
+    let term = json!({"labelSelector": {"matchLabels": {"k8s-app": SERVICE}}, "topologyKey": HOSTNAME, "matchLabelKeys": ["pod-template-hash"]});
+    json!({"affinity": {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}})
+}
+
+/// After kubeadm has made it. Otherwise both replicas land on the first node to turn ready, and DNS dies with it.
+pub async fn set_up(run: &Run<'_>) -> Result<()> {
+    let site = run.site;
+    let Some(kubeadms) = read_corefile(run).await? else {
+        return Ok(());
+    };
+    let standalone = site
+        .settings
+        .record
+        .name_servers
+        .is_empty()
+        .then(|| dns::without_forwarding(&kubeadms));
+    let former = site.cluster.and_then(|cluster| cluster.corefile.clone());
+    let corefile = site
+        .inventory
+        .cluster
+        .corefile
+        .clone()
+        .or(former)
+        .or(standalone);
+    // With kubeadm's period of ten seconds, a pod that works waits that long to get queries. It has as long to fail as before.
+    let mut containers =
+        run.api.get::<Value>(COREDNS).await?["spec"]["template"]["spec"]["containers"].take();
+    if let Some(probe) = containers.pointer_mut("/0/readinessProbe") {
+        (probe["periodSeconds"], probe["failureThreshold"]) = (2.into(), 15.into());
+    }
+    let mut spec = if site.inventory.hosts.len() > 1 {
+        apart()
+    } else {
+        json!({})
+    };
+    spec["containers"] = containers;
+    configure(run, corefile.as_deref(), spec).await
+}
+
+pub async fn set_corefile(run: &Run<'_>) -> Result<()> {
+    change(
+        run,
+        configure(
+            run,
+            run.site.inventory.cluster.corefile.as_deref(),
+            json!({}),
+        ),
+    )
+    .await
+}
+
+/// After an add-on. If it has replaced the `former` Corefile, CoreDNS would load the new one only after the run.
+pub async fn take_up_corefile(run: &Run<'_>, former: Option<String>) -> Result<()> {
+    match read_corefile(run)
+        .await?
+        .filter(|now| former.as_ref().is_some_and(|it| it != now))
+    {
+        Some(now) => change_from(run, former, configure(run, Some(&now), json!({}))).await,
+        None => Ok(()),
+    }
+}
+
+pub async fn spread(run: &Run<'_>) -> Result<()> {
+    change(run, configure(run, None, apart())).await
+}
+
+pub async fn give_budget(run: &Run<'_>) -> Result<()> {
+    let spec = json!({"maxUnavailable": 1, "unhealthyPodEvictionPolicy": "AlwaysAllow", "selector": {"matchLabels": {"k8s-app": SERVICE}}});
+    run.api
+        .put(
+            BUDGETS,
+            &json!({"metadata": {"name": "kbundle-coredns"}, "spec": spec}),
+        )
+        .await
+}
+
+/// Makes a change to CoreDNS. If it worked before and does not with that, it goes back.
+pub async fn change(run: &Run<'_>, forward: impl Future<Output = Result<()>>) -> Result<()> {
+    change_from(run, read_corefile(run).await?, forward).await
+}
+
+async fn change_from(
+    run: &Run<'_>,
+    corefile: Option<String>,
+    forward: impl Future<Output = Result<()>>,
+) -> Result<()> {
+    if run
+        .site
+        .cluster
+        .is_none_or(|cluster| cluster.dns_servers.is_empty())
+    {
+        return forward.await;
+    }
+    let before: Value = run.api.get(COREDNS).await?;
+    let witness = run
+        .hosts
+        .iter()
+        .filter(|host| host.node.worked())
+        .max_by_key(|host| host.node.facts.receipt.proven);
+    let checked = async {
+        probe::doubt(run, witness.map_or(&[], std::slice::from_ref)).await?;
+        forward.await?;
+        await_ready(run).await?;
+        match witness {
+            Some(host) => probe::prove(run, host).await,
+            None => Ok(()),
+        }
+    };
+    let Err(error) = checked.await else {
+        return Ok(());
+    };
+    let undo = async {
+        if let Some(corefile) = &corefile {
+            write_corefile(run, corefile).await?;
+        }
+        let now: Value = run.api.get(COREDNS).await?;
+        let template = undoing(&now["spec"]["template"], &before["spec"]["template"]);
+        run.api
+            .patch(COREDNS, &json!({"spec": {"template": template}}))
+            .await?;
+        await_ready(run).await
+    };
+    Err(undone(error, "CoreDNS went back to what it had", undo).await)
+}
+
+/// The merge patch that turns `now` into `before`.
+fn undoing(now: &Value, before: &Value) -> Value {
+    match (now.as_object(), before.as_object()) {
+        (Some(fields), Some(former)) => Value::from_iter(
+            fields
+                .keys()
+                .chain(former.keys())
+                .map(|key| (key.clone(), undoing(&now[key], &before[key]))),
+        ),
+        _ => before.clone(),
+    }
+}
+
+pub async fn await_ready(run: &Run<'_>) -> Result<()> {
+    until_within(
+        run.site
+            .inventory
+            .upgrade
+            .return_timeout
+            .min(wait::TIME_LIMIT),
+        async || {
+            let Some(deployment) = run.api.find::<Value>(COREDNS).await? else {
+                return Ok(Ok(()));
+            };
+            let pods = run
+                .api
+                .get::<List<Pod>>(&format!("{SYSTEM_PODS}?labelSelector=k8s-app%3Dkube-dns"))
+                .await?
+                .items;
+            // A replica that has no node to itself yet is not waited for.
+            Ok(match pods.iter().find(|pod| pod.is_starting()) {
+                Some(pod) => Err(pod.trouble()),
+                None if has_rolled_out(&deployment) && has_ready_replica(&deployment) => Ok(()),
+                None => Err(pods
+                    .iter()
+                    .find(|pod| !pod.is_ready())
+                    .map_or("CoreDNS has no ready pod".to_owned(), Pod::trouble)),
+            })
+        },
+    )
+    .await
+}

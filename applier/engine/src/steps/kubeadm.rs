@@ -1,0 +1,244 @@
+//! Runs kubeadm on a host, and says why it failed.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use kbundle_bundles::Digest;
+use kbundle_planner::{diff::Surveyed, model::Node, render::kubeadm, secrets::redact};
+use kbundle_protocol::{Kubeadm, LaidKubeadm, ReadFile, Secret, paths};
+
+use crate::operator::Event;
+use super::context::Run;
+
+/// Longer than kubeadm's own waits together.
+const TIME_LIMIT: Duration = Duration::from_secs(15 * 60);
+const LINES: usize = 8;
+
+/// Returns what it printed.
+pub async fn run(
+    run: &Run<'_>,
+    node: &Node<'_>,
+    arguments: &[&str],
+    config: Secret,
+) -> Result<String> {
+    run_from(None, run, node, arguments, config).await
+}
+
+/// With the bundle's kubeadm, which may not be the one in use yet.
+pub async fn run_laid(
+    run: &Run<'_>,
+    host: &Surveyed<'_>,
+    arguments: &[&str],
+    config: Secret,
+) -> Result<String> {
+    run_from(
+        Some(host.artifacts.generation.id()),
+        run,
+        host.node,
+        arguments,
+        config,
+    )
+    .await
+}
+
+async fn run_from(
+    generation: Option<Digest>,
+    run: &Run<'_>,
+    node: &Node<'_>,
+    arguments: &[&str],
+    config: Secret,
+) -> Result<String> {
+    let agent = run.agent(node);
+    let discovery = match arguments.first() {
+        Some(&"join") => Some(kubeadm::discovery(
+            run.site,
+            &cluster_ca(run).await?,
+        )),
+        _ => None,
+    };
+    // From level 6 on, kubeadm logs requests, and soon their bodies.
+    let verbosity = (run.verbosity >= 2).then_some("--v=5");
+    let all = arguments
+        .iter()
+        .copied()
+        .chain(verbosity)
+        .map(str::to_owned)
+        .collect();
+    let call = Kubeadm {
+        own: node.host.managed,
+        arguments: all,
+        config,
+        discovery,
+    };
+    let finished = match generation {
+        Some(generation) => {
+            agent
+                .send(LaidKubeadm { generation, call }, &[], TIME_LIMIT)
+                .await?
+        }
+        None => agent.send(call, &[], TIME_LIMIT).await?,
+    };
+    let output = redact(finished.output.expose());
+    run.operator.show(Event::Output {
+        host: node.name.as_str(),
+        text: &output,
+    });
+    if !finished.success {
+        let has_started = output.contains("[kubelet-start] Starting")
+            || output.contains("[kubelet-check]")
+            || output.contains("[etcd] ")
+            || output.contains("[upgrade/staticpods] Moving");
+        let logs = if has_started {
+            recent_logs(run, node).await
+        } else {
+            String::new()
+        };
+        bail!(
+            "kubeadm {} failed:\n{}{logs}",
+            arguments[0],
+            complaint(&output)
+        );
+    }
+    Ok(output)
+}
+
+/// Runs `init` or `join` without some phases, nor those that the inventory skips.
+pub async fn phases(
+    run: &Run<'_>,
+    node: &Node<'_>,
+    command: &str,
+    skipped: &[&str],
+    config: Secret,
+) -> Result<()> {
+    let tables = node.host.merges.iter().map(|merge| {
+        if command == "init" {
+            &merge.init
+        } else {
+            &merge.join
+        }
+    });
+    let theirs = tables
+        .filter_map(|table| table.get("skipPhases")?.as_array())
+        .flatten()
+        .filter_map(toml::Value::as_str);
+    let skipped: Vec<_> = skipped.iter().copied().chain(theirs).collect();
+    let flag = format!("--skip-phases={}", skipped.join(","));
+    let flags = [
+        (command, true),
+        (&*flag, !skipped.is_empty()),
+        ("--skip-token-print", command == "init"),
+    ];
+    let arguments: Vec<_> = flags
+        .into_iter()
+        .filter(|&(_, wanted)| wanted)
+        .map(|(flag, _)| flag)
+        .collect();
+    self::run(run, node, &arguments, config).await.map(drop)
+}
+
+/// kubeadm and the kubelet would only warn of a misspelt setting, and go on without it.
+pub async fn validate(run: &Run<'_>, node: &Node<'_>, laid: Option<Digest>) -> Result<()> {
+    let cluster = &run.site.inventory.cluster.merge;
+    let own = node
+        .host
+        .merges
+        .iter()
+        .flat_map(|merge| [&merge.init, &merge.join, &merge.kubelet]);
+    if own
+        .chain([&cluster.cluster, &cluster.kube_proxy])
+        .all(toml::Table::is_empty)
+    {
+        return Ok(());
+    }
+    let context = "a setting under `merge` in the inventory is not valid";
+    let output = run_from(
+        laid,
+        run,
+        node,
+        &["config", "validate"],
+        kubeadm::for_validation(run.site, node),
+    )
+    .await
+    .context(context)?;
+    match output
+        .lines()
+        .find_map(|line| line.find("unknown field").map(|at| &line[at..]))
+    {
+        Some(unknown) => bail!("{context}: {unknown}"),
+        None => Ok(()),
+    }
+}
+
+async fn cluster_ca(run: &Run<'_>) -> Result<String> {
+    if let Some(cluster) = run.site.cluster {
+        return Ok(cluster.ca.clone());
+    }
+    let ca = run
+        .api
+        .agent()?
+        .call(ReadFile {
+            path: paths::CLUSTER_CA.into(),
+        })
+        .await?;
+    Ok(ca
+        .context("the first control plane has no CA")?
+        .expose()
+        .to_owned())
+}
+
+/// The lines that say what went wrong, without advice, progress and stack traces.
+fn complaint(output: &str) -> String {
+    let opens = |line: &&str| line.starts_with("error") || line.trim_start().starts_with("[ERROR");
+    let is_trace = |line: &&str| {
+        ["k8s.io/", "github.com/", "runtime.", "To see the stack"]
+            .iter()
+            .any(|start| line.starts_with(start))
+    };
+    let is_telling =
+        |line: &&str| !line.trim().is_empty() && !line.contains("--ignore-preflight-errors");
+    let from_error: Vec<_> = output
+        .lines()
+        .skip_while(|line| !opens(line))
+        .take_while(|line| !is_trace(line))
+        .filter(is_telling)
+        .collect();
+    if from_error.is_empty() {
+        last_lines(output)
+    } else {
+        last_lines(&from_error.join("\n"))
+    }
+}
+
+pub fn last_lines(text: &str) -> String {
+    let lines: Vec<_> = text
+        .lines()
+        .map(|line| line.trim().chars().take(400).collect::<String>())
+        .collect();
+    lines[lines.len().saturating_sub(LINES)..].join("\n")
+}
+
+/// What the kubelet and the node's own pods last said. A host that cannot say adds nothing.
+pub async fn recent_logs(run: &Run<'_>, node: &Node<'_>) -> String {
+    let agent = run.agent(node);
+    let kubelet = agent.journal("kubelet.service").await;
+    let errors: Vec<_> = kubelet
+        .lines()
+        .filter(|line| line.starts_with(['E', 'F']) && !line.starts_with("Flag "))
+        .collect();
+    let kubelet = if errors.is_empty() {
+        kubelet.clone()
+    } else {
+        errors[errors.len().saturating_sub(3)..].join("\n")
+    };
+    let pods = agent.pod_logs(&["etcd-", "kube-"]).await;
+    let section = |(title, text): (&str, String)| {
+        (!text.is_empty()).then(|| format!("\n{title}:\n{}", last_lines(&text)))
+    };
+    [
+        ("the kubelet's last lines", kubelet),
+        ("failed pods' last lines", pods),
+    ]
+    .into_iter()
+    .filter_map(section)
+    .collect()
+}

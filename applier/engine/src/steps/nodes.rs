@@ -1,0 +1,174 @@
+//! What a node needs once it has joined.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow};
+use kbundle_planner::{kube::objects::{KubeNode, List, Pod}, model::Node, render::{labels_and_taints, pod_network}};
+use kbundle_protocol::Configure;
+use semver::Version;
+
+use crate::{kube::{self, NODES, SYSTEM_PODS}, transport::Disconnected, wait::{TIME_LIMIT, until_within}};
+use super::{context::Run, kubeadm::recent_logs};
+
+async fn until_node<T>(
+    run: &Run<'_>,
+    node: &Node<'_>,
+    attempt: impl AsyncFn(KubeNode) -> Result<Result<T, String>>,
+) -> Result<T> {
+    until_node_within(TIME_LIMIT, run, node, attempt).await
+}
+
+async fn until_node_within<T>(
+    limit: Duration,
+    run: &Run<'_>,
+    node: &Node<'_>,
+    attempt: impl AsyncFn(KubeNode) -> Result<Result<T, String>>,
+) -> Result<T> {
+    let result = until_within(limit, async || {
+        run.agent(node).check_connected()?;
+        match run.api.find(&format!("{NODES}/{}", node.name)).await? {
+            Some(object) => attempt(object).await,
+            None => Ok(Err("the node has not registered".to_owned())),
+        }
+    });
+    match result.await {
+        Err(error) if !error.is::<Disconnected>() => {
+            Err(anyhow!("{error:#}{}", recent_logs(run, node).await))
+        }
+        result => result,
+    }
+}
+
+pub async fn mark(run: &Run<'_>, node: &Node<'_>) -> Result<()> {
+    until_node(run, node, async |object| {
+        let Some((patch, _)) = labels_and_taints::patch(run.site, node, &object) else {
+            return Ok(Ok(()));
+        };
+        let applied = run
+            .api
+            .patch(&format!("{NODES}/{}", node.name), &patch)
+            .await?;
+        Ok(if applied {
+            Ok(())
+        } else {
+            Err("something else keeps changing the Node".to_owned())
+        })
+    })
+    .await
+}
+
+pub async fn pod_network(run: &Run<'_>, node: &Node<'_>) -> Result<()> {
+    let part = until_node(run, node, async |object| {
+        let part = pod_network::bridge(node, &object).filter(|_| !object.ips().is_empty());
+        Ok(part.ok_or_else(|| {
+            "the cluster has given the node no pod range: pod-cidr may be used up".to_owned()
+        }))
+    });
+    let part = part.await?;
+    run.api
+        .patch(
+            &format!("{NODES}/{}", node.name),
+            &pod_network::address_note(node),
+        )
+        .await?;
+    run.agent(node).call(Configure { part }).await
+}
+
+pub async fn pod_routes(run: &Run<'_>, node: &Node<'_>) -> Result<()> {
+    let objects = run
+        .joined
+        .get_or_try_init(|| kube::nodes(run.api))
+        .await?;
+    run.agent(node)
+        .call(Configure {
+            part: pod_network::routes(run.site, node, objects),
+        })
+        .await
+}
+
+/// Such a pod keeps the copy of `/etc/hosts` that it started with. kube-proxy would stay tied to the peer that the node joined through.
+pub async fn replace_host_network_daemons(run: &Run<'_>, node: &Node<'_>) -> Result<()> {
+    let pods = kube::pods_on(run.api, node.name.as_str()).await?;
+    for pod in pods.iter().filter(|pod| pod["spec"]["hostNetwork"] == true) {
+        let metadata = &pod["metadata"];
+        if let (Some("DaemonSet"), Some(namespace), Some(name)) = (
+            metadata["ownerReferences"][0]["kind"].as_str(),
+            metadata["namespace"].as_str(),
+            metadata["name"].as_str(),
+        ) {
+            run.api
+                .delete(&format!(
+                    "/api/v1/namespaces/{namespace}/pods/{name}?gracePeriodSeconds=1"
+                ))
+                .await?;
+        }
+    }
+    Ok(())
+}
+
+/// A node without an address, or without kube-proxy, calls itself ready all the same.
+pub async fn await_ready(run: &Run<'_>, node: &Node<'_>) -> Result<()> {
+    let proxies = format!(
+        "{SYSTEM_PODS}?labelSelector=k8s-app%3Dkube-proxy&fieldSelector=spec.nodeName%3D{}",
+        node.name
+    );
+    until_node(run, node, async |object| {
+        if !object.is_ready() {
+            return Ok(Err(format!(
+                "the node is not ready: {}",
+                object.readiness()
+            )));
+        } else if !object.ips().contains(&node.ip()) {
+            return Ok(Err(format!(
+                "the node does not report its address {}",
+                node.ip()
+            )));
+        } else if !run.site.has_kube_proxy() {
+            return Ok(Ok(()));
+        }
+        Ok(
+            match run.api.get::<List<Pod>>(&proxies).await?.items.first() {
+                Some(proxy) if proxy.is_ready() => Ok(()),
+                Some(proxy) => Err(proxy.trouble()),
+                None => Err("kube-proxy has no pod there".to_owned()),
+            },
+        )
+    })
+    .await
+}
+
+pub async fn await_restart(run: &Run<'_>, node: &Node<'_>) -> Result<()> {
+    await_return(run, node, None)
+        .await
+        .context("no other node was restarted after this one")
+}
+
+/// A kubelet that died on its new settings stays Ready for a while, but no longer renews its lease.
+pub async fn await_return(run: &Run<'_>, node: &Node<'_>, version: Option<&Version>) -> Result<()> {
+    let was_ready = node.object.is_some_and(KubeNode::is_ready);
+    let before = kube::lease_renewal(run.api, node.name.as_str()).await?;
+    until_node_within(
+        run.site.inventory.upgrade.return_timeout,
+        run,
+        node,
+        async |object| {
+            Ok(
+                if kube::lease_renewal(run.api, node.name.as_str()).await? == before {
+                    Err("the kubelet has not come back".to_owned())
+                } else if version
+                    .is_some_and(|version| object.kubelet_version().as_ref() != Some(version))
+                {
+                    Err(format!(
+                        "the node still reports kubelet {}",
+                        object.status.node_info.kubelet_version
+                    ))
+                } else if was_ready && !object.is_ready() {
+                    Err(format!("the node is not ready: {}", object.readiness()))
+                } else {
+                    Ok(())
+                },
+            )
+        },
+    )
+    .await
+}

@@ -1,0 +1,212 @@
+//! The probe as a step, and as the judge of a change to a member.
+
+use std::{slice, time::Duration};
+
+use anyhow::{Result, anyhow};
+use futures_util::future::try_join_all;
+use kbundle_bundles::Purpose;
+use kbundle_planner::{diff::Surveyed, kube::objects::text, model::{Node, Standing}, plan::apply::is_guarded, render::{self, artifacts}};
+use kbundle_protocol::{Import, NoteProven, Unfinished};
+use serde_json::{Value, json};
+
+use crate::{kube::{NODES, drain}, probe::{Failure, Gap, Hop, Probe, prove as prove_scheduling}, transport::Disconnected};
+use super::{context::{Run, time_for}, rollout};
+
+/// On a Node that joined in a run which left others out, until a run includes them all.
+const UNROUTED: &str = "kbundle/unrouted";
+/// Enough for a lease to run out, and for the new leader to start work.
+const ELECTION_TIME: Duration = Duration::from_secs(90);
+
+fn is_unrouted(node: &Node) -> bool {
+    node.object
+        .is_some_and(|it| it.metadata.annotations.contains_key(UNROUTED))
+}
+
+async fn note_unrouted(run: &Run<'_>, node: &str, is_so: bool) -> Result<()> {
+    let patch = json!({"metadata": {"annotations": {UNROUTED: is_so.then_some("true")}}});
+    run.api
+        .patch(&format!("{NODES}/{node}"), &patch)
+        .await
+        .map(drop)
+}
+
+fn strict<'a>(run: &Run<'a>, host: &Surveyed<'a>) -> Probe<'a> {
+    let limit = run.site.inventory.upgrade.return_timeout;
+    Probe {
+        may_be_unrouted: is_unrouted(host.node),
+        ..Probe::new(run.site, run.fleet, run.api, host.node, limit)
+    }
+}
+
+/// Before what may break the pods of these members, so that the next run probes them if this one does not get that far.
+pub async fn doubt(run: &Run<'_>, hosts: &[Surveyed<'_>]) -> Result<()> {
+    let members = hosts
+        .iter()
+        .filter(|host| host.node.standing == Standing::Member);
+    let unproven = || NoteProven {
+        proven: false,
+        cluster_id: None,
+    };
+    try_join_all(members.map(|host| run.agent(host.node).call(unproven())))
+        .await
+        .map(drop)
+}
+
+/// After a change that another node's turn waits for.
+pub async fn prove<'a>(run: &Run<'a>, host: &Surveyed<'a>) -> Result<()> {
+    perform(run, host, strict(run, host)).await.map(drop)
+}
+
+/// The same, where the node can be expected to pass. A full node may go unproven only with a change that another has passed.
+pub async fn judge<'a>(run: &Run<'a>, host: &Surveyed<'a>, change: Unfinished) -> Result<()> {
+    if !is_guarded(run.site, host.node, change) {
+        return Ok(());
+    }
+    match perform(run, host, strict(run, host)).await? {
+        Some(gap @ Gap::Full(_)) if !run.proven_changes.borrow().contains(&change) => {
+            return Err(Failure::new(
+                Hop::Room,
+                format!("{gap}, and no other node has passed with this change"),
+            )
+            .into());
+        }
+        Some(_) => {}
+        None if host.node.waives("probe") => {}
+        None => _ = run.proven_changes.borrow_mut().insert(change),
+    }
+    Ok(())
+}
+
+/// After new settings for a controller manager or a scheduler. Only the leader works, so a failure counts against that one.
+pub async fn judge_scheduling<'a>(
+    run: &Run<'a>,
+    host: &Surveyed<'a>,
+    component: &str,
+) -> Result<()> {
+    let node = host.node;
+    if node.waives("probe") {
+        return Ok(());
+    }
+    let mut probe = strict(run, host);
+    probe.limit = probe.limit.min(ELECTION_TIME);
+    let Err(error) = prove_scheduling(&probe).await else {
+        return Ok(());
+    };
+    let lease = format!("/apis/coordination.k8s.io/v1/namespaces/kube-system/leases/{component}");
+    let lease: Value = run.api.find(&lease).await?.unwrap_or_default();
+    let leader = text(&lease["spec"]["holderIdentity"]).rsplit_once('_');
+    match leader {
+        Some((leader, _)) if !leader.eq_ignore_ascii_case(&node.facts.hostname) => Ok(()),
+        _ => Err(error),
+    }
+}
+
+/// At the end of a run. A node that fails as it joins a cluster is cordoned until it passes.
+pub async fn conclude<'a>(run: &Run<'a>, host: &Surveyed<'a>) -> Result<()> {
+    let (site, node, name) = (run.site, host.node, host.node.name.as_str());
+    let is_new = node.standing != Standing::Member;
+    let mut others = site.cluster.into_iter().flat_map(|cluster| &cluster.nodes);
+    let leaves_out = others.any(|it| {
+        it.is_ready()
+            && site
+                .selected()
+                .all(|node| node.name.as_str() != it.metadata.name)
+    });
+    let mut probe = strict(run, host);
+    let is_scaled_down = site
+        .cluster
+        .and_then(|it| it.dns.as_ref())
+        .is_some_and(|dns| dns["spec"]["replicas"] == 0);
+    probe.resolves |= site.settings.ours && site.has_dns() && !is_scaled_down;
+    let has_new_range = is_new || host.drifted(render::POD_NETWORK).is_some();
+    let is_unreached =
+        site.settings.has_default_network() && leaves_out && (has_new_range || is_unrouted(node));
+    if is_unreached != is_unrouted(node) {
+        note_unrouted(run, name, is_unreached).await?;
+    }
+    probe.may_be_unrouted = is_unreached;
+    probe.schedules = node.is_control_plane() && !is_new;
+    let outcome = perform(run, host, probe).await;
+    if is_unreached && matches!(outcome, Ok(None)) {
+        note_unrouted(run, name, false).await?;
+    }
+    match outcome {
+        Err(error)
+            if is_new
+                && site.cluster.is_some()
+                && error
+                    .downcast_ref()
+                    .is_some_and(|it: &Failure| it.hop != Hop::Name) =>
+        {
+            drain::cordon(run.api, name).await?;
+            Err(error.context("it has joined, and is cordoned until it passes"))
+        }
+        Ok(Some(Gap::Unrouted(_))) => drain::cordon(run.api, name).await,
+        Ok(None) if node.object.is_some_and(|it| it.spec.unschedulable) && !is_new => {
+            drain::uncordon(run.api, name).await
+        }
+        result => result.map(drop),
+    }
+}
+
+async fn perform(run: &Run<'_>, host: &Surveyed<'_>, probe: Probe<'_>) -> Result<Option<Gap>> {
+    let node = host.node;
+    if node.waives("probe") {
+        return Ok(None);
+    }
+    doubt(run, slice::from_ref(host)).await?;
+    import_pause(run, host).await?;
+    run.has_probed.set(true);
+    let gap = probe.run().await?.gap;
+    let proven = NoteProven {
+        proven: gap.is_none(),
+        cluster_id: run.site.cluster_id,
+    };
+    run.agent(node).call(proven).await?;
+    let mut unproven = run.unproven.borrow_mut();
+    match &gap {
+        Some(gap) => unproven.insert(node.index, gap.on(node)),
+        None => unproven.remove(&node.index),
+    };
+    Ok(gap)
+}
+
+/// A member may be probed before the run has imported the bundle's images.
+async fn import_pause(run: &Run<'_>, host: &Surveyed<'_>) -> Result<()> {
+    let pause = artifacts::image(run.site, host.node, Purpose::Pause).map(|image| image.name());
+    let lacking = pause.filter(|name| {
+        host.node.standing == Standing::Member && host.findings.missing_images.contains(name)
+    });
+    let Some((name, mut set)) = lacking.zip(host.artifacts.images.clone()) else {
+        return Ok(());
+    };
+    set.images.retain(|image| image.name() == name);
+    run.agent(host.node)
+        .send(Import { set }, &[], time_for(host))
+        .await
+}
+
+/// Takes a failed change back with `undo`, and says whether the node works again. A host that is lost is left to the next run.
+pub async fn take_back<'a>(
+    run: &Run<'a>,
+    host: &Surveyed<'a>,
+    error: anyhow::Error,
+    outcome: &str,
+    undo: impl Future<Output = Result<()>>,
+) -> anyhow::Error {
+    let undo = async {
+        undo.await?;
+        let was_sound = run.site.can_run_pods() && host.node.worked();
+        match if was_sound {
+            prove(run, host).await
+        } else {
+            Ok(())
+        } {
+            Err(second) if !second.is::<Disconnected>() => {
+                Err(anyhow!("{outcome}, and still {second:#}"))
+            }
+            result => result,
+        }
+    };
+    rollout::undone(error, outcome, undo).await
+}

@@ -1,0 +1,115 @@
+//! kube-proxy and CoreDNS in a running cluster.
+
+use anyhow::{Context, Result};
+use kbundle_bundles::Purpose;
+use kbundle_planner::{diff::{Surveyed, change}, kube::objects::{text, version}, plan::apply::CoreAddon, render::kubeadm::core_addons};
+use serde_json::{Value, json};
+
+use crate::{kube::{COREDNS, KUBE_PROXY}, steps::{context::Run, dns, kubeadm}, wait::until};
+use super::kube_proxy;
+
+pub const IMAGE: &str = "/spec/template/spec/containers/0/image";
+
+/// kubeadm rewrites a Corefile for a newer CoreDNS. It cannot for an older one, and must not where the inventory has it.
+pub fn migrates_corefile(run: &Run) -> bool {
+    let running = run
+        .site
+        .cluster
+        .and_then(|cluster| version(cluster.dns.as_ref()?.pointer(IMAGE)?.as_str()?));
+    let bundled = change::bundled_tag(run.site.lock, Purpose::Coredns).and_then(version);
+    run.site.inventory.cluster.corefile.is_none()
+        && running
+            .zip(bundled)
+            .is_some_and(|(running, bundled)| running < bundled)
+}
+
+pub async fn upgrade(run: &Run<'_>, host: &Surveyed<'_>) -> Result<()> {
+    let site = run.site;
+    // Before 1.32 there is no such phase, and the control planes' upgrade has done it.
+    let phase = async |name| match site.lock.kubernetes.minor {
+        ..32 => Ok(()),
+        _ => kubeadm::run_laid(
+            run,
+            host,
+            &["upgrade", "node", "phase", "addon", name],
+            String::new().into(),
+        )
+        .await
+        .map(drop),
+    };
+    if run.api.find::<Value>(KUBE_PROXY).await?.is_some() {
+        kube_proxy::change(run, |setup| {
+            setup.image = retagged(run, &setup.image, Purpose::KubeProxy)
+        })
+        .await?;
+    }
+    if let Some(before) = run.api.find::<Value>(COREDNS).await? {
+        let forward = async {
+            if migrates_corefile(run) {
+                phase("coredns").await?;
+                // kubeadm puts its own Deployment in place of the cluster's.
+                let affinity = &before["spec"]["template"]["spec"]["affinity"];
+                run.api
+                    .patch(
+                        COREDNS,
+                        &json!({"spec": {"template": {"spec": {"affinity": affinity}}}}),
+                    )
+                    .await?;
+            }
+            let image = before
+                .pointer(IMAGE)
+                .map(text)
+                .context("CoreDNS has no image")?;
+            set_image(run, COREDNS, &retagged(run, image, Purpose::Coredns)).await
+        };
+        dns::change(run, forward).await?;
+    }
+    run.amend_record(|record| record.addons = change::addons(site.lock))
+        .await
+}
+
+/// With the bundle's tag, in the repository that the cluster uses.
+fn retagged(run: &Run, image: &str, purpose: Purpose) -> String {
+    let named = image.split('@').next().unwrap_or_default();
+    let repository = named
+        .rsplit_once(':')
+        .filter(|(_, tag)| !tag.contains('/'))
+        .map_or(named, |(repository, _)| repository);
+    change::bundled_tag(run.site.lock, purpose)
+        .map_or(image.to_owned(), |tag| format!("{repository}:{tag}"))
+}
+
+/// Keeps all else that people have set in the workload.
+pub async fn set_image(run: &Run<'_>, path: &str, image: &str) -> Result<()> {
+    until(async || {
+        let mut workload: Value = run.api.get(path).await?;
+        *workload
+            .pointer_mut(IMAGE)
+            .with_context(|| format!("{path} has no image"))? = image.into();
+        let containers = &workload["spec"]["template"]["spec"]["containers"];
+        let patch = json!({
+            "metadata": {"resourceVersion": workload["metadata"]["resourceVersion"]},
+            "spec": {"template": {"spec": {"containers": containers}}},
+        });
+        let is_done = run.api.patch(path, &patch).await?;
+        Ok(is_done
+            .then_some(())
+            .ok_or_else(|| format!("something else keeps changing {path}")))
+    })
+    .await
+}
+
+/// For one whose workload has been deleted. kubeadm would put its defaults in place of the configuration.
+pub async fn restore(run: &Run<'_>, host: &Surveyed<'_>, addon: CoreAddon) -> Result<()> {
+    let cluster = run.site.cluster.context("there is no cluster")?;
+    let config = core_addons(run.site, host.node, cluster);
+    let name = match addon {
+        CoreAddon::CoreDns => "coredns",
+        CoreAddon::KubeProxy => "kube-proxy",
+    };
+    kubeadm::run(run, host.node, &["init", "phase", "addon", name], config).await?;
+    match addon {
+        CoreAddon::CoreDns => dns::set_up(run).await,
+        CoreAddon::KubeProxy => Ok(()),
+    }
+}

@@ -1,0 +1,56 @@
+//! Has a host delete old generations and their images, but none that a workload still names.
+
+use std::collections::BTreeSet;
+
+use anyhow::Result;
+use kbundle_planner::diff::Surveyed;
+use kbundle_protocol::Collect;
+use serde_json::Value;
+
+use crate::steps::context::{Run, time_for};
+
+/// Those that have no pod now, such as a CronJob between its runs, need their images later.
+const WORKLOADS: [&str; 5] = [
+    "/api/v1/pods",
+    "/apis/apps/v1/daemonsets",
+    "/apis/apps/v1/deployments",
+    "/apis/apps/v1/statefulsets",
+    "/apis/batch/v1/cronjobs",
+];
+
+pub async fn collect(run: &Run<'_>, host: &Surveyed<'_>) -> Result<()> {
+    let spared = run
+        .images_in_use
+        .get_or_try_init(|| images_in_use(run))
+        .await?
+        .clone();
+    let collect = Collect {
+        keep: run.site.inventory.upgrade.keep,
+        current: host.artifacts.share(),
+        spared,
+    };
+    run.agent(host.node)
+        .send(collect, &[], time_for(host))
+        .await
+}
+
+async fn images_in_use(run: &Run<'_>) -> Result<Vec<String>> {
+    let mut images = BTreeSet::new();
+    for collection in WORKLOADS {
+        for item in run.api.list::<Value>(collection).await? {
+            find_images(&item["spec"], &mut images);
+        }
+    }
+    Ok(images.into_iter().collect())
+}
+
+fn find_images(value: &Value, images: &mut BTreeSet<String>) {
+    images.extend(value["image"].as_str().map(str::to_owned));
+    let fields = value
+        .as_object()
+        .into_iter()
+        .flat_map(|fields| fields.values());
+    fields
+        .chain(value.as_array().into_iter().flatten())
+        .for_each(|inner| find_images(inner, images));
+}

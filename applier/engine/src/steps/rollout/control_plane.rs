@@ -1,0 +1,213 @@
+//! Upgrades a control plane's static pods with kubeadm, once the others can carry the cluster.
+
+use std::{net::SocketAddr, time::{Duration, SystemTime}};
+
+use anyhow::{Context, Result};
+use kbundle_planner::{diff::{Surveyed, change::Change}, kube::{ETCD_PORT, Voice, etcd::{self, Voter}, objects::Pod}, model::{Node, membership}, plan::apply, render::{cis, kubeadm::{patches, skips_system_verification}}, text};
+use kbundle_protocol::{Checkpoint, DropSnapshot, Release, Restrict, SaveSnapshot, Unfinished, paths};
+use serde::Deserialize;
+use serde_json::Value;
+
+use crate::{kube::{self, SYSTEM_PODS, api::Api, quorum}, operator::Event, steps::{context::Run, kubeadm}, wait::until_within};
+use super::{addons, switch};
+
+const SNAPSHOT_TIME: Duration = Duration::from_secs(1800);
+
+pub async fn snapshot(run: &Run<'_>, node: &Node<'_>) -> Result<()> {
+    let time = text::timestamp(SystemTime::now()).replace(['-', ':'], "");
+    let save = SaveSnapshot {
+        address: SocketAddr::new(node.ip(), ETCD_PORT),
+        name: format!("before-{time}-v{}.db", run.site.lock.kubernetes),
+    };
+    let path = run.agent(node).send(save, &[], SNAPSHOT_TIME).await?;
+    run.operator.show(Event::Note(&format!(
+        "{}: etcd's snapshot is {}",
+        node.name,
+        path.display()
+    )));
+    for name in apply::old_snapshots(node).iter().cloned() {
+        run.agent(node).call(DropSnapshot { name }).await?;
+    }
+    Ok(())
+}
+
+pub async fn upgrade(run: &Run<'_>, host: &Surveyed<'_>, first: bool) -> Result<()> {
+    let (node, agent, target) = (host.node, run.agent(host.node), &run.site.lock.kubernetes);
+    await_others(run, node, true).await?;
+    // kubeadm also rewrites the kubelet's files, which go back with the programs.
+    if Change::of(run.site, host).programs {
+        switch::checkpoint(run, host).await?;
+    }
+    agent
+        .call(Checkpoint {
+            change: Unfinished::ControlPlane,
+            paths: paths::COMPONENTS.map(paths::manifest).into(),
+        })
+        .await?;
+
+    let version = format!("v{target}");
+    let mut arguments = if first {
+        vec!["upgrade", "apply", &version, "--yes"]
+    } else {
+        vec!["upgrade", "node"]
+    };
+    let options = options(run, node, first);
+    arguments.extend(options.iter().map(String::as_str));
+    kubeadm::run_laid(run, host, &arguments, String::new().into()).await?;
+    restrict(run, node).await?;
+    run.api.await_own(own_voice(node)?).await?;
+    agent
+        .call(Release {
+            change: Unfinished::ControlPlane,
+        })
+        .await
+}
+
+/// Another kubelet may hash the same manifests otherwise, and then restarts their pods some seconds after it has
+/// reported in. By then the next control plane's etcd would be down, and the quorum with it.
+pub async fn await_static_pods(run: &Run<'_>, node: &Node<'_>) -> Result<()> {
+    if !node.is_control_plane() {
+        return Ok(());
+    }
+    let name = &node.name;
+    until_within(run.site.inventory.upgrade.return_timeout, async || {
+        // A kubelet that has just started may not answer, or may give null for its pods.
+        let own: Value = match run
+            .api
+            .get(&format!("{}/{name}/proxy/pods", kube::NODES))
+            .await
+        {
+            Ok(own) => own,
+            Err(error) => return Ok(Err(format!("{error:#}"))),
+        };
+        for component in node.facts.kubernetes.components.keys() {
+            let pod = format!("{component}-{name}");
+            let mirror: Value = run
+                .api
+                .find(&format!("{SYSTEM_PODS}/{pod}"))
+                .await?
+                .unwrap_or_default();
+            let hash = |pod: &Value| {
+                pod["metadata"]["annotations"]["kubernetes.io/config.hash"]
+                    .as_str()
+                    .map(str::to_owned)
+            };
+            let wanted = own["items"]
+                .as_array()
+                .into_iter()
+                .flatten()
+                .find(|it| it["metadata"]["name"] == *pod)
+                .and_then(hash);
+            let is_ready = Pod::deserialize(&mirror).is_ok_and(|it| it.is_ready());
+            if wanted.is_none() || wanted != hash(&mirror) || !is_ready {
+                return Ok(Err(format!("{pod} is not ready under the new kubelet")));
+            }
+        }
+        Ok(Ok(()))
+    })
+    .await
+}
+
+/// For `kubeadm upgrade`, on any node.
+pub fn options(run: &Run, node: &Node, first: bool) -> Vec<String> {
+    let ignored = [
+        // It needs a node that takes pods within 15 seconds, and kbundle has gates of its own.
+        ("CreateJob", true),
+        (
+            "SystemVerification",
+            skips_system_verification(node),
+        ),
+        (
+            "CoreDNSUnsupportedPlugins,CoreDNSMigration",
+            first && !addons::migrates_corefile(run),
+        ),
+    ];
+    let ignored: Vec<_> = ignored
+        .into_iter()
+        .filter_map(|(check, is_ignored)| is_ignored.then_some(check))
+        .collect();
+    let mut options = vec![format!("--ignore-preflight-errors={}", ignored.join(","))];
+    // The add-ons wait until every node has their images.
+    options
+        .extend((run.site.lock.kubernetes.minor >= 32).then(|| "--skip-phases=addon".to_owned()));
+    options
+        .extend(patches(node).map(|directory| format!("--patches={directory}")));
+    options
+}
+
+/// kubeadm writes its files with the modes that it likes.
+pub async fn restrict(run: &Run<'_>, node: &Node<'_>) -> Result<()> {
+    if !cis::is_on(run.site) {
+        return Ok(());
+    }
+    let etcd = node
+        .is_control_plane()
+        .then(|| run.site.settings.etcd_directory.clone());
+    run.agent(node).call(Restrict { etcd }).await
+}
+
+pub fn own_voice(node: &Node) -> Result<Voice> {
+    let address = node
+        .facts
+        .kubernetes
+        .api_server
+        .context("it has no API server's manifest")?;
+    Ok(Voice {
+        host: node.index,
+        address,
+    })
+}
+
+/// The health gate: every other API server that served when the run began is ready, and etcd can spare this member.
+pub async fn await_others(run: &Run<'_>, node: &Node<'_>, stops_etcd: bool) -> Result<()> {
+    let serving = |host: usize| {
+        let facts = &run.fleet.hosts[host].facts;
+        let address = facts
+            .kubernetes
+            .api_server
+            .filter(|address| facts.listening_ports.contains(&address.port()))?;
+        (host != node.index).then_some(Voice { host, address })
+    };
+    let others: Vec<_> = membership::voices(&run.fleet.hosts)
+        .into_iter()
+        .filter_map(serving)
+        .collect();
+    let has_etcd = run
+        .site
+        .cluster
+        .is_some_and(|cluster| cluster.etcd.is_some());
+    let gate = until_within(run.site.inventory.upgrade.return_timeout, async || {
+        for &voice in &others {
+            if let Err(error) = Api::through(run.fleet, [voice])
+                .wait_until_ready(Duration::ZERO)
+                .await
+            {
+                return Ok(Err(format!("{error:#}")));
+            }
+        }
+        if !stops_etcd || !has_etcd {
+            return Ok(Ok(()));
+        }
+        let voters = quorum::voters(run.api).await?;
+        let rest: Vec<&Voter> = voters
+            .iter()
+            .filter(|voter| !voter.member.is_at(node.ip()))
+            .collect();
+        let down: Vec<_> = rest
+            .iter()
+            .filter(|voter| !voter.healthy)
+            .map(|voter| &*voter.member.name)
+            .collect();
+        // One or two members cannot spare any, and their clusters pause.
+        let can_spare =
+            down.is_empty() || etcd::has_majority(rest.len() - down.len(), voters.len());
+        Ok(can_spare.then_some(()).ok_or_else(|| {
+            format!(
+                "etcd would lose its quorum, as it is not healthy on {}",
+                down.join(", ")
+            )
+        }))
+    });
+    gate.await
+        .context("the other control planes cannot carry the cluster, so this one was left as it is")
+}

@@ -1,0 +1,17 @@
+//! Performs the steps that change a working node.
+//!
+//! Each takes a checkpoint on the host first. That marks the change as unfinished, for a later run to resume,
+//! and keeps copies of the files that it replaces, for the node to go back to.
+
+pub mod addons;
+pub mod collect;
+pub mod control_plane;
+pub mod kube_proxy;
+pub mod restart;
+pub mod service;
+pub mod settings;
+pub mod switch;
+pub mod take_over;
+mod undo;
+
+pub use undo::{Undone, undone};

@@ -1,0 +1,73 @@
+//! Gives a member new files, or new settings for its kubelet or containerd, and takes back what it does not work with.
+
+use anyhow::{Context, Result};
+use kbundle_planner::{diff::Surveyed, plan::apply::is_guarded};
+use kbundle_protocol::{Checkpoint, Configure, GoBack, Part, PlaceFiles, Release, Unfinished};
+
+use crate::steps::{context::{Run, time_for}, nodes, probe};
+
+pub async fn service<'a>(
+    run: &Run<'a>,
+    host: &Surveyed<'a>,
+    part: &Part,
+    change: Unfinished,
+) -> Result<()> {
+    let (node, agent) = (host.node, run.agent(host.node));
+    let paths = part.files.iter().map(|file| file.path.clone()).collect();
+    agent.call(Checkpoint { change, paths }).await?;
+    let forward = async {
+        agent.call(Configure { part: part.clone() }).await?;
+        nodes::await_return(run, node, None).await?;
+        probe::judge(run, host, change).await
+    };
+    let Err(error) = forward.await else {
+        return agent.call(Release { change }).await;
+    };
+    let undo = async {
+        let units = Vec::from_iter(part.service.iter().map(|service| service.unit.clone()));
+        agent.call(GoBack { change, units }).await?;
+        nodes::await_return(run, node, None).await?;
+        agent.call(Release { change }).await
+    };
+    let outcome = "it went back to its former settings";
+    Err(probe::take_back(run, host, error, outcome, undo).await)
+        .context("no other node was restarted after this one")
+}
+
+/// On a member that works, [`judge_files`] follows.
+pub async fn place_files(run: &Run<'_>, host: &Surveyed<'_>) -> Result<()> {
+    let (node, files) = (host.node, host.artifacts.extras.files.clone());
+    if is_guarded(run.site, node, Unfinished::Files) {
+        let paths = host.findings.changed_files.clone();
+        run.agent(node)
+            .send(
+                Checkpoint {
+                    change: Unfinished::Files,
+                    paths,
+                },
+                &[],
+                time_for(host),
+            )
+            .await?;
+    }
+    run.agent(node)
+        .send(PlaceFiles { files }, &[], time_for(host))
+        .await
+}
+
+pub async fn judge_files<'a>(run: &Run<'a>, host: &Surveyed<'a>) -> Result<()> {
+    let (agent, change) = (run.agent(host.node), Unfinished::Files);
+    let Err(error) = probe::judge(run, host, change).await else {
+        return agent.call(Release { change }).await;
+    };
+    let undo = async {
+        agent
+            .call(GoBack {
+                change,
+                units: Vec::new(),
+            })
+            .await?;
+        agent.call(Release { change }).await
+    };
+    Err(probe::take_back(run, host, error, "it went back to its former files", undo).await)
+}

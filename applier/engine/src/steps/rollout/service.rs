@@ -1,0 +1,100 @@
+//! Takes a node out of service and returns it, with the operator's hooks around that.
+
+use anyhow::{Context, Result};
+use kbundle_manifests::inventory::HookPlace;
+use kbundle_planner::{model::Node, plan::apply::Moment};
+use kbundle_protocol::{Checkpoint, Release, Script, Unfinished, paths};
+
+use crate::{kube::{drain, placement}, operator::Event, steps::{context::Run, hooks}};
+
+pub async fn note_absence(run: &Run<'_>, node: &Node<'_>) -> Result<()> {
+    run.agent(node)
+        .call(Checkpoint {
+            change: Unfinished::Return,
+            paths: Vec::new(),
+        })
+        .await
+}
+
+pub async fn drain(run: &Run<'_>, node: &Node<'_>) -> Result<()> {
+    note_absence(run, node).await?;
+    match drain::drain(
+        run.api,
+        node.name.as_str(),
+        run.site.inventory.upgrade.drain_timeout,
+        placement::Stranded::Stay,
+        &run.turns,
+    )
+    .await
+    {
+        // A node that a switch has left unready stays out.
+        Err(error)
+            if error.is::<drain::Stuck>()
+                && (!node.is_midway(Unfinished::Programs)
+                    || node.object.is_some_and(|it| it.is_ready())) =>
+        {
+            give_back(run, node)
+                .await
+                .with_context(|| format!("{error:#}\nreturning the node to service"))?;
+            Err(error)
+        }
+        Err(error) => Err(error),
+        Ok(stayed) => {
+            if !stayed.is_empty() {
+                let warning = format!(
+                    "{}: no other node has room for these pods, so they run on: {}",
+                    node.name,
+                    stayed.join(", ")
+                );
+                run.operator.show(Event::Warning(&warning));
+            }
+            Ok(())
+        }
+    }
+}
+
+/// After a failure, when the steps that would do this are skipped.
+pub async fn give_back(run: &Run<'_>, node: &Node<'_>) -> Result<()> {
+    uncordon(run, node).await?;
+    hook(run, node, Moment::AfterReturn).await
+}
+
+pub async fn uncordon(run: &Run<'_>, node: &Node<'_>) -> Result<()> {
+    drain::uncordon(run.api, node.name.as_str()).await?;
+    match run.site.inventory.upgrade.after_return {
+        Some(_) => Ok(()),
+        None => note_return(run, node).await,
+    }
+}
+
+async fn note_return(run: &Run<'_>, node: &Node<'_>) -> Result<()> {
+    run.agent(node)
+        .call(Release {
+            change: Unfinished::Return,
+        })
+        .await
+}
+
+pub async fn hook(run: &Run<'_>, node: &Node<'_>, moment: Moment) -> Result<()> {
+    let Some(hook) = moment.hook(&run.site.inventory.upgrade) else {
+        return Ok(());
+    };
+    let mut environment = hooks::environment(run, node, moment.name());
+    let agent = match hook.on {
+        HookPlace::Node => run.agent(node),
+        HookPlace::ControlPlane => {
+            environment.insert("KUBECONFIG".to_owned(), paths::ADMIN_KUBECONFIG.to_owned());
+            run.fleet.agent(run.api.healthy().await?.host)
+        }
+    };
+    let script = Script {
+        text: hook.script.clone().into(),
+        environment,
+        limit: hook.timeout,
+    };
+    hooks::run(run, agent, node, moment.name(), script).await?;
+    match moment {
+        Moment::BeforeDrain => Ok(()),
+        Moment::AfterReturn => note_return(run, node).await,
+    }
+}

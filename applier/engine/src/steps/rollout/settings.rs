@@ -1,0 +1,237 @@
+//! Gives control planes the inventory's changed settings, and takes back any that one does not run with.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, anyhow};
+use kbundle_planner::{diff::{Surveyed, change::{self, Change}}, kube::{Overlay, objects::Pod}, model::Node, render::{self, overlay::Aspect}};
+use kbundle_protocol::{Checkpoint, Discard, GoBack, Leftover, NoteSettings, ReadFile, Release, RestartComponents, Unfinished, paths};
+use serde_json::{Value, json};
+
+use crate::{kube::{SYSTEM_CONFIG_MAPS, SYSTEM_PODS, api::Api}, steps::{context::Run, join, kubeadm, nodes::await_ready, probe}, wait::until_within};
+use super::control_plane;
+
+const CHANGE: Unfinished = Unfinished::Settings;
+
+fn cluster_config(run: &Run, upgrades: bool) -> Result<Value> {
+    Ok(change::cluster_config(
+        run.site,
+        run.site.cluster.context("there is no cluster")?,
+        upgrades,
+    ))
+}
+
+/// The configuration comes before the record, so that a run that is cut off between them makes the same change again.
+pub async fn set_config(run: &Run<'_>, host: &Surveyed<'_>, upgrades: bool) -> Result<()> {
+    kubeadm::validate(run, host.node, Some(host.artifacts.generation.id())).await?;
+    let text = yaml_serde::to_string(&cluster_config(run, upgrades)?)?;
+    run.api
+        .patch(
+            &format!("{SYSTEM_CONFIG_MAPS}/kubeadm-config"),
+            &json!({"data": {"ClusterConfiguration": text}}),
+        )
+        .await?;
+    run.amend_record(|record| record.applied.cluster = Overlay::wanted(run.site).cluster)
+        .await
+}
+
+/// Each certificate's path without its ending, and its name to kubeadm.
+fn certificates(aspect: Aspect) -> &'static [(&'static str, &'static str)] {
+    match aspect {
+        Aspect::ApiCertificate => &[("/etc/kubernetes/pki/apiserver", "apiserver")],
+        Aspect::EtcdCertificates => &[
+            ("/etc/kubernetes/pki/etcd/server", "etcd-server"),
+            ("/etc/kubernetes/pki/etcd/peer", "etcd-peer"),
+        ],
+        _ => &[],
+    }
+}
+
+fn replaced_paths(host: &Surveyed, aspects: &[Aspect]) -> Vec<PathBuf> {
+    let stems = aspects.iter().flat_map(|&aspect| certificates(aspect));
+    let keys = stems
+        .flat_map(|(stem, _)| ["crt", "key"].map(|ending| Path::new(stem).with_extension(ending)));
+    let manifests = aspects
+        .iter()
+        .filter_map(|aspect| aspect.component())
+        .map(paths::manifest);
+    let mounted = host
+        .part(render::MOUNTED_FILES)
+        .into_iter()
+        .flat_map(|part| &part.files);
+    keys.chain(manifests)
+        .chain(mounted.map(|file| file.path.clone()))
+        .collect()
+}
+
+pub async fn reconfigure(run: &Run<'_>, host: &Surveyed<'_>) -> Result<()> {
+    let (node, agent) = (host.node, run.agent(host.node));
+    let aspects = Change::of(run.site, host).settings.unwrap_or_default();
+    let go_back = || {
+        agent.call(GoBack {
+            change: CHANGE,
+            units: Vec::new(),
+        })
+    };
+    let release = || agent.call(Release { change: CHANGE });
+    if node.is_midway(CHANGE) {
+        go_back().await?;
+        release().await?;
+    }
+    kubeadm::validate(run, node, None).await?;
+    control_plane::await_others(run, node, aspects.contains(&Aspect::Etcd)).await?;
+
+    agent
+        .call(Checkpoint {
+            change: CHANGE,
+            paths: replaced_paths(host, &aspects),
+        })
+        .await?;
+    // If this is cut off, nobody knows what they run with, whatever the inventory says next.
+    let former = &node.facts.receipt.settings;
+    let mut certain = former.clone();
+    certain.retain(|name, _| !aspects.iter().any(|aspect| aspect.name() == name));
+    agent.call(NoteSettings { settings: certain }).await?;
+
+    let Err(error) = go_forward(run, host, &aspects).await else {
+        join::note_settings(run, node, &Overlay::wanted(run.site)).await?;
+        return release().await;
+    };
+    let undo = async {
+        go_back().await?;
+        for component in aspects.iter().filter_map(|aspect| aspect.component()) {
+            await_component(run, node, component, &Value::Null).await?;
+        }
+        // A component that took a new file keeps it until it restarts, so those stay to be done.
+        if host.drifted(render::MOUNTED_FILES).is_none() {
+            agent
+                .call(NoteSettings {
+                    settings: former.clone(),
+                })
+                .await?;
+        }
+        release().await?;
+        // Its kubelet has been without an API server, perhaps for long enough to count as lost.
+        match node.object.is_some_and(|it| it.is_ready()) {
+            true => await_ready(run, node).await,
+            false => Ok(()),
+        }
+    };
+    Err(probe::take_back(
+        run,
+        host,
+        error,
+        "it went back to its former settings",
+        undo,
+    )
+    .await)
+}
+
+async fn go_forward(run: &Run<'_>, host: &Surveyed<'_>, aspects: &[Aspect]) -> Result<()> {
+    let (node, agent) = (host.node, run.agent(host.node));
+    let config = kbundle_planner::render::kubeadm::reconfigure(
+        run.site,
+        node,
+        cluster_config(run, Change::of(run.site, host).control_plane)?,
+        &run.site.lock.kubernetes,
+    );
+    let phase = async |group, name| {
+        kubeadm::run(run, node, &["init", "phase", group, name], config.clone()).await
+    };
+    run.configure(host, render::MOUNTED_FILES).await?;
+    for &aspect in aspects {
+        for &(stem, name) in certificates(aspect) {
+            agent
+                .call(Discard {
+                    leftover: Leftover::Certificate(stem.into()),
+                })
+                .await?;
+            phase("certs", name).await?;
+        }
+        let Some(component) = aspect.component() else {
+            continue;
+        };
+        let former_manifest = manifest(run, node, component).await?;
+        let former_container = container(&mirror(run, node, component).await.unwrap_or_default());
+        match component.strip_prefix("kube-") {
+            Some(name) => phase("control-plane", name).await?,
+            None => phase("etcd", "local").await?,
+        };
+        if manifest(run, node, component).await? == former_manifest {
+            agent
+                .call(RestartComponents {
+                    names: vec![component.to_owned()],
+                })
+                .await?;
+        }
+        await_component(run, node, component, &former_container).await?;
+    }
+    control_plane::restrict(run, node).await?;
+    if aspects.contains(&Aspect::ApiServer) {
+        // An API server without the right key is ready all the same.
+        let own = Api::through(run.fleet, [control_plane::own_voice(node)?]);
+        own.get::<Value>("/api/v1/secrets?limit=20")
+            .await
+            .context("its API server cannot read the cluster's Secrets")?;
+    }
+    let elects = |aspect: &&Aspect| matches!(aspect, Aspect::ControllerManager | Aspect::Scheduler);
+    for component in aspects
+        .iter()
+        .filter(elects)
+        .filter_map(|aspect| aspect.component())
+    {
+        probe::judge_scheduling(run, host, component).await?;
+    }
+    probe::judge(run, host, CHANGE).await
+}
+
+async fn manifest(run: &Run<'_>, node: &Node<'_>, component: &str) -> Result<Value> {
+    let text = run
+        .agent(node)
+        .call(ReadFile {
+            path: paths::manifest(component),
+        })
+        .await?;
+    text.map_or(Ok(Value::Null), |text| {
+        yaml_serde::from_str(text.expose())
+            .with_context(|| format!("reading {component}'s manifest"))
+    })
+}
+
+async fn mirror(run: &Run<'_>, node: &Node<'_>, component: &str) -> Result<Value> {
+    run.api
+        .get(&format!("{SYSTEM_PODS}/{component}-{}", node.name))
+        .await
+}
+
+fn container(pod: &Value) -> Value {
+    pod["status"]["containerStatuses"][0]["containerID"].clone()
+}
+
+/// Until a container other than `former` is ready with the manifest's command. The API may be away meanwhile.
+async fn await_component(
+    run: &Run<'_>,
+    node: &Node<'_>,
+    component: &str,
+    former: &Value,
+) -> Result<()> {
+    let command = |pod: &Value| pod["spec"]["containers"][0]["command"].clone();
+    let wanted = command(&manifest(run, node, component).await?);
+    let ready = until_within(run.site.inventory.upgrade.return_timeout, async || {
+        run.agent(node).check_connected()?;
+        Ok(match mirror(run, node, component).await {
+            Err(error) => Err(format!("{error:#}")),
+            Ok(pod) if command(&pod) != wanted || container(&pod) == *former => {
+                Err(format!("{component} has not started again"))
+            }
+            Ok(pod) => {
+                let pod: Pod = serde_json::from_value(pod)?;
+                pod.is_ready().then_some(()).ok_or_else(|| pod.trouble())
+            }
+        })
+    });
+    if let Err(error) = ready.await {
+        let logs = run.agent(node).pod_logs(&[component]).await;
+        return Err(anyhow!("{error:#}\n{}", kubeadm::last_lines(&logs)));
+    }
+    run.api.await_own(control_plane::own_voice(node)?).await
+}

@@ -1,0 +1,90 @@
+//! Puts kbundle's programs and units in place of those that a node has, while its pods run on.
+
+use anyhow::{Context, Result, ensure};
+use kbundle_planner::{diff::Surveyed, kube::Overlay, model::facts_request::questions, plan::adopt::SEALOS_POD, render::{self, kubelet}};
+use kbundle_protocol::{Checkpoint, Displace, Record, Release, Unfinished};
+
+use crate::steps::{context::Run, join, nodes};
+use super::{control_plane, switch, undo::undone};
+
+const CHANGE: Unfinished = Unfinished::Adoption;
+
+pub async fn take_over(run: &Run<'_>, host: &Surveyed<'_>) -> Result<()> {
+    let (node, agent) = (host.node, run.agent(host.node));
+    if node.is_control_plane() {
+        control_plane::await_others(run, node, false).await?;
+    }
+    let paths = [
+        switch::replaced_paths(host),
+        host.part(render::MOUNTS)
+            .iter()
+            .flat_map(|part| &part.files)
+            .map(|file| file.path.clone())
+            .collect(),
+        vec![SEALOS_POD.into()],
+    ]
+    .concat();
+    agent
+        .call(Checkpoint {
+            change: CHANGE,
+            paths,
+        })
+        .await?;
+    let release = || agent.call(Release { change: CHANGE });
+    let Err(error) = go_forward(run, host).await else {
+        return release().await;
+    };
+    let undo = async {
+        switch::go_back(run, host, CHANGE).await?;
+        nodes::await_return(run, node, None).await?;
+        release().await
+    };
+    Err(undone(error, "it went back to its own programs and units", undo).await)
+}
+
+async fn go_forward(run: &Run<'_>, host: &Surveyed<'_>) -> Result<()> {
+    let (node, agent) = (host.node, run.agent(host.node));
+    let membership = node
+        .facts
+        .receipt
+        .membership
+        .clone()
+        .context("it was not examined for adoption")?;
+    agent.call(Record { membership }).await?;
+    if node.is_control_plane() {
+        // It runs with none of the inventory's settings. The next `apply` rolls those out.
+        join::note_settings(run, node, &Overlay::default()).await?;
+    }
+    run.install(host).await?;
+    run.configure(host, render::SYSTEM).await?;
+    run.import(host).await?;
+    switch::restart_runtime(run, host).await?;
+    for part in [render::IMAGE_RESTORE, render::KUBELET] {
+        run.configure(host, part).await?;
+    }
+    nodes::await_return(run, node, Some(&run.site.lock.kubernetes)).await?;
+    let command = agent
+        .call(questions(node.host, run.site.inventory))
+        .await?
+        .kubernetes
+        .kubelet_command;
+    ensure!(
+        command
+            .first()
+            .is_some_and(|program| program == kubelet::PROGRAM)
+            && command.iter().any(|flag| flag.ends_with(kubelet::DROP_INS)),
+        "a drop-in replaces the command of kbundle's kubelet unit: see `systemctl cat kubelet`, and remove its ExecStart"
+    );
+    run.configure(host, render::API_NAME).await?;
+    run.configure(host, render::MOUNTS).await?;
+    if host.part(render::VIP).is_some() {
+        agent
+            .call(Displace {
+                path: SEALOS_POD.into(),
+            })
+            .await?;
+        run.configure(host, render::VIP).await?;
+        nodes::await_return(run, node, None).await?;
+    }
+    Ok(())
+}

@@ -1,0 +1,212 @@
+//! Whether the hosts fit each other, the cluster and the bundle.
+
+use std::collections::BTreeMap;
+
+use kbundle_bundles::Purpose;
+
+use crate::{diff::Surveyed, model::{Node, Site, Standing}, problem::Problem, render::{artifacts, labels_and_taints, registry}};
+
+/// kubeadm dates certificates back by five minutes, but etcd and leases suffer long before that.
+const CLOCK_SECONDS: f64 = 30.0;
+
+pub fn check(site: &Site) -> Vec<Problem> {
+    let mut problems = Vec::new();
+    let fresh_id = "on all but one, run `rm /etc/machine-id && systemd-machine-id-setup`";
+    problems.extend(duplicates(
+        site,
+        "node-name",
+        "name",
+        |node| node.name.to_string(),
+        "give each a `name`",
+    ));
+    problems.extend(duplicates(
+        site,
+        "node-ip",
+        "address",
+        |node| node.ip().to_string(),
+        "list each host once, with its own node-ip",
+    ));
+    problems.extend(duplicates(
+        site,
+        "machine-id",
+        "machine ID",
+        |node| node.facts.machine_id.clone(),
+        fresh_id,
+    ));
+    problems.extend(clocks(site));
+
+    problems
+}
+
+fn duplicates(
+    site: &Site,
+    check: &'static str,
+    what: &str,
+    key: impl Fn(&Node) -> String,
+    remedy: &str,
+) -> Vec<Problem> {
+    let mut groups: BTreeMap<String, Vec<&Node>> = BTreeMap::new();
+    site.nodes
+        .iter()
+        .for_each(|node| groups.entry(key(node)).or_default().push(node));
+    let clashes = groups.into_iter().filter(|(key, nodes)| {
+        !key.is_empty()
+            && nodes.len() > 1
+            && nodes
+                .iter()
+                .any(|node| node.selected && node.standing != Standing::Member)
+    });
+    let problem = |(key, nodes): (String, Vec<&Node>)| {
+        let problem = Problem::new(check, format!("they share the {what} {key}"), remedy);
+        // Hosts with one name can only be told apart by their addresses.
+        nodes.iter().fold(problem, |problem, node| {
+            if what == "name" {
+                problem.on(node.host.label())
+            } else {
+                problem.on(&node.name)
+            }
+        })
+    };
+    clashes.map(problem).collect()
+}
+
+/// Against a control plane, since certificates carry its time. The operator's own clock does not matter.
+fn clocks(site: &Site) -> Vec<Problem> {
+    let member = site
+        .nodes
+        .iter()
+        .find(|node| node.is_control_plane() && node.standing == Standing::Member);
+    let Some(reference) = member.or(site.founder()) else {
+        return Vec::new();
+    };
+    let skew = |node: &Node| {
+        let (ahead, behind) = (
+            node.clock.0 - reference.clock.1,
+            reference.clock.0 - node.clock.1,
+        );
+        let (seconds, way) = if ahead > behind {
+            (ahead, "ahead of")
+        } else {
+            (behind, "behind")
+        };
+        let cause = format!(
+            "its clock is {seconds:.0} seconds {way} {}'s",
+            reference.name
+        );
+        (seconds > CLOCK_SECONDS).then(|| {
+            Problem::new(
+                "clock",
+                cause,
+                "set the clocks, and keep them in step with NTP",
+            )
+            .on(&node.name)
+        })
+    };
+    site.entering().filter_map(skew).collect()
+}
+
+pub fn check_node(site: &Site, surveyed: &Surveyed) -> Vec<Problem> {
+    let node = surveyed.node;
+    let mut problems = Vec::new();
+    let Some(cluster) = site.cluster else {
+        return problems;
+    };
+    if node.standing == Standing::Member {
+        if node.object.is_none() {
+            let remedy = "run `systemctl restart kubelet` on it to register it again; if it was removed, or left out of a restore, run `kbundle remove` for it";
+            problems.push(Problem::new(
+                "node-deleted",
+                "it has joined, but the cluster has no Node of its name",
+                remedy,
+            ));
+        }
+        if node.is_control_plane() && cluster.etcd.is_some() && !site.is_in_etcd(node) {
+            let remedy = format!(
+                "finish taking it out with `kbundle remove {}`; `kbundle apply` then joins it again",
+                node.name
+            );
+            problems.push(Problem::new(
+                "etcd-member",
+                "it is a control plane, and has been taken out of etcd",
+                remedy,
+            ));
+        }
+        problems.extend(node.object.and_then(labels_and_taints::too_new));
+        return problems;
+    }
+
+    // A Node of this name at this very address is the host's former self, and is replaced.
+    for other in &cluster.nodes {
+        let (name, ips) = (&other.metadata.name, other.ips());
+        if !ips.is_empty() && (name == node.name.as_str()) != ips.contains(&node.ip()) {
+            let remedy = format!(
+                "give this host another name or address, or run `kbundle remove {name}` if that node is gone"
+            );
+            problems.push(Problem::new(
+                "node-name",
+                format!("the cluster already has a node {name} at {}", ips[0]),
+                remedy,
+            ));
+        }
+    }
+    if node.is_control_plane()
+        && cluster.config["controlPlaneEndpoint"]
+            .as_str()
+            .is_none_or(str::is_empty)
+    {
+        let remedy = "kubeadm joins no control plane to such a cluster: join this host as a worker, or give the cluster an endpoint first";
+        problems.push(Problem::new(
+            "endpoint",
+            "the cluster was created without a controlPlaneEndpoint",
+            remedy,
+        ));
+    }
+    if !surveyed.findings.missing_paths.is_empty() {
+        let paths: Vec<_> = surveyed
+            .findings
+            .missing_paths
+            .iter()
+            .map(|path| path.to_string_lossy())
+            .collect();
+        let cause = format!(
+            "it lacks what the cluster's control planes mount: {}",
+            paths.join(", ")
+        );
+        problems.push(Problem::new(
+            "mounted-files",
+            cause,
+            "copy that to it from one of them",
+        ));
+    }
+    let version = cluster.config["kubernetesVersion"]
+        .as_str()
+        .unwrap_or_default();
+    if version.trim_start_matches('v') != site.lock.kubernetes.to_string() {
+        let cause = format!(
+            "the cluster runs Kubernetes {version}, and the bundle has v{}",
+            site.lock.kubernetes
+        );
+        problems.push(Problem::new(
+            "version",
+            cause,
+            format!("join it with a bundle of the cluster's version, or upgrade the cluster first with --exclude {}", node.name),
+        ));
+    } else if registry::of(site, node).is_none() {
+        let bundled = artifacts::image(site, node, Purpose::Etcd)
+            .and_then(|image| image.tag.as_deref());
+        let tag = cluster.config["etcd"]["local"]["imageTag"].as_str();
+        if let Some(tag) = tag.filter(|&tag| {
+            node.is_control_plane() && surveyed.artifacts.images.is_some() && Some(tag) != bundled
+        }) {
+            let remedy = format!(
+                "build the bundle with etcd = \"{tag}\" under [kubernetes], unless the host can pull it"
+            );
+            problems.push(Problem::new(
+                "images",
+                format!("the cluster will run etcd:{tag} on it, which the bundle lacks"),
+                remedy,
+            ));
+        }
+    }
+    problems
+}

@@ -1,0 +1,218 @@
+//! Whether a host can be a node at all.
+
+use std::collections::BTreeSet;
+
+use kbundle_manifests::inventory::{API_PORT, KubeProxy};
+use kbundle_protocol::paths;
+
+use crate::{model::{Node, Site, Standing}, problem::Problem, render::{cis, extras}};
+
+/// kubeadm's own limits for a control plane.
+const CPUS: usize = 2;
+const MEMORY_MIB: u64 = 1700;
+
+pub fn platform(site: &Site, node: &Node) -> Vec<Problem> {
+    let remedy = format!(
+        "add \"{}\" to `platforms` in kbundle.toml and build again",
+        node.platform
+    );
+    let missing = Problem::new(
+        "platform",
+        format!("it is {}, which the bundle lacks", node.platform),
+        remedy,
+    );
+    Vec::from_iter((!site.lock.platforms.contains(&node.platform)).then_some(missing))
+}
+
+pub fn check(site: &Site, node: &Node) -> Vec<Problem> {
+    // A member has shown that it works, and must not hold up the others for what has changed since.
+    if node.standing == Standing::Member {
+        return Vec::new();
+    }
+    let facts = node.facts;
+    let mut problems = Vec::new();
+    let mut unless = |holds: bool, name, cause: &str, remedy: &str| {
+        problems.extend((!holds).then(|| Problem::new(name, cause, remedy)))
+    };
+    let list = |items: &[&str]| items.join(", ");
+
+    unless(
+        facts.systemd,
+        "systemd",
+        "it does not run systemd",
+        "use a distribution that does",
+    );
+    if node.is_control_plane() {
+        let memory = facts.memory_bytes >> 20;
+        unless(
+            facts.cpus >= CPUS,
+            "cpus",
+            &format!("it has {} CPU", facts.cpus),
+            &format!("give a control plane at least {CPUS}"),
+        );
+        unless(
+            memory >= MEMORY_MIB,
+            "memory",
+            &format!("it has {memory} MiB of memory"),
+            &format!("give a control plane at least {MEMORY_MIB} MiB"),
+        );
+    }
+    let commands = missing_commands(site, node);
+    unless(
+        commands.is_empty(),
+        "commands",
+        &format!("it lacks {}", list(&commands)),
+        "install that from the distribution's media, or name its package under [packages] in kbundle.toml",
+    );
+    let features = missing_features(site, node);
+    let remedy = "install the kernel's modules package, or enable the controller on the kernel's command line";
+    unless(
+        features.is_empty(),
+        "kernel",
+        &format!("its kernel lacks {}", list(&features)),
+        remedy,
+    );
+    unless(
+        facts.kernel.cgroup_v2 || site.lock.kubernetes.minor < 35,
+        "cgroup-v1",
+        "it uses cgroup v1, which Kubernetes 1.35 and later reject by default",
+        "boot it with systemd.unified_cgroup_hierarchy=1",
+    );
+    if node.standing == Standing::Fresh {
+        let taken: Vec<_> = ports(site, node)
+            .intersection(&facts.listening_ports)
+            .map(u16::to_string)
+            .collect();
+        unless(
+            taken.is_empty(),
+            "ports",
+            &format!("something listens on port {}", taken.join(", ")),
+            "stop it: `ss -ltnp` names it",
+        );
+    }
+
+    let ranges = site
+        .settings
+        .pod_cidrs
+        .iter()
+        .chain(&site.settings.service_cidrs);
+    let sources: String = ranges
+        .map(|range| format!(" --add-source={range}"))
+        .collect();
+    let open = if node.is_control_plane() {
+        "{6443,2379-2380,10250}"
+    } else {
+        "10250"
+    };
+    unless(
+        !facts.active_units.contains("firewalld.service"),
+        "firewalld",
+        "firewalld is running, and may block the cluster's traffic",
+        &format!(
+            "kbundle never turns a firewall off; allow the traffic, then skip this check:\n\
+             firewall-cmd --permanent --add-port={open}/tcp\n\
+             firewall-cmd --permanent --zone=trusted{sources}\nfirewall-cmd --reload"
+        ),
+    );
+    unless(
+        !facts.active_units.contains("fapolicyd.service"),
+        "fapolicyd",
+        "fapolicyd is running, and runs no program that a package did not install",
+        &format!(
+            "put these in /etc/fapolicyd/rules.d/80-kbundle.rules, run `fagenrules --load`, then skip this check:\n{}",
+            [
+                paths::PROGRAMS.as_ref(),
+                &*node.runtime.cni_plugins,
+                &node.runtime.root,
+                "/run/containerd".as_ref()
+            ]
+            .map(|directory| format!("allow perm=any all : dir={}/", directory.display()))
+            .join("\n")
+        ),
+    );
+    unless(
+        !facts.kernel.selinux_enforcing || facts.commands.contains("restorecon"),
+        "selinux",
+        "SELinux is enforcing, and there is no restorecon to label kbundle's files with",
+        "install policycoreutils",
+    );
+    problems
+}
+
+fn ports(site: &Site, node: &Node) -> BTreeSet<u16> {
+    let mut ports = BTreeSet::from([10248, 10250]);
+    if site.settings.record.kube_proxy != KubeProxy::None {
+        ports.extend([10249, 10256]);
+    }
+    if node.is_control_plane() {
+        ports.extend([API_PORT, 2379, 2380, 2381, 10257, 10259]);
+    }
+    ports
+}
+
+fn missing_commands(site: &Site, node: &Node) -> Vec<&'static str> {
+    let (facts, minor) = (node.facts, site.lock.kubernetes.minor);
+    let has = |command: &str| {
+        facts.commands.contains(command)
+            || extras::brings_command(site, node, command)
+    };
+    let keeps_vip_in_nftables =
+        site.settings.record.vip.is_some() && !node.is_control_plane() && !facts.kernel.ipvs;
+    let masquerades = site.settings.has_default_network() && !has("nft");
+    let needed = [
+        ("mount", true),
+        ("conntrack", minor < 32),
+        ("ip", minor < 33),
+        ("nsenter", minor < 33),
+        ("iptables", minor < 33 || masquerades),
+        (
+            "ip6tables",
+            masquerades && site.settings.families().contains(&true),
+        ),
+        ("losetup", minor >= 33),
+        ("cp", minor >= 33),
+        ("nft", keeps_vip_in_nftables),
+        ("swapoff", facts.kernel.swap && !facts.kernel.shared),
+        (
+            "useradd",
+            cis::is_on(site) && node.is_control_plane(),
+        ),
+    ];
+    needed
+        .into_iter()
+        .filter(|&(command, needed)| needed && !has(command))
+        .map(|(command, _)| command)
+        .collect()
+}
+
+fn missing_features(site: &Site, node: &Node) -> Vec<&'static str> {
+    let kernel = &node.facts.kernel;
+    let controllers = [
+        ("cpu", "the cpu controller"),
+        ("cpuset", "the cpuset controller"),
+        ("memory", "the memory controller"),
+        ("pids", "the pids controller"),
+    ];
+    let controllers = controllers
+        .into_iter()
+        .filter(|(name, _)| !kernel.cgroup_controllers.contains(*name))
+        .map(|(_, text)| text);
+    let modules = [
+        (
+            "overlay",
+            node.runtime
+                .snapshotter
+                .as_deref()
+                .is_none_or(|name| name == "overlayfs"),
+        ),
+        ("nf_conntrack", true),
+        ("br_netfilter", site.settings.has_default_network()),
+    ];
+    let modules = modules
+        .into_iter()
+        .filter(|&(module, needed)| needed && !kernel.modules.contains(module))
+        .map(|(module, _)| module);
+    let ipvs = (site.settings.record.kube_proxy == KubeProxy::Ipvs && !kernel.ipvs)
+        .then_some("IPVS, which kube-proxy is set to use");
+    controllers.chain(modules).chain(ipvs).collect()
+}

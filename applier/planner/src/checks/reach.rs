@@ -1,0 +1,72 @@
+//! Which ports each host must reach on the others.
+
+use std::net::SocketAddr;
+
+use kbundle_manifests::inventory::API_PORT;
+
+use crate::{model::{KUBELET_PORT, Node, Site, Standing}, render::registry};
+
+const ETCD_PORTS: [u16; 2] = [2379, 2380];
+
+fn is_entering(node: &Node) -> bool {
+    node.selected && node.standing != Standing::Member
+}
+
+/// The ports on `to` that `from` uses.
+pub fn ports(from: &Node, to: &Node) -> Vec<u16> {
+    let ports = [
+        (API_PORT, to.is_control_plane()),
+        (KUBELET_PORT, from.is_control_plane()),
+        (
+            ETCD_PORTS[0],
+            from.is_control_plane() && to.is_control_plane(),
+        ),
+        (
+            ETCD_PORTS[1],
+            from.is_control_plane() && to.is_control_plane(),
+        ),
+    ];
+    ports
+        .into_iter()
+        .filter(|&(_, used)| used)
+        .map(|(port, _)| port)
+        .collect()
+}
+
+pub fn targets(site: &Site, from: &Node) -> Vec<String> {
+    let takes_part = |node: &Node| is_entering(node) || node.standing == Standing::Member;
+    let is_new_pair = |to: &&Node| {
+        to.index != from.index
+            && takes_part(from)
+            && takes_part(to)
+            && (is_entering(from) || is_entering(to))
+    };
+    let addresses = site.nodes.iter().filter(is_new_pair).flat_map(|to| {
+        let served = |port: &u16| is_entering(to) || to.facts.listening_ports.contains(port);
+        ports(from, to)
+            .into_iter()
+            .filter(served)
+            .map(|port| SocketAddr::new(to.ip(), port).to_string())
+            .collect::<Vec<_>>()
+    });
+    let balancer = is_entering(from) && site.settings.record.vip.is_none();
+    // etcd takes no new member while it misses one. Those in this run have shown that they live.
+    let absent = site.etcd_members().filter(|member| {
+        from.is_control_plane()
+            && is_entering(from)
+            && !member.is_learner
+            && !site.nodes.iter().any(|node| member.is_at(node.ip()))
+    });
+    let absent = absent.flat_map(|member| {
+        member
+            .peer_urls
+            .iter()
+            .filter_map(|url| Some(url.split_once("://")?.1.to_owned()))
+    });
+    let registry = registry::of(site, from).filter(|_| is_entering(from));
+    addresses
+        .chain(absent)
+        .chain(registry.map(|registry| registry.address.endpoint.to_string()))
+        .chain(balancer.then(|| site.settings.endpoint.to_string()))
+        .collect()
+}

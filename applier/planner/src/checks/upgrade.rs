@@ -1,0 +1,283 @@
+//! Whether the cluster can get from what it runs to the bundle and the inventory.
+
+use kbundle_protocol::Unfinished;
+use semver::Version;
+
+use crate::{diff::{Surveyed, change::{self, API_SERVER, Change, ETCD}}, kube::{ClusterState, Overlay}, model::{Site, Standing}, problem::Problem};
+
+/// How many minors a kubelet may be behind the API servers.
+const KUBELET_SKEW: u64 = 3;
+/// The least from which etcd can go to its next minor. An earlier 3.5 can bring removed members back.
+const ETCD_STEPPING_STONES: [Version; 2] = [Version::new(3, 5, 26), Version::new(3, 6, 11)];
+/// Only this minor's kubeadm takes `--pod-infra-container-image` out of a node's flags, and later kubelets refuse it.
+const UNSKIPPABLE_MINOR: u64 = 35;
+
+pub fn check(site: &Site, hosts: &[Surveyed]) -> Vec<Problem> {
+    let Some(cluster) = site.cluster else {
+        return Vec::new();
+    };
+    let mut problems = settings(site, cluster);
+    let changes: Vec<_> = hosts
+        .iter()
+        .map(|host| (host.node, Change::of(site, host)))
+        .collect();
+    let upgraded: Vec<_> = changes
+        .iter()
+        .filter(|(_, change)| change.control_plane)
+        .map(|(node, _)| node.name.as_str())
+        .collect();
+    let switched: Vec<_> = changes
+        .iter()
+        .filter(|(_, change)| change.programs)
+        .map(|(node, _)| *node)
+        .collect();
+    if upgraded.is_empty() && switched.is_empty() {
+        return problems;
+    } else if let Some(problem) = path(site, cluster) {
+        problems.push(problem);
+        return problems;
+    }
+
+    let target = &site.lock.kubernetes;
+    let behind = cluster
+        .versions_of(API_SERVER)
+        .into_iter()
+        .filter(|(name, version)| version.minor < target.minor && !upgraded.contains(name));
+    let behind: Vec<_> = behind.map(|(name, _)| name).collect();
+    for worker in switched
+        .iter()
+        .filter(|node| !node.is_control_plane() && !behind.is_empty())
+    {
+        let cause = format!(
+            "its kubelet would be a minor ahead of the API server on {}",
+            behind.join(", ")
+        );
+        problems.push(
+            Problem::new(
+                "upgrade",
+                cause,
+                "upgrade every control plane first, or in the same run",
+            )
+            .on(&worker.name),
+        );
+    }
+    if !upgraded.is_empty() {
+        problems.extend(control_planes(site, cluster));
+        problems.extend(etcd(site, cluster));
+    }
+    problems
+}
+
+pub fn check_node(host: &Surveyed) -> Option<Problem> {
+    let (node, receipt) = (host.node, &host.node.facts.receipt);
+    let was_begun_otherwise = node.is_prepared()
+        && receipt
+            .generation
+            .is_some_and(|id| id != host.artifacts.generation.id());
+    let begun_with = receipt.bundle.map(|id| id.short()).unwrap_or_default();
+    let remedy = format!("finish that first, with the bundle that began it ({begun_with})");
+    was_begun_otherwise.then(|| {
+        Problem::new(
+            "upgrade",
+            "it has half joined, with other programs than this bundle has",
+            remedy,
+        )
+    })
+}
+
+/// Only `adopt` finishes what it began.
+pub fn unfinished_adoptions(site: &Site) -> impl Iterator<Item = Problem> {
+    let midway = site
+        .selected()
+        .filter(|node| node.standing == Standing::Member && node.is_midway(Unfinished::Adoption));
+    midway.map(|node| {
+        Problem::new(
+            "adopt",
+            "its adoption was cut off",
+            "run `kbundle adopt` again",
+        )
+        .on(&node.name)
+    })
+}
+
+fn settings(site: &Site, cluster: &ClusterState) -> Vec<Problem> {
+    let (wanted, applied) = (Overlay::wanted(site), &site.settings.record.applied);
+    if !site.settings.ours && wanted != *applied {
+        let cause = "the inventory has SANs, component arguments, mounted files or merged cluster settings, and kbundle did not create this cluster";
+        return vec![Problem::new(
+            "changed-settings",
+            cause,
+            "take the cluster over with `kbundle adopt`, or take those out of the inventory",
+        )];
+    }
+    let problem = |key| {
+        let remedy = "this cannot change once a cluster exists: remove the key, or give it the cluster's value";
+        Problem::new(
+            "fixed-setting",
+            format!("the inventory changes merge.cluster.{key}"),
+            remedy,
+        )
+    };
+    wanted
+        .contradictions(applied, &cluster.config)
+        .into_iter()
+        .map(problem)
+        .collect()
+}
+
+/// Kubernetes goes up a minor at a time, and never down one.
+fn path(site: &Site, cluster: &ClusterState) -> Option<Problem> {
+    let target = &site.lock.kubernetes;
+    let running = cluster
+        .versions_of(API_SERVER)
+        .into_iter()
+        .map(|(_, version)| version);
+    let running: Vec<_> = running.chain(cluster.version()).collect();
+    kubernetes_step(running.iter().min()?, running.iter().max()?, target)
+}
+
+fn kubernetes_step(oldest: &Version, newest: &Version, target: &Version) -> Option<Problem> {
+    let (cause, remedy) = if newest.minor > target.minor {
+        (
+            format!("the cluster runs Kubernetes {newest}, and cannot go back to {target}"),
+            format!(
+                "apply a bundle of 1.{}; only `kbundle restore` with a backup from before the upgrade returns to 1.{}",
+                newest.minor, target.minor
+            ),
+        )
+    } else if oldest.minor + 1 < target.minor {
+        let path: Vec<_> = (oldest.minor + 1..target.minor)
+            .map(|minor| format!("1.{minor}"))
+            .collect();
+        (
+            format!("the cluster runs Kubernetes {oldest}, and {target} skips a minor"),
+            format!("first apply a bundle of {}", path.join(", then of ")),
+        )
+    } else {
+        return None;
+    };
+    Some(Problem::new("upgrade", cause, remedy))
+}
+
+fn control_planes(site: &Site, cluster: &ClusterState) -> Vec<Problem> {
+    if !site.settings.ours {
+        let cause =
+            "the bundle would upgrade control planes of a cluster that kbundle did not create";
+        return vec![Problem::new(
+            "upgrade",
+            cause,
+            "take the cluster over with `kbundle adopt` and a bundle of its version",
+        )];
+    }
+    let target = &site.lock.kubernetes;
+    let mut problems = Vec::new();
+    for object in &cluster.nodes {
+        let name = &object.metadata.name;
+        let node = site.nodes.iter().find(|node| node.name.as_str() == name);
+        let is_resumed = node.is_some_and(|node| node.is_midway(Unfinished::Programs));
+        let (cause, remedy) = if object.is_control_plane() && !object.is_ready() && !is_resumed {
+            (
+                "it is not ready, and an upgrade needs every control plane".to_owned(),
+                format!("bring it back, or run `kbundle remove {name}`"),
+            )
+        } else if let Some(old) = object
+            .kubelet_version()
+            .filter(|version| version.minor + KUBELET_SKEW < target.minor)
+        {
+            (
+                format!("its kubelet, {old}, would be more than {KUBELET_SKEW} minors behind"),
+                "first apply the cluster's present bundle to it".to_owned(),
+            )
+        } else if let Some(old) = object
+            .kubelet_version()
+            .filter(|version| version.minor < UNSKIPPABLE_MINOR && UNSKIPPABLE_MINOR < target.minor)
+        {
+            (
+                format!("its kubelet, {old}, cannot skip 1.{UNSKIPPABLE_MINOR}"),
+                format!("first apply a bundle of 1.{UNSKIPPABLE_MINOR} to it"),
+            )
+        } else if target.minor < 32 && !node.is_some_and(|node| node.selected) {
+            ("before 1.32, kubeadm replaces kube-proxy on every node, and this one would lack the image".to_owned(), "upgrade all nodes in one run".to_owned())
+        } else {
+            continue;
+        };
+        problems.push(Problem::new("upgrade", cause, remedy).on(name));
+    }
+    problems
+}
+
+fn etcd(site: &Site, cluster: &ClusterState) -> Option<Problem> {
+    let target = change::bundled_etcd(site)?;
+    let running: Vec<_> = cluster
+        .versions_of(ETCD)
+        .into_iter()
+        .map(|(_, version)| version)
+        .collect();
+    etcd_step(running.iter().min()?, running.iter().max()?, &target)
+}
+
+fn etcd_step(oldest: &Version, newest: &Version, target: &Version) -> Option<Problem> {
+    let build = |version: String| {
+        format!("first apply a bundle with `etcd` under [kubernetes] set to {version}")
+    };
+    if newest.minor > target.minor {
+        let remedy = format!("build the bundle with etcd = \"{newest}\" under [kubernetes]");
+        Some(Problem::new(
+            "upgrade",
+            format!("the cluster runs etcd {newest}, whose data {target} cannot read"),
+            remedy,
+        ))
+    } else if oldest.minor + 1 < target.minor {
+        Some(Problem::new(
+            "upgrade",
+            format!("etcd {oldest} to {target} skips a minor"),
+            build(format!("a 3.{}", oldest.minor + 1)),
+        ))
+    } else {
+        let least = ETCD_STEPPING_STONES.into_iter().find(|least| {
+            least.minor == oldest.minor && oldest.patch < least.patch && least.minor < target.minor
+        })?;
+        Some(Problem::new(
+            "etcd-upgrade",
+            format!("etcd {oldest} to {target} is not a safe step, and can cost the quorum"),
+            build(format!("{least} or a later 3.{}", least.minor)),
+        ))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn kubernetes_goes_up_a_minor_at_a_time() {
+        let remedy = |oldest: &str, newest: &str, target: &str| {
+            let [oldest, newest, target] = [oldest, newest, target].map(|it| it.parse().unwrap());
+            super::kubernetes_step(&oldest, &newest, &target).map(|problem| problem.remedy)
+        };
+        assert_eq!(remedy("1.33.4", "1.34.3", "1.34.0"), None);
+        assert_eq!(
+            remedy("1.31.4", "1.31.4", "1.34.3").unwrap(),
+            "first apply a bundle of 1.32, then of 1.33"
+        );
+        assert!(
+            remedy("1.33.4", "1.34.3", "1.33.4")
+                .unwrap()
+                .contains("kbundle restore")
+        );
+    }
+
+    #[test]
+    fn etcd_takes_only_safe_steps() {
+        let step = |from: &str, to: &str| {
+            let from = from.parse().unwrap();
+            super::etcd_step(&from, &from, &to.parse().unwrap()).map(|problem| problem.name)
+        };
+        assert_eq!(step("3.5.16-0", "3.5.21-0"), None);
+        assert_eq!(step("3.5.21-0", "3.5.16-0"), None);
+        assert_eq!(step("3.5.26-0", "3.6.5-0"), None);
+        assert_eq!(step("3.5.21-0", "3.6.5-0"), Some("etcd-upgrade"));
+        assert_eq!(step("3.6.8-0", "3.7.0-0"), Some("etcd-upgrade"));
+        assert_eq!(step("3.6.11-0", "3.7.0-0"), None);
+        assert_eq!(step("3.6.4-0", "3.5.26-0"), Some("upgrade"));
+        assert_eq!(step("3.5.26-0", "3.7.0-0"), Some("upgrade"));
+    }
+}

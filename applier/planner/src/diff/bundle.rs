@@ -1,0 +1,73 @@
+//! From the bundle that runs to the one that will.
+
+use std::io::Write;
+
+use anyhow::Context;
+use serde::Serialize;
+
+use crate::text::is_lower;
+
+#[derive(Debug, Clone, Serialize)]
+pub struct BundleInUse {
+    pub id: kbundle_bundles::Digest,
+    pub name: String,
+    pub version: String,
+    pub kubernetes: String,
+}
+
+impl std::fmt::Display for BundleInUse {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(
+            f,
+            "{} {} ({}, Kubernetes {})",
+            self.name,
+            self.version,
+            self.id.short(),
+            self.kubernetes
+        )
+    }
+}
+
+/// Signs that this may be the wrong file.
+pub fn concerns(running: &[BundleInUse], next: &BundleInUse) -> Vec<String> {
+    let concern = |former: &BundleInUse| {
+        let change = format!(
+            "{} {} takes the place of {} {}",
+            next.name, next.version, former.name, former.version
+        );
+        if former.name != next.name {
+            Some(format!("{change}, a bundle of another name"))
+        } else {
+            is_lower(&next.version, &former.version).then(|| format!("{change}, a higher version"))
+        }
+    };
+    running.iter().filter_map(concern).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn another_name_or_a_lower_version_is_a_concern() {
+        let bundle = |name: &str, version: &str| BundleInUse {
+            id: kbundle_bundles::Digest::of(version),
+            name: name.to_owned(),
+            version: version.to_owned(),
+            kubernetes: String::new(),
+        };
+        let asks =
+            |from, name, to| !concerns(&[bundle("edge", from)], &bundle(name, to)).is_empty();
+        assert!(
+            asks("1.0.0", "core", "2.0.0")
+                && asks("1.10.0", "edge", "1.9.0")
+                && asks("1.0.0", "edge", "1.0.0-rc.1")
+        );
+        assert!(asks("2027.01", "edge", "2026.12") && asks("r10", "edge", "r9"));
+        assert!(
+            !asks("1.9.0", "edge", "1.10.0")
+                && !asks("1.0.0", "edge", "1.0.0")
+                && !asks("2026.12", "edge", "2027.01")
+        );
+    }
+}

@@ -1,0 +1,163 @@
+//! What separates a running cluster from the bundle and the inventory, beyond files on hosts. No I/O.
+
+use kbundle_bundles::{Lock, Purpose};
+use kbundle_protocol::{StaticPod, Unfinished};
+use semver::Version;
+use serde_json::Value;
+
+use crate::{kube::{ClusterState, Overlay, Record, kube_proxy, objects::version}, model::{Node, Site, Standing}, render::overlay::{self, Aspect}};
+use super::node::Surveyed;
+
+pub const API_SERVER: &str = "kube-apiserver";
+pub const ETCD: &str = "etcd";
+
+/// What a member of the cluster has to go through.
+#[derive(Debug, Default)]
+pub struct Change {
+    /// `kubeadm upgrade` of its static pods.
+    pub control_plane: bool,
+    /// The programs that start its pods are replaced.
+    pub programs: bool,
+    /// Its kubelet or runtime is among them, which takes a drain.
+    pub drains: bool,
+    /// `None` if its control plane runs with the inventory's settings.
+    pub settings: Option<Vec<Aspect>>,
+}
+
+impl Change {
+    pub fn of(site: &Site, host: &Surveyed) -> Self {
+        let node = host.node;
+        if node.standing != Standing::Member || node.is_midway(Unfinished::Adoption) {
+            return Self::default();
+        }
+        let runs_pods = |path: &String| {
+            ["bin/kubelet", "bin/containerd", "bin/runc"]
+                .iter()
+                .any(|name| path.starts_with(name))
+        };
+        let drains = node.is_midway(Unfinished::Programs)
+            || host.findings.new_programs.iter().any(runs_pods);
+        let has_new_plugins = site.settings.has_default_network()
+            && host
+                .findings
+                .new_programs
+                .iter()
+                .any(|path| path.starts_with("cni/"));
+        Self {
+            control_plane: node.is_midway(Unfinished::ControlPlane)
+                || !outdated_components(site, node).is_empty(),
+            programs: drains || has_new_plugins,
+            drains,
+            settings: changed_aspects(site, node),
+        }
+    }
+}
+
+/// Each as `NAME FROM → TO`. An etcd that is newer than the bundle's stays.
+pub fn outdated_components(site: &Site, node: &Node) -> Vec<String> {
+    let outdated = |(name, pod): (&String, &StaticPod)| {
+        let running = version(&pod.image)?;
+        let wanted = match &**name {
+            ETCD => bundled_etcd(site).filter(|bundled| *bundled > running)?,
+            _ => site.lock.kubernetes.clone(),
+        };
+        (running != wanted).then(|| format!("{name} {running} → {wanted}"))
+    };
+    node.facts
+        .kubernetes
+        .components
+        .iter()
+        .filter_map(outdated)
+        .collect()
+}
+
+fn changed_aspects(site: &Site, node: &Node) -> Option<Vec<Aspect>> {
+    if !node.is_control_plane() || !site.settings.ours {
+        return None;
+    }
+    let (wanted, noted) = (
+        Overlay::wanted(site).digests(site),
+        &node.facts.receipt.settings,
+    );
+    let changed: Vec<_> = Aspect::ALL
+        .into_iter()
+        .filter(|aspect| wanted.get(aspect.name()) != noted.get(aspect.name()))
+        .collect();
+    (!changed.is_empty() || node.is_midway(Unfinished::Settings)).then_some(changed)
+}
+
+pub fn bundled_tag(lock: &Lock, purpose: Purpose) -> Option<&str> {
+    lock.images
+        .iter()
+        .find(|image| image.purpose == purpose)?
+        .tag
+        .as_deref()
+}
+
+pub fn bundled_etcd(site: &Site) -> Option<Version> {
+    version(bundled_tag(site.lock, Purpose::Etcd)?)
+}
+
+/// The images of kube-proxy and CoreDNS, for the cluster's record.
+pub fn addons(lock: &Lock) -> Vec<String> {
+    let image = |purpose| lock.images.iter().find(|image| image.purpose == purpose);
+    [Purpose::KubeProxy, Purpose::Coredns]
+        .into_iter()
+        .filter_map(image)
+        .map(|image| image.name())
+        .collect()
+}
+
+/// The record of a cluster that has just been created.
+pub fn first_record(site: &Site) -> Record {
+    Record {
+        applied: Overlay::wanted(site),
+        addons: addons(site.lock),
+        ..site.settings.record.clone()
+    }
+}
+
+/// kubeadm's configuration as it should be. Its version is left to `kubeadm upgrade`.
+pub fn cluster_config(site: &Site, cluster: &ClusterState, upgrades: bool) -> Value {
+    let mut config = Overlay::wanted(site).onto(&site.settings.record.applied, &cluster.config);
+    // Without a tag, kubeadm would choose an etcd that the bundle may lack.
+    let running = cluster
+        .versions_of(ETCD)
+        .into_iter()
+        .map(|(_, version)| version);
+    if let Some(newest) = running.chain(bundled_etcd(site)).max().filter(|_| upgrades)
+        && let Some(local) = config
+            .pointer_mut("/etcd/local")
+            .and_then(Value::as_object_mut)
+    {
+        let bundled = bundled_tag(site.lock, Purpose::Etcd)
+            .filter(|tag| version(tag).as_ref() == Some(&newest));
+        local.insert(
+            "imageTag".to_owned(),
+            bundled.map_or(newest.to_string(), str::to_owned).into(),
+        );
+    }
+    config
+}
+
+/// kube-proxy's configuration as it should be, if the inventory has changed it.
+pub fn kube_proxy_config(site: &Site, cluster: &ClusterState) -> Option<Value> {
+    let (applied, wanted) = (
+        &site.settings.record.applied.kube_proxy,
+        Overlay::wanted(site).kube_proxy,
+    );
+    let live = cluster
+        .kube_proxy
+        .as_ref()
+        .filter(|_| site.settings.ours && *applied != wanted)?;
+    // The ConfigMap holds what a run that was cut off had put there.
+    let former = cluster
+        .kube_proxy_set()
+        .and_then(kube_proxy::former);
+    let former: Option<Value> = former.and_then(|it| yaml_serde::from_str(&it.config).ok());
+    Some(overlay::rebased(
+        former.as_ref().unwrap_or(live),
+        applied,
+        &wanted,
+    ))
+}

@@ -1,0 +1,9 @@
+//! How a node differs from what it should be.
+
+pub mod bundle;
+pub mod change;
+pub mod damage;
+mod node;
+pub mod static_pods;
+
+pub use node::{Surveyed, mounted_by_others};

@@ -1,0 +1,114 @@
+//! What a node should hold, and what its host found to differ.
+
+use kbundle_bundles::{Digest, Pack};
+use kbundle_protocol::{Damage, Drift, Findings, Part};
+
+use crate::{kube::Occupants, model::{Node, Site, Standing}, render::{self, artifacts::{self, Artifacts}, pod_network}};
+
+pub struct Surveyed<'a> {
+    pub node: &'a Node<'a>,
+    pub artifacts: Artifacts,
+    pub parts: Vec<Part>,
+    pub findings: Findings,
+    /// Empty unless the host was asked to hash its files again.
+    pub damage: Damage,
+    /// The packs that hold what it lacks, in the bundle's order.
+    pub packs: Vec<&'a Pack>,
+    /// Its pods, if it is to be drained.
+    pub occupants: Occupants,
+    /// Those that it will hold besides this one, the latest first.
+    pub earlier_bundles: Vec<Digest>,
+    /// It has had this bundle applied before, and none since.
+    pub runs_bundle: bool,
+}
+
+impl<'a> Surveyed<'a> {
+    /// What to ask of a node, and no findings yet.
+    pub fn wanted(site: &Site, node: &'a Node<'a>) -> Self {
+        let mut parts = render::parts(site, node);
+        if let (Some(cluster), Some(object), Standing::Member, true) = (
+            site.cluster,
+            node.object,
+            node.standing,
+            site.settings.has_default_network(),
+        ) {
+            parts
+                .extend(pod_network::bridge(node, object).filter(|_| node.inheritance().is_none()));
+            parts.push(pod_network::routes(site, node, &cluster.nodes));
+        }
+        Self {
+            node,
+            artifacts: Artifacts::of(site, node),
+            parts,
+            findings: Findings::default(),
+            damage: Damage::default(),
+            packs: Vec::new(),
+            occupants: Occupants::default(),
+            earlier_bundles: Vec::new(),
+            runs_bundle: false,
+        }
+    }
+
+    pub fn with(self, mut findings: Findings, packs: &'a [Pack]) -> Self {
+        findings
+            .missing_blobs
+            .extend(self.damage.blobs.iter().map(|&digest| (digest, 0)));
+        Self {
+            packs: artifacts::packs_for(packs, &findings.missing_blobs),
+            findings,
+            ..self
+        }
+    }
+
+    pub fn part(&self, name: &str) -> Option<&Part> {
+        self.parts.iter().find(|part| part.name == name)
+    }
+
+    /// After a switch that was cut off, there is no telling which containerd runs.
+    pub fn restarts_on_switch(&self, part: &str) -> bool {
+        let is_new = self
+            .findings
+            .new_programs
+            .iter()
+            .any(|path| path.starts_with("bin/containerd"));
+        self.part(part).is_some()
+            && (part == render::KUBELET
+                || is_new
+                || self.node.is_midway(kbundle_protocol::Unfinished::Programs))
+    }
+
+    /// A part that differs, and how.
+    pub fn drifted(&self, name: &str) -> Option<(&Part, &Drift)> {
+        self.part(name).zip(self.findings.drift.get(name))
+    }
+}
+
+/// What a control plane must have before it joins a cluster whose components kbundle did not configure.
+pub fn mounted_by_others(site: &Site, node: &Node) -> Vec<std::path::PathBuf> {
+    let joins =
+        node.is_control_plane() && node.standing != Standing::Member && !site.settings.is_created();
+    let components = site
+        .cluster
+        .filter(|_| joins)
+        .into_iter()
+        .flat_map(|cluster| {
+            ["apiServer", "controllerManager", "scheduler"].map(|name| &cluster.config[name])
+        });
+    let volumes = components
+        .filter_map(|component| component["extraVolumes"].as_array())
+        .flatten();
+    let must_exist = volumes.filter(|volume| {
+        !volume["pathType"]
+            .as_str()
+            .is_some_and(|kind| kind.ends_with("OrCreate"))
+    });
+    let is_the_inventorys = |volume: &&serde_json::Value| {
+        volume["name"]
+            .as_str()
+            .is_some_and(|name| name.starts_with("kbundle-"))
+    };
+    must_exist
+        .filter(|volume| !is_the_inventorys(volume))
+        .filter_map(|volume| Some(volume["hostPath"].as_str()?.into()))
+        .collect()
+}

@@ -1,0 +1,226 @@
+//! How a control plane's manifests differ from those that kubeadm would write from the cluster's configuration.
+
+use kbundle_protocol::{Flag, Mount, StaticPod};
+use serde_json::{Value, json};
+
+use crate::{kube::{Overlay, objects::items}, model::Site};
+use super::change::{API_SERVER, ETCD};
+
+/// kubeadm gives these to a member as it joins, and etcd ignores them afterwards.
+const JOINING_FLAGS: [&str; 2] = ["initial-cluster", "initial-cluster-state"];
+const REPEATABLE_FLAGS: [&str; 3] = [
+    "service-account-issuer",
+    "service-account-key-file",
+    "tls-sni-cert-key",
+];
+
+/// What someone has done to one manifest.
+#[derive(Debug, Default, PartialEq)]
+pub struct Edit {
+    pub component: String,
+    /// Added, or given another value.
+    pub flags: Vec<Flag>,
+    pub removed_flags: Vec<String>,
+    pub mounts: Vec<Mount>,
+    /// All of its flags.
+    running: Vec<Flag>,
+}
+
+impl Edit {
+    pub fn between(component: &str, expected: &StaticPod, running: &StaticPod) -> Option<Self> {
+        let counts = |flag: &&Flag| component != ETCD || !JOINING_FLAGS.contains(&&*flag.name);
+        let is_expected = |mount: &Mount| {
+            expected
+                .mounts
+                .iter()
+                .any(|it| (&it.host_path, &it.mount_path) == (&mount.host_path, &mount.mount_path))
+        };
+        let removed = expected
+            .flags
+            .iter()
+            .filter(counts)
+            .filter(|flag| running.flag(&flag.name).is_none());
+        let edit = Self {
+            component: component.to_owned(),
+            flags: running
+                .flags
+                .iter()
+                .filter(counts)
+                .filter(|flag| !expected.flags.contains(flag))
+                .cloned()
+                .collect(),
+            removed_flags: removed.map(|flag| flag.name.clone()).collect(),
+            mounts: running
+                .mounts
+                .iter()
+                .filter(|mount| !is_expected(mount))
+                .cloned()
+                .collect(),
+            running: running.flags.clone(),
+        };
+        (!(edit.flags.is_empty() && edit.removed_flags.is_empty() && edit.mounts.is_empty()))
+            .then_some(edit)
+    }
+
+    /// Without what the inventory has a say in. `None` if writing the manifest anew would then lose nothing.
+    pub fn unless_listed(mut self, site: &Site) -> Option<Self> {
+        let (wanted, applied) = (
+            Overlay::wanted(site).cluster,
+            &site.settings.record.applied.cluster,
+        );
+        let (listed, former) = (
+            Overlay::flags(&wanted, &self.component),
+            Overlay::flags(applied, &self.component),
+        );
+        let is_listed = |flag: &Flag| {
+            listed
+                .iter()
+                .any(|it| it == flag || (it.name == flag.name && !former.contains(it)))
+        };
+        self.flags.retain(|flag| !is_listed(flag));
+        let mounts = Overlay::mounts(&wanted, &self.component);
+        self.mounts.retain(|mount| {
+            !mounts
+                .iter()
+                .any(|it| it.mount_path.starts_with(&mount.mount_path))
+        });
+        self.removed_flags.clear();
+        (!self.flags.is_empty() || !self.mounts.is_empty()).then_some(self)
+    }
+
+    pub fn describe(&self) -> String {
+        let flags = self
+            .flags
+            .iter()
+            .map(|flag| format!("it has --{}={}", flag.name, flag.value));
+        let removed = self
+            .removed_flags
+            .iter()
+            .map(|name| format!("it lacks --{name}"));
+        let mounts = self
+            .mounts
+            .iter()
+            .map(|mount| format!("it mounts {}", mount.host_path.display()));
+        let lines = Vec::from_iter(flags.chain(removed).chain(mounts)).join("\n");
+        format!(
+            "the manifest of {} differs from the cluster's configuration:\n{lines}",
+            self.component
+        )
+    }
+
+    /// The remedy, with the lines of the inventory that keep its flags and mounts.
+    pub fn remedy(&self) -> String {
+        let (table, section) = match &*self.component {
+            API_SERVER => ("api-server", "apiServer"),
+            ETCD => (ETCD, ""),
+            "kube-controller-manager" => ("controller-manager", "controllerManager"),
+            _ => ("scheduler", "scheduler"),
+        };
+        let mut lines = String::new();
+        if !self.flags.is_empty() {
+            lines += &format!("\n[cluster.{table}.args]");
+            let last = std::collections::BTreeMap::from_iter(
+                self.flags.iter().map(|flag| (&flag.name, &flag.value)),
+            );
+            lines.extend(
+                last.into_iter()
+                    .map(|(name, value)| format!("\n{name} = {}", toml::Value::from(&**value))),
+            );
+        }
+        for mount in self.mounts.iter().filter(|_| !section.is_empty()) {
+            let fields = toml::to_string(mount).unwrap_or_default();
+            lines += &format!(
+                "\n[[merge.cluster.{section}.extraVolumes]]\n{}",
+                fields.trim_end()
+            );
+        }
+        let undo = format!(
+            "undo the edit in {}",
+            kbundle_protocol::paths::manifest(&self.component).display()
+        );
+        match lines.is_empty() {
+            true => undo,
+            false => format!("{undo}, or keep it with these lines in the inventory:{lines}"),
+        }
+    }
+
+    /// Writes it into kubeadm's configuration.
+    pub fn fold_into(&self, config: &mut Value) {
+        let (mut flags, mut mounts) = (
+            Overlay::flags(config, &self.component),
+            Overlay::mounts(config, &self.component),
+        );
+        for Flag { name, .. } in &self.flags {
+            flags.retain(|flag| flag.name != *name);
+            let all = self.running.iter().rev().filter(|flag| flag.name == *name);
+            flags.extend(
+                all.take(if REPEATABLE_FLAGS.contains(&&**name) {
+                    usize::MAX
+                } else {
+                    1
+                })
+                .cloned(),
+            );
+        }
+        mounts.retain(|mount| self.mounts.iter().all(|it| it.name != mount.name));
+        mounts.extend(self.mounts.iter().cloned());
+        if let Some(section) = config.pointer_mut(Overlay::pointer(&self.component)) {
+            section["extraArgs"] = json!(flags);
+            if self.component != ETCD
+                && (!mounts.is_empty() || !items(&section["extraVolumes"]).is_empty())
+            {
+                section["extraVolumes"] = json!(mounts);
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn pod(command: &[&str], mounted: &[&str]) -> StaticPod {
+        let volumes = Vec::from_iter(
+            mounted
+                .iter()
+                .map(|path| json!({"name": &path[1..], "hostPath": {"path": path}})),
+        );
+        let mounts = Vec::from_iter(
+            mounted
+                .iter()
+                .map(|path| json!({"name": &path[1..], "mountPath": path})),
+        );
+        StaticPod::of(&json!({"spec": {"containers": [{"image": "a", "command": command, "volumeMounts": mounts}], "volumes": volumes}})).unwrap()
+    }
+
+    #[test]
+    fn an_edit_is_found_and_its_remedy_is_an_inventory_that_keeps_it() {
+        let expected = pod(&["api", "--a=1", "--b=2", "--c=3"], &["/pki"]);
+        assert_eq!(Edit::between(API_SERVER, &expected, &expected), None);
+        let running = pod(
+            &["api", "--new", "say \"x\"", "--a=1", "--b=9"],
+            &["/pki", "/keys"],
+        );
+        let edit = Edit::between(API_SERVER, &expected, &running).unwrap();
+        assert!(
+            edit.describe()
+                .ends_with("it has --new=say \"x\"\nit has --b=9\nit lacks --c\nit mounts /keys")
+        );
+
+        let lines: Value = toml::from_str(edit.remedy().split_once('\n').unwrap().1).unwrap();
+        assert_eq!(
+            lines["cluster"]["api-server"]["args"],
+            json!({"b": "9", "new": "say \"x\""})
+        );
+        let mut config = json!({"apiServer": {"extraArgs": [{"name": "b", "value": "2"}]}});
+        edit.fold_into(&mut config);
+        assert_eq!(
+            config["apiServer"]["extraVolumes"],
+            lines["merge"]["cluster"]["apiServer"]["extraVolumes"]
+        );
+        assert_eq!(
+            config["apiServer"]["extraArgs"],
+            json!([{"name": "new", "value": "say \"x\""}, {"name": "b", "value": "9"}])
+        );
+    }
+}

@@ -1,0 +1,14 @@
+//! Where a control plane serves.
+
+use std::net::SocketAddr;
+
+use anyhow::Context;
+
+/// A control plane, by its place in the fleet, and where its API server listens.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Voice {
+    pub host: usize,
+    pub address: SocketAddr,
+}
+
+pub const ETCD_PORT: u16 = 2379;

@@ -1,0 +1,20 @@
+//! What the Kubernetes API and etcd return, and the rules that follow from it.
+
+pub mod admission;
+pub mod dns;
+mod endpoint;
+pub mod etcd;
+pub mod kube_proxy;
+mod node_pods;
+mod object_key;
+pub mod objects;
+mod record;
+pub mod room;
+pub mod scheduling;
+mod state;
+
+pub use endpoint::{ETCD_PORT, Voice};
+pub use node_pods::{CORDONED, Occupants};
+pub use object_key::ObjectKey;
+pub use record::{Overlay, Record};
+pub use state::ClusterState;

@@ -1,0 +1,18 @@
+//! Decides what a command does, and does none of it: this crate has no I/O, no clock and no runtime.
+//!
+//! `model` says what is there and what should be, `render` what each host must hold, and `diff` how it differs.
+//! `checks` finds what blocks a run, and `plan` turns the differences into steps.
+
+pub mod checks;
+pub mod diff;
+pub mod kube;
+pub mod model;
+pub mod plan;
+mod problem;
+pub mod render;
+pub mod secrets;
+#[cfg(test)]
+mod tests;
+pub mod text;
+
+pub use problem::Problem;

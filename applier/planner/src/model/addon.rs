@@ -1,0 +1,117 @@
+//! An add-on as one site is to get it.
+
+use std::{collections::BTreeSet, time::Duration};
+
+use base64::{Engine, engine::general_purpose::STANDARD};
+use kbundle_bundles::{Addon, Digest};
+use kbundle_manifests::inventory::DataKind;
+use kbundle_protocol::Secret;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use crate::kube::ObjectKey;
+
+/// An add-on to install or upgrade.
+pub struct Due<'a> {
+    pub addon: &'a Addon,
+    pub values: SiteValues,
+    pub timeout: Duration,
+    /// Of all that decides what it installs.
+    pub fingerprint: Digest,
+    pub former: Note,
+    /// Whether it runs already, by kbundle's doing or another's.
+    pub is_running: bool,
+    /// It is due only because one of its workloads is gone.
+    pub is_repair: bool,
+    /// It has yet to be rendered, and checked for what would not work here.
+    pub is_unrehearsed: bool,
+    /// The site's values may call for other images.
+    pub has_values: bool,
+    /// The objects that it has now, and those that it has dropped and that were kept.
+    pub installed: BTreeSet<ObjectKey>,
+    pub prune: BTreeSet<DataKind>,
+    pub pruning: Pruning,
+}
+
+/// What becomes of the objects that an add-on drops. Its step does no more than this.
+#[derive(Debug, Default)]
+pub struct Pruning {
+    pub delete: BTreeSet<ObjectKey>,
+    /// Others made these, so it only gives up its fields.
+    pub give_up: BTreeSet<ObjectKey>,
+    pub keep: BTreeSet<ObjectKey>,
+    /// Others have made these under names that its chart had, which is all that Helm goes by.
+    pub foreign: BTreeSet<ObjectKey>,
+    /// The CRDs that the cluster has in a later form, by name.
+    pub newer_definitions: BTreeSet<String>,
+    /// All of that, for the plan.
+    pub details: Vec<String>,
+}
+
+/// What the cluster remembers of an add-on.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case", default)]
+pub struct Note {
+    /// `None` while a change is under way, and after one that failed.
+    pub fingerprint: Option<Digest>,
+    /// It has been ready once.
+    pub has_run: bool,
+    /// The chart's.
+    pub version: Option<String>,
+    /// The namespace of its Helm release.
+    pub release: Option<String>,
+    /// What its manifests have, but for namespaces, CRDs, volumes and claims.
+    pub objects: BTreeSet<ObjectKey>,
+    /// The objects that it is known to have created, and that are still there.
+    pub created: BTreeSet<ObjectKey>,
+    /// Those that others created, each with the values that the add-on replaced.
+    pub borrowed: Vec<(ObjectKey, Value)>,
+}
+
+impl Note {
+    pub fn replaced_values(&self, key: &ObjectKey) -> Option<&Value> {
+        self.borrowed
+            .iter()
+            .find_map(|(own, values)| (own == key).then_some(values))
+    }
+
+    pub fn all_objects(&self) -> impl Iterator<Item = &ObjectKey> {
+        self.objects
+            .iter()
+            .chain(&self.created)
+            .chain(self.borrowed.iter().map(|(key, _)| key))
+    }
+}
+
+#[derive(Default)]
+pub struct SiteValues {
+    /// Files for Helm, of which each outranks those before. The last holds the secrets.
+    pub texts: Vec<Secret>,
+    pub secrets: Vec<Secret>,
+}
+
+impl SiteValues {
+    /// All but the secrets.
+    pub fn public(&self) -> &[Secret] {
+        self.texts.split_last().map_or(&[], |(_, others)| others)
+    }
+
+    /// Helm and the API server quote what they reject.
+    pub fn scrub(&self, text: &str) -> String {
+        let secrets = self.secrets.iter().map(Secret::expose);
+        let forms = secrets.flat_map(|it| {
+            [
+                STANDARD.encode(it),
+                json!(it).to_string().trim_matches('"').to_owned(),
+            ]
+            .into_iter()
+            .chain(it.lines().map(str::to_owned))
+        });
+        let mut forms = Vec::from_iter(forms.filter(|form| !form.trim().is_empty()));
+        // Or a secret that holds another would be hidden only in part.
+        forms.sort_by_key(|form| std::cmp::Reverse(form.len()));
+        forms
+            .iter()
+            .fold(text.to_owned(), |text, form| text.replace(form, "[secret]"))
+    }
+}

@@ -1,0 +1,216 @@
+//! The cluster as it should be: the inventory, the hosts' facts and the cluster's state, with every default worked out.
+
+use std::net::{IpAddr, SocketAddr};
+
+use kbundle_bundles::{Addon, Digest, Lock};
+use kbundle_manifests::inventory::{API_PORT, Inventory, KubeProxy, NetworkPolicy, Role};
+use kbundle_protocol::{Entry, Secret, Stage};
+
+use crate::{kube::{ClusterState, etcd}, problem::Problem};
+use super::{addon::Due, host::Observed, identity, node::{Node, Standing}, runtime::Runtime, settings::{Settings, installs_a_network}};
+
+pub struct Site<'a> {
+    pub lock: &'a Lock,
+    pub inventory: &'a Inventory,
+    /// `None` until a first control plane is up.
+    pub cluster: Option<&'a ClusterState>,
+    pub registry_password: Option<&'a Secret>,
+    /// The cluster's, or what the inventory says of it while there is none.
+    pub kubeadm_config: serde_json::Value,
+    pub settings: Settings,
+    /// Hosts that cannot be worked out are left out, each with a problem.
+    pub nodes: Vec<Node<'a>>,
+    pub problems: Vec<Problem>,
+    /// Those that the cluster lacks as they are now. Finding them takes I/O, so this starts empty.
+    pub addons: Vec<Due<'a>>,
+    /// `None` until the cluster has its keys.
+    pub cluster_id: Option<Digest>,
+    /// The allowed signers that the bundle was checked against.
+    pub signers: Option<String>,
+    /// The size of the snapshot that the first control plane starts from, in a restore.
+    pub restored_bytes: Option<u64>,
+}
+
+fn network_addon<'a>(lock: &'a Lock, inventory: &Inventory) -> Option<&'a str> {
+    let name = &lock.pod_network()?.name;
+    inventory
+        .addons
+        .get(name)
+        .is_none_or(|it| it.enabled)
+        .then_some(name)
+}
+
+impl<'a> Site<'a> {
+    pub fn new(
+        lock: &'a Lock,
+        inventory: &'a Inventory,
+        registry_password: Option<&'a Secret>,
+        hosts: &'a [Observed],
+        cluster: Option<&'a ClusterState>,
+    ) -> Self {
+        let mut problems = Vec::new();
+        let mut settings = Settings::new(inventory, hosts, cluster, &mut problems);
+        if let Some(addon) = network_addon(lock, inventory) {
+            problems.extend(settings.give_way_to(addon, inventory, cluster));
+        }
+        let mut nodes = Vec::new();
+        for (index, host) in hosts.iter().enumerate() {
+            let runtime = match Runtime::of(&host.host, &host.facts) {
+                Ok(runtime) => runtime,
+                Err(problem) if host.selected => {
+                    problems.push(problem.on(host.host.label()));
+                    Runtime::unusable(&host.host)
+                }
+                Err(_) => continue,
+            };
+            match Node::new(index, host, inventory, &settings, cluster, runtime) {
+                Ok(node) => nodes.push(node),
+                Err(problem) if host.selected => problems.push(problem.on(host.host.label())),
+                Err(_) => {}
+            }
+        }
+        Self {
+            kubeadm_config: cluster.map_or_else(
+                || serde_json::json!(inventory.cluster.merge.cluster),
+                |cluster| cluster.config.clone(),
+            ),
+            lock,
+            inventory,
+            cluster,
+            registry_password,
+            settings,
+            nodes,
+            problems,
+            addons: Vec::new(),
+            cluster_id: identity::cluster_id(hosts),
+            signers: None,
+            restored_bytes: None,
+        }
+    }
+
+    pub fn has_network_addon(&self) -> bool {
+        network_addon(self.lock, self.inventory).is_some()
+    }
+
+    pub fn enabled_addons(&self) -> impl Iterator<Item = &'a Addon> + use<'a> {
+        let listed = &self.inventory.addons;
+        self.lock
+            .addons
+            .iter()
+            .filter(|addon| listed.get(&addon.name).is_none_or(|it| it.enabled))
+    }
+
+    /// Without a pod network no node turns ready, and there is nothing to wait for.
+    pub fn can_run_pods(&self) -> bool {
+        self.settings.has_default_network()
+            || self.has_network_addon()
+            || self
+                .cluster
+                .is_some_and(|cluster| cluster.daemon_sets.iter().any(installs_a_network))
+    }
+
+    fn skips_addon(&self, name: &str) -> bool {
+        let merges = self.inventory.hosts.iter().flat_map(|host| &host.merges);
+        let mut skipped = merges
+            .filter_map(|merge| merge.init.get("skipPhases")?.as_array())
+            .flatten()
+            .filter_map(toml::Value::as_str);
+        skipped.any(|phase| phase == "addon" || phase.strip_prefix("addon/") == Some(name))
+    }
+
+    /// Whether the cluster should answer for its Services' names.
+    pub fn has_dns(&self) -> bool {
+        let is_there = self
+            .cluster
+            .is_some_and(|it| it.dns.is_some() || !it.dns_servers.is_empty());
+        is_there
+            || (self.settings.is_created()
+                && self.kubeadm_config["dns"]["disabled"] != true
+                && !self.skips_addon("coredns"))
+    }
+
+    /// Whether each node should run it. A network add-on may have taken over its work.
+    pub fn has_kube_proxy(&self) -> bool {
+        let is_wanted =
+            self.settings.record.kube_proxy != KubeProxy::None && !self.skips_addon("kube-proxy");
+        is_wanted
+            && (self.settings.has_default_network()
+                || self.cluster.is_none_or(|it| it.kube_proxy_set().is_some()))
+    }
+
+    pub fn refuses_network_policies(&self) -> bool {
+        let is_asked = match self.inventory.cluster.network_policy {
+            Some(wish) => wish == NetworkPolicy::Refuse,
+            None => self.settings.record.revision >= 1,
+        };
+        is_asked
+            && self.settings.ours
+            && self.settings.has_default_network()
+            && !self.enabled_addons().any(|addon| addon.network_policy)
+    }
+
+    /// The nodes that this run may change.
+    pub fn selected(&self) -> impl Iterator<Item = &Node<'a>> {
+        self.nodes.iter().filter(|node| node.selected)
+    }
+
+    /// The selected nodes that are not members yet.
+    pub fn entering(&self) -> impl Iterator<Item = &Node<'a>> {
+        self.selected()
+            .filter(|node| node.standing != Standing::Member)
+    }
+
+    /// The control plane that creates the cluster, or finishes creating it.
+    pub fn founder(&self) -> Option<&Node<'a>> {
+        let candidates = || {
+            self.selected()
+                .filter(|node| self.cluster.is_none() && node.is_control_plane())
+        };
+        let resumed = candidates()
+            .find(|node| node.standing == Standing::Unfinished(Entry::Init, Stage::Prepared));
+        resumed.or_else(|| candidates().next())
+    }
+
+    pub fn entry(&self, node: &Node) -> Entry {
+        match node.host.role {
+            Role::Worker => Entry::WorkerJoin,
+            Role::ControlPlane
+                if self
+                    .founder()
+                    .is_some_and(|founder| founder.index == node.index) =>
+            {
+                Entry::Init
+            }
+            Role::ControlPlane => Entry::ControlPlaneJoin,
+        }
+    }
+
+    /// Whether etcd has a member at this node's address, whatever its role is now.
+    pub fn is_in_etcd(&self, node: &Node) -> bool {
+        self.etcd_members().any(|member| member.is_at(node.ip()))
+    }
+
+    pub fn etcd_members(&self) -> impl Iterator<Item = &'a etcd::Member> + use<'a> {
+        self.cluster
+            .into_iter()
+            .flat_map(|cluster| cluster.etcd.iter().flatten())
+    }
+
+    /// The API servers that exist or that this run adds. Health checks keep traffic from those not yet up.
+    pub fn api_servers(&self) -> Vec<SocketAddr> {
+        let existing = self
+            .cluster
+            .into_iter()
+            .flat_map(|cluster| &cluster.nodes)
+            .filter(|node| node.is_control_plane());
+        let existing = existing.filter_map(|node| node.ips().first().copied());
+        let planned = self
+            .selected()
+            .filter(|node| node.is_control_plane())
+            .map(Node::ip);
+        let ips: std::collections::BTreeSet<IpAddr> = existing.chain(planned).collect();
+        ips.into_iter()
+            .map(|ip| SocketAddr::new(ip, API_PORT))
+            .collect()
+    }
+}

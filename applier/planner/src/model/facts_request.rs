@@ -1,0 +1,56 @@
+//! What hosts are asked when a run connects.
+
+use kbundle_manifests::inventory::{Host, Inventory};
+use kbundle_protocol::{Gather, paths};
+
+use super::data_dirs;
+
+/// The commands that kbundle or kubeadm may need on a host.
+pub const COMMANDS: [&str; 12] = [
+    "conntrack",
+    "cp",
+    "ip",
+    "ip6tables",
+    "iptables",
+    "losetup",
+    "mount",
+    "nft",
+    "nsenter",
+    "restorecon",
+    "swapoff",
+    "useradd",
+];
+
+/// The modules that kbundle loads where the kernel has them.
+pub const MODULES: [&str; 7] = [
+    "overlay",
+    "br_netfilter",
+    "nf_conntrack",
+    "ip_vs",
+    "ip_vs_rr",
+    "ip_vs_wrr",
+    "ip_vs_sh",
+];
+
+/// What a host must say about itself for the checks and the plan.
+pub fn questions(host: &Host, inventory: &Inventory) -> Gather {
+    let texts = |names: &[&str]| names.iter().map(|&name| name.to_owned()).collect();
+    Gather {
+        commands: texts(&COMMANDS),
+        units: texts(&[
+            "firewalld.service",
+            "fapolicyd.service",
+            "NetworkManager.service",
+        ]),
+        modules: texts(&MODULES),
+        directories: vec![
+            paths::PROGRAMS.into(),
+            data_dirs::store_directory(host),
+            data_dirs::containerd_directory(host),
+            data_dirs::kubelet_directory(host),
+            data_dirs::etcd_directory(&inventory.cluster),
+            "/etc".into(),
+            "/usr/local/bin".into(),
+        ],
+    }
+}

@@ -1,0 +1,113 @@
+//! Which cluster a host is in, going by its own files.
+
+use anyhow::Context;
+use kbundle_manifests::inventory::Role;
+use kbundle_protocol::{Entry, Stage, Unfinished};
+use serde::Deserialize;
+
+use crate::problem::Problem;
+use super::host::Observed;
+
+/// Whether kubeadm's files on a host are only those of a start that kbundle made and did not finish.
+/// A receipt alone does not show that: someone may have gone on by hand.
+pub fn has_only_started(host: &Observed) -> bool {
+    let files = &host.facts.kubernetes;
+    let started = host
+        .facts
+        .receipt
+        .membership
+        .as_ref()
+        .filter(|it| it.stage == Stage::Started);
+    started.is_some_and(|it| {
+        !files.kubelet_config || (it.entry == Entry::WorkerJoin && files.api_server.is_none())
+    })
+}
+
+/// The CA of the cluster that a host is in, or is far enough into that it must go on.
+pub fn ca_of(host: &Observed) -> Option<&str> {
+    host.facts
+        .kubernetes
+        .ca
+        .as_deref()
+        .filter(|_| !has_only_started(host))
+}
+
+/// Compares the first certificates: kubeadm gives joining nodes an intermediate CA without its chain.
+pub fn same_ca(one: &str, other: &str) -> bool {
+    let first = |pem: &str| {
+        let body = pem.split("-----").nth(2).unwrap_or(pem);
+        body.split_whitespace().collect::<String>()
+    };
+    first(one) == first(other)
+}
+
+/// The control planes that can speak for the cluster.
+pub fn voices(hosts: &[Observed]) -> Vec<usize> {
+    let speaks = |host: &Observed| {
+        let finished = host
+            .facts
+            .receipt
+            .membership
+            .as_ref()
+            .is_none_or(|it| it.stage == Stage::Done);
+        host.host.role == Role::ControlPlane
+            && finished
+            && ca_of(host).is_some()
+            && host.facts.kubernetes.api_server.is_some()
+    };
+    (0..hosts.len())
+        .filter(|&index| speaks(&hosts[index]))
+        .collect()
+}
+
+/// Why there is no cluster, if a restore was cut off before the first control plane served again.
+pub fn unfinished_restore(hosts: &[Observed]) -> Option<Problem> {
+    let is_waiting = |host: &&Observed| {
+        host.host.role == Role::ControlPlane
+            && host.facts.receipt.unfinished.contains(&Unfinished::Rejoin)
+    };
+    let remedy = "run `kbundle restore` again, which resumes; to give the cluster's data up instead, run `kbundle reset`";
+    let problem = Problem::new(
+        "unfinished",
+        "a restore is unfinished, and no control plane serves",
+        remedy,
+    );
+    Some(problem.on(hosts.iter().find(is_waiting)?.host.label()))
+}
+
+/// The problem for a command that needs a cluster, and finds none.
+pub fn absence(hosts: &[Observed]) -> Problem {
+    let cause = "no control plane that answered is in a cluster";
+    unfinished_restore(hosts)
+        .unwrap_or_else(|| Problem::new("no-cluster", cause, "create one with `kbundle apply`"))
+}
+
+/// What is wrong if a control plane that has joined has no etcd data on its disk.
+pub fn lost_data(host: &Observed) -> Option<Problem> {
+    host.facts
+        .receipt
+        .membership
+        .as_ref()
+        .filter(|it| it.stage == kbundle_protocol::Stage::Done)?;
+    let data = host
+        .facts
+        .etcd
+        .as_ref()
+        .filter(|data| data.database_bytes.is_none())?;
+    let problem = match &data.directory {
+        Some(directory) => Problem::new(
+            "etcd-data",
+            format!(
+                "etcd's data is missing from {}, so its kubelet is held back",
+                directory.display()
+            ),
+            "mount it, and run `systemctl start kubelet` there; if it is lost, replace this control plane with `kbundle remove` and `kbundle apply`, or run `kbundle restore`",
+        ),
+        None => Problem::new(
+            "etcd-data",
+            "etcd keeps its data inside its container, where a restart loses it",
+            "run `kbundle backup` now, take etcd's data-dir flag out of the inventory, and run `kbundle restore`",
+        ),
+    };
+    Some(problem.on(host.host.label()))
+}

@@ -1,0 +1,249 @@
+//! What `adopt` learns of a cluster that kubeadm or sealos built, and what it cannot take.
+//!
+//! It describes hosts and cluster as they will be once adopted, so that `apply`'s checks and rendering hold for them.
+
+use std::net::IpAddr;
+
+use anyhow::Result;
+use kbundle_bundles::Lock;
+use kbundle_manifests::inventory::{Endpoint, Inventory, PodNetwork};
+use kbundle_protocol::{Entry, Facts, Inheritance, Membership, Stage, Unfinished};
+
+use crate::{diff::change, kube::{ClusterState, Record}, model::{self, Observed, Settings, data_dirs, membership}, problem::Problem, render::{kubeadm, pod_network}};
+
+pub const SEALOS_POD: &str = "/etc/kubernetes/manifests/kube-sealos-lvscare.yaml";
+/// Those that kbundle's unit sets, or that newer kubelets reject.
+const OWN_FLAGS: [&str; 8] = [
+    "--bootstrap-kubeconfig",
+    "--config",
+    "--config-dir",
+    "--hostname-override",
+    "--kubeconfig",
+    "--node-ip",
+    "--pod-infra-container-image",
+    "--root-dir",
+];
+
+pub struct Adoption {
+    /// Only those still to take over are selected.
+    pub hosts: Vec<Observed>,
+    pub cluster: ClusterState,
+    pub problems: Vec<Problem>,
+}
+
+impl Adoption {
+    pub fn new(
+        lock: &Lock,
+        inventory: &Inventory,
+        hosts: &[Observed],
+        mut cluster: ClusterState,
+        sealos_vip: Option<IpAddr>,
+    ) -> Self {
+        let mut problems = refusals(lock, inventory, &cluster);
+        let settings = Settings::new(inventory, hosts, Some(&cluster), &mut Vec::new());
+        if cluster.record.is_none() {
+            let has_ours = cluster.nodes.iter().any(pod_network::is_on);
+            cluster.record = Some(Record {
+                vip: vip(inventory, &settings.endpoint, sealos_vip),
+                pod_network: inventory.cluster.pod_network.unwrap_or(if has_ours {
+                    PodNetwork::Default
+                } else {
+                    PodNetwork::None
+                }),
+                adopted: true,
+                addons: change::addons(lock),
+                ..settings.record
+            });
+        }
+        let mut hosts = hosts.to_vec();
+        for host in hosts.iter_mut().filter(|host| host.selected) {
+            let is_in = membership::ca_of(host).is_some_and(|ca| membership::same_ca(ca, &cluster.ca));
+            if is_in && host.facts.receipt.membership.is_none() {
+                match membership(lock, host, &cluster, &settings.name) {
+                    Ok(membership) => {
+                        host.facts.receipt.membership = Some(membership);
+                        host.facts.receipt.unfinished.insert(Unfinished::Adoption);
+                    }
+                    Err(problem) => problems.push(problem.on(host.host.label())),
+                }
+            }
+            host.selected = host.facts.receipt.membership.is_some()
+                && host
+                    .facts
+                    .receipt
+                    .unfinished
+                    .contains(&Unfinished::Adoption);
+        }
+        Self {
+            hosts,
+            cluster,
+            problems,
+        }
+    }
+}
+
+/// Only an endpoint that is a name can lead each host somewhere else.
+fn vip(inventory: &Inventory, endpoint: &Endpoint, sealos: Option<IpAddr>) -> Option<IpAddr> {
+    let is_name = endpoint.host.parse::<IpAddr>().is_err() && inventory.cluster.endpoint.is_none();
+    sealos
+        .or(inventory.cluster.vip)
+        .or(model::default_vip(endpoint))
+        .filter(|_| is_name)
+}
+
+fn refusals(lock: &Lock, inventory: &Inventory, cluster: &ClusterState) -> Vec<Problem> {
+    let mut problems = Vec::new();
+    let mut unless = |holds: bool, cause: &str, remedy: &str| {
+        problems.extend((!holds).then(|| Problem::new("adopt", cause, remedy)))
+    };
+    unless(
+        cluster.etcd.is_some(),
+        "the cluster's etcd is external, so kbundle could not upgrade it, back it up or restore it",
+        "keep its nodes with managed = false: kbundle can still join others",
+    );
+    unless(
+        cluster.config["apiVersion"] == kubeadm::API_VERSION,
+        "the cluster's configuration is older than kubeadm 1.31's",
+        "upgrade it to 1.31 with kubeadm first",
+    );
+    let version = cluster.config["kubernetesVersion"]
+        .as_str()
+        .unwrap_or_default();
+    let is_even = cluster
+        .versions_of(change::API_SERVER)
+        .iter()
+        .all(|(_, version)| *version == lock.kubernetes);
+    unless(
+        cluster.version().as_ref() == Some(&lock.kubernetes) && is_even,
+        &format!(
+            "adopting changes no version, and not all of the cluster ({version}) runs the bundle's v{}",
+            lock.kubernetes
+        ),
+        "adopt with a bundle of the version that all control planes run, then upgrade with `kbundle apply`",
+    );
+    unless(
+        inventory.cluster.profile.is_none() || cluster.record.is_some(),
+        "a profile is given to a cluster as it is created",
+        "take `profile` out of the inventory: the cluster keeps the hardening that it has",
+    );
+    problems
+}
+
+fn membership(
+    lock: &Lock,
+    host: &Observed,
+    cluster: &ClusterState,
+    name: &str,
+) -> Result<Membership, Problem> {
+    let facts = &host.facts;
+    let refuse = |cause: &str, remedy: &str| Problem::new("adopt", cause, remedy);
+    let has = |ip: &IpAddr| facts.addresses.iter().any(|own| own.address.addr() == *ip);
+    let object = cluster
+        .nodes
+        .iter()
+        .find(|object| object.ips().iter().any(has));
+    let object = object.ok_or_else(|| {
+        refuse(
+            "the cluster has no Node at any of its addresses",
+            "see `kubectl get nodes -o wide`",
+        )
+    })?;
+    if object.kubelet_version().as_ref() != Some(&lock.kubernetes) {
+        let cause = format!(
+            "its kubelet is {}, and the bundle's v{}",
+            object.status.node_info.kubelet_version, lock.kubernetes
+        );
+        return Err(refuse(
+            &cause,
+            "finish its upgrade first, as adopting drains nothing",
+        ));
+    }
+    let Some((_, arguments)) = facts.kubernetes.kubelet_command.split_first() else {
+        return Err(refuse(
+            "its kubelet does not run, so its flags cannot be read",
+            "start it",
+        ));
+    };
+    let running = flags(arguments.iter().map(String::as_str));
+    let value = |name: &str| {
+        running
+            .iter()
+            .rev()
+            .find_map(|flag| flag.strip_prefix(name)?.strip_prefix('='))
+    };
+    let directory = value("--root-dir").unwrap_or("/var/lib/kubelet");
+    if data_dirs::kubelet_directory(&host.host) != std::path::Path::new(directory) {
+        return Err(refuse(
+            &format!("its kubelet keeps its data in {directory}"),
+            &format!("set dirs.kubelet = \"{directory}\" for it"),
+        ));
+    } else if value("--config") != Some("/var/lib/kubelet/config.yaml")
+        || value("--config-dir").is_some()
+    {
+        let cause =
+            "its kubelet has other configuration than kubeadm's /var/lib/kubelet/config.yaml";
+        return Err(refuse(
+            cause,
+            "move those settings to merge.kubelet in the inventory, and start it on kubeadm's file alone",
+        ));
+    }
+    // kubeadm goes on keeping its own flags in its file.
+    let kubeadms: Vec<_> = facts
+        .kubernetes
+        .kubeadm_flags
+        .split(['"', ' ', '\n'])
+        .collect();
+    let is_kept = |flag: &&String| {
+        !kubeadms.contains(&flag.as_str())
+            && !flag
+                .split('=')
+                .next()
+                .is_some_and(|name| OWN_FLAGS.contains(&name))
+    };
+    Ok(Membership {
+        cluster: name.to_owned(),
+        cluster_id: None,
+        node: object.metadata.name.clone(),
+        entry: if facts.kubernetes.api_server.is_some() {
+            Entry::ControlPlaneJoin
+        } else {
+            Entry::WorkerJoin
+        },
+        stage: Stage::Done,
+        adopted: Some(Inheritance {
+            containerd_config: can_replace_containerd(lock, facts),
+            kubelet_flags: running.iter().filter(is_kept).cloned().collect(),
+        }),
+    })
+}
+
+/// Not with an older one, which may not read its data, nor across a major version with pods running.
+fn can_replace_containerd(lock: &Lock, facts: &Facts) -> bool {
+    let bundled = lock
+        .binaries
+        .iter()
+        .find(|binary| binary.name == "containerd");
+    let own = facts
+        .other_containerd
+        .as_ref()
+        .filter(|other| other.running && !other.entangled)
+        .and_then(model::containerd_version);
+    own.zip(bundled)
+        .is_some_and(|(own, bundled)| own <= bundled.version && own.major == bundled.version.major)
+}
+
+/// Each as `--name` or `--name=value`, however it was written.
+pub fn flags<'a>(words: impl Iterator<Item = &'a str>) -> Vec<String> {
+    let mut flags: Vec<String> = Vec::new();
+    for word in words {
+        match flags.last_mut() {
+            Some(flag)
+                if flag.starts_with('-') && !flag.contains('=') && !word.starts_with('-') =>
+            {
+                *flag += &format!("={word}")
+            }
+            _ => flags.push(word.to_owned()),
+        }
+    }
+    flags
+}

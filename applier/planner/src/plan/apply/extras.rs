@@ -1,0 +1,191 @@
+//! The steps for what a bundle holds besides Kubernetes: packages, files, hooks and add-ons.
+
+use kbundle_bundles::When;
+use kbundle_protocol::{Entry, Unfinished};
+
+use crate::{diff::Surveyed, model::Due};
+use super::{action::{Action, Checking}, planner::Planner, rollout::is_guarded};
+
+/// Hooks come last, since they may need the packages and the files.
+fn furnishings<'a>(host: &'a Surveyed<'a>) -> Vec<(Action<'a>, Vec<String>)> {
+    let (node, findings) = (host.node, &host.findings);
+    let renames = node.host.set_hostname && node.facts.hostname != node.name.as_str();
+    let changes = [
+        (Action::InstallPackages, &findings.missing_packages),
+        (Action::PlaceFiles, &findings.file_changes),
+    ];
+    let changes = changes
+        .into_iter()
+        .filter(|(_, details)| !details.is_empty());
+    let hooks = host.artifacts.extras.hooks_due(node, When::BeforePrepare);
+    Vec::from_iter(renames.then_some((Action::SetHostname, Vec::new())))
+        .into_iter()
+        .chain(changes.map(|(action, details)| (action, details.clone())))
+        .chain(hooks.map(|hook| (Action::SiteHook(hook), Vec::new())))
+        .collect()
+}
+
+impl<'a> Planner<'a> {
+    /// For a host that has yet to join.
+    pub(super) fn furnish(&mut self, lane: usize) {
+        for (action, details) in furnishings(self.lanes[lane].host) {
+            let step = self.then(lane, action, &[]);
+            self.plan.steps[step].details = details;
+        }
+    }
+
+    pub(super) fn furnish_members(&mut self) {
+        let resumes = |host: &Surveyed| host.node.is_midway(Unfinished::Files);
+        let mut members = self.lanes(|lane| {
+            lane.entry.is_none() && (resumes(lane.host) || !furnishings(lane.host).is_empty())
+        });
+        members.sort_by_key(|&lane| self.lanes[lane].host.node.facts.receipt.proven);
+        // The bundle that a member runs may name a package that is still at a lower version there.
+        let catches_up = members
+            .iter()
+            .map(|&lane| self.lanes[lane].host)
+            .all(|host| {
+                host.runs_bundle && matches!(furnishings(host)[..], [(Action::InstallPackages, _)])
+            });
+        let planned = self.plan.steps.len();
+        self.in_batches(members, |planner, lane| {
+            let host = planner.lanes[lane].host;
+            for (action, details) in furnishings(host) {
+                match action {
+                    Action::SetHostname => _ = planner.stage(lane, action, details),
+                    _ => planner.disrupt(lane, action, details),
+                }
+            }
+            let has_files = resumes(host) || !host.findings.file_changes.is_empty();
+            if is_guarded(planner.site, host.node, Unfinished::Files) {
+                planner.stage(
+                    lane,
+                    Action::Probe(if has_files {
+                        Checking::Files
+                    } else {
+                        Checking::Change
+                    }),
+                    Vec::new(),
+                );
+            }
+        });
+        for step in &mut self.plan.steps[planned..] {
+            step.optional = catches_up;
+        }
+    }
+
+    /// Those of the moment `after-join`.
+    pub(super) fn run_hooks_on_members(&mut self) {
+        let hooks =
+            |host: &'a Surveyed<'a>| host.artifacts.extras.hooks_due(host.node, When::AfterJoin);
+        let members = Vec::from_iter((0..self.lanes.len()).filter(|&lane| {
+            self.lanes[lane].entry.is_none() && hooks(self.lanes[lane].host).next().is_some()
+        }));
+        self.in_batches(members, |planner, lane| {
+            for hook in hooks(planner.lanes[lane].host) {
+                planner.disrupt(lane, Action::SiteHook(hook), Vec::new());
+            }
+            if planner.site.can_run_pods() {
+                planner.stage(lane, Action::Probe(Checking::Change), Vec::new());
+            }
+        });
+    }
+
+    /// The control plane that runs Helm and kubectl.
+    fn installer(&self) -> Option<usize> {
+        let lanes = self.lanes(|lane| lane.host.node.is_control_plane());
+        lanes.into_iter().min_by_key(|&lane| {
+            (
+                self.lanes[lane].entry != Some(Entry::Init),
+                !self.lanes[lane].serves(),
+            )
+        })
+    }
+
+    /// No host is changed until this has passed.
+    pub(super) fn rehearse_addons(&mut self) {
+        if let Some(lane) = self
+            .installer()
+            .filter(|_| self.site.addons.iter().any(|due| due.is_unrehearsed))
+        {
+            self.clearance = Some(self.then(lane, Action::RehearseAddons, &[]));
+        }
+    }
+
+    /// The pod network and the add-ons before it, which cannot wait for nodes to be ready; and the rest.
+    pub(super) fn addons_by_stage(&self) -> (&'a [Due<'a>], &'a [Due<'a>]) {
+        let addons = &self.site.addons;
+        addons.split_at(
+            addons
+                .iter()
+                .position(|due| due.addon.pod_network)
+                .map_or(0, |place| place + 1),
+        )
+    }
+
+    /// An add-on can break what all pods depend on, such as DNS.
+    pub(super) fn probe_addons(&mut self, addons: &[Due]) {
+        let is_due = |&lane: &usize| {
+            !addons.is_empty()
+                && self.site.can_run_pods()
+                && !self.lanes[lane].host.node.waives("probe")
+        };
+        if let Some(lane) = self.installer().filter(is_due) {
+            self.lanes[lane].is_probed_last = true;
+        }
+        let needs = Vec::from_iter(self.gate.iter().copied().map(Some));
+        for lane in self.lanes(|lane| lane.is_probed_last) {
+            let step = self.then(lane, Action::Probe(Checking::Run), &needs);
+            self.gate.push(step);
+        }
+    }
+
+    pub(super) fn install_addons(&mut self, addons: &'a [Due<'a>]) {
+        let Some(lane) = self.installer() else {
+            return;
+        };
+        for due in addons {
+            // A host that fails to join holds up no add-on, but a member without the images would break one.
+            let members = self
+                .lanes
+                .iter()
+                .filter(|lane| lane.entry.is_none())
+                .map(|lane| lane.last);
+            let needs: Vec<_> = members
+                .chain(self.gate.iter().copied().map(Some))
+                .chain([self.dns.filter(|_| !due.is_running), self.safeguards])
+                .collect();
+            // One that runs may be what has broken DNS.
+            let after = Vec::from_iter(
+                self.lanes
+                    .iter()
+                    .filter_map(|lane| lane.last)
+                    .chain(self.dns),
+            );
+            let id = self.then(lane, Action::Addon(due), &needs);
+            let step = &mut self.plan.steps[id];
+            step.after.extend(after);
+            step.disruptive = due.is_running || !self.site.settings.is_created();
+            step.optional = step.disruptive && due.is_repair;
+            step.details.extend(
+                due.addon
+                    .chart
+                    .iter()
+                    .map(|chart| match &due.former.version {
+                        Some(former) if *former != chart.version => {
+                            format!("chart {} {former} → {}", chart.name, chart.version)
+                        }
+                        _ => format!("chart {} {}", chart.name, chart.version),
+                    }),
+            );
+            if due.is_running && !due.former.has_run && due.former.release.is_none() {
+                step.details.push(
+                    "take over the Helm release of this name, and replace its values".to_owned(),
+                );
+            }
+            step.details.extend(due.pruning.details.iter().cloned());
+            self.network = self.network.or(due.addon.pod_network.then_some(id));
+            self.gate.push(id);
+        }
+    }
+}

@@ -1,0 +1,35 @@
+//! Lets the control plane that creates a cluster install before the other hosts.
+//!
+//! Hosts often share a hypervisor or a disk array. Where they share none, the others lose nothing:
+//! they install while `kubeadm init` runs, which they would have waited for anyway.
+
+use kbundle_protocol::Entry;
+
+use super::{action::Action, planner::Planner, task::Task};
+
+/// Bytes on the founder. More take longer to install than `kubeadm init` does.
+const SMALL: u64 = 1_500_000_000;
+
+impl Planner<'_> {
+    pub(super) fn give_head_start(&mut self) {
+        let founder = self
+            .lanes
+            .iter()
+            .find(|lane| lane.entry == Some(Entry::Init));
+        let founder = founder.filter(|lane| lane.host.artifacts.size() <= SMALL);
+        let Some(founder) = founder.map(|lane| lane.host.node.index) else {
+            return;
+        };
+        // The founder's steps come first.
+        let mut import = None;
+        for (id, step) in self.plan.steps.iter_mut().enumerate() {
+            match step.task {
+                Task::OnHost(host, Action::Import) if host.node.index == founder => {
+                    import = Some(id)
+                }
+                Task::OnHost(_, Action::Install) => step.after.extend(import),
+                _ => {}
+            }
+        }
+    }
+}

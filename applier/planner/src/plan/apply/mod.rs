@@ -1,0 +1,19 @@
+//! The plans of `apply`, `stage` and `adopt`.
+
+mod action;
+mod extras;
+mod head_start;
+mod inputs;
+mod planner;
+mod rollout;
+mod safeguards;
+mod sequence;
+mod task;
+mod warnings;
+
+pub use action::{Action, Checking, CoreAddon, Moment};
+pub use inputs::inputs;
+pub use rollout::{is_guarded, old_snapshots};
+pub use safeguards::{Safeguard, safeguards};
+pub use sequence::{adopt, apply, stage};
+pub use task::{ClusterAction, Task};

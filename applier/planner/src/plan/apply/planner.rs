@@ -1,0 +1,457 @@
+//! Decides which steps a run takes, and what each waits for.
+
+use kbundle_bundles::When;
+use kbundle_protocol::{Drift, Entry};
+
+use crate::{diff::{Surveyed, change::Change, damage}, kube::CORDONED, model::{KUBELET_PORT, Site, Standing}, plan::graph::{Plan, StepId}, render::{self, diff, labels_and_taints, restart_of}};
+use super::{action::{Action, Checking}, task::{ClusterAction, Task}};
+
+pub struct Planner<'a> {
+    pub site: &'a Site<'a>,
+    pub plan: Plan<Task<'a>>,
+    /// The founder first: everything else waits for it.
+    pub lanes: Vec<Lane<'a>>,
+    pub init: Option<StepId>,
+    pub safeguards: Option<StepId>,
+    /// The wait for CoreDNS.
+    pub dns: Option<StepId>,
+    /// A step may break the pods of every node.
+    pub changes_all: bool,
+    token: Option<StepId>,
+    /// A node that is down may have been broken by the very change in hand, so no other gets it until these have passed.
+    mended: Vec<StepId>,
+    /// What the next stage of a rollout waits for.
+    pub gate: Vec<StepId>,
+    /// What every change to a host waits for.
+    pub clearance: Option<StepId>,
+    /// The add-on without which no node turns ready.
+    pub network: Option<StepId>,
+}
+
+/// A host's steps follow one another.
+pub struct Lane<'a> {
+    pub host: &'a Surveyed<'a>,
+    pub change: Change,
+    /// How it enters the cluster, unless it is a member.
+    pub entry: Option<Entry>,
+    pub last: Option<StepId>,
+    /// What its next step waits for besides, and can do without.
+    pub after: Vec<StepId>,
+    /// The last of its steps so far that includes a probe.
+    pub probe: Option<StepId>,
+    /// Its last probe comes after the add-ons, which may mend or break its pods.
+    pub is_probed_last: bool,
+    /// One of its steps may break its pods.
+    pub is_changed: bool,
+}
+
+impl<'a> Planner<'a> {
+    pub fn new(site: &'a Site<'a>, hosts: &'a [Surveyed<'a>]) -> Self {
+        let lane = |host: &'a Surveyed<'a>| Lane {
+            host,
+            entry: (host.node.standing != Standing::Member).then(|| site.entry(host.node)),
+            change: Change::of(site, host),
+            last: None,
+            after: Vec::new(),
+            probe: None,
+            is_probed_last: false,
+            is_changed: false,
+        };
+        let mut lanes: Vec<_> = hosts.iter().map(lane).collect();
+        // A half-joined control plane goes before fresh ones, which would remove its etcd learner.
+        lanes.sort_by_key(|lane| {
+            (
+                lane.entry != Some(Entry::Init),
+                !lane.is_broken(),
+                !lane.host.node.is_control_plane(),
+                !lane.is_prepared(),
+            )
+        });
+        Self {
+            site,
+            plan: Plan::default(),
+            lanes,
+            init: None,
+            safeguards: None,
+            dns: None,
+            changes_all: false,
+            token: None,
+            mended: Vec::new(),
+            gate: Vec::new(),
+            clearance: None,
+            network: None,
+        }
+    }
+
+    pub fn lanes(&self, filter: impl Fn(&Lane) -> bool) -> Vec<usize> {
+        (0..self.lanes.len())
+            .filter(|&lane| filter(&self.lanes[lane]))
+            .collect()
+    }
+
+    pub fn then(&mut self, lane: usize, action: Action<'a>, needs: &[Option<StepId>]) -> StepId {
+        let lane = &mut self.lanes[lane];
+        lane.is_changed |= action.may_break_pods();
+        let needs = needs.iter().copied().chain([lane.last, self.clearance]);
+        let step = self.plan.add(Task::OnHost(lane.host, action), needs);
+        self.plan.steps[step].after = std::mem::take(&mut lane.after);
+        if matches!(
+            action,
+            Action::Probe(_) | Action::Switch | Action::Reconfigure
+        ) {
+            lane.probe = Some(step);
+        }
+        *lane.last.insert(step)
+    }
+
+    fn configure(&mut self, lane: usize, name: &str, needs: &[Option<StepId>]) {
+        let host = self.lanes[lane].host;
+        let resumes = restart_of(name).is_some_and(|change| host.node.is_midway(change));
+        let undrifted = Drift {
+            restarts: true,
+            ..Drift::default()
+        };
+        if let Some((part, drift)) = host
+            .drifted(name)
+            .or(host.part(name).zip(resumes.then_some(&undrifted)))
+        {
+            let step = self.then(lane, Action::Configure(part), needs);
+            let works = self.lanes[lane].entry.is_none() && !self.lanes[lane].is_broken();
+            self.plan.steps[step].details = match self.lanes[lane].entry {
+                None if name != render::POD_ROUTES => diff::of_part(part, drift),
+                _ => drift.reasons.clone(),
+            };
+            if works && drift.restarts && restart_of(name).is_some() {
+                self.plan.steps[step].disruptive = true;
+                self.plan.steps[step].needs.extend(&self.mended);
+            }
+            if name == render::SYSTEM {
+                self.plan.steps[step]
+                    .details
+                    .extend(render::system_changes(self.site, host.node));
+            }
+        }
+    }
+
+    fn mend(&mut self, lane: usize) {
+        let damage = &self.lanes[lane].host.damage;
+        let (details, restarts) = (damage::remedies(damage), !damage.units.is_empty());
+        if !details.is_empty() {
+            let step = self.then(lane, Action::Mend, &[]);
+            self.plan.steps[step].details = details;
+            self.plan.steps[step].disruptive =
+                restarts && self.lanes[lane].entry.is_none() && !self.lanes[lane].is_broken();
+        }
+    }
+
+    pub fn deliver(&mut self) {
+        let mut founders = None;
+        for lane in
+            self.lanes(|lane| !lane.host.packs.is_empty() || !lane.host.findings.keeps_contents)
+        {
+            let step = self.then(lane, Action::Deliver, &[]);
+            // The founder has the link to itself, so that it can start while the others receive.
+            // In a relay they take its packs as those arrive, which costs the link nothing.
+            if !self.site.inventory.relay.enabled {
+                self.plan.steps[step].after.extend(founders);
+            }
+            if self.lanes[lane].entry == Some(Entry::Init) {
+                founders = Some(step);
+            }
+        }
+    }
+
+    pub fn prepare_hosts(&mut self) {
+        let restarts = |lane: &Lane| {
+            [render::CONTAINERD, render::KUBELET]
+                .iter()
+                .any(|name| lane.host.drifted(name).is_some())
+        };
+        let restarts_any = self
+            .lanes
+            .iter()
+            .any(|lane| lane.entry.is_none() && restarts(lane));
+        for lane in self.lanes(|_| true) {
+            if self.lanes[lane].host.node.is_set_aside && self.site.cluster.is_some() {
+                let step = self.then(lane, Action::SetAside, &[]);
+                self.plan.steps[step].details = vec!["delete their emptyDir data, and move its certificates and any etcd data into its store".to_owned()];
+            }
+            self.mend(lane);
+        }
+        self.furnish_members();
+        for lane in self.lanes(|_| true) {
+            let host = self.lanes[lane].host;
+            if self.lanes[lane].entry.is_some() {
+                self.furnish(lane);
+            }
+            // The switch installs and restarts, once the node is drained.
+            let switches = self.lanes[lane].change.programs;
+            if switches {
+                self.lay(lane);
+            } else if !host.findings.programs_installed {
+                if self.lanes[lane].entry.is_none() && !host.findings.new_programs.is_empty() {
+                    self.then(lane, Action::Lay, &[]);
+                }
+                self.then(lane, Action::Install, &[]);
+            }
+            self.configure(lane, render::SYSTEM, &[]);
+            self.configure(lane, render::MOUNTS, &[]);
+            // Before any probe needs them.
+            self.configure(lane, render::POD_ROUTES, &[]);
+            if !switches {
+                self.configure(lane, render::CONTAINERD, &[]);
+            }
+            if !host.findings.missing_images.is_empty() {
+                let step = self.then(lane, Action::Import, &[]);
+                self.plan.steps[step].details = host.findings.missing_images.clone();
+            }
+            self.configure(lane, render::IMAGE_RESTORE, &[]);
+            if !switches {
+                self.configure(lane, render::KUBELET, &[]);
+            }
+            if self.lanes[lane].is_broken() && restarts_any && !switches {
+                let step = self.then(lane, Action::AwaitKubelet, &[]);
+                self.mended.push(step);
+            }
+            // New settings bring their files along, so that both can be taken back. An upgrade needs them sooner.
+            let change = &self.lanes[lane].change;
+            if change.settings.is_none() || change.control_plane {
+                self.configure(lane, render::MOUNTED_FILES, &[]);
+            }
+            // A joining control plane points the name at a peer until it can serve itself.
+            if self.lanes[lane].entry != Some(Entry::ControlPlaneJoin) {
+                self.configure(lane, render::API_NAME, &[]);
+            }
+        }
+    }
+
+    pub fn create_cluster(&mut self) {
+        for lane in self.lanes(|lane| lane.entry == Some(Entry::Init)) {
+            if !self.lanes[lane].is_prepared() {
+                self.then(lane, Action::PrepareInit, &[]);
+            }
+            self.init = Some(self.then(lane, Action::Init, &[]));
+        }
+        if self
+            .lanes
+            .iter()
+            .any(|lane| lane.entry.is_some_and(|entry| entry != Entry::Init))
+        {
+            self.token = Some(self.plan.add(
+                Task::OnCluster(ClusterAction::IssueToken),
+                self.gate.iter().copied().map(Some).chain([self.init]),
+            ));
+        }
+    }
+
+    pub fn join_control_planes(&mut self) {
+        let joining = self.lanes(|lane| lane.entry == Some(Entry::ControlPlaneJoin));
+        let unprepared = joining.iter().any(|&lane| !self.lanes[lane].is_prepared());
+        let upload = unprepared.then(|| {
+            self.plan.add(
+                Task::OnCluster(ClusterAction::UploadCertificates),
+                [self.token],
+            )
+        });
+        // etcd adds no member while it counts one that is gone for good.
+        let forgotten: Vec<_> = joining
+            .iter()
+            .filter_map(|&lane| self.forget(lane))
+            .collect();
+        let mut resumed = Vec::new();
+        for lane in joining {
+            let is_prepared = self.lanes[lane].is_prepared();
+            if !is_prepared {
+                self.then(lane, Action::PrepareControlPlane, &[upload]);
+            }
+            let etcd = self.then(lane, Action::JoinEtcd, &[self.token]);
+            self.plan.steps[etcd].after = [&forgotten[..], &resumed].concat();
+            resumed.extend(is_prepared.then_some(etcd));
+            self.then(lane, Action::FinishControlPlane, &[]);
+        }
+    }
+
+    pub fn join_workers(&mut self) {
+        for lane in self.lanes(|lane| !lane.host.node.is_control_plane()) {
+            self.configure(lane, render::VIP, &[self.init]);
+            if self.lanes[lane].entry.is_some() {
+                self.forget(lane);
+                self.then(lane, Action::JoinWorker, &[self.token]);
+            }
+        }
+    }
+
+    fn forget(&mut self, lane: usize) -> Option<StepId> {
+        let node = self.lanes[lane].host.node;
+        let in_etcd = self.site.is_in_etcd(node);
+        (!self.lanes[lane].is_prepared() && (node.object.is_some() || in_etcd))
+            .then(|| self.then(lane, Action::Forget, &[]))
+    }
+
+    pub fn revoke_credentials(&mut self) {
+        let joins: Vec<_> = self
+            .lanes
+            .iter()
+            .filter(|lane| lane.entry.is_some())
+            .filter_map(|lane| lane.last)
+            .collect();
+        if !joins.is_empty()
+            || self
+                .site
+                .cluster
+                .is_some_and(|cluster| cluster.has_leftovers)
+        {
+            let is_credential = |id: &StepId| {
+                matches!(self.plan.steps[*id].task, Task::OnCluster(_))
+                    && Some(*id) != self.safeguards
+            };
+            let after = (0..self.plan.steps.len())
+                .filter(is_credential)
+                .chain(joins)
+                .collect();
+            let step = self
+                .plan
+                .add(Task::OnCluster(ClusterAction::Revoke), [self.init]);
+            self.plan.steps[step].after = after;
+        }
+    }
+
+    /// With `all_routes`, also on the members whose routes only differ.
+    pub fn settle_nodes(&mut self, all_routes: bool) {
+        let has_network = self.site.settings.has_default_network();
+        let mut new_ranges = Vec::new();
+        for lane in self.lanes(|_| true) {
+            let Lane { host, entry, .. } = self.lanes[lane];
+            let node = host.node;
+            let has_range = entry.is_none()
+                && node
+                    .object
+                    .is_some_and(|object| !object.spec.pod_cidrs.is_empty());
+            if has_network && (!has_range || host.drifted(render::POD_NETWORK).is_some()) {
+                let step = self.then(lane, Action::PodNetwork, &[]);
+                new_ranges.extend((!has_range).then_some(step));
+            }
+            if host
+                .drifted(render::ROOT_KUBECONFIG)
+                .is_some_and(|(_, drift)| drift.foreign.is_empty())
+            {
+                self.configure(lane, render::ROOT_KUBECONFIG, &[]);
+            }
+            let blank = Default::default();
+            let object = node.object.filter(|_| entry.is_none()).unwrap_or(&blank);
+            if let Some((_, changes)) = labels_and_taints::patch(self.site, node, object) {
+                let step = self.then(lane, Action::Mark, &[]);
+                // A NoExecute taint evicts the node's pods.
+                self.plan.steps[step].disruptive = entry.is_none()
+                    && changes.iter().any(|change| {
+                        change.starts_with("taint ") && change.ends_with(":NoExecute")
+                    });
+                self.plan.steps[step].details = changes;
+            }
+        }
+        for lane in self.lanes(|lane| {
+            has_network
+                && (!new_ranges.is_empty()
+                    || (all_routes && lane.host.drifted(render::POD_ROUTES).is_some()))
+        }) {
+            let step = self.then(lane, Action::PodRoutes, &[]);
+            self.plan.steps[step].after.extend(&new_ranges);
+        }
+    }
+
+    pub fn await_nodes(&mut self, addons_follow: bool) {
+        let has_network = self.site.can_run_pods();
+        // A Corefile is otherwise judged by the step that sets it.
+        let revives_dns = self.needs_corefile()
+            && self
+                .site
+                .cluster
+                .is_some_and(|it| it.dns_servers.is_empty());
+        let changes_all = self.network.is_some() || self.changes_all || revives_dns;
+        for lane in self.lanes(|_| true) {
+            let Lane {
+                host,
+                entry,
+                is_changed,
+                ..
+            } = self.lanes[lane];
+            let (node, is_new) = (host.node, entry.is_some());
+            let is_ready = !is_new && node.object.is_some_and(|object| object.is_ready());
+            // By a probe that failed, or by a removal that was cut off.
+            let is_held = node.object.is_some_and(|it| {
+                it.spec.unschedulable && it.metadata.annotations.contains_key(CORDONED)
+            });
+            let is_unproven =
+                is_new || is_changed || is_held || changes_all || !node.facts.receipt.proven;
+            let hooks = Vec::from_iter(
+                host.artifacts
+                    .extras
+                    .hooks_due(node, When::AfterJoin)
+                    .filter(|_| is_new),
+            );
+            let gate = self.gate.iter().copied().map(Some).filter(|_| !is_new);
+            let needs = Vec::from_iter(gate.chain([self.network]));
+            // Where the probe is waived, its step only lifts the cordon.
+            let is_due = has_network && is_unproven && (is_held || !node.waives("probe"));
+            let is_put_off = is_due && addons_follow && !is_new && !is_held;
+            self.lanes[lane].is_probed_last = is_put_off;
+            let probe = (is_due && !is_put_off).then_some(Action::Probe(Checking::Run));
+            let wait = (has_network && !is_ready).then_some(Action::AwaitReady);
+            // The probe's pod starts while the Node turns ready, unless a hook must come between them.
+            let actions = match hooks.is_empty() {
+                true => vec![probe, wait],
+                false => [wait]
+                    .into_iter()
+                    .chain(hooks.into_iter().map(|hook| Some(Action::SiteHook(hook))))
+                    .chain([probe])
+                    .collect(),
+            };
+            for action in actions.into_iter().flatten() {
+                self.then(lane, action, &needs);
+            }
+        }
+    }
+
+    fn needs_corefile(&self) -> bool {
+        let mut both = self
+            .site
+            .cluster
+            .iter()
+            .zip(&self.site.inventory.cluster.corefile);
+        both.any(|(cluster, wanted)| cluster.needs_corefile(wanted))
+    }
+
+    pub fn await_dns(&mut self) {
+        let (site, ours) = (self.site, self.site.settings.ours);
+        let mut corefile = None;
+        if self.needs_corefile() {
+            let step = self.plan.add(
+                Task::OnCluster(ClusterAction::SetCorefile),
+                [self.clearance],
+            );
+            self.plan.steps[step].disruptive = !site.settings.is_created();
+            self.plan.steps[step].needs.extend(&self.gate);
+            corefile = Some(step);
+        }
+        let is_down = ours && site.cluster.is_none_or(|cluster| !cluster.dns_is_ready());
+        if site.can_run_pods() && !self.lanes.is_empty() && (is_down || corefile.is_some()) {
+            let step = self.plan.add(
+                Task::OnCluster(ClusterAction::AwaitDns),
+                [self.init, corefile, self.network],
+            );
+            self.plan.steps[step].after = self.lanes.iter().filter_map(|lane| lane.last).collect();
+            self.dns = Some(step);
+        }
+    }
+}
+
+impl Lane<'_> {
+    /// A member whose kubelet does not run. Its Node may well say Ready for a while.
+    pub fn is_broken(&self) -> bool {
+        self.entry.is_none() && !self.host.node.facts.listening_ports.contains(&KUBELET_PORT)
+    }
+
+    fn is_prepared(&self) -> bool {
+        self.host.node.is_prepared()
+    }
+}

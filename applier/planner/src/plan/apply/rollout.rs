@@ -1,0 +1,402 @@
+//! The steps that change a working cluster: control planes one at a time, then add-ons, then workers in batches.
+//!
+//! Each stage needs the one before, so a failure stops the rollout and leaves a cluster that the next run resumes.
+
+use kbundle_manifests::inventory::API_PORT;
+use kbundle_protocol::Unfinished;
+
+use crate::{diff::change, kube::{ClusterState, Overlay}, model::{Node, Site}, plan::graph::StepId, render::{self, diff}};
+use super::{action::{Action, Checking, Moment}, planner::{Lane, Planner}, task::{ClusterAction, Task}};
+
+/// Snapshots that a control plane keeps, the new one among them.
+const SNAPSHOTS: usize = 3;
+
+/// Those that are deleted once a new one is saved.
+pub fn old_snapshots<'a>(node: &Node<'a>) -> &'a [String] {
+    let all = &node.facts.snapshots;
+    &all[..all.len().saturating_sub(SNAPSHOTS - 1)]
+}
+
+/// Whether a change to a member is judged by the probe. One that did not work before would fail it either way.
+pub fn is_guarded(site: &Site, node: &Node, change: Unfinished) -> bool {
+    site.can_run_pods() && (node.worked() || node.is_midway(change))
+}
+
+impl<'a> Planner<'a> {
+    pub(super) fn lay(&mut self, lane: usize) {
+        let host = self.lanes[lane].host;
+        // Importing takes a containerd that runs, and the one that it was switching to may not.
+        if host.node.is_midway(Unfinished::Programs) && !host.findings.missing_images.is_empty() {
+            self.then(lane, Action::GoBack, &[]);
+        }
+        self.then(lane, Action::Lay, &[]);
+    }
+
+    pub(super) fn roll_out(&mut self) {
+        let Some(cluster) = self.site.cluster else {
+            return;
+        };
+        let planned = self.plan.steps.len();
+        // Nothing that works is touched until every member has all that it will need.
+        self.gate = self
+            .lanes
+            .iter()
+            .filter(|lane| lane.entry.is_none())
+            .filter_map(|lane| lane.last)
+            .collect();
+
+        let mut control_planes =
+            self.lanes(|lane| lane.entry.is_none() && lane.host.node.is_control_plane());
+        control_planes.sort_by_key(|&lane| {
+            (
+                self.lanes[lane].serves(),
+                self.lanes[lane]
+                    .host
+                    .node
+                    .facts
+                    .receipt
+                    .unfinished
+                    .is_empty(),
+            )
+        });
+        if self.lanes.iter().any(|lane| lane.change.control_plane) {
+            let changing = self.lanes(|lane| lane.change.control_plane || lane.change.programs);
+            self.prove_others(&changing);
+        }
+        self.roll_control_planes(cluster, &control_planes);
+        self.roll_addons(cluster, control_planes.first().copied());
+        self.roll_workers();
+        if self.plan.steps.len() == planned {
+            self.gate.clear();
+        }
+    }
+
+    /// A step that needs the stage before, and is a stage itself.
+    pub(super) fn stage(
+        &mut self,
+        lane: usize,
+        action: Action<'a>,
+        details: Vec<String>,
+    ) -> StepId {
+        let needs: Vec<_> = self.gate.iter().copied().map(Some).collect();
+        let step = self.then(lane, action, &needs);
+        self.plan.steps[step].details = details;
+        self.gate = vec![step];
+        step
+    }
+
+    pub(super) fn disrupt(&mut self, lane: usize, action: Action<'a>, details: Vec<String>) {
+        let step = self.stage(lane, action, details);
+        self.plan.steps[step].disruptive = true;
+    }
+
+    fn roll_control_planes(&mut self, cluster: &ClusterState, lanes: &[usize]) {
+        let site = self.site;
+        let upgrades = lanes
+            .iter()
+            .any(|&lane| self.lanes[lane].change.control_plane);
+        let config = change::cluster_config(site, cluster, upgrades);
+        let differs = config != cluster.config
+            || Overlay::wanted(site).cluster != site.settings.record.applied.cluster;
+        let mut new_config =
+            (site.settings.ours && differs).then(|| diff::of_documents(&cluster.config, &config));
+        let mut set_config = |planner: &mut Self, lane| {
+            if let Some(details) = new_config.take() {
+                planner.stage(lane, Action::SetConfig { upgrades }, details);
+            }
+        };
+        let is_resumed = |lane: &usize| {
+            self.lanes[*lane]
+                .host
+                .node
+                .is_midway(Unfinished::ControlPlane)
+        };
+        // The snapshot that counts is the one from before the first attempt.
+        let saves = upgrades && cluster.etcd.is_some() && !lanes.iter().any(is_resumed);
+        let mut first = cluster.version().as_ref() != Some(&site.lock.kubernetes)
+            || lanes.iter().any(is_resumed);
+        if let Some(&lane) = lanes
+            .iter()
+            .find(|&&lane| self.lanes[lane].serves())
+            .filter(|_| saves)
+        {
+            let old = old_snapshots(self.lanes[lane].host.node).iter();
+            self.stage(
+                lane,
+                Action::Snapshot,
+                old.map(|name| format!("delete the old snapshot {name}"))
+                    .collect(),
+            );
+        }
+        for &lane in lanes {
+            let Lane { host, change, .. } = &self.lanes[lane];
+            let (host, is_upgraded, aspects) =
+                (*host, change.control_plane, change.settings.clone());
+            if is_upgraded {
+                set_config(self, lane);
+                let action = Action::UpgradeControlPlane {
+                    first: std::mem::take(&mut first),
+                };
+                self.disrupt(lane, action, change::outdated_components(site, host.node));
+                if !self.lanes[lane].change.programs
+                    && is_guarded(site, host.node, Unfinished::ControlPlane)
+                {
+                    self.stage(lane, Action::Probe(Checking::Change), Vec::new());
+                }
+            }
+            self.switch(lane);
+            if let Some(aspects) = aspects {
+                let files = host
+                    .drifted(render::MOUNTED_FILES)
+                    .into_iter()
+                    .flat_map(|(_, drift)| drift.reasons.clone());
+                let changes = aspects.iter().map(|aspect| match aspect.component() {
+                    Some(component) => format!("restart {component}"),
+                    None => format!(
+                        "issue the {} again",
+                        aspect.name().replace("-cert", " cert")
+                    ),
+                });
+                self.disrupt(lane, Action::Reconfigure, files.chain(changes).collect());
+            }
+            // Settings that no control plane has run with yet do not reach the cluster's configuration.
+            set_config(self, lane);
+        }
+        if new_config.is_some() {
+            self.plan.warnings.push(
+                "the control planes' changed settings wait for a run that includes one of them"
+                    .to_owned(),
+            );
+        }
+    }
+
+    fn roll_addons(&mut self, cluster: &ClusterState, control_plane: Option<usize>) {
+        let site = self.site;
+        let (images, former) = (change::addons(site.lock), &site.settings.record.addons);
+        let moves = self.lanes.iter().any(|lane| lane.change.control_plane)
+            || cluster.version().as_ref() == Some(&site.lock.kubernetes);
+        if site.settings.ours && moves && images != *former {
+            // Their pods start anywhere, so every node must have the images: it is in this run, or was upgraded in another.
+            let is_in_run = |name: &str| {
+                self.lanes
+                    .iter()
+                    .any(|lane| lane.host.node.name.as_str() == name)
+            };
+            let lacking = cluster.nodes.iter().filter(|object| {
+                let was_upgraded = object.kubelet_version().as_ref() == Some(&site.lock.kubernetes)
+                    && images.first() != former.first();
+                !is_in_run(&object.metadata.name) && !was_upgraded
+            });
+            let lacking: Vec<_> = lacking.map(|object| &*object.metadata.name).collect();
+            match control_plane.filter(|_| lacking.is_empty()) {
+                Some(lane) => self.disrupt(
+                    lane,
+                    Action::UpgradeAddons,
+                    images
+                        .iter()
+                        .filter(|image| !former.contains(image))
+                        .cloned()
+                        .collect(),
+                ),
+                None => self.plan.warnings.push(format!(
+                    "kube-proxy and CoreDNS stay as they are until a run includes {}",
+                    if lacking.is_empty() {
+                        "a control plane".to_owned()
+                    } else {
+                        lacking.join(", ")
+                    }
+                )),
+            }
+        }
+        let resumed = cluster
+            .kube_proxy
+            .clone()
+            .filter(|_| cluster.kube_proxy_is_midway());
+        if let (Some(live), Some(wanted)) = (
+            &cluster.kube_proxy,
+            change::kube_proxy_config(site, cluster).or(resumed),
+        ) {
+            let step = self.plan.add(
+                Task::OnCluster(ClusterAction::ConfigureKubeProxy),
+                self.gate.iter().copied().map(Some),
+            );
+            self.plan.steps[step].details = diff::of_documents(live, &wanted);
+            self.plan.steps[step]
+                .details
+                .push("restart kube-proxy, a node at a time".to_owned());
+            self.plan.steps[step].disruptive = true;
+            self.gate = vec![step];
+        }
+    }
+
+    fn roll_workers(&mut self) {
+        let is_out = |lane: &Lane| lane.host.node.is_midway(Unfinished::Return);
+        let mut workers = self.lanes(|lane| {
+            !lane.host.node.is_control_plane() && (lane.change.programs || is_out(lane))
+        });
+        workers.sort_by_key(|&lane| !is_out(&self.lanes[lane]));
+        self.in_batches(workers, Self::switch);
+    }
+
+    /// A member that is not proven may have been broken by the change that `changing` are to get, so they wait for its probe.
+    fn prove_others(&mut self, changing: &[usize]) {
+        let site = self.site;
+        let awaits_network = site.addons.iter().any(|due| due.addon.pod_network);
+        let is_doubtful = |lane: &Lane| {
+            let node = lane.host.node;
+            site.can_run_pods()
+                && lane.entry.is_none()
+                && (node.worked() || !awaits_network)
+                && !node.facts.receipt.proven
+                && !node.waives("probe")
+        };
+        for lane in self.lanes(is_doubtful) {
+            if !changing.is_empty() && !changing.contains(&lane) {
+                let step = self.lanes[lane].probe.unwrap_or_else(|| {
+                    let last = self.lanes[lane].last;
+                    let step = self.then(lane, Action::Probe(Checking::Change), &[]);
+                    // Its own later steps may mend it, so they follow the probe even if that fails.
+                    self.lanes[lane].last = last;
+                    self.lanes[lane].after.push(step);
+                    step
+                });
+                self.gate.push(step);
+            }
+        }
+    }
+
+    /// Control planes one at a time, and then workers a batch at a time. Each waits for those before it to succeed.
+    pub(super) fn in_batches(&mut self, lanes: Vec<usize>, plan: impl Fn(&mut Self, usize)) {
+        self.prove_others(&lanes);
+        let (control_planes, workers): (Vec<_>, Vec<_>) = lanes
+            .into_iter()
+            .partition(|&lane| self.lanes[lane].host.node.is_control_plane());
+        for batch in control_planes
+            .chunks(1)
+            .chain(workers.chunks(self.site.inventory.upgrade.batch.get()))
+        {
+            let (before, mut ends) = (self.gate.clone(), Vec::new());
+            for &lane in batch {
+                self.gate.clone_from(&before);
+                plan(self, lane);
+                ends.append(&mut self.gate);
+            }
+            self.gate = ends;
+        }
+    }
+
+    /// Takes a node out of service, gives it the new programs, and returns it; or does what is left of that.
+    fn switch(&mut self, lane: usize) {
+        let Lane { host, change, .. } = &self.lanes[lane];
+        let (host, switches, drains) = (*host, change.programs, change.drains);
+        if switches {
+            self.hook(lane, Moment::BeforeDrain);
+            let stay = drains && host.occupants.have_nowhere_to_go;
+            // Pods cannot end where no kubelet runs.
+            if drains && !stay && !self.lanes[lane].is_broken() {
+                self.disrupt(lane, Action::Drain, host.occupants.describe());
+            }
+            let programs: Vec<_> = host
+                .findings
+                .new_programs
+                .iter()
+                .filter_map(|path| path.strip_prefix("bin/"))
+                .collect();
+            let mut details = Vec::from_iter(
+                (!programs.is_empty()).then(|| format!("replace {}", programs.join(", "))),
+            );
+            for name in [render::CONTAINERD, render::KUBELET] {
+                details.extend(
+                    host.drifted(name)
+                        .into_iter()
+                        .flat_map(|(part, drift)| diff::of_part(part, drift)),
+                );
+                let restart = format!("restart {name}.service");
+                details.extend(
+                    (host.restarts_on_switch(name) && !details.contains(&restart))
+                        .then_some(restart),
+                );
+            }
+            if host
+                .findings
+                .new_programs
+                .iter()
+                .any(|path| path.starts_with("cni/"))
+            {
+                details.push("replace the CNI plugins".to_owned());
+            }
+            details.extend(
+                stay.then(|| "leave its pods running, as no other node can take them".to_owned()),
+            );
+            self.disrupt(lane, Action::Switch, details);
+        }
+        if switches || host.node.is_midway(Unfinished::Return) {
+            self.stage(lane, Action::Uncordon, Vec::new());
+            self.hook(lane, Moment::AfterReturn);
+        }
+    }
+
+    fn hook(&mut self, lane: usize, moment: Moment) {
+        if moment.hook(&self.site.inventory.upgrade).is_some() {
+            self.stage(lane, Action::Hook(moment), Vec::new());
+        }
+    }
+
+    pub(super) fn collect(&mut self) {
+        let keep = self.site.inventory.upgrade.keep;
+        for lane in self.lanes(|lane| lane.host.earlier_bundles.len() > keep) {
+            let needs: Vec<_> = self.gate.iter().copied().map(Some).collect();
+            let step = self.then(lane, Action::Collect, &needs);
+            let old = self.lanes[lane].host.earlier_bundles[keep..].iter();
+            self.plan.steps[step].details = old
+                .map(|id| format!("delete the programs and images of bundle {}", id.short()))
+                .collect();
+        }
+    }
+
+    pub(super) fn take_over(&mut self) {
+        self.gate = self.lanes.iter().filter_map(|lane| lane.last).collect();
+        if !self.lanes.is_empty() {
+            self.gate = vec![self.plan.add(
+                Task::OnCluster(ClusterAction::RecordAdoption),
+                self.gate.iter().copied().map(Some),
+            )];
+        }
+        for lane in self.lanes(|_| true) {
+            let host = self.lanes[lane].host;
+            let flags = host
+                .node
+                .inheritance()
+                .into_iter()
+                .flat_map(|it| &it.kubelet_flags);
+            let mut details: Vec<_> = flags
+                .filter_map(|flag| flag.split('=').next())
+                .map(|flag| format!("keep the kubelet's {flag}"))
+                .collect();
+            details.extend(render::system_changes(self.site, host.node));
+            details.extend(
+                [render::CONTAINERD, render::KUBELET]
+                    .into_iter()
+                    .filter(|name| host.part(name).is_some())
+                    .map(|name| format!("restart {name}.service")),
+            );
+            details.extend(host.part(render::VIP).map(|_| {
+                "keep the VIP, in place of sealos's lvscare pod if it has one".to_owned()
+            }));
+            self.disrupt(lane, Action::TakeOver, details);
+        }
+    }
+}
+
+impl Lane<'_> {
+    /// A control plane that does not goes first: it has nothing to lose, and the others cannot be spared before it is back.
+    pub fn serves(&self) -> bool {
+        let facts = self.host.node.facts;
+        facts.listening_ports.contains(
+            &facts
+                .kubernetes
+                .api_server
+                .map_or(API_PORT, |address| address.port()),
+        )
+    }
+}

@@ -1,0 +1,48 @@
+//! The order of each command's stages.
+
+use crate::{diff::Surveyed, model::Site, plan::graph::Plan};
+use super::{planner::Planner, task::Task};
+
+pub fn apply<'a>(site: &'a Site<'a>, hosts: &'a [Surveyed<'a>]) -> Plan<Task<'a>> {
+    let mut planner = Planner::new(site, hosts);
+    let (network, other_addons) = planner.addons_by_stage();
+    planner.deliver();
+    planner.rehearse_addons();
+    planner.prepare_hosts();
+    planner.give_head_start();
+    planner.changes_all = planner.restore_core_addons();
+    planner.roll_out();
+    planner.create_cluster();
+    planner.set_safeguards();
+    planner.join_control_planes();
+    planner.join_workers();
+    planner.revoke_credentials();
+    planner.settle_nodes(false);
+    planner.install_addons(network);
+    planner.await_nodes(!other_addons.is_empty());
+    planner.run_hooks_on_members();
+    planner.await_dns();
+    planner.install_addons(other_addons);
+    planner.probe_addons(other_addons);
+    planner.spread_dns();
+    planner.collect();
+    planner.warn();
+    planner.plan
+}
+
+/// `hosts` are those to take over, one at a time.
+pub fn adopt<'a>(site: &'a Site<'a>, hosts: &'a [Surveyed<'a>]) -> Plan<Task<'a>> {
+    let mut planner = Planner::new(site, hosts);
+    planner.deliver();
+    planner.take_over();
+    planner.settle_nodes(true);
+    planner.await_nodes(false);
+    planner.warn();
+    planner.plan
+}
+
+pub fn stage<'a>(site: &'a Site<'a>, hosts: &'a [Surveyed<'a>]) -> Plan<Task<'a>> {
+    let mut planner = Planner::new(site, hosts);
+    planner.deliver();
+    planner.plan
+}

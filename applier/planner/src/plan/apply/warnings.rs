@@ -1,0 +1,83 @@
+//! What the operator should know about a plan, and that stops nothing.
+
+use kbundle_protocol::Unfinished;
+
+use crate::{model::RuntimeKind, render::{self, extras}};
+use super::planner::{Lane, Planner};
+
+impl Planner<'_> {
+    pub(super) fn warn(&mut self) {
+        let (site, can_turn_ready) = (self.site, self.site.can_run_pods());
+        let warnings = &mut self.plan.warnings;
+        for Lane { host, entry, .. } in &self.lanes {
+            let name = &host.node.name;
+            let is_new = entry.is_some() || host.node.is_midway(Unfinished::Adoption);
+            for (part, drift) in &host.findings.drift {
+                let fate = match &**part {
+                    render::ROOT_KUBECONFIG if entry.is_none() => continue,
+                    render::ROOT_KUBECONFIG => "stays as it is",
+                    _ => "is replaced; a copy stays in /var/lib/kbundle/replaced",
+                };
+                warnings.extend(drift.foreign.iter().map(|path| {
+                    format!("{name}: {} is not kbundle's, and {fate}", path.display())
+                }));
+            }
+            if extras::lacks_distribution(site, host.node) {
+                warnings.push(format!(
+                    "{name}: the bundle has no packages for {}, so it gets none",
+                    host.node.facts.distribution
+                ));
+            }
+            match host.node.runtime.kind {
+                RuntimeKind::Adopted if is_new => warnings.push(format!(
+                    "{name}: its own containerd is used, as it is configured"
+                )),
+                RuntimeKind::Named if is_new => warnings.push(format!(
+                    "{name}: its runtime gets no images from the bundle, and must pull them"
+                )),
+                _ => {}
+            }
+        }
+        // Hosts outside the run may have names that only they know.
+        let knows_all = site.nodes.len() == site.inventory.hosts.len()
+            || site.inventory.hosts.iter().all(|host| host.name.is_some());
+        let is_listed = |name: &str| {
+            site.nodes
+                .iter()
+                .map(|node| &node.name)
+                .chain(site.inventory.hosts.iter().flat_map(|host| &host.name))
+                .any(|listed| listed.as_str() == name)
+        };
+        let objects = site.cluster.into_iter().flat_map(|cluster| &cluster.nodes);
+        let unlisted: Vec<_> = objects
+            .map(|object| &*object.metadata.name)
+            .filter(|name| !is_listed(name))
+            .collect();
+        if knows_all && site.settings.ours && !unlisted.is_empty() {
+            warnings.push(format!("the inventory lacks {}, which stay in the cluster as they are: list them, or run `kbundle remove`", unlisted.join(", ")));
+        }
+        let Some(first) = site.entering().next() else {
+            return;
+        };
+        if !can_turn_ready {
+            warnings.push("the nodes stay NotReady until a pod network is installed".to_owned());
+        }
+        let in_run = |name: &str| site.selected().any(|node| node.name.as_str() == name);
+        let outside = site
+            .cluster
+            .into_iter()
+            .flat_map(|cluster| &cluster.nodes)
+            .map(|object| &*object.metadata.name);
+        let outside: Vec<_> = outside.filter(|name| !in_run(name)).collect();
+        if !outside.is_empty()
+            && (site.settings.has_default_network()
+                || (first.is_control_plane() && site.settings.record.vip.is_some()))
+        {
+            warnings.push(format!(
+                "this run does not change {}, so they get no route to the new nodes' pods and no word of a new control plane: \
+                 apply to them later or, where they are not managed, add the routes yourself",
+                outside.join(", ")
+            ));
+        }
+    }
+}

@@ -1,0 +1,144 @@
+//! A plan: steps that wait for each other, and its digest.
+
+use std::collections::BTreeSet;
+
+use kbundle_bundles::Digest;
+use serde::Serialize;
+
+pub trait Work {
+    /// The node's name, or `None` for the cluster as a whole.
+    fn host(&self) -> Option<String>;
+    /// A name that scripts can rely on, and a title for people.
+    fn describe(&self) -> (&'static str, String);
+    /// Without one, disruptive steps take turns.
+    fn limit(&self) -> Option<Limit> {
+        None
+    }
+}
+
+/// What only so many steps may use at once.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Limit {
+    /// etcd takes one change of members at a time.
+    Etcd,
+    Join,
+    Disruption,
+    /// The plan itself says how many nodes go at once, and what a failure stops.
+    Batch,
+}
+
+impl Limit {
+    pub fn capacity(self) -> usize {
+        match self {
+            Self::Etcd | Self::Disruption => 1,
+
+            Self::Join => 32,
+            Self::Batch => usize::MAX,
+        }
+    }
+}
+
+pub struct Plan<T> {
+    pub steps: Vec<Step<T>>,
+    /// What the operator should know, and that stops nothing.
+    pub warnings: Vec<String>,
+    /// What needs consent besides the disruptive steps.
+    pub concerns: Vec<String>,
+}
+
+pub struct Step<T> {
+    pub task: T,
+    /// These must have succeeded.
+    pub needs: Vec<StepId>,
+    /// These must have ended, well or not.
+    pub after: Vec<StepId>,
+    pub details: Vec<String>,
+    /// It interrupts something that works, so it is not taken without asking, nor after another such step failed.
+    pub disruptive: bool,
+    /// The run can do without it: if nobody consents to the disruptive steps, it is left for later.
+    pub optional: bool,
+}
+
+impl<T> Default for Plan<T> {
+    fn default() -> Self {
+        Self {
+            steps: Vec::new(),
+            warnings: Vec::new(),
+            concerns: Vec::new(),
+        }
+    }
+}
+
+impl<T: Work> Plan<T> {
+    pub fn add(&mut self, task: T, needs: impl IntoIterator<Item = Option<StepId>>) -> StepId {
+        let needs: BTreeSet<_> = needs.into_iter().flatten().collect();
+        self.steps.push(Step {
+            task,
+            needs: needs.into_iter().collect(),
+            after: Vec::new(),
+            details: Vec::new(),
+            disruptive: false,
+            optional: false,
+        });
+        self.steps.len() - 1
+    }
+
+    pub fn outline(&self) -> Vec<Outline> {
+        let outline = |(id, step): (StepId, &Step<T>)| {
+            let (name, title) = step.task.describe();
+            Outline {
+                id,
+                host: step.task.host(),
+                name,
+                title,
+                details: step.details.clone(),
+                needs: step.needs.clone(),
+                after: step.after.clone(),
+                disruptive: step.disruptive,
+            }
+        };
+        self.steps.iter().enumerate().map(outline).collect()
+    }
+}
+
+/// Deliveries are left out, so that `stage` can come between a plan's review and its run.
+pub fn digest(steps: &[Outline], inputs: &str) -> Digest {
+    let counts = |step: &&Outline| step.name != "deliver";
+    let named = |ids: &[StepId]| -> Vec<_> {
+        ids.iter()
+            .map(|&id| &steps[id])
+            .filter(counts)
+            .map(|step| (&step.host, step.name))
+            .collect()
+    };
+    let essence = |step: &Outline| {
+        serde_json::json!([
+            step.host,
+            step.name,
+            step.title,
+            step.details,
+            step.disruptive,
+            named(&step.needs),
+            named(&step.after)
+        ])
+    };
+    let steps: Vec<_> = steps.iter().filter(counts).map(essence).collect();
+    Digest::of(serde_json::json!([inputs, steps]).to_string())
+}
+
+/// A step's place in its plan. Steps depend only on earlier ones.
+pub type StepId = usize;
+
+/// A step as people and pipelines see it.
+#[derive(Debug, Clone, Serialize)]
+pub struct Outline {
+    pub id: StepId,
+    /// `None` for the cluster as a whole.
+    pub host: Option<String>,
+    pub name: &'static str,
+    pub title: String,
+    pub details: Vec<String>,
+    pub needs: Vec<StepId>,
+    pub after: Vec<StepId>,
+    pub disruptive: bool,
+}

@@ -1,0 +1,12 @@
+//! Each command's steps, and the order in which they may run.
+
+pub mod adopt;
+pub mod apply;
+mod graph;
+pub mod remove;
+pub mod renew;
+mod reroute;
+pub mod reset;
+
+pub use graph::{Limit, Outline, Plan, Step, StepId, Work, digest};
+pub use reroute::Reroute;

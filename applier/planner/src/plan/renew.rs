@@ -1,0 +1,188 @@
+//! Decides whose certificates are renewed, and in what order.
+
+use kbundle_protocol::{CertificateUse, Pending};
+
+use crate::{kube::Voice, model::{Examined, State}, problem::Problem};
+use super::graph::{Limit, Plan, Work};
+
+/// A node whose certificates are to be renewed.
+pub struct Target<'a> {
+    pub host: &'a Examined<'a>,
+    pub pending: Pending,
+    /// Its API server is ready.
+    pub serves: bool,
+}
+
+impl Target<'_> {
+    pub fn kubelet_has_lapsed(&self) -> bool {
+        let mut certificates = self.host.certificates.iter();
+        certificates.any(|it| it.purpose == CertificateUse::KubeletClient && it.has_lapsed())
+    }
+
+    pub fn renews_serving(&self) -> bool {
+        self.host.certificates.iter().any(|it| it.is_kubelets_own)
+    }
+}
+
+pub enum Task<'a> {
+    /// On every host before any is changed, so that a later run knows which are left.
+    Note,
+    /// Behind a gate: these API servers must be ready.
+    Renew(&'a Target<'a>, Vec<Voice>),
+    Restart(&'a Target<'a>),
+    Kubelet(&'a Target<'a>),
+    Revoke,
+}
+
+impl Work for Task<'_> {
+    fn host(&self) -> Option<String> {
+        match self {
+            Self::Renew(target, _) | Self::Restart(target) | Self::Kubelet(target) => {
+                Some(target.host.name.clone())
+            }
+            Self::Note | Self::Revoke => None,
+        }
+    }
+
+    fn describe(&self) -> (&'static str, String) {
+        let (name, title) = match self {
+            Self::Note => ("note-renewal", "note the renewal on each host"),
+            Self::Renew(..) => ("renew", "renew the control plane's certificates"),
+            Self::Restart(_) => (
+                "restart-components",
+                "restart the API server, controller manager and scheduler",
+            ),
+            Self::Kubelet(target) if target.kubelet_has_lapsed() => (
+                "renew-kubelet",
+                "get the kubelet a new client certificate, and restart it",
+            ),
+            Self::Kubelet(target) if target.renews_serving() => (
+                "renew-kubelet",
+                "restart the kubelet with a new serving certificate",
+            ),
+            Self::Kubelet(_) => ("renew-kubelet", "restart the kubelet"),
+            Self::Revoke => ("revoke", "delete the kubelets' tokens"),
+        };
+        (name, title.to_owned())
+    }
+
+    fn limit(&self) -> Option<Limit> {
+        matches!(self, Self::Kubelet(target) if target.kubelet_has_lapsed()).then_some(Limit::Join)
+    }
+}
+
+/// Every selected node or, after a renewal that was cut off, those that it left and any that cannot wait.
+pub fn targets<'a>(hosts: &'a [Examined<'a>], ready: &[Voice]) -> Vec<Target<'a>> {
+    let members = || {
+        hosts
+            .iter()
+            .filter(|host| host.observed.selected && host.is_member())
+    };
+    let resumes = members().any(|host| host.vitals.renewal.is_some());
+    let target = |host: &'a Examined<'a>| {
+        let is_due = |purpose| {
+            !resumes
+                || host
+                    .certificates
+                    .iter()
+                    .any(|it| it.purpose == purpose && it.state != State::Valid)
+        };
+        let pending = if host.voice().is_some() && is_due(CertificateUse::ControlPlane) {
+            Pending::ControlPlane
+        } else {
+            let kubelet =
+                is_due(CertificateUse::KubeletClient) || is_due(CertificateUse::KubeletServing);
+            host.vitals
+                .renewal
+                .or(kubelet.then_some(Pending::Kubelet))?
+        };
+        let serves = ready.iter().any(|voice| voice.host == host.index);
+        Some(Target {
+            host,
+            pending,
+            serves,
+        })
+    };
+    members().filter_map(target).collect()
+}
+
+pub fn blockers(target: &Target) -> Vec<Problem> {
+    let Target { host, pending, .. } = target;
+    let signs = *pending == Pending::ControlPlane;
+    let mut found = Vec::new();
+    for key in host.vitals.missing_keys.iter().filter(|_| signs) {
+        let cause = format!(
+            "{} is not there: the CA is external or its key is lost, so nothing can be signed here",
+            key.display()
+        );
+        let remedy = "copy the key from another control plane or a backup; with an external CA, \
+                      have it sign the requests of `kubeadm certs generate-csr`";
+        found.push(Problem::new("ca-key", cause, remedy));
+    }
+    for certificate in &host.certificates {
+        let name = &certificate.name;
+        match (certificate.purpose, certificate.state) {
+            (CertificateUse::Authority, State::NotYetValid) => {
+                found.push(Problem::new("clock", format!("the CA {name} is not yet valid by the host's clock"), "set the clock"));
+            }
+            (CertificateUse::Authority, _) if certificate.has_lapsed() => found.push(Problem::new(
+                "ca",
+                format!("the CA {name} has expired or is unreadable, so nothing that it signs would work"),
+                "check the host's clock; kbundle does not replace a CA",
+            )),
+            // What a renewal that was cut off left empty is put back.
+            (CertificateUse::ControlPlane, State::Unreadable) if host.vitals.renewal.is_none() => found.push(Problem::new(
+                "certificates",
+                format!("kubeadm renews a certificate from the old one, and {}", certificate.error.as_deref().unwrap_or(name)),
+                "put the file back from a backup, or make it again with `kubeadm init phase certs` or `kubeconfig`",
+            )),
+            _ => {}
+        }
+    }
+    found
+        .into_iter()
+        .map(|problem| problem.on(&host.name))
+        .collect()
+}
+
+pub fn plan<'a>(targets: &'a [Target<'a>], mut ready: Vec<Voice>) -> Plan<Task<'a>> {
+    let mut plan = Plan::default();
+    let mut last = plan.add(Task::Note, []);
+    let mut in_turn = |plan: &mut Plan<Task<'a>>, task| {
+        last = plan.add(task, [Some(last)]);
+        plan.steps[last].disruptive = true;
+    };
+    let control_planes = targets
+        .iter()
+        .filter(|target| target.pending == Pending::ControlPlane);
+    let (serving, down): (Vec<_>, Vec<_>) = control_planes.partition(|target| target.serves);
+    // No gate can pass until etcd has a quorum of renewed members, and these have nothing to lose.
+    for &target in &down {
+        in_turn(&mut plan, Task::Renew(target, Vec::new()));
+    }
+    for &target in &down {
+        in_turn(&mut plan, Task::Restart(target));
+        ready.extend(target.host.voice());
+    }
+    for target in serving {
+        in_turn(&mut plan, Task::Renew(target, ready.clone()));
+        in_turn(&mut plan, Task::Restart(target));
+    }
+    // A kubelet without a certificate is out of service already, so those need not take turns.
+    let signer = plan.steps.len() - 1;
+    let (lapsed, working): (Vec<_>, Vec<_>) = targets
+        .iter()
+        .partition(|target| target.kubelet_has_lapsed());
+    let revived: Vec<_> = lapsed
+        .into_iter()
+        .map(|target| plan.add(Task::Kubelet(target), [Some(signer)]))
+        .collect();
+    if !revived.is_empty() {
+        let step = plan.add(Task::Revoke, [Some(signer)]);
+        plan.steps[step].after = revived;
+    }
+    for target in working {
+        in_turn(&mut plan, Task::Kubelet(target));
+    }
+    plan
+}

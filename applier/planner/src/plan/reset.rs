@@ -1,0 +1,121 @@
+//! The plan of `reset`.
+
+use kbundle_manifests::inventory::{Inventory, Role};
+use kbundle_protocol::paths;
+
+use crate::{kube::etcd::{self, Voter}, model::{Observed, data_dirs, homes, name_of}, problem::Problem};
+use super::graph::{Limit, Work};
+
+pub struct Task {
+    pub host: usize,
+    pub name: String,
+}
+
+impl Work for Task {
+    fn host(&self) -> Option<String> {
+        Some(self.name.clone())
+    }
+
+    fn describe(&self) -> (&'static str, String) {
+        ("reset", "return it to how kbundle found it".to_owned())
+    }
+
+    fn limit(&self) -> Option<Limit> {
+        Some(Limit::Batch)
+    }
+}
+
+/// The cluster's name, and a problem for each selected host that kbundle did not bring into it.
+pub fn identify(hosts: &[Observed], inventory: &Inventory) -> (String, Vec<Problem>) {
+    let control_planes = hosts
+        .iter()
+        .filter(|host| host.host.role == Role::ControlPlane);
+    let joined = control_planes
+        .chain(hosts)
+        .find_map(|host| host.facts.receipt.membership.as_ref());
+    let listed = inventory.cluster.name.as_ref().map(|name| name.as_str());
+    let name = listed
+        .or(joined.map(|it| &*it.cluster))
+        .unwrap_or("kubernetes");
+    let is_anothers = |host: &&Observed| {
+        host.selected
+            && host.facts.receipt.membership.is_none()
+            && host.facts.kubernetes.kubelet_kubeconfig
+    };
+    let problem = |host| {
+        let remedy = "leave it out with --exclude, or set managed = false for it";
+        Problem::new(
+            "not-managed",
+            "it is in a cluster, and kbundle did not put it there",
+            remedy,
+        )
+        .on(name_of(host, inventory))
+    };
+    (
+        name.to_owned(),
+        hosts.iter().filter(is_anothers).map(problem).collect(),
+    )
+}
+
+pub fn is_reset(voter: &Voter, hosts: &[Observed]) -> bool {
+    let mut addresses = hosts
+        .iter()
+        .filter(|host| host.selected)
+        .flat_map(|host| &host.facts.addresses);
+    addresses.any(|own| voter.member.is_at(own.address.addr()))
+}
+
+/// A reset takes no member out of etcd, so those that stay need a majority of all. Ending the whole cluster is no harm.
+pub fn harm(
+    hosts: &[Observed],
+    voters: Option<&[Voter]>,
+    others_may_vote: bool,
+) -> Option<Problem> {
+    let cause = match voters {
+        Some(voters) => {
+            let (going, staying): (Vec<_>, Vec<_>) = voters.iter().partition(|voter| is_reset(voter, hosts));
+            let healthy = staying.iter().filter(|voter| voter.healthy).count();
+            let ends_all = healthy == 0 && (staying.is_empty() || !others_may_vote);
+            if going.is_empty() || ends_all || etcd::has_majority(healthy, voters.len()) {
+                return None;
+            }
+            format!("etcd would lose its quorum: {healthy} of its {} members would be healthy", voters.len())
+        }
+        None if others_may_vote && hosts.iter().any(|host| host.selected && host.facts.kubernetes.api_server.is_some()) => {
+            "the cluster does not answer, and the other control planes may need these to regain their quorum".to_owned()
+        }
+        None => return None,
+    };
+    let remedy = "take control planes out of a cluster with `kbundle remove`; to end the cluster, reset all of them";
+    Some(Problem::new("quorum", cause, remedy))
+}
+
+/// What cleaning a host deletes, for a plan.
+pub fn erasures(host: &Observed, inventory: &Inventory) -> Vec<String> {
+    let (facts, homes) = (&host.facts, homes(host, inventory));
+    let mut lines = Vec::new();
+    if facts.kubernetes.api_server.is_some() {
+        lines.push("deletes its copy of etcd's data and of the cluster's keys".to_owned());
+    }
+    if facts.receipt.membership.is_some() {
+        lines.push(format!(
+            "deletes its pods, with their logs and their emptyDir data in {}",
+            homes.kubelet.join("pods").display()
+        ));
+    }
+    if let Some(root) = &facts.data_directories.containerd {
+        lines.push(format!(
+            "deletes containerd's images and containers in {}",
+            root.display()
+        ));
+    }
+    if !facts.bundles.is_empty() {
+        let store = data_dirs::store_directory(&host.host).join("store-v1");
+        lines.push(format!(
+            "deletes the programs in {}, and the bundles, snapshots and copies from before restores in {}",
+            paths::PROGRAMS,
+            store.display()
+        ));
+    }
+    lines
+}

@@ -1,0 +1,116 @@
+//! containerd's configuration and units.
+
+use kbundle_bundles::Purpose;
+use kbundle_manifests::inventory::CgroupDriver;
+use kbundle_protocol::{HostFile, Part, Run, paths};
+use serde_json::json;
+
+use crate::model::{Node, RuntimeKind, Site, data_dirs::store_directory};
+use super::{artifacts, merge::{merge, merged}, part_names, registry, unit::{HEADER, Unit}};
+
+pub fn part(site: &Site, node: &Node) -> Option<Part> {
+    let files = match node.runtime.kind {
+        RuntimeKind::Bundled => configuration(site, node),
+        RuntimeKind::Inherited => Vec::new(),
+        RuntimeKind::Adopted | RuntimeKind::Named => return None,
+    };
+    Some(unit().with_files(part_names::CONTAINERD, files))
+}
+
+fn configuration(site: &Site, node: &Node) -> Vec<HostFile> {
+    let runtime = &node.runtime;
+    let sandbox = artifacts::image(site, node, Purpose::Pause)
+        .map(|image| image.name())
+        .unwrap_or_default();
+    let registry = registry::settings(site, node);
+    let mut containers = json!({
+        "restrict_oom_score_adj": !node.facts.kernel.may_lower_oom_score,
+        "cni": {"conf_dir": runtime.cni_config},
+        "containerd": {"runtimes": {"runc": {
+            "runtime_type": "io.containerd.runc.v2",
+            "options": {"SystemdCgroup": runtime.cgroup_driver == CgroupDriver::Systemd},
+        }}},
+    });
+    let binary = site
+        .lock
+        .binaries
+        .iter()
+        .find(|binary| binary.name == "containerd");
+    let version = binary.map_or((1, 7), |binary| {
+        (binary.version.major, binary.version.minor)
+    });
+    // Distributions' builds look for plugins elsewhere than upstream's, so the place is always named.
+    let plugins = if version < (2, 1) {
+        json!({"bin_dir": runtime.cni_plugins})
+    } else {
+        json!({"bin_dir": "", "bin_dirs": [runtime.cni_plugins]})
+    };
+    merge(&mut containers["cni"], plugins);
+    let config = if version < (2, 0) {
+        merge(
+            &mut containers,
+            json!({"sandbox_image": sandbox, "registry": registry}),
+        );
+        json!({"version": 2, "root": runtime.root, "plugins": {"io.containerd.grpc.v1.cri": containers}})
+    } else {
+        let images = json!({"pinned_images": {"sandbox": sandbox}, "registry": registry});
+        json!({"version": 3, "root": runtime.root, "plugins": {"io.containerd.cri.v1.runtime": containers, "io.containerd.cri.v1.images": images}})
+    };
+    let config = merged(
+        config,
+        node.host.merges.iter().map(|merge| &merge.containerd),
+    );
+    // Only a null could fail here: `nan` in a merged table. containerd then names the empty file's problem.
+    let text = toml::to_string(&config)
+        .unwrap_or_else(|error| format!("invalid merge.containerd: {error}"));
+
+    // It may hold the registry's password.
+    let mut files = vec![HostFile::private(
+        paths::CONTAINERD_CONFIG,
+        format!("{HEADER}{text}"),
+    )];
+    files.extend(registry::files(site, node));
+    files
+}
+
+fn unit() -> Unit<'static> {
+    Unit {
+        name: "containerd.service",
+        description: "containerd",
+        order: &["After=network.target local-fs.target"],
+        command: vec!["/usr/local/bin/containerd".to_owned()],
+        variables: &[],
+        settings: &[
+            "Type=notify",
+            "Restart=always",
+            "RestartSec=2",
+            // Containers outlive a restart, and their cgroups are theirs.
+            "KillMode=process",
+            "Delegate=yes",
+            "TasksMax=infinity",
+            "LimitNPROC=infinity",
+            "LimitNOFILE=1048576",
+            "OOMScoreAdjust=-999",
+        ],
+        run: Run::Always,
+    }
+}
+
+pub fn image_restore(node: &Node) -> Option<Part> {
+    let store = store_directory(node.host).to_string_lossy().into_owned();
+    let unit = Unit {
+        name: "kbundle-images.service",
+        description: "kbundle: restore the bundle's images",
+        order: &[
+            "Wants=containerd.service",
+            "After=containerd.service",
+            "Before=kubelet.service",
+        ],
+        command: vec![paths::AGENT.to_owned(), "restore-images".to_owned(), store],
+        variables: &[],
+        settings: &["Type=oneshot"],
+        run: Run::AtBoot,
+    };
+    (node.runtime.kind != RuntimeKind::Named)
+        .then(|| unit.with_files(part_names::IMAGE_RESTORE, Vec::new()))
+}

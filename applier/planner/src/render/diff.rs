@@ -1,0 +1,83 @@
+//! Changes to configuration, as lines for a plan. Secrets are taken out first.
+
+use std::path::Path;
+
+use kbundle_protocol::{Content, Drift, Part};
+use serde_json::Value;
+use similar::TextDiff;
+
+use crate::secrets::{Format, Scrubber};
+use super::part_names;
+
+fn lines(format: Format, old: &str, new: &str) -> Vec<String> {
+    let mut scrubber = Scrubber::default();
+    let drafts = [old, new].map(|text| scrubber.document(format, text.to_owned()));
+    let [old, new] = drafts.map(|draft| scrubber.finish(&draft));
+    let diff = TextDiff::from_lines(&old, &new)
+        .unified_diff()
+        .context_radius(1)
+        .missing_newline_hint(false)
+        .to_string();
+    diff.lines()
+        .filter(|line| !line.starts_with("@@"))
+        .map(|line| format!("  {line}"))
+        .collect()
+}
+
+pub fn of_documents(old: &Value, new: &Value) -> Vec<String> {
+    lines(Format::Yaml, &old.to_string(), &new.to_string())
+}
+
+/// What happens to each file of a part, and to its service.
+pub fn of_part(part: &Part, drift: &Drift) -> Vec<String> {
+    let format = |path: &Path, text: &str| match path.extension() {
+        Some(ending) if ending == "toml" => Format::Toml,
+        _ if text.starts_with('{') => Format::Json,
+        _ => Format::Text,
+    };
+    let mut details = Vec::new();
+    for reason in &drift.reasons {
+        details.push(reason.clone());
+        let file = part
+            .files
+            .iter()
+            .find(|file| *reason == format!("change {}", file.path.display()));
+        // A mounted file, or one that is not kbundle's, may hold secrets in any form.
+        if let Some(file) = file
+            .filter(|file| part.name != part_names::MOUNTED_FILES && !drift.foreign.contains(&file.path))
+            && let (Content::Text { text, .. }, Some(old)) =
+                (&file.content, drift.texts.get(&file.path))
+        {
+            details.extend(lines(
+                format(&file.path, text.expose()),
+                old.expose(),
+                text.expose(),
+            ));
+        }
+    }
+    let restart = part
+        .service
+        .as_ref()
+        .filter(|_| drift.restarts)
+        .map(|service| format!("restart {}", service.unit));
+    details.extend(restart.filter(|restart| !drift.reasons.contains(restart)));
+    details
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_diff_shows_settings_and_no_password() {
+        let lines = super::lines(
+            super::Format::Toml,
+            "limit = 1\npassword = 'first-secret'",
+            "limit = 2\npassword = 'other-secret'",
+        )
+        .join("\n");
+        assert!(
+            lines.contains("-limit = 1") && lines.contains("+limit = 2"),
+            "{lines}"
+        );
+        assert!(!lines.contains("-secret"), "{lines}");
+    }
+}

@@ -1,0 +1,18 @@
+//! Text that several parts write.
+
+use kbundle_protocol::{HostFile, Kept};
+use serde::Serialize;
+
+use crate::text::json;
+
+pub fn kept(path: &str, content: impl Serialize) -> HostFile {
+    HostFile::public(path, json(&Kept::new(content)))
+}
+
+pub fn joined(items: &[impl ToString]) -> String {
+    items
+        .iter()
+        .map(ToString::to_string)
+        .collect::<Vec<_>>()
+        .join(",")
+}

@@ -1,0 +1,281 @@
+//! kubeadm's input. Versions and addresses are always explicit: otherwise kubeadm asks the internet
+//! and the default route, and an air-gapped host has neither.
+
+mod types;
+
+use std::net::SocketAddr;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use kbundle_bundles::Purpose;
+use kbundle_manifests::inventory::{API_PORT, KubeProxy};
+use kbundle_protocol::{DISCOVERY_FILE, Secret};
+use serde_json::{Value, json};
+use types::{Addon, ApiEndpoint, BootstrapToken, ClusterConfiguration, Discovery, Etcd, FileDiscovery, InitConfiguration, JoinConfiguration, JoinControlPlane, LocalEtcd, Networking, NodeRegistration, Timeouts};
+
+use crate::{kube::{ClusterState, Overlay, objects::JOIN_TOKEN}, model::{Node, Site, facts_request::COMMANDS}, text};
+use super::{artifacts, files::joined, kubelet, labels_and_taints, merge::{merge, merged}};
+
+pub use types::API_VERSION;
+
+fn documents(documents: &[Value]) -> Secret {
+    documents
+        .iter()
+        .map(text::json)
+        .collect::<Vec<_>>()
+        .join("---\n")
+        .into()
+}
+
+pub fn init(site: &Site, node: &Node) -> Secret {
+    let shared_kubelet = json!({"apiVersion": "kubelet.config.k8s.io/v1beta1", "kind": "KubeletConfiguration", "cgroupDriver": "systemd"});
+    documents(&[
+        init_document(site, node),
+        cluster(site, node),
+        shared_kubelet,
+        kube_proxy(site),
+    ])
+}
+
+/// For a cluster that has its configuration already.
+pub fn init_again(site: &Site, node: &Node, cluster: Value, kubelet: Value) -> Secret {
+    documents(&[init_document(site, node), cluster, kubelet])
+}
+
+/// For single phases of `init` on a control plane that is a member already, and runs this version.
+pub fn reconfigure(
+    site: &Site,
+    node: &Node,
+    mut cluster: Value,
+    version: &semver::Version,
+) -> Secret {
+    let mut init = init_document(site, node);
+    if let Some(directory) = patches(node) {
+        init["patches"] = json!({"directory": directory});
+    }
+    if let Some(address) = node.facts.kubernetes.api_server {
+        init["localAPIEndpoint"] =
+            json!({"advertiseAddress": address.ip(), "bindPort": address.port()});
+    }
+    cluster["kubernetesVersion"] = format!("v{version}").into();
+    documents(&[init, cluster])
+}
+
+/// For the phases of `init` that make CoreDNS and kube-proxy.
+pub fn core_addons(site: &Site, node: &Node, cluster: &ClusterState) -> Secret {
+    let proxy = cluster
+        .kube_proxy
+        .clone()
+        .unwrap_or_else(|| kube_proxy(site));
+    documents(&[init_document(site, node), cluster.config.clone(), proxy])
+}
+
+/// The directory of kubeadm's patches, which every command that writes manifests must be given again.
+pub fn patches<'a>(node: &Node<'a>) -> Option<&'a str> {
+    let tables = node
+        .host
+        .merges
+        .iter()
+        .rev()
+        .flat_map(|merge| [&merge.join, &merge.init]);
+    tables
+        .filter_map(|table| table.get("patches"))
+        .find_map(|patches| patches.get("directory")?.as_str())
+}
+
+/// Everything that the inventory merges into for this node, for `kubeadm config validate`.
+pub fn for_validation(site: &Site, node: &Node) -> Secret {
+    let dummy = Secret::from("000000.0000000000000000".to_owned());
+    let join = join_document(site, node, dummy, None);
+    documents(&[
+        init_document(site, node),
+        cluster(site, node),
+        kubelet::config(site, node),
+        kube_proxy(site),
+        join,
+    ])
+}
+
+fn init_document(site: &Site, node: &Node) -> Value {
+    let init = InitConfiguration {
+        api_version: API_VERSION,
+        // kubeadm insists on making a token. Joins get their own, so this one may as well be born dead.
+        bootstrap_tokens: vec![BootstrapToken {
+            description: JOIN_TOKEN,
+            ttl: "1s",
+        }],
+        local_api_endpoint: ApiEndpoint {
+            advertise_address: node.ip(),
+            bind_port: API_PORT,
+        },
+        node_registration: registration(site, node),
+        certificate_key: None,
+    };
+    merged(init, node.host.merges.iter().map(|merge| &merge.init))
+}
+
+/// For `upload-certs` on a control plane whose API server listens at `address`.
+pub fn upload_certs(node: &Node, address: SocketAddr, cluster: Value, key: Secret) -> Secret {
+    let init = InitConfiguration {
+        api_version: API_VERSION,
+        bootstrap_tokens: Vec::new(),
+        local_api_endpoint: ApiEndpoint {
+            advertise_address: address.ip(),
+            bind_port: address.port(),
+        },
+        node_registration: NodeRegistration {
+            name: node.name.to_string(),
+            cri_socket: node.runtime.endpoint(),
+            taints: Vec::new(),
+            ignore_preflight_errors: Vec::new(),
+        },
+        certificate_key: Some(key),
+    };
+    documents(&[json!(init), cluster])
+}
+
+pub fn join(site: &Site, node: &Node, token: Secret, certificate_key: Option<Secret>) -> Secret {
+    documents(&[join_document(site, node, token, certificate_key)])
+}
+
+fn join_document(
+    site: &Site,
+    node: &Node,
+    token: Secret,
+    certificate_key: Option<Secret>,
+) -> Value {
+    let local_api_endpoint = ApiEndpoint {
+        advertise_address: node.ip(),
+        bind_port: API_PORT,
+    };
+    let join = JoinConfiguration {
+        api_version: API_VERSION,
+        discovery: Discovery {
+            file: FileDiscovery {
+                kube_config_path: DISCOVERY_FILE,
+            },
+            tls_bootstrap_token: token,
+        },
+        node_registration: registration(site, node),
+        control_plane: certificate_key.map(|certificate_key| JoinControlPlane {
+            local_api_endpoint,
+            certificate_key,
+        }),
+        timeouts: Timeouts { discovery: "1m0s" },
+    };
+    merged(join, node.host.merges.iter().map(|merge| &merge.join))
+}
+
+/// Pins the CA that kbundle read over SSH. Unlike discovery by token, it need not wait for a signature.
+pub fn discovery(site: &Site, ca: &str) -> String {
+    let cluster = json!({"server": format!("https://{}", site.settings.endpoint), "certificate-authority-data": BASE64_STANDARD.encode(ca)});
+    text::json(
+        &json!({"apiVersion": "v1", "kind": "Config", "clusters": [{"name": "", "cluster": cluster}]}),
+    )
+}
+
+/// In a container, kubeadm looks for a kernel configuration that only the machine has.
+pub fn skips_system_verification(node: &Node) -> bool {
+    node.facts.kernel.shared || node.waives("kernel") || node.waives("cgroup-v1")
+}
+
+fn registration(site: &Site, node: &Node) -> NodeRegistration {
+    let ignored = [
+        ("NumCPU", node.waives("cpus")),
+        ("Mem", node.waives("memory")),
+        ("Swap", kubelet::tolerates_swap(site, node)),
+        ("SystemVerification", skips_system_verification(node)),
+        // lvscare's static pod is there before the join.
+        (
+            "DirAvailable--etc-kubernetes-manifests",
+            !node.is_control_plane(),
+        ),
+    ];
+    let mut ignored: Vec<_> = ignored
+        .into_iter()
+        .filter(|(_, ignored)| *ignored)
+        .map(|(name, _)| name.to_owned())
+        .collect();
+    if node.waives("ports") {
+        ignored.extend(
+            node.facts
+                .listening_ports
+                .iter()
+                .map(|port| format!("Port-{port}")),
+        );
+    }
+    if node.waives("commands") {
+        let missing = COMMANDS
+            .into_iter()
+            .filter(|command| !node.facts.commands.contains(*command));
+        ignored.extend(missing.map(|command| format!("FileExisting-{command}")));
+    }
+    if node.is_control_plane() {
+        // kbundle has checked that it is empty. kubeadm would trip over `lost+found` on a disk of its own.
+        ignored.push(format!(
+            "DirAvailable-{}",
+            site.settings
+                .etcd_directory
+                .to_string_lossy()
+                .replace('/', "-")
+        ));
+    }
+    NodeRegistration {
+        name: node.name.to_string(),
+        cri_socket: node.runtime.endpoint(),
+        taints: labels_and_taints::initial_taints(site, node),
+        ignore_preflight_errors: ignored,
+    }
+}
+
+pub fn cluster(site: &Site, node: &Node) -> Value {
+    let settings = &site.settings;
+    let config = ClusterConfiguration {
+        api_version: API_VERSION,
+        cluster_name: settings.name.clone(),
+        kubernetes_version: format!("v{}", site.lock.kubernetes),
+        control_plane_endpoint: settings.endpoint.to_string(),
+        encryption_algorithm: "ECDSA-P256",
+        networking: Networking {
+            pod_subnet: joined(&settings.pod_cidrs),
+            service_subnet: joined(&settings.service_cidrs),
+            dns_domain: settings.dns_domain.clone(),
+        },
+        etcd: Etcd {
+            local: LocalEtcd {
+                data_dir: settings.etcd_directory.clone(),
+                image_tag: artifacts::image(site, node, Purpose::Etcd)
+                    .and_then(|image| image.tag.clone())
+                    .unwrap_or_default(),
+            },
+        },
+        proxy: Addon {
+            disabled: settings.record.kube_proxy == KubeProxy::None,
+        },
+    };
+    let mut config = json!(config);
+    if let overlay @ Value::Object(_) = Overlay::wanted(site).cluster {
+        merge(&mut config, overlay);
+    }
+    config
+}
+
+fn kube_proxy(site: &Site) -> Value {
+    let record = &site.settings.record;
+    let mut config =
+        json!({"apiVersion": "kubeproxy.config.k8s.io/v1alpha1", "kind": "KubeProxyConfiguration"});
+    if record.kube_proxy != KubeProxy::None {
+        config["mode"] = json!(record.kube_proxy);
+    }
+    if let Some(vip) = record.vip {
+        // In IPVS mode kube-proxy deletes every virtual server that it does not know.
+        config["ipvs"] = json!({"excludeCIDRs": [ipnet::IpNet::from(vip)]});
+    }
+    if site
+        .nodes
+        .iter()
+        .any(|node| !node.facts.kernel.may_size_conntrack)
+    {
+        config["conntrack"] = json!({"maxPerCore": 0});
+    }
+    merged(config, [&site.inventory.cluster.merge.kube_proxy])
+}

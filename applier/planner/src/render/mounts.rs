@@ -1,0 +1,82 @@
+//! Keeps services from starting on an empty directory where their data should be mounted.
+//!
+//! These are drop-ins, so a member takes them without a restart.
+
+use std::path::{Path, PathBuf};
+
+use kbundle_protocol::{HostFile, Part, paths};
+
+use crate::model::{Node, RuntimeKind, Site, Standing, data_dirs};
+use super::{part_names, unit::{HEADER, quote}};
+
+pub fn part(site: &Site, node: &Node) -> Part {
+    let (kubelet, store, runtime) = (
+        data_dirs::kubelet_directory(node.host),
+        data_dirs::store_directory(node.host),
+        &node.runtime,
+    );
+    let mut needed = vec![
+        &*kubelet,
+        Path::new("/var/lib/kubelet"),
+        Path::new(paths::PROGRAMS),
+    ];
+    let etcd = etcd_directory(site, node);
+    needed.extend(etcd.as_deref());
+    let guard = format!(
+        "[ ! -L {0} ] || [ -e {0} ] || {{ echo \"etcd's data is missing, and an empty etcd must not start: $(readlink {0})\"; exit 1; }}",
+        paths::ETCD_GUARD
+    );
+    let guard = etcd
+        .as_ref()
+        .map(|_| format!("[Service]\nExecStartPre=/bin/sh -c {}\n", quote(&guard)));
+    let mut files = vec![drop_in("kubelet", &needed, &guard.unwrap_or_default())];
+    if matches!(runtime.kind, RuntimeKind::Bundled | RuntimeKind::Inherited) {
+        files.push(drop_in(
+            "containerd",
+            &[&runtime.root, Path::new(paths::PROGRAMS)],
+            "",
+        ));
+    }
+    if runtime.kind != RuntimeKind::Named {
+        files.push(drop_in("kbundle-images", &[&store], ""));
+    }
+    let guarded = etcd_guard(site, node).filter(|_| node.standing == Standing::Member);
+    files.push(guarded.unwrap_or(HostFile::absent(paths::ETCD_GUARD)));
+    Part {
+        name: part_names::MOUNTS.to_owned(),
+        files,
+        service: None,
+    }
+}
+
+/// `None` where the host runs no etcd.
+fn etcd_directory(site: &Site, node: &Node) -> Option<PathBuf> {
+    match node.standing {
+        Standing::Member => node.facts.etcd.as_ref()?.directory.clone(),
+        _ => {
+            let is_stacked = site.cluster.is_none_or(|cluster| cluster.etcd.is_some());
+            (node.is_control_plane() && is_stacked).then(|| site.settings.etcd_directory.clone())
+        }
+    }
+}
+
+/// For a control plane whose etcd has run.
+pub fn etcd_guard(site: &Site, node: &Node) -> Option<HostFile> {
+    Some(HostFile::link(
+        paths::ETCD_GUARD,
+        etcd_directory(site, node)?.join(paths::ETCD_DATABASE),
+    ))
+}
+
+fn drop_in(service: &str, directories: &[&Path], rest: &str) -> HostFile {
+    // systemd expands no variables here, so a dollar stays single.
+    let word = |path: &&Path| quote(&path.to_string_lossy()).replace("$$", "$");
+    let words = std::collections::BTreeSet::from_iter(directories.iter().map(word));
+    HostFile::private(
+        format!("/etc/systemd/system/{service}.service.d/05-kbundle-mounts.conf"),
+        format!(
+            "{HEADER}[Unit]\nRequiresMountsFor={}\n{rest}",
+            Vec::from_iter(words).join(" ")
+        ),
+    )
+}

@@ -1,0 +1,61 @@
+//! The list of a node's parts.
+
+use kbundle_protocol::{HostFile, Part, paths};
+use serde::Serialize;
+
+use crate::model::{Node, Site};
+use super::{cis, containerd, kubelet, mounts, part_names::{MOUNTED_FILES, ROOT_KUBECONFIG}, system::{self, api_name}, vip};
+
+/// All of a node's parts but those of the pod network, which depend on the ranges that the cluster hands out.
+pub fn parts(site: &Site, node: &Node) -> Vec<Part> {
+    let api_address = site.settings.record.vip.map(|vip| {
+        if node.is_control_plane() {
+            node.ip()
+        } else {
+            vip
+        }
+    });
+    let parts = [
+        Some(system::part(site, node)),
+        Some(mounts::part(site, node)),
+        containerd::part(site, node),
+        containerd::image_restore(node),
+        Some(kubelet::part(site, node)),
+        mounted_files(site, node),
+        api_address.map(|address| api_name(site, address)),
+        vip::part(site, node),
+        root_kubeconfig(node),
+    ];
+    parts.into_iter().flatten().collect()
+}
+
+pub fn mounted_files(site: &Site, node: &Node) -> Option<Part> {
+    let cluster = &site.inventory.cluster;
+    let mounted = [
+        &cluster.api_server,
+        &cluster.controller_manager,
+        &cluster.scheduler,
+    ]
+    .into_iter()
+    .flat_map(|it| &it.files);
+    let files = mounted.map(|file| HostFile::private(file.to.as_str(), file.text.clone()));
+    let files: Vec<_> = files.chain(cis::audit_policy(site)).collect();
+    (node.is_control_plane() && !files.is_empty()).then(|| Part {
+        name: MOUNTED_FILES.to_owned(),
+        files,
+        service: None,
+    })
+}
+
+/// A link, so that it follows when the certificates are renewed.
+fn root_kubeconfig(node: &Node) -> Option<Part> {
+    let files = vec![HostFile::link(
+        "/root/.kube/config",
+        paths::ADMIN_KUBECONFIG,
+    )];
+    node.is_control_plane().then(|| Part {
+        name: ROOT_KUBECONFIG.to_owned(),
+        files,
+        service: None,
+    })
+}

@@ -1,0 +1,108 @@
+//! The default pod network: a bridge on each node, and a route to every other node's range.
+
+use std::{collections::BTreeSet, net::IpAddr};
+
+use ipnet::IpNet;
+use kbundle_protocol::{HostFile, Part, PodRoute, paths};
+use serde_json::json;
+
+use crate::{kube::objects::KubeNode, model::{Node, Site}, text};
+use super::{files::{self, kept}, part_names, system};
+
+pub const CONFIG: &str = "10-kbundle.conflist";
+
+/// `None` until the cluster has given the node its range.
+pub fn bridge(node: &Node, object: &KubeNode) -> Option<Part> {
+    let ranges = &object.spec.pod_cidrs;
+    let everywhere =
+        |range: &IpNet| json!({"dst": if range.addr().is_ipv6() { "::/0" } else { "0.0.0.0/0" }});
+    let interface = node
+        .facts
+        .addresses
+        .iter()
+        .find(|own| own.address.addr() == node.ip());
+    let config = json!({
+        "cniVersion": "0.4.0",
+        "name": "kbundle",
+        "plugins": [
+            {
+                "type": "bridge",
+                "bridge": "cni0",
+                "isGateway": true,
+                "hairpinMode": true,
+                // A node that joins again may get another range, while its bridge is still there.
+                "forceAddress": true,
+                "mtu": interface.and_then(|own| node.facts.mtus.get(&own.interface)).unwrap_or(&1500),
+                "ipam": {
+                    "type": "host-local",
+                    // Leases die with the pods that hold them, so a power cut leaks none.
+                    "dataDir": "/run/cni/networks",
+                    "ranges": ranges.iter().map(|range| json!([{"subnet": range}])).collect::<Vec<_>>(),
+                    "routes": ranges.iter().map(everywhere).collect::<Vec<_>>(),
+                },
+            },
+            {"type": "portmap", "capabilities": {"portMappings": true}},
+        ],
+    });
+    let file = HostFile::private(node.runtime.cni_config.join(CONFIG), text::json(&config));
+    (!ranges.is_empty()).then(|| Part {
+        name: part_names::POD_NETWORK.to_owned(),
+        files: vec![file],
+        service: None,
+    })
+}
+
+/// An annotation with all of a node's addresses. Any that lies on a peer's network can carry pods' traffic.
+pub const ADDRESSES: &str = "kbundle/addresses";
+
+/// The Node's own addresses first.
+pub fn addresses_of(object: &KubeNode) -> Vec<IpAddr> {
+    let noted = object
+        .metadata
+        .annotations
+        .get(ADDRESSES)
+        .into_iter()
+        .flat_map(|list| list.split(','));
+    object
+        .ips()
+        .into_iter()
+        .chain(noted.filter_map(|ip| ip.parse().ok()))
+        .collect()
+}
+
+pub fn address_note(node: &Node) -> serde_json::Value {
+    let addresses: Vec<_> = node.networks().map(|own| own.address.addr()).collect();
+    json!({"metadata": {"annotations": {ADDRESSES: files::joined(&addresses)}}})
+}
+
+/// Whether kbundle has given this node the default pod network.
+pub fn is_on(object: &KubeNode) -> bool {
+    object.metadata.annotations.contains_key(ADDRESSES)
+}
+
+/// The routes to other nodes' pods, and who may connect to this one's.
+pub fn routes(site: &Site, node: &Node, objects: &[KubeNode]) -> Part {
+    let mut routes = Vec::new();
+    for other in objects
+        .iter()
+        .filter(|other| other.metadata.name != node.name.as_str())
+    {
+        for &range in &other.spec.pod_cidrs {
+            let in_family = |ip: &IpAddr| ip.is_ipv6() == range.addr().is_ipv6();
+            let candidates: Vec<_> = addresses_of(other).into_iter().filter(in_family).collect();
+            let via = candidates
+                .iter()
+                .find(|&&ip| node.is_beside(ip))
+                .or(candidates.first())
+                .copied();
+            routes.extend(via.map(|via| PodRoute { range, via }));
+        }
+    }
+    routes.sort();
+    let nodes = objects.iter().flat_map(addresses_of).map(IpNet::from);
+    let sources =
+        BTreeSet::from_iter(nodes.chain(site.inventory.cluster.pod_sources.iter().copied()));
+    let mut part = system::upkeep_part(part_names::POD_ROUTES, kept(paths::POD_ROUTES, routes));
+    part.files.push(kept(paths::POD_SOURCES, sources));
+    part
+}

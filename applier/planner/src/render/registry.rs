@@ -1,0 +1,92 @@
+//! Points containerd at the site's registry.
+
+use std::collections::BTreeSet;
+
+use kbundle_bundles::Image;
+use kbundle_manifests::inventory::Registry;
+use kbundle_protocol::HostFile;
+use serde_json::{Value, json};
+
+use crate::model::{Node, RuntimeKind, Site};
+use super::unit::HEADER;
+
+const HOSTS: &str = "/etc/containerd/certs.d";
+const CA: &str = "/etc/kbundle/registry-ca.pem";
+
+/// kbundle configures no runtime but the bundle's, so other hosts are sent their images as usual.
+pub fn of<'a>(site: &Site<'a>, node: &Node) -> Option<&'a Registry> {
+    site.inventory
+        .registry
+        .as_ref()
+        .filter(|_| node.runtime.kind == RuntimeKind::Bundled)
+}
+
+/// An image without a tag is asked for by upstream's digest, which the registry may not serve. So is one whose digest an add-on names.
+pub fn serves(site: &Site, node: &Node, image: &Image) -> bool {
+    let mut sightings = site
+        .lock
+        .addons
+        .iter()
+        .flat_map(|addon| addon.images.iter().chain(&addon.mentions));
+    let is_pinned = |name: &str| {
+        image
+            .documents()
+            .any(|it| name.ends_with(&format!("@{}", it.digest)))
+    };
+    let is_asked_by_tag = image.tag.is_some() && !sightings.any(|it| is_pinned(&it.image));
+    of(site, node).is_some()
+        && (is_asked_by_tag || (image.original_layers && image.index.is_none()))
+}
+
+/// The CRI plugin's `registry` table.
+pub fn settings(site: &Site, node: &Node) -> Value {
+    let mut settings = json!({ "config_path": HOSTS });
+    if let Some((registry, password)) = of(site, node).zip(site.registry_password)
+        && let Some((username, _)) = &registry.login
+    {
+        settings["configs"] = json!({&registry.address.authority: {"auth": {"username": username, "password": password}}});
+    }
+    settings
+}
+
+/// The site's registry stands in for each registry that the bundle's images came from.
+pub fn upstreams<'a>(site: &Site<'a>) -> BTreeSet<&'a str> {
+    site.lock
+        .images
+        .iter()
+        .filter_map(|image| image.repository.split('/').next())
+        .collect()
+}
+
+pub fn files(site: &Site, node: &Node) -> Vec<HostFile> {
+    let registry = of(site, node);
+    let mirror = |upstream: &str| {
+        let path = format!("{HOSTS}/{upstream}/hosts.toml");
+        let Some(Registry { address, ca, .. }) = registry else {
+            return HostFile::absent(path);
+        };
+        // Naming it as the server too keeps containerd from falling back on the internet.
+        let url = format!(
+            "{}://{}/v2{}",
+            address.scheme, address.authority, address.prefix
+        );
+        let ca = if ca.is_some() {
+            format!("ca = \"{CA}\"\n")
+        } else {
+            String::new()
+        };
+        let options = format!("capabilities = [\"pull\", \"resolve\"]\noverride_path = true\n{ca}");
+        HostFile::public(
+            path,
+            format!("{HEADER}server = \"{url}\"\n{options}\n[host.\"{url}\"]\n{options}"),
+        )
+    };
+    let ca = registry
+        .and_then(|registry| registry.ca.clone())
+        .map_or(HostFile::absent(CA), |pem| HostFile::public(CA, pem));
+    upstreams(site)
+        .into_iter()
+        .map(mirror)
+        .chain([ca])
+        .collect()
+}

@@ -1,0 +1,338 @@
+//! Checks and plans for hosts that the lab cannot imitate, from made-up facts.
+
+use std::path::Path;
+
+use kbundle_bundles::{Lock, Platform};
+use kbundle_manifests::inventory::Inventory;
+use kbundle_protocol::{Content, Directory, Facts, InterfaceAddress, Kernel};
+use serde_json::{Value, json};
+
+use crate::{checks, diff::Surveyed, kube::Record, model::{Note, Observed, Site, facts_request}, plan::{Work, apply}, render::{self, kubeadm, kubelet, labels_and_taints::Owned}};
+
+const HOSTS: &str = "host = [{ name = 'cp[1-2]', address = '10.0.0.[11-12]', role = 'master' }, { name = 'w1', address = '10.0.0.21', role = 'worker' }]";
+
+struct World {
+    lock: Lock,
+    inventory: Inventory,
+    hosts: Vec<Observed>,
+}
+
+impl World {
+    fn new(inventory: &str) -> Self {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, inventory).unwrap();
+        let inventory = Inventory::read(file.path()).unwrap();
+        let observe = |host: &kbundle_manifests::inventory::Host| {
+            let ip = &host.address.as_ref().unwrap().host;
+            let asked = facts_request::questions(host, &inventory);
+            let facts = Facts {
+                machine_id: ip.clone(),
+                cpus: 2,
+                memory_bytes: 4 << 30,
+                systemd: true,
+                addresses: vec![InterfaceAddress {
+                    interface: "eth0".into(),
+                    address: format!("{ip}/24").parse().unwrap(),
+                }],
+                directories: asked.directories.into_iter().map(roomy).collect(),
+                commands: asked.commands.into_iter().collect(),
+                kernel: Kernel {
+                    cgroup_controllers: ["cpu", "cpuset", "memory", "pids"]
+                        .map(String::from)
+                        .into(),
+                    modules: asked.modules.into_iter().collect(),
+                    ipvs: true,
+                    ..Kernel::default()
+                },
+                ..Facts::default()
+            };
+            Observed {
+                host: host.clone(),
+                selected: true,
+                platform: Platform::Amd64,
+                arrival: ip.parse().ok(),
+                facts,
+                clock: (0.0, 0.1),
+                is_set_aside: false,
+            }
+        };
+        Self {
+            lock: lock(),
+            hosts: inventory.hosts.iter().map(observe).collect(),
+            inventory,
+        }
+    }
+
+    fn site(&self) -> Site<'_> {
+        Site::new(&self.lock, &self.inventory, None, &self.hosts, None)
+    }
+
+    fn blockers(&self) -> Vec<String> {
+        let site = self.site();
+        let problems = checks::run(&site, &blank(&site), Vec::new(), true);
+        problems
+            .iter()
+            .map(|problem| {
+                format!(
+                    "{}: {}: {}",
+                    problem.hosts.join(" "),
+                    problem.name,
+                    problem.cause
+                )
+            })
+            .collect()
+    }
+
+    /// The text of a file that the host at `index` is given.
+    fn file(&self, index: usize, path: &str) -> Option<String> {
+        let site = self.site();
+        let mut files = render::parts(&site, &site.nodes[index])
+            .into_iter()
+            .flat_map(|part| part.files);
+        match files.find(|file| file.path == Path::new(path))?.content {
+            Content::Text { text, .. } => Some(text.expose().to_owned()),
+            _ => None,
+        }
+    }
+}
+
+fn roomy(path: std::path::PathBuf) -> Directory {
+    Directory {
+        path,
+        free_bytes: 1 << 40,
+        total_bytes: 1 << 40,
+        root_only: true,
+        ..Directory::default()
+    }
+}
+
+fn blank<'a>(site: &'a Site<'a>) -> Vec<Surveyed<'a>> {
+    site.nodes
+        .iter()
+        .map(|node| Surveyed::wanted(site, node))
+        .collect()
+}
+
+fn lock() -> Lock {
+    let mut lock: Lock =
+        toml::from_str(include_str!("../../../tests/fixtures/formats/lock-v1.lock")).unwrap();
+    lock.platforms = [Platform::Amd64].into();
+    let mut lvscare = lock
+        .images
+        .iter()
+        .find(|image| image.platform == Platform::Amd64)
+        .unwrap()
+        .clone();
+    lvscare.repository = "ghcr.io/labring/lvscare".into();
+    lvscare.tag = Some("v5.0.1".into());
+    lvscare.purpose = kbundle_bundles::Purpose::Lvscare;
+    lvscare.only = Default::default();
+    lock.images.insert(0, lvscare);
+    lock
+}
+
+#[test]
+fn hosts_that_cannot_serve_are_all_named() {
+    let mut world = World::new(HOSTS);
+    assert_eq!(world.blockers(), [""; 0]);
+    world.hosts[0].facts.memory_bytes = 1 << 30;
+    world.hosts[1].clock = (-400.2, -400.0);
+    world.hosts[1].facts.kernel.selinux_enforcing = true;
+    world.hosts[1].facts.commands.remove("restorecon");
+    world.hosts[2].platform = Platform::Arm64;
+    world.hosts[2].facts.kernel.modules.remove("br_netfilter");
+    let expected = [
+        "cp1: memory: it has 1024 MiB of memory",
+        "cp2: selinux: SELinux is enforcing, and there is no restorecon to label kbundle's files with",
+        "w1: platform: it is linux/arm64, which the bundle lacks",
+        "w1: kernel: its kernel lacks br_netfilter",
+        "cp2: clock: its clock is 400 seconds behind cp1's",
+    ];
+    assert_eq!(world.blockers(), expected);
+
+    world.hosts[1].host.skip_checks = ["clock", "selinux", "memory"].map(String::from).into();
+    assert_eq!(world.blockers(), [expected[0], expected[2], expected[3]]);
+}
+
+#[test]
+fn a_restores_copies_and_sudos_log_of_them_need_room() {
+    let mut world = World::new(HOSTS);
+    let short = |world: &World, gigabytes: u64| {
+        let mut site = world.site();
+        site.restored_bytes = Some(gigabytes << 30);
+        let problems = checks::run(&site, &blank(&site), Vec::new(), true);
+        Vec::from_iter(
+            problems
+                .iter()
+                .map(|it| format!("{}: {}", it.hosts.join(" "), it.name)),
+        )
+    };
+    // Of 1024 GB, the kubelet keeps 154. The first control plane gets the snapshot, and makes etcd's data of it.
+    assert_eq!(short(&world, 400), [""; 0]);
+    assert_eq!(short(&world, 450), ["cp1: disk"]);
+    world.hosts[0].facts.input_log = Some(roomy("/var/log/sudo-io".into()));
+    assert_eq!(short(&world, 400), ["cp1: disk"]);
+}
+
+#[test]
+fn cgroup_v1_is_refused_from_1_35_and_a_waiver_reaches_the_kubelet() {
+    let mut world = World::new(HOSTS);
+    world.lock.kubernetes = "1.35.0".parse().unwrap();
+    assert!(world.blockers()[0].starts_with("cp1: cgroup-v1"));
+    assert!(
+        world
+            .file(0, "/etc/kbundle/kubelet.conf.d/50-kbundle.conf")
+            .unwrap()
+            .contains(r#""failCgroupV1": false"#)
+    );
+}
+
+/// The lab's test of the static pod runs that fixture.
+#[test]
+fn workers_with_ipvs_run_the_bundles_lvscare_and_others_the_keeper() {
+    const POD: &str = "/etc/kubernetes/manifests/kbundle-lvscare.yaml";
+    const UNIT: &str = "/etc/systemd/system/kbundle-vip.service";
+    let mut world = World::new(HOSTS);
+    let parse = |text: &str| serde_json::from_str::<Value>(text).unwrap();
+    assert_eq!(
+        parse(&world.file(2, POD).unwrap()),
+        parse(include_str!("../../../tests/fixtures/lvscare-pod.json"))
+    );
+    assert!(world.file(2, UNIT).unwrap().contains("--run-once"));
+    assert_eq!(world.file(0, UNIT), None);
+
+    world.hosts[2].facts.kernel.ipvs = false;
+    assert_eq!(world.file(2, POD), None);
+    assert!(!world.file(2, UNIT).unwrap().contains("--run-once"));
+}
+
+#[test]
+fn kube_proxy_is_told_to_spare_the_vip() {
+    let world = World::new(&format!("{HOSTS}\ncluster.kube-proxy = 'ipvs'"));
+    let site = world.site();
+    let config = kubeadm::init(&site, &site.nodes[0]);
+    let proxy: Value =
+        serde_json::from_str(config.expose().rsplit("---\n").next().unwrap()).unwrap();
+    assert_eq!(
+        (&proxy["mode"], &proxy["ipvs"]["excludeCIDRs"]),
+        (&json!("ipvs"), &json!(["10.103.97.2/32"]))
+    );
+}
+
+#[test]
+fn workers_wait_for_the_first_control_plane_and_no_other() {
+    let world = World::new(HOSTS);
+    let site = world.site();
+    let hosts = blank(&site);
+    let steps = apply::apply(&site, &hosts).outline();
+    let mut waited_for = vec![
+        steps
+            .iter()
+            .position(|step| step.name == "join-worker")
+            .unwrap(),
+    ];
+    let mut names = std::collections::BTreeSet::new();
+    while let Some(id) = waited_for.pop() {
+        waited_for.extend(steps[id].needs.iter().chain(&steps[id].after));
+        names.insert((steps[id].host.as_deref(), steps[id].name));
+    }
+    assert!(names.contains(&(Some("cp1"), "init")) && names.contains(&(None, "issue-token")));
+    assert!(!names.iter().any(|(host, _)| *host == Some("cp2")));
+}
+
+#[test]
+fn a_join_does_not_wait_for_cluster_info_to_be_signed() {
+    let world = World::new(HOSTS);
+    let site = world.site();
+    let config =
+        kubeadm::join(&site, &site.nodes[2], "token".to_owned().into(), None);
+    assert!(
+        config.expose().contains(kbundle_protocol::DISCOVERY_FILE)
+            && !config.expose().contains("\"bootstrapToken\"")
+    );
+}
+
+#[test]
+fn another_runtime_is_named_with_its_cgroup_driver() {
+    let world = World::new(&HOSTS.replace(
+        "'worker'",
+        "'worker', cri-socket = '/run/crio/crio.sock', cgroup-driver = 'cgroupfs'",
+    ));
+    let site = world.site();
+    let worker = &site.nodes[2];
+    let config = kubeadm::join(&site, worker, "token".to_owned().into(), None);
+    assert!(config.expose().contains("unix:///run/crio/crio.sock"));
+    assert_eq!(
+        kubelet::config(&site, worker)["cgroupDriver"],
+        "cgroupfs"
+    );
+    assert!(blank(&site)[2].part(render::CONTAINERD).is_none());
+}
+
+#[test]
+fn a_hosts_containerd_is_found_where_its_command_line_puts_it() {
+    let mut world = World::new(HOSTS);
+    world.hosts[2].facts.other_containerd = Some(kbundle_protocol::OtherContainerd {
+        running: true,
+        entangled: true,
+        address: Some("/run/theirs.sock".into()),
+        root: None,
+        version: "containerd github.com/containerd/containerd v1.7.24 abc".into(),
+        config: "version = 2\nroot = '/data'\n[grpc]\naddress = '/run/containerd/containerd.sock'"
+            .to_owned()
+            .into(),
+    });
+    let site = world.site();
+    let runtime = &site.nodes[2].runtime;
+    assert_eq!(
+        (runtime.socket.to_str(), runtime.root.to_str()),
+        (Some("/run/theirs.sock"), Some("/data"))
+    );
+}
+
+#[test]
+fn what_the_first_release_left_in_a_cluster_is_read_whole() {
+    fn assert_read<T: serde::Serialize + serde::de::DeserializeOwned>(name: &str) {
+        let root = env!("CARGO_MANIFEST_DIR");
+        let path = format!("{root}/../../tests/fixtures/formats/cluster-v1/{name}");
+        let text = std::fs::read_to_string(path).unwrap();
+        let stored: serde_json::Value = serde_json::from_str(&text).unwrap();
+        let read: kbundle_protocol::Kept<T> = serde_json::from_str(&text).unwrap();
+        let read = serde_json::json!(read.content);
+        for (key, value) in stored["content"].as_object().unwrap() {
+            assert_eq!(read[key], *value, "{name}: {key}");
+        }
+    }
+    assert_read::<Record>("record.json");
+    assert_read::<Note>("addon.json");
+    assert_read::<Owned>("owned.json");
+}
+
+#[test]
+fn the_founder_installs_first_unless_the_bundle_is_large() {
+    let waits = |world: &World| {
+        let site = world.site();
+        let mut hosts = blank(&site);
+        for host in &mut hosts {
+            host.findings.missing_images = vec!["pause".to_owned()];
+        }
+        let plan = apply::apply(&site, &hosts);
+        let label = |id: usize| {
+            let task = &plan.steps[id].task;
+            format!("{} {}", task.host().unwrap_or_default(), task.describe().0)
+        };
+        let installs = (0..plan.steps.len()).filter(|&id| label(id).ends_with(" install"));
+        let pairs = installs.flat_map(|id| plan.steps[id].after.iter().map(move |&it| (id, it)));
+        Vec::from_iter(pairs.map(|(id, other)| format!("{} after {}", label(id), label(other))))
+    };
+    let mut world = World::new(HOSTS);
+    assert_eq!(
+        waits(&world),
+        [
+            "cp2 install after cp1 import",
+            "w1 install after cp1 import"
+        ]
+    );
+    world.lock.binaries[0].files[0].size = 2_000_000_000;
+    assert!(waits(&world).is_empty());
+}
