@@ -4,6 +4,7 @@
 //! The `operator` feature adds everything that handles bundle files.
 
 mod artifact;
+mod audience;
 mod digest;
 mod extras;
 #[cfg(feature = "operator")]
@@ -19,12 +20,13 @@ mod platform;
 mod text;
 
 pub use artifact::{Artifact, InvalidLock};
+pub use audience::Audience;
 pub use digest::{Blob, Digest, Hasher};
 pub use extras::*;
 #[cfg(feature = "operator")]
 pub use file::*;
 pub use index::{Index, Level};
-pub use lock::{Audience, Binary, Descriptor, Image, InstalledFile, Layer, Lock, Purpose};
+pub use lock::{Binary, Descriptor, Image, InstalledFile, Layer, Lock, Purpose};
 pub use pack::{Pack, Segment};
 pub use platform::Platform;
 pub use text::printable;

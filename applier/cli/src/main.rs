@@ -1,29 +1,17 @@
 //! The `kbundle` command: arguments, progress and error display.
 
-mod build_args;
-mod bundle_args;
+mod args;
 mod commands;
-mod deliveries;
-mod destination;
 mod failure;
-mod hosts_args;
 #[cfg(test)]
 mod manual_tests;
-mod observer;
-mod overwriting;
-mod plan_text;
-mod progress;
-mod report;
-mod run_log;
-mod spool;
-mod table;
-mod ui;
+mod output;
 
 use std::process::ExitCode;
 
 use clap::{CommandFactory, FromArgMatches, Parser};
-
-use crate::{commands::Command, ui::Ui};
+use commands::Command;
+use output::ui::Ui;
 
 /// Builds reproducible Kubernetes bundles and applies them to offline hosts
 #[derive(Parser)]
@@ -36,7 +24,7 @@ use crate::{commands::Command, ui::Ui};
 
 Exit status: 0 success, 1 failed, 2 misuse, 3 refused with nothing changed"
 )]
-struct Cli {
+pub struct Cli {
     #[command(subcommand)]
     command: Command,
     #[command(flatten)]
@@ -47,7 +35,8 @@ fn main() -> ExitCode {
     // ssh runs this program again to ask for passwords and about host keys.
     if let Some(socket) = std::env::var_os(kbundle_engine::transport::ASKPASS_VARIABLE) {
         let prompt = std::env::args_os().nth(1).unwrap_or_default();
-        let answered = kbundle_engine::transport::askpass(socket.as_ref(), prompt.as_encoded_bytes());
+        let answered =
+            kbundle_engine::transport::askpass(socket.as_ref(), prompt.as_encoded_bytes());
         return answered.map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS);
     }
     let matches = Cli::command().get_matches();
@@ -56,7 +45,7 @@ fn main() -> ExitCode {
     if !matches!(command, Command::Generate(_)) {
         ui.start_log(matches.subcommand_name().unwrap_or_default());
     }
-    let status = match command.run(&ui) {
+    let status = match command.run(&ui, Cli::command) {
         Ok(()) => 0,
         Err(failure) => {
             ui.failure(&failure);

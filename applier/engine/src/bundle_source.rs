@@ -7,12 +7,12 @@ use kbundle_bundles::{Bundle, Digest, Lock, Pack, parse_contents};
 use kbundle_planner::{Problem, diff::bundle::BundleInUse};
 use kbundle_protocol::ReadContents;
 
-use crate::{fleet::Fleet, operator::Stop};
+use crate::{fleet::Fleet, operator::Error};
 
 /// Reads all of a bundle's media, and fails if they are damaged. A run with nothing to do is spared it.
 pub type MediaCheck = Box<dyn FnOnce() -> Result<()> + Send>;
 
-pub struct Supply<'a> {
+pub struct BundleSource<'a> {
     pub id: Digest,
     pub lock: Lock,
     /// `None` when hosts must make do with what they hold.
@@ -22,7 +22,7 @@ pub struct Supply<'a> {
     pub check: Cell<Option<MediaCheck>>,
 }
 
-impl<'a> Supply<'a> {
+impl<'a> BundleSource<'a> {
     pub fn of(bundle: &'a Bundle) -> Self {
         Self {
             id: bundle.id(),
@@ -61,7 +61,7 @@ impl<'a> Supply<'a> {
         fleet: &Fleet<'_>,
         digits: &str,
         must_have_run: bool,
-    ) -> Result<Self, Stop> {
+    ) -> Result<Self, Error> {
         let known = fleet.hosts.iter().flat_map(|host| {
             host.facts
                 .bundles
@@ -91,7 +91,7 @@ impl<'a> Supply<'a> {
         })?)
     }
 
-    pub async fn check_media(&self) -> Result<(), Stop> {
+    pub async fn check_media(&self) -> Result<(), Error> {
         let Some(check) = self.check.take() else {
             return Ok(());
         };

@@ -2,8 +2,6 @@
 
 use std::time::{Duration, SystemTime};
 
-use serde::Serialize;
-
 /// The time by a clock that is so many seconds ahead of the operator's.
 pub fn now_ahead_by(seconds: f64) -> SystemTime {
     let (now, gap) = (

@@ -5,10 +5,19 @@ use std::time::{Duration, SystemTime};
 use anyhow::Result;
 use futures_util::future::join_all;
 use kbundle_manifests::inventory::{Host, Inventory, Role};
-use kbundle_planner::{Problem, model::{Observed, facts_request::questions, identity, node_name}, text};
-use kbundle_protocol::{Hold, ReadClock, Secret};
+use kbundle_planner::{
+    Problem,
+    model::{ObservedHost, facts_request::facts_request, identity, node_name},
+    text,
+};
+use kbundle_protocol::{AcquireLock, ReadClock, Secret};
 
-use crate::{clock, operator::{Event, Operator, Stop}, selection::Selection, transport::{self, Agent, Connection, Denial, Passwords, Refusal, Transport}};
+use crate::{
+    clock,
+    operator::{Error, Event, Operator},
+    selection::Selection,
+    transport::{self, Agent, Connection, Denial, Passwords, Refusal, Transport},
+};
 
 /// How a run reaches hosts, and which.
 pub struct Access<'a> {
@@ -20,7 +29,7 @@ pub struct Access<'a> {
 }
 
 pub struct Fleet<'a> {
-    pub hosts: Vec<Observed>,
+    pub hosts: Vec<ObservedHost>,
     /// In the order of `hosts`.
     connections: Vec<Connection>,
     pub absent: Vec<Absent<'a>>,
@@ -43,7 +52,7 @@ pub struct Absent<'a> {
 
 impl<'a> Fleet<'a> {
     /// With `lock`, no other run can change the managed hosts until this one ends.
-    pub async fn connect(access: &Access<'a>, lock: bool) -> Result<Self, Stop> {
+    pub async fn connect(access: &Access<'a>, lock: bool) -> Result<Self, Error> {
         let Access {
             inventory,
             selection,
@@ -176,7 +185,7 @@ impl<'a> Fleet<'a> {
         &self.connections[host].agent
     }
 
-    pub async fn registry_password(&self, inventory: &Inventory) -> Result<Option<Secret>, Stop> {
+    pub async fn registry_password(&self, inventory: &Inventory) -> Result<Option<Secret>, Error> {
         let Some((_, source)) = inventory
             .registry
             .as_ref()
@@ -253,7 +262,7 @@ async fn observe(
     connection: &Connection,
     access: &Access<'_>,
     lock: bool,
-) -> Result<Observed, Denial> {
+) -> Result<ObservedHost, Denial> {
     let agent = &connection.agent;
     let failed = |error: anyhow::Error| match error.is::<transport::Disconnected>() {
         true => Denial::Unreachable(error.to_string()),
@@ -263,14 +272,14 @@ async fn observe(
         hold(agent).await.map_err(failed)??;
     }
     let facts = agent
-        .call(questions(host, access.inventory))
+        .call(facts_request(host, access.inventory))
         .await
         .map_err(failed)?;
     let clock = clock(agent).await.map_err(failed)?;
     let Connection {
         platform, arrival, ..
     } = *connection;
-    let mut observed = Observed {
+    let mut observed = ObservedHost {
         host: host.clone(),
         selected: false,
         platform,
@@ -298,7 +307,7 @@ async fn hold(agent: &Agent) -> Result<Result<(), Denial>> {
     // The agent of a run that has just been killed takes a moment to notice.
     for _ in 0..10 {
         other = agent
-            .call(Hold {
+            .call(AcquireLock {
                 holder: holder.clone(),
             })
             .await?;

@@ -20,10 +20,24 @@ pub mod transport;
 mod wait;
 
 pub use bundle_source::MediaCheck;
-pub use commands::{apply::{Options, Origin, apply}, backup::{Backup, Summary}, certs::{Certificates, certificates, renew_certificates}, kubeconfig::{kubeconfig, supersedes}, remove::Removal, status::{EtcdStatus, HostStatus, PastRun, Status, status}, support::support};
-pub use fleet::Access;
-pub use kbundle_planner::{Problem, diff::bundle::BundleInUse, model::{Certificate, Goal}, plan::Outline, text::{count, host_list}};
-pub use operator::{Console, Event, Operator, Stop};
+pub use commands::{
+    apply::{Options, Origin, apply},
+    backup::{Backup, Summary},
+    certs::{Certificates, certificates, renew_certificates},
+    kubeconfig::{kubeconfig, supersedes},
+    remove::Removal,
+    status::{EtcdStatus, HostStatus, PastRun, Status, status},
+    support::support,
+};
 pub use commands::{backup::backup, remove::remove, reset::reset, restore::restore};
-pub use runner::{Control, Delivered, Report};
+pub use fleet::Access;
+pub use kbundle_planner::{
+    Problem,
+    diff::bundle::BundleInUse,
+    model::{Certificate, Goal},
+    plan::StepSummary,
+    text::{count, host_list},
+};
+pub use operator::{Console, Error, Event, Operator};
+pub use runner::{Delivered, Report, RunOptions};
 pub use selection::Selection;

@@ -2,9 +2,8 @@
 
 use std::sync::Arc;
 
-use kbundle_planner::{Problem, plan::Outline};
+use kbundle_planner::{Problem, plan::StepSummary};
 use kbundle_protocol::Secret;
-use serde::Serialize;
 
 /// Implemented by the command line. The questions may block.
 pub trait Console: Send + Sync {
@@ -24,7 +23,7 @@ pub enum Event<'a> {
         text: &'a str,
     },
     /// These steps are about to run. The events below name them by position.
-    Running(&'a [Outline]),
+    Running(&'a [StepSummary]),
     Started(usize),
     Sent {
         step: usize,
@@ -39,7 +38,7 @@ pub enum Event<'a> {
 
 /// Why a command ended before it changed anything.
 #[derive(Debug, thiserror::Error)]
-pub enum Stop {
+pub enum Error {
     #[error("{0}")]
     Misuse(String),
     #[error("{} found, and nothing was changed", match .0.len() { 1 => "1 blocker".to_owned(), count => format!("{count} blockers") })]
@@ -48,7 +47,7 @@ pub enum Stop {
     Failed(#[from] anyhow::Error),
 }
 
-impl From<Problem> for Stop {
+impl From<Problem> for Error {
     fn from(problem: Problem) -> Self {
         Self::Blocked(vec![problem])
     }

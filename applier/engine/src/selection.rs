@@ -2,7 +2,7 @@
 
 use kbundle_manifests::inventory::{Host, Inventory, Role};
 
-use crate::operator::Stop;
+use crate::operator::Error;
 
 /// Each entry is a host's name or address, a group or a role.
 #[derive(Debug, Clone, Default)]
@@ -56,10 +56,10 @@ impl Selection {
     }
 
     /// A misspelt `--exclude` must not let a run change the host that it meant.
-    pub fn check(&self, hosts: &[(&Host, Option<&str>)]) -> Result<(), Stop> {
+    pub fn check(&self, hosts: &[(&Host, Option<&str>)]) -> Result<(), Error> {
         match self.unmatched(hosts).next() {
             None => Ok(()),
-            Some(who) => Err(Stop::Misuse(format!(
+            Some(who) => Err(Error::Misuse(format!(
                 "{who:?} is no host's name, address, group or role; a host that is down and has no `name` goes by its address"
             ))),
         }

@@ -2,10 +2,21 @@
 
 use anyhow::Context;
 use kbundle_manifests::inventory::Role;
-use kbundle_planner::{Problem, kube::ClusterState, model::{identity, membership}};
-use tokio::{signal::unix::{Signal, SignalKind, signal}, sync::Mutex};
+use kbundle_planner::{
+    Problem,
+    kube::ClusterState,
+    model::{identity, membership},
+};
+use tokio::{
+    signal::unix::{Signal, SignalKind, signal},
+    sync::Mutex,
+};
 
-use crate::{fleet::{Access, Fleet}, kube::{self, api::Api}, operator::Stop};
+use crate::{
+    fleet::{Access, Fleet},
+    kube::{self, api::Api},
+    operator::Error,
+};
 
 pub struct Session<'a> {
     pub access: &'a Access<'a>,
@@ -18,8 +29,8 @@ pub struct Session<'a> {
 pub async fn with_hosts<T>(
     access: &Access<'_>,
     lock: bool,
-    command: impl AsyncFnOnce(&Session<'_>) -> Result<T, Stop>,
-) -> Result<T, Stop> {
+    command: impl AsyncFnOnce(&Session<'_>) -> Result<T, Error>,
+) -> Result<T, Error> {
     let interrupts = Interrupts::listen()?;
     let fleet = interrupts.guard(Fleet::connect(access, lock)).await?;
     let result = command(&Session {
@@ -42,20 +53,20 @@ impl Session<'_> {
     /// For the stretches of a run in which nothing has changed yet.
     pub async fn guard<T>(
         &self,
-        work: impl Future<Output = Result<T, impl Into<Stop>>>,
-    ) -> Result<T, Stop> {
+        work: impl Future<Output = Result<T, impl Into<Error>>>,
+    ) -> Result<T, Error> {
         self.interrupts
             .guard(async { work.await.map_err(Into::into) })
             .await
     }
 
     /// [`Self::guard`], for work that cannot fail.
-    pub async fn look<T>(&self, work: impl Future<Output = T>) -> Result<T, Stop> {
+    pub async fn look<T>(&self, work: impl Future<Output = T>) -> Result<T, Error> {
         self.interrupts.guard(async { Ok(work.await) }).await
     }
 
     /// `None` when no control plane is part of a cluster.
-    pub async fn find_cluster(&self) -> Result<Option<ClusterState>, Stop> {
+    pub async fn find_cluster(&self) -> Result<Option<ClusterState>, Error> {
         let read = kube::read(self.fleet, &self.api, &self.access.operator);
         let cluster = self
             .guard(async { read.await.map_err(|problem| self.blocked(vec![problem])) })
@@ -69,26 +80,26 @@ impl Session<'_> {
         }
     }
 
-    pub async fn cluster(&self) -> Result<ClusterState, Stop> {
+    pub async fn cluster(&self) -> Result<ClusterState, Error> {
         if self.fleet.is_misdescribed {
             return Err(self.blocked(Vec::new()));
         }
         self.find_cluster().await?.ok_or_else(|| self.no_cluster())
     }
 
-    pub fn no_cluster(&self) -> Stop {
+    pub fn no_cluster(&self) -> Error {
         self.blocked(vec![membership::absence(&self.fleet.hosts)])
     }
 
     /// These problems, with those of the hosts that refused or that are missed.
-    pub fn blocked(&self, problems: Vec<Problem>) -> Stop {
+    pub fn blocked(&self, problems: Vec<Problem>) -> Error {
         let absent = self
             .fleet
             .absent
             .iter()
             .filter(|absent| absent.selected || absent.host.role == Role::ControlPlane);
         let unreachable = absent.filter_map(|absent| absent.unreachable.clone());
-        Stop::Blocked(Problem::merged(
+        Error::Blocked(Problem::merged(
             self.fleet
                 .blockers
                 .iter()
@@ -103,7 +114,7 @@ impl Session<'_> {
 struct Interrupts(Mutex<[Signal; 2]>);
 
 impl Interrupts {
-    fn listen() -> Result<Self, Stop> {
+    fn listen() -> Result<Self, Error> {
         let listen = |kind| signal(kind).context("listening for signals");
         Ok(Self(Mutex::new([
             listen(SignalKind::interrupt())?,
@@ -127,7 +138,7 @@ impl Interrupts {
         }
     }
 
-    async fn guard<T>(&self, work: impl Future<Output = Result<T, Stop>>) -> Result<T, Stop> {
+    async fn guard<T>(&self, work: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
         self.race(work)
             .await
             .context("interrupted, and nothing was changed")?

@@ -7,14 +7,21 @@ use kbundle_manifests::inventory::Inventory;
 use kbundle_protocol::{Content, Directory, Facts, InterfaceAddress, Kernel};
 use serde_json::{Value, json};
 
-use crate::{checks, diff::Surveyed, kube::Record, model::{Note, Observed, Site, facts_request}, plan::{Work, apply}, render::{self, kubeadm, kubelet, labels_and_taints::Owned}};
+use crate::{
+    checks,
+    diff::NodeDiff,
+    kube::Record,
+    model::{DesiredState, Note, ObservedHost, facts_request},
+    plan::{Work, apply},
+    render::{self, kubeadm, kubelet, labels_and_taints::Owned},
+};
 
 const HOSTS: &str = "host = [{ name = 'cp[1-2]', address = '10.0.0.[11-12]', role = 'master' }, { name = 'w1', address = '10.0.0.21', role = 'worker' }]";
 
 struct World {
     lock: Lock,
     inventory: Inventory,
-    hosts: Vec<Observed>,
+    hosts: Vec<ObservedHost>,
 }
 
 impl World {
@@ -24,7 +31,7 @@ impl World {
         let inventory = Inventory::read(file.path()).unwrap();
         let observe = |host: &kbundle_manifests::inventory::Host| {
             let ip = &host.address.as_ref().unwrap().host;
-            let asked = facts_request::questions(host, &inventory);
+            let asked = facts_request::facts_request(host, &inventory);
             let facts = Facts {
                 machine_id: ip.clone(),
                 cpus: 2,
@@ -46,7 +53,7 @@ impl World {
                 },
                 ..Facts::default()
             };
-            Observed {
+            ObservedHost {
                 host: host.clone(),
                 selected: true,
                 platform: Platform::Amd64,
@@ -63,13 +70,13 @@ impl World {
         }
     }
 
-    fn site(&self) -> Site<'_> {
-        Site::new(&self.lock, &self.inventory, None, &self.hosts, None)
+    fn desired(&self) -> DesiredState<'_> {
+        DesiredState::new(&self.lock, &self.inventory, None, &self.hosts, None)
     }
 
     fn blockers(&self) -> Vec<String> {
-        let site = self.site();
-        let problems = checks::run(&site, &blank(&site), Vec::new(), true);
+        let desired = self.desired();
+        let problems = checks::run(&desired, &blank(&desired), Vec::new(), true);
         problems
             .iter()
             .map(|problem| {
@@ -85,8 +92,8 @@ impl World {
 
     /// The text of a file that the host at `index` is given.
     fn file(&self, index: usize, path: &str) -> Option<String> {
-        let site = self.site();
-        let mut files = render::parts(&site, &site.nodes[index])
+        let desired = self.desired();
+        let mut files = render::parts(&desired, &desired.nodes[index])
             .into_iter()
             .flat_map(|part| part.files);
         match files.find(|file| file.path == Path::new(path))?.content {
@@ -106,10 +113,11 @@ fn roomy(path: std::path::PathBuf) -> Directory {
     }
 }
 
-fn blank<'a>(site: &'a Site<'a>) -> Vec<Surveyed<'a>> {
-    site.nodes
+fn blank<'a>(desired: &'a DesiredState<'a>) -> Vec<NodeDiff<'a>> {
+    desired
+        .nodes
         .iter()
-        .map(|node| Surveyed::wanted(site, node))
+        .map(|node| NodeDiff::wanted(desired, node))
         .collect()
 }
 
@@ -158,9 +166,9 @@ fn hosts_that_cannot_serve_are_all_named() {
 fn a_restores_copies_and_sudos_log_of_them_need_room() {
     let mut world = World::new(HOSTS);
     let short = |world: &World, gigabytes: u64| {
-        let mut site = world.site();
-        site.restored_bytes = Some(gigabytes << 30);
-        let problems = checks::run(&site, &blank(&site), Vec::new(), true);
+        let mut desired = world.desired();
+        desired.restored_bytes = Some(gigabytes << 30);
+        let problems = checks::run(&desired, &blank(&desired), Vec::new(), true);
         Vec::from_iter(
             problems
                 .iter()
@@ -209,8 +217,8 @@ fn workers_with_ipvs_run_the_bundles_lvscare_and_others_the_keeper() {
 #[test]
 fn kube_proxy_is_told_to_spare_the_vip() {
     let world = World::new(&format!("{HOSTS}\ncluster.kube-proxy = 'ipvs'"));
-    let site = world.site();
-    let config = kubeadm::init(&site, &site.nodes[0]);
+    let desired = world.desired();
+    let config = kubeadm::init(&desired, &desired.nodes[0]);
     let proxy: Value =
         serde_json::from_str(config.expose().rsplit("---\n").next().unwrap()).unwrap();
     assert_eq!(
@@ -222,9 +230,9 @@ fn kube_proxy_is_told_to_spare_the_vip() {
 #[test]
 fn workers_wait_for_the_first_control_plane_and_no_other() {
     let world = World::new(HOSTS);
-    let site = world.site();
-    let hosts = blank(&site);
-    let steps = apply::apply(&site, &hosts).outline();
+    let desired = world.desired();
+    let hosts = blank(&desired);
+    let steps = apply::apply(&desired, &hosts).outline();
     let mut waited_for = vec![
         steps
             .iter()
@@ -243,9 +251,8 @@ fn workers_wait_for_the_first_control_plane_and_no_other() {
 #[test]
 fn a_join_does_not_wait_for_cluster_info_to_be_signed() {
     let world = World::new(HOSTS);
-    let site = world.site();
-    let config =
-        kubeadm::join(&site, &site.nodes[2], "token".to_owned().into(), None);
+    let desired = world.desired();
+    let config = kubeadm::join(&desired, &desired.nodes[2], "token".to_owned().into(), None);
     assert!(
         config.expose().contains(kbundle_protocol::DISCOVERY_FILE)
             && !config.expose().contains("\"bootstrapToken\"")
@@ -258,15 +265,15 @@ fn another_runtime_is_named_with_its_cgroup_driver() {
         "'worker'",
         "'worker', cri-socket = '/run/crio/crio.sock', cgroup-driver = 'cgroupfs'",
     ));
-    let site = world.site();
-    let worker = &site.nodes[2];
-    let config = kubeadm::join(&site, worker, "token".to_owned().into(), None);
+    let desired = world.desired();
+    let worker = &desired.nodes[2];
+    let config = kubeadm::join(&desired, worker, "token".to_owned().into(), None);
     assert!(config.expose().contains("unix:///run/crio/crio.sock"));
     assert_eq!(
-        kubelet::config(&site, worker)["cgroupDriver"],
+        kubelet::config(&desired, worker)["cgroupDriver"],
         "cgroupfs"
     );
-    assert!(blank(&site)[2].part(render::CONTAINERD).is_none());
+    assert!(blank(&desired)[2].part(render::CONTAINERD).is_none());
 }
 
 #[test]
@@ -282,8 +289,8 @@ fn a_hosts_containerd_is_found_where_its_command_line_puts_it() {
             .to_owned()
             .into(),
     });
-    let site = world.site();
-    let runtime = &site.nodes[2].runtime;
+    let desired = world.desired();
+    let runtime = &desired.nodes[2].runtime;
     assert_eq!(
         (runtime.socket.to_str(), runtime.root.to_str()),
         (Some("/run/theirs.sock"), Some("/data"))
@@ -297,7 +304,7 @@ fn what_the_first_release_left_in_a_cluster_is_read_whole() {
         let path = format!("{root}/../../tests/fixtures/formats/cluster-v1/{name}");
         let text = std::fs::read_to_string(path).unwrap();
         let stored: serde_json::Value = serde_json::from_str(&text).unwrap();
-        let read: kbundle_protocol::Kept<T> = serde_json::from_str(&text).unwrap();
+        let read: kbundle_protocol::Versioned<T> = serde_json::from_str(&text).unwrap();
         let read = serde_json::json!(read.content);
         for (key, value) in stored["content"].as_object().unwrap() {
             assert_eq!(read[key], *value, "{name}: {key}");
@@ -311,12 +318,12 @@ fn what_the_first_release_left_in_a_cluster_is_read_whole() {
 #[test]
 fn the_founder_installs_first_unless_the_bundle_is_large() {
     let waits = |world: &World| {
-        let site = world.site();
-        let mut hosts = blank(&site);
+        let desired = world.desired();
+        let mut hosts = blank(&desired);
         for host in &mut hosts {
             host.findings.missing_images = vec!["pause".to_owned()];
         }
-        let plan = apply::apply(&site, &hosts);
+        let plan = apply::apply(&desired, &hosts);
         let label = |id: usize| {
             let task = &plan.steps[id].task;
             format!("{} {}", task.host().unwrap_or_default(), task.describe().0)

@@ -15,7 +15,7 @@ use crate::{
     Secret, Share, StoredFile, Unfinished,
 };
 
-use crate::{FirstMember, Homes, SnapshotPiece};
+use crate::{DataDirs, FirstMember, SnapshotPiece};
 
 pub trait Call: Into<Request> {
     type Reply: Serialize + DeserializeOwned;
@@ -117,7 +117,7 @@ calls! {
     FirstCniConfig { directory: PathBuf } -> Option<PathBuf>;
 
     /// Takes the host's lock for the life of the agent, or says who has it.
-    Hold { holder: String } -> Option<String>;
+    AcquireLock { holder: String } -> Option<String>;
 
     /// Expects these packs, and says how many bytes of each are here.
     OpenPacks { packs: Vec<Blob> } -> Vec<u64>;
@@ -136,7 +136,7 @@ calls! {
     /// Keeps the frame's attachment as a bundle's list of contents, so that later runs need no media.
     KeepContents { bundle: Digest, share: Share } -> ();
     /// Puts a generation's programs beside those in use.
-    Lay { generation: Generation } -> ();
+    StageBinaries { generation: Generation } -> ();
     /// Starts each program of a laid generation once, and then installs the agent.
     TryPrograms { generation: Generation } -> ();
     /// Installs the agent and switches to a generation, once the store holds all of `blobs`.
@@ -174,14 +174,14 @@ calls! {
         discovery: Option<String>,
     } -> Finished;
     /// The same, with the kubeadm of a generation that is laid and may not be in use yet.
-    LaidKubeadm { generation: Digest, call: Kubeadm } -> Finished;
+    StagedKubeadm { generation: Digest, call: Kubeadm } -> Finished;
     /// Runs an operator's script as root. It never touches a disk.
     Script { text: Secret, environment: BTreeMap<String, String>, limit: Duration } -> Finished;
     /// Notes that a change begins, and keeps copies of these files. The copies of an earlier attempt stay.
     Checkpoint { change: Unfinished, paths: Vec<PathBuf> } -> ();
     NoteProven { proven: bool, cluster_id: Option<Digest> } -> ();
     /// Puts a checkpoint's files back, and restarts these units.
-    GoBack { change: Unfinished, units: Vec<String> } -> ();
+    Rollback { change: Unfinished, units: Vec<String> } -> ();
     /// Notes that a change has ended, one way or the other.
     Release { change: Unfinished } -> ();
     /// Makes the next `Configure` of these parts restart their services.
@@ -190,13 +190,13 @@ calls! {
     Displace { path: PathBuf } -> ();
     NoteSettings { settings: BTreeMap<String, Digest> } -> ();
     /// Forgets all but `keep` earlier bundles, and deletes what only they needed, except images of these names.
-    Collect { keep: usize, current: Share, spared: Vec<String> } -> ();
+    GarbageCollect { keep: usize, current: Share, spared: Vec<String> } -> ();
     /// Saves a checked snapshot of this control plane's etcd in the store, and says where.
     SaveSnapshot { address: SocketAddr, name: String } -> PathBuf;
     /// Ends these control-plane containers, and returns when the kubelet has started them again.
     RestartComponents { names: Vec<String> } -> ();
     /// Replaces the files that `Rehash` found damaged, and restarts the services that it named.
-    Mend { generation: Generation, damage: crate::Damage } -> ();
+    Repair { generation: Generation, damage: crate::Damage } -> ();
     /// Notes what a renewal of certificates has yet to do, so that a later run can resume it.
     NoteRenewal { pending: Option<crate::Pending> } -> ();
     /// Restarts the kubelet. It makes itself a new serving certificate if `serving`, and asks for a client certificate with `token`.
@@ -208,9 +208,9 @@ calls! {
     Discard { leftover: Leftover } -> ();
 
     /// Returns the host to how kbundle found it, and says what could not be undone.
-    Erase { homes: Homes } -> Vec<String>;
+    Erase { dirs: DataDirs } -> Vec<String>;
     /// Ends a control plane's pods and membership, keeps its programs, and says where its etcd data and certificates now lie.
-    SetAside { homes: Homes } -> PathBuf;
+    SetAside { dirs: DataDirs } -> PathBuf;
     ReadSnapshot { name: String, offset: u64, length: u64 } -> SnapshotPiece;
     DropSnapshot { name: String } -> ();
     /// Makes etcd's data from a snapshot that has arrived as a pack does, with the tool in etcd's image.
@@ -236,7 +236,7 @@ pub struct Findings {
     /// The generation's files that differ from those in use.
     pub new_programs: Vec<String>,
     /// The generation lies ready beside the one in use.
-    pub programs_laid: bool,
+    pub programs_staged: bool,
     pub missing_images: Vec<String>,
     pub missing_paths: Vec<PathBuf>,
     pub missing_packages: Vec<String>,

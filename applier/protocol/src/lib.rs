@@ -1,7 +1,7 @@
 //! The typed messages between the operator's kbundle and the agent on a host.
 //!
 //! Both ends come from one [`RELEASE`], so messages carry no version. What hosts keep on disk does:
-//! [`Receipt`], [`Kept`] files and [`ImageSet`].
+//! [`Receipt`], [`Versioned`] files and [`ImageSet`].
 
 mod calls;
 mod extras;

@@ -105,13 +105,13 @@ pub struct Membership {
     pub stage: Stage,
     /// It was in its cluster before kbundle came.
     #[serde(default)]
-    pub adopted: Option<Inheritance>,
+    pub adopted: Option<AdoptedConfig>,
 }
 
 /// What an adopted node keeps of its former set-up.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub struct Inheritance {
+pub struct AdoptedConfig {
     /// The bundle's containerd runs with the host's configuration. Otherwise the host's runtime stays.
     pub containerd_config: bool,
     /// Those that kubeadm's packages do not set.

@@ -8,7 +8,7 @@ use crate::Secret;
 
 /// Where a node keeps its state.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Homes {
+pub struct DataDirs {
     pub cri_socket: PathBuf,
     pub containerd: PathBuf,
     pub kubelet: PathBuf,

@@ -8,12 +8,12 @@ use crate::Network;
 
 /// A file that hosts keep, with the version of its format.
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Kept<T> {
+pub struct Versioned<T> {
     pub format: u32,
     pub content: T,
 }
 
-impl<T> Kept<T> {
+impl<T> Versioned<T> {
     pub const FORMAT: u32 = 1;
 
     pub fn new(content: T) -> Self {

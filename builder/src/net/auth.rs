@@ -16,7 +16,11 @@ use http_auth::ChallengeRef;
 use serde::Deserialize;
 use ureq::http::Method;
 
-use super::{Body, Network, Request, Response, url};
+use super::{
+    client::Network,
+    message::{Body, Request, Response},
+    url,
+};
 
 /// The `Authorization` header that each scope last needed.
 #[derive(Default)]

@@ -7,7 +7,12 @@ use kbundle_bundles::{Digest, oci};
 use serde::Deserialize;
 use ureq::http::{Method, StatusCode};
 
-use super::{Body, Endpoint, Network, Request, Response, mirror, url};
+use super::{
+    client::Network,
+    message::{Body, Request, Response},
+    mirror::{self, Endpoint},
+    url,
+};
 
 pub struct Repository<'a> {
     network: &'a Network<'a>,

@@ -15,7 +15,10 @@ use ureq::{
     tls::{Certificate, PemItem, RootCerts, TlsConfig, parse_pem},
 };
 
-use super::{Body, Request, url};
+use super::{
+    message::{Body, Request},
+    url,
+};
 
 const PATIENCE: Option<Duration> = Some(Duration::from_secs(60));
 

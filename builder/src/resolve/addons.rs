@@ -9,7 +9,7 @@ use kbundle_manifests::manifest::{AddonRequest, ChartRequest, Program};
 use semver::Version;
 
 use super::Resolver;
-use crate::{chart::same_version, pinned::Reading};
+use crate::fetch::{chart::same_version, pinned::Reading};
 
 impl Resolver<'_> {
     pub(super) fn addons(&self, kubernetes: &Version, binaries: &[Binary]) -> Result<Vec<Addon>> {

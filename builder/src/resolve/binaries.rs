@@ -16,7 +16,10 @@ use semver::Version;
 use tempfile::TempPath;
 
 use super::Resolver;
-use crate::{Builder, concurrently, download::Expected, programs};
+use crate::{
+    builder::{Builder, concurrently},
+    fetch::{download::Expected, programs},
+};
 
 /// One download that the manifest calls for.
 pub struct Wanted {

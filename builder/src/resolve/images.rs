@@ -3,16 +3,14 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use kbundle_bundles::Addon;
-use kbundle_bundles::{Audience, Descriptor, Image, Layer, Platform, Purpose, oci};
+use kbundle_bundles::{Addon, Audience, Descriptor, Image, Layer, Platform, Purpose, oci};
 use kbundle_manifests::manifest::{ImageName, ImageRequest, Location, expand};
 
-use super::Resolver;
+use super::{Resolver, addons};
 use crate::{
-    concurrently,
-    download::Expected,
+    builder::concurrently,
+    fetch::{download::Expected, image_source::ImageSource},
     image_names::{name_of, selects},
-    image_source::ImageSource,
 };
 
 /// What kubeadm asks for, by the last part of the repository.
@@ -149,7 +147,7 @@ impl Resolver<'_> {
             .iter()
             .map(|it| it.request.name.to_string())
             .collect();
-        super::addons::check_mentions(addons, &bundled)
+        addons::check_mentions(addons, &bundled)
     }
 
     fn kubeadm_image(&self, text: &str) -> Result<Wanted> {

@@ -4,6 +4,7 @@ mod addons;
 mod binaries;
 mod images;
 mod kubeadm;
+mod packages;
 mod placed;
 
 use std::{
@@ -20,10 +21,9 @@ use kbundle_manifests::{
 use semver::Version;
 
 use crate::{
-    Builder,
+    builder::Builder,
+    fetch::{local::Layouts, programs::KUBERNETES_RELEASES},
     image_names::{name_of, selects},
-    local::Layouts,
-    programs::KUBERNETES_RELEASES,
     review::diff,
 };
 
@@ -49,7 +49,7 @@ pub struct Stale(pub Vec<String>);
 )]
 pub struct UnknownName(String);
 
-struct Resolver<'a> {
+pub struct Resolver<'a> {
     builder: &'a Builder<'a>,
     manifest: &'a Manifest,
     old: Option<&'a Lock>,

@@ -4,7 +4,7 @@ use anyhow::{Context, Result};
 use kbundle_bundles::{Digest, PackageSet, Pinned, SiteFile, SiteHook};
 
 use super::Resolver;
-use crate::{download::Expected, pinned::Reading};
+use crate::fetch::{download::Expected, pinned::Reading};
 
 impl Resolver<'_> {
     /// A local file is part of the manifest, so its pin follows it. `owner` is the name that `--update` takes.

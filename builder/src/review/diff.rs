@@ -5,8 +5,7 @@ use std::{
     fmt,
 };
 
-use kbundle_bundles::PackageSet;
-use kbundle_bundles::{Artifact, Digest, Lock, Platform};
+use kbundle_bundles::{Artifact, Digest, Lock, PackageSet, Platform};
 use serde::Serialize;
 
 #[derive(Debug, PartialEq, Eq, Serialize)]

@@ -9,16 +9,15 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use kbundle_bundles::{Addon, Pinned};
 use kbundle_bundles::{
-    Artifact, Blob, Bundle, Lock, Platform,
+    Addon, Artifact, Blob, Bundle, Lock, Pinned, Platform,
     oci::{self, Link},
 };
 use tempfile::NamedTempFile;
 
 use crate::{
-    Observer,
     image_names::{name_of, selects},
+    progress::Observer,
     published::Published,
 };
 

@@ -1,12 +1,11 @@
 //! A CycloneDX 1.6 bill of materials. It has no time or serial number, so it is reproducible too.
 
-use kbundle_bundles::{Addon, PackageSet};
-use kbundle_bundles::{Artifact, Binary, Digest, Image, Lock};
+use kbundle_bundles::{Addon, Artifact, Binary, Digest, Image, Lock, PackageSet};
 use kbundle_manifests::manifest::Program;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Value, json};
 
-use crate::programs;
+use crate::fetch::programs;
 
 /// What a package URL leaves unencoded.
 const PLAIN: &AsciiSet = &NON_ALPHANUMERIC

@@ -6,8 +6,8 @@ use toml::Spanned;
 
 use super::{
     ImageName,
+    fields::{TextOr, audience, check},
     location::url_or_file,
-    raw::{TextOr, audience, check},
 };
 use crate::{Error, Source};
 

@@ -1,6 +1,8 @@
 //! `kbundle.toml`: what goes into a bundle.
 
 mod addon;
+mod checked;
+mod fields;
 mod image;
 mod location;
 mod packages;
@@ -10,53 +12,17 @@ mod raw;
 #[cfg(test)]
 mod tests;
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    path::Path,
-};
+use std::path::Path;
 
 pub use addon::{AddonRequest, ChartRequest};
+pub use checked::{Manifest, ProgramSource};
 pub use image::{ImageName, ImageRequest};
-use kbundle_bundles::{Digest, Platform};
 pub use location::{Location, expand};
 pub use packages::PackageRequest;
 pub use placed::{FileRequest, HookRequest};
 pub use program::{KubernetesVersion, Program};
-use semver::Version;
 
 use crate::{Error, Source};
-
-/// A manifest that has passed every check that needs no network.
-#[derive(Debug, Clone)]
-pub struct Manifest {
-    /// The file, which relative paths start from.
-    pub source: Source,
-    pub name: String,
-    pub version: String,
-    pub platforms: BTreeSet<Platform>,
-    pub kubernetes: KubernetesVersion,
-    /// Replaces the tag of the etcd image that kubeadm asks for.
-    pub etcd: Option<String>,
-    /// The programs to carry. Those without a version take a default, or Kubernetes's.
-    pub programs: BTreeMap<Program, Option<Version>>,
-    pub sources: BTreeMap<Program, ProgramSource>,
-    /// For the images that do not say.
-    pub original_layers: bool,
-    pub images: Vec<ImageRequest>,
-    pub lvscare: Option<ImageRequest>,
-    pub addons: Vec<AddonRequest>,
-    pub packages: Vec<PackageRequest>,
-    pub files: Vec<FileRequest>,
-    pub hooks: Vec<HookRequest>,
-}
-
-/// Where a program comes from, if not from upstream.
-#[derive(Debug, Clone)]
-pub struct ProgramSource {
-    /// A [`Location`], with `{arch}` and `{version}` still to [`expand`].
-    pub from: String,
-    pub digests: BTreeMap<Platform, Digest>,
-}
 
 impl Manifest {
     pub fn read(path: &Path) -> Result<Self, Error> {

@@ -5,8 +5,8 @@ use serde::Deserialize;
 use toml::Spanned;
 
 use super::{
+    fields::{audience, check},
     location::url_or_file,
-    raw::{audience, check},
 };
 use crate::{Error, Source};
 

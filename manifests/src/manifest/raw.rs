@@ -1,25 +1,18 @@
 //! The manifest as it is written, and the checks that turn it into a [`Manifest`].
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    fmt,
-    marker::PhantomData,
-};
+use std::collections::{BTreeMap, BTreeSet};
 
-use kbundle_bundles::{Audience, Digest, Platform, names};
-use serde::{
-    Deserialize, Deserializer,
-    de::{self, IgnoredAny, value::MapAccessDeserializer},
-};
+use kbundle_bundles::{Digest, Platform, names};
+use serde::{Deserialize, de::IgnoredAny};
 use toml::Spanned;
 
 use super::{
-    ImageRequest, KubernetesVersion, Location, Manifest, Program, ProgramSource, addon, packages,
-    placed, program::parse_version,
+    ImageRequest, KubernetesVersion, Location, Manifest, Program, ProgramSource, addon,
+    fields::{Text, TextOr, audience, check},
+    packages, placed,
+    program::parse_version,
 };
-use crate::{Error, Source, inventory::Role, source::needs_quotes};
-
-type Text = Spanned<String>;
+use crate::{Error, Source, source::needs_quotes};
 
 #[derive(Deserialize)]
 #[serde(rename_all = "kebab-case", deny_unknown_fields)]
@@ -97,35 +90,6 @@ struct Download {
     from: String,
     #[serde(default)]
     sha256: BTreeMap<String, String>,
-}
-
-/// A table, or a string that stands for its one required key.
-pub(super) enum TextOr<T> {
-    Text(String),
-    Table(T),
-}
-
-// By hand, because an untagged enum would hide which key of the table is wrong.
-impl<'de, T: Deserialize<'de>> Deserialize<'de> for TextOr<T> {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        struct Visitor<T>(PhantomData<T>);
-        impl<'de, T: Deserialize<'de>> de::Visitor<'de> for Visitor<T> {
-            type Value = TextOr<T>;
-
-            fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
-                f.write_str("a string or a table")
-            }
-
-            fn visit_str<E>(self, text: &str) -> Result<Self::Value, E> {
-                Ok(TextOr::Text(text.to_owned()))
-            }
-
-            fn visit_map<A: de::MapAccess<'de>>(self, map: A) -> Result<Self::Value, A::Error> {
-                T::deserialize(MapAccessDeserializer::new(map)).map(TextOr::Table)
-            }
-        }
-        deserializer.deserialize_any(Visitor(PhantomData))
-    }
 }
 
 pub fn parse(source: Source) -> Result<Manifest, Error> {
@@ -210,16 +174,6 @@ pub fn parse(source: Source) -> Result<Manifest, Error> {
         hooks: placed::hooks(raw.hook, &source)?,
         source,
     })
-}
-
-/// Converts a value, pointing at it if that fails.
-pub(super) fn check<T, U>(
-    source: &Source,
-    value: Spanned<T>,
-    convert: impl FnOnce(T) -> Result<U, String>,
-) -> Result<U, Error> {
-    let span = value.span();
-    convert(value.into_inner()).map_err(|message| source.error(span, message))
 }
 
 /// Comes first, because a later schema's keys would otherwise be called misspelt.
@@ -366,15 +320,4 @@ fn image_list(
         .filter(|(_, line)| !line.is_empty())
         .map(request)
         .collect()
-}
-
-pub(super) fn audience(only: Option<Vec<String>>) -> Result<Audience, String> {
-    if only.as_ref().is_some_and(Vec::is_empty) {
-        return Err("`only` names no role or group; leave it out to reach every host".to_owned());
-    }
-    let only = only.into_iter().flatten().map(|name| {
-        names::WORD.check(&name)?;
-        Ok(Role::try_from(name.clone()).map_or(name, |role| role.to_string()))
-    });
-    Ok(Audience(only.collect::<Result<_, String>>()?))
 }

@@ -1,3 +1,6 @@
+use kbundle_bundles::{Digest, Platform};
+use semver::Version;
+
 use super::*;
 
 const HEAD: &str = "name = \"edge\"\nversion = \"1\"\n";

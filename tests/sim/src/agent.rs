@@ -28,7 +28,7 @@ pub fn is_a_change(request: &Request) -> bool {
         Gather(_) | ReadClock(_) | Survey(_) | Listen(_) | Probe(_) | ReadFile(_) | Journal(_)
         | PodLogs(_) | ReadContents(_) | ReadRuns(_) | Rehash(_) | ReadVitals(_)
         | RenderManifests(_) | FindProbe(_) | ConnectFromProbe(_) | ResolveInProbe(_)
-        | EndProbe(_) | FirstCniConfig(_) | Hold(_) | OpenPacks(_) | WritePack(_)
+        | EndProbe(_) | FirstCniConfig(_) | AcquireLock(_) | OpenPacks(_) | WritePack(_)
         | ClosePacks(_) | ReadSnapshot(_) | NoteRun(_) => false,
         _ => true,
     }
@@ -68,12 +68,12 @@ impl World {
         let host = &mut self.hosts[index];
         if matches!(
             request,
-            Request::Install(_) | Request::GoBack(_) | Request::Record(_)
+            Request::Install(_) | Request::Rollback(_) | Request::Record(_)
         ) {
             host.receipt.proven = false;
         }
         answer! {
-            Hold(_) => None,
+            AcquireLock(_) => None,
             Gather(call) => facts(host, call),
             ReadClock(_) => SystemTime::now(),
             Survey(call) => survey(host, call),
@@ -114,14 +114,14 @@ impl World {
                 host.uploads.clear();
                 host.bundles.insert(call.bundle, (String::from_utf8(attachment).unwrap(), call.share));
             },
-            Lay(call) => lay(host, &call.generation)?,
+            StageBinaries(call) => stage(host, &call.generation)?,
             TryPrograms(_) => (),
             Install(call) => install(host, call)?,
             Import(call) => {
                 host.images.retain(|image| !call.set.images.contains(image));
                 host.images.extend(call.set.images)
             },
-            Collect(call) => for bundle in host.receipt.earlier.split_off(call.keep.min(host.receipt.earlier.len())) {
+            GarbageCollect(call) => for bundle in host.receipt.earlier.split_off(call.keep.min(host.receipt.earlier.len())) {
                 host.bundles.remove(&bundle);
             },
             Configure(call) => host.configure(&call.part),
@@ -133,7 +133,7 @@ impl World {
                 let release = host.release().ok_or("this host has no kubeadm")?;
                 finished(self.kubeadm(index, release, &call, cut))
             },
-            LaidKubeadm(call) => {
+            StagedKubeadm(call) => {
                 let release = *host.generations.get(&call.generation).ok_or("that kubeadm is not laid")?;
                 finished(self.kubeadm(index, release, &call.call, cut))
             },
@@ -145,7 +145,7 @@ impl World {
                 host.receipt.membership.iter_mut().for_each(|it| it.cluster_id = call.cluster_id.or(it.cluster_id))
             },
             Checkpoint(call) => host.checkpoint(call.change, call.paths),
-            GoBack(call) => host.go_back(call.change, &call.units)?,
+            Rollback(call) => host.roll_back(call.change, &call.units)?,
             Release(call) => host.end_change(call.change),
 
             SaveSnapshot(call) => {
@@ -394,7 +394,7 @@ fn survey(host: &Host, wanted: Survey) -> Findings {
             .filter(|file| is_new(&file.digest))
             .map(|file| file.path.clone())
             .collect(),
-        programs_laid: host.generations.contains_key(&generation),
+        programs_staged: host.generations.contains_key(&generation),
         missing_images: images
             .filter(|image| !host.images.contains(image))
             .map(|image| image.name().to_owned())
@@ -408,7 +408,7 @@ fn survey(host: &Host, wanted: Survey) -> Findings {
     }
 }
 
-fn lay(host: &mut Host, generation: &Generation) -> Result<()> {
+fn stage(host: &mut Host, generation: &Generation) -> Result<()> {
     if generation
         .files
         .iter()
@@ -426,7 +426,7 @@ fn lay(host: &mut Host, generation: &Generation) -> Result<()> {
 }
 
 fn install(host: &mut Host, call: Install) -> Result<()> {
-    lay(host, &call.generation)?;
+    stage(host, &call.generation)?;
     let receipt = &mut host.receipt;
     receipt.generation = Some(call.generation.id());
     receipt

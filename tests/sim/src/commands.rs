@@ -8,10 +8,8 @@ use std::{
 };
 
 use kbundle_engine::{
-    Access, Console, Control, Event, Goal, Operator, Options, Origin, Outline, Problem, Selection,
-    Stop,
-    transport::Passwords,
-    Backup, Removal,
+    Access, Backup, Console, Error, Event, Goal, Operator, Options, Origin, Problem, Removal,
+    RunOptions, Selection, StepSummary, transport::Passwords,
 };
 use kbundle_manifests::inventory::Inventory;
 
@@ -34,7 +32,7 @@ pub enum Command {
 
 #[derive(Debug, Default)]
 pub struct Outcome {
-    pub steps: Vec<Outline>,
+    pub steps: Vec<StepSummary>,
     /// Failures, or blockers.
     pub problems: Vec<Problem>,
     pub was_refused: bool,
@@ -292,10 +290,10 @@ impl Simulation {
             passwords: &passwords,
             operator,
         };
-        let control = Control {
+        let control = RunOptions {
             dry_run,
             yes: true,
-            ..Control::default()
+            ..RunOptions::default()
         };
 
         let runtime = tokio::runtime::Builder::new_current_thread()
@@ -313,7 +311,7 @@ impl Simulation {
         drop(runtime);
         self.world = std::mem::take(&mut world.lock().unwrap());
         let mut outcome = result.unwrap_or_else(|stop| match stop {
-            Stop::Blocked(problems) => Outcome {
+            Error::Blocked(problems) => Outcome {
                 problems,
                 was_refused: true,
                 ..Outcome::default()
@@ -332,15 +330,15 @@ impl Simulation {
         &mut self,
         command: Command,
         access: &Access<'_>,
-        control: Control,
-    ) -> Result<Outcome, Stop> {
+        control: RunOptions,
+    ) -> Result<Outcome, Error> {
         let apply = async |release: Release, goal| {
             let options = Options {
                 goal,
                 repair: false,
                 control,
             };
-            Ok::<_, Stop>(
+            Ok::<_, Error>(
                 kbundle_engine::apply(Origin::Media(release.bundle(), None), access, options)
                     .await?
                     .0,
@@ -369,7 +367,7 @@ impl Simulation {
                 let (directory, release) = self
                     .backup
                     .as_ref()
-                    .ok_or_else(|| Stop::Misuse("there is no backup".to_owned()))?;
+                    .ok_or_else(|| Error::Misuse("there is no backup".to_owned()))?;
                 kbundle_engine::restore(
                     &Backup::open(&file(directory))?,
                     Some(release.bundle()),

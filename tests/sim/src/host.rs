@@ -257,7 +257,7 @@ impl Host {
         }
     }
 
-    pub(crate) fn go_back(&mut self, change: Unfinished, units: &[String]) -> Result<()> {
+    pub(crate) fn roll_back(&mut self, change: Unfinished, units: &[String]) -> Result<()> {
         let Checkpoint {
             receipt: before,
             files,

@@ -6,7 +6,7 @@ use std::{
 };
 
 use ipnet::IpNet;
-use kbundle_protocol::{ApiName, Kept, PodRoute, paths};
+use kbundle_protocol::{ApiName, PodRoute, Versioned, paths};
 use serde_json::Value;
 
 use crate::{Host, World};
@@ -41,7 +41,7 @@ impl Host {
         }
         let name = self
             .text(paths::API_NAME)
-            .and_then(|text| serde_json::from_str::<Kept<ApiName>>(text).ok());
+            .and_then(|text| serde_json::from_str::<Versioned<ApiName>>(text).ok());
         Vec::from_iter(name.map(|it| it.content.address))
     }
 
@@ -49,7 +49,7 @@ impl Host {
     pub(crate) fn has_route_to(&self, other: &Self) -> bool {
         let routes = self
             .text(paths::POD_ROUTES)
-            .and_then(|text| serde_json::from_str::<Kept<Vec<PodRoute>>>(text).ok());
+            .and_then(|text| serde_json::from_str::<Versioned<Vec<PodRoute>>>(text).ok());
         let route = other.pod_range().map(|range| PodRoute {
             range,
             via: other.ip,

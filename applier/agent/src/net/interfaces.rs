@@ -8,8 +8,7 @@ use kbundle_protocol::InterfaceAddress;
 use netlink_packet_core::Parseable;
 use netlink_packet_route::address::{AddressAttribute, AddressMessage};
 use netlink_sys::protocols::NETLINK_ROUTE;
-use rustix::io::Errno;
-use rustix::net::netdevice::index_to_name;
+use rustix::{io::Errno, net::netdevice::index_to_name};
 
 use super::netlink::{Netlink, encode};
 

@@ -2,8 +2,7 @@
 
 use anyhow::{Context, Result};
 
-use super::tool::Tool;
-use super::{Family, Repair};
+use super::{family::Family, repair::Repair, tool::Tool};
 
 /// Seconds to wait for the lock that kube-proxy also takes.
 const LOCK_WAIT: &str = "5";

@@ -3,14 +3,19 @@
 #[path = "../../tests/keeper/namespace.rs"]
 mod namespace;
 
-use std::net::{IpAddr, SocketAddr, TcpListener, TcpStream};
-use std::time::Duration;
-
-use kbundle_protocol::PodRoute;
 use namespace::Namespace;
+
+use std::{
+    net::{IpAddr, SocketAddr, TcpListener, TcpStream},
+    time::Duration,
+};
+
+use anyhow::Result;
+use kbundle_protocol::{Network, PodRoute};
+
 use rustix::net::{AddressFamily, SocketType, sockopt};
 
-use super::*;
+use super::{differences, ensure, inspect, interfaces::addresses, repair::make_all};
 
 /// A dual-stack node without a default route, one of its pods, and the rest of its segment.
 struct Site {

@@ -1,5 +1,6 @@
 //! The host's addresses, and the routes and NAT rules that a cluster needs from its kernel.
 
+mod family;
 mod interfaces;
 mod iptables;
 #[cfg(test)]
@@ -7,40 +8,19 @@ mod kernel_tests;
 pub mod netlink;
 pub mod nft;
 mod pod_traffic;
+pub mod reach;
+mod repair;
 pub mod routes;
 pub mod tool;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use kbundle_protocol::Network;
-
-pub use interfaces::addresses;
-
+use repair::{Repair, make_all};
 use routes::{Owner, Request};
 use tool::Tool;
 
-/// One way in which the kernel differs from what is wanted, with its cure.
-pub struct Repair {
-    pub difference: String,
-    cure: Box<dyn FnOnce() -> Result<()>>,
-}
-
-impl Repair {
-    fn new(difference: String, cure: impl FnOnce() -> Result<()> + 'static) -> Self {
-        Self {
-            difference,
-            cure: Box::new(cure),
-        }
-    }
-
-    /// For a difference that only the operator can cure.
-    fn impossible(difference: String, reason: anyhow::Error) -> Self {
-        Self::new(difference, || Err(reason))
-    }
-
-    pub fn make(self) -> Result<()> {
-        (self.cure)().context(self.difference)
-    }
-}
+pub use family::Family;
+pub use interfaces::addresses;
 
 /// Makes the kernel match `network`, changing nothing that already does.
 ///
@@ -67,7 +47,7 @@ pub fn notify_ready() -> Result<()> {
 }
 
 /// The repairs for each part that can be inspected on its own.
-fn inspect(network: &Network, nft: Option<&Tool>) -> Vec<Result<Vec<Repair>>> {
+pub fn inspect(network: &Network, nft: Option<&Tool>) -> Vec<Result<Vec<Repair>>> {
     let on_link = network
         .virtual_ranges
         .iter()
@@ -84,49 +64,4 @@ fn inspect(network: &Network, nft: Option<&Tool>) -> Vec<Result<Vec<Repair>>> {
     )];
     parts.extend(pod_traffic::inspect(network, nft));
     parts
-}
-
-fn make_all(parts: Vec<Result<Vec<Repair>>>) -> Result<()> {
-    let mut failures = Vec::new();
-    for part in parts {
-        match part {
-            Ok(repairs) => {
-                failures.extend(repairs.into_iter().filter_map(|repair| repair.make().err()))
-            }
-            Err(failure) => failures.push(failure),
-        }
-    }
-    if failures.is_empty() {
-        return Ok(());
-    }
-    let lines: Vec<_> = failures
-        .iter()
-        .map(|failure| format!("{failure:#}"))
-        .collect();
-    bail!(lines.join("\n"))
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Family {
-    V4,
-    V6,
-}
-
-impl Family {
-    pub fn of(address: std::net::IpAddr) -> Self {
-        if address.is_ipv4() {
-            Self::V4
-        } else {
-            Self::V6
-        }
-    }
-}
-
-impl std::fmt::Display for Family {
-    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        formatter.write_str(match self {
-            Self::V4 => "IPv4",
-            Self::V6 => "IPv6",
-        })
-    }
 }

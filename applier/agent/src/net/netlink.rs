@@ -2,8 +2,7 @@
 //!
 //! Payloads are bytes here, so that the agent links only the parsers of the messages it uses.
 
-use std::convert::Infallible;
-use std::io;
+use std::{convert::Infallible, io};
 
 use netlink_packet_core::{
     Emitable, NLM_F_ACK, NLM_F_DUMP, NLM_F_DUMP_INTR, NLM_F_REQUEST, NetlinkDeserializable,

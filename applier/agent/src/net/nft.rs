@@ -3,8 +3,7 @@
 use anyhow::Result;
 use kbundle_bundles::Digest;
 
-use super::Family;
-use super::tool::Tool;
+use super::{family::Family, tool::Tool};
 
 pub struct Table {
     pub family: Family,

@@ -4,9 +4,13 @@ use anyhow::{Result, anyhow};
 use ipnet::IpNet;
 use kbundle_protocol::Network;
 
-use super::iptables::{self, Iptables};
-use super::tool::Tool;
-use super::{Family, Repair, nft};
+use super::{
+    family::Family,
+    iptables::{self, Iptables},
+    nft,
+    repair::Repair,
+    tool::Tool,
+};
 
 const TABLE: &str = "kbundle-pods";
 const MASQUERADE: iptables::Chain = iptables::Chain {

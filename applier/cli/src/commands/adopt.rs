@@ -1,7 +1,10 @@
 use kbundle_engine::Goal;
 
 use super::apply::Rollout;
-use crate::{failure::Result, report::PlanArgs, ui::Ui};
+use crate::{
+    failure::Result,
+    output::{report::PlanArgs, ui::Ui},
+};
 
 /// Take over a cluster that kubeadm or sealos built, with a bundle of the version that it runs
 #[derive(clap::Args)]

@@ -5,12 +5,12 @@ use kbundle_engine::{Goal, MediaCheck, Options, Origin, count};
 use rayon::prelude::*;
 
 use crate::{
-    bundle_args::BundleArgs,
+    args::{
+        bundle::BundleArgs,
+        hosts::{HostsArgs, Waivers},
+    },
     failure::Result,
-    hosts_args::{HostsArgs, Waivers},
-    progress::Progress,
-    report::PlanArgs,
-    ui::Ui,
+    output::{progress::Progress, report::PlanArgs, ui::Ui},
 };
 
 /// Create a cluster from a bundle, grow it, upgrade it or mend it

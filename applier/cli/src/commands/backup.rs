@@ -2,10 +2,12 @@ use std::{path::PathBuf, sync::Arc};
 
 use indicatif::DecimalBytes;
 
-
 use crate::{
-    destination::Destination, failure::Result, hosts_args::HostsArgs,
-    overwriting::check_replaceable, progress::Progress, ui::Ui,
+    args::hosts::HostsArgs,
+    failure::Result,
+    output::{
+        destination::Destination, overwriting::check_replaceable, progress::Progress, ui::Ui,
+    },
 };
 
 /// Save etcd's data and the cluster's keys in one file

@@ -4,11 +4,12 @@ use kbundle_builder::{BuildOptions, Builder, Pins, Store};
 use kbundle_bundles::{Bundle, Level};
 
 use crate::{
-    build_args::{ManifestArgs, NetworkArgs, SplitArgs, protect, protect_files, report_built},
-    bundle_args::Trust,
-    destination::Destination,
+    args::{
+        build::{ManifestArgs, NetworkArgs, SplitArgs, protect, protect_files, report_built},
+        bundle::Trust,
+    },
     failure::{Failure, Result},
-    ui::Ui,
+    output::{destination::Destination, ui::Ui},
 };
 
 /// Pack a manifest's artifacts into a bundle, locking them first if need be

@@ -5,12 +5,9 @@ use kbundle_engine::{Certificate, count};
 
 use super::status;
 use crate::{
+    args::hosts::HostsArgs,
     failure::{Failure, Result},
-    hosts_args::HostsArgs,
-    progress::Progress,
-    report::PlanArgs,
-    table,
-    ui::Ui,
+    output::{progress::Progress, report::PlanArgs, table, ui::Ui},
 };
 
 /// List when the nodes' certificates expire, or renew them

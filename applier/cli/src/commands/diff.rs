@@ -8,7 +8,11 @@ use kbundle_builder::review::diff;
 use kbundle_bundles::Lock;
 use serde_json::json;
 
-use crate::{build_args::read_lock, bundle_args::Trust, failure::Result, ui::Ui};
+use crate::{
+    args::{build::read_lock, bundle::Trust},
+    failure::Result,
+    output::ui::Ui,
+};
 
 /// Show what was added, removed and changed between two bundles or locks
 #[derive(clap::Args)]

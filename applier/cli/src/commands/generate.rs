@@ -1,10 +1,9 @@
 use std::{fs, path::PathBuf};
 
 use anyhow::Context;
-use clap::CommandFactory;
 use kbundle_manifests::schema;
 
-use crate::{Cli, failure::Result, ui::Ui};
+use crate::{failure::Result, output::ui::Ui};
 
 /// Make shell completions, man pages or an editor's schemas
 #[derive(clap::Args)]
@@ -37,12 +36,12 @@ enum Described {
 }
 
 impl Args {
-    pub fn run(self, ui: &Ui) -> Result {
+    pub fn run(self, ui: &Ui, mut cli: clap::Command) -> Result {
         match self.what {
             What::Completions { shell } => {
                 // Straight to stdout, it would panic on a closed pipe.
                 let mut script = Vec::new();
-                clap_complete::generate(shell, &mut Cli::command(), "kbundle", &mut script);
+                clap_complete::generate(shell, &mut cli, "kbundle", &mut script);
                 ui.write(&script)
             }
             What::Schema {
@@ -53,7 +52,7 @@ impl Args {
             } => ui.write(schema::INVENTORY.as_bytes()),
             What::Man { directory } => {
                 let written = fs::create_dir_all(&directory)
-                    .and_then(|()| clap_mangen::generate_to(Cli::command(), &directory));
+                    .and_then(|()| clap_mangen::generate_to(cli, &directory));
                 Ok(written.with_context(|| format!("writing to {}", directory.display()))?)
             }
         }

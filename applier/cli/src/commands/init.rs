@@ -11,7 +11,7 @@ use serde_json::json;
 
 use crate::{
     failure::{Failure, Result},
-    ui::Ui,
+    output::ui::Ui,
 };
 
 /// Write a kbundle.toml and a hosts.toml to start from

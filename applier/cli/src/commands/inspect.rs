@@ -7,12 +7,9 @@ use kbundle_engine::count;
 use serde_json::json;
 
 use crate::{
-    bundle_args::{BundleArgs, require_full},
-    destination::is_stdout,
+    args::bundle::{BundleArgs, require_full},
     failure::{Failure, Result},
-    observer::size,
-    table,
-    ui::Ui,
+    output::{build_progress::size, destination::is_stdout, table, ui::Ui},
 };
 
 /// List what a bundle holds, or extract from it

@@ -5,15 +5,18 @@ use std::{
 };
 
 use anyhow::Context;
+use kbundle_bundles::printable;
 use serde_json::json;
 
 use crate::{
-    destination::{is_stdout, send},
+    args::hosts::HostsArgs,
     failure::Result,
-    hosts_args::HostsArgs,
-    overwriting::check_replaceable,
-    progress::Progress,
-    ui::{Ui, json_line, printable},
+    output::{
+        destination::{is_stdout, send},
+        overwriting::check_replaceable,
+        progress::Progress,
+        ui::{Ui, json_line},
+    },
 };
 
 /// Print an administrator's kubeconfig for the cluster

@@ -2,9 +2,9 @@ use kbundle_builder::{Builder, Pins, Store};
 use serde_json::json;
 
 use crate::{
-    build_args::{ManifestArgs, NetworkArgs},
+    args::build::{ManifestArgs, NetworkArgs},
     failure::Result,
-    ui::Ui,
+    output::ui::Ui,
 };
 
 /// Pin everything that a manifest needs, keeping existing pins

@@ -4,10 +4,12 @@ use anyhow::anyhow;
 use kbundle_builder::{BuildOptions, merge};
 
 use crate::{
-    build_args::{SplitArgs, protect, report_built},
-    bundle_args::{Trust, require_full},
+    args::{
+        build::{SplitArgs, protect, report_built},
+        bundle::{Trust, require_full},
+    },
     failure::{Failure, Result},
-    ui::Ui,
+    output::ui::Ui,
 };
 
 /// Restore a full bundle from a delta and its base

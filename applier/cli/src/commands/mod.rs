@@ -24,7 +24,7 @@ mod status;
 mod support;
 mod verify;
 
-use crate::{failure::Result, ui::Ui};
+use crate::{failure::Result, output::ui::Ui};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -54,7 +54,8 @@ pub enum Command {
 }
 
 impl Command {
-    pub fn run(self, ui: &Ui) -> Result {
+    /// `cli` makes the whole command line, for `generate` to describe.
+    pub fn run(self, ui: &Ui, cli: fn() -> clap::Command) -> Result {
         match self {
             Self::Init(args) => args.run(ui),
             Self::Lock(args) => args.run(ui),
@@ -78,7 +79,7 @@ impl Command {
             Self::Merge(args) => args.run(ui),
             Self::Push(args) => args.run(ui),
             Self::Prune(args) => args.run(ui),
-            Self::Generate(args) => args.run(ui),
+            Self::Generate(args) => args.run(ui, cli()),
         }
     }
 }

@@ -2,7 +2,11 @@ use std::{collections::HashSet, path::PathBuf, time::Duration};
 
 use kbundle_builder::Store;
 
-use crate::{build_args::read_lock, failure::Result, observer::size, ui::Ui};
+use crate::{
+    args::build::read_lock,
+    failure::Result,
+    output::{build_progress::size, ui::Ui},
+};
 
 /// Free space in the local store
 #[derive(clap::Args)]

@@ -3,10 +3,12 @@ use kbundle_builder::{Endpoint, Network, push};
 use serde_json::json;
 
 use crate::{
-    build_args::Authorities,
-    bundle_args::{BundleArgs, require_full},
+    args::{
+        build::Authorities,
+        bundle::{BundleArgs, require_full},
+    },
     failure::{Failure, Result},
-    ui::Ui,
+    output::ui::Ui,
 };
 
 /// Copy a bundle's images and charts into a registry, skipping what is there

@@ -2,7 +2,11 @@ use std::sync::Arc;
 
 use kbundle_engine::Removal;
 
-use crate::{failure::Result, hosts_args::HostsArgs, progress::Progress, report::PlanArgs, ui::Ui};
+use crate::{
+    args::hosts::HostsArgs,
+    failure::Result,
+    output::{progress::Progress, report::PlanArgs, ui::Ui},
+};
 
 /// Take nodes out of the cluster, dead or alive, and clean their hosts
 #[derive(clap::Args)]

@@ -3,7 +3,9 @@ use std::sync::Arc;
 use kbundle_engine::count;
 
 use crate::{
-    failure::Result, hosts_args::HostsArgs, progress::Progress, report::ConfirmedPlanArgs, ui::Ui,
+    args::hosts::HostsArgs,
+    failure::Result,
+    output::{progress::Progress, report::ConfirmedPlanArgs, ui::Ui},
 };
 
 /// Return hosts to how kbundle found them, deleting the cluster's data on them

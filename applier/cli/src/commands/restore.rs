@@ -4,12 +4,12 @@ use kbundle_engine::Backup;
 
 use super::apply::check_packs;
 use crate::{
-    bundle_args::{self, Trust},
+    args::{
+        bundle::{self, Trust},
+        hosts::{HostsArgs, Waivers},
+    },
     failure::{Failure, Result},
-    hosts_args::{HostsArgs, Waivers},
-    progress::Progress,
-    report::ConfirmedPlanArgs,
-    ui::Ui,
+    output::{progress::Progress, report::ConfirmedPlanArgs, ui::Ui},
 };
 
 /// Rebuild the control planes from a backup, on the same hosts or on new ones
@@ -44,7 +44,7 @@ impl Args {
         let opened = self
             .bundle
             .as_deref()
-            .map(|path| bundle_args::open(path, signers, ui))
+            .map(|path| bundle::open(path, signers, ui))
             .transpose()?;
         // A signature has covered every byte already.
         if let Some((bundle, None)) = &opened {

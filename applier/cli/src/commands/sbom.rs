@@ -1,6 +1,6 @@
 use kbundle_builder::review::sbom;
 
-use crate::{bundle_args::BundleArgs, failure::Result, ui::Ui};
+use crate::{args::bundle::BundleArgs, failure::Result, output::ui::Ui};
 
 /// Print a bundle's bill of materials as CycloneDX JSON
 #[derive(clap::Args)]

@@ -3,9 +3,9 @@ use std::path::PathBuf;
 use serde_json::json;
 
 use crate::{
-    bundle_args::BundleArgs,
+    args::bundle::BundleArgs,
     failure::{Failure, Result},
-    ui::Ui,
+    output::ui::Ui,
 };
 
 /// Verify a bundle, then write an OpenSSH signature to BUNDLE.sig

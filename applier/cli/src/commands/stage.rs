@@ -1,7 +1,10 @@
 use kbundle_engine::Goal;
 
 use super::apply::Rollout;
-use crate::{failure::Result, report::PlanArgs, ui::Ui};
+use crate::{
+    failure::Result,
+    output::{report::PlanArgs, ui::Ui},
+};
 
 /// Deliver a bundle to the hosts and verify it there, installing nothing
 #[derive(clap::Args)]

@@ -4,11 +4,13 @@ use anyhow::anyhow;
 use kbundle_engine::{HostStatus, PastRun, Problem, Status, count};
 
 use crate::{
+    args::hosts::HostsArgs,
     failure::Result,
-    hosts_args::HostsArgs,
-    progress::Progress,
-    table,
-    ui::{Ui, fitted},
+    output::{
+        progress::Progress,
+        table,
+        ui::{Ui, fitted},
+    },
 };
 
 /// Show how each host and the cluster are, and what is wrong. It starts a pod on each node for a moment

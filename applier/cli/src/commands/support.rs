@@ -8,8 +8,11 @@ use tempfile::NamedTempFile;
 
 use super::status;
 use crate::{
-    destination::Destination, failure::Result, hosts_args::HostsArgs,
-    overwriting::check_replaceable, progress::Progress, ui::Ui,
+    args::hosts::HostsArgs,
+    failure::{Failure, Result},
+    output::{
+        destination::Destination, overwriting::check_replaceable, progress::Progress, ui::Ui,
+    },
 };
 
 const DIRECTORY: &str = "kbundle-support";
@@ -36,7 +39,7 @@ impl Args {
         let output = Destination::of_binary(&self.output, ui)?;
         let inventory = self.hosts.inventory(ui)?;
         let text = kbundle_manifests::Source::read(self.hosts.path())
-            .map_err(crate::failure::Failure::misuse)?
+            .map_err(Failure::misuse)?
             .text()
             .to_owned();
         check_replaceable(output.path(), is_support_archive)?;
@@ -82,7 +85,7 @@ fn pack(files: &BTreeMap<String, String>, to: &File) -> std::io::Result<()> {
     let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
     for (name, text) in files {
         // People will read these in a terminal.
-        let text = crate::ui::printable(text);
+        let text = kbundle_bundles::printable(text);
         let mut header = tar::Header::new_gnu();
         header.set_size(text.len() as u64);
         header.set_mode(0o600);

@@ -1,9 +1,9 @@
 use serde_json::json;
 
 use crate::{
-    bundle_args::BundleArgs,
+    args::bundle::BundleArgs,
     failure::{Failure, Result},
-    ui::Ui,
+    output::ui::Ui,
 };
 
 /// Check every byte of a bundle

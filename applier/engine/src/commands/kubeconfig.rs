@@ -7,9 +7,14 @@ use kbundle_planner::kube::ClusterState;
 use kbundle_protocol::{ReadFile, Secret, paths};
 use serde_json::Value;
 
-use crate::{fleet::{Access, Fleet}, kube::api::Api, operator::Stop, session::with_hosts};
+use crate::{
+    fleet::{Access, Fleet},
+    kube::api::Api,
+    operator::Error,
+    session::with_hosts,
+};
 
-pub async fn kubeconfig(access: &Access<'_>) -> Result<Secret, Stop> {
+pub async fn kubeconfig(access: &Access<'_>) -> Result<Secret, Error> {
     with_hosts(access, false, async |session| {
         let cluster = session.cluster().await?;
         session
@@ -20,9 +25,9 @@ pub async fn kubeconfig(access: &Access<'_>) -> Result<Secret, Stop> {
 }
 
 async fn read(fleet: &Fleet<'_>, api: &Api<'_>, cluster: &ClusterState) -> Result<Secret> {
-    let voice = api.healthy().await?;
+    let endpoint = api.healthy().await?;
     let text = fleet
-        .agent(voice.host)
+        .agent(endpoint.host)
         .call(ReadFile {
             path: paths::ADMIN_KUBECONFIG.into(),
         })
@@ -43,12 +48,15 @@ async fn read(fleet: &Fleet<'_>, api: &Api<'_>, cluster: &ClusterState) -> Resul
         .is_some_and(|record| record.vip.is_some())
     {
         // The VIP exists only on workers. The address that SSH reached is one that this machine can reach.
-        let reached = fleet.hosts[voice.host]
+        let reached = fleet.hosts[endpoint.host]
             .arrival
             .filter(|ip| !ip.is_loopback())
-            .unwrap_or(voice.address.ip());
-        server = format!("https://{}", SocketAddr::new(reached, voice.address.port()));
-        if reached != voice.address.ip() {
+            .unwrap_or(endpoint.address.ip());
+        server = format!(
+            "https://{}",
+            SocketAddr::new(reached, endpoint.address.port())
+        );
+        if reached != endpoint.address.ip() {
             entry.insert("tls-server-name".to_owned(), "kubernetes".into());
         }
     }

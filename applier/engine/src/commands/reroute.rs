@@ -3,15 +3,20 @@
 use std::collections::BTreeSet;
 
 use anyhow::Result;
-use kbundle_planner::{kube::ClusterState, model::{Observed, Site, Standing}, plan::Reroute, render::{self, pod_network}};
+use kbundle_planner::{
+    kube::ClusterState,
+    model::{DesiredState, JoinState, ObservedHost},
+    plan::Reroute,
+    render::{self, pod_network},
+};
 use kbundle_protocol::Configure;
 
-use crate::{bundle_source::Supply, fleet::Fleet, kube::NODES, session::Session};
+use crate::{bundle_source::BundleSource, fleet::Fleet, kube::NODES, session::Session};
 
 /// For each managed member among `hosts`, as they and the cluster will be. Each is rendered from the bundle that it runs.
 pub async fn work_out(
     session: &Session<'_>,
-    hosts: &[Observed],
+    hosts: &[ObservedHost],
     cluster: &ClusterState,
 ) -> Result<Vec<Reroute>> {
     let bundles: BTreeSet<_> = hosts
@@ -20,18 +25,18 @@ pub async fn work_out(
         .collect();
     let mut reroutes = Vec::new();
     for bundle in bundles {
-        let Some(supply) = Supply::stored(session.fleet, bundle).await? else {
+        let Some(source) = BundleSource::stored(session.fleet, bundle).await? else {
             continue;
         };
-        let site = Site::new(
-            &supply.lock,
+        let desired = DesiredState::new(
+            &source.lock,
             session.access.inventory,
             None,
             hosts,
             Some(cluster),
         );
-        for node in &site.nodes {
-            if node.standing == Standing::Member
+        for node in &desired.nodes {
+            if node.join_state == JoinState::Member
                 && session.fleet.hosts[node.index].selected
                 && node.facts.receipt.bundle == Some(bundle)
             {
@@ -41,17 +46,18 @@ pub async fn work_out(
                     bridge: node
                         .object
                         .filter(|_| {
-                            site.settings.has_default_network() && node.inheritance().is_none()
+                            desired.settings.has_default_network()
+                                && node.adopted_config().is_none()
                         })
                         .and_then(|object| pod_network::bridge(node, object))
                         .map(|part| (part, pod_network::address_note(node))),
-                    vip: render::parts(&site, node)
+                    vip: render::parts(&desired, node)
                         .into_iter()
                         .find(|part| part.name == render::VIP),
-                    routes: site
+                    routes: desired
                         .settings
                         .has_default_network()
-                        .then(|| pod_network::routes(&site, node, &cluster.nodes)),
+                        .then(|| pod_network::routes(&desired, node, &cluster.nodes)),
                 });
             }
         }

@@ -4,26 +4,31 @@ use std::time::Duration;
 
 use anyhow::Result;
 use kbundle_manifests::inventory::Role;
-use kbundle_planner::{Problem, kube::etcd::Voter, model::{identity, membership, name_of}, plan::{Plan, Step, StepId, reset::{Task, erasures, harm, identify, is_reset}}};
+use kbundle_planner::{
+    Problem,
+    kube::etcd::Voter,
+    model::{identity, membership, name_of},
+    plan::{
+        Plan, Step, StepId,
+        reset::{Task, erasures, harm, identify, is_reset},
+    },
+};
 
-use crate::{fleet::Access, kube::{self, quorum}, operator::Stop, runner::{Control, Occasion, Performer, Report, conduct}, session::{Session, with_hosts}};
 use super::teardown::{check_confirmation, erase, refuse};
-
-
-
-
-
-
-
-
-
+use crate::{
+    fleet::Access,
+    kube::{self, quorum},
+    operator::Error,
+    runner::{Executor, Report, RunInfo, RunOptions, run_plan},
+    session::{Session, with_hosts},
+};
 
 /// `confirmed` is the cluster's name as the operator gave it. A dry run needs none.
 pub async fn reset(
     access: &Access<'_>,
     confirmed: Option<&str>,
-    control: Control,
-) -> Result<Report, Stop> {
+    control: RunOptions,
+) -> Result<Report, Error> {
     with_hosts(access, !control.dry_run, async |session| {
         run(session, confirmed, control).await
     })
@@ -33,8 +38,8 @@ pub async fn reset(
 async fn run(
     session: &Session<'_>,
     confirmed: Option<&str>,
-    control: Control,
-) -> Result<Report, Stop> {
+    control: RunOptions,
+) -> Result<Report, Error> {
     let (fleet, inventory) = (session.fleet, session.access.inventory);
     let (cluster, mut problems) = identify(&fleet.hosts, inventory);
     problems.extend(unregistered(session).await);
@@ -86,7 +91,7 @@ async fn run(
         let warning = "the cluster goes on, and is not told: `kbundle remove` takes these nodes out of it, and `kbundle apply` joins them again";
         plan.warnings.push(warning.to_owned());
     }
-    let occasion = Occasion {
+    let run_info = RunInfo {
         command: "reset",
         cluster,
         from: Vec::new(),
@@ -99,7 +104,7 @@ async fn run(
             .map(|step| (step.task.name.clone(), None))
             .collect(),
     };
-    let mut report = conduct(session, control, occasion, &plan, &Resetter(session)).await?;
+    let mut report = run_plan(session, control, run_info, &plan, &Resetter(session)).await?;
     report
         .failures
         .splice(..0, Problem::merged(fleet.unreachable()));
@@ -123,7 +128,7 @@ async fn living_voters(session: &Session<'_>) -> Option<Vec<Voter>> {
 
 struct Resetter<'a>(&'a Session<'a>);
 
-impl Performer<Task> for Resetter<'_> {
+impl Executor<Task> for Resetter<'_> {
     async fn perform(&self, _: StepId, step: &Step<Task>) -> Result<()> {
         erase(self.0, step.task.host).await
     }

@@ -6,13 +6,24 @@ use std::{collections::BTreeMap, time::Duration};
 
 use anyhow::Result;
 use futures_util::{future::join_all, join};
-use kbundle_planner::{Problem, kube::{ClusterState, etcd::Member, objects::List}, model::node_name, secrets::{Format, Scrubber}, text};
+use kbundle_planner::{
+    Problem,
+    kube::{ClusterState, etcd::Member, objects::List},
+    model::node_name,
+    secrets::{Format, Scrubber},
+    text,
+};
 use kbundle_protocol::{Diagnose, ReadFile, paths};
 use serde_json::{Value, json};
 use tokio::time::timeout;
 
-use crate::{fleet::{Access, Fleet}, kube::{NODES, api::Api}, operator::{Event, Stop}, session::with_hosts, status};
 use super::status::{self, Examination, Status};
+use crate::{
+    fleet::{Access, Fleet},
+    kube::{NODES, api::Api},
+    operator::{Error, Event},
+    session::with_hosts,
+};
 
 const CONFIGS: [(&str, Format); 18] = [
     (paths::API_NAME, Format::Json),
@@ -65,7 +76,7 @@ pub async fn support(
     access: &Access<'_>,
     inventory: String,
     table: impl FnOnce(&Status) -> String,
-) -> Result<Support, Stop> {
+) -> Result<Support, Error> {
     let mut raw = Vec::new();
     let (hosts, missed) = with_hosts(access, false, async |session| {
         let collect = async {
@@ -212,7 +223,8 @@ async fn of_cluster(api: &Api<'_>, cluster: Option<&ClusterState>) -> Vec<Raw> {
         }
     };
     let mut raw = join_all(lists.map(read)).await;
-    let member = |it: &Member| json!({"id": it.id, "peer-urls": it.peer_urls, "learner": it.is_learner});
+    let member =
+        |it: &Member| json!({"id": it.id, "peer-urls": it.peer_urls, "learner": it.is_learner});
     raw.push(document(
         "cluster/etcd.json",
         cluster.etcd.iter().flatten().map(member).collect(),

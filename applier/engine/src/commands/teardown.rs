@@ -1,18 +1,25 @@
 //! What `remove`, `reset` and `restore` share.
 
 use anyhow::Result;
-use kbundle_planner::{Problem, model::{homes, name_of}};
+use kbundle_planner::{
+    Problem,
+    model::{data_dirs_of, name_of},
+};
 use kbundle_protocol::Erase;
 
-use crate::{operator::{Event, Stop}, session::Session, wait::CLEANING_TIME};
+use crate::{
+    operator::{Error, Event},
+    session::Session,
+    wait::CLEANING_TIME,
+};
 
 pub async fn erase(session: &Session<'_>, index: usize) -> Result<()> {
     let (host, inventory) = (&session.fleet.hosts[index], session.access.inventory);
-    let homes = homes(host, inventory);
+    let dirs = data_dirs_of(host, inventory);
     for left in session
         .fleet
         .agent(index)
-        .send(Erase { homes }, &[], CLEANING_TIME)
+        .send(Erase { dirs }, &[], CLEANING_TIME)
         .await?
     {
         let warning = format!(
@@ -35,11 +42,11 @@ pub fn check_confirmation(given: Option<&str>, cluster: &str) -> Option<Problem>
 }
 
 /// Stops if there is a problem, or a host has turned kbundle away. Hosts that are down are not listed as blockers.
-pub fn refuse(session: &Session, problems: impl IntoIterator<Item = Problem>) -> Result<(), Stop> {
+pub fn refuse(session: &Session, problems: impl IntoIterator<Item = Problem>) -> Result<(), Error> {
     let all = Problem::merged(session.fleet.blockers.iter().cloned().chain(problems));
     if all.is_empty() {
         Ok(())
     } else {
-        Err(Stop::Blocked(all))
+        Err(Error::Blocked(all))
     }
 }

@@ -3,11 +3,14 @@
 use std::collections::BTreeSet;
 
 use anyhow::Result;
-use kbundle_planner::kube::{admission::{NETWORK_POLICIES, NETWORK_POLICY_REMEDY, fence_name}, objects::{items, text}};
+use kbundle_planner::kube::{
+    admission::{NETWORK_POLICIES, NETWORK_POLICY_REMEDY, fence_name},
+    objects::{items, text},
+};
 use serde_json::{Value, json};
 
-use crate::wait::until;
 use super::api::Api;
+use crate::wait::until;
 
 const GROUP: &str = "/apis/admissionregistration.k8s.io/v1";
 const KINDS: [&str; 2] = [

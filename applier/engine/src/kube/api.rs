@@ -3,7 +3,10 @@
 use std::{cell::RefCell, collections::VecDeque, net::SocketAddr, time::Duration};
 
 use anyhow::{Context, Result, anyhow, bail};
-use kbundle_planner::{kube::{ETCD_PORT, Voice}, model::{Observed, membership}};
+use kbundle_planner::{
+    kube::{ApiEndpoint, ETCD_PORT},
+    model::{ObservedHost, membership},
+};
 use kbundle_protocol::{Http, HttpReply, Server};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -21,7 +24,7 @@ const TOO_MANY_REQUESTS: u16 = 429;
 pub struct Api<'a> {
     fleet: &'a Fleet<'a>,
     /// The first is the one in use.
-    voices: RefCell<VecDeque<Voice>>,
+    endpoints: RefCell<VecDeque<ApiEndpoint>>,
 }
 
 struct Request<'a> {
@@ -36,46 +39,49 @@ struct Request<'a> {
 
 impl<'a> Api<'a> {
     pub fn new(fleet: &'a Fleet<'a>) -> Self {
-        let voice = |host: usize| {
-            Some(Voice {
+        let endpoint = |host: usize| {
+            Some(ApiEndpoint {
                 host,
                 address: fleet.hosts[host].facts.kubernetes.api_server?,
             })
         };
         Self {
             fleet,
-            voices: RefCell::new(
-                membership::voices(&fleet.hosts)
+            endpoints: RefCell::new(
+                membership::endpoints(&fleet.hosts)
                     .into_iter()
-                    .filter_map(voice)
+                    .filter_map(endpoint)
                     .collect(),
             ),
         }
     }
 
     /// Only these control planes are asked.
-    pub fn through(fleet: &'a Fleet<'a>, voices: impl IntoIterator<Item = Voice>) -> Self {
+    pub fn through(fleet: &'a Fleet<'a>, endpoints: impl IntoIterator<Item = ApiEndpoint>) -> Self {
         Self {
             fleet,
-            voices: RefCell::new(voices.into_iter().collect()),
+            endpoints: RefCell::new(endpoints.into_iter().collect()),
         }
     }
 
-    pub fn add(&self, voice: Voice) {
-        self.voices.borrow_mut().push_back(voice);
+    pub fn add(&self, endpoint: ApiEndpoint) {
+        self.endpoints.borrow_mut().push_back(endpoint);
     }
 
     /// Sends no more requests to a control plane that is on its way out.
     pub fn forget(&self, host: usize) {
-        self.voices.borrow_mut().retain(|voice| voice.host != host);
+        self.endpoints
+            .borrow_mut()
+            .retain(|endpoint| endpoint.host != host);
     }
 
-    pub fn current(&self) -> Option<Voice> {
-        self.voices.borrow().front().copied()
+    pub fn current(&self) -> Option<ApiEndpoint> {
+        self.endpoints.borrow().front().copied()
     }
 
-    pub fn host(&self) -> Option<&'a Observed> {
-        self.current().map(|voice| &self.fleet.hosts[voice.host])
+    pub fn host(&self) -> Option<&'a ObservedHost> {
+        self.current()
+            .map(|endpoint| &self.fleet.hosts[endpoint.host])
     }
 
     pub fn agent(&self) -> Result<&'a Agent> {
@@ -85,24 +91,24 @@ impl<'a> Api<'a> {
     }
 
     /// A control plane that is ready now.
-    pub async fn healthy(&self) -> Result<Voice> {
+    pub async fn healthy(&self) -> Result<ApiEndpoint> {
         self.wait_until_ready(PATIENCE).await
     }
 
-    pub async fn wait_until_ready(&self, patience: Duration) -> Result<Voice> {
+    pub async fn wait_until_ready(&self, patience: Duration) -> Result<ApiEndpoint> {
         let request = Request::new("GET", "/readyz", None);
-        let (voice, reply) = self.send(&request, patience).await?;
-        succeeded(&request, reply).map(|_| voice)
+        let (endpoint, reply) = self.send(&request, patience).await?;
+        succeeded(&request, reply).map(|_| endpoint)
     }
 
     /// Waits for one particular control plane, which need not be among the voices yet.
-    pub async fn await_own(&self, voice: Voice) -> Result<()> {
-        let alone = Self::through(self.fleet, [voice]);
+    pub async fn await_own(&self, endpoint: ApiEndpoint) -> Result<()> {
+        let alone = Self::through(self.fleet, [endpoint]);
         alone.wait_until_ready(4 * PATIENCE).await.map(drop)
     }
 
-    pub async fn is_ready_soon(&self, voice: Voice) -> bool {
-        let alone = Self::through(self.fleet, [voice]);
+    pub async fn is_ready_soon(&self, endpoint: ApiEndpoint) -> bool {
+        let alone = Self::through(self.fleet, [endpoint]);
         alone.wait_until_ready(PATIENCE).await.is_ok()
     }
 
@@ -244,22 +250,31 @@ impl<'a> Api<'a> {
     }
 
     /// Gives every control plane at least one try.
-    async fn send(&self, request: &Request<'_>, patience: Duration) -> Result<(Voice, HttpReply)> {
+    async fn send(
+        &self,
+        request: &Request<'_>,
+        patience: Duration,
+    ) -> Result<(ApiEndpoint, HttpReply)> {
         let deadline = Instant::now() + patience;
         let mut tries = 0;
         loop {
-            let voice = self.current().context("no control plane is up")?;
-            let error = match self.fleet.agent(voice.host).call(request.to(voice)).await {
+            let endpoint = self.current().context("no control plane is up")?;
+            let error = match self
+                .fleet
+                .agent(endpoint.host)
+                .call(request.to(endpoint))
+                .await
+            {
                 Ok(reply) if request.is_settled_by(reply.status) => {
-                    return Ok((voice, reply));
+                    return Ok((endpoint, reply));
                 }
                 Ok(reply) => anyhow!("{}", complaint(request, &reply)),
                 Err(error) => error,
             };
             tries += 1;
-            let (count, any_connected) = self.pass_over(voice);
+            let (count, any_connected) = self.pass_over(endpoint);
             if !any_connected || (tries >= count && Instant::now() >= deadline) {
-                let host = self.fleet.hosts[voice.host].host.label();
+                let host = self.fleet.hosts[endpoint.host].host.label();
                 return Err(error.context(format!(
                     "no control plane serves the request; last tried {host}"
                 )));
@@ -270,16 +285,16 @@ impl<'a> Api<'a> {
         }
     }
 
-    fn pass_over(&self, voice: Voice) -> (usize, bool) {
-        let mut voices = self.voices.borrow_mut();
-        if voices.front() == Some(&voice) {
-            voices.rotate_left(1);
+    fn pass_over(&self, endpoint: ApiEndpoint) -> (usize, bool) {
+        let mut endpoints = self.endpoints.borrow_mut();
+        if endpoints.front() == Some(&endpoint) {
+            endpoints.rotate_left(1);
         }
         (
-            voices.len(),
-            voices
+            endpoints.len(),
+            endpoints
                 .iter()
-                .any(|voice| self.fleet.agent(voice.host).check_connected().is_ok()),
+                .any(|endpoint| self.fleet.agent(endpoint.host).check_connected().is_ok()),
         )
     }
 }
@@ -310,15 +325,15 @@ impl<'a> Request<'a> {
         }
     }
 
-    fn to(&self, voice: Voice) -> Http {
+    fn to(&self, endpoint: ApiEndpoint) -> Http {
         let port = if self.server == Server::Etcd {
             ETCD_PORT
         } else {
-            voice.address.port()
+            endpoint.address.port()
         };
         Http {
             server: self.server,
-            address: SocketAddr::new(voice.address.ip(), port),
+            address: SocketAddr::new(endpoint.address.ip(), port),
             method: self.method.to_owned(),
             path: self.path.to_owned(),
             content_type: self.content_type.to_owned(),

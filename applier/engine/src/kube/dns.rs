@@ -1,7 +1,10 @@
 //! The pods behind the cluster's DNS Service.
 
 use anyhow::Result;
-use kbundle_planner::kube::{dns::Server, objects::{items, text}};
+use kbundle_planner::kube::{
+    dns::Server,
+    objects::{items, text},
+};
 use serde_json::Value;
 
 use super::api::Api;

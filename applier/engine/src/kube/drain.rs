@@ -1,13 +1,28 @@
 //! Empties a node through the eviction API, which respects disruption budgets.
 
-use std::{cell::RefCell, collections::{BTreeMap, BTreeSet}, sync::Arc, time::Duration};
+use std::{
+    cell::RefCell,
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
 
 use anyhow::{Result, bail};
-use kbundle_planner::kube::{CORDONED, objects::{controller, full_name, has_ended, is_ready, items, text, trouble}};
+use kbundle_planner::kube::{
+    CORDONED,
+    objects::{controller, full_name, has_ended, is_ready, items, text, trouble},
+};
 use serde_json::{Value, json};
-use tokio::{sync::{Mutex, OwnedMutexGuard}, time::{Instant, sleep}};
+use tokio::{
+    sync::{Mutex, OwnedMutexGuard},
+    time::{Instant, sleep},
+};
 
-use super::{api::Api, placement::{Placement, Stranded, siblings}, requests::{NODES, pods_on}};
+use super::{
+    api::Api,
+    placement::{Placement, Stranded, siblings},
+    requests::{NODES, pods_on},
+};
 
 /// How long a replacement may find no node, or an unknown controller make none, before that is taken for good.
 const GRACE: Duration = Duration::from_secs(20);
@@ -167,12 +182,12 @@ pub async fn drain(
     cordon(api, node).await?;
     let start = Instant::now();
     // A pod that tolerates the cordon comes back under another UID, and is not chased.
-    let occupants = Placement::read(api)
+    let node_pods = Placement::read(api)
         .await?
-        .occupants(api, node, stranded)
+        .node_pods(api, node, stranded)
         .await?;
     let mut by_owner: BTreeMap<String, Vec<Value>> = BTreeMap::new();
-    for pod in occupants.leaving {
+    for pod in node_pods.leaving {
         let owner = text(&controller(&pod).unwrap_or(&pod["metadata"])["uid"]).to_owned();
         by_owner.entry(owner).or_default().push(pod);
     }

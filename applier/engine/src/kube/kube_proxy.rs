@@ -2,7 +2,6 @@
 
 use anyhow::Result;
 use kbundle_planner::kube::kube_proxy::NAME;
-use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{api::Api, requests::SYSTEM_PODS};

@@ -13,4 +13,8 @@ mod requests;
 pub mod resources;
 
 pub use reading::{read, state};
-pub use requests::{COREDNS, KUBE_PROXY, NODES, SYSTEM_CONFIG_MAPS, SYSTEM_PODS, SYSTEM_SECRETS, UNFINISHED_RESTORE, delete_node, forget_restore, lease_renewal, nodes, pods_on, tokens, write_record};
+pub use requests::{
+    COREDNS, KUBE_PROXY, NODES, SYSTEM_CONFIG_MAPS, SYSTEM_PODS, SYSTEM_SECRETS,
+    UNFINISHED_RESTORE, delete_node, forget_restore, lease_renewal, nodes, pods_on, tokens,
+    write_record,
+};

@@ -3,10 +3,18 @@
 use std::collections::{BTreeMap, btree_map::Entry};
 
 use anyhow::Result;
-use kbundle_planner::kube::{Occupants, objects::{KubeNode, controller, has_ended, text}, room::Room, scheduling::{self, VOLUMES, are_siblings}};
+use kbundle_planner::kube::{
+    NodePods,
+    objects::{KubeNode, controller, has_ended, text},
+    room::Room,
+    scheduling::{self, VOLUMES, are_siblings},
+};
 use serde_json::Value;
 
-use super::{api::Api, requests::{nodes, pods_on}};
+use super::{
+    api::Api,
+    requests::{nodes, pods_on},
+};
 
 /// What becomes of the pods that no other node can take.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -28,12 +36,12 @@ impl Placement {
         Ok(Self { nodes, volumes })
     }
 
-    pub async fn occupants(
+    pub async fn node_pods(
         &self,
         api: &Api<'_>,
         node: &str,
         stranded: Stranded,
-    ) -> Result<Occupants> {
+    ) -> Result<NodePods> {
         let all = pods_on(api, node).await?;
         let is_movable = |pod: &&Value| {
             let belongs_here = controller(pod)
@@ -82,7 +90,7 @@ impl Placement {
             && leaving.iter().all(|pod| {
                 pod["metadata"]["namespace"] == "kube-system" || controller(pod).is_none()
             });
-        Ok(Occupants {
+        Ok(NodePods {
             leaving,
             staying,
             have_nowhere_to_go,
@@ -94,13 +102,13 @@ impl Placement {
     pub fn local_volumes(
         &self,
         node: &KubeNode,
-        occupants: &Occupants,
+        node_pods: &NodePods,
         stays: impl Fn(&KubeNode) -> bool,
     ) -> Vec<String> {
         let is_local = |volume: &&Value| match volume["spec"]["nodeAffinity"]["required"] {
             Value::Null => {
                 volume["spec"]["hostPath"].is_object()
-                    && occupants
+                    && node_pods
                         .all
                         .iter()
                         .any(|pod| scheduling::claims(pod, volume))

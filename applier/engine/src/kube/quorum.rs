@@ -4,7 +4,10 @@ use std::net::SocketAddr;
 
 use anyhow::{Context, Result, ensure};
 use futures_util::future::join_all;
-use kbundle_planner::kube::{ETCD_PORT, etcd::{Member, Voter}};
+use kbundle_planner::kube::{
+    ETCD_PORT,
+    etcd::{Member, Voter},
+};
 use kbundle_protocol::{Http, Server};
 use serde_json::{Value, json};
 

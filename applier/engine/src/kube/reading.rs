@@ -3,12 +3,27 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use kbundle_planner::{Problem, kube::{ClusterState, Record, kube_proxy, objects::{ConfigMap, List, Token}}, model::membership::{self, ca_of, voices}};
-use kbundle_protocol::Kept;
+use kbundle_planner::{
+    Problem,
+    kube::{
+        ClusterState, Record, kube_proxy,
+        objects::{ConfigMap, List, Token},
+    },
+    model::membership::{self, ca_of, endpoints},
+};
+use kbundle_protocol::Versioned;
 use serde_json::Value;
 
-use crate::{fleet::Fleet, operator::{Event, Operator}};
-use super::{admission, api::Api, dns, etcd, requests::{COREDNS, RECORD, SYSTEM_CONFIG_MAPS, nodes, tokens}};
+use super::{
+    admission,
+    api::Api,
+    dns, etcd,
+    requests::{COREDNS, RECORD, SYSTEM_CONFIG_MAPS, nodes, tokens},
+};
+use crate::{
+    fleet::Fleet,
+    operator::{Event, Operator},
+};
 
 const COMPONENT_PODS: &str =
     "/api/v1/namespaces/kube-system/pods?labelSelector=tier%3Dcontrol-plane";
@@ -26,12 +41,12 @@ pub async fn read(
         return Ok(None);
     };
     if api.wait_until_ready(Duration::ZERO).await.is_err() {
-        let mut asked = voices(&fleet.hosts)
+        let mut asked = endpoints(&fleet.hosts)
             .into_iter()
             .map(|index| &fleet.hosts[index]);
         if let Some(lost) = asked
             .find_map(membership::lost_data)
-            .filter(|_| voices(&fleet.hosts).len() < 3)
+            .filter(|_| endpoints(&fleet.hosts).len() < 3)
         {
             return Err(lost);
         }
@@ -121,9 +136,9 @@ pub async fn state(api: &Api<'_>, ca: &str) -> Result<ClusterState> {
         .as_str()
         .map(str::to_owned);
     let record = record.map(|map| {
-        let kept: Kept<Value> = serde_json::from_value(yaml(Some(&map), "record")?)?;
+        let kept: Versioned<Value> = serde_json::from_value(yaml(Some(&map), "record")?)?;
         anyhow::ensure!(
-            kept.format == Kept::<Record>::FORMAT,
+            kept.format == Versioned::<Record>::FORMAT,
             "a newer kbundle manages this cluster: use that one"
         );
         serde_json::from_value(kept.content).context("reading the ConfigMap kube-system/kbundle")

@@ -1,8 +1,14 @@
 //! Requests that several commands make.
 
 use anyhow::Result;
-use kbundle_planner::{kube::{Record, objects::{KubeNode, List, Token}}, text};
-use kbundle_protocol::Kept;
+use kbundle_planner::{
+    kube::{
+        Record,
+        objects::{KubeNode, List, Token},
+    },
+    text,
+};
+use kbundle_protocol::Versioned;
 use serde_json::{Value, json};
 
 use super::api::Api;
@@ -59,7 +65,7 @@ pub async fn forget_restore(api: &Api<'_>) -> Result<()> {
 }
 
 pub async fn write_record(api: &Api<'_>, record: &Record) -> Result<()> {
-    let data = json!({"record": text::json(&Kept::new(record))});
+    let data = json!({"record": text::json(&Versioned::new(record))});
     let object = json!({"metadata": {"name": RECORD}, "data": data});
     api.put(SYSTEM_CONFIG_MAPS, &object).await
 }

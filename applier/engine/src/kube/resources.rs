@@ -3,8 +3,10 @@
 use std::{cell::RefCell, collections::BTreeMap};
 
 use anyhow::Result;
-use kbundle_planner::kube::{ObjectKey, objects::{self, items, text}};
-use serde::{Deserialize, Serialize};
+use kbundle_planner::kube::{
+    ObjectKey,
+    objects::{self, items, text},
+};
 use serde_json::Value;
 
 use super::api::Api;

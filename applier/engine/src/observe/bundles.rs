@@ -4,12 +4,12 @@ use std::{collections::BTreeSet, io::Write, path::Path};
 
 use anyhow::{Context, Result};
 use kbundle_bundles::Bundle;
-use kbundle_planner::{Problem, diff::bundle::BundleInUse, model::Site};
+use kbundle_planner::{Problem, diff::bundle::BundleInUse, model::DesiredState};
 
-use crate::{bundle_source::Supply, fleet::Fleet};
+use crate::{bundle_source::BundleSource, fleet::Fleet};
 
 /// The bundles that the members in the run's reach have. There are several while a cluster is partly upgraded.
-pub async fn running(fleet: &Fleet<'_>, supply: &Supply<'_>) -> Result<Vec<BundleInUse>> {
+pub async fn running(fleet: &Fleet<'_>, source: &BundleSource<'_>) -> Result<Vec<BundleInUse>> {
     let receipts = fleet.hosts.iter().map(|host| &host.facts.receipt);
     let ids = BTreeSet::from_iter(
         receipts
@@ -18,39 +18,44 @@ pub async fn running(fleet: &Fleet<'_>, supply: &Supply<'_>) -> Result<Vec<Bundl
     );
     let mut bundles = Vec::new();
     for id in ids {
-        match id == supply.id {
-            true => bundles.push(supply.summary()),
-            false => bundles.extend(Supply::stored(fleet, id).await?.map(|it| it.summary())),
+        match id == source.id {
+            true => bundles.push(source.summary()),
+            false => bundles.extend(
+                BundleSource::stored(fleet, id)
+                    .await?
+                    .map(|it| it.summary()),
+            ),
         }
     }
     Ok(bundles)
 }
 
 /// The allowed signers that the command line has checked the bundle against.
-pub fn signers(site: &Site) -> Result<Option<String>> {
+pub fn signers(desired: &DesiredState) -> Result<Option<String>> {
     let read = |path: &Path| {
         let bytes = std::fs::read(path).with_context(|| format!("reading {}", path.display()))?;
         Ok(String::from_utf8_lossy(&bytes).into_owned())
     };
-    site.inventory.signers.as_deref().map(read).transpose()
+    desired.inventory.signers.as_deref().map(read).transpose()
 }
 
 /// Where the run names no signers, those that the cluster remembers must have signed the bundle.
 pub async fn check_signature(
-    site: &Site<'_>,
-    supply: &Supply<'_>,
+    desired: &DesiredState<'_>,
+    source: &BundleSource<'_>,
     fleet: &Fleet<'_>,
 ) -> Result<Option<Problem>> {
     let is_its_own = fleet
         .hosts
         .iter()
-        .any(|host| host.facts.receipt.has_run(supply.id));
-    let remembered = site.settings.record.signers.as_ref();
-    let Some(remembered) = remembered.filter(|_| site.inventory.signers.is_none() && !is_its_own)
+        .any(|host| host.facts.receipt.has_run(source.id));
+    let remembered = desired.settings.record.signers.as_ref();
+    let Some(remembered) =
+        remembered.filter(|_| desired.inventory.signers.is_none() && !is_its_own)
     else {
         return Ok(None);
     };
-    let why = match supply.media {
+    let why = match source.media {
         None => {
             "it has not run here, and without its file the signature cannot be checked".to_owned()
         }
@@ -62,7 +67,7 @@ pub async fn check_signature(
             match tokio::task::spawn_blocking(move || Bundle::open_signed(&path, file.path()))
                 .await?
             {
-                Ok((bundle, _)) if bundle.id() == supply.id => return Ok(None),
+                Ok((bundle, _)) if bundle.id() == source.id => return Ok(None),
                 Ok(_) => "its file has changed since it was opened".to_owned(),
                 Err(error) => error
                     .to_string()

@@ -4,12 +4,23 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
 use kbundle_bundles::Addon;
-use kbundle_planner::{Problem, kube::{ClusterState, kube_proxy::NAME, objects::{self, KubeNode, full_name, is_ready, items, text}}, model::{Node, Site}};
+use kbundle_planner::{
+    Problem,
+    kube::{
+        ClusterState,
+        kube_proxy::NAME,
+        objects::{self, KubeNode, full_name, is_ready, items, text},
+    },
+    model::{DesiredState, Node},
+};
 use kbundle_protocol::API_COMPONENTS;
 use serde_json::Value;
 
-use crate::{kube::{api::Api, etcd, kube_proxy}, probe::Hop};
 use super::addons::installed;
+use crate::{
+    kube::{api::Api, etcd, kube_proxy},
+    probe::Hop,
+};
 
 pub const IMAGES: &str = "images";
 const PULL_ERRORS: [&str; 4] = [
@@ -29,13 +40,13 @@ pub struct Scope<'a> {
 
 /// `cluster` may be newer than the site's.
 pub async fn find(
-    site: &Site<'_>,
+    desired: &DesiredState<'_>,
     api: &Api<'_>,
     cluster: &ClusterState,
     scope: &Scope<'_>,
 ) -> Result<Vec<Problem>> {
     let mut found = components(cluster, scope);
-    found.extend(lost_components(site, cluster, scope));
+    found.extend(lost_components(desired, cluster, scope));
     let alarms = async {
         if cluster.etcd.is_some() {
             etcd::alarms(api).await
@@ -62,10 +73,10 @@ pub async fn find(
     );
     found.extend(addons);
     found.extend(pulls(&pods, scope));
-    if site.has_kube_proxy() {
+    if desired.has_kube_proxy() {
         found.extend(of_kube_proxy(cluster, &proxies, scope));
     }
-    if site.has_dns() && site.can_run_pods() && cluster.dns_servers.is_empty() {
+    if desired.has_dns() && desired.can_run_pods() && cluster.dns_servers.is_empty() {
         found.push(of_dns(cluster));
     }
     Ok(found)
@@ -133,7 +144,7 @@ fn components(cluster: &ClusterState, scope: &Scope) -> Vec<Problem> {
 }
 
 /// Those that had no manifest when the command began, and have no pod now.
-fn lost_components(site: &Site, cluster: &ClusterState, scope: &Scope) -> Vec<Problem> {
+fn lost_components(desired: &DesiredState, cluster: &ClusterState, scope: &Scope) -> Vec<Problem> {
     let problem = |node: &Node| {
         let name = node.name.as_str();
         scope.nodes.iter().find(|it| it.metadata.name == name)?;
@@ -152,7 +163,7 @@ fn lost_components(site: &Site, cluster: &ClusterState, scope: &Scope) -> Vec<Pr
         let remedy = "put its manifest back, or replace that control plane with `kbundle remove` and `kbundle apply`";
         (!lost.is_empty()).then(|| Problem::new("components", cause, remedy).on(name))
     };
-    let members = site
+    let members = desired
         .nodes
         .iter()
         .filter(|node| node.is_control_plane() && node.host.managed && node.worked());
@@ -231,14 +242,7 @@ fn of_kube_proxy(cluster: &ClusterState, pods: &[Value], scope: &Scope) -> Vec<P
             ),
             None => "it has no pod there".to_owned(),
         };
-        Some(
-            Problem::new(
-                NAME,
-                cause,
-                Hop::KubeProxy.remedy(),
-            )
-            .on(&node.metadata.name),
-        )
+        Some(Problem::new(NAME, cause, Hop::KubeProxy.remedy()).on(&node.metadata.name))
     };
     scope
         .nodes

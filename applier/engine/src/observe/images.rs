@@ -4,25 +4,35 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
 use futures_util::future::try_join_all;
-use kbundle_planner::{Problem, diff::Surveyed, kube::{ClusterState, objects::{self, KubeNode, containers, controller, full_name, text}, scheduling::{HOSTNAME, admits}}, model::{Node, Site, Standing}, render::{labels_and_taints, registry}};
+use kbundle_planner::{
+    Problem,
+    diff::NodeDiff,
+    kube::{
+        ClusterState,
+        objects::{self, KubeNode, containers, controller, full_name, text},
+        scheduling::{HOSTNAME, admits},
+    },
+    model::{DesiredState, JoinState, Node},
+    render::{labels_and_taints, registry},
+};
 use kbundle_protocol::Probe;
 use serde_json::Value;
 
 use crate::session::Session;
 
 pub async fn check(
-    site: &Site<'_>,
-    hosts: &[Surveyed<'_>],
+    desired: &DesiredState<'_>,
+    hosts: &[NodeDiff<'_>],
     session: &Session<'_>,
 ) -> Result<Vec<Problem>> {
     // kbundle cannot tell what another runtime can pull.
-    let is_checked = |host: &&Surveyed| {
-        host.node.standing != Standing::Member && host.artifacts.images.is_some()
+    let is_checked = |host: &&NodeDiff| {
+        host.node.join_state != JoinState::Member && host.artifacts.images.is_some()
     };
     let joining = Vec::from_iter(hosts.iter().filter(is_checked));
     let is_same_version =
-        |cluster: &&ClusterState| cluster.version().as_ref() == Some(&site.lock.kubernetes);
-    let Some(cluster) = site
+        |cluster: &&ClusterState| cluster.version().as_ref() == Some(&desired.lock.kubernetes);
+    let Some(cluster) = desired
         .cluster
         .filter(|cluster| !joining.is_empty() && is_same_version(cluster))
     else {
@@ -42,21 +52,21 @@ pub async fn check(
     let mut workloads = Vec::from_iter(
         templates.chain(pods.iter().filter(can_move).map(|pod| (pod, &pod["spec"]))),
     );
-    workloads.retain(|(object, _)| !is_replaced(site, object));
+    workloads.retain(|(object, _)| !is_replaced(desired, object));
     let checked = joining
         .iter()
-        .map(|host| check_node(site, host, &workloads, session));
+        .map(|host| check_node(desired, host, &workloads, session));
     Ok(try_join_all(checked).await?.into_iter().flatten().collect())
 }
 
 /// This run gives its add-on other images. `object` is a DaemonSet or a pod.
-fn is_replaced(site: &Site, object: &Value) -> bool {
+fn is_replaced(desired: &DesiredState, object: &Value) -> bool {
     let metadata = &object["metadata"];
     let owner = text(&controller(object).unwrap_or(metadata)["name"]);
     // A Deployment names its ReplicaSet so.
     let revision = format!("-{}", text(&metadata["labels"]["pod-template-hash"]));
     let name = owner.strip_suffix(&revision).unwrap_or(owner);
-    let mut installed = site.addons.iter().flat_map(|due| &due.installed);
+    let mut installed = desired.addons.iter().flat_map(|due| &due.installed);
     installed.any(|key| {
         key.workload_path().is_some()
             && metadata["namespace"] == key.namespace()
@@ -65,12 +75,12 @@ fn is_replaced(site: &Site, object: &Value) -> bool {
 }
 
 async fn check_node(
-    site: &Site<'_>,
-    host: &Surveyed<'_>,
+    desired: &DesiredState<'_>,
+    host: &NodeDiff<'_>,
     workloads: &[(&Value, &Value)],
     session: &Session<'_>,
 ) -> Result<Option<Problem>> {
-    let object = as_it_will_be(site, host.node);
+    let object = as_it_will_be(desired, host.node);
     let is_bundled = |image: &str| {
         host.artifacts
             .images
@@ -79,7 +89,7 @@ async fn check_node(
             .any(|it| it.answers_to(image))
     };
     // Nor what the site's registry holds, for the registries that it stands in for.
-    let mirrored = registry::of(site, host.node).map(|_| registry::upstreams(site));
+    let mirrored = registry::of(desired, host.node).map(|_| registry::upstreams(desired));
     let is_mirrored = |image: &str| {
         mirrored
             .iter()
@@ -121,7 +131,7 @@ async fn check_node(
     Ok((!lacking.is_empty()).then(|| Problem::new("images", cause, remedy).on(&host.node.name)))
 }
 
-fn as_it_will_be(site: &Site, node: &Node) -> KubeNode {
+fn as_it_will_be(desired: &DesiredState, node: &Node) -> KubeNode {
     let mut object = KubeNode::default();
     object.metadata.name = node.name.to_string();
     let own = [
@@ -138,7 +148,7 @@ fn as_it_will_be(site: &Site, node: &Node) -> KubeNode {
             .chain(role)
             .map(|(key, value)| (key.to_owned(), value.to_owned())),
     );
-    object.spec.taints = labels_and_taints::initial_taints(site, node);
+    object.spec.taints = labels_and_taints::initial_taints(desired, node);
     object
 }
 

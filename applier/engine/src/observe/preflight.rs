@@ -2,57 +2,67 @@
 
 use futures_util::future::join_all;
 use kbundle_manifests::{Source, inventory::Role};
-use kbundle_planner::{Problem, checks::{self, upgrade}, diff::{Surveyed, change::Change}, model::{Goal, Node, Site, membership}};
+use kbundle_planner::{
+    Problem,
+    checks::{self, upgrade},
+    diff::{NodeDiff, change::Change},
+    model::{DesiredState, Goal, Node, membership},
+};
 use kbundle_protocol::paths;
 
-use crate::{bundle_source::Supply, fleet::Fleet, kube::placement::{Placement, Stranded}, operator::Stop, session::Session};
-use super::{images, reach, static_pods, survey::{Depth, survey_to}};
+use super::{
+    images, reach, static_pods,
+    survey::{Depth, survey},
+};
+use crate::{
+    bundle_source::BundleSource,
+    fleet::Fleet,
+    kube::placement::{Placement, Stranded},
+    operator::Error,
+    session::Session,
+};
 
 /// Compares the hosts with the site, and stops with all blockers if there is any.
 pub async fn inspect<'a>(
-    supply: &'a Supply<'a>,
+    source: &'a BundleSource<'a>,
     session: &Session<'_>,
-    site: &'a Site<'a>,
+    desired: &'a DesiredState<'a>,
     goal: Goal,
     repair: bool,
-) -> Result<Vec<Surveyed<'a>>, Stop> {
+) -> Result<Vec<NodeDiff<'a>>, Error> {
     let (fleet, installing) = (session.fleet, goal != Goal::Stage);
     let depth = if repair {
         Depth::Everything
     } else {
         Depth::Sizes
     };
-    let (mut hosts, mut blockers) = survey_to(depth, site, fleet, supply).await;
+    let (mut hosts, mut blockers) = survey(depth, desired, fleet, source).await;
     let mut found = Vec::new();
     if installing {
-        found.extend(reach::check(site, fleet).await);
-        found.extend(images::check(site, &hosts, session).await?);
-        found.extend(hand_edits(site, &hosts, fleet).await);
-        let members = site.selected().filter(|node| !node.is_set_aside);
+        found.extend(reach::check(desired, fleet).await);
+        found.extend(images::check(desired, &hosts, session).await?);
+        found.extend(hand_edits(desired, &hosts, fleet).await);
+        let members = desired.selected().filter(|node| !node.is_set_aside);
         found.extend(members.filter_map(|node| membership::lost_data(&fleet.hosts[node.index])));
     }
-    blockers.extend(checks::run(site, &hosts, found, installing));
-    blockers.extend(
-        hosts
-            .iter()
-            .filter_map(|host| supplied(supply, host)),
-    );
-    blockers.extend(founding_problem(site, fleet).filter(|_| installing));
-    if let Some(problem) = unfinished_restore(site, fleet).filter(|_| installing) {
+    blockers.extend(checks::run(desired, &hosts, found, installing));
+    blockers.extend(hosts.iter().filter_map(|host| supplied(source, host)));
+    blockers.extend(founding_problem(desired, fleet).filter(|_| installing));
+    if let Some(problem) = unfinished_restore(desired, fleet).filter(|_| installing) {
         // What else is wrong follows from it.
         blockers = vec![problem];
     }
-    blockers.extend(upgrade::unfinished_adoptions(site).filter(|_| goal == Goal::Apply));
+    blockers.extend(upgrade::unfinished_adoptions(desired).filter(|_| goal == Goal::Apply));
     if !blockers.is_empty() || !fleet.blockers.is_empty() {
         return Err(session.blocked(blockers));
     }
-    let is_drained = |host: &&mut Surveyed| goal == Goal::Apply && Change::of(site, host).drains;
+    let is_drained = |host: &&mut NodeDiff| goal == Goal::Apply && Change::of(desired, host).drains;
     let mut drained = hosts.iter_mut().filter(is_drained).peekable();
     if drained.peek().is_some() {
         let placement = Placement::read(&session.api).await?;
         for host in drained {
-            host.occupants = placement
-                .occupants(&session.api, host.node.name.as_str(), Stranded::Stay)
+            host.node_pods = placement
+                .node_pods(&session.api, host.node.name.as_str(), Stranded::Stay)
                 .await?;
         }
     }
@@ -60,13 +70,17 @@ pub async fn inspect<'a>(
 }
 
 /// What was added to a manifest by hand, and would be lost when it is written anew, or be missing on a control plane that joins.
-async fn hand_edits(site: &Site<'_>, hosts: &[Surveyed<'_>], fleet: &Fleet<'_>) -> Vec<Problem> {
-    let is_joined = site.entering().any(Node::is_control_plane);
+async fn hand_edits(
+    desired: &DesiredState<'_>,
+    hosts: &[NodeDiff<'_>],
+    fleet: &Fleet<'_>,
+) -> Vec<Problem> {
+    let is_joined = desired.entering().any(Node::is_control_plane);
     let check = async |node: &Node<'_>| {
         let change = hosts
             .iter()
             .find(|host| host.node.index == node.index)
-            .map(|host| Change::of(site, host))
+            .map(|host| Change::of(desired, host))
             .unwrap_or_default();
         let restarted = Vec::from_iter(
             change
@@ -82,7 +96,7 @@ async fn hand_edits(site: &Site<'_>, hosts: &[Surveyed<'_>], fleet: &Fleet<'_>) 
         }
         let problem =
             |cause: String, remedy: String| Problem::new("manifests", cause, remedy).on(&node.name);
-        match static_pods::edits(site, node, fleet.agent(node.index)).await {
+        match static_pods::edits(desired, node, fleet.agent(node.index)).await {
             Err(error) => vec![problem(
                 format!("{error:#}"),
                 "put that right, so that its manifests can be checked for edits".to_owned(),
@@ -91,14 +105,15 @@ async fn hand_edits(site: &Site<'_>, hosts: &[Surveyed<'_>], fleet: &Fleet<'_>) 
                 let lost = edits
                     .into_iter()
                     .filter(|edit| matters(&edit.component))
-                    .filter_map(|edit| edit.unless_listed(site));
+                    .filter_map(|edit| edit.unless_listed(desired));
                 lost.map(|edit| problem(edit.describe(), edit.remedy()))
                     .collect()
             }
         }
     };
     join_all(
-        site.nodes
+        desired
+            .nodes
             .iter()
             .filter(|node| node.is_control_plane())
             .map(check),
@@ -108,18 +123,18 @@ async fn hand_edits(site: &Site<'_>, hosts: &[Surveyed<'_>], fleet: &Fleet<'_>) 
 }
 
 /// Stops a new cluster from taking the place of one whose data a restore has moved aside.
-fn unfinished_restore(site: &Site, fleet: &Fleet) -> Option<Problem> {
-    let is_to_be_created = site.cluster.is_none() && site.restored_bytes.is_none();
+fn unfinished_restore(desired: &DesiredState, fleet: &Fleet) -> Option<Problem> {
+    let is_to_be_created = desired.cluster.is_none() && desired.restored_bytes.is_none();
     membership::unfinished_restore(&fleet.hosts).filter(|_| is_to_be_created)
 }
 
 /// Why no cluster may be created now, although none was found.
-fn founding_problem(site: &Site, fleet: &Fleet) -> Option<Problem> {
-    if site.cluster.is_some() || !fleet.blockers.is_empty() || !site.problems.is_empty() {
+fn founding_problem(desired: &DesiredState, fleet: &Fleet) -> Option<Problem> {
+    if desired.cluster.is_some() || !fleet.blockers.is_empty() || !desired.problems.is_empty() {
         return None;
     }
     let problem = |cause: &str, remedy: &str| Some(Problem::new("no-cluster", cause, remedy));
-    let unreadable_ca = site
+    let unreadable_ca = desired
         .inventory
         .cluster
         .ca
@@ -153,7 +168,7 @@ fn founding_problem(site: &Site, fleet: &Fleet) -> Option<Problem> {
             "the control planes with managed = false are in no kubeadm cluster",
             "check their addresses, or let kbundle manage them",
         )
-    } else if site.founder().is_none() {
+    } else if desired.init_node().is_none() {
         problem(
             "there is no cluster yet, and no control plane in this run to create one",
             "include a control plane",
@@ -164,9 +179,9 @@ fn founding_problem(site: &Site, fleet: &Fleet) -> Option<Problem> {
 }
 
 /// Without the media a host must hold all that it needs, and with a delta all that the base has.
-pub fn supplied(supply: &Supply, host: &Surveyed) -> Option<Problem> {
-    let Some(bundle) = supply.media else {
-        let cause = format!("its store lacks the bundle {}", supply.id.short());
+pub fn supplied(source: &BundleSource, host: &NodeDiff) -> Option<Problem> {
+    let Some(bundle) = source.media else {
+        let cause = format!("its store lacks the bundle {}", source.id.short());
         let problem = Problem::new(
             "bundle",
             cause,

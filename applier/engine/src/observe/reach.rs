@@ -3,7 +3,11 @@
 use std::net::SocketAddr;
 
 use futures_util::future::join_all;
-use kbundle_planner::{Problem, checks::reach::{ports, targets}, model::{KUBELET_PORT, Node, Site}};
+use kbundle_planner::{
+    Problem,
+    checks::reach::{ports, targets},
+    model::{DesiredState, KUBELET_PORT, Node},
+};
 use kbundle_protocol::{Listen, Probe};
 
 use crate::fleet::Fleet;
@@ -11,7 +15,7 @@ use crate::fleet::Fleet;
 /// How the agent ends its words for `ECONNREFUSED`.
 const REFUSED: &str = "(os error 111)";
 
-pub async fn check(site: &Site<'_>, fleet: &Fleet<'_>) -> Vec<Problem> {
+pub async fn check(desired: &DesiredState<'_>, fleet: &Fleet<'_>) -> Vec<Problem> {
     let lost = |node: &Node, error| {
         Problem::new(
             "inspect",
@@ -21,7 +25,7 @@ pub async fn check(site: &Site<'_>, fleet: &Fleet<'_>) -> Vec<Problem> {
         .on(&node.name)
     };
     let listen = |open: bool| {
-        join_all(site.entering().map(move |node| async move {
+        join_all(desired.entering().map(move |node| async move {
             let own = ports(node, node)
                 .into_iter()
                 .chain([KUBELET_PORT])
@@ -36,15 +40,15 @@ pub async fn check(site: &Site<'_>, fleet: &Fleet<'_>) -> Vec<Problem> {
         }))
     };
     let probe = async |node: &Node<'_>| {
-        let targets = Some(targets(site, node))
+        let targets = Some(targets(desired, node))
             .filter(|targets| !targets.is_empty() && !node.waives("reachability"))?;
         let mut failures = match fleet.agent(node.index).call(Probe { targets }).await {
             Ok(failures) => failures,
             Err(error) => return Some(lost(node, error)),
         };
         // A balancer may well turn connections away while there is no cluster behind it.
-        if site.cluster.is_none() {
-            let balancer = site.settings.endpoint.to_string();
+        if desired.cluster.is_none() {
+            let balancer = desired.settings.endpoint.to_string();
             failures.retain(|target, why| *target != balancer || !why.ends_with(REFUSED));
         }
         let lines: String = failures
@@ -63,7 +67,7 @@ pub async fn check(site: &Site<'_>, fleet: &Fleet<'_>) -> Vec<Problem> {
         })
     };
     let opened = listen(true).await;
-    let probed = join_all(site.nodes.iter().map(probe)).await;
+    let probed = join_all(desired.nodes.iter().map(probe)).await;
     [opened, probed, listen(false).await]
         .into_iter()
         .flatten()

@@ -1,13 +1,25 @@
 //! Has kubeadm render a control plane's manifests, to find edits made by hand.
 
 use anyhow::Result;
-use kbundle_planner::{diff::{change::{API_SERVER, ETCD}, static_pods::Edit}, kube::objects::version, model::{Node, Site, Standing}, render::{self, kubeadm}};
+use kbundle_planner::{
+    diff::{
+        change::{API_SERVER, ETCD},
+        static_pods::Edit,
+    },
+    kube::objects::version,
+    model::{DesiredState, JoinState, Node},
+    render::{self, kubeadm},
+};
 use kbundle_protocol::{RenderManifests, Unfinished};
 
 use crate::transport::Agent;
 
 /// None are found on a node in the middle of a change, whose manifests rightly differ.
-pub async fn edits(site: &Site<'_>, node: &Node<'_>, agent: &Agent) -> Result<Vec<Edit>> {
+pub async fn edits(
+    desired: &DesiredState<'_>,
+    node: &Node<'_>,
+    agent: &Agent,
+) -> Result<Vec<Edit>> {
     let (facts, changes) = (
         node.facts,
         [
@@ -19,12 +31,12 @@ pub async fn edits(site: &Site<'_>, node: &Node<'_>, agent: &Agent) -> Result<Ve
     );
     let running = &facts.kubernetes.components;
     let release = running.get(API_SERVER).and_then(|pod| version(&pod.image));
-    let is_settled = node.standing == Standing::Member
-        && site.settings.ours
+    let is_settled = node.join_state == JoinState::Member
+        && desired.settings.ours
         && facts.receipt.generation.is_some()
         && !changes.iter().any(|&change| node.is_midway(change))
         && node.object.and_then(|it| it.kubelet_version()) == release;
-    let Some((cluster, release)) = site.cluster.zip(release).filter(|_| is_settled) else {
+    let Some((cluster, release)) = desired.cluster.zip(release).filter(|_| is_settled) else {
         return Ok(Vec::new());
     };
     let mut config = cluster.config.clone();
@@ -32,15 +44,16 @@ pub async fn edits(site: &Site<'_>, node: &Node<'_>, agent: &Agent) -> Result<Ve
     if let Some(etcd) = running.get(ETCD).and_then(|pod| version(&pod.image)) {
         config["etcd"]["local"]["imageTag"] = etcd.to_string().into();
     }
-    let config = kubeadm::reconfigure(site, node, config, &release);
+    let config = kubeadm::reconfigure(desired, node, config, &release);
     let expected = agent.call(RenderManifests { config }).await?;
     // One that a change of settings has not reached, or has reached first, runs with settings that are not on record.
-    let applied = site.settings.record.applied.digests(site);
-    let has_files = render::mounted_files(site, node).is_some();
+    let applied = desired.settings.record.applied.digests(desired);
+    let has_files = render::mounted_files(desired, node).is_some();
     let control_planes = || {
-        site.nodes
+        desired
+            .nodes
             .iter()
-            .filter(|it| it.standing == Standing::Member && it.is_control_plane())
+            .filter(|it| it.join_state == JoinState::Member && it.is_control_plane())
     };
     let is_in_step = |name: &String| {
         let own = facts.receipt.settings.get(name);

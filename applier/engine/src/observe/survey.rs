@@ -5,10 +5,15 @@ use std::time::Duration;
 use anyhow::Result;
 use futures_util::future::join_all;
 use kbundle_bundles::Blob;
-use kbundle_planner::{Problem, diff::{Surveyed, damage, mounted_by_others}, model::{Node, Site}, render::artifacts::Artifacts};
+use kbundle_planner::{
+    Problem,
+    diff::{NodeDiff, damage, mounted_by_others},
+    model::{DesiredState, Node},
+    render::artifacts::Artifacts,
+};
 use kbundle_protocol::{Damage, Generation, Rehash, Survey};
 
-use crate::{bundle_source::Supply, fleet::Fleet, transport::Agent};
+use crate::{bundle_source::BundleSource, fleet::Fleet, transport::Agent};
 
 /// Network add-ons overwrite CNI plugins with their own, so `plugins` is for the default pod network only.
 pub async fn find(
@@ -39,14 +44,14 @@ pub enum Depth {
 }
 
 /// The hosts that answered, and a problem for each that did not.
-pub async fn survey_to<'a>(
+pub async fn survey<'a>(
     depth: Depth,
-    site: &'a Site<'a>,
+    desired: &'a DesiredState<'a>,
     fleet: &Fleet<'_>,
-    supply: &'a Supply<'a>,
-) -> (Vec<Surveyed<'a>>, Vec<Problem>) {
-    let ask = async |node: &'a Node<'a>| -> Result<Surveyed<'a>, Problem> {
-        let mut wanted = Surveyed::wanted(site, node);
+    source: &'a BundleSource<'a>,
+) -> (Vec<NodeDiff<'a>>, Vec<Problem>) {
+    let ask = async |node: &'a Node<'a>| -> Result<NodeDiff<'a>, Problem> {
+        let mut wanted = NodeDiff::wanted(desired, node);
         let Artifacts {
             generation,
             images,
@@ -55,7 +60,7 @@ pub async fn survey_to<'a>(
         if depth != Depth::Sizes {
             let mut blobs = wanted.artifacts.blobs();
             blobs.retain(|_| depth == Depth::Everything);
-            let plugins = site.settings.has_default_network();
+            let plugins = desired.settings.has_default_network();
             let found = find(fleet.agent(node.index), generation.clone(), plugins, blobs);
             let unhashed =
                 |error| Problem::new("inspect", error, "check the host's disk").on(&node.name);
@@ -71,12 +76,12 @@ pub async fn survey_to<'a>(
         match fleet
             .agent(node.index)
             .call(Survey {
-                bundle: supply.id,
+                bundle: source.id,
                 blobs: wanted.artifacts.blobs(),
                 generation,
                 images,
                 parts,
-                paths: mounted_by_others(site, node),
+                paths: mounted_by_others(desired, node),
                 files: extras.files,
                 packages: extras.packages,
             })
@@ -84,15 +89,15 @@ pub async fn survey_to<'a>(
         {
             Ok(findings) => {
                 let receipt = &node.facts.receipt;
-                wanted.runs_bundle = receipt.bundle == Some(supply.id);
+                wanted.runs_bundle = receipt.bundle == Some(source.id);
                 wanted.earlier_bundles = receipt
                     .bundle
                     .iter()
                     .chain(&receipt.earlier)
                     .copied()
-                    .filter(|&id| id != supply.id)
+                    .filter(|&id| id != source.id)
                     .collect();
-                Ok(wanted.with(findings, supply.packs()))
+                Ok(wanted.with(findings, source.packs()))
             }
             Err(error) => Err(Problem::new(
                 "inspect",
@@ -105,12 +110,12 @@ pub async fn survey_to<'a>(
             .on(&node.name)),
         }
     };
-    let (mut surveyed, mut problems) = (Vec::new(), Vec::new());
-    for result in join_all(site.selected().map(ask)).await {
+    let (mut diffs, mut problems) = (Vec::new(), Vec::new());
+    for result in join_all(desired.selected().map(ask)).await {
         match result {
-            Ok(host) => surveyed.push(host),
+            Ok(host) => diffs.push(host),
             Err(problem) => problems.push(problem),
         }
     }
-    (surveyed, problems)
+    (diffs, problems)
 }

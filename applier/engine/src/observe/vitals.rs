@@ -4,19 +4,27 @@ use std::{collections::BTreeMap, time::Duration};
 
 use anyhow::Result;
 use futures_util::future::join_all;
-use kbundle_planner::{Problem, kube::{ClusterState, Voice}, model::{Certificate, Examined, Observed, node_name}};
+use kbundle_planner::{
+    Problem,
+    kube::{ApiEndpoint, ClusterState},
+    model::{Certificate, HostHealth, ObservedHost, node_name},
+};
 use kbundle_protocol::ReadVitals;
 use tokio::time::timeout;
 
-use crate::{clock, kube::{self, api::Api}, session::Session};
+use crate::{
+    clock,
+    kube::{self, api::Api},
+    session::Session,
+};
 
 const CLUSTER_TIME: Duration = Duration::from_secs(20);
 
 /// The hosts, and a problem for each that is missing among them.
-pub async fn hosts<'a>(session: &Session<'a>) -> (Vec<Examined<'a>>, Vec<Problem>) {
+pub async fn hosts<'a>(session: &Session<'a>) -> (Vec<HostHealth<'a>>, Vec<Problem>) {
     let fleet = session.fleet;
     let examine =
-        async |(index, observed): (usize, &'a Observed)| -> Result<Examined<'a>, Problem> {
+        async |(index, observed): (usize, &'a ObservedHost)| -> Result<HostHealth<'a>, Problem> {
             let name = node_name(observed, session.access.inventory);
             let name = name.map_or_else(|| observed.host.label(), |name| name.to_string());
             let vitals = fleet.agent(index).call(ReadVitals {}).await;
@@ -28,7 +36,7 @@ pub async fn hosts<'a>(session: &Session<'a>) -> (Vec<Examined<'a>>, Vec<Problem
                 .iter()
                 .map(|it| Certificate::new(&name, it, clock::now_ahead_by(observed.clock.0)))
                 .collect();
-            Ok(Examined {
+            Ok(HostHealth {
                 index,
                 observed,
                 name,
@@ -54,24 +62,27 @@ pub async fn hosts<'a>(session: &Session<'a>) -> (Vec<Examined<'a>>, Vec<Problem
 /// Whether each control plane's own API server is ready, by its place in the fleet.
 pub async fn api_servers(
     session: &Session<'_>,
-    hosts: &[Examined<'_>],
-) -> BTreeMap<usize, Result<Voice>> {
-    let ask = async |voice: Voice| {
+    hosts: &[HostHealth<'_>],
+) -> BTreeMap<usize, Result<ApiEndpoint>> {
+    let ask = async |endpoint: ApiEndpoint| {
         (
-            voice.host,
-            Api::through(session.fleet, [voice])
+            endpoint.host,
+            Api::through(session.fleet, [endpoint])
                 .wait_until_ready(Duration::ZERO)
                 .await,
         )
     };
-    join_all(hosts.iter().filter_map(Examined::voice).map(ask))
+    join_all(hosts.iter().filter_map(HostHealth::endpoint).map(ask))
         .await
         .into_iter()
         .collect()
 }
 
 /// The API through those servers that were ready.
-pub fn ready_api<'a>(session: &Session<'a>, servers: &BTreeMap<usize, Result<Voice>>) -> Api<'a> {
+pub fn ready_api<'a>(
+    session: &Session<'a>,
+    servers: &BTreeMap<usize, Result<ApiEndpoint>>,
+) -> Api<'a> {
     Api::through(session.fleet, servers.values().flatten().copied())
 }
 

@@ -1,14 +1,34 @@
 //! Takes a node through the probe's hops.
 
-use std::{cell::RefCell, fmt, net::{IpAddr, SocketAddr}, time::Duration};
+use std::{
+    cell::RefCell,
+    fmt,
+    net::{IpAddr, SocketAddr},
+    time::Duration,
+};
 
 use anyhow::{Context, Result};
-use kbundle_planner::{kube::{kube_proxy::{NAME, doubt, has_never_ended}, objects::KubeNode}, model::{Node, Site, Standing}, render::pod_network};
+use kbundle_planner::{
+    kube::{
+        kube_proxy::{NAME, doubt, has_never_ended},
+        objects::KubeNode,
+    },
+    model::{DesiredState, JoinState, Node},
+    render::pod_network,
+};
 use kbundle_protocol::{ConnectFromProbe, FirstCniConfig, PROBE_PORT, ResolveInProbe};
 use tokio::time::{Instant, sleep};
 
-use crate::{clock, fleet::Fleet, kube::{NODES, api::Api, dns, kube_proxy}};
-use super::{outcome::{Failure, Gap, Hop, Outcome}, pod::{Pod, Start, sweep}, scheduling};
+use super::{
+    outcome::{Failure, Gap, Hop, Outcome},
+    pod::{Pod, Start, sweep},
+    scheduling,
+};
+use crate::{
+    clock,
+    fleet::Fleet,
+    kube::{NODES, api::Api, dns, kube_proxy},
+};
 
 /// How many pods on other nodes are tried. One that answers is enough.
 const PEERS: usize = 3;
@@ -16,7 +36,7 @@ const PEERS: usize = 3;
 const UNROUTED_PATIENCE: Duration = Duration::from_secs(10);
 
 pub struct Probe<'a> {
-    pub site: &'a Site<'a>,
+    pub desired: &'a DesiredState<'a>,
     pub fleet: &'a Fleet<'a>,
     pub api: &'a Api<'a>,
     pub node: &'a Node<'a>,
@@ -32,17 +52,17 @@ pub struct Probe<'a> {
 impl<'a> Probe<'a> {
     /// Strict, and with DNS if the cluster had that when the run began.
     pub fn new(
-        site: &'a Site<'a>,
+        desired: &'a DesiredState<'a>,
         fleet: &'a Fleet<'a>,
         api: &'a Api<'a>,
         node: &'a Node<'a>,
         limit: Duration,
     ) -> Self {
-        let resolves = site
+        let resolves = desired
             .cluster
             .is_some_and(|cluster| !cluster.dns_servers.is_empty());
         Self {
-            site,
+            desired,
             fleet,
             api,
             node,
@@ -139,9 +159,9 @@ impl<'a> Probe<'a> {
         addresses: &[IpAddr],
         peer: &RefCell<Option<Pod<'p>>>,
     ) -> Attempt {
-        let (site, node) = (self.site, self.node);
+        let (desired, node) = (self.desired, self.node);
         // A network add-on may hand out addresses in its own way.
-        if site.settings.has_default_network() {
+        if desired.settings.has_default_network() {
             let ranges = self.object().await?.spec.pod_cidrs;
             if let Some(range) = ranges
                 .iter()
@@ -157,20 +177,23 @@ impl<'a> Probe<'a> {
             }
         }
         // Where it was deleted, the site may have put something else in its place.
-        if site.has_kube_proxy() && site.cluster.is_none_or(|it| it.kube_proxy_set().is_some()) {
+        if desired.has_kube_proxy()
+            && desired
+                .cluster
+                .is_none_or(|it| it.kube_proxy_set().is_some())
+        {
             let pods = kube_proxy::pods(self.api, Some(node.name.as_str())).await?;
             // A node that is joining has no rules but those that this kube-proxy writes, so the next hop vouches for it.
-            let is_first = node.standing != Standing::Member
-                && pods.first().is_some_and(has_never_ended);
+            let is_first =
+                node.join_state != JoinState::Member && pods.first().is_some_and(has_never_ended);
             if let Some(doubt) =
-                doubt(pods.first(), clock::now_ahead_by(node.clock.0))
-                    .filter(|_| !is_first)
+                doubt(pods.first(), clock::now_ahead_by(node.clock.0)).filter(|_| !is_first)
             {
                 return failed(Hop::KubeProxy, doubt);
             }
         }
         // The Service `kubernetes` has the first address of the range.
-        let range = site
+        let range = desired
             .settings
             .service_cidrs
             .first()
@@ -219,7 +242,7 @@ impl<'a> Probe<'a> {
         if !self.resolves {
             return Ok(Ok(()));
         }
-        let host = format!("kubernetes.default.svc.{}", site.settings.dns_domain);
+        let host = format!("kubernetes.default.svc.{}", desired.settings.dns_domain);
         let question = ResolveInProbe {
             name: pod.name.clone(),
             host: host.clone(),
@@ -234,18 +257,18 @@ impl<'a> Probe<'a> {
 
     /// From other nodes of the run, as the API server and NodePorts do. Policies may forbid that on purpose.
     async fn connect_from_others(&self, addresses: &[IpAddr]) -> Result<(), String> {
-        let site = self.site;
-        let is_open = site.settings.has_default_network()
-            && !site.enabled_addons().any(|it| it.network_policy);
+        let desired = self.desired;
+        let is_open = desired.settings.has_default_network()
+            && !desired.enabled_addons().any(|it| it.network_policy);
         let Some(&ip) = addresses.first().filter(|_| is_open) else {
             return Ok(());
         };
-        let founder = site.founder().map(|it| it.index);
+        let init_node = desired.init_node().map(|it| it.index);
         let is_routed = |other: &&Node| {
-            other.index != self.node.index && (other.worked() || Some(other.index) == founder)
+            other.index != self.node.index && (other.worked() || Some(other.index) == init_node)
         };
         let mut failures = Vec::new();
-        for other in site.selected().filter(is_routed).take(PEERS) {
+        for other in desired.selected().filter(is_routed).take(PEERS) {
             let targets = vec![SocketAddr::new(ip, PROBE_PORT).to_string()];
             match self
                 .fleet
@@ -278,7 +301,7 @@ impl<'a> Probe<'a> {
             let is_alike = receipt.proven && receipt.bundle == self.node.facts.receipt.bundle;
             other.index != self.node.index && other.host.managed && other.worked() && is_alike
         };
-        match (started, self.site.nodes.iter().find(is_sound)) {
+        match (started, self.desired.nodes.iter().find(is_sound)) {
             (None, Some(other)) => Pod::new(self, other).map(Some),
             (started, _) => Ok(started),
         }
@@ -308,7 +331,8 @@ impl<'a> Probe<'a> {
             });
             lines.extend(complaint.map(|line| format!("containerd: {line}")));
         }
-        if [Hop::Start, Hop::Address].contains(&hop) && self.site.settings.has_default_network() {
+        if [Hop::Start, Hop::Address].contains(&hop) && self.desired.settings.has_default_network()
+        {
             let first = agent
                 .call(FirstCniConfig {
                     directory: self.node.runtime.cni_config.clone(),

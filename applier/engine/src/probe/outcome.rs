@@ -2,10 +2,7 @@
 
 use std::fmt;
 
-use anyhow::Context;
 use kbundle_planner::{Problem, model::Node};
-
-use super::pod::Start;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Hop {

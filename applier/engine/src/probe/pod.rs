@@ -1,16 +1,27 @@
 //! The probe's pod. It goes through the API like any other, and where admission refuses or alters it, runs as a static pod.
 
-use std::{cell::{Cell, RefCell}, time::Duration};
+use std::{
+    cell::{Cell, RefCell},
+    time::Duration,
+};
 
 use anyhow::{Context, Result};
 use kbundle_bundles::Purpose;
-use kbundle_planner::{kube::objects::{KubeNode, has_ended, images, text, trouble}, model::Node, render::artifacts};
+use kbundle_planner::{
+    kube::objects::{KubeNode, has_ended, images, text, trouble},
+    model::Node,
+    render::artifacts,
+};
 use kbundle_protocol::{EndProbe, FindProbe, PROBE_PREFIX, PROBE_VARIABLE, StartStaticProbe};
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
-use crate::{kube::{self, NODES, SYSTEM_PODS, api::Api}, random::random_hex, transport::Agent};
 use super::hops::Probe;
+use crate::{
+    kube::{self, NODES, SYSTEM_PODS, api::Api},
+    random::random_hex,
+    transport::Agent,
+};
 
 const LABEL: &str = "kbundle-probe";
 /// One that a killed run left ends by itself after so many seconds.
@@ -70,7 +81,7 @@ async fn delete(api: &Api<'_>, name: &str) -> Result<()> {
 
 impl<'a> Pod<'a> {
     pub fn new(probe: &Probe<'a>, node: &'a Node<'a>) -> Result<Self> {
-        let image = artifacts::image(probe.site, node, Purpose::Pause)
+        let image = artifacts::image(probe.desired, node, Purpose::Pause)
             .context("the bundle has no pause image")?;
 
         Ok(Self {

@@ -8,8 +8,15 @@ use kbundle_planner::kube::objects::items;
 use kbundle_protocol::PROBE_PREFIX;
 use serde_json::{Value, json};
 
-use crate::{kube::{SYSTEM_PODS, api::Api}, wait::until_within};
-use super::{hops::Probe, outcome::{Failure, Hop}, pod::Pod};
+use super::{
+    hops::Probe,
+    outcome::{Failure, Hop},
+    pod::Pod,
+};
+use crate::{
+    kube::{SYSTEM_PODS, api::Api},
+    wait::until_within,
+};
 
 const DEPLOYMENTS: &str = "/apis/apps/v1/namespaces/kube-system/deployments";
 const REPLICA_SETS: &str = "/apis/apps/v1/namespaces/kube-system/replicasets";

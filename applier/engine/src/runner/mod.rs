@@ -3,5 +3,5 @@
 mod run;
 mod schedule;
 
-pub use run::{Control, Delivered, Occasion, Report, conduct};
-pub use schedule::Performer;
+pub use run::{Delivered, Report, RunInfo, RunOptions, run_plan};
+pub use schedule::Executor;

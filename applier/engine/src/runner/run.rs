@@ -4,19 +4,28 @@ use std::time::{Duration, SystemTime};
 
 use futures_util::future::join_all;
 use kbundle_bundles::Digest;
-use kbundle_planner::{Problem, diff::bundle::BundleInUse, plan::{self, Outline, Plan, Work}, text};
+use kbundle_planner::{
+    Problem,
+    diff::bundle::BundleInUse,
+    plan::{self, Plan, StepSummary, Work},
+    text,
+};
 use kbundle_protocol::{NoteRun, RunRecord, RunResult};
 use serde::Serialize;
 
-use crate::{clock, operator::{Event, Operator, Stop}, session::Session};
-use super::schedule::{self, Performer, State};
+use super::schedule::{self, Executor, State};
+use crate::{
+    clock,
+    operator::{Error, Event, Operator},
+    session::Session,
+};
 
 /// How long the end of a run waits for hosts, after Ctrl-C too.
 const LAST_WORDS: Duration = Duration::from_secs(15);
 
 /// The operator's say over a plan.
 #[derive(Debug, Clone, Copy, Default)]
-pub struct Control {
+pub struct RunOptions {
     pub dry_run: bool,
     /// Take disruptive steps without asking.
     pub yes: bool,
@@ -26,7 +35,7 @@ pub struct Control {
 }
 
 /// What a plan is about.
-pub struct Occasion {
+pub struct RunInfo {
     pub command: &'static str,
     pub cluster: String,
     pub from: Vec<BundleInUse>,
@@ -45,7 +54,7 @@ pub struct Report {
     pub hosts: Vec<String>,
     /// The plan's.
     pub digest: Digest,
-    pub steps: Vec<Outline>,
+    pub steps: Vec<StepSummary>,
     pub failures: Vec<Problem>,
     pub deliveries: Vec<Delivered>,
     /// The bundles that the hosts ran, and the one that the run brings.
@@ -58,26 +67,26 @@ pub struct Report {
 }
 
 /// Step failures, and Ctrl-C during the run, are in the report.
-pub async fn conduct<T: Work>(
+pub async fn run_plan<T: Work>(
     session: &Session<'_>,
-    control: Control,
-    occasion: Occasion,
+    control: RunOptions,
+    run_info: RunInfo,
     plan: &Plan<T>,
-    performer: &impl Performer<T>,
-) -> Result<Report, Stop> {
+    executor: &impl Executor<T>,
+) -> Result<Report, Error> {
     let operator = &session.access.operator;
     plan.warnings
         .iter()
         .for_each(|warning| operator.show(Event::Warning(warning)));
     let steps = plan.outline();
-    let Occasion {
+    let RunInfo {
         command,
         cluster,
         from,
         to,
         inputs,
         hosts,
-    } = occasion;
+    } = run_info;
     let bundle = to.as_ref().map(|it| it.id);
     let digest = plan::digest(
         &steps,
@@ -111,7 +120,7 @@ pub async fn conduct<T: Work>(
     let consents = session
         .guard(consent(&report, is_needed, operator, control))
         .await?;
-    let is_declined = |step: &&Outline| !consents && plan.steps[step.id].optional;
+    let is_declined = |step: &&StepSummary| !consents && plan.steps[step.id].optional;
     let declined = Vec::from_iter(report.steps.iter().filter(is_declined));
     report
         .left
@@ -169,7 +178,7 @@ pub async fn conduct<T: Work>(
             states[step.id] = State::Declined;
             operator.show(Event::Skipped(step.id));
         }
-        schedule::run(plan, performer, operator, &mut states, &mut report.failures).await;
+        schedule::run(plan, executor, operator, &mut states, &mut report.failures).await;
     };
     if session.race(run).await.is_none() {
         operator.show(Event::Note("Interrupted: stopping"));
@@ -178,9 +187,9 @@ pub async fn conduct<T: Work>(
             "the run was stopped part-way",
             "run the same command again: it resumes",
         ));
-        let wind_up = tokio::time::timeout(LAST_WORDS, performer.wind_up());
+        let wind_up = tokio::time::timeout(LAST_WORDS, executor.wind_up());
         if !matches!(session.race(wind_up).await, Some(Ok(Ok(())))) {
-            report.failures.extend(performer.left_behind());
+            report.failures.extend(executor.left_behind());
         }
     }
     let ended = Some(text::timestamp(SystemTime::now()));
@@ -211,9 +220,9 @@ async fn consent(
     report: &Report,
     is_needed: bool,
     operator: &Operator,
-    control: Control,
-) -> Result<bool, Stop> {
-    let line = |step: &Outline| {
+    control: RunOptions,
+) -> Result<bool, Error> {
+    let line = |step: &StepSummary| {
         let details: String = step
             .details
             .iter()

@@ -1,11 +1,17 @@
 //! Starts every step as soon as what it waits for has ended and its limit has room.
 
 use futures_util::{StreamExt, stream::FuturesUnordered};
-use kbundle_planner::{Problem, plan::{Limit, Plan, Step, StepId, Work}};
+use kbundle_planner::{
+    Problem,
+    plan::{Limit, Plan, Step, StepId, Work},
+};
 
-use crate::{operator::{Event, Operator}, transport::Disconnected};
+use crate::{
+    operator::{Event, Operator},
+    transport::Disconnected,
+};
 
-pub trait Performer<T> {
+pub trait Executor<T> {
     async fn perform(&self, id: StepId, step: &Step<T>) -> anyhow::Result<()>;
 
     /// What to do about a step's failure.
@@ -38,7 +44,7 @@ pub enum State {
 /// `states` and `failures` are the caller's, so that they outlast an interruption.
 pub async fn run<T: Work>(
     plan: &Plan<T>,
-    performer: &impl Performer<T>,
+    executor: &impl Executor<T>,
     operator: &Operator,
     states: &mut [State],
     failures: &mut Vec<Problem>,
@@ -67,7 +73,7 @@ pub async fn run<T: Work>(
                 states[id] = State::Running;
                 in_use.extend(limit(step));
                 operator.show(Event::Started(id));
-                running.push(async move { (id, performer.perform(id, step).await) });
+                running.push(async move { (id, executor.perform(id, step).await) });
             }
         }
         let Some((id, result)) = running.next().await else {
@@ -86,7 +92,7 @@ pub async fn run<T: Work>(
                 states[id] = State::Lost;
                 disruption_failed |= step.disruptive;
                 operator.show(Event::Failed(id));
-                failures.push(explain(&step.task, &error, performer));
+                failures.push(explain(&step.task, &error, executor));
             }
         }
     }
@@ -98,7 +104,7 @@ fn limit<T: Work>(step: &Step<T>) -> Option<Limit> {
         .or(step.disruptive.then_some(Limit::Disruption))
 }
 
-fn explain<T: Work>(task: &T, error: &anyhow::Error, performer: &impl Performer<T>) -> Problem {
+fn explain<T: Work>(task: &T, error: &anyhow::Error, executor: &impl Executor<T>) -> Problem {
     let remedy = if error.is::<Disconnected>() {
         "bring the host or the network back, then run the same command again: it resumes"
     } else if format!("{error:#}")
@@ -107,7 +113,7 @@ fn explain<T: Work>(task: &T, error: &anyhow::Error, performer: &impl Performer<
     {
         "free some space on the host, then run the same command again"
     } else {
-        performer
+        executor
             .remedy(task, error)
             .unwrap_or("put that right, then run the same command again: it resumes")
     };

@@ -1,21 +1,37 @@
 //! What the steps of one run share.
 
-use std::{cell::{Cell, RefCell}, collections::{BTreeMap, BTreeSet}, time::Duration};
+use std::{
+    cell::{Cell, RefCell},
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use anyhow::Result;
-use kbundle_planner::{diff::Surveyed, kube::{Record, admission::fence_name, objects::KubeNode}, model::{Node, Site}, plan::apply::Safeguard};
+use kbundle_planner::{
+    diff::NodeDiff,
+    kube::{Record, admission::fence_name, objects::KubeNode},
+    model::{DesiredState, Node},
+    plan::apply::Safeguard,
+};
 use kbundle_protocol::{Configure, Import, Install, ReadBlob, Unfinished};
 use tokio::sync::OnceCell;
 
-use crate::{bundle_source::Supply, fleet::Fleet, kube::{self, admission, api::Api, drain}, operator::Operator, session::Session, transport::Agent};
 use super::{credentials, deliver::Delivery, dns};
+use crate::{
+    bundle_source::BundleSource,
+    fleet::Fleet,
+    kube::{self, admission, api::Api, drain},
+    operator::Operator,
+    session::Session,
+    transport::Agent,
+};
 
-pub struct Run<'a> {
-    pub site: &'a Site<'a>,
-    pub hosts: &'a [Surveyed<'a>],
+pub struct ApplyContext<'a> {
+    pub desired: &'a DesiredState<'a>,
+    pub hosts: &'a [NodeDiff<'a>],
     pub fleet: &'a Fleet<'a>,
     pub api: &'a Api<'a>,
-    pub supply: &'a Supply<'a>,
+    pub source: &'a BundleSource<'a>,
     pub operator: &'a Operator,
     pub verbosity: u8,
     pub credentials: credentials::Credentials,
@@ -34,16 +50,16 @@ pub struct Run<'a> {
     pub proven_changes: RefCell<BTreeSet<Unfinished>>,
 }
 
-impl<'a> Run<'a> {
+impl<'a> ApplyContext<'a> {
     pub fn new(
-        site: &'a Site<'a>,
-        hosts: &'a [Surveyed<'a>],
+        desired: &'a DesiredState<'a>,
+        hosts: &'a [NodeDiff<'a>],
         session: &'a Session<'a>,
-        supply: &'a Supply<'a>,
+        source: &'a BundleSource<'a>,
         verbosity: u8,
     ) -> Self {
         Self {
-            site,
+            desired,
             hosts,
             unproven: Default::default(),
             turns: Default::default(),
@@ -51,14 +67,14 @@ impl<'a> Run<'a> {
             proven_changes: Default::default(),
             fleet: session.fleet,
             api: &session.api,
-            supply,
+            source,
             operator: &session.access.operator,
             verbosity,
             credentials: Default::default(),
             delivery: Delivery::default(),
             joined: Default::default(),
             images_in_use: Default::default(),
-            record: RefCell::new(site.settings.record.clone()),
+            record: RefCell::new(desired.settings.record.clone()),
         }
     }
 
@@ -69,27 +85,25 @@ impl<'a> Run<'a> {
     }
 
     pub async fn set_safeguards(&self) -> Result<()> {
-        for safeguard in kbundle_planner::plan::apply::safeguards(self.site) {
+        for safeguard in kbundle_planner::plan::apply::safeguards(self.desired) {
             match safeguard {
                 Safeguard::RequireSigners => {
-                    self.amend_record(|record| record.signers.clone_from(&self.site.signers))
+                    self.amend_record(|record| record.signers.clone_from(&self.desired.signers))
                         .await?
                 }
                 Safeguard::RefuseNetworkPolicies(refused) => {
                     admission::set_network_policies_refused(self.api, refused).await?
                 }
                 Safeguard::DnsBudget => dns::give_budget(self).await?,
-                Safeguard::Unfence(node) => {
-                    admission::lift(self.api, &fence_name(&node)).await?
-                }
+                Safeguard::Unfence(node) => admission::lift(self.api, &fence_name(&node)).await?,
             }
         }
         Ok(())
     }
 
-    pub async fn install(&self, host: &Surveyed<'_>) -> Result<()> {
+    pub async fn install(&self, host: &NodeDiff<'_>) -> Result<()> {
         let install = Install {
-            bundle: self.supply.id,
+            bundle: self.source.id,
             blobs: host.artifacts.blobs(),
             generation: host.artifacts.generation.clone(),
         };
@@ -98,7 +112,7 @@ impl<'a> Run<'a> {
             .await
     }
 
-    pub async fn import(&self, host: &Surveyed<'_>) -> Result<()> {
+    pub async fn import(&self, host: &NodeDiff<'_>) -> Result<()> {
         match host.artifacts.images.clone() {
             Some(set) => {
                 self.agent(host.node)
@@ -110,7 +124,7 @@ impl<'a> Run<'a> {
     }
 
     /// Nothing happens if the host has no such part.
-    pub async fn configure(&self, host: &Surveyed<'_>, part: &str) -> Result<()> {
+    pub async fn configure(&self, host: &NodeDiff<'_>, part: &str) -> Result<()> {
         match host.part(part).cloned() {
             Some(part) => self.agent(host.node).call(Configure { part }).await,
             None => Ok(()),
@@ -129,6 +143,6 @@ impl<'a> Run<'a> {
 }
 
 /// For work that grows with the host's share of the bundle: ten minutes, and a second for each megabyte.
-pub fn time_for(host: &Surveyed) -> Duration {
+pub fn time_for(host: &NodeDiff) -> Duration {
     Duration::from_secs(600 + (host.artifacts.size() >> 20))
 }

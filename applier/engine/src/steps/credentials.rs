@@ -3,13 +3,21 @@
 use std::{cell::Cell, time::Duration};
 
 use anyhow::{Context, Result};
-use kbundle_planner::{kube::objects::{JOIN_TOKEN, Token, UPLOAD_MARK}, render::kubeadm, text};
+use kbundle_planner::{
+    kube::objects::{JOIN_TOKEN, Token, UPLOAD_MARK},
+    render::kubeadm,
+    text,
+};
 use kbundle_protocol::Secret;
 use serde_json::json;
 use tokio::{sync::Mutex, time::Instant};
 
-use crate::{clock, kube::{self, SYSTEM_SECRETS, api}, random::{random_bytes, random_hex}};
-use super::context::Run;
+use super::context::ApplyContext;
+use crate::{
+    clock,
+    kube::{self, SYSTEM_SECRETS, api},
+    random::{random_bytes, random_hex},
+};
 
 const TOKEN_LIFE: Duration = Duration::from_secs(15 * 60);
 /// Leaves the slowest join ten minutes.
@@ -35,7 +43,7 @@ impl Credentials {
     }
 }
 
-pub async fn token(run: &Run<'_>) -> Result<Secret> {
+pub async fn token(run: &ApplyContext<'_>) -> Result<Secret> {
     let mut current = run.credentials.token.lock().await;
     if let Some((token, _)) = current
         .as_ref()
@@ -61,22 +69,26 @@ fn upload_for(last: Option<(&Secret, Duration)>) -> Upload {
     }
 }
 
-pub async fn certificate_key(run: &Run<'_>) -> Result<Secret> {
+pub async fn certificate_key(run: &ApplyContext<'_>) -> Result<Secret> {
     let mut current = run.credentials.upload.lock().await;
     let key = match upload_for(current.as_ref().map(|(key, made)| (key, made.elapsed()))) {
         Upload::Fresh(key) => return Ok(key),
         Upload::Needed(key) => key,
     };
     create_token(run, UPLOAD_MARK, MARK_LIFE).await?;
-    let voice = run.api.healthy().await?;
-    let node = run.site.nodes.iter().find(|node| node.index == voice.host);
+    let endpoint = run.api.healthy().await?;
+    let node = run
+        .desired
+        .nodes
+        .iter()
+        .find(|node| node.index == endpoint.host);
     let node =
         node.context("the control plane that answers has no address that the cluster uses")?;
-    let config = run.site.cluster.map_or_else(
-        || kubeadm::cluster(run.site, node),
+    let config = run.desired.cluster.map_or_else(
+        || kubeadm::cluster(run.desired, node),
         |cluster| cluster.config.clone(),
     );
-    let config = kubeadm::upload_certs(node, voice.address, config, key.clone());
+    let config = kubeadm::upload_certs(node, endpoint.address, config, key.clone());
     let arguments = [
         "init",
         "phase",
@@ -91,16 +103,12 @@ pub async fn certificate_key(run: &Run<'_>) -> Result<Secret> {
     Ok(current.insert((key, Instant::now())).0.clone())
 }
 
-async fn create_token(run: &Run<'_>, description: &str, life: Duration) -> Result<Secret> {
+async fn create_token(run: &ApplyContext<'_>, description: &str, life: Duration) -> Result<Secret> {
     run.credentials.made.set(true);
     issue_token(run.api, description, life).await
 }
 
-pub async fn issue_token(
-    api: &api::Api<'_>,
-    description: &str,
-    life: Duration,
-) -> Result<Secret> {
+pub async fn issue_token(api: &api::Api<'_>, description: &str, life: Duration) -> Result<Secret> {
     // 32 divides 256, so every character is as likely as any other.
     let text = |bytes: &[u8]| {
         bytes
@@ -127,7 +135,7 @@ pub async fn issue_token(
 }
 
 /// Deletes kbundle's credentials, this run's and any that a killed one left, and nobody else's.
-pub async fn revoke(run: &Run<'_>) -> Result<()> {
+pub async fn revoke(run: &ApplyContext<'_>) -> Result<()> {
     let tokens = kube::tokens(run.api).await?;
     let delete = async |name: &str| run.api.delete(&format!("{SYSTEM_SECRETS}/{name}")).await;
     let marks = tokens

@@ -1,13 +1,23 @@
 //! CoreDNS.
 
 use anyhow::Result;
-use kbundle_planner::kube::{dns, objects::{ConfigMap, List, Pod, has_ready_replica, has_rolled_out}, scheduling::HOSTNAME};
+use kbundle_planner::kube::{
+    dns,
+    objects::{ConfigMap, List, Pod, has_ready_replica, has_rolled_out},
+    scheduling::HOSTNAME,
+};
 use serde_json::{Value, json};
 
-use crate::{kube::{COREDNS, SYSTEM_CONFIG_MAPS, SYSTEM_PODS, dns::{BUDGETS, SERVICE}}, wait::{self, until_within}};
-use super::{context::Run, probe, rollout::undone};
+use super::{context::ApplyContext, probe, rollout::undone};
+use crate::{
+    kube::{
+        COREDNS, SYSTEM_CONFIG_MAPS, SYSTEM_PODS,
+        dns::{BUDGETS, SERVICE},
+    },
+    wait::{self, until_within},
+};
 
-pub async fn read_corefile(run: &Run<'_>) -> Result<Option<String>> {
+pub async fn read_corefile(run: &ApplyContext<'_>) -> Result<Option<String>> {
     let map = run
         .api
         .find::<ConfigMap>(&format!("{SYSTEM_CONFIG_MAPS}/coredns"))
@@ -15,7 +25,7 @@ pub async fn read_corefile(run: &Run<'_>) -> Result<Option<String>> {
     Ok(map.and_then(|mut map| map.data.remove("Corefile")))
 }
 
-async fn write_corefile(run: &Run<'_>, corefile: &str) -> Result<()> {
+async fn write_corefile(run: &ApplyContext<'_>, corefile: &str) -> Result<()> {
     let patch = json!({"data": {"Corefile": corefile}});
     run.api
         .patch(&format!("{SYSTEM_CONFIG_MAPS}/coredns"), &patch)
@@ -24,13 +34,12 @@ async fn write_corefile(run: &Run<'_>, corefile: &str) -> Result<()> {
 }
 
 /// Gives its pods these fields, and a Corefile.
-async fn configure(run: &Run<'_>, corefile: Option<&str>, spec: Value) -> Result<()> {
+async fn configure(run: &ApplyContext<'_>, corefile: Option<&str>, spec: Value) -> Result<()> {
     let mut template = json!({"spec": spec});
     if let Some(corefile) = corefile {
         write_corefile(run, corefile).await?;
         // A Corefile need not have the `reload` plugin, so the pods are replaced.
-        template["metadata"] =
-            json!({"annotations": {dns::IN_USE: dns::digest(corefile)}});
+        template["metadata"] = json!({"annotations": {dns::IN_USE: dns::digest(corefile)}});
     }
     run.api
         .patch(COREDNS, &json!({"spec": {"template": template}}))
@@ -45,19 +54,19 @@ fn apart() -> Value {
 }
 
 /// After kubeadm has made it. Otherwise both replicas land on the first node to turn ready, and DNS dies with it.
-pub async fn set_up(run: &Run<'_>) -> Result<()> {
-    let site = run.site;
+pub async fn set_up(run: &ApplyContext<'_>) -> Result<()> {
+    let desired = run.desired;
     let Some(kubeadms) = read_corefile(run).await? else {
         return Ok(());
     };
-    let standalone = site
+    let standalone = desired
         .settings
         .record
         .name_servers
         .is_empty()
         .then(|| dns::without_forwarding(&kubeadms));
-    let former = site.cluster.and_then(|cluster| cluster.corefile.clone());
-    let corefile = site
+    let former = desired.cluster.and_then(|cluster| cluster.corefile.clone());
+    let corefile = desired
         .inventory
         .cluster
         .corefile
@@ -70,7 +79,7 @@ pub async fn set_up(run: &Run<'_>) -> Result<()> {
     if let Some(probe) = containers.pointer_mut("/0/readinessProbe") {
         (probe["periodSeconds"], probe["failureThreshold"]) = (2.into(), 15.into());
     }
-    let mut spec = if site.inventory.hosts.len() > 1 {
+    let mut spec = if desired.inventory.hosts.len() > 1 {
         apart()
     } else {
         json!({})
@@ -79,12 +88,12 @@ pub async fn set_up(run: &Run<'_>) -> Result<()> {
     configure(run, corefile.as_deref(), spec).await
 }
 
-pub async fn set_corefile(run: &Run<'_>) -> Result<()> {
+pub async fn set_corefile(run: &ApplyContext<'_>) -> Result<()> {
     change(
         run,
         configure(
             run,
-            run.site.inventory.cluster.corefile.as_deref(),
+            run.desired.inventory.cluster.corefile.as_deref(),
             json!({}),
         ),
     )
@@ -92,7 +101,7 @@ pub async fn set_corefile(run: &Run<'_>) -> Result<()> {
 }
 
 /// After an add-on. If it has replaced the `former` Corefile, CoreDNS would load the new one only after the run.
-pub async fn take_up_corefile(run: &Run<'_>, former: Option<String>) -> Result<()> {
+pub async fn take_up_corefile(run: &ApplyContext<'_>, former: Option<String>) -> Result<()> {
     match read_corefile(run)
         .await?
         .filter(|now| former.as_ref().is_some_and(|it| it != now))
@@ -102,11 +111,11 @@ pub async fn take_up_corefile(run: &Run<'_>, former: Option<String>) -> Result<(
     }
 }
 
-pub async fn spread(run: &Run<'_>) -> Result<()> {
+pub async fn spread(run: &ApplyContext<'_>) -> Result<()> {
     change(run, configure(run, None, apart())).await
 }
 
-pub async fn give_budget(run: &Run<'_>) -> Result<()> {
+pub async fn give_budget(run: &ApplyContext<'_>) -> Result<()> {
     let spec = json!({"maxUnavailable": 1, "unhealthyPodEvictionPolicy": "AlwaysAllow", "selector": {"matchLabels": {"k8s-app": SERVICE}}});
     run.api
         .put(
@@ -117,17 +126,20 @@ pub async fn give_budget(run: &Run<'_>) -> Result<()> {
 }
 
 /// Makes a change to CoreDNS. If it worked before and does not with that, it goes back.
-pub async fn change(run: &Run<'_>, forward: impl Future<Output = Result<()>>) -> Result<()> {
+pub async fn change(
+    run: &ApplyContext<'_>,
+    forward: impl Future<Output = Result<()>>,
+) -> Result<()> {
     change_from(run, read_corefile(run).await?, forward).await
 }
 
 async fn change_from(
-    run: &Run<'_>,
+    run: &ApplyContext<'_>,
     corefile: Option<String>,
     forward: impl Future<Output = Result<()>>,
 ) -> Result<()> {
     if run
-        .site
+        .desired
         .cluster
         .is_none_or(|cluster| cluster.dns_servers.is_empty())
     {
@@ -178,9 +190,9 @@ fn undoing(now: &Value, before: &Value) -> Value {
     }
 }
 
-pub async fn await_ready(run: &Run<'_>) -> Result<()> {
+pub async fn await_ready(run: &ApplyContext<'_>) -> Result<()> {
     until_within(
-        run.site
+        run.desired
             .inventory
             .upgrade
             .return_timeout

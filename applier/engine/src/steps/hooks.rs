@@ -8,26 +8,26 @@ use kbundle_manifests::Source;
 use kbundle_planner::{model::Node, render::extras::hook_id, secrets::redact};
 use kbundle_protocol::{NoteHook, Script};
 
+use super::{context::ApplyContext, kubeadm::last_lines};
 use crate::{observe::addons, operator::Event, transport::Agent};
-use super::{context::Run, kubeadm::last_lines};
 
 const TIME_LIMIT: Duration = Duration::from_secs(30 * 60);
 /// For the agent to end a program that overran, and say so.
 pub const MARGIN: Duration = Duration::from_secs(30);
 
-pub fn environment(run: &Run, node: &Node, moment: &str) -> BTreeMap<String, String> {
+pub fn environment(run: &ApplyContext, node: &Node, moment: &str) -> BTreeMap<String, String> {
     let own = [
         ("hook", moment.to_owned()),
-        ("cluster", run.site.settings.name.clone()),
+        ("cluster", run.desired.settings.name.clone()),
         ("node", node.name.to_string()),
         ("node-ip", node.ip().to_string()),
         ("role", node.host.role.to_string()),
         ("groups", node.host.groups.join(" ")),
         ("arch", node.platform.architecture().to_owned()),
         ("distribution", node.facts.distribution.clone()),
-        ("kubernetes", run.site.lock.kubernetes.to_string()),
+        ("kubernetes", run.desired.lock.kubernetes.to_string()),
     ];
-    let facts = own.into_iter().chain(addons::facts(run.site).by_name());
+    let facts = own.into_iter().chain(addons::facts(run.desired).by_name());
     facts
         .map(|(name, value)| {
             (
@@ -39,7 +39,7 @@ pub fn environment(run: &Run, node: &Node, moment: &str) -> BTreeMap<String, Str
 }
 
 pub async fn run(
-    run: &Run<'_>,
+    run: &ApplyContext<'_>,
     agent: &Agent,
     node: &Node<'_>,
     name: &str,
@@ -61,7 +61,7 @@ pub async fn run(
 }
 
 /// One of the bundle's. If it fails or is cut off, the next run tries it again.
-pub async fn once(run: &Run<'_>, node: &Node<'_>, hook: &SiteHook) -> Result<()> {
+pub async fn once(run: &ApplyContext<'_>, node: &Node<'_>, hook: &SiteHook) -> Result<()> {
     let source = Source::from_bytes(
         hook.name.as_ref(),
         &run.stored(node, hook.script.blob()).await?,

@@ -8,11 +8,24 @@ use std::net::{IpAddr, SocketAddr};
 
 use anyhow::{Context, Result};
 use kbundle_manifests::{Source, inventory::API_PORT};
-use kbundle_planner::{diff::change, kube::{self, Overlay, Voice, admission::fence_name, etcd::Member, objects::KubeNode}, model::{self, Node, Standing}, render::{self, cis, encryption, mounts}};
-use kbundle_protocol::{Configure, Discard, HostFile, Leftover, Membership, NoteSettings, Place, ReadFile, Record, RestartKubelet, Restrict, Secret, SetAside, Stage, paths};
+use kbundle_planner::{
+    diff::change,
+    kube::{self, ApiEndpoint, Overlay, admission::fence_name, etcd::Member, objects::KubeNode},
+    model::{self, JoinState, Node},
+    render::{self, cis, encryption, mounts},
+};
+use kbundle_protocol::{
+    Configure, Discard, HostFile, Leftover, Membership, NoteSettings, Place, ReadFile, Record,
+    RestartKubelet, Restrict, Secret, SetAside, Stage, paths,
+};
 
-use crate::{kube::{NODES, admission, etcd}, operator::Event, random::{self, random_bytes}, wait::CLEANING_TIME};
-use super::{context::Run, credentials, dns, kubeadm, nodes};
+use super::{context::ApplyContext, credentials, dns, kubeadm, nodes};
+use crate::{
+    kube::{NODES, admission, etcd},
+    operator::Event,
+    random::{self, random_bytes},
+    wait::CLEANING_TIME,
+};
 
 const INIT_PREPARE: &[&str] = &["preflight", "certs", "kubeconfig"];
 const INIT_REST: &[&str] = &[
@@ -35,8 +48,8 @@ const JOIN_FINISH: &[&str] = &[
     "wait-control-plane",
 ];
 
-pub async fn record(run: &Run<'_>, node: &Node<'_>, stage: Stage) -> Result<()> {
-    let cluster_id = match run.site.cluster_id {
+pub async fn record(run: &ApplyContext<'_>, node: &Node<'_>, stage: Stage) -> Result<()> {
+    let cluster_id = match run.desired.cluster_id {
         // A new cluster's keys are there by now.
         None if stage == Stage::Done => {
             let key = run
@@ -51,35 +64,39 @@ pub async fn record(run: &Run<'_>, node: &Node<'_>, stage: Stage) -> Result<()> 
         known => known,
     };
     let membership = Membership {
-        cluster: run.site.settings.name.clone(),
+        cluster: run.desired.settings.name.clone(),
         cluster_id,
         node: node.name.to_string(),
-        entry: run.site.entry(node),
+        entry: run.desired.entry(node),
         stage,
         adopted: None,
     };
     run.agent(node).call(Record { membership }).await
 }
 
-pub async fn note_settings(run: &Run<'_>, node: &Node<'_>, overlay: &Overlay) -> Result<()> {
+pub async fn note_settings(
+    run: &ApplyContext<'_>,
+    node: &Node<'_>,
+    overlay: &Overlay,
+) -> Result<()> {
     run.agent(node)
         .call(NoteSettings {
-            settings: overlay.digests(run.site),
+            settings: overlay.digests(run.desired),
         })
         .await
 }
 
-async fn start(run: &Run<'_>, node: &Node<'_>) -> Result<()> {
+async fn start(run: &ApplyContext<'_>, node: &Node<'_>) -> Result<()> {
     kubeadm::validate(run, node, None).await?;
     record(run, node, Stage::Started).await?;
     if run
-        .site
+        .desired
         .cluster
         .is_some_and(|cluster| cluster.is_fenced(node.name.as_str()))
     {
         admission::lift(run.api, &fence_name(node.name.as_str())).await?;
     }
-    if node.standing != Standing::Fresh {
+    if node.join_state != JoinState::Fresh {
         run.agent(node)
             .call(Discard {
                 leftover: Leftover::Credentials,
@@ -89,32 +106,32 @@ async fn start(run: &Run<'_>, node: &Node<'_>) -> Result<()> {
     Ok(())
 }
 
-pub async fn finish(run: &Run<'_>, node: &Node<'_>) -> Result<()> {
-    if cis::is_on(run.site) {
+pub async fn finish(run: &ApplyContext<'_>, node: &Node<'_>) -> Result<()> {
+    if cis::is_on(run.desired) {
         let etcd = node
             .is_control_plane()
-            .then(|| run.site.settings.etcd_directory.clone());
+            .then(|| run.desired.settings.etcd_directory.clone());
         run.agent(node).call(Restrict { etcd }).await?;
     }
-    if let Some(guard) = mounts::etcd_guard(run.site, node) {
+    if let Some(guard) = mounts::etcd_guard(run.desired, node) {
         run.agent(node).call(Place { files: vec![guard] }).await?;
     }
     record(run, node, Stage::Done).await
 }
 
-pub fn voice(node: &Node) -> Voice {
-    Voice {
+pub fn endpoint(node: &Node) -> ApiEndpoint {
+    ApiEndpoint {
         host: node.index,
         address: SocketAddr::new(node.ip(), API_PORT),
     }
 }
 
-async fn point_api_name(run: &Run<'_>, node: &Node<'_>, address: IpAddr) -> Result<()> {
-    match run.site.settings.record.vip {
+async fn point_api_name(run: &ApplyContext<'_>, node: &Node<'_>, address: IpAddr) -> Result<()> {
+    match run.desired.settings.record.vip {
         Some(_) => {
             run.agent(node)
                 .call(Configure {
-                    part: render::api_name(run.site, address),
+                    part: render::api_name(run.desired, address),
                 })
                 .await
         }
@@ -122,17 +139,17 @@ async fn point_api_name(run: &Run<'_>, node: &Node<'_>, address: IpAddr) -> Resu
     }
 }
 
-fn encryption_key(run: &Run) -> Option<HostFile> {
-    run.site
+fn encryption_key(run: &ApplyContext) -> Option<HostFile> {
+    run.desired
         .settings
         .has_encryption_key()
         .then(|| encryption::config(random_bytes()))
 }
 
-pub async fn prepare_init(run: &Run<'_>, node: &Node<'_>) -> Result<()> {
+pub async fn prepare_init(run: &ApplyContext<'_>, node: &Node<'_>) -> Result<()> {
     start(run, node).await?;
     let mut files = Vec::new();
-    if let Some(ca) = &run.site.inventory.cluster.ca {
+    if let Some(ca) = &run.desired.inventory.cluster.ca {
         let read = |path| Source::read(path).map(|file| file.text().to_owned());
         files.push(HostFile::public(paths::CLUSTER_CA, read(&ca.cert)?));
         files.push(HostFile::private(
@@ -147,13 +164,13 @@ pub async fn prepare_init(run: &Run<'_>, node: &Node<'_>) -> Result<()> {
         node,
         "init",
         &[INIT_REST, &["show-join-command"]].concat(),
-        kbundle_planner::render::kubeadm::init(run.site, node),
+        kbundle_planner::render::kubeadm::init(run.desired, node),
     )
     .await?;
     record(run, node, Stage::Prepared).await
 }
 
-pub async fn init(run: &Run<'_>, node: &Node<'_>) -> Result<()> {
+pub async fn init(run: &ApplyContext<'_>, node: &Node<'_>) -> Result<()> {
     let mut done = INIT_PREPARE;
     if node.is_prepared() {
         // The first attempt may have failed over an endpoint or a SAN that has since been corrected.
@@ -186,7 +203,7 @@ pub async fn init(run: &Run<'_>, node: &Node<'_>) -> Result<()> {
             node,
             "init",
             &skipped,
-            kbundle_planner::render::kubeadm::init(run.site, node),
+            kbundle_planner::render::kubeadm::init(run.desired, node),
         )
     };
     match attempt().await {
@@ -196,17 +213,17 @@ pub async fn init(run: &Run<'_>, node: &Node<'_>) -> Result<()> {
         }
         result => result?,
     }
-    run.api.add(voice(node));
-    run.amend_record(|record| *record = change::first_record(run.site))
+    run.api.add(endpoint(node));
+    run.amend_record(|record| *record = change::first_record(run.desired))
         .await?;
-    note_settings(run, node, &Overlay::wanted(run.site)).await?;
+    note_settings(run, node, &Overlay::wanted(run.desired)).await?;
     dns::set_up(run).await?;
     finish(run, node).await
 }
 
 /// The checks have found this host blank at its former address, so its former etcd member is gone for good.
-pub async fn forget(run: &Run<'_>, node: &Node<'_>) -> Result<()> {
-    if run.site.is_in_etcd(node) {
+pub async fn forget(run: &ApplyContext<'_>, node: &Node<'_>) -> Result<()> {
+    if run.desired.is_in_etcd(node) {
         for member in etcd::members(run.api)
             .await?
             .iter()
@@ -218,24 +235,24 @@ pub async fn forget(run: &Run<'_>, node: &Node<'_>) -> Result<()> {
     delete_node(run, node).await
 }
 
-async fn delete_node(run: &Run<'_>, node: &Node<'_>) -> Result<()> {
+async fn delete_node(run: &ApplyContext<'_>, node: &Node<'_>) -> Result<()> {
     run.api.delete(&format!("{NODES}/{}", node.name)).await
 }
 
-fn has_own_etcd(run: &Run) -> bool {
-    run.site
+fn has_own_etcd(run: &ApplyContext) -> bool {
+    run.desired
         .cluster
         .is_none_or(|cluster| cluster.etcd.is_some())
 }
 
 async fn join(
-    run: &Run<'_>,
+    run: &ApplyContext<'_>,
     node: &Node<'_>,
     skipped: &[&str],
     certificate_key: Option<Secret>,
 ) -> Result<()> {
     let config = kbundle_planner::render::kubeadm::join(
-        run.site,
+        run.desired,
         node,
         credentials::token(run).await?,
         certificate_key,
@@ -244,11 +261,11 @@ async fn join(
 }
 
 /// Ends a host's life as a node, and says where its etcd data and certificates now lie.
-pub async fn set_aside(run: &Run<'_>, node: &Node<'_>) -> Result<()> {
-    let homes = model::homes(&run.fleet.hosts[node.index], run.site.inventory);
+pub async fn set_aside(run: &ApplyContext<'_>, node: &Node<'_>) -> Result<()> {
+    let dirs = model::data_dirs_of(&run.fleet.hosts[node.index], run.desired.inventory);
     let aside = run
         .agent(node)
-        .send(SetAside { homes }, &[], CLEANING_TIME)
+        .send(SetAside { dirs }, &[], CLEANING_TIME)
         .await?;
     let note = format!(
         "{}: its former etcd data and certificates are in {}",
@@ -259,7 +276,7 @@ pub async fn set_aside(run: &Run<'_>, node: &Node<'_>) -> Result<()> {
     Ok(())
 }
 
-pub async fn prepare_control_plane(run: &Run<'_>, node: &Node<'_>) -> Result<()> {
+pub async fn prepare_control_plane(run: &ApplyContext<'_>, node: &Node<'_>) -> Result<()> {
     start(run, node).await?;
     let peer = run.api.healthy().await?;
     point_api_name(run, node, peer.address.ip()).await?;
@@ -286,14 +303,14 @@ pub async fn prepare_control_plane(run: &Run<'_>, node: &Node<'_>) -> Result<()>
 }
 
 /// Before 1.33, and with the gate off, kubeadm adds the etcd member only in its last phases.
-fn joins_etcd_early(run: &Run) -> bool {
+fn joins_etcd_early(run: &ApplyContext) -> bool {
     let gate = |cluster: &kube::ClusterState| {
         cluster.config["featureGates"]["ControlPlaneKubeletLocalMode"].as_bool()
     };
-    run.site
+    run.desired
         .cluster
         .and_then(gate)
-        .unwrap_or(run.site.lock.kubernetes.minor >= 33)
+        .unwrap_or(run.desired.lock.kubernetes.minor >= 33)
 }
 
 /// The certificates are on the host by now, and kubeadm only checks the key's form.
@@ -301,7 +318,7 @@ fn unused_key() -> Option<Secret> {
     Some(random::random_hex(32).into())
 }
 
-pub async fn join_etcd(run: &Run<'_>, node: &Node<'_>) -> Result<()> {
+pub async fn join_etcd(run: &ApplyContext<'_>, node: &Node<'_>) -> Result<()> {
     point_api_name(run, node, run.api.healthy().await?.address.ip()).await?;
     let resumed = node.is_prepared();
     let mut skipped = JOIN_PREPARE.to_vec();
@@ -309,7 +326,7 @@ pub async fn join_etcd(run: &Run<'_>, node: &Node<'_>) -> Result<()> {
         let members = etcd::members(run.api).await?;
         // etcd allows one learner, and one that was abandoned has no vote to lose.
         let is_listed = |member: &Member| {
-            run.site
+            run.desired
                 .nodes
                 .iter()
                 .any(|node| node.host.managed && member.is_at(node.ip()))
@@ -318,7 +335,7 @@ pub async fn join_etcd(run: &Run<'_>, node: &Node<'_>) -> Result<()> {
             .iter()
             .filter(|member| member.is_learner && !member.is_at(node.ip()))
         {
-            if run.site.settings.ours || is_listed(learner) {
+            if run.desired.settings.ours || is_listed(learner) {
                 etcd::remove(run.api, learner)
                     .await
                     .context("removing an abandoned etcd learner")?;
@@ -328,7 +345,7 @@ pub async fn join_etcd(run: &Run<'_>, node: &Node<'_>) -> Result<()> {
             skipped.push("check-etcd");
         } else if resumed {
             let leftover = Leftover::EtcdLearner {
-                data: run.site.settings.etcd_directory.clone(),
+                data: run.desired.settings.etcd_directory.clone(),
             };
             run.agent(node).call(Discard { leftover }).await?;
         }
@@ -343,11 +360,11 @@ pub async fn join_etcd(run: &Run<'_>, node: &Node<'_>) -> Result<()> {
     join(run, node, &skipped, unused_key()).await
 }
 
-pub async fn finish_control_plane(run: &Run<'_>, node: &Node<'_>) -> Result<()> {
+pub async fn finish_control_plane(run: &ApplyContext<'_>, node: &Node<'_>) -> Result<()> {
     let mut serves_itself = false;
     if joins_etcd_early(run) {
         // If its API server does not come up, kubeadm says best why.
-        serves_itself = run.api.is_ready_soon(voice(node)).await;
+        serves_itself = run.api.is_ready_soon(endpoint(node)).await;
         if serves_itself {
             // Before the Node registers, so that kube-proxy need not be replaced.
             use_own_api(run, node).await?;
@@ -355,25 +372,25 @@ pub async fn finish_control_plane(run: &Run<'_>, node: &Node<'_>) -> Result<()> 
         }
         join(run, node, &[JOIN_PREPARE, JOIN_ETCD].concat(), unused_key()).await?;
     }
-    run.api.await_own(voice(node)).await?;
+    run.api.await_own(endpoint(node)).await?;
     if !serves_itself {
         use_own_api(run, node).await?;
     }
     finish(run, node).await?;
-    run.api.add(voice(node));
+    run.api.add(endpoint(node));
     Ok(())
 }
 
-async fn use_own_api(run: &Run<'_>, node: &Node<'_>) -> Result<()> {
+async fn use_own_api(run: &ApplyContext<'_>, node: &Node<'_>) -> Result<()> {
     point_api_name(run, node, node.ip()).await?;
-    if run.site.settings.record.vip.is_some() {
+    if run.desired.settings.record.vip.is_some() {
         nodes::replace_host_network_daemons(run, node).await?;
     }
     Ok(())
 }
 
 /// The kubelet has been asking an API server that was not up yet, and by now pauses for many seconds between tries.
-async fn hasten_kubelet(run: &Run<'_>, node: &Node<'_>) -> Result<()> {
+async fn hasten_kubelet(run: &ApplyContext<'_>, node: &Node<'_>) -> Result<()> {
     let path = format!("{NODES}/{}", node.name);
     if run.api.find::<KubeNode>(&path).await?.is_some() {
         return Ok(());
@@ -385,7 +402,7 @@ async fn hasten_kubelet(run: &Run<'_>, node: &Node<'_>) -> Result<()> {
     run.agent(node).call(restart).await
 }
 
-pub async fn join_worker(run: &Run<'_>, node: &Node<'_>) -> Result<()> {
+pub async fn join_worker(run: &ApplyContext<'_>, node: &Node<'_>) -> Result<()> {
     start(run, node).await?;
     join(run, node, &[], None).await?;
     finish(run, node).await

@@ -4,11 +4,11 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use kbundle_bundles::Digest;
-use kbundle_planner::{diff::Surveyed, model::Node, render::kubeadm, secrets::redact};
-use kbundle_protocol::{Kubeadm, LaidKubeadm, ReadFile, Secret, paths};
+use kbundle_planner::{diff::NodeDiff, model::Node, render::kubeadm, secrets::redact};
+use kbundle_protocol::{Kubeadm, ReadFile, Secret, StagedKubeadm, paths};
 
+use super::context::ApplyContext;
 use crate::operator::Event;
-use super::context::Run;
 
 /// Longer than kubeadm's own waits together.
 const TIME_LIMIT: Duration = Duration::from_secs(15 * 60);
@@ -16,7 +16,7 @@ const LINES: usize = 8;
 
 /// Returns what it printed.
 pub async fn run(
-    run: &Run<'_>,
+    run: &ApplyContext<'_>,
     node: &Node<'_>,
     arguments: &[&str],
     config: Secret,
@@ -25,9 +25,9 @@ pub async fn run(
 }
 
 /// With the bundle's kubeadm, which may not be the one in use yet.
-pub async fn run_laid(
-    run: &Run<'_>,
-    host: &Surveyed<'_>,
+pub async fn run_staged(
+    run: &ApplyContext<'_>,
+    host: &NodeDiff<'_>,
     arguments: &[&str],
     config: Secret,
 ) -> Result<String> {
@@ -43,17 +43,14 @@ pub async fn run_laid(
 
 async fn run_from(
     generation: Option<Digest>,
-    run: &Run<'_>,
+    run: &ApplyContext<'_>,
     node: &Node<'_>,
     arguments: &[&str],
     config: Secret,
 ) -> Result<String> {
     let agent = run.agent(node);
     let discovery = match arguments.first() {
-        Some(&"join") => Some(kubeadm::discovery(
-            run.site,
-            &cluster_ca(run).await?,
-        )),
+        Some(&"join") => Some(kubeadm::discovery(run.desired, &cluster_ca(run).await?)),
         _ => None,
     };
     // From level 6 on, kubeadm logs requests, and soon their bodies.
@@ -73,7 +70,7 @@ async fn run_from(
     let finished = match generation {
         Some(generation) => {
             agent
-                .send(LaidKubeadm { generation, call }, &[], TIME_LIMIT)
+                .send(StagedKubeadm { generation, call }, &[], TIME_LIMIT)
                 .await?
         }
         None => agent.send(call, &[], TIME_LIMIT).await?,
@@ -104,7 +101,7 @@ async fn run_from(
 
 /// Runs `init` or `join` without some phases, nor those that the inventory skips.
 pub async fn phases(
-    run: &Run<'_>,
+    run: &ApplyContext<'_>,
     node: &Node<'_>,
     command: &str,
     skipped: &[&str],
@@ -137,8 +134,8 @@ pub async fn phases(
 }
 
 /// kubeadm and the kubelet would only warn of a misspelt setting, and go on without it.
-pub async fn validate(run: &Run<'_>, node: &Node<'_>, laid: Option<Digest>) -> Result<()> {
-    let cluster = &run.site.inventory.cluster.merge;
+pub async fn validate(run: &ApplyContext<'_>, node: &Node<'_>, laid: Option<Digest>) -> Result<()> {
+    let cluster = &run.desired.inventory.cluster.merge;
     let own = node
         .host
         .merges
@@ -156,7 +153,7 @@ pub async fn validate(run: &Run<'_>, node: &Node<'_>, laid: Option<Digest>) -> R
         run,
         node,
         &["config", "validate"],
-        kubeadm::for_validation(run.site, node),
+        kubeadm::for_validation(run.desired, node),
     )
     .await
     .context(context)?;
@@ -169,8 +166,8 @@ pub async fn validate(run: &Run<'_>, node: &Node<'_>, laid: Option<Digest>) -> R
     }
 }
 
-async fn cluster_ca(run: &Run<'_>) -> Result<String> {
-    if let Some(cluster) = run.site.cluster {
+async fn cluster_ca(run: &ApplyContext<'_>) -> Result<String> {
+    if let Some(cluster) = run.desired.cluster {
         return Ok(cluster.ca.clone());
     }
     let ca = run
@@ -218,7 +215,7 @@ pub fn last_lines(text: &str) -> String {
 }
 
 /// What the kubelet and the node's own pods last said. A host that cannot say adds nothing.
-pub async fn recent_logs(run: &Run<'_>, node: &Node<'_>) -> String {
+pub async fn recent_logs(run: &ApplyContext<'_>, node: &Node<'_>) -> String {
     let agent = run.agent(node);
     let kubelet = agent.journal("kubelet.service").await;
     let errors: Vec<_> = kubelet

@@ -13,6 +13,6 @@ mod probe;
 mod rollout;
 mod table;
 
-pub use context::Run;
+pub use context::ApplyContext;
 pub use credentials::issue_token;
 pub use deliver::Delivery;

@@ -3,15 +3,23 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
-use kbundle_planner::{kube::objects::{KubeNode, List, Pod}, model::Node, render::{labels_and_taints, pod_network}};
+use kbundle_planner::{
+    kube::objects::{KubeNode, List, Pod},
+    model::Node,
+    render::{labels_and_taints, pod_network},
+};
 use kbundle_protocol::Configure;
 use semver::Version;
 
-use crate::{kube::{self, NODES, SYSTEM_PODS}, transport::Disconnected, wait::{TIME_LIMIT, until_within}};
-use super::{context::Run, kubeadm::recent_logs};
+use super::{context::ApplyContext, kubeadm::recent_logs};
+use crate::{
+    kube::{self, NODES, SYSTEM_PODS},
+    transport::Disconnected,
+    wait::{TIME_LIMIT, until_within},
+};
 
 async fn until_node<T>(
-    run: &Run<'_>,
+    run: &ApplyContext<'_>,
     node: &Node<'_>,
     attempt: impl AsyncFn(KubeNode) -> Result<Result<T, String>>,
 ) -> Result<T> {
@@ -20,7 +28,7 @@ async fn until_node<T>(
 
 async fn until_node_within<T>(
     limit: Duration,
-    run: &Run<'_>,
+    run: &ApplyContext<'_>,
     node: &Node<'_>,
     attempt: impl AsyncFn(KubeNode) -> Result<Result<T, String>>,
 ) -> Result<T> {
@@ -39,9 +47,9 @@ async fn until_node_within<T>(
     }
 }
 
-pub async fn mark(run: &Run<'_>, node: &Node<'_>) -> Result<()> {
+pub async fn mark(run: &ApplyContext<'_>, node: &Node<'_>) -> Result<()> {
     until_node(run, node, async |object| {
-        let Some((patch, _)) = labels_and_taints::patch(run.site, node, &object) else {
+        let Some((patch, _)) = labels_and_taints::patch(run.desired, node, &object) else {
             return Ok(Ok(()));
         };
         let applied = run
@@ -57,7 +65,7 @@ pub async fn mark(run: &Run<'_>, node: &Node<'_>) -> Result<()> {
     .await
 }
 
-pub async fn pod_network(run: &Run<'_>, node: &Node<'_>) -> Result<()> {
+pub async fn pod_network(run: &ApplyContext<'_>, node: &Node<'_>) -> Result<()> {
     let part = until_node(run, node, async |object| {
         let part = pod_network::bridge(node, &object).filter(|_| !object.ips().is_empty());
         Ok(part.ok_or_else(|| {
@@ -74,20 +82,17 @@ pub async fn pod_network(run: &Run<'_>, node: &Node<'_>) -> Result<()> {
     run.agent(node).call(Configure { part }).await
 }
 
-pub async fn pod_routes(run: &Run<'_>, node: &Node<'_>) -> Result<()> {
-    let objects = run
-        .joined
-        .get_or_try_init(|| kube::nodes(run.api))
-        .await?;
+pub async fn pod_routes(run: &ApplyContext<'_>, node: &Node<'_>) -> Result<()> {
+    let objects = run.joined.get_or_try_init(|| kube::nodes(run.api)).await?;
     run.agent(node)
         .call(Configure {
-            part: pod_network::routes(run.site, node, objects),
+            part: pod_network::routes(run.desired, node, objects),
         })
         .await
 }
 
 /// Such a pod keeps the copy of `/etc/hosts` that it started with. kube-proxy would stay tied to the peer that the node joined through.
-pub async fn replace_host_network_daemons(run: &Run<'_>, node: &Node<'_>) -> Result<()> {
+pub async fn replace_host_network_daemons(run: &ApplyContext<'_>, node: &Node<'_>) -> Result<()> {
     let pods = kube::pods_on(run.api, node.name.as_str()).await?;
     for pod in pods.iter().filter(|pod| pod["spec"]["hostNetwork"] == true) {
         let metadata = &pod["metadata"];
@@ -107,7 +112,7 @@ pub async fn replace_host_network_daemons(run: &Run<'_>, node: &Node<'_>) -> Res
 }
 
 /// A node without an address, or without kube-proxy, calls itself ready all the same.
-pub async fn await_ready(run: &Run<'_>, node: &Node<'_>) -> Result<()> {
+pub async fn await_ready(run: &ApplyContext<'_>, node: &Node<'_>) -> Result<()> {
     let proxies = format!(
         "{SYSTEM_PODS}?labelSelector=k8s-app%3Dkube-proxy&fieldSelector=spec.nodeName%3D{}",
         node.name
@@ -123,7 +128,7 @@ pub async fn await_ready(run: &Run<'_>, node: &Node<'_>) -> Result<()> {
                 "the node does not report its address {}",
                 node.ip()
             )));
-        } else if !run.site.has_kube_proxy() {
+        } else if !run.desired.has_kube_proxy() {
             return Ok(Ok(()));
         }
         Ok(
@@ -137,18 +142,22 @@ pub async fn await_ready(run: &Run<'_>, node: &Node<'_>) -> Result<()> {
     .await
 }
 
-pub async fn await_restart(run: &Run<'_>, node: &Node<'_>) -> Result<()> {
+pub async fn await_restart(run: &ApplyContext<'_>, node: &Node<'_>) -> Result<()> {
     await_return(run, node, None)
         .await
         .context("no other node was restarted after this one")
 }
 
 /// A kubelet that died on its new settings stays Ready for a while, but no longer renews its lease.
-pub async fn await_return(run: &Run<'_>, node: &Node<'_>, version: Option<&Version>) -> Result<()> {
+pub async fn await_return(
+    run: &ApplyContext<'_>,
+    node: &Node<'_>,
+    version: Option<&Version>,
+) -> Result<()> {
     let was_ready = node.object.is_some_and(KubeNode::is_ready);
     let before = kube::lease_renewal(run.api, node.name.as_str()).await?;
     until_node_within(
-        run.site.inventory.upgrade.return_timeout,
+        run.desired.inventory.upgrade.return_timeout,
         run,
         node,
         async |object| {

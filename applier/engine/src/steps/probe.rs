@@ -5,12 +5,25 @@ use std::{slice, time::Duration};
 use anyhow::{Result, anyhow};
 use futures_util::future::try_join_all;
 use kbundle_bundles::Purpose;
-use kbundle_planner::{diff::Surveyed, kube::objects::text, model::{Node, Standing}, plan::apply::is_guarded, render::{self, artifacts}};
+use kbundle_planner::{
+    diff::NodeDiff,
+    kube::objects::text,
+    model::{JoinState, Node},
+    plan::apply::is_guarded,
+    render::{self, artifacts},
+};
 use kbundle_protocol::{Import, NoteProven, Unfinished};
 use serde_json::{Value, json};
 
-use crate::{kube::{NODES, drain}, probe::{Failure, Gap, Hop, Probe, prove as prove_scheduling}, transport::Disconnected};
-use super::{context::{Run, time_for}, rollout};
+use super::{
+    context::{ApplyContext, time_for},
+    rollout,
+};
+use crate::{
+    kube::{NODES, drain},
+    probe::{Failure, Gap, Hop, Probe, prove as prove_scheduling},
+    transport::Disconnected,
+};
 
 /// On a Node that joined in a run which left others out, until a run includes them all.
 const UNROUTED: &str = "kbundle/unrouted";
@@ -22,7 +35,7 @@ fn is_unrouted(node: &Node) -> bool {
         .is_some_and(|it| it.metadata.annotations.contains_key(UNROUTED))
 }
 
-async fn note_unrouted(run: &Run<'_>, node: &str, is_so: bool) -> Result<()> {
+async fn note_unrouted(run: &ApplyContext<'_>, node: &str, is_so: bool) -> Result<()> {
     let patch = json!({"metadata": {"annotations": {UNROUTED: is_so.then_some("true")}}});
     run.api
         .patch(&format!("{NODES}/{node}"), &patch)
@@ -30,19 +43,19 @@ async fn note_unrouted(run: &Run<'_>, node: &str, is_so: bool) -> Result<()> {
         .map(drop)
 }
 
-fn strict<'a>(run: &Run<'a>, host: &Surveyed<'a>) -> Probe<'a> {
-    let limit = run.site.inventory.upgrade.return_timeout;
+fn strict<'a>(run: &ApplyContext<'a>, host: &NodeDiff<'a>) -> Probe<'a> {
+    let limit = run.desired.inventory.upgrade.return_timeout;
     Probe {
         may_be_unrouted: is_unrouted(host.node),
-        ..Probe::new(run.site, run.fleet, run.api, host.node, limit)
+        ..Probe::new(run.desired, run.fleet, run.api, host.node, limit)
     }
 }
 
 /// Before what may break the pods of these members, so that the next run probes them if this one does not get that far.
-pub async fn doubt(run: &Run<'_>, hosts: &[Surveyed<'_>]) -> Result<()> {
+pub async fn doubt(run: &ApplyContext<'_>, hosts: &[NodeDiff<'_>]) -> Result<()> {
     let members = hosts
         .iter()
-        .filter(|host| host.node.standing == Standing::Member);
+        .filter(|host| host.node.join_state == JoinState::Member);
     let unproven = || NoteProven {
         proven: false,
         cluster_id: None,
@@ -53,13 +66,17 @@ pub async fn doubt(run: &Run<'_>, hosts: &[Surveyed<'_>]) -> Result<()> {
 }
 
 /// After a change that another node's turn waits for.
-pub async fn prove<'a>(run: &Run<'a>, host: &Surveyed<'a>) -> Result<()> {
+pub async fn prove<'a>(run: &ApplyContext<'a>, host: &NodeDiff<'a>) -> Result<()> {
     perform(run, host, strict(run, host)).await.map(drop)
 }
 
 /// The same, where the node can be expected to pass. A full node may go unproven only with a change that another has passed.
-pub async fn judge<'a>(run: &Run<'a>, host: &Surveyed<'a>, change: Unfinished) -> Result<()> {
-    if !is_guarded(run.site, host.node, change) {
+pub async fn judge<'a>(
+    run: &ApplyContext<'a>,
+    host: &NodeDiff<'a>,
+    change: Unfinished,
+) -> Result<()> {
+    if !is_guarded(run.desired, host.node, change) {
         return Ok(());
     }
     match perform(run, host, strict(run, host)).await? {
@@ -79,8 +96,8 @@ pub async fn judge<'a>(run: &Run<'a>, host: &Surveyed<'a>, change: Unfinished) -
 
 /// After new settings for a controller manager or a scheduler. Only the leader works, so a failure counts against that one.
 pub async fn judge_scheduling<'a>(
-    run: &Run<'a>,
-    host: &Surveyed<'a>,
+    run: &ApplyContext<'a>,
+    host: &NodeDiff<'a>,
     component: &str,
 ) -> Result<()> {
     let node = host.node;
@@ -102,25 +119,29 @@ pub async fn judge_scheduling<'a>(
 }
 
 /// At the end of a run. A node that fails as it joins a cluster is cordoned until it passes.
-pub async fn conclude<'a>(run: &Run<'a>, host: &Surveyed<'a>) -> Result<()> {
-    let (site, node, name) = (run.site, host.node, host.node.name.as_str());
-    let is_new = node.standing != Standing::Member;
-    let mut others = site.cluster.into_iter().flat_map(|cluster| &cluster.nodes);
+pub async fn conclude<'a>(run: &ApplyContext<'a>, host: &NodeDiff<'a>) -> Result<()> {
+    let (desired, node, name) = (run.desired, host.node, host.node.name.as_str());
+    let is_new = node.join_state != JoinState::Member;
+    let mut others = desired
+        .cluster
+        .into_iter()
+        .flat_map(|cluster| &cluster.nodes);
     let leaves_out = others.any(|it| {
         it.is_ready()
-            && site
+            && desired
                 .selected()
                 .all(|node| node.name.as_str() != it.metadata.name)
     });
     let mut probe = strict(run, host);
-    let is_scaled_down = site
+    let is_scaled_down = desired
         .cluster
         .and_then(|it| it.dns.as_ref())
         .is_some_and(|dns| dns["spec"]["replicas"] == 0);
-    probe.resolves |= site.settings.ours && site.has_dns() && !is_scaled_down;
+    probe.resolves |= desired.settings.ours && desired.has_dns() && !is_scaled_down;
     let has_new_range = is_new || host.drifted(render::POD_NETWORK).is_some();
-    let is_unreached =
-        site.settings.has_default_network() && leaves_out && (has_new_range || is_unrouted(node));
+    let is_unreached = desired.settings.has_default_network()
+        && leaves_out
+        && (has_new_range || is_unrouted(node));
     if is_unreached != is_unrouted(node) {
         note_unrouted(run, name, is_unreached).await?;
     }
@@ -133,7 +154,7 @@ pub async fn conclude<'a>(run: &Run<'a>, host: &Surveyed<'a>) -> Result<()> {
     match outcome {
         Err(error)
             if is_new
-                && site.cluster.is_some()
+                && desired.cluster.is_some()
                 && error
                     .downcast_ref()
                     .is_some_and(|it: &Failure| it.hop != Hop::Name) =>
@@ -149,7 +170,11 @@ pub async fn conclude<'a>(run: &Run<'a>, host: &Surveyed<'a>) -> Result<()> {
     }
 }
 
-async fn perform(run: &Run<'_>, host: &Surveyed<'_>, probe: Probe<'_>) -> Result<Option<Gap>> {
+async fn perform(
+    run: &ApplyContext<'_>,
+    host: &NodeDiff<'_>,
+    probe: Probe<'_>,
+) -> Result<Option<Gap>> {
     let node = host.node;
     if node.waives("probe") {
         return Ok(None);
@@ -160,7 +185,7 @@ async fn perform(run: &Run<'_>, host: &Surveyed<'_>, probe: Probe<'_>) -> Result
     let gap = probe.run().await?.gap;
     let proven = NoteProven {
         proven: gap.is_none(),
-        cluster_id: run.site.cluster_id,
+        cluster_id: run.desired.cluster_id,
     };
     run.agent(node).call(proven).await?;
     let mut unproven = run.unproven.borrow_mut();
@@ -172,10 +197,10 @@ async fn perform(run: &Run<'_>, host: &Surveyed<'_>, probe: Probe<'_>) -> Result
 }
 
 /// A member may be probed before the run has imported the bundle's images.
-async fn import_pause(run: &Run<'_>, host: &Surveyed<'_>) -> Result<()> {
-    let pause = artifacts::image(run.site, host.node, Purpose::Pause).map(|image| image.name());
+async fn import_pause(run: &ApplyContext<'_>, host: &NodeDiff<'_>) -> Result<()> {
+    let pause = artifacts::image(run.desired, host.node, Purpose::Pause).map(|image| image.name());
     let lacking = pause.filter(|name| {
-        host.node.standing == Standing::Member && host.findings.missing_images.contains(name)
+        host.node.join_state == JoinState::Member && host.findings.missing_images.contains(name)
     });
     let Some((name, mut set)) = lacking.zip(host.artifacts.images.clone()) else {
         return Ok(());
@@ -188,15 +213,15 @@ async fn import_pause(run: &Run<'_>, host: &Surveyed<'_>) -> Result<()> {
 
 /// Takes a failed change back with `undo`, and says whether the node works again. A host that is lost is left to the next run.
 pub async fn take_back<'a>(
-    run: &Run<'a>,
-    host: &Surveyed<'a>,
+    run: &ApplyContext<'a>,
+    host: &NodeDiff<'a>,
     error: anyhow::Error,
     outcome: &str,
     undo: impl Future<Output = Result<()>>,
 ) -> anyhow::Error {
     let undo = async {
         undo.await?;
-        let was_sound = run.site.can_run_pods() && host.node.worked();
+        let was_sound = run.desired.can_run_pods() && host.node.worked();
         match if was_sound {
             prove(run, host).await
         } else {

@@ -3,13 +3,34 @@
 use std::slice;
 
 use anyhow::Result;
-use kbundle_planner::{Problem, plan::{Step, StepId, apply::{Action, Checking, ClusterAction, Task}}, render};
-use kbundle_protocol::{Configure, InstallPackages, Lay, SetHostname, TryPrograms, Unfinished};
+use kbundle_planner::{
+    Problem,
+    plan::{
+        Step, StepId,
+        apply::{Action, ClusterAction, ProbeAfter, Task},
+    },
+    render,
+};
+use kbundle_protocol::{
+    Configure, InstallPackages, SetHostname, StageBinaries, TryPrograms, Unfinished,
+};
 
-use crate::{kube::drain, probe::{Failure, sweep}, runner::Performer};
-use super::{addon, context::{Run, time_for}, credentials, deliver, dns, hooks, join, nodes, probe, rollout::{self, addons, collect, control_plane, kube_proxy, restart, service, settings, switch, take_over}};
+use super::{
+    addon,
+    context::{ApplyContext, time_for},
+    credentials, deliver, dns, hooks, join, nodes, probe,
+    rollout::{
+        self, addons, collect, control_plane, kube_proxy, restart, service, settings, switch,
+        take_over,
+    },
+};
+use crate::{
+    kube::drain,
+    probe::{Failure, sweep},
+    runner::Executor,
+};
 
-impl<'a> Performer<Task<'a>> for Run<'a> {
+impl<'a> Executor<Task<'a>> for ApplyContext<'a> {
     async fn perform(&self, id: StepId, step: &Step<Task<'a>>) -> Result<()> {
         let (host, action) = match step.task {
             Task::OnHost(host, action) => (host, action),
@@ -45,11 +66,11 @@ impl<'a> Performer<Task<'a>> for Run<'a> {
         };
         probe::doubt(self, affected).await?;
         match action {
-            Action::Mend => {
+            Action::Repair => {
                 let (generation, damage) = (host.artifacts.generation.clone(), host.damage.clone());
                 agent
                     .send(
-                        kbundle_protocol::Mend { generation, damage },
+                        kbundle_protocol::Repair { generation, damage },
                         &[],
                         time_for(host),
                     )
@@ -68,9 +89,9 @@ impl<'a> Performer<Task<'a>> for Run<'a> {
                 _ => agent.call(Configure { part: part.clone() }).await,
             },
             Action::SetAside => join::set_aside(self, node).await,
-            Action::Probe(Checking::Change) => probe::prove(self, host).await,
-            Action::Probe(Checking::Files) => restart::judge_files(self, host).await,
-            Action::Probe(Checking::Run) => probe::conclude(self, host).await,
+            Action::Probe(ProbeAfter::Change) => probe::prove(self, host).await,
+            Action::Probe(ProbeAfter::Files) => restart::judge_files(self, host).await,
+            Action::Probe(ProbeAfter::Run) => probe::conclude(self, host).await,
             Action::RestoreAddon(addon) => addons::restore(self, host, addon).await,
             Action::Import => self.import(host).await,
             Action::PrepareInit => join::prepare_init(self, node).await,
@@ -85,11 +106,11 @@ impl<'a> Performer<Task<'a>> for Run<'a> {
             Action::PodRoutes => nodes::pod_routes(self, node).await,
             Action::AwaitKubelet => nodes::await_restart(self, node).await,
             Action::AwaitReady => nodes::await_ready(self, node).await,
-            Action::Lay => {
+            Action::StageBinaries => {
                 let generation = host.artifacts.generation.clone();
                 agent
                     .send(
-                        Lay {
+                        StageBinaries {
                             generation: generation.clone(),
                         },
                         &[],
@@ -100,11 +121,9 @@ impl<'a> Performer<Task<'a>> for Run<'a> {
                     .send(TryPrograms { generation }, &[], time_for(host))
                     .await
             }
-            Action::GoBack => switch::go_back(self, host, Unfinished::Programs).await,
+            Action::Rollback => switch::roll_back(self, host, Unfinished::Programs).await,
             Action::Snapshot => control_plane::snapshot(self, node).await,
-            Action::SetConfig { upgrades } => {
-                settings::set_config(self, host, upgrades).await
-            }
+            Action::SetConfig { upgrades } => settings::set_config(self, host, upgrades).await,
             Action::UpgradeControlPlane { first } => {
                 control_plane::upgrade(self, host, first).await
             }
@@ -133,7 +152,7 @@ impl<'a> Performer<Task<'a>> for Run<'a> {
             Action::SiteHook(hook) => hooks::once(self, node, hook).await,
             Action::RehearseAddons => addon::rehearse(self, host).await,
             Action::Addon(due) => addon::install(self, host, due).await,
-            Action::Collect => collect::collect(self, host).await,
+            Action::GarbageCollect => collect::collect(self, host).await,
             Action::TakeOver => take_over::take_over(self, host).await,
         }
     }
@@ -172,7 +191,7 @@ fn remedy(task: &Task, error: &anyhow::Error) -> Option<&'static str> {
         return Some(hop.remedy());
     }
     Some(match task {
-        Task::OnHost(_, Action::Lay) => {
+        Task::OnHost(_, Action::StageBinaries) => {
             "no node was changed: build the bundle with a release of that program that suits the hosts' OS"
         }
         Task::OnHost(_, Action::SiteHook(_) | Action::PlaceFiles) => {

@@ -1,10 +1,23 @@
 //! The operator's end of the conversation with one agent.
 
-use std::{collections::HashMap, io, sync::{Arc, Mutex, MutexGuard, PoisonError}, time::Duration};
+use std::{
+    collections::HashMap,
+    io,
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    time::Duration,
+};
 
 use anyhow::{Context, Result, anyhow};
-use kbundle_protocol::{Call, Journal, PodLogs, Request, frame::{self, Attachment, Envelope, Keys, Outcome}};
-use tokio::{io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader}, sync::{mpsc, oneshot}, task::JoinHandle, time::timeout};
+use kbundle_protocol::{
+    Call, Journal, PodLogs, Request,
+    frame::{self, Attachment, Envelope, Keys, Outcome},
+};
+use tokio::{
+    io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader},
+    sync::{mpsc, oneshot},
+    task::JoinHandle,
+    time::timeout,
+};
 
 const USUAL_TIME_LIMIT: Duration = Duration::from_secs(180);
 

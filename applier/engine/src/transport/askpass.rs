@@ -1,6 +1,10 @@
 //! Carries ssh's questions to the running kbundle, and the answers back, over a private socket.
 
-use std::{io::{self, Read, Write}, net::Shutdown, path::Path};
+use std::{
+    io::{self, Read, Write},
+    net::Shutdown,
+    path::Path,
+};
 
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 

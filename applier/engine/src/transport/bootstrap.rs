@@ -2,14 +2,25 @@
 
 use std::{net::IpAddr, path::PathBuf, time::Duration};
 
-use anyhow::Context;
 use kbundle_bundles::Platform;
 use kbundle_manifests::inventory::Password;
-use kbundle_protocol::{frame::{End, Keys, Offer, PublicKey}, paths};
-use tokio::{io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt}, sync::Semaphore, time::timeout};
+use kbundle_protocol::{
+    frame::{End, Keys, Offer, PublicKey},
+    paths,
+};
+use tokio::{
+    io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt},
+    sync::Semaphore,
+    time::timeout,
+};
 
+use super::{
+    agent::{Agent, Streams},
+    agent_programs::{Agents, Program},
+    denial::Denial,
+    passwords::Passwords,
+};
 use crate::random::random_hex;
-use super::{agent::{Agent, Streams}, agent_programs::{Agents, Program}, denial::Denial, passwords::Passwords};
 
 const SCRIPT: &str = include_str!("launch.sh");
 /// For each stage, the agent's transfer among them.

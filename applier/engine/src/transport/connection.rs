@@ -2,12 +2,15 @@
 
 use std::{net::IpAddr, rc::Rc};
 
-use anyhow::Context;
-use futures_util::{FutureExt, future::LocalBoxFuture};
+use futures_util::future::LocalBoxFuture;
 use kbundle_bundles::Platform;
 use kbundle_manifests::inventory::Host;
 
-use super::{agent::Agent, denial::{Denial, HostKey}, master::Master};
+use super::{
+    agent::Agent,
+    denial::{Denial, HostKey},
+    master::Master,
+};
 
 pub struct Connection {
     pub agent: Agent,
@@ -15,7 +18,7 @@ pub struct Connection {
     /// The host's address that SSH arrived on.
     pub arrival: Option<IpAddr>,
     /// Kept for as long as the agent runs.
-pub(super) _ssh: Option<(openssh::Child<Rc<openssh::Session>>, Master)>,
+    pub(super) _ssh: Option<(openssh::Child<Rc<openssh::Session>>, Master)>,
 }
 
 impl Connection {

@@ -2,9 +2,6 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::Context;
-use futures_util::FutureExt;
-
 /// Why there is no connection.
 #[derive(Debug, Clone)]
 pub enum Denial {

@@ -1,11 +1,25 @@
 //! An OpenSSH control master that lives no longer than kbundle.
 
-use std::{io, path::{Path, PathBuf}, process::Stdio, rc::Rc, time::Duration};
+use std::{
+    io,
+    path::{Path, PathBuf},
+    process::Stdio,
+    rc::Rc,
+    time::Duration,
+};
 
 use kbundle_manifests::inventory::{Destination, Ssh};
-use tokio::{net::UnixListener, process::{Child, Command}, time::{Instant, sleep}};
+use tokio::{
+    net::UnixListener,
+    process::{Child, Command},
+    time::{Instant, sleep},
+};
 
-use super::{askpass, denial::{Denial, HostKey}, passwords::Passwords};
+use super::{
+    askpass,
+    denial::{Denial, HostKey},
+    passwords::Passwords,
+};
 
 /// For a whole login, not counting the time that a person takes to answer.
 const LOGIN_TIME: Duration = Duration::from_secs(60);

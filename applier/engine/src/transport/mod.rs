@@ -10,7 +10,11 @@ mod master;
 mod passwords;
 mod ssh;
 
-pub use agent::{Agent, Disconnected};
+pub use agent::{Agent, Disconnected, Streams};
+pub use agent_programs::Agents;
+pub use askpass::{ASKPASS_VARIABLE, askpass};
 pub use connection::{Connection, Transport};
+pub use denial::HostKey;
 pub use denial::{Denial, Refusal, describe_keys};
 pub use passwords::Passwords;
+pub use ssh::Dialer;

@@ -6,8 +6,8 @@ use kbundle_manifests::{Source, inventory::Password};
 use kbundle_protocol::Secret;
 use tokio::sync::Mutex;
 
-use crate::operator::Operator;
 use super::denial::Refusal;
+use crate::operator::Operator;
 
 pub struct Passwords {
     operator: Operator,

@@ -1,6 +1,13 @@
 //! Starts agents through OpenSSH.
 
-use std::{cell::{Cell, RefCell}, collections::HashMap, path::{Path, PathBuf}, process::Stdio, rc::Rc, time::Duration};
+use std::{
+    cell::{Cell, RefCell},
+    collections::HashMap,
+    path::{Path, PathBuf},
+    process::Stdio,
+    rc::Rc,
+    time::Duration,
+};
 
 use anyhow::{Context, anyhow};
 use futures_util::{FutureExt, future::LocalBoxFuture};
@@ -9,7 +16,15 @@ use kbundle_planner::model::data_dirs::store_directory;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::sync::{OnceCell, Semaphore};
 
-use super::{agent, agent_programs::Agents, bootstrap, connection::{Connection, Transport}, denial::{Denial, HostKey, Refusal}, master::{self, Master, Route}, passwords::Passwords};
+use super::{
+    agent,
+    agent_programs::Agents,
+    bootstrap,
+    connection::{Connection, Transport},
+    denial::{Denial, HostKey, Refusal},
+    master::{self, Master, Route},
+    passwords::Passwords,
+};
 
 /// Below the 10 unauthenticated connections from which sshd starts to drop them.
 const LOGINS_AT_ONCE: usize = 8;
@@ -109,11 +124,8 @@ impl<'a> Dialer<'a> {
                 .stderr(Stdio::piped())
                 .process_group(0);
             let mut shell = shell.spawn().context("starting /bin/sh").map_err(broken)?;
-            let streams = agent::Streams::new(
-                shell.stdin.take(),
-                shell.stdout.take(),
-                shell.stderr.take(),
-            );
+            let streams =
+                agent::Streams::new(shell.stdin.take(), shell.stdout.take(), shell.stderr.take());
             let (agent, platform, _) = launch.start(streams.map_err(broken)?).await?;
             return Ok(Connection::new(agent, platform, None));
         };

@@ -4,49 +4,55 @@ use std::collections::BTreeMap;
 
 use kbundle_bundles::Purpose;
 
-use crate::{diff::Surveyed, model::{Node, Site, Standing}, problem::Problem, render::{artifacts, labels_and_taints, registry}};
+use crate::{
+    diff::NodeDiff,
+    model::{DesiredState, JoinState, Node},
+    problem::Problem,
+    render::{artifacts, labels_and_taints, registry},
+};
 
 /// kubeadm dates certificates back by five minutes, but etcd and leases suffer long before that.
 const CLOCK_SECONDS: f64 = 30.0;
 
-pub fn check(site: &Site) -> Vec<Problem> {
+pub fn check(desired: &DesiredState) -> Vec<Problem> {
     let mut problems = Vec::new();
     let fresh_id = "on all but one, run `rm /etc/machine-id && systemd-machine-id-setup`";
     problems.extend(duplicates(
-        site,
+        desired,
         "node-name",
         "name",
         |node| node.name.to_string(),
         "give each a `name`",
     ));
     problems.extend(duplicates(
-        site,
+        desired,
         "node-ip",
         "address",
         |node| node.ip().to_string(),
         "list each host once, with its own node-ip",
     ));
     problems.extend(duplicates(
-        site,
+        desired,
         "machine-id",
         "machine ID",
         |node| node.facts.machine_id.clone(),
         fresh_id,
     ));
-    problems.extend(clocks(site));
+    problems.extend(clocks(desired));
 
     problems
 }
 
 fn duplicates(
-    site: &Site,
+    desired: &DesiredState,
     check: &'static str,
     what: &str,
     key: impl Fn(&Node) -> String,
     remedy: &str,
 ) -> Vec<Problem> {
     let mut groups: BTreeMap<String, Vec<&Node>> = BTreeMap::new();
-    site.nodes
+    desired
+        .nodes
         .iter()
         .for_each(|node| groups.entry(key(node)).or_default().push(node));
     let clashes = groups.into_iter().filter(|(key, nodes)| {
@@ -54,7 +60,7 @@ fn duplicates(
             && nodes.len() > 1
             && nodes
                 .iter()
-                .any(|node| node.selected && node.standing != Standing::Member)
+                .any(|node| node.selected && node.join_state != JoinState::Member)
     });
     let problem = |(key, nodes): (String, Vec<&Node>)| {
         let problem = Problem::new(check, format!("they share the {what} {key}"), remedy);
@@ -71,12 +77,12 @@ fn duplicates(
 }
 
 /// Against a control plane, since certificates carry its time. The operator's own clock does not matter.
-fn clocks(site: &Site) -> Vec<Problem> {
-    let member = site
+fn clocks(desired: &DesiredState) -> Vec<Problem> {
+    let member = desired
         .nodes
         .iter()
-        .find(|node| node.is_control_plane() && node.standing == Standing::Member);
-    let Some(reference) = member.or(site.founder()) else {
+        .find(|node| node.is_control_plane() && node.join_state == JoinState::Member);
+    let Some(reference) = member.or(desired.init_node()) else {
         return Vec::new();
     };
     let skew = |node: &Node| {
@@ -102,16 +108,16 @@ fn clocks(site: &Site) -> Vec<Problem> {
             .on(&node.name)
         })
     };
-    site.entering().filter_map(skew).collect()
+    desired.entering().filter_map(skew).collect()
 }
 
-pub fn check_node(site: &Site, surveyed: &Surveyed) -> Vec<Problem> {
-    let node = surveyed.node;
+pub fn check_node(desired: &DesiredState, diffs: &NodeDiff) -> Vec<Problem> {
+    let node = diffs.node;
     let mut problems = Vec::new();
-    let Some(cluster) = site.cluster else {
+    let Some(cluster) = desired.cluster else {
         return problems;
     };
-    if node.standing == Standing::Member {
+    if node.join_state == JoinState::Member {
         if node.object.is_none() {
             let remedy = "run `systemctl restart kubelet` on it to register it again; if it was removed, or left out of a restore, run `kbundle remove` for it";
             problems.push(Problem::new(
@@ -120,7 +126,7 @@ pub fn check_node(site: &Site, surveyed: &Surveyed) -> Vec<Problem> {
                 remedy,
             ));
         }
-        if node.is_control_plane() && cluster.etcd.is_some() && !site.is_in_etcd(node) {
+        if node.is_control_plane() && cluster.etcd.is_some() && !desired.is_in_etcd(node) {
             let remedy = format!(
                 "finish taking it out with `kbundle remove {}`; `kbundle apply` then joins it again",
                 node.name
@@ -161,8 +167,8 @@ pub fn check_node(site: &Site, surveyed: &Surveyed) -> Vec<Problem> {
             remedy,
         ));
     }
-    if !surveyed.findings.missing_paths.is_empty() {
-        let paths: Vec<_> = surveyed
+    if !diffs.findings.missing_paths.is_empty() {
+        let paths: Vec<_> = diffs
             .findings
             .missing_paths
             .iter()
@@ -181,22 +187,22 @@ pub fn check_node(site: &Site, surveyed: &Surveyed) -> Vec<Problem> {
     let version = cluster.config["kubernetesVersion"]
         .as_str()
         .unwrap_or_default();
-    if version.trim_start_matches('v') != site.lock.kubernetes.to_string() {
+    if version.trim_start_matches('v') != desired.lock.kubernetes.to_string() {
         let cause = format!(
             "the cluster runs Kubernetes {version}, and the bundle has v{}",
-            site.lock.kubernetes
+            desired.lock.kubernetes
         );
         problems.push(Problem::new(
             "version",
             cause,
             format!("join it with a bundle of the cluster's version, or upgrade the cluster first with --exclude {}", node.name),
         ));
-    } else if registry::of(site, node).is_none() {
-        let bundled = artifacts::image(site, node, Purpose::Etcd)
-            .and_then(|image| image.tag.as_deref());
+    } else if registry::of(desired, node).is_none() {
+        let bundled =
+            artifacts::image(desired, node, Purpose::Etcd).and_then(|image| image.tag.as_deref());
         let tag = cluster.config["etcd"]["local"]["imageTag"].as_str();
         if let Some(tag) = tag.filter(|&tag| {
-            node.is_control_plane() && surveyed.artifacts.images.is_some() && Some(tag) != bundled
+            node.is_control_plane() && diffs.artifacts.images.is_some() && Some(tag) != bundled
         }) {
             let remedy = format!(
                 "build the bundle with etcd = \"{tag}\" under [kubernetes], unless the host can pull it"

@@ -1,20 +1,30 @@
 //! Whether a host's file systems can take what the run writes.
 
-use std::{collections::{BTreeMap, BTreeSet}, path::Path};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::Path,
+};
 
 use kbundle_bundles::Blob;
 use kbundle_manifests::inventory::Host;
 use kbundle_protocol::{Directory, Stage, paths};
 
-use crate::{diff::{Surveyed, change::Change}, kube::objects::quantity, model::{Node, Site, Standing, data_dirs}, problem::Problem, render::cis, text::megabytes};
+use crate::{
+    diff::{NodeDiff, change::Change},
+    kube::objects::quantity,
+    model::{DesiredState, JoinState, Node, data_dirs},
+    problem::Problem,
+    render::cis,
+    text::megabytes,
+};
 
 /// etcd sets aside two log files of 64 MB as it starts.
 const ETCD_BYTES: u64 = 200_000_000;
 /// The higher of the kubelet's default thresholds for free space.
 const EVICTION_THRESHOLD: &str = "15%";
 
-pub fn check(site: &Site, surveyed: &Surveyed, installing: bool) -> Vec<Problem> {
-    let node = surveyed.node;
+pub fn check(desired: &DesiredState, diffs: &NodeDiff, installing: bool) -> Vec<Problem> {
+    let node = diffs.node;
     let find = |path: &Path| {
         node.facts
             .directories
@@ -25,30 +35,30 @@ pub fn check(site: &Site, surveyed: &Surveyed, installing: bool) -> Vec<Problem>
         data_dirs::store_directory(node.host),
         data_dirs::kubelet_directory(node.host),
     );
-    let entering = installing && node.standing != Standing::Member;
-    let new_etcd = (node.is_control_plane() || site.is_in_etcd(node))
+    let entering = installing && node.join_state != JoinState::Member;
+    let new_etcd = (node.is_control_plane() || desired.is_in_etcd(node))
         && matches!(
-            node.standing,
-            Standing::Fresh | Standing::Unfinished(_, Stage::Started)
+            node.join_state,
+            JoinState::Fresh | JoinState::Unfinished(_, Stage::Started)
         );
 
-    let mut writes = vec![(&*store, store_bytes(site, surveyed))];
+    let mut writes = vec![(&*store, store_bytes(desired, diffs))];
     if installing {
         writes.extend([
-            (Path::new(paths::PROGRAMS), program_bytes(surveyed)),
-            (&*node.runtime.root, image_bytes(surveyed)),
+            (Path::new(paths::PROGRAMS), program_bytes(diffs)),
+            (&*node.runtime.root, image_bytes(diffs)),
         ]);
     }
     if entering {
         writes.extend(
             [&*kubelet, Path::new("/etc"), Path::new("/usr/local/bin")].map(|path| (path, 100_000)),
         );
-        writes.extend(new_etcd.then_some((&*site.settings.etcd_directory, ETCD_BYTES)));
+        writes.extend(new_etcd.then_some((&*desired.settings.etcd_directory, ETCD_BYTES)));
     }
     if installing {
-        writes.extend(etcd_copies(site, surveyed, &store));
+        writes.extend(etcd_copies(desired, diffs, &store));
     }
-    let sent = surveyed
+    let sent = diffs
         .packs
         .iter()
         .map(|pack| pack.compressed.size)
@@ -57,7 +67,7 @@ pub fn check(site: &Site, surveyed: &Surveyed, installing: bool) -> Vec<Problem>
         .facts
         .input_log
         .as_ref()
-        .map(|log| (log, sent + site.restored_bytes.unwrap_or(0)));
+        .map(|log| (log, sent + desired.restored_bytes.unwrap_or(0)));
     let mut problems = Vec::new();
     let writes = Vec::from_iter(
         writes
@@ -69,8 +79,7 @@ pub fn check(site: &Site, surveyed: &Surveyed, installing: bool) -> Vec<Problem>
         let runs_programs =
             directory.path == Path::new(paths::PROGRAMS) || directory.path == node.runtime.root;
         // Under the CIS profile, an earlier life as a control plane has given it to the user `etcd`.
-        let is_etcds_own =
-            cis::is_on(site) && directory.path == site.settings.etcd_directory;
+        let is_etcds_own = cis::is_on(desired) && directory.path == desired.settings.etcd_directory;
         let flaw = match directory {
             Directory {
                 read_only: true, ..
@@ -92,8 +101,8 @@ pub fn check(site: &Site, surveyed: &Surveyed, installing: bool) -> Vec<Problem>
             )
         }));
     }
-    let has_kubelet = entering || node.standing == Standing::Member;
-    let extras = surveyed
+    let has_kubelet = entering || node.join_state == JoinState::Member;
+    let extras = diffs
         .findings
         .writes
         .iter()
@@ -109,21 +118,21 @@ pub fn check(site: &Site, surveyed: &Surveyed, installing: bool) -> Vec<Problem>
     let is_taken = |it: &Directory| {
         it.has_etcd_member || (it.has_content && node.facts.receipt.bundle.is_none())
     };
-    let has_data = find(&site.settings.etcd_directory).is_some_and(is_taken);
+    let has_data = find(&desired.settings.etcd_directory).is_some_and(is_taken);
     if installing && new_etcd && has_data {
         let cause = format!(
             "{} is not empty, and may hold another cluster's data",
-            site.settings.etcd_directory.display()
+            desired.settings.etcd_directory.display()
         );
         problems.push(Problem::new(
             "etcd-data",
             cause,
             "kbundle never deletes it: move it away, or empty it",
         ));
-    } else if installing && new_etcd && find(&site.settings.etcd_directory).is_none() {
+    } else if installing && new_etcd && find(&desired.settings.etcd_directory).is_none() {
         let cause = format!(
             "the cluster keeps etcd's data in {}",
-            site.settings.etcd_directory.display()
+            desired.settings.etcd_directory.display()
         );
         problems.push(Problem::new(
             "etcd-data",
@@ -176,8 +185,8 @@ pub fn shortages<'a>(
                 megabytes(reserve)
             );
         }
-        let remedy = match node.standing {
-            Standing::Member => "free some space, or make the file system larger",
+        let remedy = match node.join_state {
+            JoinState::Member => "free some space, or make the file system larger",
             _ => {
                 "free some space, mount a larger file system there, or move data with `dirs` in the inventory"
             }
@@ -229,11 +238,15 @@ fn reserve(host: &Host, total: u64) -> u64 {
 }
 
 /// The snapshots and copies of etcd's data that an upgrade or a restore makes.
-fn etcd_copies<'a>(site: &'a Site, surveyed: &Surveyed, store: &'a Path) -> Vec<(&'a Path, u64)> {
-    let (node, etcd) = (surveyed.node, &*site.settings.etcd_directory);
+fn etcd_copies<'a>(
+    desired: &'a DesiredState,
+    diffs: &NodeDiff,
+    store: &'a Path,
+) -> Vec<(&'a Path, u64)> {
+    let (node, etcd) = (diffs.node, &*desired.settings.etcd_directory);
     let data = node.facts.etcd.clone().unwrap_or_default();
     let mut copies = Vec::new();
-    if Change::of(site, surveyed).control_plane {
+    if Change::of(desired, diffs).control_plane {
         // kubeadm copies all of it to /etc/kubernetes/tmp.
         copies.extend([
             (store, data.database_bytes.unwrap_or(0)),
@@ -250,11 +263,12 @@ fn etcd_copies<'a>(site: &'a Site, surveyed: &Surveyed, store: &'a Path) -> Vec<
     if node.is_set_aside && device(store) != device(etcd) {
         copies.push((store, data.total_bytes));
     }
-    if let Some(bytes) = site.restored_bytes {
+    if let Some(bytes) = desired.restored_bytes {
         copies.push((etcd, bytes));
         copies.extend(
-            site.founder()
-                .filter(|founder| founder.index == node.index)
+            desired
+                .init_node()
+                .filter(|init_node| init_node.index == node.index)
                 .map(|_| (store, bytes)),
         );
     }
@@ -262,26 +276,26 @@ fn etcd_copies<'a>(site: &'a Site, surveyed: &Surveyed, store: &'a Path) -> Vec<
 }
 
 /// A pack is unpacked while the next one arrives. In a relay, a host may keep all until others have taken them.
-fn store_bytes(site: &Site, surveyed: &Surveyed) -> u64 {
-    let at_once = if site.inventory.relay.enabled {
+fn store_bytes(desired: &DesiredState, diffs: &NodeDiff) -> u64 {
+    let at_once = if desired.inventory.relay.enabled {
         usize::MAX
     } else {
         2
     };
     let to_come = |blob: &Blob| {
-        surveyed
+        diffs
             .findings
             .missing_blobs
             .get(&blob.digest)
             .map(|&arrived| blob.size.saturating_sub(arrived))
     };
-    let mut packs: Vec<_> = surveyed
+    let mut packs: Vec<_> = diffs
         .packs
         .iter()
         .map(|pack| pack.compressed.size)
         .collect();
     packs.sort();
-    surveyed
+    diffs
         .artifacts
         .blobs()
         .iter()
@@ -290,13 +304,13 @@ fn store_bytes(site: &Site, surveyed: &Surveyed) -> u64 {
         .sum()
 }
 
-fn program_bytes(surveyed: &Surveyed) -> u64 {
-    let files = surveyed
+fn program_bytes(diffs: &NodeDiff) -> u64 {
+    let files = diffs
         .artifacts
         .generation
         .files
         .iter()
-        .filter(|_| !surveyed.findings.programs_installed && !surveyed.findings.programs_laid);
+        .filter(|_| !diffs.findings.programs_installed && !diffs.findings.programs_staged);
     files
         .map(|file| {
             if file.path.starts_with("cni/") {
@@ -309,10 +323,10 @@ fn program_bytes(surveyed: &Surveyed) -> u64 {
 }
 
 /// containerd keeps each layer twice: as it came, and unpacked.
-fn image_bytes(surveyed: &Surveyed) -> u64 {
-    let images = surveyed.artifacts.images.iter().flat_map(|set| &set.images);
+fn image_bytes(diffs: &NodeDiff) -> u64 {
+    let images = diffs.artifacts.images.iter().flat_map(|set| &set.images);
     let missing = images.filter(|image| {
-        surveyed
+        diffs
             .findings
             .missing_images
             .iter()

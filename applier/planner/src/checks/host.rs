@@ -5,13 +5,17 @@ use std::collections::BTreeSet;
 use kbundle_manifests::inventory::{API_PORT, KubeProxy};
 use kbundle_protocol::paths;
 
-use crate::{model::{Node, Site, Standing}, problem::Problem, render::{cis, extras}};
+use crate::{
+    model::{DesiredState, JoinState, Node},
+    problem::Problem,
+    render::{cis, extras},
+};
 
 /// kubeadm's own limits for a control plane.
 const CPUS: usize = 2;
 const MEMORY_MIB: u64 = 1700;
 
-pub fn platform(site: &Site, node: &Node) -> Vec<Problem> {
+pub fn platform(desired: &DesiredState, node: &Node) -> Vec<Problem> {
     let remedy = format!(
         "add \"{}\" to `platforms` in kbundle.toml and build again",
         node.platform
@@ -21,12 +25,12 @@ pub fn platform(site: &Site, node: &Node) -> Vec<Problem> {
         format!("it is {}, which the bundle lacks", node.platform),
         remedy,
     );
-    Vec::from_iter((!site.lock.platforms.contains(&node.platform)).then_some(missing))
+    Vec::from_iter((!desired.lock.platforms.contains(&node.platform)).then_some(missing))
 }
 
-pub fn check(site: &Site, node: &Node) -> Vec<Problem> {
+pub fn check(desired: &DesiredState, node: &Node) -> Vec<Problem> {
     // A member has shown that it works, and must not hold up the others for what has changed since.
-    if node.standing == Standing::Member {
+    if node.join_state == JoinState::Member {
         return Vec::new();
     }
     let facts = node.facts;
@@ -57,14 +61,14 @@ pub fn check(site: &Site, node: &Node) -> Vec<Problem> {
             &format!("give a control plane at least {MEMORY_MIB} MiB"),
         );
     }
-    let commands = missing_commands(site, node);
+    let commands = missing_commands(desired, node);
     unless(
         commands.is_empty(),
         "commands",
         &format!("it lacks {}", list(&commands)),
         "install that from the distribution's media, or name its package under [packages] in kbundle.toml",
     );
-    let features = missing_features(site, node);
+    let features = missing_features(desired, node);
     let remedy = "install the kernel's modules package, or enable the controller on the kernel's command line";
     unless(
         features.is_empty(),
@@ -73,13 +77,13 @@ pub fn check(site: &Site, node: &Node) -> Vec<Problem> {
         remedy,
     );
     unless(
-        facts.kernel.cgroup_v2 || site.lock.kubernetes.minor < 35,
+        facts.kernel.cgroup_v2 || desired.lock.kubernetes.minor < 35,
         "cgroup-v1",
         "it uses cgroup v1, which Kubernetes 1.35 and later reject by default",
         "boot it with systemd.unified_cgroup_hierarchy=1",
     );
-    if node.standing == Standing::Fresh {
-        let taken: Vec<_> = ports(site, node)
+    if node.join_state == JoinState::Fresh {
+        let taken: Vec<_> = ports(desired, node)
             .intersection(&facts.listening_ports)
             .map(u16::to_string)
             .collect();
@@ -91,11 +95,11 @@ pub fn check(site: &Site, node: &Node) -> Vec<Problem> {
         );
     }
 
-    let ranges = site
+    let ranges = desired
         .settings
         .pod_cidrs
         .iter()
-        .chain(&site.settings.service_cidrs);
+        .chain(&desired.settings.service_cidrs);
     let sources: String = ranges
         .map(|range| format!(" --add-source={range}"))
         .collect();
@@ -139,9 +143,9 @@ pub fn check(site: &Site, node: &Node) -> Vec<Problem> {
     problems
 }
 
-fn ports(site: &Site, node: &Node) -> BTreeSet<u16> {
+fn ports(desired: &DesiredState, node: &Node) -> BTreeSet<u16> {
     let mut ports = BTreeSet::from([10248, 10250]);
-    if site.settings.record.kube_proxy != KubeProxy::None {
+    if desired.settings.record.kube_proxy != KubeProxy::None {
         ports.extend([10249, 10256]);
     }
     if node.is_control_plane() {
@@ -150,15 +154,14 @@ fn ports(site: &Site, node: &Node) -> BTreeSet<u16> {
     ports
 }
 
-fn missing_commands(site: &Site, node: &Node) -> Vec<&'static str> {
-    let (facts, minor) = (node.facts, site.lock.kubernetes.minor);
+fn missing_commands(desired: &DesiredState, node: &Node) -> Vec<&'static str> {
+    let (facts, minor) = (node.facts, desired.lock.kubernetes.minor);
     let has = |command: &str| {
-        facts.commands.contains(command)
-            || extras::brings_command(site, node, command)
+        facts.commands.contains(command) || extras::brings_command(desired, node, command)
     };
     let keeps_vip_in_nftables =
-        site.settings.record.vip.is_some() && !node.is_control_plane() && !facts.kernel.ipvs;
-    let masquerades = site.settings.has_default_network() && !has("nft");
+        desired.settings.record.vip.is_some() && !node.is_control_plane() && !facts.kernel.ipvs;
+    let masquerades = desired.settings.has_default_network() && !has("nft");
     let needed = [
         ("mount", true),
         ("conntrack", minor < 32),
@@ -167,16 +170,13 @@ fn missing_commands(site: &Site, node: &Node) -> Vec<&'static str> {
         ("iptables", minor < 33 || masquerades),
         (
             "ip6tables",
-            masquerades && site.settings.families().contains(&true),
+            masquerades && desired.settings.families().contains(&true),
         ),
         ("losetup", minor >= 33),
         ("cp", minor >= 33),
         ("nft", keeps_vip_in_nftables),
         ("swapoff", facts.kernel.swap && !facts.kernel.shared),
-        (
-            "useradd",
-            cis::is_on(site) && node.is_control_plane(),
-        ),
+        ("useradd", cis::is_on(desired) && node.is_control_plane()),
     ];
     needed
         .into_iter()
@@ -185,7 +185,7 @@ fn missing_commands(site: &Site, node: &Node) -> Vec<&'static str> {
         .collect()
 }
 
-fn missing_features(site: &Site, node: &Node) -> Vec<&'static str> {
+fn missing_features(desired: &DesiredState, node: &Node) -> Vec<&'static str> {
     let kernel = &node.facts.kernel;
     let controllers = [
         ("cpu", "the cpu controller"),
@@ -206,13 +206,13 @@ fn missing_features(site: &Site, node: &Node) -> Vec<&'static str> {
                 .is_none_or(|name| name == "overlayfs"),
         ),
         ("nf_conntrack", true),
-        ("br_netfilter", site.settings.has_default_network()),
+        ("br_netfilter", desired.settings.has_default_network()),
     ];
     let modules = modules
         .into_iter()
         .filter(|&(module, needed)| needed && !kernel.modules.contains(module))
         .map(|(module, _)| module);
-    let ipvs = (site.settings.record.kube_proxy == KubeProxy::Ipvs && !kernel.ipvs)
+    let ipvs = (desired.settings.record.kube_proxy == KubeProxy::Ipvs && !kernel.ipvs)
         .then_some("IPVS, which kube-proxy is set to use");
     controllers.chain(modules).chain(ipvs).collect()
 }

@@ -10,37 +10,41 @@ pub mod upgrade;
 
 use kbundle_manifests::inventory::WAIVABLE;
 
-use crate::{diff::Surveyed, model::{self, Site}, problem::Problem};
+use crate::{
+    diff::NodeDiff,
+    model::{self, DesiredState},
+    problem::Problem,
+};
 
 /// With `installing` off, only what a delivery needs is checked.
 pub fn run(
-    site: &Site,
-    surveyed: &[Surveyed],
+    desired: &DesiredState,
+    diffs: &[NodeDiff],
     found_elsewhere: Vec<Problem>,
     installing: bool,
 ) -> Vec<Problem> {
-    let mut problems = site.problems.clone();
-    for surveyed in surveyed {
-        let node = surveyed.node;
-        let mut found = host::platform(site, node);
-        found.extend(disk::check(site, surveyed, installing));
+    let mut problems = desired.problems.clone();
+    for diffs in diffs {
+        let node = diffs.node;
+        let mut found = host::platform(desired, node);
+        found.extend(disk::check(desired, diffs, installing));
         if installing {
-            found.extend(host::check(site, node));
-            found.extend(network::check_node(site, node));
-            found.extend(cluster::check_node(site, surveyed));
-            found.extend(upgrade::check_node(surveyed));
-            found.extend(overrides::check_node(site, surveyed));
+            found.extend(host::check(desired, node));
+            found.extend(network::check_node(desired, node));
+            found.extend(cluster::check_node(desired, diffs));
+            found.extend(upgrade::check_node(diffs));
+            found.extend(overrides::check_node(desired, diffs));
         }
         problems.extend(found.into_iter().map(|problem| problem.on(&node.name)));
     }
     if installing {
-        problems.extend(network::check(site));
-        problems.extend(cluster::check(site));
-        problems.extend(overrides::check(site));
-        problems.extend(upgrade::check(site, surveyed));
+        problems.extend(network::check(desired));
+        problems.extend(cluster::check(desired));
+        problems.extend(overrides::check(desired));
+        problems.extend(upgrade::check(desired, diffs));
     }
     problems.extend(found_elsewhere);
-    problems.retain(|problem| !is_waived(site, problem.name, problem));
+    problems.retain(|problem| !is_waived(desired, problem.name, problem));
     for problem in problems
         .iter_mut()
         .filter(|problem| WAIVABLE.contains(&problem.name))
@@ -51,12 +55,12 @@ pub fn run(
 }
 
 /// Whether a host that the problem concerns waives this check.
-pub fn is_waived(site: &Site, check: &str, problem: &Problem) -> bool {
+pub fn is_waived(desired: &DesiredState, check: &str, problem: &Problem) -> bool {
     let concerned = |node: &&model::Node| {
         problem.hosts.is_empty() || problem.hosts.contains(&node.name.to_string())
     };
     WAIVABLE.contains(&check)
-        && site
+        && desired
             .nodes
             .iter()
             .filter(concerned)

@@ -2,14 +2,18 @@
 
 use ipnet::IpNet;
 
-use crate::{model::{Node, Site, Standing}, problem::Problem, render::pod_network};
+use crate::{
+    model::{DesiredState, JoinState, Node},
+    problem::Problem,
+    render::pod_network,
+};
 
 fn overlap(one: IpNet, other: IpNet) -> bool {
     one.contains(&other.network()) || other.contains(&one.network())
 }
 
-fn ranges(site: &Site) -> Vec<(&'static str, IpNet)> {
-    let settings = &site.settings;
+fn ranges(desired: &DesiredState) -> Vec<(&'static str, IpNet)> {
+    let settings = &desired.settings;
     let pods = settings.pod_cidrs.iter().map(|&range| ("pod-cidr", range));
     let services = settings
         .service_cidrs
@@ -20,15 +24,18 @@ fn ranges(site: &Site) -> Vec<(&'static str, IpNet)> {
         .collect()
 }
 
-pub fn check(site: &Site) -> Vec<Problem> {
-    let settings = &site.settings;
+pub fn check(desired: &DesiredState) -> Vec<Problem> {
+    let settings = &desired.settings;
     let mut problems = Vec::new();
     let pod_bits = |range: &IpNet| {
         if range.addr().is_ipv6() { 64 } else { 24u8 }.checked_sub(range.prefix_len())
     };
-    let nodes = site.cluster.map_or(0, |cluster| cluster.nodes.len())
-        + site.entering().filter(|node| node.object.is_none()).count();
-    let own_mask = site
+    let nodes = desired.cluster.map_or(0, |cluster| cluster.nodes.len())
+        + desired
+            .entering()
+            .filter(|node| node.object.is_none())
+            .count();
+    let own_mask = desired
         .inventory
         .cluster
         .controller_manager
@@ -41,7 +48,7 @@ pub fn check(site: &Site) -> Vec<Problem> {
         .filter(|_| settings.is_created() && settings.has_default_network() && !own_mask)
     {
         let room = pod_bits(range).map_or(0, |bits| 1usize << bits.min(20));
-        if room < nodes && site.entering().next().is_some() {
+        if room < nodes && desired.entering().next().is_some() {
             let cause =
                 format!("pod-cidr {range} has room for {room} nodes, and there are {nodes}");
             problems.push(Problem::new(
@@ -51,11 +58,11 @@ pub fn check(site: &Site) -> Vec<Problem> {
             ));
         }
     }
-    if site.cluster.is_some() {
+    if desired.cluster.is_some() {
         return problems;
     }
 
-    let ranges = ranges(site);
+    let ranges = ranges(desired);
     for (index, &(key, range)) in ranges.iter().enumerate() {
         for &(other_key, other) in ranges[index + 1..]
             .iter()
@@ -95,12 +102,12 @@ pub fn check(site: &Site) -> Vec<Problem> {
     problems
 }
 
-pub fn check_node(site: &Site, node: &Node) -> Vec<Problem> {
-    if node.standing != Standing::Fresh {
+pub fn check_node(desired: &DesiredState, node: &Node) -> Vec<Problem> {
+    if node.join_state != JoinState::Fresh {
         return Vec::new();
     }
     let mut problems = Vec::new();
-    for (key, range) in ranges(site) {
+    for (key, range) in ranges(desired) {
         if let Some(own) = node
             .networks()
             .find(|own| overlap(range, own.address.trunc()))
@@ -117,7 +124,7 @@ pub fn check_node(site: &Site, node: &Node) -> Vec<Problem> {
             ));
         }
     }
-    let others = site.nodes.iter().filter(|peer| peer.index != node.index);
+    let others = desired.nodes.iter().filter(|peer| peer.index != node.index);
     let others = others.map(|peer| {
         (
             peer.name.as_str(),
@@ -126,9 +133,12 @@ pub fn check_node(site: &Site, node: &Node) -> Vec<Problem> {
                 .collect::<Vec<_>>(),
         )
     });
-    let objects = site.cluster.into_iter().flat_map(|cluster| &cluster.nodes);
+    let objects = desired
+        .cluster
+        .into_iter()
+        .flat_map(|cluster| &cluster.nodes);
     let objects = objects.filter(|object| {
-        !site
+        !desired
             .nodes
             .iter()
             .any(|peer| peer.name.as_str() == object.metadata.name)
@@ -139,7 +149,7 @@ pub fn check_node(site: &Site, node: &Node) -> Vec<Problem> {
         |(_, ips): &(&str, Vec<_>)| !ips.is_empty() && !ips.iter().any(|&ip| node.is_beside(ip));
     if let Some((far, _)) = peers
         .find(is_far)
-        .filter(|_| site.settings.has_default_network())
+        .filter(|_| desired.settings.has_default_network())
     {
         problems.push(Problem::new(
             "pod-network",

@@ -6,7 +6,19 @@ use kbundle_manifests::inventory::{API_PORT, KubeProxy};
 use kbundle_protocol::{Content, Flag, host_path, paths};
 use serde_json::{Value, json};
 
-use crate::{diff::{Surveyed, change::{API_SERVER, ETCD}}, kube::{Overlay, objects::{items, text}}, model::{Site, Standing, data_dirs}, problem::Problem, render::{self, joined, kubelet}};
+use crate::{
+    diff::{
+        NodeDiff,
+        change::{API_SERVER, ETCD},
+    },
+    kube::{
+        Overlay,
+        objects::{items, text},
+    },
+    model::{DesiredState, JoinState, data_dirs},
+    problem::Problem,
+    render::{self, joined, kubelet},
+};
 
 const CONTROLLER_MANAGER: &str = "kube-controller-manager";
 /// With another value, the cluster would look for its data where there is none.
@@ -60,11 +72,11 @@ fn value_of(config: &Value, component: &str, name: &str) -> Option<String> {
     })
 }
 
-pub fn check(site: &Site) -> Vec<Problem> {
+pub fn check(desired: &DesiredState) -> Vec<Problem> {
     let (settings, wanted, applied) = (
-        &site.settings,
-        Overlay::wanted(site),
-        &site.settings.record.applied,
+        &desired.settings,
+        Overlay::wanted(desired),
+        &desired.settings.record.applied,
     );
     let (pods, services) = (joined(&settings.pod_cidrs), joined(&settings.service_cidrs));
     let etcd_directory = settings.etcd_directory.display().to_string();
@@ -112,11 +124,18 @@ pub fn check(site: &Site) -> Vec<Problem> {
             "take it out of the inventory",
         ));
     }
-    for (component, name) in STORAGE_FLAGS.into_iter().filter(|_| site.cluster.is_some()) {
+    for (component, name) in STORAGE_FLAGS
+        .into_iter()
+        .filter(|_| desired.cluster.is_some())
+    {
         let default = (name == "data-dir").then(|| etcd_directory.clone());
-        let in_force = value_of(&site.kubeadm_config, component, name).or(default.clone());
-        let next = value_of(&wanted.onto(applied, &site.kubeadm_config), component, name)
-            .or(default.clone());
+        let in_force = value_of(&desired.kubeadm_config, component, name).or(default.clone());
+        let next = value_of(
+            &wanted.onto(applied, &desired.kubeadm_config),
+            component,
+            name,
+        )
+        .or(default.clone());
         // A directory that contradicts the cluster's is reported above.
         if next != in_force && (default.is_none() || next == default) {
             let cause = format!(
@@ -125,7 +144,7 @@ pub fn check(site: &Site) -> Vec<Problem> {
             problems.push(refusal(cause, "put it back as it was; etcd's data moves only with `kbundle backup` and `kbundle restore`"));
         }
     }
-    problems.extend(unmounted_data(site, &wanted.cluster));
+    problems.extend(unmounted_data(desired, &wanted.cluster));
 
     let proxy_mode = match settings.record.kube_proxy {
         KubeProxy::None => None,
@@ -161,7 +180,7 @@ pub fn check(site: &Site) -> Vec<Problem> {
         ),
         (
             "/kubernetesVersion",
-            format!("v{}", site.lock.kubernetes),
+            format!("v{}", desired.lock.kubernetes),
             "",
         ),
         (
@@ -178,7 +197,7 @@ pub fn check(site: &Site) -> Vec<Problem> {
     ];
     for (pointer, fixed, key) in merges
         .into_iter()
-        .filter(|_| site.cluster.is_none() && site.restored_bytes.is_none())
+        .filter(|_| desired.cluster.is_none() && desired.restored_bytes.is_none())
     {
         let given = wanted.cluster.pointer(pointer).and_then(Value::as_str);
         problems.extend(given.and_then(|given| {
@@ -194,13 +213,13 @@ pub fn check(site: &Site) -> Vec<Problem> {
 }
 
 /// What a container writes outside its mounts goes with it.
-fn unmounted_data(site: &Site, wanted: &Value) -> Vec<Problem> {
+fn unmounted_data(desired: &DesiredState, wanted: &Value) -> Vec<Problem> {
     let mut lost = Vec::new();
     let is_beside_the_data = |path: &str| {
-        Path::new(path).starts_with(&site.settings.etcd_directory) && !path.contains("/..")
+        Path::new(path).starts_with(&desired.settings.etcd_directory) && !path.contains("/..")
     };
     let wal = value_of(wanted, ETCD, "wal-dir");
-    let is_new = site.cluster.is_none() && wal.as_deref().is_some_and(is_beside_the_data);
+    let is_new = desired.cluster.is_none() && wal.as_deref().is_some_and(is_beside_the_data);
     let apart = is_new.then(|| {
         refusal(
             "etcd's --wal-dir would put its log where a restore and a reset do not look".to_owned(),
@@ -213,7 +232,7 @@ fn unmounted_data(site: &Site, wanted: &Value) -> Vec<Problem> {
     );
     let mut mounts = [
         Overlay::mounts(wanted, API_SERVER),
-        Overlay::mounts(&site.kubeadm_config, API_SERVER),
+        Overlay::mounts(&desired.kubeadm_config, API_SERVER),
     ]
     .concat();
     mounts.retain(|mount| !mount.read_only);
@@ -233,7 +252,7 @@ fn unmounted_data(site: &Site, wanted: &Value) -> Vec<Problem> {
     lost.into_iter().map(problem).chain(apart).collect()
 }
 
-pub fn check_node(site: &Site, host: &Surveyed) -> Vec<Problem> {
+pub fn check_node(desired: &DesiredState, host: &NodeDiff) -> Vec<Problem> {
     let node = host.node;
     let merged = |pick: fn(&kbundle_manifests::inventory::HostMerge) -> [&toml::Table; 2]| {
         Vec::from_iter(
@@ -258,7 +277,7 @@ pub fn check_node(site: &Site, host: &Surveyed) -> Vec<Problem> {
         (
             "cluster-domain",
             "clusterDomain",
-            site.settings.dns_domain.clone(),
+            desired.settings.dns_domain.clone(),
             "cluster.dns-domain",
         ),
         (
@@ -272,12 +291,14 @@ pub fn check_node(site: &Site, host: &Surveyed) -> Vec<Problem> {
         (
             "root-dir",
             "",
-            data_dirs::kubelet_directory(node.host).display().to_string(),
+            data_dirs::kubelet_directory(node.host)
+                .display()
+                .to_string(),
             "dirs.kubelet",
         ),
     ];
-    let (config, mut problems) = (kubelet::config(site, node), Vec::new());
-    let is_new = node.standing != Standing::Member || host.drifted(render::KUBELET).is_some();
+    let (config, mut problems) = (kubelet::config(desired, node), Vec::new());
+    let is_new = node.join_state != JoinState::Member || host.drifted(render::KUBELET).is_some();
     for (name, field, fixed, key) in fixed.iter().filter(|_| is_new) {
         let is_in_force = |flag: &Flag| {
             node.facts
@@ -299,7 +320,7 @@ pub fn check_node(site: &Site, host: &Surveyed) -> Vec<Problem> {
     }
     for registration in registrations
         .iter()
-        .filter(|_| node.standing != Standing::Member)
+        .filter(|_| node.join_state != JoinState::Member)
     {
         let mut fixed = vec![
             (
@@ -339,12 +360,12 @@ pub fn check_node(site: &Site, host: &Surveyed) -> Vec<Problem> {
             problems.extend(given.and_then(|given| contradiction(&field, &given, &fixed, key)));
         }
     }
-    problems.extend(moved_runtime_state(host).filter(|_| node.standing == Standing::Member));
+    problems.extend(moved_runtime_state(host).filter(|_| node.join_state == JoinState::Member));
     problems
 }
 
 /// containerd would lose track of the pods that run, and start each a second time.
-fn moved_runtime_state(host: &Surveyed) -> Option<Problem> {
+fn moved_runtime_state(host: &NodeDiff) -> Option<Problem> {
     let (part, drift) = host.drifted(render::CONTAINERD)?;
     let path = Path::new(paths::CONTAINERD_CONFIG);
     let Content::Text { text, .. } = &part.files.iter().find(|file| file.path == path)?.content

@@ -4,12 +4,15 @@ use std::net::SocketAddr;
 
 use kbundle_manifests::inventory::API_PORT;
 
-use crate::{model::{KUBELET_PORT, Node, Site, Standing}, render::registry};
+use crate::{
+    model::{DesiredState, JoinState, KUBELET_PORT, Node},
+    render::registry,
+};
 
 const ETCD_PORTS: [u16; 2] = [2379, 2380];
 
 fn is_entering(node: &Node) -> bool {
-    node.selected && node.standing != Standing::Member
+    node.selected && node.join_state != JoinState::Member
 }
 
 /// The ports on `to` that `from` uses.
@@ -33,15 +36,15 @@ pub fn ports(from: &Node, to: &Node) -> Vec<u16> {
         .collect()
 }
 
-pub fn targets(site: &Site, from: &Node) -> Vec<String> {
-    let takes_part = |node: &Node| is_entering(node) || node.standing == Standing::Member;
+pub fn targets(desired: &DesiredState, from: &Node) -> Vec<String> {
+    let takes_part = |node: &Node| is_entering(node) || node.join_state == JoinState::Member;
     let is_new_pair = |to: &&Node| {
         to.index != from.index
             && takes_part(from)
             && takes_part(to)
             && (is_entering(from) || is_entering(to))
     };
-    let addresses = site.nodes.iter().filter(is_new_pair).flat_map(|to| {
+    let addresses = desired.nodes.iter().filter(is_new_pair).flat_map(|to| {
         let served = |port: &u16| is_entering(to) || to.facts.listening_ports.contains(port);
         ports(from, to)
             .into_iter()
@@ -49,13 +52,13 @@ pub fn targets(site: &Site, from: &Node) -> Vec<String> {
             .map(|port| SocketAddr::new(to.ip(), port).to_string())
             .collect::<Vec<_>>()
     });
-    let balancer = is_entering(from) && site.settings.record.vip.is_none();
+    let balancer = is_entering(from) && desired.settings.record.vip.is_none();
     // etcd takes no new member while it misses one. Those in this run have shown that they live.
-    let absent = site.etcd_members().filter(|member| {
+    let absent = desired.etcd_members().filter(|member| {
         from.is_control_plane()
             && is_entering(from)
             && !member.is_learner
-            && !site.nodes.iter().any(|node| member.is_at(node.ip()))
+            && !desired.nodes.iter().any(|node| member.is_at(node.ip()))
     });
     let absent = absent.flat_map(|member| {
         member
@@ -63,10 +66,10 @@ pub fn targets(site: &Site, from: &Node) -> Vec<String> {
             .iter()
             .filter_map(|url| Some(url.split_once("://")?.1.to_owned()))
     });
-    let registry = registry::of(site, from).filter(|_| is_entering(from));
+    let registry = registry::of(desired, from).filter(|_| is_entering(from));
     addresses
         .chain(absent)
         .chain(registry.map(|registry| registry.address.endpoint.to_string()))
-        .chain(balancer.then(|| site.settings.endpoint.to_string()))
+        .chain(balancer.then(|| desired.settings.endpoint.to_string()))
         .collect()
 }

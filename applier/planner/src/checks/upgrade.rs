@@ -3,7 +3,15 @@
 use kbundle_protocol::Unfinished;
 use semver::Version;
 
-use crate::{diff::{Surveyed, change::{self, API_SERVER, Change, ETCD}}, kube::{ClusterState, Overlay}, model::{Site, Standing}, problem::Problem};
+use crate::{
+    diff::{
+        NodeDiff,
+        change::{self, API_SERVER, Change, ETCD},
+    },
+    kube::{ClusterState, Overlay},
+    model::{DesiredState, JoinState},
+    problem::Problem,
+};
 
 /// How many minors a kubelet may be behind the API servers.
 const KUBELET_SKEW: u64 = 3;
@@ -12,14 +20,14 @@ const ETCD_STEPPING_STONES: [Version; 2] = [Version::new(3, 5, 26), Version::new
 /// Only this minor's kubeadm takes `--pod-infra-container-image` out of a node's flags, and later kubelets refuse it.
 const UNSKIPPABLE_MINOR: u64 = 35;
 
-pub fn check(site: &Site, hosts: &[Surveyed]) -> Vec<Problem> {
-    let Some(cluster) = site.cluster else {
+pub fn check(desired: &DesiredState, hosts: &[NodeDiff]) -> Vec<Problem> {
+    let Some(cluster) = desired.cluster else {
         return Vec::new();
     };
-    let mut problems = settings(site, cluster);
+    let mut problems = settings(desired, cluster);
     let changes: Vec<_> = hosts
         .iter()
-        .map(|host| (host.node, Change::of(site, host)))
+        .map(|host| (host.node, Change::of(desired, host)))
         .collect();
     let upgraded: Vec<_> = changes
         .iter()
@@ -33,12 +41,12 @@ pub fn check(site: &Site, hosts: &[Surveyed]) -> Vec<Problem> {
         .collect();
     if upgraded.is_empty() && switched.is_empty() {
         return problems;
-    } else if let Some(problem) = path(site, cluster) {
+    } else if let Some(problem) = path(desired, cluster) {
         problems.push(problem);
         return problems;
     }
 
-    let target = &site.lock.kubernetes;
+    let target = &desired.lock.kubernetes;
     let behind = cluster
         .versions_of(API_SERVER)
         .into_iter()
@@ -62,13 +70,13 @@ pub fn check(site: &Site, hosts: &[Surveyed]) -> Vec<Problem> {
         );
     }
     if !upgraded.is_empty() {
-        problems.extend(control_planes(site, cluster));
-        problems.extend(etcd(site, cluster));
+        problems.extend(control_planes(desired, cluster));
+        problems.extend(etcd(desired, cluster));
     }
     problems
 }
 
-pub fn check_node(host: &Surveyed) -> Option<Problem> {
+pub fn check_node(host: &NodeDiff) -> Option<Problem> {
     let (node, receipt) = (host.node, &host.node.facts.receipt);
     let was_begun_otherwise = node.is_prepared()
         && receipt
@@ -86,10 +94,10 @@ pub fn check_node(host: &Surveyed) -> Option<Problem> {
 }
 
 /// Only `adopt` finishes what it began.
-pub fn unfinished_adoptions(site: &Site) -> impl Iterator<Item = Problem> {
-    let midway = site
-        .selected()
-        .filter(|node| node.standing == Standing::Member && node.is_midway(Unfinished::Adoption));
+pub fn unfinished_adoptions(desired: &DesiredState) -> impl Iterator<Item = Problem> {
+    let midway = desired.selected().filter(|node| {
+        node.join_state == JoinState::Member && node.is_midway(Unfinished::Adoption)
+    });
     midway.map(|node| {
         Problem::new(
             "adopt",
@@ -100,9 +108,9 @@ pub fn unfinished_adoptions(site: &Site) -> impl Iterator<Item = Problem> {
     })
 }
 
-fn settings(site: &Site, cluster: &ClusterState) -> Vec<Problem> {
-    let (wanted, applied) = (Overlay::wanted(site), &site.settings.record.applied);
-    if !site.settings.ours && wanted != *applied {
+fn settings(desired: &DesiredState, cluster: &ClusterState) -> Vec<Problem> {
+    let (wanted, applied) = (Overlay::wanted(desired), &desired.settings.record.applied);
+    if !desired.settings.ours && wanted != *applied {
         let cause = "the inventory has SANs, component arguments, mounted files or merged cluster settings, and kbundle did not create this cluster";
         return vec![Problem::new(
             "changed-settings",
@@ -126,8 +134,8 @@ fn settings(site: &Site, cluster: &ClusterState) -> Vec<Problem> {
 }
 
 /// Kubernetes goes up a minor at a time, and never down one.
-fn path(site: &Site, cluster: &ClusterState) -> Option<Problem> {
-    let target = &site.lock.kubernetes;
+fn path(desired: &DesiredState, cluster: &ClusterState) -> Option<Problem> {
+    let target = &desired.lock.kubernetes;
     let running = cluster
         .versions_of(API_SERVER)
         .into_iter()
@@ -159,8 +167,8 @@ fn kubernetes_step(oldest: &Version, newest: &Version, target: &Version) -> Opti
     Some(Problem::new("upgrade", cause, remedy))
 }
 
-fn control_planes(site: &Site, cluster: &ClusterState) -> Vec<Problem> {
-    if !site.settings.ours {
+fn control_planes(desired: &DesiredState, cluster: &ClusterState) -> Vec<Problem> {
+    if !desired.settings.ours {
         let cause =
             "the bundle would upgrade control planes of a cluster that kbundle did not create";
         return vec![Problem::new(
@@ -169,11 +177,11 @@ fn control_planes(site: &Site, cluster: &ClusterState) -> Vec<Problem> {
             "take the cluster over with `kbundle adopt` and a bundle of its version",
         )];
     }
-    let target = &site.lock.kubernetes;
+    let target = &desired.lock.kubernetes;
     let mut problems = Vec::new();
     for object in &cluster.nodes {
         let name = &object.metadata.name;
-        let node = site.nodes.iter().find(|node| node.name.as_str() == name);
+        let node = desired.nodes.iter().find(|node| node.name.as_str() == name);
         let is_resumed = node.is_some_and(|node| node.is_midway(Unfinished::Programs));
         let (cause, remedy) = if object.is_control_plane() && !object.is_ready() && !is_resumed {
             (
@@ -206,8 +214,8 @@ fn control_planes(site: &Site, cluster: &ClusterState) -> Vec<Problem> {
     problems
 }
 
-fn etcd(site: &Site, cluster: &ClusterState) -> Option<Problem> {
-    let target = change::bundled_etcd(site)?;
+fn etcd(desired: &DesiredState, cluster: &ClusterState) -> Option<Problem> {
+    let target = change::bundled_etcd(desired)?;
     let running: Vec<_> = cluster
         .versions_of(ETCD)
         .into_iter()

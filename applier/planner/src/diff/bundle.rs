@@ -1,8 +1,5 @@
 //! From the bundle that runs to the one that will.
 
-use std::io::Write;
-
-use anyhow::Context;
 use serde::Serialize;
 
 use crate::text::is_lower;

@@ -5,8 +5,12 @@ use kbundle_protocol::{StaticPod, Unfinished};
 use semver::Version;
 use serde_json::Value;
 
-use crate::{kube::{ClusterState, Overlay, Record, kube_proxy, objects::version}, model::{Node, Site, Standing}, render::overlay::{self, Aspect}};
-use super::node::Surveyed;
+use super::node::NodeDiff;
+use crate::{
+    kube::{ClusterState, Overlay, Record, kube_proxy, objects::version},
+    model::{DesiredState, JoinState, Node},
+    render::overlay::{self, Aspect},
+};
 
 pub const API_SERVER: &str = "kube-apiserver";
 pub const ETCD: &str = "etcd";
@@ -25,9 +29,9 @@ pub struct Change {
 }
 
 impl Change {
-    pub fn of(site: &Site, host: &Surveyed) -> Self {
+    pub fn of(desired: &DesiredState, host: &NodeDiff) -> Self {
         let node = host.node;
-        if node.standing != Standing::Member || node.is_midway(Unfinished::Adoption) {
+        if node.join_state != JoinState::Member || node.is_midway(Unfinished::Adoption) {
             return Self::default();
         }
         let runs_pods = |path: &String| {
@@ -37,7 +41,7 @@ impl Change {
         };
         let drains = node.is_midway(Unfinished::Programs)
             || host.findings.new_programs.iter().any(runs_pods);
-        let has_new_plugins = site.settings.has_default_network()
+        let has_new_plugins = desired.settings.has_default_network()
             && host
                 .findings
                 .new_programs
@@ -45,21 +49,21 @@ impl Change {
                 .any(|path| path.starts_with("cni/"));
         Self {
             control_plane: node.is_midway(Unfinished::ControlPlane)
-                || !outdated_components(site, node).is_empty(),
+                || !outdated_components(desired, node).is_empty(),
             programs: drains || has_new_plugins,
             drains,
-            settings: changed_aspects(site, node),
+            settings: changed_aspects(desired, node),
         }
     }
 }
 
 /// Each as `NAME FROM → TO`. An etcd that is newer than the bundle's stays.
-pub fn outdated_components(site: &Site, node: &Node) -> Vec<String> {
+pub fn outdated_components(desired: &DesiredState, node: &Node) -> Vec<String> {
     let outdated = |(name, pod): (&String, &StaticPod)| {
         let running = version(&pod.image)?;
         let wanted = match &**name {
-            ETCD => bundled_etcd(site).filter(|bundled| *bundled > running)?,
-            _ => site.lock.kubernetes.clone(),
+            ETCD => bundled_etcd(desired).filter(|bundled| *bundled > running)?,
+            _ => desired.lock.kubernetes.clone(),
         };
         (running != wanted).then(|| format!("{name} {running} → {wanted}"))
     };
@@ -71,12 +75,12 @@ pub fn outdated_components(site: &Site, node: &Node) -> Vec<String> {
         .collect()
 }
 
-fn changed_aspects(site: &Site, node: &Node) -> Option<Vec<Aspect>> {
-    if !node.is_control_plane() || !site.settings.ours {
+fn changed_aspects(desired: &DesiredState, node: &Node) -> Option<Vec<Aspect>> {
+    if !node.is_control_plane() || !desired.settings.ours {
         return None;
     }
     let (wanted, noted) = (
-        Overlay::wanted(site).digests(site),
+        Overlay::wanted(desired).digests(desired),
         &node.facts.receipt.settings,
     );
     let changed: Vec<_> = Aspect::ALL
@@ -94,8 +98,8 @@ pub fn bundled_tag(lock: &Lock, purpose: Purpose) -> Option<&str> {
         .as_deref()
 }
 
-pub fn bundled_etcd(site: &Site) -> Option<Version> {
-    version(bundled_tag(site.lock, Purpose::Etcd)?)
+pub fn bundled_etcd(desired: &DesiredState) -> Option<Version> {
+    version(bundled_tag(desired.lock, Purpose::Etcd)?)
 }
 
 /// The images of kube-proxy and CoreDNS, for the cluster's record.
@@ -109,28 +113,32 @@ pub fn addons(lock: &Lock) -> Vec<String> {
 }
 
 /// The record of a cluster that has just been created.
-pub fn first_record(site: &Site) -> Record {
+pub fn first_record(desired: &DesiredState) -> Record {
     Record {
-        applied: Overlay::wanted(site),
-        addons: addons(site.lock),
-        ..site.settings.record.clone()
+        applied: Overlay::wanted(desired),
+        addons: addons(desired.lock),
+        ..desired.settings.record.clone()
     }
 }
 
 /// kubeadm's configuration as it should be. Its version is left to `kubeadm upgrade`.
-pub fn cluster_config(site: &Site, cluster: &ClusterState, upgrades: bool) -> Value {
-    let mut config = Overlay::wanted(site).onto(&site.settings.record.applied, &cluster.config);
+pub fn cluster_config(desired: &DesiredState, cluster: &ClusterState, upgrades: bool) -> Value {
+    let mut config =
+        Overlay::wanted(desired).onto(&desired.settings.record.applied, &cluster.config);
     // Without a tag, kubeadm would choose an etcd that the bundle may lack.
     let running = cluster
         .versions_of(ETCD)
         .into_iter()
         .map(|(_, version)| version);
-    if let Some(newest) = running.chain(bundled_etcd(site)).max().filter(|_| upgrades)
+    if let Some(newest) = running
+        .chain(bundled_etcd(desired))
+        .max()
+        .filter(|_| upgrades)
         && let Some(local) = config
             .pointer_mut("/etcd/local")
             .and_then(Value::as_object_mut)
     {
-        let bundled = bundled_tag(site.lock, Purpose::Etcd)
+        let bundled = bundled_tag(desired.lock, Purpose::Etcd)
             .filter(|tag| version(tag).as_ref() == Some(&newest));
         local.insert(
             "imageTag".to_owned(),
@@ -141,19 +149,17 @@ pub fn cluster_config(site: &Site, cluster: &ClusterState, upgrades: bool) -> Va
 }
 
 /// kube-proxy's configuration as it should be, if the inventory has changed it.
-pub fn kube_proxy_config(site: &Site, cluster: &ClusterState) -> Option<Value> {
+pub fn kube_proxy_config(desired: &DesiredState, cluster: &ClusterState) -> Option<Value> {
     let (applied, wanted) = (
-        &site.settings.record.applied.kube_proxy,
-        Overlay::wanted(site).kube_proxy,
+        &desired.settings.record.applied.kube_proxy,
+        Overlay::wanted(desired).kube_proxy,
     );
     let live = cluster
         .kube_proxy
         .as_ref()
-        .filter(|_| site.settings.ours && *applied != wanted)?;
+        .filter(|_| desired.settings.ours && *applied != wanted)?;
     // The ConfigMap holds what a run that was cut off had put there.
-    let former = cluster
-        .kube_proxy_set()
-        .and_then(kube_proxy::former);
+    let former = cluster.kube_proxy_set().and_then(kube_proxy::former);
     let former: Option<Value> = former.and_then(|it| yaml_serde::from_str(&it.config).ok());
     Some(overlay::rebased(
         former.as_ref().unwrap_or(live),

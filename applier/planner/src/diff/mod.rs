@@ -6,4 +6,4 @@ pub mod damage;
 mod node;
 pub mod static_pods;
 
-pub use node::{Surveyed, mounted_by_others};
+pub use node::{NodeDiff, mounted_by_others};

@@ -3,9 +3,17 @@
 use kbundle_bundles::{Digest, Pack};
 use kbundle_protocol::{Damage, Drift, Findings, Part};
 
-use crate::{kube::Occupants, model::{Node, Site, Standing}, render::{self, artifacts::{self, Artifacts}, pod_network}};
+use crate::{
+    kube::NodePods,
+    model::{DesiredState, JoinState, Node},
+    render::{
+        self,
+        artifacts::{self, Artifacts},
+        pod_network,
+    },
+};
 
-pub struct Surveyed<'a> {
+pub struct NodeDiff<'a> {
     pub node: &'a Node<'a>,
     pub artifacts: Artifacts,
     pub parts: Vec<Part>,
@@ -15,35 +23,36 @@ pub struct Surveyed<'a> {
     /// The packs that hold what it lacks, in the bundle's order.
     pub packs: Vec<&'a Pack>,
     /// Its pods, if it is to be drained.
-    pub occupants: Occupants,
+    pub node_pods: NodePods,
     /// Those that it will hold besides this one, the latest first.
     pub earlier_bundles: Vec<Digest>,
     /// It has had this bundle applied before, and none since.
     pub runs_bundle: bool,
 }
 
-impl<'a> Surveyed<'a> {
+impl<'a> NodeDiff<'a> {
     /// What to ask of a node, and no findings yet.
-    pub fn wanted(site: &Site, node: &'a Node<'a>) -> Self {
-        let mut parts = render::parts(site, node);
-        if let (Some(cluster), Some(object), Standing::Member, true) = (
-            site.cluster,
+    pub fn wanted(desired: &DesiredState, node: &'a Node<'a>) -> Self {
+        let mut parts = render::parts(desired, node);
+        if let (Some(cluster), Some(object), JoinState::Member, true) = (
+            desired.cluster,
             node.object,
-            node.standing,
-            site.settings.has_default_network(),
+            node.join_state,
+            desired.settings.has_default_network(),
         ) {
-            parts
-                .extend(pod_network::bridge(node, object).filter(|_| node.inheritance().is_none()));
-            parts.push(pod_network::routes(site, node, &cluster.nodes));
+            parts.extend(
+                pod_network::bridge(node, object).filter(|_| node.adopted_config().is_none()),
+            );
+            parts.push(pod_network::routes(desired, node, &cluster.nodes));
         }
         Self {
             node,
-            artifacts: Artifacts::of(site, node),
+            artifacts: Artifacts::of(desired, node),
             parts,
             findings: Findings::default(),
             damage: Damage::default(),
             packs: Vec::new(),
-            occupants: Occupants::default(),
+            node_pods: NodePods::default(),
             earlier_bundles: Vec::new(),
             runs_bundle: false,
         }
@@ -84,10 +93,11 @@ impl<'a> Surveyed<'a> {
 }
 
 /// What a control plane must have before it joins a cluster whose components kbundle did not configure.
-pub fn mounted_by_others(site: &Site, node: &Node) -> Vec<std::path::PathBuf> {
-    let joins =
-        node.is_control_plane() && node.standing != Standing::Member && !site.settings.is_created();
-    let components = site
+pub fn mounted_by_others(desired: &DesiredState, node: &Node) -> Vec<std::path::PathBuf> {
+    let joins = node.is_control_plane()
+        && node.join_state != JoinState::Member
+        && !desired.settings.is_created();
+    let components = desired
         .cluster
         .filter(|_| joins)
         .into_iter()

@@ -3,8 +3,11 @@
 use kbundle_protocol::{Flag, Mount, StaticPod};
 use serde_json::{Value, json};
 
-use crate::{kube::{Overlay, objects::items}, model::Site};
 use super::change::{API_SERVER, ETCD};
+use crate::{
+    kube::{Overlay, objects::items},
+    model::DesiredState,
+};
 
 /// kubeadm gives these to a member as it joins, and etcd ignores them afterwards.
 const JOINING_FLAGS: [&str; 2] = ["initial-cluster", "initial-cluster-state"];
@@ -63,10 +66,10 @@ impl Edit {
     }
 
     /// Without what the inventory has a say in. `None` if writing the manifest anew would then lose nothing.
-    pub fn unless_listed(mut self, site: &Site) -> Option<Self> {
+    pub fn unless_listed(mut self, desired: &DesiredState) -> Option<Self> {
         let (wanted, applied) = (
-            Overlay::wanted(site).cluster,
-            &site.settings.record.applied.cluster,
+            Overlay::wanted(desired).cluster,
+            &desired.settings.record.applied.cluster,
         );
         let (listed, former) = (
             Overlay::flags(&wanted, &self.component),

@@ -2,11 +2,9 @@
 
 use std::net::SocketAddr;
 
-use anyhow::Context;
-
 /// A control plane, by its place in the fleet, and where its API server listens.
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub struct Voice {
+pub struct ApiEndpoint {
     pub host: usize,
     pub address: SocketAddr,
 }

@@ -2,7 +2,6 @@
 
 use std::net::{IpAddr, SocketAddr};
 
-use anyhow::Context;
 use serde::Deserialize;
 
 #[derive(Debug, Clone, Default, Deserialize)]

@@ -13,8 +13,8 @@ pub mod room;
 pub mod scheduling;
 mod state;
 
-pub use endpoint::{ETCD_PORT, Voice};
-pub use node_pods::{CORDONED, Occupants};
+pub use endpoint::{ApiEndpoint, ETCD_PORT};
+pub use node_pods::{CORDONED, NodePods};
 pub use object_key::ObjectKey;
 pub use record::{Overlay, Record};
 pub use state::ClusterState;

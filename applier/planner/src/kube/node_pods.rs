@@ -9,7 +9,7 @@ pub const CORDONED: &str = "kbundle/cordoned";
 
 /// The pods of one node that a drain deals with: not those of DaemonSets, static ones or finished ones.
 #[derive(Default)]
-pub struct Occupants {
+pub struct NodePods {
     pub leaving: Vec<Value>,
     pub staying: Vec<Value>,
     /// No other node takes ordinary pods, nor would start one of these but the cluster's own.
@@ -17,7 +17,7 @@ pub struct Occupants {
     pub all: Vec<Value>,
 }
 
-impl Occupants {
+impl NodePods {
     /// What is lost with the pods that leave, and which stay, for a plan.
     pub fn describe(&self) -> Vec<String> {
         let mut lines = Vec::new();

@@ -1,8 +1,6 @@
 //! What kbundle stores in a cluster that it created or adopted.
 
-use anyhow::Result;
 use kbundle_manifests::inventory::{KubeProxy, PodNetwork, Profile};
-use kbundle_protocol::Kept;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 

@@ -2,13 +2,14 @@
 
 use std::collections::BTreeSet;
 
-use anyhow::Result;
-use kbundle_protocol::Kept;
 use semver::Version;
-use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{admission, dns, etcd, kube_proxy, objects::{self, KubeNode}, record::Record};
+use super::{
+    admission, dns, etcd, kube_proxy,
+    objects::{self, KubeNode},
+    record::Record,
+};
 
 #[derive(Debug, Clone, Default)]
 pub struct ClusterState {

@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use crate::kube::ObjectKey;
 
 /// An add-on to install or upgrade.
-pub struct Due<'a> {
+pub struct PendingAddon<'a> {
     pub addon: &'a Addon,
     pub values: SiteValues,
     pub timeout: Duration,

@@ -1,6 +1,9 @@
 //! One certificate on one host, judged by that host's clock.
 
-use std::{path::PathBuf, time::{Duration, SystemTime}};
+use std::{
+    path::PathBuf,
+    time::{Duration, SystemTime},
+};
 
 use anyhow::{Context, Result, anyhow};
 use kbundle_protocol::{CertificateUse, HostCertificate};

@@ -6,10 +6,20 @@ use kbundle_bundles::{Addon, Digest, Lock};
 use kbundle_manifests::inventory::{API_PORT, Inventory, KubeProxy, NetworkPolicy, Role};
 use kbundle_protocol::{Entry, Secret, Stage};
 
-use crate::{kube::{ClusterState, etcd}, problem::Problem};
-use super::{addon::Due, host::Observed, identity, node::{Node, Standing}, runtime::Runtime, settings::{Settings, installs_a_network}};
+use super::{
+    addon::PendingAddon,
+    host::ObservedHost,
+    identity,
+    node::{JoinState, Node},
+    runtime::Runtime,
+    settings::{Settings, installs_a_network},
+};
+use crate::{
+    kube::{ClusterState, etcd},
+    problem::Problem,
+};
 
-pub struct Site<'a> {
+pub struct DesiredState<'a> {
     pub lock: &'a Lock,
     pub inventory: &'a Inventory,
     /// `None` until a first control plane is up.
@@ -22,7 +32,7 @@ pub struct Site<'a> {
     pub nodes: Vec<Node<'a>>,
     pub problems: Vec<Problem>,
     /// Those that the cluster lacks as they are now. Finding them takes I/O, so this starts empty.
-    pub addons: Vec<Due<'a>>,
+    pub addons: Vec<PendingAddon<'a>>,
     /// `None` until the cluster has its keys.
     pub cluster_id: Option<Digest>,
     /// The allowed signers that the bundle was checked against.
@@ -40,12 +50,12 @@ fn network_addon<'a>(lock: &'a Lock, inventory: &Inventory) -> Option<&'a str> {
         .then_some(name)
 }
 
-impl<'a> Site<'a> {
+impl<'a> DesiredState<'a> {
     pub fn new(
         lock: &'a Lock,
         inventory: &'a Inventory,
         registry_password: Option<&'a Secret>,
-        hosts: &'a [Observed],
+        hosts: &'a [ObservedHost],
         cluster: Option<&'a ClusterState>,
     ) -> Self {
         let mut problems = Vec::new();
@@ -157,17 +167,17 @@ impl<'a> Site<'a> {
     /// The selected nodes that are not members yet.
     pub fn entering(&self) -> impl Iterator<Item = &Node<'a>> {
         self.selected()
-            .filter(|node| node.standing != Standing::Member)
+            .filter(|node| node.join_state != JoinState::Member)
     }
 
     /// The control plane that creates the cluster, or finishes creating it.
-    pub fn founder(&self) -> Option<&Node<'a>> {
+    pub fn init_node(&self) -> Option<&Node<'a>> {
         let candidates = || {
             self.selected()
                 .filter(|node| self.cluster.is_none() && node.is_control_plane())
         };
         let resumed = candidates()
-            .find(|node| node.standing == Standing::Unfinished(Entry::Init, Stage::Prepared));
+            .find(|node| node.join_state == JoinState::Unfinished(Entry::Init, Stage::Prepared));
         resumed.or_else(|| candidates().next())
     }
 
@@ -176,8 +186,8 @@ impl<'a> Site<'a> {
             Role::Worker => Entry::WorkerJoin,
             Role::ControlPlane
                 if self
-                    .founder()
-                    .is_some_and(|founder| founder.index == node.index) =>
+                    .init_node()
+                    .is_some_and(|init_node| init_node.index == node.index) =>
             {
                 Entry::Init
             }

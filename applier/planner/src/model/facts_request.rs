@@ -33,7 +33,7 @@ pub const MODULES: [&str; 7] = [
 ];
 
 /// What a host must say about itself for the checks and the plan.
-pub fn questions(host: &Host, inventory: &Inventory) -> Gather {
+pub fn facts_request(host: &Host, inventory: &Inventory) -> Gather {
     let texts = |names: &[&str]| names.iter().map(|&name| name.to_owned()).collect();
     Gather {
         commands: texts(&COMMANDS),

@@ -5,20 +5,20 @@ use std::net::SocketAddr;
 use kbundle_manifests::inventory::Role;
 use kbundle_protocol::Vitals;
 
-use crate::kube::Voice;
-use super::{certificate::Certificate, host::Observed, node};
+use super::{certificate::Certificate, host::ObservedHost, node};
+use crate::kube::ApiEndpoint;
 
 /// A host that answered.
-pub struct Examined<'a> {
+pub struct HostHealth<'a> {
     /// Its place in the fleet.
     pub index: usize,
-    pub observed: &'a Observed,
+    pub observed: &'a ObservedHost,
     pub name: String,
     pub vitals: Vitals,
     pub certificates: Vec<Certificate>,
 }
 
-impl Examined<'_> {
+impl HostHealth<'_> {
     pub fn is_control_plane(&self) -> bool {
         self.observed.host.role == Role::ControlPlane
     }
@@ -34,9 +34,9 @@ impl Examined<'_> {
         finished && facts.kubernetes.ca.is_some()
     }
 
-    pub fn voice(&self) -> Option<Voice> {
+    pub fn endpoint(&self) -> Option<ApiEndpoint> {
         let address: SocketAddr = self.observed.facts.kubernetes.api_server?;
-        self.is_member().then_some(Voice {
+        self.is_member().then_some(ApiEndpoint {
             host: self.index,
             address,
         })

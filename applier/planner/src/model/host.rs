@@ -8,7 +8,7 @@ use kbundle_protocol::{Facts, Stage};
 
 /// What a host said about itself.
 #[derive(Debug, Clone)]
-pub struct Observed {
+pub struct ObservedHost {
     pub host: Host,
     /// Whether this run may change it. The others are control planes, there to be asked.
     pub selected: bool,
@@ -26,7 +26,7 @@ const NODE_PORTS: [u16; 10] = [
     API_PORT, 2379, 2380, 2381, 10248, 10249, 10250, 10256, 10257, 10259,
 ];
 
-impl Observed {
+impl ObservedHost {
     /// Describes it as it will be once it has left its cluster.
     pub fn set_aside(&mut self, inventory: &Inventory) {
         // It keeps its name, whatever its hostname has become.
@@ -56,8 +56,8 @@ pub fn settled_name(facts: &Facts) -> Option<NodeName> {
 }
 
 /// `None` when the hostname cannot be a node's name.
-pub fn node_name(observed: &Observed, inventory: &Inventory) -> Option<NodeName> {
-    let Observed {
+pub fn node_name(observed: &ObservedHost, inventory: &Inventory) -> Option<NodeName> {
+    let ObservedHost {
         host,
         facts,
         arrival,
@@ -79,7 +79,7 @@ pub fn node_name(observed: &Observed, inventory: &Inventory) -> Option<NodeName>
 }
 
 /// The name that it has in its cluster, or else the one that it would get.
-pub fn name_of(host: &Observed, inventory: &Inventory) -> String {
+pub fn name_of(host: &ObservedHost, inventory: &Inventory) -> String {
     let joined = host
         .facts
         .receipt

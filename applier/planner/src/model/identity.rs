@@ -8,8 +8,13 @@ use kbundle_bundles::Digest;
 use kbundle_manifests::inventory::{Inventory, Role};
 use kbundle_protocol::Entry;
 
+use super::{
+    data_dirs,
+    host::{ObservedHost, settled_name},
+    membership::{ca_of, same_ca},
+    runtime::Runtime,
+};
 use crate::{kube::objects::KubeNode, problem::Problem};
-use super::{data_dirs, host::{Observed, settled_name}, membership::{ca_of, same_ca}, runtime::Runtime};
 
 /// What tells a cluster from others.
 #[derive(Debug, Clone, Copy)]
@@ -21,7 +26,7 @@ pub struct ClusterIdentity<'a> {
 
 impl<'a> ClusterIdentity<'a> {
     /// `None` for a host that is in no cluster.
-    pub fn of(host: &'a Observed) -> Option<Self> {
+    pub fn of(host: &'a ObservedHost) -> Option<Self> {
         let facts = &host.facts;
         let noted = facts
             .receipt
@@ -44,7 +49,7 @@ impl<'a> ClusterIdentity<'a> {
 }
 
 /// The ID that the control planes share.
-pub fn cluster_id(hosts: &[Observed]) -> Option<Digest> {
+pub fn cluster_id(hosts: &[ObservedHost]) -> Option<Digest> {
     let control_planes = hosts
         .iter()
         .filter(|host| host.host.role == Role::ControlPlane);
@@ -54,11 +59,11 @@ pub fn cluster_id(hosts: &[Observed]) -> Option<Digest> {
 }
 
 /// For each host, why it is not the one that the inventory means.
-pub fn strangers(hosts: &[&Observed], inventory: &Inventory) -> Vec<Option<Problem>> {
+pub fn strangers(hosts: &[&ObservedHost], inventory: &Inventory) -> Vec<Option<Problem>> {
     // In another's cluster, the inventory's name is only the operator's label for it.
     let is_a_label = inventory.hosts.iter().any(|host| !host.managed);
     let name = inventory.cluster.name.as_ref().filter(|_| !is_a_label);
-    let has_the_name = |host: &Observed| {
+    let has_the_name = |host: &ObservedHost| {
         let joined = host.facts.receipt.membership.as_ref();
         joined
             .zip(name)
@@ -80,7 +85,7 @@ pub fn strangers(hosts: &[&Observed], inventory: &Inventory) -> Vec<Option<Probl
     // Of equals, the first in the inventory.
     let most = control_planes.iter().copied().rev().max_by_key(shared_by);
     let reference = most.or_else(|| members(Role::Worker).first().copied());
-    let check = |host: &&Observed| {
+    let check = |host: &&ObservedHost| {
         let is_elsewhere = ClusterIdentity::of(host)
             .zip(reference)
             .is_some_and(|(own, reference)| !own.may_be(reference));
@@ -93,7 +98,7 @@ pub fn strangers(hosts: &[&Observed], inventory: &Inventory) -> Vec<Option<Probl
     hosts.iter().map(check).collect()
 }
 
-fn other_cluster(host: &Observed) -> Problem {
+fn other_cluster(host: &ObservedHost) -> Problem {
     let joined = host.facts.receipt.membership.as_ref();
     let which = joined
         .map(|it| format!(" ({})", it.cluster))
@@ -106,7 +111,7 @@ fn other_cluster(host: &Observed) -> Problem {
 }
 
 /// A node's name and role are in certificates and in etcd, so they stay.
-pub fn other_node(host: &Observed) -> Option<Problem> {
+pub fn other_node(host: &ObservedHost) -> Option<Problem> {
     let (settled, joined) = (
         settled_name(&host.facts)?,
         host.facts.receipt.membership.as_ref()?,
@@ -128,8 +133,8 @@ pub fn other_node(host: &Observed) -> Option<Problem> {
 }
 
 /// For members that have no cluster's ID to show: the Node of their name must be this machine, or at its address.
-pub fn unregistered(hosts: &[Observed], nodes: &[KubeNode]) -> Vec<Problem> {
-    let is_anothers = |host: &&Observed| {
+pub fn unregistered(hosts: &[ObservedHost], nodes: &[KubeNode]) -> Vec<Problem> {
+    let is_anothers = |host: &&ObservedHost| {
         let object = settled_name(&host.facts)
             .and_then(|name| nodes.iter().find(|it| it.metadata.name == name.as_str()));
         let has = |ip: &std::net::IpAddr| {
@@ -153,7 +158,7 @@ pub fn unregistered(hosts: &[Observed], nodes: &[KubeNode]) -> Vec<Problem> {
 }
 
 /// A service would start on an empty directory, beside the pods that the old one still runs.
-pub fn moved_directories(host: &Observed) -> Vec<Problem> {
+pub fn moved_directories(host: &ObservedHost) -> Vec<Problem> {
     let (listed, facts) = (&host.host, &host.facts);
     let in_use = facts.data_directories.clone();
     let directories = [
@@ -167,7 +172,11 @@ pub fn moved_directories(host: &Observed) -> Vec<Problem> {
             in_use.kubelet,
             Some(data_dirs::kubelet_directory(listed)),
         ),
-        ("store", in_use.store, Some(data_dirs::store_directory(listed))),
+        (
+            "store",
+            in_use.store,
+            Some(data_dirs::store_directory(listed)),
+        ),
     ];
     let problem = |(key, in_use, wanted): (&str, Option<PathBuf>, Option<PathBuf>)| {
         let (in_use, wanted) = in_use

@@ -1,16 +1,14 @@
 //! Which cluster a host is in, going by its own files.
 
-use anyhow::Context;
 use kbundle_manifests::inventory::Role;
 use kbundle_protocol::{Entry, Stage, Unfinished};
-use serde::Deserialize;
 
+use super::host::ObservedHost;
 use crate::problem::Problem;
-use super::host::Observed;
 
 /// Whether kubeadm's files on a host are only those of a start that kbundle made and did not finish.
 /// A receipt alone does not show that: someone may have gone on by hand.
-pub fn has_only_started(host: &Observed) -> bool {
+pub fn has_only_started(host: &ObservedHost) -> bool {
     let files = &host.facts.kubernetes;
     let started = host
         .facts
@@ -24,7 +22,7 @@ pub fn has_only_started(host: &Observed) -> bool {
 }
 
 /// The CA of the cluster that a host is in, or is far enough into that it must go on.
-pub fn ca_of(host: &Observed) -> Option<&str> {
+pub fn ca_of(host: &ObservedHost) -> Option<&str> {
     host.facts
         .kubernetes
         .ca
@@ -42,8 +40,8 @@ pub fn same_ca(one: &str, other: &str) -> bool {
 }
 
 /// The control planes that can speak for the cluster.
-pub fn voices(hosts: &[Observed]) -> Vec<usize> {
-    let speaks = |host: &Observed| {
+pub fn endpoints(hosts: &[ObservedHost]) -> Vec<usize> {
+    let speaks = |host: &ObservedHost| {
         let finished = host
             .facts
             .receipt
@@ -61,8 +59,8 @@ pub fn voices(hosts: &[Observed]) -> Vec<usize> {
 }
 
 /// Why there is no cluster, if a restore was cut off before the first control plane served again.
-pub fn unfinished_restore(hosts: &[Observed]) -> Option<Problem> {
-    let is_waiting = |host: &&Observed| {
+pub fn unfinished_restore(hosts: &[ObservedHost]) -> Option<Problem> {
+    let is_waiting = |host: &&ObservedHost| {
         host.host.role == Role::ControlPlane
             && host.facts.receipt.unfinished.contains(&Unfinished::Rejoin)
     };
@@ -76,14 +74,14 @@ pub fn unfinished_restore(hosts: &[Observed]) -> Option<Problem> {
 }
 
 /// The problem for a command that needs a cluster, and finds none.
-pub fn absence(hosts: &[Observed]) -> Problem {
+pub fn absence(hosts: &[ObservedHost]) -> Problem {
     let cause = "no control plane that answered is in a cluster";
     unfinished_restore(hosts)
         .unwrap_or_else(|| Problem::new("no-cluster", cause, "create one with `kbundle apply`"))
 }
 
 /// What is wrong if a control plane that has joined has no etcd data on its disk.
-pub fn lost_data(host: &Observed) -> Option<Problem> {
+pub fn lost_data(host: &ObservedHost) -> Option<Problem> {
     host.facts
         .receipt
         .membership

@@ -14,12 +14,12 @@ mod node;
 mod runtime;
 mod settings;
 
-pub use addon::{Due, Note, Pruning, SiteValues};
+pub use addon::{Note, PendingAddon, Pruning, SiteValues};
 pub use certificate::{Certificate, State};
-pub use desired::Site;
+pub use desired::DesiredState;
 pub use goal::Goal;
-pub use health::Examined;
-pub use host::{Observed, name_of, node_name, settled_name};
-pub use node::{KUBELET_PORT, Node, Standing};
-pub use runtime::{Runtime, RuntimeKind, containerd_version, homes};
+pub use health::HostHealth;
+pub use host::{ObservedHost, name_of, node_name, settled_name};
+pub use node::{JoinState, KUBELET_PORT, Node};
+pub use runtime::{Runtime, RuntimeKind, containerd_version, data_dirs_of};
 pub use settings::{Settings, default_vip, installs_a_network};

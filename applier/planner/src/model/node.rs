@@ -4,10 +4,18 @@ use std::net::IpAddr;
 
 use kbundle_bundles::Platform;
 use kbundle_manifests::inventory::{Host, Inventory, NodeName, Role};
-use kbundle_protocol::{Entry, Facts, Inheritance, InterfaceAddress, Stage, Unfinished};
+use kbundle_protocol::{AdoptedConfig, Entry, Facts, InterfaceAddress, Stage, Unfinished};
 
-use crate::{kube::{ClusterState, objects::KubeNode}, problem::Problem};
-use super::{host::{Observed, node_name, settled_name}, identity, membership, runtime::Runtime, settings::Settings};
+use super::{
+    host::{ObservedHost, node_name, settled_name},
+    identity, membership,
+    runtime::Runtime,
+    settings::Settings,
+};
+use crate::{
+    kube::{ClusterState, objects::KubeNode},
+    problem::Problem,
+};
 
 pub struct Node<'a> {
     /// Its place in the fleet.
@@ -17,19 +25,19 @@ pub struct Node<'a> {
     pub platform: Platform,
     pub clock: (f64, f64),
     pub selected: bool,
-    /// See [`Observed::is_set_aside`].
+    /// See [`ObservedHost::is_set_aside`].
     pub is_set_aside: bool,
     pub name: NodeName,
     /// One for each of the cluster's families, the primary one first. Never empty.
     pub ips: Vec<IpAddr>,
-    pub standing: Standing,
+    pub join_state: JoinState,
     pub runtime: Runtime,
     /// The cluster's Node of this name.
     pub object: Option<&'a KubeNode>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Standing {
+pub enum JoinState {
     Fresh,
     /// kbundle began to bring it in, and was cut off.
     Unfinished(Entry, Stage),
@@ -39,13 +47,13 @@ pub enum Standing {
 impl<'a> Node<'a> {
     pub(super) fn new(
         index: usize,
-        observed: &'a Observed,
+        observed: &'a ObservedHost,
         inventory: &Inventory,
         settings: &Settings,
         cluster: Option<&'a ClusterState>,
         runtime: Runtime,
     ) -> Result<Self, Problem> {
-        let Observed { host, facts, .. } = observed;
+        let ObservedHost { host, facts, .. } = observed;
         let name = node_name(observed, inventory).ok_or_else(|| {
             Problem::new(
                 "node-name",
@@ -53,10 +61,10 @@ impl<'a> Node<'a> {
                 "give it a `name`",
             )
         })?;
-        let standing = standing(observed, cluster)?;
+        let join_state = join_state(observed, cluster)?;
         let object = cluster.and_then(|cluster| cluster.node(name.as_str()));
         let registered = object
-            .filter(|_| standing == Standing::Member)
+            .filter(|_| join_state == JoinState::Member)
             .map(KubeNode::ips)
             .unwrap_or_default();
         let node = Self {
@@ -70,7 +78,7 @@ impl<'a> Node<'a> {
             ips: addresses(observed, &registered, settings)?,
             runtime,
             name,
-            standing,
+            join_state,
             object,
         };
         let moved = registered
@@ -117,11 +125,11 @@ impl<'a> Node<'a> {
 
     /// It is unfinished, and past the point from which it could start over.
     pub fn is_prepared(&self) -> bool {
-        matches!(self.standing, Standing::Unfinished(_, Stage::Prepared))
+        matches!(self.join_state, JoinState::Unfinished(_, Stage::Prepared))
     }
 
     /// What it keeps of its former set-up, if it was adopted.
-    pub fn inheritance(&self) -> Option<&'a Inheritance> {
+    pub fn adopted_config(&self) -> Option<&'a AdoptedConfig> {
         self.facts.receipt.membership.as_ref()?.adopted.as_ref()
     }
 
@@ -131,7 +139,7 @@ impl<'a> Node<'a> {
 
     /// A member whose kubelet ran, and whose Node was ready, when the run began.
     pub fn worked(&self) -> bool {
-        self.standing == Standing::Member
+        self.join_state == JoinState::Member
             && self.facts.listening_ports.contains(&KUBELET_PORT)
             && self.object.is_some_and(KubeNode::is_ready)
     }
@@ -141,8 +149,11 @@ impl<'a> Node<'a> {
     }
 }
 
-fn standing(observed: &Observed, cluster: Option<&ClusterState>) -> Result<Standing, Problem> {
-    let Observed { host, facts, .. } = observed;
+fn join_state(
+    observed: &ObservedHost,
+    cluster: Option<&ClusterState>,
+) -> Result<JoinState, Problem> {
+    let ObservedHost { host, facts, .. } = observed;
     let membership = facts.receipt.membership.as_ref();
     let ca = membership::ca_of(observed);
     let ours = ca
@@ -160,17 +171,17 @@ fn standing(observed: &Observed, cluster: Option<&ClusterState>) -> Result<Stand
         it.stage != Stage::Started || (membership::has_only_started(observed) && !went_elsewhere)
     });
     match (membership.map(|it| (it.entry, it.stage)), ca) {
-        (Some((entry, Stage::Started)), _) => Ok(Standing::Unfinished(entry, Stage::Started)),
+        (Some((entry, Stage::Started)), _) => Ok(JoinState::Unfinished(entry, Stage::Started)),
         // This includes a former member after `kubeadm reset`.
-        (_, None) if !facts.kubernetes.kubelet_kubeconfig => Ok(Standing::Fresh),
+        (_, None) if !facts.kubernetes.kubelet_kubeconfig => Ok(JoinState::Fresh),
         (Some((Entry::Init, Stage::Prepared)), _) if cluster.is_none() => {
-            Ok(Standing::Unfinished(Entry::Init, Stage::Prepared))
+            Ok(JoinState::Unfinished(Entry::Init, Stage::Prepared))
         }
         (Some((entry, Stage::Prepared)), _) if ours => {
-            Ok(Standing::Unfinished(entry, Stage::Prepared))
+            Ok(JoinState::Unfinished(entry, Stage::Prepared))
         }
-        (Some(_), _) if ours => Ok(Standing::Member),
-        (None, _) if ours && !host.managed => Ok(Standing::Member),
+        (Some(_), _) if ours => Ok(JoinState::Member),
+        (None, _) if ours && !host.managed => Ok(JoinState::Member),
         (None, _) if ours => Err(Problem::new(
             "not-managed",
             "it is in this cluster, but kbundle did not put it there",
@@ -203,11 +214,11 @@ fn is_routable(ip: IpAddr) -> bool {
 
 /// For each family: the one given, or registered, or else the one on the interface that SSH arrived by.
 fn addresses(
-    observed: &Observed,
+    observed: &ObservedHost,
     registered: &[IpAddr],
     settings: &Settings,
 ) -> Result<Vec<IpAddr>, Problem> {
-    let Observed {
+    let ObservedHost {
         host,
         facts,
         arrival,

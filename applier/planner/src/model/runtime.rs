@@ -3,11 +3,14 @@
 use std::path::PathBuf;
 
 use kbundle_manifests::inventory::{CgroupDriver, Host, Inventory};
-use kbundle_protocol::{Facts, Homes, OtherContainerd, paths};
+use kbundle_protocol::{DataDirs, Facts, OtherContainerd, paths};
 use semver::Version;
 
+use super::{
+    data_dirs::{self, containerd_directory},
+    host::ObservedHost,
+};
 use crate::problem::Problem;
-use super::{data_dirs::{self, containerd_directory}, host::Observed};
 
 /// The first whose CRI the supported kubelets speak, and whose `ctr` imports as kbundle needs.
 const OLDEST_CONTAINERD: Version = Version::new(1, 6, 0);
@@ -61,12 +64,12 @@ impl Runtime {
 
     pub fn of(host: &Host, facts: &Facts) -> Result<Self, Problem> {
         let bundled = Self::bundled(host);
-        let inheritance = facts
+        let adopted_config = facts
             .receipt
             .membership
             .as_ref()
             .and_then(|it| it.adopted.as_ref());
-        let is_inherited = inheritance.is_some_and(|it| it.containerd_config);
+        let is_inherited = adopted_config.is_some_and(|it| it.containerd_config);
         let found = match &facts.other_containerd {
             Some(other) => bundled.clone().adopting(other, host, is_inherited),
             None => Ok(bundled.clone().merging(host)),
@@ -234,13 +237,16 @@ fn cri_setting<'a>(config: &'a toml::Table, path: &[&str]) -> Option<&'a toml::V
 }
 
 /// Where a host keeps a node's state.
-pub fn homes(Observed { host, facts, .. }: &Observed, inventory: &Inventory) -> Homes {
+pub fn data_dirs_of(
+    ObservedHost { host, facts, .. }: &ObservedHost,
+    inventory: &Inventory,
+) -> DataDirs {
     // A runtime that no longer passes the checks is no reason to keep a node.
     let (cri_socket, containerd) = match Runtime::of(host, facts) {
         Ok(runtime) => (runtime.socket, runtime.root),
         Err(_) => (paths::CONTAINERD_SOCKET.into(), containerd_directory(host)),
     };
-    Homes {
+    DataDirs {
         cri_socket,
         containerd,
         kubelet: data_dirs::kubelet_directory(host),

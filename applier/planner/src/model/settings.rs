@@ -1,13 +1,22 @@
 //! The cluster's settings: read from it if it exists, else from the inventory and the defaults.
 
-use std::{fmt::Display, net::{IpAddr, Ipv4Addr, Ipv6Addr}, path::PathBuf};
+use std::{
+    fmt::Display,
+    net::{IpAddr, Ipv4Addr, Ipv6Addr},
+    path::PathBuf,
+};
 
 use ipnet::{IpNet, Ipv4Net, Ipv6Net};
-use kbundle_manifests::inventory::{API_PORT, Cluster, Endpoint, Inventory, KubeProxy, PodNetwork, Role};
+use kbundle_manifests::inventory::{
+    API_PORT, Cluster, Endpoint, Inventory, KubeProxy, PodNetwork, Role,
+};
 use serde_json::{Value, json};
 
-use crate::{kube::{ClusterState, Overlay, Record}, problem::Problem};
-use super::{data_dirs::etcd_directory, host::Observed};
+use super::{data_dirs::etcd_directory, host::ObservedHost};
+use crate::{
+    kube::{ClusterState, Overlay, Record},
+    problem::Problem,
+};
 
 const NAME: &str = "kubernetes";
 const DNS_DOMAIN: &str = "cluster.local";
@@ -62,7 +71,7 @@ pub fn default_vip(endpoint: &Endpoint) -> Option<IpAddr> {
 impl Settings {
     pub fn new(
         inventory: &Inventory,
-        hosts: &[Observed],
+        hosts: &[ObservedHost],
         cluster: Option<&ClusterState>,
         problems: &mut Vec<Problem>,
     ) -> Self {
@@ -75,7 +84,7 @@ impl Settings {
         settings
     }
 
-    fn for_new_cluster(wanted: &Cluster, hosts: &[Observed]) -> Self {
+    fn for_new_cluster(wanted: &Cluster, hosts: &[ObservedHost]) -> Self {
         let first = hosts
             .iter()
             .find(|host| host.host.role == Role::ControlPlane);

@@ -7,9 +7,15 @@ use std::net::IpAddr;
 use anyhow::Result;
 use kbundle_bundles::Lock;
 use kbundle_manifests::inventory::{Endpoint, Inventory, PodNetwork};
-use kbundle_protocol::{Entry, Facts, Inheritance, Membership, Stage, Unfinished};
+use kbundle_protocol::{AdoptedConfig, Entry, Facts, Membership, Stage, Unfinished};
 
-use crate::{diff::change, kube::{ClusterState, Record}, model::{self, Observed, Settings, data_dirs, membership}, problem::Problem, render::{kubeadm, pod_network}};
+use crate::{
+    diff::change,
+    kube::{ClusterState, Record},
+    model::{self, ObservedHost, Settings, data_dirs, membership},
+    problem::Problem,
+    render::{kubeadm, pod_network},
+};
 
 pub const SEALOS_POD: &str = "/etc/kubernetes/manifests/kube-sealos-lvscare.yaml";
 /// Those that kbundle's unit sets, or that newer kubelets reject.
@@ -26,7 +32,7 @@ const OWN_FLAGS: [&str; 8] = [
 
 pub struct Adoption {
     /// Only those still to take over are selected.
-    pub hosts: Vec<Observed>,
+    pub hosts: Vec<ObservedHost>,
     pub cluster: ClusterState,
     pub problems: Vec<Problem>,
 }
@@ -35,7 +41,7 @@ impl Adoption {
     pub fn new(
         lock: &Lock,
         inventory: &Inventory,
-        hosts: &[Observed],
+        hosts: &[ObservedHost],
         mut cluster: ClusterState,
         sealos_vip: Option<IpAddr>,
     ) -> Self {
@@ -57,7 +63,8 @@ impl Adoption {
         }
         let mut hosts = hosts.to_vec();
         for host in hosts.iter_mut().filter(|host| host.selected) {
-            let is_in = membership::ca_of(host).is_some_and(|ca| membership::same_ca(ca, &cluster.ca));
+            let is_in =
+                membership::ca_of(host).is_some_and(|ca| membership::same_ca(ca, &cluster.ca));
             if is_in && host.facts.receipt.membership.is_none() {
                 match membership(lock, host, &cluster, &settings.name) {
                     Ok(membership) => {
@@ -131,7 +138,7 @@ fn refusals(lock: &Lock, inventory: &Inventory, cluster: &ClusterState) -> Vec<P
 
 fn membership(
     lock: &Lock,
-    host: &Observed,
+    host: &ObservedHost,
     cluster: &ClusterState,
     name: &str,
 ) -> Result<Membership, Problem> {
@@ -210,7 +217,7 @@ fn membership(
             Entry::WorkerJoin
         },
         stage: Stage::Done,
-        adopted: Some(Inheritance {
+        adopted: Some(AdoptedConfig {
             containerd_config: can_replace_containerd(lock, facts),
             kubelet_flags: running.iter().filter(is_kept).cloned().collect(),
         }),

@@ -83,10 +83,10 @@ impl<T: Work> Plan<T> {
         self.steps.len() - 1
     }
 
-    pub fn outline(&self) -> Vec<Outline> {
+    pub fn outline(&self) -> Vec<StepSummary> {
         let outline = |(id, step): (StepId, &Step<T>)| {
             let (name, title) = step.task.describe();
-            Outline {
+            StepSummary {
                 id,
                 host: step.task.host(),
                 name,
@@ -102,8 +102,8 @@ impl<T: Work> Plan<T> {
 }
 
 /// Deliveries are left out, so that `stage` can come between a plan's review and its run.
-pub fn digest(steps: &[Outline], inputs: &str) -> Digest {
-    let counts = |step: &&Outline| step.name != "deliver";
+pub fn digest(steps: &[StepSummary], inputs: &str) -> Digest {
+    let counts = |step: &&StepSummary| step.name != "deliver";
     let named = |ids: &[StepId]| -> Vec<_> {
         ids.iter()
             .map(|&id| &steps[id])
@@ -111,7 +111,7 @@ pub fn digest(steps: &[Outline], inputs: &str) -> Digest {
             .map(|step| (&step.host, step.name))
             .collect()
     };
-    let essence = |step: &Outline| {
+    let essence = |step: &StepSummary| {
         serde_json::json!([
             step.host,
             step.name,
@@ -131,7 +131,7 @@ pub type StepId = usize;
 
 /// A step as people and pipelines see it.
 #[derive(Debug, Clone, Serialize)]
-pub struct Outline {
+pub struct StepSummary {
     pub id: StepId,
     /// `None` for the cluster as a whole.
     pub host: Option<String>,

@@ -8,5 +8,5 @@ pub mod renew;
 mod reroute;
 pub mod reset;
 
-pub use graph::{Limit, Outline, Plan, Step, StepId, Work, digest};
+pub use graph::{Limit, Plan, Step, StepId, StepSummary, Work, digest};
 pub use reroute::Reroute;

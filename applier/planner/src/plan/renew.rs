@@ -2,12 +2,16 @@
 
 use kbundle_protocol::{CertificateUse, Pending};
 
-use crate::{kube::Voice, model::{Examined, State}, problem::Problem};
 use super::graph::{Limit, Plan, Work};
+use crate::{
+    kube::ApiEndpoint,
+    model::{HostHealth, State},
+    problem::Problem,
+};
 
 /// A node whose certificates are to be renewed.
 pub struct Target<'a> {
-    pub host: &'a Examined<'a>,
+    pub host: &'a HostHealth<'a>,
     pub pending: Pending,
     /// Its API server is ready.
     pub serves: bool,
@@ -28,7 +32,7 @@ pub enum Task<'a> {
     /// On every host before any is changed, so that a later run knows which are left.
     Note,
     /// Behind a gate: these API servers must be ready.
-    Renew(&'a Target<'a>, Vec<Voice>),
+    Renew(&'a Target<'a>, Vec<ApiEndpoint>),
     Restart(&'a Target<'a>),
     Kubelet(&'a Target<'a>),
     Revoke,
@@ -72,14 +76,14 @@ impl Work for Task<'_> {
 }
 
 /// Every selected node or, after a renewal that was cut off, those that it left and any that cannot wait.
-pub fn targets<'a>(hosts: &'a [Examined<'a>], ready: &[Voice]) -> Vec<Target<'a>> {
+pub fn targets<'a>(hosts: &'a [HostHealth<'a>], ready: &[ApiEndpoint]) -> Vec<Target<'a>> {
     let members = || {
         hosts
             .iter()
             .filter(|host| host.observed.selected && host.is_member())
     };
     let resumes = members().any(|host| host.vitals.renewal.is_some());
-    let target = |host: &'a Examined<'a>| {
+    let target = |host: &'a HostHealth<'a>| {
         let is_due = |purpose| {
             !resumes
                 || host
@@ -87,7 +91,7 @@ pub fn targets<'a>(hosts: &'a [Examined<'a>], ready: &[Voice]) -> Vec<Target<'a>
                     .iter()
                     .any(|it| it.purpose == purpose && it.state != State::Valid)
         };
-        let pending = if host.voice().is_some() && is_due(CertificateUse::ControlPlane) {
+        let pending = if host.endpoint().is_some() && is_due(CertificateUse::ControlPlane) {
             Pending::ControlPlane
         } else {
             let kubelet =
@@ -96,7 +100,7 @@ pub fn targets<'a>(hosts: &'a [Examined<'a>], ready: &[Voice]) -> Vec<Target<'a>
                 .renewal
                 .or(kubelet.then_some(Pending::Kubelet))?
         };
-        let serves = ready.iter().any(|voice| voice.host == host.index);
+        let serves = ready.iter().any(|endpoint| endpoint.host == host.index);
         Some(Target {
             host,
             pending,
@@ -145,7 +149,7 @@ pub fn blockers(target: &Target) -> Vec<Problem> {
         .collect()
 }
 
-pub fn plan<'a>(targets: &'a [Target<'a>], mut ready: Vec<Voice>) -> Plan<Task<'a>> {
+pub fn plan<'a>(targets: &'a [Target<'a>], mut ready: Vec<ApiEndpoint>) -> Plan<Task<'a>> {
     let mut plan = Plan::default();
     let mut last = plan.add(Task::Note, []);
     let mut in_turn = |plan: &mut Plan<Task<'a>>, task| {
@@ -162,7 +166,7 @@ pub fn plan<'a>(targets: &'a [Target<'a>], mut ready: Vec<Voice>) -> Plan<Task<'
     }
     for &target in &down {
         in_turn(&mut plan, Task::Restart(target));
-        ready.extend(target.host.voice());
+        ready.extend(target.host.endpoint());
     }
     for target in serving {
         in_turn(&mut plan, Task::Renew(target, ready.clone()));

@@ -3,8 +3,12 @@
 use kbundle_manifests::inventory::{Inventory, Role};
 use kbundle_protocol::paths;
 
-use crate::{kube::etcd::{self, Voter}, model::{Observed, data_dirs, homes, name_of}, problem::Problem};
 use super::graph::{Limit, Work};
+use crate::{
+    kube::etcd::{self, Voter},
+    model::{ObservedHost, data_dirs, data_dirs_of, name_of},
+    problem::Problem,
+};
 
 pub struct Task {
     pub host: usize,
@@ -26,7 +30,7 @@ impl Work for Task {
 }
 
 /// The cluster's name, and a problem for each selected host that kbundle did not bring into it.
-pub fn identify(hosts: &[Observed], inventory: &Inventory) -> (String, Vec<Problem>) {
+pub fn identify(hosts: &[ObservedHost], inventory: &Inventory) -> (String, Vec<Problem>) {
     let control_planes = hosts
         .iter()
         .filter(|host| host.host.role == Role::ControlPlane);
@@ -37,7 +41,7 @@ pub fn identify(hosts: &[Observed], inventory: &Inventory) -> (String, Vec<Probl
     let name = listed
         .or(joined.map(|it| &*it.cluster))
         .unwrap_or("kubernetes");
-    let is_anothers = |host: &&Observed| {
+    let is_anothers = |host: &&ObservedHost| {
         host.selected
             && host.facts.receipt.membership.is_none()
             && host.facts.kubernetes.kubelet_kubeconfig
@@ -57,7 +61,7 @@ pub fn identify(hosts: &[Observed], inventory: &Inventory) -> (String, Vec<Probl
     )
 }
 
-pub fn is_reset(voter: &Voter, hosts: &[Observed]) -> bool {
+pub fn is_reset(voter: &Voter, hosts: &[ObservedHost]) -> bool {
     let mut addresses = hosts
         .iter()
         .filter(|host| host.selected)
@@ -67,7 +71,7 @@ pub fn is_reset(voter: &Voter, hosts: &[Observed]) -> bool {
 
 /// A reset takes no member out of etcd, so those that stay need a majority of all. Ending the whole cluster is no harm.
 pub fn harm(
-    hosts: &[Observed],
+    hosts: &[ObservedHost],
     voters: Option<&[Voter]>,
     others_may_vote: bool,
 ) -> Option<Problem> {
@@ -91,8 +95,8 @@ pub fn harm(
 }
 
 /// What cleaning a host deletes, for a plan.
-pub fn erasures(host: &Observed, inventory: &Inventory) -> Vec<String> {
-    let (facts, homes) = (&host.facts, homes(host, inventory));
+pub fn erasures(host: &ObservedHost, inventory: &Inventory) -> Vec<String> {
+    let (facts, dirs) = (&host.facts, data_dirs_of(host, inventory));
     let mut lines = Vec::new();
     if facts.kubernetes.api_server.is_some() {
         lines.push("deletes its copy of etcd's data and of the cluster's keys".to_owned());
@@ -100,7 +104,7 @@ pub fn erasures(host: &Observed, inventory: &Inventory) -> Vec<String> {
     if facts.receipt.membership.is_some() {
         lines.push(format!(
             "deletes its pods, with their logs and their emptyDir data in {}",
-            homes.kubelet.join("pods").display()
+            dirs.kubelet.join("pods").display()
         ));
     }
     if let Some(root) = &facts.data_directories.containerd {

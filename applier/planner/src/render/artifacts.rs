@@ -6,8 +6,8 @@ use kbundle_bundles::{Blob, Digest, Image, Lock, Pack, Platform, Purpose};
 use kbundle_manifests::inventory::{Host, KubeProxy};
 use kbundle_protocol::{Generation, HostImage, ImageSet, Share};
 
-use crate::model::{Node, Runtime, RuntimeKind, Site};
 use super::{extras::Extras, registry, vip};
+use crate::model::{DesiredState, Node, Runtime, RuntimeKind};
 
 #[derive(Debug, Clone)]
 pub struct Artifacts {
@@ -18,21 +18,21 @@ pub struct Artifacts {
 }
 
 impl Artifacts {
-    pub fn of(site: &Site, node: &Node) -> Self {
+    pub fn of(desired: &DesiredState, node: &Node) -> Self {
         let runtime = &node.runtime;
         let images = (runtime.kind != RuntimeKind::Named).then(|| ImageSet {
             socket: runtime.socket.clone(),
             root: runtime.root.clone(),
             snapshotter: runtime.snapshotter.clone(),
-            images: images(site, node)
+            images: images(desired, node)
                 .into_iter()
-                .map(|image| host_image(site, node, image))
+                .map(|image| host_image(desired, node, image))
                 .collect(),
         });
         Self {
-            generation: generation(site.lock, node.host, node.platform, runtime),
+            generation: generation(desired.lock, node.host, node.platform, runtime),
             images,
-            extras: Extras::of(site, node),
+            extras: Extras::of(desired, node),
         }
     }
 
@@ -104,31 +104,33 @@ pub fn generation(lock: &Lock, host: &Host, platform: Platform, runtime: &Runtim
     }
 }
 
-fn images<'a>(site: &Site<'a>, node: &Node) -> Vec<&'a Image> {
+fn images<'a>(desired: &DesiredState<'a>, node: &Node) -> Vec<&'a Image> {
     let is_used = |image: &Image| match image.purpose {
-        Purpose::Lvscare => vip::uses_lvscare(site, node),
-        Purpose::KubeProxy => site.settings.record.kube_proxy != KubeProxy::None,
+        Purpose::Lvscare => vip::uses_lvscare(desired, node),
+        Purpose::KubeProxy => desired.settings.record.kube_proxy != KubeProxy::None,
         _ => true,
     };
     let addressed = |image: &&Image| {
         image.platform == node.platform && image.only.includes(node.host.role_and_groups())
     };
-    site.lock
+    desired
+        .lock
         .images
         .iter()
         .filter(addressed)
-        .filter(|image| is_used(image) && !registry::serves(site, node, image))
+        .filter(|image| is_used(image) && !registry::serves(desired, node, image))
         .collect()
 }
 
-pub fn image<'a>(site: &Site<'a>, node: &Node, purpose: Purpose) -> Option<&'a Image> {
-    site.lock
+pub fn image<'a>(desired: &DesiredState<'a>, node: &Node, purpose: Purpose) -> Option<&'a Image> {
+    desired
+        .lock
         .images
         .iter()
         .find(|image| image.platform == node.platform && image.purpose == purpose)
 }
 
-fn host_image(site: &Site, node: &Node, image: &Image) -> HostImage {
+fn host_image(desired: &DesiredState, node: &Node, image: &Image) -> HostImage {
     let by_digest = image
         .index
         .iter()
@@ -140,7 +142,10 @@ fn host_image(site: &Site, node: &Node, image: &Image) -> HostImage {
         .clone()
         .filter(|_| image.purpose == Purpose::Pause);
     let mut names = vec![image.name()];
-    for name in by_digest.chain(sandbox).chain(mirrored_name(site, image)) {
+    for name in by_digest
+        .chain(sandbox)
+        .chain(mirrored_name(desired, image))
+    {
         if !names.contains(&name) {
             names.push(name);
         }
@@ -153,8 +158,8 @@ fn host_image(site: &Site, node: &Node, image: &Image) -> HostImage {
 }
 
 /// The name by which a cluster with another `imageRepository` asks for one of kubeadm's images.
-fn mirrored_name(site: &Site, image: &Image) -> Option<String> {
-    let config = &site.kubeadm_config;
+fn mirrored_name(desired: &DesiredState, image: &Image) -> Option<String> {
+    let config = &desired.kubeadm_config;
     let own = match image.purpose {
         other if !other.is_kubeadms() => return None,
         Purpose::Etcd => config["etcd"]["local"]["imageRepository"].as_str(),

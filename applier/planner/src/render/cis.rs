@@ -4,7 +4,7 @@ use kbundle_manifests::inventory::Profile;
 use kbundle_protocol::HostFile;
 use serde_json::{Value, json};
 
-use crate::{model::Site, text};
+use crate::{model::DesiredState, text};
 
 pub const AUDIT_POLICY: &str = "/etc/kubernetes/audit/policy.json";
 
@@ -38,8 +38,8 @@ pub const SYSCTLS: [(&str, &str); 6] = [
     ("vm.panic_on_oom", "0"),
 ];
 
-pub fn is_on(site: &Site) -> bool {
-    site.settings.record.profile == Some(Profile::Cis)
+pub fn is_on(desired: &DesiredState) -> bool {
+    desired.settings.record.profile == Some(Profile::Cis)
 }
 
 pub fn kubelet() -> Value {
@@ -53,7 +53,7 @@ pub fn kubelet() -> Value {
 }
 
 /// Who did what to which object, and never its content, which may be secret.
-pub fn audit_policy(site: &Site) -> Option<HostFile> {
+pub fn audit_policy(desired: &DesiredState) -> Option<HostFile> {
     let policy = json!({
         "apiVersion": "audit.k8s.io/v1",
         "kind": "Policy",
@@ -64,5 +64,5 @@ pub fn audit_policy(site: &Site) -> Option<HostFile> {
             {"level": "Metadata"},
         ],
     });
-    is_on(site).then(|| HostFile::private(AUDIT_POLICY, text::json(&policy)))
+    is_on(desired).then(|| HostFile::private(AUDIT_POLICY, text::json(&policy)))
 }

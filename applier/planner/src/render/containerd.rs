@@ -5,24 +5,29 @@ use kbundle_manifests::inventory::CgroupDriver;
 use kbundle_protocol::{HostFile, Part, Run, paths};
 use serde_json::json;
 
-use crate::model::{Node, RuntimeKind, Site, data_dirs::store_directory};
-use super::{artifacts, merge::{merge, merged}, part_names, registry, unit::{HEADER, Unit}};
+use super::{
+    artifacts,
+    merge::{merge, merged},
+    part_names, registry,
+    unit::{HEADER, Unit},
+};
+use crate::model::{DesiredState, Node, RuntimeKind, data_dirs::store_directory};
 
-pub fn part(site: &Site, node: &Node) -> Option<Part> {
+pub fn part(desired: &DesiredState, node: &Node) -> Option<Part> {
     let files = match node.runtime.kind {
-        RuntimeKind::Bundled => configuration(site, node),
+        RuntimeKind::Bundled => configuration(desired, node),
         RuntimeKind::Inherited => Vec::new(),
         RuntimeKind::Adopted | RuntimeKind::Named => return None,
     };
     Some(unit().with_files(part_names::CONTAINERD, files))
 }
 
-fn configuration(site: &Site, node: &Node) -> Vec<HostFile> {
+fn configuration(desired: &DesiredState, node: &Node) -> Vec<HostFile> {
     let runtime = &node.runtime;
-    let sandbox = artifacts::image(site, node, Purpose::Pause)
+    let sandbox = artifacts::image(desired, node, Purpose::Pause)
         .map(|image| image.name())
         .unwrap_or_default();
-    let registry = registry::settings(site, node);
+    let registry = registry::settings(desired, node);
     let mut containers = json!({
         "restrict_oom_score_adj": !node.facts.kernel.may_lower_oom_score,
         "cni": {"conf_dir": runtime.cni_config},
@@ -31,7 +36,7 @@ fn configuration(site: &Site, node: &Node) -> Vec<HostFile> {
             "options": {"SystemdCgroup": runtime.cgroup_driver == CgroupDriver::Systemd},
         }}},
     });
-    let binary = site
+    let binary = desired
         .lock
         .binaries
         .iter()
@@ -69,7 +74,7 @@ fn configuration(site: &Site, node: &Node) -> Vec<HostFile> {
         paths::CONTAINERD_CONFIG,
         format!("{HEADER}{text}"),
     )];
-    files.extend(registry::files(site, node));
+    files.extend(registry::files(desired, node));
     files
 }
 

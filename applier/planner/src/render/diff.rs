@@ -6,8 +6,8 @@ use kbundle_protocol::{Content, Drift, Part};
 use serde_json::Value;
 use similar::TextDiff;
 
-use crate::secrets::{Format, Scrubber};
 use super::part_names;
+use crate::secrets::{Format, Scrubber};
 
 fn lines(format: Format, old: &str, new: &str) -> Vec<String> {
     let mut scrubber = Scrubber::default();
@@ -43,10 +43,10 @@ pub fn of_part(part: &Part, drift: &Drift) -> Vec<String> {
             .iter()
             .find(|file| *reason == format!("change {}", file.path.display()));
         // A mounted file, or one that is not kbundle's, may hold secrets in any form.
-        if let Some(file) = file
-            .filter(|file| part.name != part_names::MOUNTED_FILES && !drift.foreign.contains(&file.path))
-            && let (Content::Text { text, .. }, Some(old)) =
-                (&file.content, drift.texts.get(&file.path))
+        if let Some(file) = file.filter(|file| {
+            part.name != part_names::MOUNTED_FILES && !drift.foreign.contains(&file.path)
+        }) && let (Content::Text { text, .. }, Some(old)) =
+            (&file.content, drift.texts.get(&file.path))
         {
             details.extend(lines(
                 format(&file.path, text.expose()),

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use kbundle_bundles::{Artifact, Audience, Blob, Digest, PackageSet, SiteHook, When};
 use kbundle_protocol::{NamedPackage, Packages, StoredFile};
 
-use crate::model::{Node, Site, data_dirs::store_directory};
+use crate::model::{DesiredState, Node, data_dirs::store_directory};
 
 /// The packages that provide the commands which a node needs.
 const PROVIDERS: [(&str, &[&str]); 6] = [
@@ -30,9 +30,9 @@ pub struct Extras {
 }
 
 impl Extras {
-    pub fn of(site: &Site, node: &Node) -> Self {
-        let lock = site.lock;
-        let packages = package_set(site, node).map(|set| Packages {
+    pub fn of(desired: &DesiredState, node: &Node) -> Self {
+        let lock = desired.lock;
+        let packages = package_set(desired, node).map(|set| Packages {
             format: set.format,
             named: named_packages(set),
             files: Artifact::Packages(set).blobs(),
@@ -109,35 +109,36 @@ fn reaches(audience: &Audience, node: &Node) -> bool {
     audience.includes(node.host.role_and_groups())
 }
 
-fn sets_for<'a>(site: &Site<'a>, node: &Node) -> impl Iterator<Item = &'a PackageSet> {
-    site.lock
+fn sets_for<'a>(desired: &DesiredState<'a>, node: &Node) -> impl Iterator<Item = &'a PackageSet> {
+    desired
+        .lock
         .packages
         .iter()
         .filter(|set| set.platform == node.platform && reaches(&set.only, node))
 }
 
 /// `rocky:9.4` outranks `rocky:9`.
-fn package_set<'a>(site: &Site<'a>, node: &Node) -> Option<&'a PackageSet> {
-    sets_for(site, node)
+fn package_set<'a>(desired: &DesiredState<'a>, node: &Node) -> Option<&'a PackageSet> {
+    sets_for(desired, node)
         .filter(|set| set.suits(&node.facts.distribution))
         .max_by_key(|set| set.distribution.len())
 }
 
 /// Whether the bundle has packages for hosts like this one, but not for its distribution.
-pub fn lacks_distribution(site: &Site, node: &Node) -> bool {
-    sets_for(site, node).next().is_some()
-        && site
+pub fn lacks_distribution(desired: &DesiredState, node: &Node) -> bool {
+    sets_for(desired, node).next().is_some()
+        && desired
             .lock
             .packages
             .iter()
             .all(|set| !set.suits(&node.facts.distribution))
 }
 
-pub fn brings_command(site: &Site, node: &Node, command: &str) -> bool {
+pub fn brings_command(desired: &DesiredState, node: &Node, command: &str) -> bool {
     let providers = PROVIDERS
         .iter()
         .filter(|(name, _)| *name == command)
         .flat_map(|(_, packages)| *packages);
-    package_set(site, node)
+    package_set(desired, node)
         .is_some_and(|set| providers.into_iter().any(|&name| set.names.contains(name)))
 }

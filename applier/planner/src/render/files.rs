@@ -1,12 +1,12 @@
 //! Text that several parts write.
 
-use kbundle_protocol::{HostFile, Kept};
+use kbundle_protocol::{HostFile, Versioned};
 use serde::Serialize;
 
 use crate::text::json;
 
-pub fn kept(path: &str, content: impl Serialize) -> HostFile {
-    HostFile::public(path, json(&Kept::new(content)))
+pub fn versioned(path: &str, content: impl Serialize) -> HostFile {
+    HostFile::public(path, json(&Versioned::new(content)))
 }
 
 pub fn joined(items: &[impl ToString]) -> String {

@@ -5,8 +5,17 @@ use std::path::Path;
 use kbundle_protocol::{Content, HostFile, Part, Run};
 use serde_json::{Value, json};
 
-use crate::{model::{Node, Site, data_dirs::kubelet_directory}, text};
-use super::{cis, files::joined, merge::{merge, merged}, part_names, unit::{HEADER, Unit}};
+use super::{
+    cis,
+    files::joined,
+    merge::{merge, merged},
+    part_names,
+    unit::{HEADER, Unit},
+};
+use crate::{
+    model::{DesiredState, Node, data_dirs::kubelet_directory},
+    text,
+};
 
 /// The kubelet lays what it finds here over the configuration that kubeadm gives the whole cluster.
 pub const DROP_INS: &str = "/etc/kbundle/kubelet.conf.d";
@@ -14,7 +23,7 @@ const PACKAGED_DROP_IN: &str = "/etc/systemd/system/kubelet.service.d/10-kubeadm
 const RESOLVER: &str = "/etc/kbundle/resolv.conf";
 pub const PROGRAM: &str = "/usr/local/bin/kubelet";
 
-pub fn config(site: &Site, node: &Node) -> Value {
+pub fn config(desired: &DesiredState, node: &Node) -> Value {
     let facts = node.facts;
     let mut config = json!({
         "apiVersion": "kubelet.config.k8s.io/v1beta1",
@@ -22,7 +31,7 @@ pub fn config(site: &Site, node: &Node) -> Value {
         "cgroupDriver": node.runtime.cgroup_driver,
         "resolvConf": facts.resolver.file.as_deref().unwrap_or(Path::new(RESOLVER)),
     });
-    if let (Some(_), Some(fields)) = (node.inheritance(), config.as_object_mut()) {
+    if let (Some(_), Some(fields)) = (node.adopted_config(), config.as_object_mut()) {
         // An adopted kubelet works as it is set.
         fields.retain(|key, _| key != "cgroupDriver" && key != "resolvConf");
     }
@@ -30,18 +39,18 @@ pub fn config(site: &Site, node: &Node) -> Value {
         // The swap that a container sees is its machine's.
         config["failSwapOn"] = false.into();
     }
-    if !facts.kernel.cgroup_v2 && site.lock.kubernetes.minor >= 35 {
+    if !facts.kernel.cgroup_v2 && desired.lock.kubernetes.minor >= 35 {
         config["failCgroupV1"] = false.into();
     }
-    if cis::is_on(site) {
+    if cis::is_on(desired) {
         merge(&mut config, cis::kubelet());
     }
     merged(config, node.host.merges.iter().map(|merge| &merge.kubelet))
 }
 
-pub fn tolerates_swap(site: &Site, node: &Node) -> bool {
+pub fn tolerates_swap(desired: &DesiredState, node: &Node) -> bool {
     let mut flags = node.host.kubelet_args.iter();
-    config(site, node)["failSwapOn"] == false
+    config(desired, node)["failSwapOn"] == false
         || flags.any(|(flag, value)| flag.as_str() == "fail-swap-on" && value.0 == "false")
 }
 
@@ -62,10 +71,10 @@ fn is_cadvisors(flag: &str) -> bool {
     starts.iter().any(|start| flag.starts_with(start))
 }
 
-pub fn part(site: &Site, node: &Node) -> Part {
+pub fn part(desired: &DesiredState, node: &Node) -> Part {
     let resolver = &node.facts.resolver;
     let servers = if resolver.servers.is_empty() {
-        &site.settings.record.name_servers
+        &desired.settings.record.name_servers
     } else {
         &resolver.servers
     };
@@ -76,10 +85,10 @@ pub fn part(site: &Site, node: &Node) -> Part {
     let mut files = vec![
         HostFile::private(
             format!("{DROP_INS}/50-kbundle.conf"),
-            text::json(&config(site, node)),
+            text::json(&config(desired, node)),
         ),
         // This masks the drop-in of kubeadm's packages, which would put its own command in place of the unit's.
-        if cis::is_on(site) {
+        if cis::is_on(desired) {
             HostFile::private(PACKAGED_DROP_IN, HEADER.to_owned())
         } else {
             HostFile::public(PACKAGED_DROP_IN, HEADER.to_owned())
@@ -109,10 +118,10 @@ pub fn part(site: &Site, node: &Node) -> Part {
         format!("--node-ip={}", joined(&node.ips)),
     ];
     command.extend(
-        node.inheritance()
+        node.adopted_config()
             .into_iter()
             .flat_map(|it| it.kubelet_flags.clone())
-            .filter(|flag| site.lock.kubernetes.minor < 37 || !is_cadvisors(flag)),
+            .filter(|flag| desired.lock.kubernetes.minor < 37 || !is_cadvisors(flag)),
     );
     command.extend(
         node.host
@@ -145,7 +154,7 @@ pub fn part(site: &Site, node: &Node) -> Part {
             content: Content::Text { mode, .. },
             ..
         }),
-    ) = (cis::is_on(site), part.files.last_mut())
+    ) = (cis::is_on(desired), part.files.last_mut())
     {
         *mode = 0o600;
     }

@@ -2,11 +2,15 @@
 
 use std::collections::BTreeMap;
 
-use kbundle_protocol::Kept;
+use kbundle_protocol::Versioned;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
-use crate::{kube::objects::{CONTROL_PLANE, KubeNode}, model::{Node, Site}, problem::Problem};
+use crate::{
+    kube::objects::{CONTROL_PLANE, KubeNode},
+    model::{DesiredState, Node},
+    problem::Problem,
+};
 
 const OWNED: &str = "kbundle/owned";
 const WORKER: &str = "node-role.kubernetes.io/worker";
@@ -36,17 +40,17 @@ fn listed_taints(node: &Node) -> Vec<Value> {
 }
 
 /// Set as the node registers, so that no pod slips onto it first.
-pub fn initial_taints(site: &Site, node: &Node) -> Vec<Value> {
-    let has_workers = site
+pub fn initial_taints(desired: &DesiredState, node: &Node) -> Vec<Value> {
+    let has_workers = desired
         .inventory
         .hosts
         .iter()
         .any(|host| host.role == kbundle_manifests::inventory::Role::Worker);
-    let schedules = site
+    let schedules = desired
         .inventory
         .cluster
         .schedule_on_control_planes
-        .unwrap_or(!has_workers && site.settings.is_created());
+        .unwrap_or(!has_workers && desired.settings.is_created());
     with_control_plane_taint(listed_taints(node), node.is_control_plane() && !schedules)
 }
 
@@ -73,21 +77,25 @@ pub fn labels(node: &Node) -> BTreeMap<String, String> {
         .collect()
 }
 
-fn note<T: DeserializeOwned>(object: &KubeNode) -> Option<Kept<T>> {
+fn note<T: DeserializeOwned>(object: &KubeNode) -> Option<Versioned<T>> {
     serde_json::from_str(object.metadata.annotations.get(OWNED)?).ok()
 }
 
 /// Why this release can neither compare nor set a Node's marks, if a later one has noted them.
 pub fn too_new(object: &KubeNode) -> Option<Problem> {
     let cause = "a newer kbundle set its labels and taints";
-    (note::<Value>(object)?.format > Kept::<Owned>::FORMAT)
+    (note::<Value>(object)?.format > Versioned::<Owned>::FORMAT)
         .then(|| Problem::new("format", cause, "use that one"))
 }
 
 /// The merge patch that gives a Node its marks, and the changes in words. `None` if it has them.
-pub fn patch(site: &Site, node: &Node, object: &KubeNode) -> Option<(Value, Vec<String>)> {
+pub fn patch(
+    desired: &DesiredState,
+    node: &Node,
+    object: &KubeNode,
+) -> Option<(Value, Vec<String>)> {
     // Unless the inventory speaks, the control planes' own taint is left as people have set it.
-    let schedules = site
+    let schedules = desired
         .inventory
         .cluster
         .schedule_on_control_planes
@@ -98,7 +106,7 @@ pub fn patch(site: &Site, node: &Node, object: &KubeNode) -> Option<(Value, Vec<
     );
     // Without a note that it can read, kbundle removes nothing.
     let mut owned = note::<Owned>(object)
-        .filter(|kept| kept.format == Kept::<Owned>::FORMAT)
+        .filter(|kept| kept.format == Versioned::<Owned>::FORMAT)
         .map(|kept| kept.content)
         .unwrap_or_default();
     owned
@@ -149,7 +157,7 @@ pub fn patch(site: &Site, node: &Node, object: &KubeNode) -> Option<(Value, Vec<
 
     let note = object.metadata.annotations.get(OWNED);
     let nothing_to_note = note.is_none() && labels.is_empty() && taints.is_empty();
-    let new_note = json!(Kept::new(Owned {
+    let new_note = json!(Versioned::new(Owned {
         labels: labels.into_keys().collect(),
         taints: identities.clone()
     }))

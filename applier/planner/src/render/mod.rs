@@ -22,6 +22,9 @@ mod unit;
 mod vip;
 
 pub use files::joined;
-pub use part_names::{API_NAME, CONTAINERD, IMAGE_RESTORE, KUBELET, MOUNTED_FILES, MOUNTS, POD_NETWORK, POD_ROUTES, ROOT_KUBECONFIG, SYSTEM, VIP, restart_of};
+pub use part_names::{
+    API_NAME, CONTAINERD, IMAGE_RESTORE, KUBELET, MOUNTED_FILES, MOUNTS, POD_NETWORK, POD_ROUTES,
+    ROOT_KUBECONFIG, SYSTEM, VIP, restart_of,
+};
 pub use parts::{mounted_files, parts};
 pub use system::{api_name, changes as system_changes};

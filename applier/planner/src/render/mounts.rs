@@ -6,10 +6,13 @@ use std::path::{Path, PathBuf};
 
 use kbundle_protocol::{HostFile, Part, paths};
 
-use crate::model::{Node, RuntimeKind, Site, Standing, data_dirs};
-use super::{part_names, unit::{HEADER, quote}};
+use super::{
+    part_names,
+    unit::{HEADER, quote},
+};
+use crate::model::{DesiredState, JoinState, Node, RuntimeKind, data_dirs};
 
-pub fn part(site: &Site, node: &Node) -> Part {
+pub fn part(desired: &DesiredState, node: &Node) -> Part {
     let (kubelet, store, runtime) = (
         data_dirs::kubelet_directory(node.host),
         data_dirs::store_directory(node.host),
@@ -20,7 +23,7 @@ pub fn part(site: &Site, node: &Node) -> Part {
         Path::new("/var/lib/kubelet"),
         Path::new(paths::PROGRAMS),
     ];
-    let etcd = etcd_directory(site, node);
+    let etcd = etcd_directory(desired, node);
     needed.extend(etcd.as_deref());
     let guard = format!(
         "[ ! -L {0} ] || [ -e {0} ] || {{ echo \"etcd's data is missing, and an empty etcd must not start: $(readlink {0})\"; exit 1; }}",
@@ -40,7 +43,7 @@ pub fn part(site: &Site, node: &Node) -> Part {
     if runtime.kind != RuntimeKind::Named {
         files.push(drop_in("kbundle-images", &[&store], ""));
     }
-    let guarded = etcd_guard(site, node).filter(|_| node.standing == Standing::Member);
+    let guarded = etcd_guard(desired, node).filter(|_| node.join_state == JoinState::Member);
     files.push(guarded.unwrap_or(HostFile::absent(paths::ETCD_GUARD)));
     Part {
         name: part_names::MOUNTS.to_owned(),
@@ -50,21 +53,21 @@ pub fn part(site: &Site, node: &Node) -> Part {
 }
 
 /// `None` where the host runs no etcd.
-fn etcd_directory(site: &Site, node: &Node) -> Option<PathBuf> {
-    match node.standing {
-        Standing::Member => node.facts.etcd.as_ref()?.directory.clone(),
+fn etcd_directory(desired: &DesiredState, node: &Node) -> Option<PathBuf> {
+    match node.join_state {
+        JoinState::Member => node.facts.etcd.as_ref()?.directory.clone(),
         _ => {
-            let is_stacked = site.cluster.is_none_or(|cluster| cluster.etcd.is_some());
-            (node.is_control_plane() && is_stacked).then(|| site.settings.etcd_directory.clone())
+            let is_stacked = desired.cluster.is_none_or(|cluster| cluster.etcd.is_some());
+            (node.is_control_plane() && is_stacked).then(|| desired.settings.etcd_directory.clone())
         }
     }
 }
 
 /// For a control plane whose etcd has run.
-pub fn etcd_guard(site: &Site, node: &Node) -> Option<HostFile> {
+pub fn etcd_guard(desired: &DesiredState, node: &Node) -> Option<HostFile> {
     Some(HostFile::link(
         paths::ETCD_GUARD,
-        etcd_directory(site, node)?.join(paths::ETCD_DATABASE),
+        etcd_directory(desired, node)?.join(paths::ETCD_DATABASE),
     ))
 }
 

@@ -3,15 +3,18 @@
 //! The cluster's record keeps the overlay that is in force. A change is the difference between two overlays,
 //! so neither kubeadm's defaults nor an adopted cluster's own settings ever look like one.
 
-use std::{collections::{BTreeMap, BTreeSet}, path::Path};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::Path,
+};
 
 use kbundle_bundles::Digest;
 use kbundle_manifests::inventory::{Component, Flags};
 use kbundle_protocol::{Flag, Mount, paths};
 use serde_json::{Value, json};
 
-use crate::{kube::Overlay, model::Site};
 use super::{cis, merge::merged};
+use crate::{kube::Overlay, model::DesiredState};
 
 /// A stopping API server fails its health check first, so that the VIP turns away before connections are refused.
 const GENTLE_STOP: [(&str, &str); 2] = [
@@ -51,11 +54,11 @@ pub enum Aspect {
 }
 
 impl Overlay {
-    pub fn wanted(site: &Site) -> Self {
-        let (wanted, settings) = (&site.inventory.cluster, &site.settings);
+    pub fn wanted(desired: &DesiredState) -> Self {
+        let (wanted, settings) = (&desired.inventory.cluster, &desired.settings);
         // In a cluster that kbundle did not create, only the inventory's own words count.
         let created = settings.is_created();
-        let is_hardened = created && cis::is_on(site);
+        let is_hardened = created && cis::is_on(desired);
         let hardened = |flags: &'static [(&str, &str)]| if is_hardened { flags } else { &[] };
         let vip = settings.record.vip.iter().map(ToString::to_string);
         let own_sans = vip
@@ -150,8 +153,8 @@ impl Overlay {
     }
 
     /// What a control plane notes once it runs with this overlay.
-    pub fn digests(&self, site: &Site) -> BTreeMap<String, Digest> {
-        let inventory = &site.inventory.cluster;
+    pub fn digests(&self, desired: &DesiredState) -> BTreeMap<String, Digest> {
+        let inventory = &desired.inventory.cluster;
         let without = |section: &Value, keys: &[&str]| {
             let mut section = section.as_object().cloned().unwrap_or_default();
             section.retain(|key, _| !keys.contains(&&**key));

@@ -1,7 +1,6 @@
 //! The names of parts.
 
 use kbundle_protocol::Unfinished;
-use serde::Serialize;
 
 pub const SYSTEM: &str = "system";
 pub const MOUNTS: &str = "mounts";

@@ -1,14 +1,18 @@
 //! The list of a node's parts.
 
 use kbundle_protocol::{HostFile, Part, paths};
-use serde::Serialize;
 
-use crate::model::{Node, Site};
-use super::{cis, containerd, kubelet, mounts, part_names::{MOUNTED_FILES, ROOT_KUBECONFIG}, system::{self, api_name}, vip};
+use super::{
+    cis, containerd, kubelet, mounts,
+    part_names::{MOUNTED_FILES, ROOT_KUBECONFIG},
+    system::{self, api_name},
+    vip,
+};
+use crate::model::{DesiredState, Node};
 
 /// All of a node's parts but those of the pod network, which depend on the ranges that the cluster hands out.
-pub fn parts(site: &Site, node: &Node) -> Vec<Part> {
-    let api_address = site.settings.record.vip.map(|vip| {
+pub fn parts(desired: &DesiredState, node: &Node) -> Vec<Part> {
+    let api_address = desired.settings.record.vip.map(|vip| {
         if node.is_control_plane() {
             node.ip()
         } else {
@@ -16,21 +20,21 @@ pub fn parts(site: &Site, node: &Node) -> Vec<Part> {
         }
     });
     let parts = [
-        Some(system::part(site, node)),
-        Some(mounts::part(site, node)),
-        containerd::part(site, node),
+        Some(system::part(desired, node)),
+        Some(mounts::part(desired, node)),
+        containerd::part(desired, node),
         containerd::image_restore(node),
-        Some(kubelet::part(site, node)),
-        mounted_files(site, node),
-        api_address.map(|address| api_name(site, address)),
-        vip::part(site, node),
+        Some(kubelet::part(desired, node)),
+        mounted_files(desired, node),
+        api_address.map(|address| api_name(desired, address)),
+        vip::part(desired, node),
         root_kubeconfig(node),
     ];
     parts.into_iter().flatten().collect()
 }
 
-pub fn mounted_files(site: &Site, node: &Node) -> Option<Part> {
-    let cluster = &site.inventory.cluster;
+pub fn mounted_files(desired: &DesiredState, node: &Node) -> Option<Part> {
+    let cluster = &desired.inventory.cluster;
     let mounted = [
         &cluster.api_server,
         &cluster.controller_manager,
@@ -39,7 +43,7 @@ pub fn mounted_files(site: &Site, node: &Node) -> Option<Part> {
     .into_iter()
     .flat_map(|it| &it.files);
     let files = mounted.map(|file| HostFile::private(file.to.as_str(), file.text.clone()));
-    let files: Vec<_> = files.chain(cis::audit_policy(site)).collect();
+    let files: Vec<_> = files.chain(cis::audit_policy(desired)).collect();
     (node.is_control_plane() && !files.is_empty()).then(|| Part {
         name: MOUNTED_FILES.to_owned(),
         files,

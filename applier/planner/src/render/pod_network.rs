@@ -6,8 +6,15 @@ use ipnet::IpNet;
 use kbundle_protocol::{HostFile, Part, PodRoute, paths};
 use serde_json::json;
 
-use crate::{kube::objects::KubeNode, model::{Node, Site}, text};
-use super::{files::{self, kept}, part_names, system};
+use super::{
+    files::{self, versioned},
+    part_names, system,
+};
+use crate::{
+    kube::objects::KubeNode,
+    model::{DesiredState, Node},
+    text,
+};
 
 pub const CONFIG: &str = "10-kbundle.conflist";
 
@@ -81,7 +88,7 @@ pub fn is_on(object: &KubeNode) -> bool {
 }
 
 /// The routes to other nodes' pods, and who may connect to this one's.
-pub fn routes(site: &Site, node: &Node, objects: &[KubeNode]) -> Part {
+pub fn routes(desired: &DesiredState, node: &Node, objects: &[KubeNode]) -> Part {
     let mut routes = Vec::new();
     for other in objects
         .iter()
@@ -101,8 +108,9 @@ pub fn routes(site: &Site, node: &Node, objects: &[KubeNode]) -> Part {
     routes.sort();
     let nodes = objects.iter().flat_map(addresses_of).map(IpNet::from);
     let sources =
-        BTreeSet::from_iter(nodes.chain(site.inventory.cluster.pod_sources.iter().copied()));
-    let mut part = system::upkeep_part(part_names::POD_ROUTES, kept(paths::POD_ROUTES, routes));
-    part.files.push(kept(paths::POD_SOURCES, sources));
+        BTreeSet::from_iter(nodes.chain(desired.inventory.cluster.pod_sources.iter().copied()));
+    let mut part =
+        system::upkeep_part(part_names::POD_ROUTES, versioned(paths::POD_ROUTES, routes));
+    part.files.push(versioned(paths::POD_SOURCES, sources));
     part
 }

@@ -7,23 +7,24 @@ use kbundle_manifests::inventory::Registry;
 use kbundle_protocol::HostFile;
 use serde_json::{Value, json};
 
-use crate::model::{Node, RuntimeKind, Site};
 use super::unit::HEADER;
+use crate::model::{DesiredState, Node, RuntimeKind};
 
 const HOSTS: &str = "/etc/containerd/certs.d";
 const CA: &str = "/etc/kbundle/registry-ca.pem";
 
 /// kbundle configures no runtime but the bundle's, so other hosts are sent their images as usual.
-pub fn of<'a>(site: &Site<'a>, node: &Node) -> Option<&'a Registry> {
-    site.inventory
+pub fn of<'a>(desired: &DesiredState<'a>, node: &Node) -> Option<&'a Registry> {
+    desired
+        .inventory
         .registry
         .as_ref()
         .filter(|_| node.runtime.kind == RuntimeKind::Bundled)
 }
 
 /// An image without a tag is asked for by upstream's digest, which the registry may not serve. So is one whose digest an add-on names.
-pub fn serves(site: &Site, node: &Node, image: &Image) -> bool {
-    let mut sightings = site
+pub fn serves(desired: &DesiredState, node: &Node, image: &Image) -> bool {
+    let mut sightings = desired
         .lock
         .addons
         .iter()
@@ -34,14 +35,14 @@ pub fn serves(site: &Site, node: &Node, image: &Image) -> bool {
             .any(|it| name.ends_with(&format!("@{}", it.digest)))
     };
     let is_asked_by_tag = image.tag.is_some() && !sightings.any(|it| is_pinned(&it.image));
-    of(site, node).is_some()
+    of(desired, node).is_some()
         && (is_asked_by_tag || (image.original_layers && image.index.is_none()))
 }
 
 /// The CRI plugin's `registry` table.
-pub fn settings(site: &Site, node: &Node) -> Value {
+pub fn settings(desired: &DesiredState, node: &Node) -> Value {
     let mut settings = json!({ "config_path": HOSTS });
-    if let Some((registry, password)) = of(site, node).zip(site.registry_password)
+    if let Some((registry, password)) = of(desired, node).zip(desired.registry_password)
         && let Some((username, _)) = &registry.login
     {
         settings["configs"] = json!({&registry.address.authority: {"auth": {"username": username, "password": password}}});
@@ -50,16 +51,17 @@ pub fn settings(site: &Site, node: &Node) -> Value {
 }
 
 /// The site's registry stands in for each registry that the bundle's images came from.
-pub fn upstreams<'a>(site: &Site<'a>) -> BTreeSet<&'a str> {
-    site.lock
+pub fn upstreams<'a>(desired: &DesiredState<'a>) -> BTreeSet<&'a str> {
+    desired
+        .lock
         .images
         .iter()
         .filter_map(|image| image.repository.split('/').next())
         .collect()
 }
 
-pub fn files(site: &Site, node: &Node) -> Vec<HostFile> {
-    let registry = of(site, node);
+pub fn files(desired: &DesiredState, node: &Node) -> Vec<HostFile> {
+    let registry = of(desired, node);
     let mirror = |upstream: &str| {
         let path = format!("{HOSTS}/{upstream}/hosts.toml");
         let Some(Registry { address, ca, .. }) = registry else {
@@ -84,7 +86,7 @@ pub fn files(site: &Site, node: &Node) -> Vec<HostFile> {
     let ca = registry
         .and_then(|registry| registry.ca.clone())
         .map_or(HostFile::absent(CA), |pem| HostFile::public(CA, pem));
-    upstreams(site)
+    upstreams(desired)
         .into_iter()
         .map(mirror)
         .chain([ca])

@@ -6,13 +6,18 @@ use ipnet::IpNet;
 use kbundle_manifests::inventory::KubeProxy;
 use kbundle_protocol::{ApiName, HostFile, Network, Part, Run, Service, SystemSettings, paths};
 
-use crate::model::{Node, Site, facts_request};
-use super::{cis, files::kept, kubelet, part_names, unit::{HEADER, Unit}};
+use super::{
+    cis,
+    files::versioned,
+    kubelet, part_names,
+    unit::{HEADER, Unit},
+};
+use crate::model::{DesiredState, Node, facts_request};
 
 pub const UNIT: &str = "kbundle-upkeep.service";
 
-fn settings(site: &Site, node: &Node) -> SystemSettings {
-    let (settings, kernel) = (&site.settings, &node.facts.kernel);
+fn settings(desired: &DesiredState, node: &Node) -> SystemSettings {
+    let (settings, kernel) = (&desired.settings, &node.facts.kernel);
     let vip = settings.record.vip.filter(|_| !node.is_control_plane());
     let uses_ipvs = vip.is_some() || settings.record.kube_proxy == KubeProxy::Ipvs;
     let wanted = |module: &&str| {
@@ -38,7 +43,7 @@ fn settings(site: &Site, node: &Node) -> SystemSettings {
             ("net.bridge.bridge-nf-call-ip6tables", "1"),
         ]);
     }
-    if cis::is_on(site) {
+    if cis::is_on(desired) {
         sysctls.extend(cis::SYSCTLS);
     }
     let mut sysctls: BTreeMap<_, _> = sysctls
@@ -74,7 +79,7 @@ fn settings(site: &Site, node: &Node) -> SystemSettings {
         pod_routes: Vec::new(),
         pod_sources: None,
     };
-    let swap_off = node.inheritance().is_none() && !kubelet::tolerates_swap(site, node);
+    let swap_off = node.adopted_config().is_none() && !kubelet::tolerates_swap(desired, node);
     SystemSettings {
         modules,
         sysctls,
@@ -84,13 +89,13 @@ fn settings(site: &Site, node: &Node) -> SystemSettings {
 }
 
 /// The settings in words, for the plan.
-pub fn changes(site: &Site, node: &Node) -> Vec<String> {
+pub fn changes(desired: &DesiredState, node: &Node) -> Vec<String> {
     let SystemSettings {
         modules,
         sysctls,
         swap_off,
         network,
-    } = settings(site, node);
+    } = settings(desired, node);
     let modules = (!modules.is_empty()).then(|| format!("load {}", modules.join(", ")));
     let swap = (swap_off && node.facts.kernel.swap).then(|| "turn swap off".to_owned());
     let sysctls = sysctls
@@ -108,8 +113,8 @@ pub fn changes(site: &Site, node: &Node) -> Vec<String> {
         .collect()
 }
 
-pub fn part(site: &Site, node: &Node) -> Part {
-    let wanted = settings(site, node);
+pub fn part(desired: &DesiredState, node: &Node) -> Part {
+    let wanted = settings(desired, node);
     let mut files = vec![
         HostFile::public(
             "/etc/modules-load.d/kbundle.conf",
@@ -143,7 +148,7 @@ pub fn part(site: &Site, node: &Node) -> Part {
         let text = format!("{HEADER}[keyfile]\nunmanaged-devices+={devices}\n");
         files.push(HostFile::public(paths::NETWORK_MANAGER_CONFIG, text));
     }
-    files.push(kept(paths::SYSTEM_SETTINGS, wanted));
+    files.push(versioned(paths::SYSTEM_SETTINGS, wanted));
 
     let unit = Unit {
         name: UNIT,
@@ -172,13 +177,13 @@ pub fn upkeep_part(name: &str, file: HostFile) -> Part {
     }
 }
 
-pub fn api_name(site: &Site, address: IpAddr) -> Part {
+pub fn api_name(desired: &DesiredState, address: IpAddr) -> Part {
     upkeep_part(
         part_names::API_NAME,
-        kept(
+        versioned(
             paths::API_NAME,
             ApiName {
-                name: site.settings.endpoint.host.clone(),
+                name: desired.settings.endpoint.host.clone(),
                 address,
             },
         ),

@@ -6,30 +6,37 @@ use kbundle_bundles::Purpose;
 use kbundle_protocol::{HostFile, Part, Run, paths};
 use serde_json::json;
 
-use crate::{model::{Node, Site}, text};
 use super::{artifacts, part_names, unit::Unit};
+use crate::{
+    model::{DesiredState, Node},
+    text,
+};
 
 const STATIC_POD: &str = "/etc/kubernetes/manifests/kbundle-lvscare.yaml";
 
 /// lvscare knows only IPVS and IPv4.
-pub fn uses_lvscare(site: &Site, node: &Node) -> bool {
+pub fn uses_lvscare(desired: &DesiredState, node: &Node) -> bool {
     !node.is_control_plane()
         && node.facts.kernel.ipvs
-        && site.settings.record.vip.is_some_and(|vip| vip.is_ipv4())
+        && desired.settings.record.vip.is_some_and(|vip| vip.is_ipv4())
 }
 
-pub fn part(site: &Site, node: &Node) -> Option<Part> {
-    let vip = site
+pub fn part(desired: &DesiredState, node: &Node) -> Option<Part> {
+    let vip = desired
         .settings
         .record
         .vip
         .filter(|_| !node.is_control_plane())?;
     let mut care = vec![
         "care".to_owned(),
-        format!("--vs={}", SocketAddr::new(vip, site.settings.endpoint.port)),
+        format!(
+            "--vs={}",
+            SocketAddr::new(vip, desired.settings.endpoint.port)
+        ),
     ];
     care.extend(
-        site.api_servers()
+        desired
+            .api_servers()
             .iter()
             .map(|server| format!("--rs={server}")),
     );
@@ -42,7 +49,8 @@ pub fn part(site: &Site, node: &Node) -> Option<Part> {
         .map(str::to_owned),
     );
 
-    let image = artifacts::image(site, node, Purpose::Lvscare).filter(|_| uses_lvscare(site, node));
+    let image =
+        artifacts::image(desired, node, Purpose::Lvscare).filter(|_| uses_lvscare(desired, node));
     let mut unit = Unit {
         name: "kbundle-vip.service",
         description: "kbundle: the API's virtual IP",

@@ -5,8 +5,8 @@ use std::{collections::BTreeSet, sync::LazyLock};
 use regex_lite::{Captures, Regex};
 use serde_json::Value;
 
-use crate::text;
 use super::redact::redact;
+use crate::text;
 
 const HIDDEN: &str = "[secret]";
 /// A shorter value is hidden where it has its name, but would match ordinary text everywhere else.

@@ -3,16 +3,21 @@
 use std::time::Duration;
 
 use kbundle_planner::Problem;
-use kbundle_protocol::{GoBack, Unfinished};
+use kbundle_protocol::{Rollback, Unfinished};
 
-use crate::{bundle_source::Supply, operator::{Event, Stop}, runner::Control, session::Session};
+use crate::{
+    bundle_source::BundleSource,
+    operator::{Error, Event},
+    runner::RunOptions,
+    session::Session,
+};
 
 /// A run that was cut off while it tried new settings may have left the cluster without an API server.
 pub async fn rescue(
-    supply: &Supply<'_>,
+    source: &BundleSource<'_>,
     session: &Session<'_>,
-    control: Control,
-) -> Result<(), Stop> {
+    control: RunOptions,
+) -> Result<(), Error> {
     let change = Unfinished::Settings;
     for (index, host) in session.fleet.hosts.iter().enumerate() {
         if !host.selected
@@ -34,14 +39,14 @@ pub async fn rescue(
             );
             return Err(session.blocked(vec![Problem::new("unfinished", cause, remedy).on(&name)]));
         }
-        supply.check_media().await?;
+        source.check_media().await?;
         session.access.operator.show(Event::Note(&format!(
             "No API server answers: putting back the settings that {name} had before the last run"
         )));
         session
             .fleet
             .agent(index)
-            .call(GoBack {
+            .call(Rollback {
                 change,
                 units: Vec::new(),
             })

@@ -3,10 +3,20 @@
 use std::{collections::BTreeSet, time::Duration};
 
 use kbundle_bundles::{Addon, Digest};
-use kbundle_planner::{Problem, checks, kube::ClusterState, model::{Node, Site}};
+use kbundle_planner::{
+    Problem, checks,
+    kube::ClusterState,
+    model::{DesiredState, Node},
+};
 use tokio::time::{Instant, sleep};
 
-use crate::{bundle_source::Supply, kube, observe::health::{self, Scope}, operator::Event, session::Session};
+use crate::{
+    bundle_source::BundleSource,
+    kube,
+    observe::health::{self, Scope},
+    operator::Event,
+    session::Session,
+};
 
 /// The check that stands for all that [`trouble`] finds.
 const HEALTH: &str = "health";
@@ -14,12 +24,12 @@ const HEALTH: &str = "health";
 /// What is wrong with the nodes of the run and with the cluster, although every step has succeeded.
 pub async fn trouble(
     session: &Session<'_>,
-    site: &Site<'_>,
+    desired: &DesiredState<'_>,
     addons: Vec<&Addon>,
     has_changed: bool,
 ) -> Vec<Problem> {
     let look = async |cluster: &ClusterState| {
-        let in_run = BTreeSet::from_iter(site.selected().map(|node| node.name.as_str()));
+        let in_run = BTreeSet::from_iter(desired.selected().map(|node| node.name.as_str()));
         let nodes = Vec::from_iter(
             cluster
                 .nodes
@@ -29,7 +39,7 @@ pub async fn trouble(
         let mut found = Vec::from_iter(
             nodes
                 .iter()
-                .filter(|_| site.can_run_pods())
+                .filter(|_| desired.can_run_pods())
                 .flat_map(|it| health::of_node(it)),
         );
         let scope = Scope {
@@ -37,10 +47,10 @@ pub async fn trouble(
             addons: addons.clone(),
             all_pods: false,
         };
-        found.extend(health::find(site, &session.api, cluster, &scope).await?);
+        found.extend(health::find(desired, &session.api, cluster, &scope).await?);
         found.retain(|problem| {
-            !checks::is_waived(site, HEALTH, problem)
-                && !checks::is_waived(site, problem.name, problem)
+            !checks::is_waived(desired, HEALTH, problem)
+                && !checks::is_waived(desired, problem.name, problem)
         });
         anyhow::Ok(found)
     };
@@ -50,7 +60,7 @@ pub async fn trouble(
         Duration::from_secs(if has_changed { 90 } else { 10 }),
     );
     let settle = async {
-        let mut known = site.cluster.filter(|_| !has_changed);
+        let mut known = desired.cluster.filter(|_| !has_changed);
         loop {
             let found = match known.take() {
                 Some(cluster) => look(cluster).await?,
@@ -83,25 +93,25 @@ pub async fn trouble(
     found
 }
 
-pub fn show_way_back(supply: &Supply, session: &Session, site: &Site) {
-    if let Some(former) = way_back(supply, site) {
+pub fn show_way_back(source: &BundleSource, session: &Session, desired: &DesiredState) {
+    if let Some(former) = way_back(source, desired) {
         let note = format!("To roll back: kbundle apply {}", former.short());
         session.access.operator.show(Event::Note(&note));
     }
 }
 
 /// The bundle that hosts ran until now, if they can return to it.
-fn way_back(supply: &Supply, site: &Site) -> Option<Digest> {
-    let is_same_minor = site.cluster?.version()?.minor == supply.lock.kubernetes.minor;
+fn way_back(source: &BundleSource, desired: &DesiredState) -> Option<Digest> {
+    let is_same_minor = desired.cluster?.version()?.minor == source.lock.kubernetes.minor;
     let is_of_this_minor = |node: &&Node| {
         node.object
             .and_then(|it| it.kubelet_version())
-            .is_some_and(|it| it.minor == supply.lock.kubernetes.minor)
+            .is_some_and(|it| it.minor == source.lock.kubernetes.minor)
     };
-    let former = site
+    let former = desired
         .selected()
         .filter(is_of_this_minor)
         .filter_map(|node| node.facts.receipt.bundle)
-        .find(|&id| id != supply.id);
-    former.filter(|_| is_same_minor && site.inventory.upgrade.keep > 0)
+        .find(|&id| id != source.id);
+    former.filter(|_| is_same_minor && desired.inventory.upgrade.keep > 0)
 }

@@ -1,10 +1,20 @@
 //! The backup file: a plain tar, described in `docs/recovery.md`.
 
-use std::{collections::BTreeMap, fs::File, io::{self, Read, Write}, os::unix::fs::FileExt, path::{Component, Path, PathBuf}};
+use std::{
+    collections::BTreeMap,
+    fs::File,
+    io::{self, Read, Write},
+    os::unix::fs::FileExt,
+    path::{Component, Path, PathBuf},
+};
 
 use anyhow::{Context, Result, bail, ensure};
 use kbundle_bundles::{Blob, Digest, Hasher};
-use kbundle_planner::{kube::{ClusterState, Record}, model::identity::ClusterIdentity, text};
+use kbundle_planner::{
+    kube::{ClusterState, Record},
+    model::identity::ClusterIdentity,
+    text,
+};
 use kbundle_protocol::{HostFile, Secret, paths};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;

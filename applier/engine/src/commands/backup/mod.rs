@@ -4,19 +4,42 @@ mod archive;
 #[cfg(test)]
 mod tests;
 
-use std::{collections::{BTreeMap, BTreeSet}, fs::File, io::Seek, net::SocketAddr, path::{Component, Path, PathBuf}, time::{Duration, SystemTime}};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fs::File,
+    io::Seek,
+    net::SocketAddr,
+    path::{Component, Path, PathBuf},
+    time::{Duration, SystemTime},
+};
 
 use anyhow::{Context, Result};
 use archive::{PKI, Saved, Writer};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use futures_util::{StreamExt, stream};
 use kbundle_bundles::{Blob, Digest};
-use kbundle_planner::{Problem, checks::disk, kube::{ClusterState, ETCD_PORT, objects::ConfigMap}, model::{Site, data_dirs, identity, membership, name_of}, text};
-use kbundle_protocol::{DropSnapshot, ReadFile, ReadSnapshot, SaveSnapshot, Secret, StaticPod, host_path, paths};
+use kbundle_planner::{
+    Problem,
+    checks::disk,
+    kube::{ClusterState, ETCD_PORT, objects::ConfigMap},
+    model::{DesiredState, data_dirs, identity, membership, name_of},
+    text,
+};
+use kbundle_protocol::{
+    DropSnapshot, ReadFile, ReadSnapshot, SaveSnapshot, Secret, StaticPod, host_path, paths,
+};
 use serde::Serialize;
 use serde_json::Value;
 
-use crate::{bundle_source::Supply, fleet::Access, kube::{SYSTEM_CONFIG_MAPS, quorum}, observe::static_pods, operator::{Event, Stop}, session::{Session, with_hosts}, transport::Agent};
+use crate::{
+    bundle_source::BundleSource,
+    fleet::Access,
+    kube::{SYSTEM_CONFIG_MAPS, quorum},
+    observe::static_pods,
+    operator::{Error, Event},
+    session::{Session, with_hosts},
+    transport::Agent,
+};
 
 pub use archive::Backup;
 
@@ -48,7 +71,7 @@ struct Source {
 }
 
 /// `path` gets the file only once all of it has been read back and checked.
-pub async fn backup(access: &Access<'_>, path: &Path) -> Result<Summary, Stop> {
+pub async fn backup(access: &Access<'_>, path: &Path) -> Result<Summary, Error> {
     let writing = || format!("writing {}", path.display());
     let absolute = std::path::absolute(path).with_context(writing)?;
     let directory = absolute.parent().unwrap_or(&absolute);
@@ -84,7 +107,7 @@ pub async fn backup(access: &Access<'_>, path: &Path) -> Result<Summary, Stop> {
 }
 
 /// Returns the control plane's name and the files' paths.
-async fn fetch(session: &Session<'_>, output: &File) -> Result<(String, Vec<String>), Stop> {
+async fn fetch(session: &Session<'_>, output: &File) -> Result<(String, Vec<String>), Error> {
     let cluster = session.cluster().await?;
     let source = session.guard(choose(session, &cluster)).await?;
     let agent = session.fleet.agent(source.host);
@@ -95,9 +118,9 @@ async fn fetch(session: &Session<'_>, output: &File) -> Result<(String, Vec<Stri
         .show(Event::Note(&format!("Saving etcd's snapshot on {name}")));
     let fetched = session
         .guard(async {
-            let supply = Supply::stored(session.fleet, source.bundle).await?;
-            let site = supply.as_ref().map(|it| {
-                Site::new(
+            let stored = BundleSource::stored(session.fleet, source.bundle).await?;
+            let desired = stored.as_ref().map(|it| {
+                DesiredState::new(
                     &it.lock,
                     session.access.inventory,
                     None,
@@ -106,12 +129,12 @@ async fn fetch(session: &Session<'_>, output: &File) -> Result<(String, Vec<Stri
                 )
             });
             let mut saved = describe(session, &cluster, source.bundle).await?;
-            if let Some(site) = &site {
-                check_room(site, source.host)?;
+            if let Some(desired) = &desired {
+                check_room(desired, source.host)?;
                 // A restore must start the components as they run, whoever has set them so.
-                for node in &site.nodes {
+                for node in &desired.nodes {
                     for edit in
-                        static_pods::edits(site, node, session.fleet.agent(node.index)).await?
+                        static_pods::edits(desired, node, session.fleet.agent(node.index)).await?
                     {
                         edit.fold_into(&mut saved.cluster_configuration);
                     }
@@ -131,7 +154,7 @@ async fn fetch(session: &Session<'_>, output: &File) -> Result<(String, Vec<Stri
             download(agent, output, &saved, &files)
                 .await
                 .context("fetching the snapshot")?;
-            Ok::<_, Stop>(files.into_keys().collect())
+            Ok::<_, Error>(files.into_keys().collect())
         })
         .await;
     let dropped = agent
@@ -152,7 +175,7 @@ async fn fetch(session: &Session<'_>, output: &File) -> Result<(String, Vec<Stri
 }
 
 /// A member that is cut off from the quorum would give old data without complaint.
-async fn choose(session: &Session<'_>, cluster: &ClusterState) -> Result<Source, Stop> {
+async fn choose(session: &Session<'_>, cluster: &ClusterState) -> Result<Source, Error> {
     if cluster.etcd.is_none() {
         let cause = "the cluster's etcd does not run on its control planes";
         return Err(Problem::new(
@@ -164,7 +187,7 @@ async fn choose(session: &Session<'_>, cluster: &ClusterState) -> Result<Source,
     }
     let voters = quorum::voters(&session.api).await?;
     let mut other = None;
-    for host in membership::voices(&session.fleet.hosts) {
+    for host in membership::endpoints(&session.fleet.hosts) {
         let observed = &session.fleet.hosts[host];
         let mut ips = observed
             .facts
@@ -187,9 +210,9 @@ async fn choose(session: &Session<'_>, cluster: &ClusterState) -> Result<Source,
             bundle,
         };
         // Half-way through an upgrade, only some run the bundle that fits the cluster's configuration.
-        let supply = Supply::stored(session.fleet, bundle).await?;
-        if supply.is_some_and(|supply| {
-            cluster.config["kubernetesVersion"] == format!("v{}", supply.lock.kubernetes)
+        let stored = BundleSource::stored(session.fleet, bundle).await?;
+        if stored.is_some_and(|it| {
+            cluster.config["kubernetesVersion"] == format!("v{}", it.lock.kubernetes)
         }) {
             return Ok(source);
         }
@@ -231,8 +254,8 @@ async fn describe(session: &Session<'_>, cluster: &ClusterState, bundle: Digest)
 }
 
 /// The snapshot lies on the host until it has been fetched.
-fn check_room(site: &Site, host: usize) -> Result<(), Stop> {
-    let Some(node) = site
+fn check_room(desired: &DesiredState, host: usize) -> Result<(), Error> {
+    let Some(node) = desired
         .nodes
         .iter()
         .find(|node| node.index == host && !node.waives("disk"))
@@ -334,7 +357,10 @@ async fn read_files(
     source: usize,
 ) -> Result<BTreeMap<String, Secret>, Problem> {
     let (fleet, mut files) = (session.fleet, BTreeMap::new());
-    for host in [source].into_iter().chain(membership::voices(&fleet.hosts)) {
+    for host in [source]
+        .into_iter()
+        .chain(membership::endpoints(&fleet.hosts))
+    {
         let pods = fleet.hosts[host].facts.kubernetes.components.values();
         let used = pods.flat_map(|pod| {
             used_files(pod)

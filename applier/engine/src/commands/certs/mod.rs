@@ -3,11 +3,14 @@
 mod renew;
 mod steps;
 
-use kbundle_planner::{Problem, model::{Certificate, Examined, State}};
+use kbundle_planner::{
+    Problem,
+    model::{Certificate, HostHealth, State},
+};
 use kbundle_protocol::CertificateUse;
 use serde::Serialize;
 
-use crate::{fleet::Access, observe::vitals, operator::Stop, session::with_hosts};
+use crate::{fleet::Access, observe::vitals, operator::Error, session::with_hosts};
 
 pub use renew::renew_certificates;
 
@@ -19,7 +22,7 @@ pub struct Certificates {
     pub problems: Vec<Problem>,
 }
 
-pub async fn certificates(access: &Access<'_>) -> Result<Certificates, Stop> {
+pub async fn certificates(access: &Access<'_>) -> Result<Certificates, Error> {
     with_hosts(access, false, async |session| {
         let (mut hosts, mut found) = session.look(vitals::hosts(session)).await?;
         hosts.retain(|host| host.observed.selected || !host.observed.host.managed);
@@ -36,7 +39,7 @@ pub async fn certificates(access: &Access<'_>) -> Result<Certificates, Stop> {
 }
 
 /// What is wrong with a host's certificates, or soon will be.
-pub fn problems(host: &Examined) -> Vec<Problem> {
+pub fn problems(host: &HostHealth) -> Vec<Problem> {
     let remedy = |certificate: &Certificate| match certificate.purpose {
         CertificateUse::Authority => {
             "kbundle does not replace a CA: follow Kubernetes' \"Manual Rotation of CA Certificates\""

@@ -1,25 +1,29 @@
 //! `certs --renew`.
 
-use kbundle_planner::{Problem, kube::{ClusterState, Voice}, plan::renew::{blockers, plan, targets}};
+use kbundle_planner::{
+    Problem,
+    kube::{ApiEndpoint, ClusterState},
+    plan::renew::{blockers, plan, targets},
+};
 use serde_json::{Value, json};
 
-use crate::{fleet::Access, observe::vitals, operator::Stop, runner::{Control, Occasion, Report, conduct}, session::{Session, with_hosts}};
 use super::steps::Renewal;
+use crate::{
+    fleet::Access,
+    observe::vitals,
+    operator::Error,
+    runner::{Report, RunInfo, RunOptions, run_plan},
+    session::{Session, with_hosts},
+};
 
-
-
-
-
-
-
-pub async fn renew_certificates(access: &Access<'_>, control: Control) -> Result<Report, Stop> {
+pub async fn renew_certificates(access: &Access<'_>, control: RunOptions) -> Result<Report, Error> {
     with_hosts(access, !control.dry_run, async |session| {
         renew(session, control).await
     })
     .await
 }
 
-async fn renew(session: &Session<'_>, control: Control) -> Result<Report, Stop> {
+async fn renew(session: &Session<'_>, control: RunOptions) -> Result<Report, Error> {
     let look = async {
         let (hosts, missed) = vitals::hosts(session).await;
         let servers = vitals::api_servers(session, &hosts).await;
@@ -32,7 +36,7 @@ async fn renew(session: &Session<'_>, control: Control) -> Result<Report, Stop> 
         Err(problem) if problem.name == "other-cluster" => return Err(problem.into()),
         cluster => cluster.ok().flatten(),
     };
-    let ready: Vec<Voice> = servers.into_values().flatten().collect();
+    let ready: Vec<ApiEndpoint> = servers.into_values().flatten().collect();
     let targets = targets(&hosts, &ready);
     let mut blockers: Vec<_> = targets.iter().flat_map(blockers).collect();
     if targets.is_empty() {
@@ -68,7 +72,7 @@ async fn renew(session: &Session<'_>, control: Control) -> Result<Report, Stop> 
     let name = hosts
         .iter()
         .find_map(|host| host.observed.facts.receipt.membership.as_ref());
-    let occasion = Occasion {
+    let run_info = RunInfo {
         command: "certs --renew",
         cluster: name
             .map_or("the cluster", |membership| &membership.cluster)
@@ -87,7 +91,7 @@ async fn renew(session: &Session<'_>, control: Control) -> Result<Report, Stop> 
         settings,
         made_tokens: Default::default(),
     };
-    let mut report = conduct(session, control, occasion, &plan, &renewal).await?;
+    let mut report = run_plan(session, control, run_info, &plan, &renewal).await?;
     report.failures.splice(..0, Problem::merged(missed));
     Ok(report)
 }

@@ -4,11 +4,32 @@ use std::{cell::Cell, net::SocketAddr, time::Duration};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use futures_util::future::try_join_all;
-use kbundle_planner::{Problem, kube::{Voice, objects::JOIN_TOKEN}, model::{Certificate, KUBELET_PORT}, plan::{Step, StepId, renew::{Target, Task}}, secrets::redact, text};
-use kbundle_protocol::{API_COMPONENTS, CertificateUse, Kubeadm, NoteRenewal, Pending, Probe, ReadVitals, RestartComponents, RestartKubelet, Restrict, Secret};
+use kbundle_planner::{
+    Problem,
+    kube::{ApiEndpoint, objects::JOIN_TOKEN},
+    model::{Certificate, KUBELET_PORT},
+    plan::{
+        Step, StepId,
+        renew::{Target, Task},
+    },
+    secrets::redact,
+    text,
+};
+use kbundle_protocol::{
+    API_COMPONENTS, CertificateUse, Kubeadm, NoteRenewal, Pending, Probe, ReadVitals,
+    RestartComponents, RestartKubelet, Restrict, Secret,
+};
 use serde_json::{Value, json};
 
-use crate::{kube::{self, SYSTEM_SECRETS}, operator::Event, runner::Performer, session::Session, steps::issue_token, transport::{Agent, Disconnected}, wait::until};
+use crate::{
+    kube::{self, SYSTEM_SECRETS},
+    operator::Event,
+    runner::Executor,
+    session::Session,
+    steps::issue_token,
+    transport::{Agent, Disconnected},
+    wait::until,
+};
 
 const TOKEN_LIFE: Duration = Duration::from_secs(15 * 60);
 const EXPIRE: &str = "they expire in 15 minutes, and `kbundle apply` deletes them";
@@ -23,7 +44,7 @@ pub struct Renewal<'a> {
     pub made_tokens: Cell<bool>,
 }
 
-impl<'a> Performer<Task<'a>> for Renewal<'a> {
+impl<'a> Executor<Task<'a>> for Renewal<'a> {
     async fn perform(&self, _: StepId, step: &Step<Task<'a>>) -> Result<()> {
         match &step.task {
             Task::Note => {
@@ -83,13 +104,22 @@ impl Renewal<'_> {
             .iter()
             .filter(|it| it.purpose == purpose);
         Ok(wanted
-            .map(|it| Certificate::new(&host.name, it, crate::clock::now_ahead_by(host.observed.clock.0)))
+            .map(|it| {
+                Certificate::new(
+                    &host.name,
+                    it,
+                    crate::clock::now_ahead_by(host.observed.clock.0),
+                )
+            })
             .collect())
     }
 
-    async fn renew(&self, target: &Target<'_>, gate: &[Voice]) -> Result<()> {
+    async fn renew(&self, target: &Target<'_>, gate: &[ApiEndpoint]) -> Result<()> {
         let (agent, name) = (self.agent(target), &target.host.name);
-        let passed = try_join_all(gate.iter().map(|&voice| self.session.api.await_own(voice)));
+        let passed = try_join_all(
+            gate.iter()
+                .map(|&endpoint| self.session.api.await_own(endpoint)),
+        );
         passed
             .await
             .context("a control plane that worked is not ready, so this one was left alone")?;
@@ -141,14 +171,14 @@ impl Renewal<'_> {
     /// With its version and address given, kubeadm asks neither the API, the internet nor the default route.
     fn config(&self, target: &Target) -> Result<Secret> {
         let host = target.host;
-        let (voice, version) = host
-            .voice()
+        let (endpoint, version) = host
+            .endpoint()
             .zip(host.vitals.api_version.as_ref())
             .context("its API server's manifest is missing or damaged")?;
         let init = json!({
             "apiVersion": "kubeadm.k8s.io/v1beta4",
             "kind": "InitConfiguration",
-            "localAPIEndpoint": {"advertiseAddress": voice.address.ip(), "bindPort": voice.address.port()},
+            "localAPIEndpoint": {"advertiseAddress": endpoint.address.ip(), "bindPort": endpoint.address.port()},
             "nodeRegistration": {"name": host.name},
         });
         let mut cluster = self.settings.clone();
@@ -169,8 +199,8 @@ impl Renewal<'_> {
     /// etcd reads its certificates for each new connection, so it runs on, and no quorum is at stake.
     async fn restart(&self, target: &Target<'_>) -> Result<()> {
         let agent = self.agent(target);
-        let voice = target.host.voice().context("it has no API server")?;
-        let kubelet = SocketAddr::new(voice.address.ip(), KUBELET_PORT).to_string();
+        let endpoint = target.host.endpoint().context("it has no API server")?;
+        let kubelet = SocketAddr::new(endpoint.address.ip(), KUBELET_PORT).to_string();
         until(async || {
             let closed = agent
                 .call(Probe {
@@ -188,7 +218,7 @@ impl Renewal<'_> {
                 names: API_COMPONENTS.map(str::to_owned).into(),
             })
             .await?;
-        self.session.api.await_own(voice).await?;
+        self.session.api.await_own(endpoint).await?;
         agent
             .call(NoteRenewal {
                 pending: Some(Pending::Kubelet),

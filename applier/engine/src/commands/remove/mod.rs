@@ -5,22 +5,29 @@ mod steps;
 use std::net::SocketAddr;
 
 use anyhow::Result;
-use kbundle_planner::{kube::ClusterState, model::{KUBELET_PORT, Observed}, plan::{Reroute, remove::{Target, harm, plan, stays, warnings}, reset::erasures}};
+use kbundle_planner::{
+    kube::ClusterState,
+    model::{KUBELET_PORT, ObservedHost},
+    plan::{
+        Reroute,
+        remove::{Target, harm, plan, stays, warnings},
+        reset::erasures,
+    },
+};
 use kbundle_protocol::Probe;
 use steps::Remover;
 
-use crate::{fleet::Access, kube::{placement::{Placement, Stranded}, quorum}, operator::Stop, runner::{Control, Occasion, Report, conduct}, session::{Session, with_hosts}};
 use super::{reroute, teardown::refuse};
-
-
-
-
-
-
-
-
-
-
+use crate::{
+    fleet::Access,
+    kube::{
+        placement::{Placement, Stranded},
+        quorum,
+    },
+    operator::Error,
+    runner::{Report, RunInfo, RunOptions, run_plan},
+    session::{Session, with_hosts},
+};
 
 pub struct Removal {
     /// Nodes' names or addresses.
@@ -28,17 +35,17 @@ pub struct Removal {
     pub drain: bool,
     /// Go on although volumes have their data on these nodes.
     pub abandon_volumes: bool,
-    pub control: Control,
+    pub control: RunOptions,
 }
 
-pub async fn remove(access: &Access<'_>, removal: &Removal) -> Result<Report, Stop> {
+pub async fn remove(access: &Access<'_>, removal: &Removal) -> Result<Report, Error> {
     with_hosts(access, !removal.control.dry_run, async |session| {
         run(session, removal).await
     })
     .await
 }
 
-async fn run(session: &Session<'_>, removal: &Removal) -> Result<Report, Stop> {
+async fn run(session: &Session<'_>, removal: &Removal) -> Result<Report, Error> {
     let (fleet, inventory) = (session.fleet, session.access.inventory);
     let cluster = session.cluster().await?;
     let (mut targets, mut problems) = (Vec::<Target>::new(), Vec::new());
@@ -98,7 +105,7 @@ async fn run(session: &Session<'_>, removal: &Removal) -> Result<Report, Stop> {
     plan.warnings = warnings(&targets, &reroutes, &cluster);
     // A host that is cleaned keeps no record.
     let hosts = targets.iter().map(|target| (target.name.clone(), None));
-    let occasion = Occasion {
+    let run_info = RunInfo {
         command: "remove",
         cluster: cluster.config["clusterName"]
             .as_str()
@@ -111,10 +118,10 @@ async fn run(session: &Session<'_>, removal: &Removal) -> Result<Report, Stop> {
             .chain(reroutes.iter().map(|it| (it.name.clone(), Some(it.index))))
             .collect(),
     };
-    conduct(
+    run_plan(
         session,
         removal.control,
-        occasion,
+        run_info,
         &plan,
         &Remover {
             session,
@@ -135,13 +142,13 @@ async fn find_losses(session: &Session<'_>, targets: &mut [Target<'_>]) -> Resul
             target.erasures = erasures(&session.fleet.hosts[host], session.access.inventory);
         }
         if let Some(object) = target.object {
-            let occupants = placement
-                .occupants(&session.api, &target.name, Stranded::Leave)
+            let node_pods = placement
+                .node_pods(&session.api, &target.name, Stranded::Leave)
                 .await?;
-            target.volumes = placement.local_volumes(object, &occupants, |node| {
+            target.volumes = placement.local_volumes(object, &node_pods, |node| {
                 !names.contains(&node.metadata.name)
             });
-            target.lost_with_pods = occupants.describe();
+            target.lost_with_pods = node_pods.describe();
         }
     }
     Ok(())
@@ -184,7 +191,7 @@ async fn reroutes(
     let mut after = cluster.clone();
     after.nodes.retain(|node| stays(node, targets));
     // Selected control planes would count as about to join.
-    let unselected = |host: &Observed| Observed {
+    let unselected = |host: &ObservedHost| ObservedHost {
         selected: false,
         ..host.clone()
     };

@@ -1,9 +1,21 @@
 //! Performs the steps of a removal.
 
 use anyhow::{Result, bail};
-use kbundle_planner::{kube::{admission::fence_name, etcd}, plan::{Step, StepId, remove::{Target, Task, member_ids}}};
+use kbundle_planner::{
+    kube::{admission::fence_name, etcd},
+    plan::{
+        Step, StepId,
+        remove::{Target, Task, member_ids},
+    },
+};
 
-use crate::{commands::{reroute, teardown::erase}, kube::{self, admission, drain, etcd::remove, placement, quorum}, operator::Event, runner::Performer, session::Session};
+use crate::{
+    commands::{reroute, teardown::erase},
+    kube::{self, admission, drain, etcd::remove, placement, quorum},
+    operator::Event,
+    runner::Executor,
+    session::Session,
+};
 
 pub struct Remover<'a> {
     pub session: &'a Session<'a>,
@@ -33,7 +45,7 @@ impl Remover<'_> {
     }
 }
 
-impl<'a> Performer<Task<'a>> for Remover<'a> {
+impl<'a> Executor<Task<'a>> for Remover<'a> {
     async fn perform(&self, _: StepId, step: &Step<Task<'a>>) -> Result<()> {
         let Session {
             api, fleet, access, ..

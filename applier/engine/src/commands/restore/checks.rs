@@ -5,13 +5,24 @@ use std::time::Duration;
 use anyhow::Result;
 use kbundle_bundles::{Bundle, Purpose};
 use kbundle_manifests::inventory::{Inventory, Role};
-use kbundle_planner::{Problem, diff::{Surveyed, change}, kube::objects::ConfigMap, model::{Observed, RuntimeKind, identity::ClusterIdentity, name_of}};
+use kbundle_planner::{
+    Problem,
+    diff::{NodeDiff, change},
+    kube::objects::ConfigMap,
+    model::{ObservedHost, RuntimeKind, identity::ClusterIdentity, name_of},
+};
 
-use crate::{bundle_source::Supply, commands::backup::Backup, kube::{SYSTEM_CONFIG_MAPS, UNFINISHED_RESTORE}, operator::Stop, session::Session};
+use crate::{
+    bundle_source::BundleSource,
+    commands::backup::Backup,
+    kube::{SYSTEM_CONFIG_MAPS, UNFINISHED_RESTORE},
+    operator::Error,
+    session::Session,
+};
 
 /// The hosts that a restore may not touch.
-pub fn strangers(hosts: &[Observed], inventory: &Inventory, backup: &Backup) -> Vec<Problem> {
-    let problem = |host: &Observed| {
+pub fn strangers(hosts: &[ObservedHost], inventory: &Inventory, backup: &Backup) -> Vec<Problem> {
+    let problem = |host: &ObservedHost| {
         let problem = if ClusterIdentity::of(host).is_some_and(|own| !own.may_be(backup.identity()))
         {
             Problem::new(
@@ -37,26 +48,26 @@ pub fn strangers(hosts: &[Observed], inventory: &Inventory, backup: &Backup) -> 
     hosts.iter().filter_map(problem).collect()
 }
 
-pub async fn supply<'m>(
+pub async fn source<'m>(
     backup: &Backup,
     media: Option<&'m Bundle>,
     session: &Session<'_>,
-) -> Result<Supply<'m>, Stop> {
+) -> Result<BundleSource<'m>, Error> {
     let id = backup.saved.bundle;
-    let supply = match media {
-        Some(bundle) => Some(Supply::of(bundle)),
-        None => Supply::stored(session.fleet, id).await?,
+    let source = match media {
+        Some(bundle) => Some(BundleSource::of(bundle)),
+        None => BundleSource::stored(session.fleet, id).await?,
     };
     let remedy = format!("pass --bundle with the bundle that the cluster ran, {id}");
-    let supply = supply
+    let source = source
         .ok_or_else(|| Problem::new("bundle", "no host keeps the cluster's bundle", &remedy))?;
     let version = backup.saved.cluster_configuration["kubernetesVersion"]
         .as_str()
         .unwrap_or_default();
-    if version != format!("v{}", supply.lock.kubernetes) {
+    if version != format!("v{}", source.lock.kubernetes) {
         let cause = format!(
             "the backup is of Kubernetes {version}, and the bundle has v{}",
-            supply.lock.kubernetes
+            source.lock.kubernetes
         );
         return Err(Problem::new(
             "bundle",
@@ -67,7 +78,7 @@ pub async fn supply<'m>(
     }
     let etcd = backup.saved.cluster_configuration["etcd"]["local"]["imageTag"].as_str();
     if let Some(tag) =
-        etcd.filter(|&tag| Some(tag) != change::bundled_tag(&supply.lock, Purpose::Etcd))
+        etcd.filter(|&tag| Some(tag) != change::bundled_tag(&source.lock, Purpose::Etcd))
     {
         let remedy = format!(
             "pass --bundle with a bundle of {version} that has etcd = \"{tag}\" under [kubernetes]"
@@ -79,11 +90,11 @@ pub async fn supply<'m>(
         )
         .into());
     }
-    Ok(supply)
+    Ok(source)
 }
 
 /// The hosts as they will be when the control planes have left their former cluster.
-pub fn once_set_aside(hosts: &[Observed], inventory: &Inventory) -> Vec<Observed> {
+pub fn once_set_aside(hosts: &[ObservedHost], inventory: &Inventory) -> Vec<ObservedHost> {
     let mut hosts = hosts.to_vec();
     for host in hosts.iter_mut().filter(|host| has_former_life(host)) {
         host.set_aside(inventory);
@@ -91,7 +102,7 @@ pub fn once_set_aside(hosts: &[Observed], inventory: &Inventory) -> Vec<Observed
     hosts
 }
 
-pub fn has_former_life(host: &Observed) -> bool {
+pub fn has_former_life(host: &ObservedHost) -> bool {
     host.host.role == Role::ControlPlane && host.facts.receipt.membership.is_some()
 }
 
@@ -113,7 +124,7 @@ pub async fn was_begun(backup: &Backup, session: &Session<'_>) -> Result<bool> {
         .is_some_and(|mark| mark.data.get("snapshot") == Some(&backup.snapshot.digest.to_string())))
 }
 
-pub fn shortcoming(control_planes: &[Surveyed]) -> Option<Problem> {
+pub fn shortcoming(control_planes: &[NodeDiff]) -> Option<Problem> {
     let first = control_planes
         .first()
         .filter(|host| host.node.runtime.kind == RuntimeKind::Named);

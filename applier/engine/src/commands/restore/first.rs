@@ -4,11 +4,21 @@ use std::{net::SocketAddr, time::Duration};
 
 use anyhow::{Context, Result};
 use kbundle_bundles::Purpose;
-use kbundle_planner::{kube::{ETCD_PORT, objects::KubeNode}, model::Node, render::{artifacts, kubeadm}};
+use kbundle_planner::{
+    kube::{ETCD_PORT, objects::KubeNode},
+    model::Node,
+    render::{artifacts, kubeadm},
+};
 use kbundle_protocol::{Checkpoint, FirstMember, Place, RestoreEtcd, Stage, Unfinished};
 use serde_json::{Value, json};
 
-use crate::{commands::backup::Backup, kube::{self, NODES, SYSTEM_CONFIG_MAPS, UNFINISHED_RESTORE}, random::random_hex, steps::{Run, join, kubeadm::phases}, wait::until};
+use crate::{
+    commands::backup::Backup,
+    kube::{self, NODES, SYSTEM_CONFIG_MAPS, UNFINISHED_RESTORE},
+    random::random_hex,
+    steps::{ApplyContext, join, kubeadm::phases},
+    wait::until,
+};
 
 const PEER_PORT: u16 = 2380;
 /// The restored data has what the others would create.
@@ -20,10 +30,10 @@ const SKIPPED: [&str; 5] = [
     "show-join-command",
 ];
 
-fn config(run: &Run, node: &Node, backup: &Backup) -> kbundle_protocol::Secret {
+fn config(run: &ApplyContext, node: &Node, backup: &Backup) -> kbundle_protocol::Secret {
     let saved = backup.saved.clone();
     kubeadm::init_again(
-        run.site,
+        run.desired,
         node,
         saved.cluster_configuration,
         saved.kubelet_configuration,
@@ -31,7 +41,7 @@ fn config(run: &Run, node: &Node, backup: &Backup) -> kbundle_protocol::Secret {
 }
 
 /// The data comes before the certificates: with those alone, a later `apply` would serve the workers an empty cluster.
-pub async fn seed(run: &Run<'_>, node: &Node<'_>, backup: &Backup) -> Result<()> {
+pub async fn seed(run: &ApplyContext<'_>, node: &Node<'_>, backup: &Backup) -> Result<()> {
     let mark = Checkpoint {
         change: Unfinished::Rejoin,
         paths: Vec::new(),
@@ -47,14 +57,14 @@ pub async fn seed(run: &Run<'_>, node: &Node<'_>, backup: &Backup) -> Result<()>
     )
     .await?;
     let image =
-        artifacts::image(run.site, node, Purpose::Etcd).context("the bundle has no etcd")?;
+        artifacts::image(run.desired, node, Purpose::Etcd).context("the bundle has no etcd")?;
     let restore = RestoreEtcd {
         snapshot: backup.snapshot,
         member: FirstMember {
             name: node.name.to_string(),
             peer: SocketAddr::new(node.ip(), PEER_PORT),
             token: random_hex(8),
-            data: run.site.settings.etcd_directory.clone(),
+            data: run.desired.settings.etcd_directory.clone(),
         },
         image: image.name(),
         socket: node.runtime.socket.clone(),
@@ -70,9 +80,9 @@ pub async fn seed(run: &Run<'_>, node: &Node<'_>, backup: &Backup) -> Result<()>
     join::record(run, node, Stage::Prepared).await
 }
 
-pub async fn start(run: &Run<'_>, node: &Node<'_>, backup: &Backup) -> Result<()> {
+pub async fn start(run: &ApplyContext<'_>, node: &Node<'_>, backup: &Backup) -> Result<()> {
     phases(run, node, "init", &SKIPPED, config(run, node, backup)).await?;
-    run.api.add(join::voice(node));
+    run.api.add(join::endpoint(node));
     for former in kube::nodes(run.api).await? {
         if former.is_control_plane() && former.metadata.name != node.name.as_str() {
             kube::delete_node(run.api, &former.metadata.name).await?;
@@ -81,12 +91,12 @@ pub async fn start(run: &Run<'_>, node: &Node<'_>, backup: &Backup) -> Result<()
     until(async || shows_its_address(run, node).await).await?;
     let mark = json!({"metadata": {"name": UNFINISHED_RESTORE}, "data": {"snapshot": backup.snapshot.digest}});
     run.api.put(SYSTEM_CONFIG_MAPS, &mark).await?;
-    join::note_settings(run, node, &run.site.settings.record.applied).await?;
+    join::note_settings(run, node, &run.desired.settings.record.applied).await?;
     join::finish(run, node).await
 }
 
 /// The backup may know its name at another address. Joining control planes find etcd by its pod.
-async fn shows_its_address(run: &Run<'_>, node: &Node<'_>) -> Result<Result<(), String>> {
+async fn shows_its_address(run: &ApplyContext<'_>, node: &Node<'_>) -> Result<Result<(), String>> {
     let object = run
         .api
         .find::<KubeNode>(&format!("{NODES}/{}", node.name))
@@ -96,10 +106,7 @@ async fn shows_its_address(run: &Run<'_>, node: &Node<'_>) -> Result<Result<(), 
         .find::<Value>(&format!("{}/etcd-{}", kube::SYSTEM_PODS, node.name))
         .await?
         .unwrap_or_default();
-    let url = format!(
-        "https://{}",
-        SocketAddr::new(node.ip(), ETCD_PORT)
-    );
+    let url = format!("https://{}", SocketAddr::new(node.ip(), ETCD_PORT));
     let shows = object.is_some_and(|object| object.ips().contains(&node.ip()))
         && pod["metadata"]["annotations"]["kubeadm.kubernetes.io/etcd.advertise-client-urls"]
             == url;

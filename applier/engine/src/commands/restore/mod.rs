@@ -7,29 +7,36 @@ mod tasks;
 mod workers;
 
 use anyhow::Result;
-use checks::{once_set_aside, shortcoming, strangers, supply, was_begun};
+use checks::{once_set_aside, shortcoming, source, strangers, was_begun};
 use kbundle_bundles::Bundle;
 use kbundle_manifests::inventory::Role;
-use kbundle_planner::{Problem, model::{Goal, Node, Observed, Site, name_of}};
+use kbundle_planner::{
+    Problem,
+    model::{DesiredState, Goal, Node, ObservedHost, name_of},
+};
 use steps::Restorer;
 
-use crate::{bundle_source::Supply, fleet::Access, observe::{bundles, preflight}, operator::Stop, runner::{Control, Occasion, Report, conduct}, selection::Selection, session::{Session, with_hosts}, steps::Run};
-use super::{apply::{self, Options}, backup::Backup, reroute, teardown::{check_confirmation, refuse}};
-
-
-
-
-
-
-
-
-
-
+use super::{
+    apply::{self, Options},
+    backup::Backup,
+    reroute,
+    teardown::{check_confirmation, refuse},
+};
+use crate::{
+    bundle_source::BundleSource,
+    fleet::Access,
+    observe::{bundles, preflight},
+    operator::Error,
+    runner::{Report, RunInfo, RunOptions, run_plan},
+    selection::Selection,
+    session::{Session, with_hosts},
+    steps::ApplyContext,
+};
 
 /// How the first half went.
 struct Founding<'a> {
     report: Report,
-    supply: Supply<'a>,
+    source: BundleSource<'a>,
     /// The hosts for the second half.
     to_apply: Vec<String>,
     /// The workers that keep another bundle.
@@ -42,8 +49,8 @@ pub async fn restore(
     media: Option<&Bundle>,
     access: &Access<'_>,
     confirmed: Option<&str>,
-    control: Control,
-) -> Result<Report, Stop> {
+    control: RunOptions,
+) -> Result<Report, Error> {
     if let Some(problem) = check_confirmation(confirmed, backup.cluster()) {
         return Err(problem.into());
     }
@@ -52,7 +59,7 @@ pub async fn restore(
     });
     let Founding {
         mut report,
-        supply,
+        source,
         to_apply,
         to_probe,
     } = first.await?;
@@ -60,7 +67,7 @@ pub async fn restore(
         return Ok(report);
     }
     let rest = async {
-        let second = join_others(&supply, access, to_apply.clone(), control).await?;
+        let second = join_others(&source, access, to_apply.clone(), control).await?;
         (report.steps, report.left) = (second.steps, second.left);
         report.deliveries.extend(second.deliveries);
         if !second.failures.is_empty() || to_probe.is_empty() {
@@ -70,7 +77,7 @@ pub async fn restore(
         let (mut failures, unproven) = workers::probe(&limited(access, to_probe)).await?;
         // Some could not be proven while those workers had no route to them.
         if !report.left.is_empty() {
-            let again = join_others(&supply, access, to_apply, control).await?;
+            let again = join_others(&source, access, to_apply, control).await?;
             report.left = again.left;
             failures.extend(again.failures);
         }
@@ -79,7 +86,7 @@ pub async fn restore(
     };
     let failures = match rest.await {
         // By now something has changed, so this is no refusal.
-        Ok(problems) | Err(Stop::Blocked(problems)) => problems,
+        Ok(problems) | Err(Error::Blocked(problems)) => problems,
         Err(stop) => vec![Problem::new(
             "restore",
             stop,
@@ -103,16 +110,16 @@ fn limited<'a>(access: &Access<'a>, limit: Vec<String>) -> Access<'a> {
 
 /// With fresh facts, as the hosts are no longer what they were.
 async fn join_others(
-    supply: &Supply<'_>,
+    source: &BundleSource<'_>,
     access: &Access<'_>,
     limit: Vec<String>,
-    control: Control,
-) -> Result<Report, Stop> {
+    control: RunOptions,
+) -> Result<Report, Error> {
     let access = limited(access, limit);
     let options = Options {
         goal: Goal::Apply,
         repair: false,
-        control: Control {
+        control: RunOptions {
             yes: true,
             expected_plan: None,
             ..control
@@ -120,7 +127,7 @@ async fn join_others(
     };
     with_hosts(&access, true, async |session| {
         // The add-ons are as the backup has them, and changing them is for a run that shows it.
-        apply::converge(supply, session, options, false).await
+        apply::converge(source, session, options, false).await
     })
     .await
 }
@@ -129,8 +136,8 @@ async fn found<'m>(
     backup: &Backup,
     media: Option<&'m Bundle>,
     session: &Session<'_>,
-    control: Control,
-) -> Result<Founding<'m>, Stop> {
+    control: RunOptions,
+) -> Result<Founding<'m>, Error> {
     let (fleet, inventory) = (session.fleet, session.access.inventory);
     let silent = fleet
         .absent
@@ -144,41 +151,42 @@ async fn found<'m>(
         session,
         silent.chain(strangers(&fleet.hosts, inventory, backup)),
     )?;
-    let supply = session.guard(supply(backup, media, session)).await?;
+    let source = session.guard(source(backup, media, session)).await?;
     let password = session.guard(fleet.registry_password(inventory)).await?;
 
     let (saved, hosts) = (backup.state(), once_set_aside(&fleet.hosts, inventory));
-    let mut site = Site::new(
-        &supply.lock,
+    let mut desired = DesiredState::new(
+        &source.lock,
         inventory,
         password.as_ref(),
         &hosts,
         Some(&saved),
     );
     // To `apply`'s checks and steps these are blank hosts, about to create a cluster with the backup's settings.
-    site.cluster = None;
-    site.nodes.retain(Node::is_control_plane);
-    (site.cluster_id, site.restored_bytes) = (backup.identity().id, Some(backup.snapshot.size));
-    if supply.id != backup.saved.bundle {
+    desired.cluster = None;
+    desired.nodes.retain(Node::is_control_plane);
+    (desired.cluster_id, desired.restored_bytes) =
+        (backup.identity().id, Some(backup.snapshot.size));
+    if source.id != backup.saved.bundle {
         let unsigned = session
-            .guard(bundles::check_signature(&site, &supply, fleet))
+            .guard(bundles::check_signature(&desired, &source, fleet))
             .await?;
-        site.problems.extend(unsigned);
+        desired.problems.extend(unsigned);
     }
     let resumes = session.guard(was_begun(backup, session)).await?;
-    let mut surveyed = Vec::new();
+    let mut diffs = Vec::new();
     if !resumes {
         (0..hosts.len()).for_each(|host| session.api.forget(host));
-        surveyed = session
+        diffs = session
             .guard(preflight::inspect(
-                &supply,
+                &source,
                 session,
-                &site,
+                &desired,
                 Goal::Apply,
                 false,
             ))
             .await?;
-        refuse(session, shortcoming(&surveyed))?;
+        refuse(session, shortcoming(&diffs))?;
     }
     let mut workers = session
         .guard(reroute::work_out(session, &hosts, &saved))
@@ -186,15 +194,15 @@ async fn found<'m>(
     // The restored cluster has yet to say which pod ranges there are.
     workers.iter_mut().for_each(|worker| worker.routes = None);
 
-    let ordinary = kbundle_planner::plan::apply::apply(&site, &surveyed[..surveyed.len().min(1)]);
+    let ordinary = kbundle_planner::plan::apply::apply(&desired, &diffs[..diffs.len().min(1)]);
     let mut plan = tasks::plan(
-        &surveyed,
+        &diffs,
         &ordinary,
         &workers,
         session.fleet.hosts.as_slice(),
         backup,
     );
-    plan.warnings = warnings(backup, &supply, session, resumes);
+    plan.warnings = warnings(backup, &source, session, resumes);
     let selected = || {
         fleet
             .hosts
@@ -202,11 +210,11 @@ async fn found<'m>(
             .enumerate()
             .filter(|(_, host)| host.selected)
     };
-    let occasion = Occasion {
+    let run_info = RunInfo {
         command: "restore",
         cluster: backup.cluster().to_owned(),
-        from: session.guard(bundles::running(fleet, &supply)).await?,
-        to: Some(supply.summary()),
+        from: session.guard(bundles::running(fleet, &source)).await?,
+        to: Some(source.summary()),
         inputs: backup.snapshot.digest.to_string(),
         hosts: selected()
             .map(|(index, host)| (name_of(host, inventory), Some(index)))
@@ -215,29 +223,29 @@ async fn found<'m>(
     let restorer = Restorer {
         session,
         backup,
-        run: Run::new(&site, &surveyed, session, &supply, control.verbosity),
+        run: ApplyContext::new(&desired, &diffs, session, &source, control.verbosity),
     };
-    let mut report = conduct(session, control, occasion, &plan, &restorer).await?;
+    let mut report = run_plan(session, control, run_info, &plan, &restorer).await?;
 
     // A worker that does not come back holds up nothing else. One that runs another bundle is not upgraded by the way.
     let serves = report
         .failures
         .iter()
         .all(|failure| failure.name == tasks::WAKE);
-    let takes_part = |host: &Observed| {
+    let takes_part = |host: &ObservedHost| {
         let is_blank = host.facts.receipt.membership.is_none() && media.is_some();
         let failed = report
             .failures
             .iter()
             .any(|failure| failure.hosts.contains(&name_of(host, inventory)));
         host.host.role == Role::ControlPlane
-            || (!failed && (is_blank || host.facts.receipt.bundle == Some(supply.id)))
+            || (!failed && (is_blank || host.facts.receipt.bundle == Some(source.id)))
     };
     let to_apply = selected()
         .filter(|(_, host)| serves && takes_part(host))
         .map(|(_, host)| host.host.label())
         .collect();
-    let was_woken = |host: &Observed| {
+    let was_woken = |host: &ObservedHost| {
         serves && host.facts.receipt.membership.is_some() && report.failures.is_empty()
     };
     let to_probe = selected()
@@ -249,28 +257,33 @@ async fn found<'m>(
         .splice(..0, Problem::merged(fleet.unreachable()));
     Ok(Founding {
         report,
-        supply,
+        source,
         to_apply,
         to_probe,
     })
 }
 
-fn warnings(backup: &Backup, supply: &Supply, session: &Session, resumes: bool) -> Vec<String> {
+fn warnings(
+    backup: &Backup,
+    source: &BundleSource,
+    session: &Session,
+    resumes: bool,
+) -> Vec<String> {
     let mut warnings = Vec::new();
     if resumes {
         warnings.push(
             "this finishes an earlier restore of the same backup, and keeps what was written since"
                 .to_owned(),
         );
-    } else if supply.id != backup.saved.bundle {
+    } else if source.id != backup.saved.bundle {
         warnings.push(format!(
             "the cluster ran the bundle {}, not this one",
             backup.saved.bundle.short()
         ));
     }
-    let is_other = |host: &&Observed| {
+    let is_other = |host: &&ObservedHost| {
         host.host.role == Role::Worker
-            && host.facts.receipt.bundle.is_some_and(|id| id != supply.id)
+            && host.facts.receipt.bundle.is_some_and(|id| id != source.id)
     };
     let others = session.fleet.hosts.iter().filter(is_other);
     let others: Vec<_> = others

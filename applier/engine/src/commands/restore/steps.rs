@@ -3,12 +3,23 @@
 use std::{collections::VecDeque, time::Duration};
 
 use anyhow::{Context, Result};
-use kbundle_planner::{model::Node, plan::{Reroute, Step, StepId}};
+use kbundle_planner::{
+    model::Node,
+    plan::{Reroute, Step, StepId},
+};
 use kbundle_protocol::{HostFile, NoteProven, OpenPacks, Place, RestartKubelet, WritePack};
 use serde_json::Value;
 
-use crate::{commands::{backup::Backup, reroute}, kube::{self, NODES}, operator::Event, runner::Performer, session::Session, steps::{Run, join}, wait::until};
 use super::{first, tasks::Task};
+use crate::{
+    commands::{backup::Backup, reroute},
+    kube::{self, NODES},
+    operator::Event,
+    runner::Executor,
+    session::Session,
+    steps::{ApplyContext, join},
+    wait::until,
+};
 
 const PIECE: u64 = 512 << 10;
 /// Pieces on their way.
@@ -18,7 +29,7 @@ const PIECE_TIME: Duration = Duration::from_secs(600);
 pub struct Restorer<'a> {
     pub session: &'a Session<'a>,
     pub backup: &'a Backup,
-    pub run: Run<'a>,
+    pub run: ApplyContext<'a>,
 }
 
 impl Restorer<'_> {
@@ -103,7 +114,7 @@ impl Restorer<'_> {
     }
 }
 
-impl<'a> Performer<Task<'a>> for Restorer<'a> {
+impl<'a> Executor<Task<'a>> for Restorer<'a> {
     async fn perform(&self, id: StepId, step: &Step<Task<'a>>) -> Result<()> {
         match step.task {
             Task::Ordinary(step) => self.run.perform(id, step).await,

@@ -1,9 +1,16 @@
 //! The steps of a restore's first half.
 
-use kbundle_planner::{diff::Surveyed, model::{Node, Observed}, plan::{Limit, Plan, Reroute, Step, Work, apply::{self, Action}}};
+use kbundle_planner::{
+    diff::NodeDiff,
+    model::{Node, ObservedHost},
+    plan::{
+        Limit, Plan, Reroute, Step, Work,
+        apply::{self, Action},
+    },
+};
 
-use crate::commands::backup::Backup;
 use super::checks::has_former_life;
+use crate::commands::backup::Backup;
 
 pub const WAKE: &str = "reconnect";
 
@@ -20,15 +27,15 @@ pub enum Task<'a> {
 
 /// What can fail for lack of room comes before the first step that ends anything.
 pub fn plan<'a>(
-    control_planes: &'a [Surveyed<'a>],
+    control_planes: &'a [NodeDiff<'a>],
     ordinary: &'a Plan<apply::Task<'a>>,
     workers: &'a [Reroute],
-    as_they_are: &[Observed],
+    as_they_are: &[ObservedHost],
     backup: &Backup,
 ) -> Plan<Task<'a>> {
     let mut plan = Plan::default();
     let mut last = None;
-    if let Some(founder) = control_planes.first().map(|host| host.node) {
+    if let Some(init_node) = control_planes.first().map(|host| host.node) {
         let steps = || {
             ordinary
                 .steps
@@ -40,7 +47,7 @@ pub fn plan<'a>(
         {
             last = Some(plan.add(Task::Ordinary(step), [last]));
         }
-        let uploaded = plan.add(Task::Upload(founder), [last]);
+        let uploaded = plan.add(Task::Upload(init_node), [last]);
         let mut cleared = vec![Some(uploaded)];
         for node in control_planes.iter().map(|host| host.node) {
             let mut before = Some(uploaded);
@@ -79,7 +86,7 @@ pub fn plan<'a>(
         for task in steps()
             .filter(prepares)
             .map(Task::Ordinary)
-            .chain([Task::Seed(founder), Task::Start(founder)])
+            .chain([Task::Seed(init_node), Task::Start(init_node)])
         {
             last = Some(plan.add(task, std::mem::take(&mut cleared).into_iter().chain([last])));
         }

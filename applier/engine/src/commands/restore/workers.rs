@@ -4,12 +4,24 @@ use std::collections::BTreeSet;
 
 use anyhow::Context;
 use futures_util::future::{join_all, try_join_all};
-use kbundle_planner::{Problem, model::{Node, Site, name_of}};
+use kbundle_planner::{
+    Problem,
+    model::{DesiredState, Node, name_of},
+};
 
-use crate::{bundle_source::Supply, commands::reroute, fleet::Access, kube, operator::Stop, probe::{self, Probe}, session::with_hosts, wait::{TIME_LIMIT, until_within}};
+use crate::{
+    bundle_source::BundleSource,
+    commands::reroute,
+    fleet::Access,
+    kube,
+    operator::Error,
+    probe::{self, Probe},
+    session::with_hosts,
+    wait::{TIME_LIMIT, until_within},
+};
 
 /// One that joined after the backup has registered anew, and may have another pod range. Every node learns of those.
-pub async fn route(access: &Access<'_>, labels: &[String]) -> Result<(), Stop> {
+pub async fn route(access: &Access<'_>, labels: &[String]) -> Result<(), Error> {
     with_hosts(access, true, async |session| {
         let fleet = session.fleet;
         let hosts = fleet
@@ -45,7 +57,7 @@ pub async fn route(access: &Access<'_>, labels: &[String]) -> Result<(), Stop> {
 }
 
 /// Each with the pause image of the bundle that it runs. Returns the failures, and what could not be proven.
-pub async fn probe(access: &Access<'_>) -> Result<(Vec<Problem>, Vec<String>), Stop> {
+pub async fn probe(access: &Access<'_>) -> Result<(Vec<Problem>, Vec<String>), Error> {
     with_hosts(access, false, async |session| {
         let (fleet, cluster) = (session.fleet, session.cluster().await?);
         let workers = fleet.hosts.iter().filter(|host| host.selected);
@@ -53,12 +65,12 @@ pub async fn probe(access: &Access<'_>) -> Result<(Vec<Problem>, Vec<String>), S
         let (mut failures, mut unproven) = (Vec::new(), Vec::new());
         for id in bundles {
             let stored = async {
-                let supply = Supply::stored(fleet, id).await?;
-                supply.with_context(|| format!("no host keeps the bundle {}", id.short()))
+                let source = BundleSource::stored(fleet, id).await?;
+                source.with_context(|| format!("no host keeps the bundle {}", id.short()))
             };
-            let supply = session.guard(stored).await?;
-            let site = Site::new(
-                &supply.lock,
+            let source = session.guard(stored).await?;
+            let desired = DesiredState::new(
+                &source.lock,
                 access.inventory,
                 None,
                 &fleet.hosts,
@@ -66,20 +78,20 @@ pub async fn probe(access: &Access<'_>) -> Result<(Vec<Problem>, Vec<String>), S
             );
             let is_due = |node: &&Node| {
                 node.facts.receipt.bundle == Some(id)
-                    && site.can_run_pods()
+                    && desired.can_run_pods()
                     && !node.waives("probe")
             };
             let limit = access.inventory.upgrade.return_timeout;
             let probe = async |node| {
                 (
                     node,
-                    Probe::new(&site, fleet, &session.api, node, limit)
+                    Probe::new(&desired, fleet, &session.api, node, limit)
                         .run()
                         .await,
                 )
             };
             for (node, outcome) in session
-                .look(join_all(site.selected().filter(is_due).map(probe)))
+                .look(join_all(desired.selected().filter(is_due).map(probe)))
                 .await?
             {
                 match outcome {

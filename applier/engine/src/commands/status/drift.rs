@@ -3,25 +3,37 @@
 use std::collections::BTreeSet;
 
 use futures_util::future::join_all;
-use kbundle_planner::{Problem, diff::Surveyed, kube::ClusterState, model::{Examined, Observed, Runtime, Site}, render::{self, artifacts, labels_and_taints}, text};
+use kbundle_planner::{
+    Problem,
+    diff::NodeDiff,
+    kube::ClusterState,
+    model::{DesiredState, HostHealth, ObservedHost, Runtime},
+    render::{self, artifacts, labels_and_taints},
+    text,
+};
 use kbundle_protocol::{Damage, Secret};
 
-use crate::{bundle_source::Supply, kube::api::Api, observe::survey::{self, Depth, survey_to}, session::Session};
 use super::workings::{self, Findings};
+use crate::{
+    bundle_source::BundleSource,
+    kube::api::Api,
+    observe::survey::{self, Depth, survey},
+    session::Session,
+};
 
 const APPLY: &str = "run `kbundle apply`; its --dry-run shows what would change";
 
 /// The bundles that the hosts run, and a problem for each host whose bundle is not to be had.
-pub async fn supplies(
+pub async fn sources(
     session: &Session<'_>,
-    hosts: &[Examined<'_>],
-) -> (Vec<Supply<'static>>, Vec<Problem>) {
-    let bundle = |host: &Examined| host.observed.facts.receipt.bundle;
-    let (mut supplies, mut problems) = (Vec::new(), Vec::new());
+    hosts: &[HostHealth<'_>],
+) -> (Vec<BundleSource<'static>>, Vec<Problem>) {
+    let bundle = |host: &HostHealth| host.observed.facts.receipt.bundle;
+    let (mut sources, mut problems) = (Vec::new(), Vec::new());
     for id in hosts.iter().filter_map(bundle).collect::<BTreeSet<_>>() {
-        let why = match Supply::stored(session.fleet, id).await {
-            Ok(Some(supply)) => {
-                supplies.push(supply);
+        let why = match BundleSource::stored(session.fleet, id).await {
+            Ok(Some(source)) => {
+                sources.push(source);
                 continue;
             }
             Ok(None) => "no host keeps its list of contents".to_owned(),
@@ -36,13 +48,13 @@ pub async fn supplies(
                 .map(|host| problem.clone().on(&host.name)),
         );
     }
-    (supplies, problems)
+    (sources, problems)
 }
 
 pub async fn find(
     session: &Session<'_>,
-    hosts: &[Examined<'_>],
-    supplies: &[Supply<'_>],
+    hosts: &[HostHealth<'_>],
+    sources: &[BundleSource<'_>],
     cluster: Option<&ClusterState>,
     api: &Api<'_>,
 ) -> Findings {
@@ -56,21 +68,21 @@ pub async fn find(
         Some(_) => fleet.registry_password(inventory).await.ok(),
         None => None,
     };
-    for supply in supplies {
-        let runs_it = |host: &&Examined| {
+    for source in sources {
+        let runs_it = |host: &&HostHealth| {
             host.observed.selected
                 && host.is_member()
-                && host.observed.facts.receipt.bundle == Some(supply.id)
+                && host.observed.facts.receipt.bundle == Some(source.id)
         };
         let hosts: Vec<_> = hosts.iter().filter(runs_it).collect();
         match cluster {
             Some(cluster) => {
-                let found = compare(session, &hosts, supply, cluster, api, password.as_ref()).await;
+                let found = compare(session, &hosts, source, cluster, api, password.as_ref()).await;
                 problems.extend(found.problems);
                 notes.extend(found.notes);
             }
             None => problems.extend(
-                join_all(hosts.iter().map(|host| rehash(session, host, supply)))
+                join_all(hosts.iter().map(|host| rehash(session, host, source)))
                     .await
                     .into_iter()
                     .flatten(),
@@ -83,10 +95,10 @@ pub async fn find(
 /// All that can be done without the cluster's settings.
 async fn rehash(
     session: &Session<'_>,
-    host: &Examined<'_>,
-    supply: &Supply<'_>,
+    host: &HostHealth<'_>,
+    source: &BundleSource<'_>,
 ) -> Option<Problem> {
-    let Observed {
+    let ObservedHost {
         host: listed,
         facts,
         platform,
@@ -94,7 +106,7 @@ async fn rehash(
     } = host.observed;
     let problem = match Runtime::of(listed, facts) {
         Ok(runtime) => {
-            let generation = artifacts::generation(&supply.lock, listed, *platform, &runtime);
+            let generation = artifacts::generation(&source.lock, listed, *platform, &runtime);
             match survey::find(
                 session.fleet.agent(host.index),
                 generation,
@@ -114,8 +126,8 @@ async fn rehash(
 
 async fn compare(
     session: &Session<'_>,
-    hosts: &[&Examined<'_>],
-    supply: &Supply<'_>,
+    hosts: &[&HostHealth<'_>],
+    source: &BundleSource<'_>,
     cluster: &ClusterState,
     api: &Api<'_>,
     password: Option<&Option<Secret>>,
@@ -124,8 +136,8 @@ async fn compare(
     for (index, observed) in observed.iter_mut().enumerate() {
         observed.selected = hosts.iter().any(|host| host.index == index);
     }
-    let site = Site::new(
-        &supply.lock,
+    let desired = DesiredState::new(
+        &source.lock,
         session.access.inventory,
         password.and_then(Option::as_ref),
         &observed,
@@ -136,21 +148,21 @@ async fn compare(
             problems: failed,
             notes,
         },
-        (surveyed, mut problems),
+        (diffs, mut problems),
     ) = futures_util::join!(
-        workings::of_nodes(&site, session.fleet, api),
-        survey_to(Depth::Programs, &site, session.fleet, supply)
+        workings::of_nodes(&desired, session.fleet, api),
+        survey(Depth::Programs, &desired, session.fleet, source)
     );
     problems.extend(failed);
-    problems.extend(site.problems.iter().cloned());
-    for host in &surveyed {
-        let found = differences(&site, host, password.is_some());
+    problems.extend(desired.problems.iter().cloned());
+    for host in &diffs {
+        let found = differences(&desired, host, password.is_some());
         problems.extend(found.into_iter().map(|problem| problem.on(&host.node.name)));
     }
     Findings { problems, notes }
 }
 
-fn differences(site: &Site, host: &Surveyed, knows_password: bool) -> Vec<Problem> {
+fn differences(desired: &DesiredState, host: &NodeDiff, knows_password: bool) -> Vec<Problem> {
     let findings = &host.findings;
     let mut found = Vec::from_iter(damaged(&host.damage));
     let counts = |part: &str, is_foreign: bool| match part {
@@ -167,7 +179,7 @@ fn differences(site: &Site, host: &Surveyed, knows_password: bool) -> Vec<Proble
         match labels_and_taints::too_new(object) {
             Some(problem) => found.push(problem),
             None => {
-                let patch = labels_and_taints::patch(site, host.node, object);
+                let patch = labels_and_taints::patch(desired, host.node, object);
                 changes.extend(patch.into_iter().flat_map(|(_, changes)| changes));
             }
         }

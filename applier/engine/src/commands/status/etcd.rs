@@ -1,7 +1,12 @@
 //! etcd's members, with their sizes and alarms.
 
 use futures_util::{future::join_all, join};
-use kbundle_planner::{Problem, diff::change::ETCD, kube::{ClusterState, Overlay, etcd::Member, objects::text}, text::megabytes};
+use kbundle_planner::{
+    Problem,
+    diff::change::ETCD,
+    kube::{ClusterState, Overlay, etcd::Member, objects::text},
+    text::megabytes,
+};
 use serde::Serialize;
 use serde_json::{Value, json};
 

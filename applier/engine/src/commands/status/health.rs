@@ -3,7 +3,11 @@
 use std::net::SocketAddr;
 
 use anyhow::{Result, bail};
-use kbundle_planner::{Problem, kube::{ClusterState, ETCD_PORT, Voice, objects::KubeNode}, model::{Examined, membership}};
+use kbundle_planner::{
+    Problem,
+    kube::{ApiEndpoint, ClusterState, ETCD_PORT, objects::KubeNode},
+    model::{HostHealth, membership},
+};
 use kbundle_protocol::{API_COMPONENTS, CertificateUse, Http, Server, Unfinished};
 use serde_json::Value;
 
@@ -14,12 +18,12 @@ const QUORUM: &str = "more than half of the control planes must run; see `system
                       and /var/log/pods on each, or run `kbundle support`";
 
 /// `None` for a host without an etcd of its own. A healthy member has a quorum and no alarm.
-pub async fn etcd(session: &Session<'_>, host: &Examined<'_>) -> Option<Result<()>> {
+pub async fn etcd(session: &Session<'_>, host: &HostHealth<'_>) -> Option<Result<()>> {
     let has_etcd = host.certificates.iter().any(|it| it.name == "etcd-server");
-    let voice = host.voice().filter(|_| has_etcd)?;
+    let endpoint = host.endpoint().filter(|_| has_etcd)?;
     let call = Http {
         server: Server::Etcd,
-        address: SocketAddr::new(voice.address.ip(), ETCD_PORT),
+        address: SocketAddr::new(endpoint.address.ip(), ETCD_PORT),
         method: "GET".to_owned(),
         path: "/health".to_owned(),
         content_type: String::new(),
@@ -40,8 +44,8 @@ pub async fn etcd(session: &Session<'_>, host: &Examined<'_>) -> Option<Result<(
 }
 
 pub fn of_host(
-    host: &Examined,
-    server: Option<&Result<Voice>>,
+    host: &HostHealth,
+    server: Option<&Result<ApiEndpoint>>,
     etcd: Option<&Result<()>>,
 ) -> Vec<Problem> {
     if !host.is_member() {
@@ -145,7 +149,7 @@ pub fn of_host(
         .collect()
 }
 
-pub fn registration(host: &Examined, object: Option<&KubeNode>) -> Option<Problem> {
+pub fn registration(host: &HostHealth, object: Option<&KubeNode>) -> Option<Problem> {
     let problem = || {
         Problem::new(
             "node",

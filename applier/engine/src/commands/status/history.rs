@@ -1,7 +1,7 @@
 //! The runs that the hosts have on record.
 
 use futures_util::future::join_all;
-use kbundle_planner::{Problem, model::Examined};
+use kbundle_planner::{Problem, model::HostHealth};
 use kbundle_protocol::{ReadRuns, RunRecord};
 use serde::Serialize;
 
@@ -16,7 +16,7 @@ pub struct PastRun {
 }
 
 /// Oldest first, and a problem for each host whose record is unreadable.
-pub async fn read(session: &Session<'_>, hosts: &[Examined<'_>]) -> (Vec<PastRun>, Vec<Problem>) {
+pub async fn read(session: &Session<'_>, hosts: &[HostHealth<'_>]) -> (Vec<PastRun>, Vec<Problem>) {
     let records = join_all(
         hosts
             .iter()

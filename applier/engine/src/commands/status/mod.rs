@@ -11,11 +11,23 @@ use std::{collections::BTreeMap, net::SocketAddr};
 use futures_util::{future::join_all, join};
 use kbundle_bundles::Digest;
 use kbundle_manifests::inventory::Host;
-use kbundle_planner::{Problem, diff::bundle::BundleInUse, kube::{ClusterState, objects::KubeNode}, model::{Certificate, Examined, Site}};
+use kbundle_planner::{
+    Problem,
+    diff::bundle::BundleInUse,
+    kube::{ClusterState, objects::KubeNode},
+    model::{Certificate, DesiredState, HostHealth},
+};
 use serde::Serialize;
 
-use crate::{bundle_source::Supply, fleet::Access, kube::api::Api, observe::{health::of_node, vitals}, operator::Stop, session::{Session, with_hosts}};
 use super::certs;
+use crate::{
+    bundle_source::BundleSource,
+    fleet::Access,
+    kube::api::Api,
+    observe::{health::of_node, vitals},
+    operator::Error,
+    session::{Session, with_hosts},
+};
 
 pub use etcd::EtcdStatus;
 pub use history::PastRun;
@@ -53,7 +65,7 @@ pub struct HostStatus {
     pub nearest_expiry: Option<Certificate>,
 }
 
-pub async fn status(access: &Access<'_>) -> Result<Status, Stop> {
+pub async fn status(access: &Access<'_>) -> Result<Status, Error> {
     with_hosts(access, false, async |session| {
         Ok(session.look(examine(session)).await?.status)
     })
@@ -63,7 +75,7 @@ pub async fn status(access: &Access<'_>) -> Result<Status, Stop> {
 /// The status, and what it was made from.
 pub struct Examination<'a> {
     pub status: Status,
-    pub hosts: Vec<Examined<'a>>,
+    pub hosts: Vec<HostHealth<'a>>,
     pub cluster: Option<ClusterState>,
     /// Through the servers that are ready.
     pub api: Api<'a>,
@@ -83,7 +95,7 @@ pub async fn examine<'a>(session: &Session<'a>) -> Examination<'a> {
             problems.push(problem);
             None
         });
-    let (supplies, unsupplied) = drift::supplies(session, &hosts).await;
+    let (sources, unsupplied) = drift::sources(session, &hosts).await;
 
     let nodes = cluster.as_ref().map_or(&[][..], |cluster| &cluster.nodes);
     let mut rows = Vec::new();
@@ -113,7 +125,7 @@ pub async fn examine<'a>(session: &Session<'a>) -> Examination<'a> {
         row.reachable = absent.map(|absent| absent.is_stranger);
         if let Some((host, etcd)) = examined {
             let server = servers.get(&host.index);
-            row.add(host, &supplies);
+            row.add(host, &sources);
             row.api_ready = server.map(Result::is_ok);
             row.etcd_healthy = etcd.as_ref().map(Result::is_ok);
             problems.extend(certs::problems(host));
@@ -138,11 +150,11 @@ pub async fn examine<'a>(session: &Session<'a>) -> Examination<'a> {
             .filter(|host| host.is_control_plane())
             .chain(&hosts)
             .filter_map(|host| host.observed.facts.receipt.bundle);
-        let supply = bundles
+        let source = bundles
             .into_iter()
-            .find_map(|id| supplies.iter().find(|it| it.id == id));
-        let site = supply.map(|it| {
-            Site::new(
+            .find_map(|id| sources.iter().find(|it| it.id == id));
+        let desired = source.map(|it| {
+            DesiredState::new(
                 &it.lock,
                 session.access.inventory,
                 None,
@@ -151,9 +163,9 @@ pub async fn examine<'a>(session: &Session<'a>) -> Examination<'a> {
             )
         });
         let found = async {
-            match &site {
-                Some(site) => {
-                    workings::of_cluster(site, &api, cluster, |name| {
+            match &desired {
+                Some(desired) => {
+                    workings::of_cluster(desired, &api, cluster, |name| {
                         rows.iter().any(|row| row.name == name)
                     })
                     .await
@@ -164,7 +176,7 @@ pub async fn examine<'a>(session: &Session<'a>) -> Examination<'a> {
         join!(found, etcd::read(&api, cluster))
     };
     let (of_hosts, (of_cluster, members)) = join!(
-        drift::find(session, &hosts, &supplies, cluster.as_ref(), &api),
+        drift::find(session, &hosts, &sources, cluster.as_ref(), &api),
         whole
     );
     problems.extend(members.iter().filter_map(EtcdStatus::problem));
@@ -172,13 +184,13 @@ pub async fn examine<'a>(session: &Session<'a>) -> Examination<'a> {
     problems.extend(unsupplied.into_iter().chain(unread));
 
     let mut notes = [of_hosts.notes, of_cluster.notes].concat();
-    if supplies.len() > 1 {
+    if sources.len() > 1 {
         notes.push(format!(
             "The cluster is partly upgraded: its hosts run {} bundles.",
-            supplies.len()
+            sources.len()
         ));
     }
-    if cluster.is_none() && hosts.iter().any(Examined::is_member) {
+    if cluster.is_none() && hosts.iter().any(HostHealth::is_member) {
         notes.push(
             "Without the API, readiness is unknown and configuration was not compared.".to_owned(),
         );
@@ -197,7 +209,7 @@ pub async fn examine<'a>(session: &Session<'a>) -> Examination<'a> {
     let status = Status {
         cluster: membership.map(|membership| membership.cluster.clone()),
         hosts: rows,
-        bundles: supplies.iter().map(Supply::summary).collect(),
+        bundles: sources.iter().map(BundleSource::summary).collect(),
         etcd: members,
         runs,
         notes,
@@ -244,7 +256,7 @@ impl HostStatus {
         }
     }
 
-    fn add(&mut self, host: &Examined, supplies: &[Supply]) {
+    fn add(&mut self, host: &HostHealth, sources: &[BundleSource]) {
         self.name = host.name.clone();
         self.reachable = Some(true);
         self.bundle = host.observed.facts.receipt.bundle;
@@ -255,10 +267,8 @@ impl HostStatus {
             .iter()
             .min_by_key(|it| it.seconds_left)
             .cloned();
-        let supply = supplies
-            .iter()
-            .find(|supply| Some(supply.id) == self.bundle);
-        let installed = supply.map(|supply| format!("v{}", supply.lock.kubernetes));
+        let source = sources.iter().find(|source| Some(source.id) == self.bundle);
+        let installed = source.map(|source| format!("v{}", source.lock.kubernetes));
         self.kubelet_version = self.kubelet_version.take().or(installed);
     }
 }

@@ -3,9 +3,21 @@
 use std::time::Duration;
 
 use futures_util::{future::join_all, join};
-use kbundle_planner::{Problem, kube::{ClusterState, objects::List}, model::{Node, Site}};
+use kbundle_planner::{
+    Problem,
+    kube::{ClusterState, objects::List},
+    model::{DesiredState, Node},
+};
 
-use crate::{fleet::Fleet, kube::api::Api, observe::{health::{self, Scope}, static_pods}, probe::{self, Probe}};
+use crate::{
+    fleet::Fleet,
+    kube::api::Api,
+    observe::{
+        health::{self, Scope},
+        static_pods,
+    },
+    probe::{self, Probe},
+};
 
 /// Only a node that fails takes so long.
 const PROBE_TIME: Duration = Duration::from_secs(20);
@@ -17,9 +29,9 @@ pub struct Findings {
 }
 
 /// For the site's selected nodes.
-pub async fn of_nodes(site: &Site<'_>, fleet: &Fleet<'_>, api: &Api<'_>) -> Findings {
+pub async fn of_nodes(desired: &DesiredState<'_>, fleet: &Fleet<'_>, api: &Api<'_>) -> Findings {
     // One that is down has been reported as that.
-    let probed = site
+    let probed = desired
         .selected()
         .filter(|node| node.worked() && !node.waives("probe"));
     let probed = Vec::from_iter(probed);
@@ -28,12 +40,12 @@ pub async fn of_nodes(site: &Site<'_>, fleet: &Fleet<'_>, api: &Api<'_>) -> Find
         .find(|node| node.is_control_plane())
         .map(|node| node.index);
     let probe = async |node| {
-        let mut probe = Probe::new(site, fleet, api, node, PROBE_TIME);
+        let mut probe = Probe::new(desired, fleet, api, node, PROBE_TIME);
         probe.schedules = Some(node.index) == first;
         (node, probe.run().await)
     };
     let compare = async |node: &Node<'_>| {
-        let problems = match static_pods::edits(site, node, fleet.agent(node.index)).await {
+        let problems = match static_pods::edits(desired, node, fleet.agent(node.index)).await {
             Ok(edits) => Vec::from_iter(
                 edits
                     .iter()
@@ -47,7 +59,7 @@ pub async fn of_nodes(site: &Site<'_>, fleet: &Fleet<'_>, api: &Api<'_>) -> Find
         };
         Vec::from_iter(problems.into_iter().map(|problem| problem.on(&node.name)))
     };
-    let compared = site.selected().filter(|node| !node.waives("manifests"));
+    let compared = desired.selected().filter(|node| !node.waives("manifests"));
     let (probes, edits) = join!(
         join_all(probed.into_iter().map(probe)),
         join_all(compared.map(compare))
@@ -84,7 +96,7 @@ pub async fn of_nodes(site: &Site<'_>, fleet: &Fleet<'_>, api: &Api<'_>) -> Find
 }
 
 pub async fn of_cluster(
-    site: &Site<'_>,
+    desired: &DesiredState<'_>,
     api: &Api<'_>,
     cluster: &ClusterState,
     is_covered: impl Fn(&str) -> bool,
@@ -96,14 +108,14 @@ pub async fn of_cluster(
         .collect();
     let scope = Scope {
         nodes,
-        addons: site.enabled_addons().collect(),
+        addons: desired.enabled_addons().collect(),
         all_pods: true,
     };
     let policies =
         api.get::<List<serde_json::Value>>("/apis/networking.k8s.io/v1/networkpolicies?limit=1");
-    let (problems, policies) = join!(health::find(site, api, cluster, &scope), policies);
-    let is_enforced = !site.settings.has_default_network()
-        || site.enabled_addons().any(|addon| addon.network_policy);
+    let (problems, policies) = join!(health::find(desired, api, cluster, &scope), policies);
+    let is_enforced = !desired.settings.has_default_network()
+        || desired.enabled_addons().any(|addon| addon.network_policy);
     let mut components = cluster
         .components
         .iter()

@@ -8,8 +8,8 @@ use kbundle_bundles::Addon;
 use kbundle_planner::{Problem, kube::ObjectKey, model::Note};
 use serde_json::Value;
 
-use crate::kube::api::Api;
 use super::notes::{self, Release};
+use crate::kube::api::Api;
 
 /// What the last installation that succeeded has made.
 pub fn objects(

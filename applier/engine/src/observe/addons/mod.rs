@@ -14,31 +14,41 @@ use std::collections::BTreeSet;
 use anyhow::Result;
 use kbundle_bundles::{Addon, Digest};
 use kbundle_manifests::inventory::SiteAddon;
-use kbundle_planner::{Problem, kube::ObjectKey, model::{Due, Note, Site, installs_a_network}, text::is_lower};
+use kbundle_planner::{
+    Problem,
+    kube::ObjectKey,
+    model::{DesiredState, Note, PendingAddon, installs_a_network},
+    text::is_lower,
+};
 use notes::Release;
 use serde_json::json;
 
-use crate::{bundle_source::Supply, kube::resources::Finder, operator::{Event, Stop}, session::Session};
 use super::bundles;
+use crate::{
+    bundle_source::BundleSource,
+    kube::resources::Finder,
+    operator::{Error, Event},
+    session::Session,
+};
 
 pub use values::{facts, filled};
 
 /// Fills in the site's add-ons, and the problems that they have. With `repair`, unchanged ones are due as well.
 /// Returns those that should run once the plan has.
 pub async fn examine<'a>(
-    site: &mut Site<'a>,
-    supply: &Supply<'_>,
+    desired: &mut DesiredState<'a>,
+    source: &BundleSource<'_>,
     session: &Session<'_>,
     repair: bool,
-) -> Result<Vec<&'a Addon>, Stop> {
-    let (lock, api) = (site.lock, &session.api);
+) -> Result<Vec<&'a Addon>, Error> {
+    let (lock, api) = (desired.lock, &session.api);
     let warn = |text: String| session.access.operator.show(Event::Warning(&text));
     let is_bundled = |name: &String| lock.addons.iter().any(|addon| addon.name == *name);
-    let mut notes = match site.cluster {
+    let mut notes = match desired.cluster {
         Some(_) => notes::read(api).await?,
         None => Default::default(),
     };
-    for name in site
+    for name in desired
         .inventory
         .addons
         .keys()
@@ -55,7 +65,7 @@ pub async fn examine<'a>(
     }
     let unmentioned = SiteAddon::default();
     for addon in &lock.addons {
-        let wanted = site
+        let wanted = desired
             .inventory
             .addons
             .get(&addon.name)
@@ -63,25 +73,27 @@ pub async fn examine<'a>(
         if !wanted.enabled {
             continue;
         }
-        let values = match values::gather(addon, wanted, site, session.fleet).await {
+        let values = match values::gather(addon, wanted, desired, session.fleet).await {
             Ok(values) => values,
             Err(problem) => {
-                site.problems.push(problem);
+                desired.problems.push(problem);
                 continue;
             }
         };
         let was_begun = notes.contains_key(&addon.name);
         let former = notes.get(&addon.name).cloned().unwrap_or_default();
-        let release = match site.cluster.and(addon.chart.as_ref()) {
+        let release = match desired.cluster.and(addon.chart.as_ref()) {
             Some(_) => Release::latest(api, &addon.name, addon.namespace()).await?,
             None => None,
         };
-        site.problems.extend(moved(addon, &former, session).await?);
+        desired
+            .problems
+            .extend(moved(addon, &former, session).await?);
         let files: Vec<_> = addon.files().map(|it| it.digest).collect();
         let mut inputs = vec![
             json!(files),
             json!(addon.namespace),
-            json!(facts(site).by_name()),
+            json!(facts(desired).by_name()),
             json!(values.texts),
         ];
         inputs.extend((!wanted.prune.is_empty()).then(|| json!(wanted.prune)));
@@ -111,9 +123,9 @@ pub async fn examine<'a>(
             None => former.has_run && former.release.is_none(),
         };
         if addon.pod_network && !is_running && !was_begun {
-            site.problems.extend(rival_network(addon, site));
+            desired.problems.extend(rival_network(addon, desired));
         }
-        site.addons.push(Due {
+        desired.addons.push(PendingAddon {
             addon,
             values,
             timeout: wanted.timeout,
@@ -128,12 +140,12 @@ pub async fn examine<'a>(
             pruning: Default::default(),
         });
     }
-    let held = hold_back(site, warn);
-    if !site.addons.is_empty() {
-        notes.retain(|name, _| site.addons.iter().all(|due| due.addon.name != *name));
+    let held = hold_back(desired, warn);
+    if !desired.addons.is_empty() {
+        notes.retain(|name, _| desired.addons.iter().all(|due| due.addon.name != *name));
         rehearse(
-            site,
-            supply,
+            desired,
+            source,
             session,
             notes
                 .values()
@@ -143,7 +155,7 @@ pub async fn examine<'a>(
         )
         .await?;
     }
-    Ok(site
+    Ok(desired
         .enabled_addons()
         .filter(|addon| !held.contains(&&*addon.name))
         .collect())
@@ -151,14 +163,14 @@ pub async fn examine<'a>(
 
 /// `wanted` starts as the objects of the add-ons that are not due.
 async fn rehearse(
-    site: &mut Site<'_>,
-    supply: &Supply<'_>,
+    desired: &mut DesiredState<'_>,
+    source: &BundleSource<'_>,
     session: &Session<'_>,
     mut wanted: BTreeSet<ObjectKey>,
 ) -> Result<()> {
-    let renderer = rehearsal::Renderer::new(site, supply, session.fleet);
+    let renderer = rehearsal::Renderer::new(desired, source, session.fleet);
     let (mut renderings, mut problems) = (Vec::new(), Vec::new());
-    for due in &site.addons {
+    for due in &desired.addons {
         let rendered = renderer.render(due).await;
         if matches!(rendered, Ok(None)) && !due.installed.is_empty() {
             let cause = format!(
@@ -180,33 +192,36 @@ async fn rehearse(
         });
         match &rendered {
             Some(documents) => {
-                problems.extend(rehearsal::problems(site, due, documents));
+                problems.extend(rehearsal::problems(desired, due, documents));
                 wanted.extend(pruning::objects(due, documents).into_keys());
             }
             None => wanted.extend(due.installed.iter().cloned()),
         }
         renderings.push(rendered);
     }
-    let running = bundles::running(session.fleet, supply).await?;
+    let running = bundles::running(session.fleet, source).await?;
     let goes_back = running.iter().any(|former| {
-        former.name == site.lock.name && is_lower(&site.lock.version, &former.version)
+        former.name == desired.lock.name && is_lower(&desired.lock.version, &former.version)
     });
-    let (finder, refuses_policies) = (Finder::new(&session.api), site.refuses_network_policies());
-    for (due, rendered) in site.addons.iter_mut().zip(renderings) {
+    let (finder, refuses_policies) = (
+        Finder::new(&session.api),
+        desired.refuses_network_policies(),
+    );
+    for (due, rendered) in desired.addons.iter_mut().zip(renderings) {
         due.is_unrehearsed = rendered.is_none() && (due.has_values || refuses_policies);
-        if let Some(documents) = rendered.filter(|_| site.cluster.is_some()) {
+        if let Some(documents) = rendered.filter(|_| desired.cluster.is_some()) {
             let (pruning, problem) =
                 pruning::plan(due, &documents, &wanted, goes_back, &finder).await?;
             due.pruning = pruning;
             problems.extend(problem);
         }
     }
-    site.problems.extend(problems);
+    desired.problems.extend(problems);
     Ok(())
 }
 
-fn rival_network(addon: &Addon, site: &Site) -> Option<Problem> {
-    let rival = site
+fn rival_network(addon: &Addon, desired: &DesiredState) -> Option<Problem> {
+    let rival = desired
         .cluster?
         .daemon_sets
         .iter()
@@ -243,28 +258,32 @@ async fn moved(addon: &Addon, former: &Note, session: &Session<'_>) -> Result<Op
 }
 
 /// An add-on's pods start anywhere, so it waits for a run that gives every working node its images.
-fn hold_back<'a>(site: &mut Site<'a>, warn: impl Fn(String)) -> Vec<&'a str> {
-    let managed = site
+fn hold_back<'a>(desired: &mut DesiredState<'a>, warn: impl Fn(String)) -> Vec<&'a str> {
+    let managed = desired
         .inventory
         .hosts
         .iter()
         .filter(|host| host.managed)
         .count();
-    let is_partial = site.selected().count() < managed;
-    let nodes = site
+    let is_partial = desired.selected().count() < managed;
+    let nodes = desired
         .cluster
         .into_iter()
         .flat_map(|cluster| &cluster.nodes)
         .filter(|it| is_partial && it.is_ready());
     let mut awaited: Vec<_> = nodes
         .map(|it| &*it.metadata.name)
-        .filter(|name| site.selected().all(|node| node.name.as_str() != *name))
+        .filter(|name| desired.selected().all(|node| node.name.as_str() != *name))
         .collect();
-    if awaited.is_empty() && !site.selected().any(|node| node.is_control_plane()) {
+    if awaited.is_empty() && !desired.selected().any(|node| node.is_control_plane()) {
         awaited.push("a control plane");
     }
-    if !awaited.is_empty() && !site.addons.is_empty() {
-        let names: Vec<_> = site.addons.drain(..).map(|due| &*due.addon.name).collect();
+    if !awaited.is_empty() && !desired.addons.is_empty() {
+        let names: Vec<_> = desired
+            .addons
+            .drain(..)
+            .map(|due| &*due.addon.name)
+            .collect();
         warn(format!(
             "these add-ons wait for a run that also includes {}: {}",
             awaited.join(", "),

@@ -1,13 +1,19 @@
 //! What the cluster remembers of its add-ons.
 
-use std::{collections::{BTreeMap, BTreeSet}, io::BufReader};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    io::BufReader,
+};
 
 use anyhow::{Context, Result, ensure};
 use base64::{Engine, engine::general_purpose::STANDARD};
 use flate2::read::GzDecoder;
 use kbundle_addons::{Document, documents};
-use kbundle_planner::{kube::{ObjectKey, objects::List}, model::Note};
-use kbundle_protocol::Kept;
+use kbundle_planner::{
+    kube::{ObjectKey, objects::List},
+    model::Note,
+};
+use kbundle_protocol::Versioned;
 use serde_json::{Value, json};
 
 use crate::kube::{SYSTEM_SECRETS, api::Api};
@@ -21,10 +27,10 @@ pub async fn read(api: &Api<'_>) -> Result<BTreeMap<String, Note>> {
         .await?
         .unwrap_or_default();
     let note = |(name, text): (&String, &Value)| {
-        let kept: Kept<Value> =
+        let kept: Versioned<Value> =
             serde_json::from_slice(&STANDARD.decode(text.as_str().unwrap_or_default())?)?;
         ensure!(
-            kept.format == Kept::<Note>::FORMAT,
+            kept.format == Versioned::<Note>::FORMAT,
             "a newer kbundle wrote it: use that one"
         );
         Ok((name.clone(), serde_json::from_value(kept.content)?))
@@ -39,7 +45,7 @@ pub async fn read(api: &Api<'_>) -> Result<BTreeMap<String, Note>> {
 }
 
 pub async fn write(api: &Api<'_>, addon: &str, note: &Note) -> Result<()> {
-    let data = json!({addon: STANDARD.encode(serde_json::to_vec(&Kept::new(note))?)});
+    let data = json!({addon: STANDARD.encode(serde_json::to_vec(&Versioned::new(note))?)});
     api.put(
         SYSTEM_SECRETS,
         &json!({"metadata": {"name": NAME}, "data": data}),

@@ -5,18 +5,26 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::Result;
 use kbundle_addons::{Document, ObjectName};
 use kbundle_manifests::inventory::DataKind;
-use kbundle_planner::{Problem, kube::{ObjectKey, objects::text}, model::{Due, Pruning}, text::is_lower};
+use kbundle_planner::{
+    Problem,
+    kube::{ObjectKey, objects::text},
+    model::{PendingAddon, Pruning},
+    text::is_lower,
+};
 use serde_json::Value;
 
-use crate::kube::resources::{Finder, Found};
 use super::{definitions, managers};
+use crate::kube::resources::{Finder, Found};
 
 /// Helm leaves an object with this annotation when its chart drops it.
 pub const HELM_POLICY: &str = "helm.sh/resource-policy";
 /// Beside it, where kbundle set it and not the chart.
 pub const KEPT: &str = "kbundle/kept";
 
-pub fn objects<'a>(due: &Due, documents: &'a [Document]) -> BTreeMap<ObjectKey, &'a Value> {
+pub fn objects<'a>(
+    due: &PendingAddon,
+    documents: &'a [Document],
+) -> BTreeMap<ObjectKey, &'a Value> {
     let all = documents.iter().flat_map(|document| &document.objects);
     all.map(|object| {
         (
@@ -32,7 +40,7 @@ fn takes_claims_along(object: &Value) -> bool {
 }
 
 /// Whether deleting it would take data along that the inventory has not given up.
-pub fn holds_data(due: &Due, found: &Found) -> bool {
+pub fn holds_data(due: &PendingAddon, found: &Found) -> bool {
     let kind = match text(&found.object["kind"]) {
         _ if found.is_custom => DataKind::CustomResources,
         "Namespace" | "PersistentVolume" => return true,
@@ -51,7 +59,7 @@ fn is_still_kbundles(object: &Value) -> bool {
 
 /// `wanted` has the objects of all add-ons once the run is over. With `goes_back`, the bundle is older than the one that runs.
 pub async fn plan(
-    due: &Due<'_>,
+    due: &PendingAddon<'_>,
     documents: &[Document],
     wanted: &BTreeSet<ObjectKey>,
     goes_back: bool,

@@ -1,43 +1,53 @@
 //! Renders add-ons before anything changes, to find what they would delete and what would not work.
 
-use std::{fs::{self, Permissions}, io, os::unix::fs::PermissionsExt, path::PathBuf, time::Duration};
+use std::{
+    fs::{self, Permissions},
+    io,
+    os::unix::fs::PermissionsExt,
+    path::PathBuf,
+    time::Duration,
+};
 
 use anyhow::{Context, Result, ensure};
 use kbundle_addons::{Document, Found, documents, helm, names_image};
 use kbundle_bundles::{Blob, Bundle, Pinned, Platform};
-use kbundle_planner::{Problem, kube::admission::NETWORK_POLICY_REMEDY, model::{Due, Node, Site}};
+use kbundle_planner::{
+    Problem,
+    kube::admission::NETWORK_POLICY_REMEDY,
+    model::{DesiredState, Node, PendingAddon},
+};
 use kbundle_protocol::{ReadBlob, RenderChart};
 
-use crate::{bundle_source::Supply, fleet::Fleet};
 use super::values::filled;
+use crate::{bundle_source::BundleSource, fleet::Fleet};
 
 const REMEDY: &str = "change the add-on's values in the inventory, or add the images to the manifest and build again";
 
 /// Takes files from the media or else a control plane's store, and runs Helm here or else on a control plane.
 pub struct Renderer<'a> {
-    site: &'a Site<'a>,
+    desired: &'a DesiredState<'a>,
     fleet: &'a Fleet<'a>,
     directory: Option<tempfile::TempDir>,
     helm: Option<Blob>,
 }
 
 impl<'a> Renderer<'a> {
-    pub fn new(site: &'a Site<'a>, supply: &Supply, fleet: &'a Fleet<'a>) -> Self {
+    pub fn new(desired: &'a DesiredState<'a>, source: &BundleSource, fleet: &'a Fleet<'a>) -> Self {
         let native =
             Platform::from_machine(std::env::consts::ARCH).filter(|_| cfg!(target_os = "linux"));
-        let has_chart = site.addons.iter().any(|due| due.addon.chart.is_some());
-        let helm = site
+        let has_chart = desired.addons.iter().any(|due| due.addon.chart.is_some());
+        let helm = desired
             .lock
             .binaries
             .iter()
             .find(|it| has_chart && it.name == "helm" && Some(it.platform) == native);
         let helm = helm.and_then(|it| Some(it.files.first()?.blob()));
-        let files = site.addons.iter().flat_map(|due| due.addon.files());
+        let files = desired.addons.iter().flat_map(|due| due.addon.files());
         let blobs = Vec::from_iter(files.map(Pinned::blob).chain(helm));
         // Damaged media are reported by their own check.
-        let directory = supply.media.and_then(|media| unpack(media, &blobs).ok());
+        let directory = source.media.and_then(|media| unpack(media, &blobs).ok());
         Self {
-            site,
+            desired,
             fleet,
             directory,
             helm,
@@ -49,7 +59,7 @@ impl<'a> Renderer<'a> {
     }
 
     fn control_planes(&self) -> impl Iterator<Item = &'a Node<'a>> {
-        self.site
+        self.desired
             .nodes
             .iter()
             .filter(|node| node.is_control_plane() && node.host.managed)
@@ -73,14 +83,14 @@ impl<'a> Renderer<'a> {
     }
 
     /// All that an installation and an upgrade would make. `None` if that must wait for the delivery.
-    pub async fn render(&self, due: &Due<'_>) -> Result<Option<Vec<Document>>> {
-        let (addon, lock) = (due.addon, self.site.lock);
+    pub async fn render(&self, due: &PendingAddon<'_>) -> Result<Option<Vec<Document>>> {
+        let (addon, lock) = (due.addon, self.desired.lock);
         let mut texts = Vec::new();
         for file in addon.values.iter().chain(&addon.manifests) {
             let Some(bytes) = self.read(file).await? else {
                 return Ok(None);
             };
-            texts.push(filled(self.site, &file.source, &bytes)?);
+            texts.push(filled(self.desired, &file.source, &bytes)?);
         }
         let Some(chart) = &addon.chart else {
             let parsed = addon
@@ -183,16 +193,16 @@ fn unpack(media: &Bundle, blobs: &[Blob]) -> Result<tempfile::TempDir> {
 }
 
 /// What would not work in this cluster.
-pub fn problems(site: &Site, due: &Due, rendered: &[Document]) -> Vec<Problem> {
+pub fn problems(desired: &DesiredState, due: &PendingAddon, rendered: &[Document]) -> Vec<Problem> {
     let lacking = due
         .has_values
-        .then(|| shortfall(site, due, rendered))
+        .then(|| shortfall(desired, due, rendered))
         .flatten();
     let mut names = rendered.iter().flat_map(Document::names);
     let policy = names.find(|it| {
         it.kind == "NetworkPolicy"
             && it.group == "networking.k8s.io"
-            && site.refuses_network_policies()
+            && desired.refuses_network_policies()
     });
     let unenforced = policy.map(|policy| {
         let cause = format!(
@@ -213,8 +223,8 @@ pub fn problems(site: &Site, due: &Due, rendered: &[Document]) -> Vec<Problem> {
 }
 
 /// What would keep the rendered objects from running offline.
-fn shortfall(site: &Site, due: &Due, rendered: &[Document]) -> Option<String> {
-    let bundled = site.lock.images.iter().flat_map(|image| {
+fn shortfall(desired: &DesiredState, due: &PendingAddon, rendered: &[Document]) -> Option<String> {
+    let bundled = desired.lock.images.iter().flat_map(|image| {
         let digests = image.index.iter().chain([&image.manifest]);
         digests
             .map(|it| format!("{}@{}", image.repository, it.digest))
@@ -232,7 +242,7 @@ fn shortfall(site: &Site, due: &Due, rendered: &[Document]) -> Option<String> {
             let pulls = found
                 .pulls
                 .iter()
-                .filter(|_| !due.addon.allow_pulls && site.inventory.registry.is_none());
+                .filter(|_| !due.addon.allow_pulls && desired.inventory.registry.is_none());
             let lacking = lacking
                 .map(|it| format!("{} needs {}, which the bundle lacks", it.place, it.image));
             lacking

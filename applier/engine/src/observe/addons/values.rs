@@ -3,14 +3,20 @@
 use anyhow::{Context, Result};
 use kbundle_addons::ClusterFacts;
 use kbundle_bundles::Addon;
-use kbundle_manifests::{Source, inventory::{Password, SiteAddon}};
-use kbundle_planner::{Problem, model::{Site, SiteValues}};
+use kbundle_manifests::{
+    Source,
+    inventory::{Password, SiteAddon},
+};
+use kbundle_planner::{
+    Problem,
+    model::{DesiredState, SiteValues},
+};
 use serde_json::{Value, json};
 
 use crate::fleet::Fleet;
 
-pub fn facts(site: &Site) -> ClusterFacts {
-    let settings = &site.settings;
+pub fn facts(desired: &DesiredState) -> ClusterFacts {
+    let settings = &desired.settings;
     let texts = |ranges: &[ipnet::IpNet]| ranges.iter().map(ToString::to_string).collect();
     ClusterFacts {
         cluster_name: settings.name.clone(),
@@ -23,8 +29,8 @@ pub fn facts(site: &Site) -> ClusterFacts {
 }
 
 /// One of the bundle's files of values or manifests, as this cluster gets it.
-pub fn filled(site: &Site, source: &str, bytes: &[u8]) -> Result<String> {
-    facts(site)
+pub fn filled(desired: &DesiredState, source: &str, bytes: &[u8]) -> Result<String> {
+    facts(desired)
         .fill(Source::from_bytes(source.as_ref(), bytes)?.text())
         .with_context(|| source.to_owned())
 }
@@ -32,7 +38,7 @@ pub fn filled(site: &Site, source: &str, bytes: &[u8]) -> Result<String> {
 pub async fn gather(
     addon: &Addon,
     wanted: &SiteAddon,
-    site: &Site<'_>,
+    desired: &DesiredState<'_>,
     fleet: &Fleet<'_>,
 ) -> Result<SiteValues, Problem> {
     let remedy = format!("correct [addon.{}] in the inventory", addon.name);
@@ -51,7 +57,7 @@ pub async fn gather(
         .chain([plain(&wanted.values.clone().into()).to_string()])
     {
         values.texts.push(
-            facts(site)
+            facts(desired)
                 .fill(&text)
                 .map_err(|error| problem(error.to_string()))?
                 .into(),

@@ -4,8 +4,8 @@ use anyhow::Result;
 use kbundle_addons::Document;
 use kbundle_protocol::Secret;
 
-use crate::observe::addons::notes::Release;
 use super::{Installer, words};
+use crate::observe::addons::notes::Release;
 
 impl Installer<'_> {
     pub async fn helm(&self, arguments: Vec<String>, values: Vec<Secret>) -> Result<String> {
@@ -60,7 +60,7 @@ impl Installer<'_> {
         // Helm 4 would fail over a field that an autoscaler or a person has changed. Helm 3 overwrites it.
         let is_server_side = self
             .run
-            .site
+            .desired
             .lock
             .binaries
             .iter()

@@ -5,8 +5,8 @@ use kbundle_addons::{Document, ObjectName};
 use kbundle_planner::{kube::ObjectKey, model::Note};
 use serde_json::{Value, json};
 
-use crate::{observe::addons::fields::text_to_apply, wait::until_within};
 use super::{Installer, readiness::has_condition, words};
+use crate::{observe::addons::fields::text_to_apply, wait::until_within};
 
 /// An operator in the same manifests may have yet to register its kinds, or to serve its webhook.
 const PASSING: [&str; 2] = ["no matches for kind", "failed calling webhook"];

@@ -10,24 +10,35 @@ use std::{collections::BTreeSet, time::Duration};
 use anyhow::{Context, Result, anyhow, bail};
 use kbundle_addons::{Document, documents, helm};
 use kbundle_bundles::Pinned;
-use kbundle_planner::{diff::Surveyed, model::{Due, Note}};
-use kbundle_protocol::{Client, Lay, Secret};
+use kbundle_planner::{
+    diff::NodeDiff,
+    model::{Note, PendingAddon},
+};
+use kbundle_protocol::{Client, Secret, StageBinaries};
 
-use crate::{kube::resources::DEFINITIONS, observe::addons::{definitions, filled, managers, notes, pruning, rehearsal}, transport::Disconnected};
-use super::{context::{Run, time_for}, dns, hooks::MARGIN};
+use super::{
+    context::{ApplyContext, time_for},
+    dns,
+    hooks::MARGIN,
+};
+use crate::{
+    kube::resources::DEFINITIONS,
+    observe::addons::{definitions, filled, managers, notes, pruning, rehearsal},
+    transport::Disconnected,
+};
 
 pub struct Installer<'a> {
-    run: &'a Run<'a>,
-    host: &'a Surveyed<'a>,
-    due: &'a Due<'a>,
+    run: &'a ApplyContext<'a>,
+    host: &'a NodeDiff<'a>,
+    due: &'a PendingAddon<'a>,
 }
 
-pub async fn rehearse<'a>(run: &'a Run<'a>, host: &'a Surveyed<'a>) -> Result<()> {
+pub async fn rehearse<'a>(run: &'a ApplyContext<'a>, host: &'a NodeDiff<'a>) -> Result<()> {
     let generation = host.artifacts.generation.clone();
     run.agent(host.node)
-        .send(Lay { generation }, &[], time_for(host))
+        .send(StageBinaries { generation }, &[], time_for(host))
         .await?;
-    for due in run.site.addons.iter().filter(|due| due.is_unrehearsed) {
+    for due in run.desired.addons.iter().filter(|due| due.is_unrehearsed) {
         let installer = Installer { run, host, due };
         let rendered = installer.render().await;
         let mut rendered = rendered
@@ -46,7 +57,7 @@ pub async fn rehearse<'a>(run: &'a Run<'a>, host: &'a Surveyed<'a>) -> Result<()
                     .unwrap_or_default(),
             );
         }
-        let mut problems = rehearsal::problems(run.site, due, &rendered).into_iter();
+        let mut problems = rehearsal::problems(run.desired, due, &rendered).into_iter();
         if let Some(problem) = problems.find(|problem| !host.node.waives(problem.name)) {
             bail!("{}\n{}", problem.cause, problem.remedy);
         }
@@ -54,14 +65,18 @@ pub async fn rehearse<'a>(run: &'a Run<'a>, host: &'a Surveyed<'a>) -> Result<()
     Ok(())
 }
 
-pub async fn install<'a>(run: &'a Run<'a>, host: &'a Surveyed<'a>, due: &'a Due<'a>) -> Result<()> {
+pub async fn install<'a>(
+    run: &'a ApplyContext<'a>,
+    host: &'a NodeDiff<'a>,
+    due: &'a PendingAddon<'a>,
+) -> Result<()> {
     let installed = Installer { run, host, due }.install().await;
     installed
         .map_err(|error| scrubbed(due, error))
         .with_context(|| format!("add-on {}", due.addon.name))
 }
 
-fn scrubbed(due: &Due, error: anyhow::Error) -> anyhow::Error {
+fn scrubbed(due: &PendingAddon, error: anyhow::Error) -> anyhow::Error {
     match error.is::<Disconnected>() {
         true => error,
         false => anyhow!(due.values.scrub(&format!("{error:#}"))),
@@ -153,13 +168,13 @@ impl Installer<'_> {
     }
 
     fn template_arguments(&self) -> Vec<String> {
-        let lock = self.run.site.lock;
+        let lock = self.run.desired.lock;
         helm::template_arguments(self.due.addon, &lock.kubernetes, &lock.addons)
     }
 
     async fn text(&self, file: &Pinned) -> Result<String> {
         filled(
-            self.run.site,
+            self.run.desired,
             &file.source,
             &self.run.stored(self.host.node, file.blob()).await?,
         )

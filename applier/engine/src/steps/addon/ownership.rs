@@ -5,22 +5,21 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::{Context, Result, bail};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use kbundle_bundles::Digest;
-use kbundle_planner::{kube::{ObjectKey, objects::text}, model::Note};
+use kbundle_planner::{
+    kube::{ObjectKey, objects::text},
+    model::Note,
+};
 use serde_json::{Value, json};
 
-use crate::{kube::resources::{Finder, Found}, observe::addons::{fields, managers, notes::{self, Release}, pruning::{HELM_POLICY, KEPT, holds_data}}};
 use super::Installer;
-
-
-
-
-
-
-
-
-
-
-
+use crate::{
+    kube::resources::{Finder, Found},
+    observe::addons::{
+        fields, managers,
+        notes::{self, Release},
+        pruning::{HELM_POLICY, KEPT, holds_data},
+    },
+};
 
 /// [`Note::objects`] is without these.
 const UNLISTED: [&str; 4] = [

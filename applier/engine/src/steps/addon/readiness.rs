@@ -7,8 +7,8 @@ use kbundle_addons::{Document, ObjectName};
 use kbundle_planner::kube::objects::{List, Pod};
 use serde_json::Value;
 
-use crate::wait::until_within;
 use super::Installer;
+use crate::wait::until_within;
 
 /// Lines of each kind in an explanation.
 const SHOWN: usize = 8;
@@ -37,15 +37,15 @@ impl Installer<'_> {
 
     /// How many of a DaemonSet's pods lie on dead nodes, where they cannot turn ready.
     async fn stranded(&self, name: &ObjectName) -> Result<u64> {
-        let (site, mut count) = (self.run.site, 0);
-        let nodes = site
+        let (desired, mut count) = (self.run.desired, 0);
+        let nodes = desired
             .cluster
             .into_iter()
             .flat_map(|cluster| &cluster.nodes)
             .filter(|it| name.kind == "DaemonSet" && !it.is_ready());
         for dead in nodes
             .map(|it| &it.metadata.name)
-            .filter(|dead| site.selected().all(|node| node.name.as_str() != *dead))
+            .filter(|dead| desired.selected().all(|node| node.name.as_str() != *dead))
         {
             let path = format!(
                 "/api/v1/namespaces/{}/pods?fieldSelector=spec.nodeName%3D{dead}",

@@ -1,9 +1,13 @@
 //! The operator's link: whose turn it is, and whether it is so slow that a relay would help.
 
-use std::{cell::{Cell, OnceCell}, collections::BTreeSet, time::{Duration, Instant}};
+use std::{
+    cell::{Cell, OnceCell},
+    collections::BTreeSet,
+    time::{Duration, Instant},
+};
 
 use anyhow::Result;
-use kbundle_planner::{diff::Surveyed, text::megabytes};
+use kbundle_planner::{diff::NodeDiff, text::megabytes};
 use tokio::sync::{Semaphore, SemaphorePermit};
 
 /// Hosts that get packs at once. It bounds the operator's memory.
@@ -35,7 +39,7 @@ impl Default for Link {
 
 impl Link {
     /// One that carries every host's packs.
-    pub fn carrying(hosts: &[&Surveyed]) -> Self {
+    pub fn carrying(hosts: &[&NodeDiff]) -> Self {
         let mut seen = BTreeSet::new();
         let packs = hosts.iter().flat_map(|host| &host.packs);
         let repeated = packs

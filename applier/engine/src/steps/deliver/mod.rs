@@ -4,17 +4,27 @@ mod link;
 mod relay;
 mod transfer;
 
-use std::{cell::{Cell, RefCell}, time::Instant};
+use std::{
+    cell::{Cell, RefCell},
+    time::Instant,
+};
 
 use anyhow::Result;
-use kbundle_planner::{diff::Surveyed, model::{Goal, Site}, plan::{Plan, StepId, apply::{Action, Task}}};
+use kbundle_planner::{
+    diff::NodeDiff,
+    model::{DesiredState, Goal},
+    plan::{
+        Plan, StepId,
+        apply::{Action, Task},
+    },
+};
 use kbundle_protocol::{ClosePacks, KeepAgent, KeepContents};
 use link::Link;
 use relay::Relay;
 use transfer::Transfer;
 
+use super::context::{ApplyContext, time_for};
 use crate::{runner::Delivered, transport::Agent};
-use super::context::{Run, time_for};
 
 /// What a run's deliveries share.
 #[derive(Default)]
@@ -29,13 +39,13 @@ pub struct Delivery<'a> {
 }
 
 impl<'a> Delivery<'a> {
-    pub fn of(site: &Site, plan: &Plan<Task<'a>>, goal: Goal) -> Result<Self> {
+    pub fn of(desired: &DesiredState, plan: &Plan<Task<'a>>, goal: Goal) -> Result<Self> {
         let receivers = plan.steps.iter().filter_map(|step| match step.task {
             Task::OnHost(host, Action::Deliver) => Some(host),
             _ => None,
         });
         let receivers: Vec<_> = receivers.collect();
-        let settings = site.inventory.relay;
+        let settings = desired.inventory.relay;
         let (link, relay) = match settings.enabled {
             true => (
                 Link::default(),
@@ -63,7 +73,7 @@ impl<'a> Delivery<'a> {
     }
 }
 
-pub async fn deliver(run: &Run<'_>, step: StepId, host: &Surveyed<'_>) -> Result<()> {
+pub async fn deliver(run: &ApplyContext<'_>, step: StepId, host: &NodeDiff<'_>) -> Result<()> {
     let mut delivered = Delivered {
         host: host.node.name.to_string(),
         ..Delivered::default()
@@ -74,13 +84,13 @@ pub async fn deliver(run: &Run<'_>, step: StepId, host: &Surveyed<'_>) -> Result
 }
 
 async fn receive(
-    run: &Run<'_>,
+    run: &ApplyContext<'_>,
     step: StepId,
-    host: &Surveyed<'_>,
+    host: &NodeDiff<'_>,
     delivered: &mut Delivered,
 ) -> Result<()> {
     let agent = run.agent(host.node);
-    if let Some(bundle) = run.supply.media.filter(|_| !host.packs.is_empty()) {
+    if let Some(bundle) = run.source.media.filter(|_| !host.packs.is_empty()) {
         let received = Transfer::new(run, bundle, step, host, delivered)
             .complete()
             .await;
@@ -92,11 +102,11 @@ async fn receive(
         received?;
     }
     let keep = KeepContents {
-        bundle: run.supply.id,
+        bundle: run.source.id,
         share: host.artifacts.share(),
     };
     agent
-        .send(keep, &run.supply.contents, time_for(host))
+        .send(keep, &run.source.contents, time_for(host))
         .await?;
     if run.delivery.staging {
         agent.call(KeepAgent {}).await?;

@@ -3,17 +3,22 @@
 //! Each pack has a tree of its own, over the hosts that lack it, so no host carries a pack for others alone.
 //! A source always comes before its takers in the plan, so nobody waits in a circle.
 
-use std::{cell::Cell, collections::{BTreeMap, BTreeSet}, net::SocketAddr, time::Duration};
+use std::{
+    cell::Cell,
+    collections::{BTreeMap, BTreeSet},
+    net::SocketAddr,
+    time::Duration,
+};
 
 use anyhow::{Context, Result, anyhow};
 use kbundle_bundles::Digest;
-use kbundle_planner::{diff::Surveyed, model::Node};
+use kbundle_planner::{diff::NodeDiff, model::Node};
 use kbundle_protocol::{JoinRelay, Secret};
 use rcgen::{CertificateParams, DnType, KeyPair};
 use tokio::{sync::SetOnce, time::timeout};
 
-use crate::{operator::Event, steps::context::Run};
 use super::close_unattended;
+use crate::{operator::Event, steps::context::ApplyContext};
 
 /// Takers of one pack from one host. They share its uplink.
 const FAN_OUT: usize = 2;
@@ -76,7 +81,7 @@ fn identity(node: &Node) -> Result<(Secret, String)> {
 }
 
 impl<'a> Relay<'a> {
-    pub fn among(hosts: &[&Surveyed<'a>], port: u16) -> Result<Self> {
+    pub fn among(hosts: &[&NodeDiff<'a>], port: u16) -> Result<Self> {
         let mut sources = trees(hosts.iter().flat_map(|host| {
             host.packs
                 .iter()
@@ -128,7 +133,7 @@ impl<'a> Relay<'a> {
     }
 
     /// Gives the host its key, and has it listen if it has takers.
-    pub async fn join(&self, run: &Run<'_>, node: &Node<'_>) -> Result<()> {
+    pub async fn join(&self, run: &ApplyContext<'_>, node: &Node<'_>) -> Result<()> {
         let Some(station) = self.stations.get(&node.index) else {
             return Ok(());
         };
@@ -150,7 +155,7 @@ impl<'a> Relay<'a> {
     }
 
     /// The host needs no more packs. Each port closes as soon as nobody needs it.
-    pub fn leave(&self, run: &Run<'_>, node: &Node) {
+    pub fn leave(&self, run: &ApplyContext<'_>, node: &Node) {
         let Some(station) = self.stations.get(&node.index) else {
             return;
         };
@@ -164,7 +169,7 @@ impl<'a> Relay<'a> {
         }
     }
 
-    pub fn warn(&self, run: &Run<'_>, node: &Node, cause: &str) {
+    pub fn warn(&self, run: &ApplyContext<'_>, node: &Node, cause: &str) {
         let warning = match self.fallbacks.replace(self.fallbacks.get() + 1) {
             ..MAX_WARNINGS => format!("{}: going on over SSH, as {cause}", node.name),
             MAX_WARNINGS => "further hosts go on over SSH".to_owned(),

@@ -1,16 +1,26 @@
 //! One host's packs, in order and from where an earlier transfer stopped. The host unpacks each as it arrives.
 
-use std::{collections::{BTreeSet, VecDeque}, io::Read, pin::pin, time::{Duration, Instant}};
+use std::{
+    collections::{BTreeSet, VecDeque},
+    io::Read,
+    pin::pin,
+    time::{Duration, Instant},
+};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use futures_util::{FutureExt, future::LocalBoxFuture};
 use kbundle_bundles::{Blob, Bundle, Pack};
-use kbundle_planner::{diff::Surveyed, plan::StepId, text::megabytes};
+use kbundle_planner::{diff::NodeDiff, plan::StepId, text::megabytes};
 use kbundle_protocol::{ClosePacks, FetchPack, OpenPacks, Unpack, WritePack};
 use tokio::{sync::SemaphorePermit, time::timeout};
 
-use crate::{operator::Event, runner::Delivered, steps::context::{Run, time_for}, transport::Agent};
 use super::relay::Station;
+use crate::{
+    operator::Event,
+    runner::Delivered,
+    steps::context::{ApplyContext, time_for},
+    transport::Agent,
+};
 
 const CHUNK: u64 = 512 << 10;
 /// Bytes on their way. That fills OpenSSH's own window, and bounds memory.
@@ -35,10 +45,10 @@ fn bytes(calls: &VecDeque<Pending>) -> u64 {
 }
 
 pub struct Transfer<'a> {
-    run: &'a Run<'a>,
+    run: &'a ApplyContext<'a>,
     bundle: &'a Bundle,
     step: StepId,
-    host: &'a Surveyed<'a>,
+    host: &'a NodeDiff<'a>,
     agent: &'a Agent,
     delivered: &'a mut Delivered,
     turn: Option<SemaphorePermit<'a>>,
@@ -54,10 +64,10 @@ pub struct Transfer<'a> {
 
 impl<'a> Transfer<'a> {
     pub fn new(
-        run: &'a Run<'a>,
+        run: &'a ApplyContext<'a>,
         bundle: &'a Bundle,
         step: StepId,
-        host: &'a Surveyed<'a>,
+        host: &'a NodeDiff<'a>,
         delivered: &'a mut Delivered,
     ) -> Self {
         Self {
@@ -89,9 +99,9 @@ impl<'a> Transfer<'a> {
         let (run, node) = (self.run, self.host.node);
         // Every later step waits for the founder, so it has the link to itself.
         let is_founder = run
-            .site
-            .founder()
-            .is_some_and(|founder| founder.index == node.index);
+            .desired
+            .init_node()
+            .is_some_and(|init_node| init_node.index == node.index);
         if is_founder && !run.delivery.staging {
             self.turn = Some(run.delivery.link.turn(true).await?);
         }

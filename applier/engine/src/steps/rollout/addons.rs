@@ -2,33 +2,42 @@
 
 use anyhow::{Context, Result};
 use kbundle_bundles::Purpose;
-use kbundle_planner::{diff::{Surveyed, change}, kube::objects::{text, version}, plan::apply::CoreAddon, render::kubeadm::core_addons};
+use kbundle_planner::{
+    diff::{NodeDiff, change},
+    kube::objects::{text, version},
+    plan::apply::CoreAddon,
+    render::kubeadm::core_addons,
+};
 use serde_json::{Value, json};
 
-use crate::{kube::{COREDNS, KUBE_PROXY}, steps::{context::Run, dns, kubeadm}, wait::until};
 use super::kube_proxy;
+use crate::{
+    kube::{COREDNS, KUBE_PROXY},
+    steps::{context::ApplyContext, dns, kubeadm},
+    wait::until,
+};
 
 pub const IMAGE: &str = "/spec/template/spec/containers/0/image";
 
 /// kubeadm rewrites a Corefile for a newer CoreDNS. It cannot for an older one, and must not where the inventory has it.
-pub fn migrates_corefile(run: &Run) -> bool {
+pub fn migrates_corefile(run: &ApplyContext) -> bool {
     let running = run
-        .site
+        .desired
         .cluster
         .and_then(|cluster| version(cluster.dns.as_ref()?.pointer(IMAGE)?.as_str()?));
-    let bundled = change::bundled_tag(run.site.lock, Purpose::Coredns).and_then(version);
-    run.site.inventory.cluster.corefile.is_none()
+    let bundled = change::bundled_tag(run.desired.lock, Purpose::Coredns).and_then(version);
+    run.desired.inventory.cluster.corefile.is_none()
         && running
             .zip(bundled)
             .is_some_and(|(running, bundled)| running < bundled)
 }
 
-pub async fn upgrade(run: &Run<'_>, host: &Surveyed<'_>) -> Result<()> {
-    let site = run.site;
+pub async fn upgrade(run: &ApplyContext<'_>, host: &NodeDiff<'_>) -> Result<()> {
+    let desired = run.desired;
     // Before 1.32 there is no such phase, and the control planes' upgrade has done it.
-    let phase = async |name| match site.lock.kubernetes.minor {
+    let phase = async |name| match desired.lock.kubernetes.minor {
         ..32 => Ok(()),
-        _ => kubeadm::run_laid(
+        _ => kubeadm::run_staged(
             run,
             host,
             &["upgrade", "node", "phase", "addon", name],
@@ -64,23 +73,23 @@ pub async fn upgrade(run: &Run<'_>, host: &Surveyed<'_>) -> Result<()> {
         };
         dns::change(run, forward).await?;
     }
-    run.amend_record(|record| record.addons = change::addons(site.lock))
+    run.amend_record(|record| record.addons = change::addons(desired.lock))
         .await
 }
 
 /// With the bundle's tag, in the repository that the cluster uses.
-fn retagged(run: &Run, image: &str, purpose: Purpose) -> String {
+fn retagged(run: &ApplyContext, image: &str, purpose: Purpose) -> String {
     let named = image.split('@').next().unwrap_or_default();
     let repository = named
         .rsplit_once(':')
         .filter(|(_, tag)| !tag.contains('/'))
         .map_or(named, |(repository, _)| repository);
-    change::bundled_tag(run.site.lock, purpose)
+    change::bundled_tag(run.desired.lock, purpose)
         .map_or(image.to_owned(), |tag| format!("{repository}:{tag}"))
 }
 
 /// Keeps all else that people have set in the workload.
-pub async fn set_image(run: &Run<'_>, path: &str, image: &str) -> Result<()> {
+pub async fn set_image(run: &ApplyContext<'_>, path: &str, image: &str) -> Result<()> {
     until(async || {
         let mut workload: Value = run.api.get(path).await?;
         *workload
@@ -100,9 +109,9 @@ pub async fn set_image(run: &Run<'_>, path: &str, image: &str) -> Result<()> {
 }
 
 /// For one whose workload has been deleted. kubeadm would put its defaults in place of the configuration.
-pub async fn restore(run: &Run<'_>, host: &Surveyed<'_>, addon: CoreAddon) -> Result<()> {
-    let cluster = run.site.cluster.context("there is no cluster")?;
-    let config = core_addons(run.site, host.node, cluster);
+pub async fn restore(run: &ApplyContext<'_>, host: &NodeDiff<'_>, addon: CoreAddon) -> Result<()> {
+    let cluster = run.desired.cluster.context("there is no cluster")?;
+    let config = core_addons(run.desired, host.node, cluster);
     let name = match addon {
         CoreAddon::CoreDns => "coredns",
         CoreAddon::KubeProxy => "kube-proxy",

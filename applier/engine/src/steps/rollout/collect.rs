@@ -3,11 +3,11 @@
 use std::collections::BTreeSet;
 
 use anyhow::Result;
-use kbundle_planner::diff::Surveyed;
-use kbundle_protocol::Collect;
+use kbundle_planner::diff::NodeDiff;
+use kbundle_protocol::GarbageCollect;
 use serde_json::Value;
 
-use crate::steps::context::{Run, time_for};
+use crate::steps::context::{ApplyContext, time_for};
 
 /// Those that have no pod now, such as a CronJob between its runs, need their images later.
 const WORKLOADS: [&str; 5] = [
@@ -18,14 +18,14 @@ const WORKLOADS: [&str; 5] = [
     "/apis/batch/v1/cronjobs",
 ];
 
-pub async fn collect(run: &Run<'_>, host: &Surveyed<'_>) -> Result<()> {
+pub async fn collect(run: &ApplyContext<'_>, host: &NodeDiff<'_>) -> Result<()> {
     let spared = run
         .images_in_use
         .get_or_try_init(|| images_in_use(run))
         .await?
         .clone();
-    let collect = Collect {
-        keep: run.site.inventory.upgrade.keep,
+    let collect = GarbageCollect {
+        keep: run.desired.inventory.upgrade.keep,
         current: host.artifacts.share(),
         spared,
     };
@@ -34,7 +34,7 @@ pub async fn collect(run: &Run<'_>, host: &Surveyed<'_>) -> Result<()> {
         .await
 }
 
-async fn images_in_use(run: &Run<'_>) -> Result<Vec<String>> {
+async fn images_in_use(run: &ApplyContext<'_>) -> Result<Vec<String>> {
     let mut images = BTreeSet::new();
     for collection in WORKLOADS {
         for item in run.api.list::<Value>(collection).await? {

@@ -1,23 +1,47 @@
 //! Upgrades a control plane's static pods with kubeadm, once the others can carry the cluster.
 
-use std::{net::SocketAddr, time::{Duration, SystemTime}};
+use std::{
+    net::SocketAddr,
+    time::{Duration, SystemTime},
+};
 
 use anyhow::{Context, Result};
-use kbundle_planner::{diff::{Surveyed, change::Change}, kube::{ETCD_PORT, Voice, etcd::{self, Voter}, objects::Pod}, model::{Node, membership}, plan::apply, render::{cis, kubeadm::{patches, skips_system_verification}}, text};
-use kbundle_protocol::{Checkpoint, DropSnapshot, Release, Restrict, SaveSnapshot, Unfinished, paths};
+use kbundle_planner::{
+    diff::{NodeDiff, change::Change},
+    kube::{
+        ApiEndpoint, ETCD_PORT,
+        etcd::{self, Voter},
+        objects::Pod,
+    },
+    model::{Node, membership},
+    plan::apply,
+    render::{
+        cis,
+        kubeadm::{patches, skips_system_verification},
+    },
+    text,
+};
+use kbundle_protocol::{
+    Checkpoint, DropSnapshot, Release, Restrict, SaveSnapshot, Unfinished, paths,
+};
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::{kube::{self, SYSTEM_PODS, api::Api, quorum}, operator::Event, steps::{context::Run, kubeadm}, wait::until_within};
 use super::{addons, switch};
+use crate::{
+    kube::{self, SYSTEM_PODS, api::Api, quorum},
+    operator::Event,
+    steps::{context::ApplyContext, kubeadm},
+    wait::until_within,
+};
 
 const SNAPSHOT_TIME: Duration = Duration::from_secs(1800);
 
-pub async fn snapshot(run: &Run<'_>, node: &Node<'_>) -> Result<()> {
+pub async fn snapshot(run: &ApplyContext<'_>, node: &Node<'_>) -> Result<()> {
     let time = text::timestamp(SystemTime::now()).replace(['-', ':'], "");
     let save = SaveSnapshot {
         address: SocketAddr::new(node.ip(), ETCD_PORT),
-        name: format!("before-{time}-v{}.db", run.site.lock.kubernetes),
+        name: format!("before-{time}-v{}.db", run.desired.lock.kubernetes),
     };
     let path = run.agent(node).send(save, &[], SNAPSHOT_TIME).await?;
     run.operator.show(Event::Note(&format!(
@@ -31,11 +55,15 @@ pub async fn snapshot(run: &Run<'_>, node: &Node<'_>) -> Result<()> {
     Ok(())
 }
 
-pub async fn upgrade(run: &Run<'_>, host: &Surveyed<'_>, first: bool) -> Result<()> {
-    let (node, agent, target) = (host.node, run.agent(host.node), &run.site.lock.kubernetes);
+pub async fn upgrade(run: &ApplyContext<'_>, host: &NodeDiff<'_>, first: bool) -> Result<()> {
+    let (node, agent, target) = (
+        host.node,
+        run.agent(host.node),
+        &run.desired.lock.kubernetes,
+    );
     await_others(run, node, true).await?;
     // kubeadm also rewrites the kubelet's files, which go back with the programs.
-    if Change::of(run.site, host).programs {
+    if Change::of(run.desired, host).programs {
         switch::checkpoint(run, host).await?;
     }
     agent
@@ -53,9 +81,9 @@ pub async fn upgrade(run: &Run<'_>, host: &Surveyed<'_>, first: bool) -> Result<
     };
     let options = options(run, node, first);
     arguments.extend(options.iter().map(String::as_str));
-    kubeadm::run_laid(run, host, &arguments, String::new().into()).await?;
+    kubeadm::run_staged(run, host, &arguments, String::new().into()).await?;
     restrict(run, node).await?;
-    run.api.await_own(own_voice(node)?).await?;
+    run.api.await_own(own_endpoint(node)?).await?;
     agent
         .call(Release {
             change: Unfinished::ControlPlane,
@@ -65,12 +93,12 @@ pub async fn upgrade(run: &Run<'_>, host: &Surveyed<'_>, first: bool) -> Result<
 
 /// Another kubelet may hash the same manifests otherwise, and then restarts their pods some seconds after it has
 /// reported in. By then the next control plane's etcd would be down, and the quorum with it.
-pub async fn await_static_pods(run: &Run<'_>, node: &Node<'_>) -> Result<()> {
+pub async fn await_static_pods(run: &ApplyContext<'_>, node: &Node<'_>) -> Result<()> {
     if !node.is_control_plane() {
         return Ok(());
     }
     let name = &node.name;
-    until_within(run.site.inventory.upgrade.return_timeout, async || {
+    until_within(run.desired.inventory.upgrade.return_timeout, async || {
         // A kubelet that has just started may not answer, or may give null for its pods.
         let own: Value = match run
             .api
@@ -109,14 +137,11 @@ pub async fn await_static_pods(run: &Run<'_>, node: &Node<'_>) -> Result<()> {
 }
 
 /// For `kubeadm upgrade`, on any node.
-pub fn options(run: &Run, node: &Node, first: bool) -> Vec<String> {
+pub fn options(run: &ApplyContext, node: &Node, first: bool) -> Vec<String> {
     let ignored = [
         // It needs a node that takes pods within 15 seconds, and kbundle has gates of its own.
         ("CreateJob", true),
-        (
-            "SystemVerification",
-            skips_system_verification(node),
-        ),
+        ("SystemVerification", skips_system_verification(node)),
         (
             "CoreDNSUnsupportedPlugins,CoreDNSMigration",
             first && !addons::migrates_corefile(run),
@@ -128,57 +153,57 @@ pub fn options(run: &Run, node: &Node, first: bool) -> Vec<String> {
         .collect();
     let mut options = vec![format!("--ignore-preflight-errors={}", ignored.join(","))];
     // The add-ons wait until every node has their images.
-    options
-        .extend((run.site.lock.kubernetes.minor >= 32).then(|| "--skip-phases=addon".to_owned()));
-    options
-        .extend(patches(node).map(|directory| format!("--patches={directory}")));
+    options.extend(
+        (run.desired.lock.kubernetes.minor >= 32).then(|| "--skip-phases=addon".to_owned()),
+    );
+    options.extend(patches(node).map(|directory| format!("--patches={directory}")));
     options
 }
 
 /// kubeadm writes its files with the modes that it likes.
-pub async fn restrict(run: &Run<'_>, node: &Node<'_>) -> Result<()> {
-    if !cis::is_on(run.site) {
+pub async fn restrict(run: &ApplyContext<'_>, node: &Node<'_>) -> Result<()> {
+    if !cis::is_on(run.desired) {
         return Ok(());
     }
     let etcd = node
         .is_control_plane()
-        .then(|| run.site.settings.etcd_directory.clone());
+        .then(|| run.desired.settings.etcd_directory.clone());
     run.agent(node).call(Restrict { etcd }).await
 }
 
-pub fn own_voice(node: &Node) -> Result<Voice> {
+pub fn own_endpoint(node: &Node) -> Result<ApiEndpoint> {
     let address = node
         .facts
         .kubernetes
         .api_server
         .context("it has no API server's manifest")?;
-    Ok(Voice {
+    Ok(ApiEndpoint {
         host: node.index,
         address,
     })
 }
 
 /// The health gate: every other API server that served when the run began is ready, and etcd can spare this member.
-pub async fn await_others(run: &Run<'_>, node: &Node<'_>, stops_etcd: bool) -> Result<()> {
+pub async fn await_others(run: &ApplyContext<'_>, node: &Node<'_>, stops_etcd: bool) -> Result<()> {
     let serving = |host: usize| {
         let facts = &run.fleet.hosts[host].facts;
         let address = facts
             .kubernetes
             .api_server
             .filter(|address| facts.listening_ports.contains(&address.port()))?;
-        (host != node.index).then_some(Voice { host, address })
+        (host != node.index).then_some(ApiEndpoint { host, address })
     };
-    let others: Vec<_> = membership::voices(&run.fleet.hosts)
+    let others: Vec<_> = membership::endpoints(&run.fleet.hosts)
         .into_iter()
         .filter_map(serving)
         .collect();
     let has_etcd = run
-        .site
+        .desired
         .cluster
         .is_some_and(|cluster| cluster.etcd.is_some());
-    let gate = until_within(run.site.inventory.upgrade.return_timeout, async || {
-        for &voice in &others {
-            if let Err(error) = Api::through(run.fleet, [voice])
+    let gate = until_within(run.desired.inventory.upgrade.return_timeout, async || {
+        for &endpoint in &others {
+            if let Err(error) = Api::through(run.fleet, [endpoint])
                 .wait_until_ready(Duration::ZERO)
                 .await
             {

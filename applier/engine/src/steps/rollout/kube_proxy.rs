@@ -5,28 +5,36 @@
 
 use anyhow::{Context, Result};
 use kbundle_bundles::Digest;
-use kbundle_planner::{diff::change, kube::{Overlay, kube_proxy::{self, FORMER, NAME, Setup}, objects::{ConfigMap, is_ready, text}}};
+use kbundle_planner::{
+    diff::change,
+    kube::{
+        Overlay,
+        kube_proxy::{self, FORMER, NAME, Setup},
+        objects::{ConfigMap, is_ready, text},
+    },
+};
 use serde_json::{Value, json};
 
-use crate::{clock::now_ahead_by, kube::{self, KUBE_PROXY, SYSTEM_CONFIG_MAPS, SYSTEM_PODS}, probe::{Failure, Hop}, steps::{context::Run, probe}, wait::until_within};
-use super::{addons::{IMAGE, set_image}, undo::undone};
-
-
-
-
-
-
-
-
+use super::{
+    addons::{IMAGE, set_image},
+    undo::undone,
+};
+use crate::{
+    clock::now_ahead_by,
+    kube::{self, KUBE_PROXY, SYSTEM_CONFIG_MAPS, SYSTEM_PODS},
+    probe::{Failure, Hop},
+    steps::{context::ApplyContext, probe},
+    wait::until_within,
+};
 
 /// On its pod template, and so on its pods.
 const MARK: &str = "kbundle/settings";
 
-pub async fn configure(run: &Run<'_>) -> Result<()> {
+pub async fn configure(run: &ApplyContext<'_>) -> Result<()> {
     let wanted = run
-        .site
+        .desired
         .cluster
-        .and_then(|cluster| change::kube_proxy_config(run.site, cluster));
+        .and_then(|cluster| change::kube_proxy_config(run.desired, cluster));
     let config = wanted
         .map(|config| yaml_serde::to_string(&config))
         .transpose()?;
@@ -34,11 +42,11 @@ pub async fn configure(run: &Run<'_>) -> Result<()> {
         setup.config = config.unwrap_or(setup.config.clone())
     })
     .await?;
-    run.amend_record(|record| record.applied.kube_proxy = Overlay::wanted(run.site).kube_proxy)
+    run.amend_record(|record| record.applied.kube_proxy = Overlay::wanted(run.desired).kube_proxy)
         .await
 }
 
-pub async fn change(run: &Run<'_>, edit: impl FnOnce(&mut Setup)) -> Result<()> {
+pub async fn change(run: &ApplyContext<'_>, edit: impl FnOnce(&mut Setup)) -> Result<()> {
     let former = read(run).await?;
     let mut next = former.clone();
     edit(&mut next);
@@ -64,7 +72,7 @@ pub async fn change(run: &Run<'_>, edit: impl FnOnce(&mut Setup)) -> Result<()> 
 }
 
 /// As it was before any change that is unfinished.
-async fn read(run: &Run<'_>) -> Result<Setup> {
+async fn read(run: &ApplyContext<'_>) -> Result<Setup> {
     let set: Value = run.api.get(KUBE_PROXY).await?;
     if let Some(former) = kube_proxy::former(&set) {
         return Ok(former);
@@ -87,12 +95,12 @@ async fn read(run: &Run<'_>) -> Result<Setup> {
     })
 }
 
-async fn remember(run: &Run<'_>, former: Value, strategy: &Value) -> Result<()> {
+async fn remember(run: &ApplyContext<'_>, former: Value, strategy: &Value) -> Result<()> {
     let patch = json!({"metadata": {"annotations": {FORMER: former}}, "spec": {"updateStrategy": strategy}});
     run.api.patch(KUBE_PROXY, &patch).await.map(drop)
 }
 
-async fn roll(run: &Run<'_>, setup: &Setup, probes: bool) -> Result<()> {
+async fn roll(run: &ApplyContext<'_>, setup: &Setup, probes: bool) -> Result<()> {
     let api = run.api;
     api.patch(
         &format!("{SYSTEM_CONFIG_MAPS}/{NAME}"),
@@ -126,7 +134,7 @@ async fn roll(run: &Run<'_>, setup: &Setup, probes: bool) -> Result<()> {
         let ahead = host
             .map(|host| host.node.clock.0)
             .or(api.host().map(|host| host.clock.0));
-        let stays_up = until_within(run.site.inventory.upgrade.return_timeout, async || {
+        let stays_up = until_within(run.desired.inventory.upgrade.return_timeout, async || {
             let pods = crate::kube::kube_proxy::pods(api, Some(name)).await?;
             match pods.first() {
                 Some(pod) if !is_current(pod) => {
@@ -159,7 +167,7 @@ async fn roll(run: &Run<'_>, setup: &Setup, probes: bool) -> Result<()> {
                 .with_context(|| format!("on {name}"));
         }
         if let Some(host) =
-            host.filter(|host| probes && run.site.can_run_pods() && host.node.worked())
+            host.filter(|host| probes && run.desired.can_run_pods() && host.node.worked())
         {
             probe::prove(run, host)
                 .await

@@ -1,14 +1,17 @@
 //! Gives a member new files, or new settings for its kubelet or containerd, and takes back what it does not work with.
 
 use anyhow::{Context, Result};
-use kbundle_planner::{diff::Surveyed, plan::apply::is_guarded};
-use kbundle_protocol::{Checkpoint, Configure, GoBack, Part, PlaceFiles, Release, Unfinished};
+use kbundle_planner::{diff::NodeDiff, plan::apply::is_guarded};
+use kbundle_protocol::{Checkpoint, Configure, Part, PlaceFiles, Release, Rollback, Unfinished};
 
-use crate::steps::{context::{Run, time_for}, nodes, probe};
+use crate::steps::{
+    context::{ApplyContext, time_for},
+    nodes, probe,
+};
 
 pub async fn service<'a>(
-    run: &Run<'a>,
-    host: &Surveyed<'a>,
+    run: &ApplyContext<'a>,
+    host: &NodeDiff<'a>,
     part: &Part,
     change: Unfinished,
 ) -> Result<()> {
@@ -25,7 +28,7 @@ pub async fn service<'a>(
     };
     let undo = async {
         let units = Vec::from_iter(part.service.iter().map(|service| service.unit.clone()));
-        agent.call(GoBack { change, units }).await?;
+        agent.call(Rollback { change, units }).await?;
         nodes::await_return(run, node, None).await?;
         agent.call(Release { change }).await
     };
@@ -35,9 +38,9 @@ pub async fn service<'a>(
 }
 
 /// On a member that works, [`judge_files`] follows.
-pub async fn place_files(run: &Run<'_>, host: &Surveyed<'_>) -> Result<()> {
+pub async fn place_files(run: &ApplyContext<'_>, host: &NodeDiff<'_>) -> Result<()> {
     let (node, files) = (host.node, host.artifacts.extras.files.clone());
-    if is_guarded(run.site, node, Unfinished::Files) {
+    if is_guarded(run.desired, node, Unfinished::Files) {
         let paths = host.findings.changed_files.clone();
         run.agent(node)
             .send(
@@ -55,14 +58,14 @@ pub async fn place_files(run: &Run<'_>, host: &Surveyed<'_>) -> Result<()> {
         .await
 }
 
-pub async fn judge_files<'a>(run: &Run<'a>, host: &Surveyed<'a>) -> Result<()> {
+pub async fn judge_files<'a>(run: &ApplyContext<'a>, host: &NodeDiff<'a>) -> Result<()> {
     let (agent, change) = (run.agent(host.node), Unfinished::Files);
     let Err(error) = probe::judge(run, host, change).await else {
         return agent.call(Release { change }).await;
     };
     let undo = async {
         agent
-            .call(GoBack {
+            .call(Rollback {
                 change,
                 units: Vec::new(),
             })

@@ -2,12 +2,16 @@
 
 use anyhow::{Context, Result};
 use kbundle_manifests::inventory::HookPlace;
-use kbundle_planner::{model::Node, plan::apply::Moment};
+use kbundle_planner::{model::Node, plan::apply::DrainHook};
 use kbundle_protocol::{Checkpoint, Release, Script, Unfinished, paths};
 
-use crate::{kube::{drain, placement}, operator::Event, steps::{context::Run, hooks}};
+use crate::{
+    kube::{drain, placement},
+    operator::Event,
+    steps::{context::ApplyContext, hooks},
+};
 
-pub async fn note_absence(run: &Run<'_>, node: &Node<'_>) -> Result<()> {
+pub async fn note_absence(run: &ApplyContext<'_>, node: &Node<'_>) -> Result<()> {
     run.agent(node)
         .call(Checkpoint {
             change: Unfinished::Return,
@@ -16,12 +20,12 @@ pub async fn note_absence(run: &Run<'_>, node: &Node<'_>) -> Result<()> {
         .await
 }
 
-pub async fn drain(run: &Run<'_>, node: &Node<'_>) -> Result<()> {
+pub async fn drain(run: &ApplyContext<'_>, node: &Node<'_>) -> Result<()> {
     note_absence(run, node).await?;
     match drain::drain(
         run.api,
         node.name.as_str(),
-        run.site.inventory.upgrade.drain_timeout,
+        run.desired.inventory.upgrade.drain_timeout,
         placement::Stranded::Stay,
         &run.turns,
     )
@@ -54,20 +58,20 @@ pub async fn drain(run: &Run<'_>, node: &Node<'_>) -> Result<()> {
 }
 
 /// After a failure, when the steps that would do this are skipped.
-pub async fn give_back(run: &Run<'_>, node: &Node<'_>) -> Result<()> {
+pub async fn give_back(run: &ApplyContext<'_>, node: &Node<'_>) -> Result<()> {
     uncordon(run, node).await?;
-    hook(run, node, Moment::AfterReturn).await
+    hook(run, node, DrainHook::AfterReturn).await
 }
 
-pub async fn uncordon(run: &Run<'_>, node: &Node<'_>) -> Result<()> {
+pub async fn uncordon(run: &ApplyContext<'_>, node: &Node<'_>) -> Result<()> {
     drain::uncordon(run.api, node.name.as_str()).await?;
-    match run.site.inventory.upgrade.after_return {
+    match run.desired.inventory.upgrade.after_return {
         Some(_) => Ok(()),
         None => note_return(run, node).await,
     }
 }
 
-async fn note_return(run: &Run<'_>, node: &Node<'_>) -> Result<()> {
+async fn note_return(run: &ApplyContext<'_>, node: &Node<'_>) -> Result<()> {
     run.agent(node)
         .call(Release {
             change: Unfinished::Return,
@@ -75,8 +79,8 @@ async fn note_return(run: &Run<'_>, node: &Node<'_>) -> Result<()> {
         .await
 }
 
-pub async fn hook(run: &Run<'_>, node: &Node<'_>, moment: Moment) -> Result<()> {
-    let Some(hook) = moment.hook(&run.site.inventory.upgrade) else {
+pub async fn hook(run: &ApplyContext<'_>, node: &Node<'_>, moment: DrainHook) -> Result<()> {
+    let Some(hook) = moment.hook(&run.desired.inventory.upgrade) else {
         return Ok(());
     };
     let mut environment = hooks::environment(run, node, moment.name());
@@ -94,7 +98,7 @@ pub async fn hook(run: &Run<'_>, node: &Node<'_>, moment: Moment) -> Result<()> 
     };
     hooks::run(run, agent, node, moment.name(), script).await?;
     match moment {
-        Moment::BeforeDrain => Ok(()),
-        Moment::AfterReturn => note_return(run, node).await,
+        DrainHook::BeforeDrain => Ok(()),
+        DrainHook::AfterReturn => note_return(run, node).await,
     }
 }

@@ -3,25 +3,40 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow};
-use kbundle_planner::{diff::{Surveyed, change::{self, Change}}, kube::{Overlay, objects::Pod}, model::Node, render::{self, overlay::Aspect}};
-use kbundle_protocol::{Checkpoint, Discard, GoBack, Leftover, NoteSettings, ReadFile, Release, RestartComponents, Unfinished, paths};
+use kbundle_planner::{
+    diff::{
+        NodeDiff,
+        change::{self, Change},
+    },
+    kube::{Overlay, objects::Pod},
+    model::Node,
+    render::{self, overlay::Aspect},
+};
+use kbundle_protocol::{
+    Checkpoint, Discard, Leftover, NoteSettings, ReadFile, Release, RestartComponents, Rollback,
+    Unfinished, paths,
+};
 use serde_json::{Value, json};
 
-use crate::{kube::{SYSTEM_CONFIG_MAPS, SYSTEM_PODS, api::Api}, steps::{context::Run, join, kubeadm, nodes::await_ready, probe}, wait::until_within};
 use super::control_plane;
+use crate::{
+    kube::{SYSTEM_CONFIG_MAPS, SYSTEM_PODS, api::Api},
+    steps::{context::ApplyContext, join, kubeadm, nodes::await_ready, probe},
+    wait::until_within,
+};
 
 const CHANGE: Unfinished = Unfinished::Settings;
 
-fn cluster_config(run: &Run, upgrades: bool) -> Result<Value> {
+fn cluster_config(run: &ApplyContext, upgrades: bool) -> Result<Value> {
     Ok(change::cluster_config(
-        run.site,
-        run.site.cluster.context("there is no cluster")?,
+        run.desired,
+        run.desired.cluster.context("there is no cluster")?,
         upgrades,
     ))
 }
 
 /// The configuration comes before the record, so that a run that is cut off between them makes the same change again.
-pub async fn set_config(run: &Run<'_>, host: &Surveyed<'_>, upgrades: bool) -> Result<()> {
+pub async fn set_config(run: &ApplyContext<'_>, host: &NodeDiff<'_>, upgrades: bool) -> Result<()> {
     kubeadm::validate(run, host.node, Some(host.artifacts.generation.id())).await?;
     let text = yaml_serde::to_string(&cluster_config(run, upgrades)?)?;
     run.api
@@ -30,7 +45,7 @@ pub async fn set_config(run: &Run<'_>, host: &Surveyed<'_>, upgrades: bool) -> R
             &json!({"data": {"ClusterConfiguration": text}}),
         )
         .await?;
-    run.amend_record(|record| record.applied.cluster = Overlay::wanted(run.site).cluster)
+    run.amend_record(|record| record.applied.cluster = Overlay::wanted(run.desired).cluster)
         .await
 }
 
@@ -46,7 +61,7 @@ fn certificates(aspect: Aspect) -> &'static [(&'static str, &'static str)] {
     }
 }
 
-fn replaced_paths(host: &Surveyed, aspects: &[Aspect]) -> Vec<PathBuf> {
+fn replaced_paths(host: &NodeDiff, aspects: &[Aspect]) -> Vec<PathBuf> {
     let stems = aspects.iter().flat_map(|&aspect| certificates(aspect));
     let keys = stems
         .flat_map(|(stem, _)| ["crt", "key"].map(|ending| Path::new(stem).with_extension(ending)));
@@ -63,18 +78,18 @@ fn replaced_paths(host: &Surveyed, aspects: &[Aspect]) -> Vec<PathBuf> {
         .collect()
 }
 
-pub async fn reconfigure(run: &Run<'_>, host: &Surveyed<'_>) -> Result<()> {
+pub async fn reconfigure(run: &ApplyContext<'_>, host: &NodeDiff<'_>) -> Result<()> {
     let (node, agent) = (host.node, run.agent(host.node));
-    let aspects = Change::of(run.site, host).settings.unwrap_or_default();
-    let go_back = || {
-        agent.call(GoBack {
+    let aspects = Change::of(run.desired, host).settings.unwrap_or_default();
+    let roll_back = || {
+        agent.call(Rollback {
             change: CHANGE,
             units: Vec::new(),
         })
     };
     let release = || agent.call(Release { change: CHANGE });
     if node.is_midway(CHANGE) {
-        go_back().await?;
+        roll_back().await?;
         release().await?;
     }
     kubeadm::validate(run, node, None).await?;
@@ -93,11 +108,11 @@ pub async fn reconfigure(run: &Run<'_>, host: &Surveyed<'_>) -> Result<()> {
     agent.call(NoteSettings { settings: certain }).await?;
 
     let Err(error) = go_forward(run, host, &aspects).await else {
-        join::note_settings(run, node, &Overlay::wanted(run.site)).await?;
+        join::note_settings(run, node, &Overlay::wanted(run.desired)).await?;
         return release().await;
     };
     let undo = async {
-        go_back().await?;
+        roll_back().await?;
         for component in aspects.iter().filter_map(|aspect| aspect.component()) {
             await_component(run, node, component, &Value::Null).await?;
         }
@@ -126,13 +141,13 @@ pub async fn reconfigure(run: &Run<'_>, host: &Surveyed<'_>) -> Result<()> {
     .await)
 }
 
-async fn go_forward(run: &Run<'_>, host: &Surveyed<'_>, aspects: &[Aspect]) -> Result<()> {
+async fn go_forward(run: &ApplyContext<'_>, host: &NodeDiff<'_>, aspects: &[Aspect]) -> Result<()> {
     let (node, agent) = (host.node, run.agent(host.node));
     let config = kbundle_planner::render::kubeadm::reconfigure(
-        run.site,
+        run.desired,
         node,
-        cluster_config(run, Change::of(run.site, host).control_plane)?,
-        &run.site.lock.kubernetes,
+        cluster_config(run, Change::of(run.desired, host).control_plane)?,
+        &run.desired.lock.kubernetes,
     );
     let phase = async |group, name| {
         kubeadm::run(run, node, &["init", "phase", group, name], config.clone()).await
@@ -168,7 +183,7 @@ async fn go_forward(run: &Run<'_>, host: &Surveyed<'_>, aspects: &[Aspect]) -> R
     control_plane::restrict(run, node).await?;
     if aspects.contains(&Aspect::ApiServer) {
         // An API server without the right key is ready all the same.
-        let own = Api::through(run.fleet, [control_plane::own_voice(node)?]);
+        let own = Api::through(run.fleet, [control_plane::own_endpoint(node)?]);
         own.get::<Value>("/api/v1/secrets?limit=20")
             .await
             .context("its API server cannot read the cluster's Secrets")?;
@@ -184,7 +199,7 @@ async fn go_forward(run: &Run<'_>, host: &Surveyed<'_>, aspects: &[Aspect]) -> R
     probe::judge(run, host, CHANGE).await
 }
 
-async fn manifest(run: &Run<'_>, node: &Node<'_>, component: &str) -> Result<Value> {
+async fn manifest(run: &ApplyContext<'_>, node: &Node<'_>, component: &str) -> Result<Value> {
     let text = run
         .agent(node)
         .call(ReadFile {
@@ -197,7 +212,7 @@ async fn manifest(run: &Run<'_>, node: &Node<'_>, component: &str) -> Result<Val
     })
 }
 
-async fn mirror(run: &Run<'_>, node: &Node<'_>, component: &str) -> Result<Value> {
+async fn mirror(run: &ApplyContext<'_>, node: &Node<'_>, component: &str) -> Result<Value> {
     run.api
         .get(&format!("{SYSTEM_PODS}/{component}-{}", node.name))
         .await
@@ -209,14 +224,14 @@ fn container(pod: &Value) -> Value {
 
 /// Until a container other than `former` is ready with the manifest's command. The API may be away meanwhile.
 async fn await_component(
-    run: &Run<'_>,
+    run: &ApplyContext<'_>,
     node: &Node<'_>,
     component: &str,
     former: &Value,
 ) -> Result<()> {
     let command = |pod: &Value| pod["spec"]["containers"][0]["command"].clone();
     let wanted = command(&manifest(run, node, component).await?);
-    let ready = until_within(run.site.inventory.upgrade.return_timeout, async || {
+    let ready = until_within(run.desired.inventory.upgrade.return_timeout, async || {
         run.agent(node).check_connected()?;
         Ok(match mirror(run, node, component).await {
             Err(error) => Err(format!("{error:#}")),
@@ -233,5 +248,5 @@ async fn await_component(
         let logs = run.agent(node).pod_logs(&[component]).await;
         return Err(anyhow!("{error:#}\n{}", kubeadm::last_lines(&logs)));
     }
-    run.api.await_own(control_plane::own_voice(node)?).await
+    run.api.await_own(control_plane::own_endpoint(node)?).await
 }

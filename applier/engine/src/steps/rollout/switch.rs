@@ -4,11 +4,15 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use kbundle_bundles::Purpose;
-use kbundle_planner::{diff::Surveyed, model::{Runtime, RuntimeKind, facts_request::questions}, render::{self, artifacts}};
-use kbundle_protocol::{Checkpoint, GoBack, Import, Outdate, Release, Unfinished, paths};
+use kbundle_planner::{
+    diff::NodeDiff,
+    model::{Runtime, RuntimeKind, facts_request::facts_request},
+    render::{self, artifacts},
+};
+use kbundle_protocol::{Checkpoint, Import, Outdate, Release, Rollback, Unfinished, paths};
 
-use crate::steps::{context::Run, kubeadm, nodes, probe};
 use super::{control_plane, service};
+use crate::steps::{context::ApplyContext, kubeadm, nodes, probe};
 
 const SERVICES: [&str; 2] = [render::CONTAINERD, render::KUBELET];
 /// What `kubeadm upgrade` rewrites for the new kubelet.
@@ -19,7 +23,7 @@ const KUBELET_FILES: [&str; 3] = [
 ];
 
 /// All that decides which kubelet and runtime a node runs, and how.
-pub fn replaced_paths(host: &Surveyed) -> Vec<PathBuf> {
+pub fn replaced_paths(host: &NodeDiff) -> Vec<PathBuf> {
     let generation = &host.artifacts.generation;
     let plugins = generation
         .plugins()
@@ -36,7 +40,7 @@ pub fn replaced_paths(host: &Surveyed) -> Vec<PathBuf> {
     paths
 }
 
-pub async fn checkpoint(run: &Run<'_>, host: &Surveyed<'_>) -> Result<()> {
+pub async fn checkpoint(run: &ApplyContext<'_>, host: &NodeDiff<'_>) -> Result<()> {
     run.agent(host.node)
         .call(Checkpoint {
             change: Unfinished::Programs,
@@ -45,7 +49,7 @@ pub async fn checkpoint(run: &Run<'_>, host: &Surveyed<'_>) -> Result<()> {
         .await
 }
 
-pub async fn switch(run: &Run<'_>, host: &Surveyed<'_>) -> Result<()> {
+pub async fn switch(run: &ApplyContext<'_>, host: &NodeDiff<'_>) -> Result<()> {
     let (node, agent) = (host.node, run.agent(host.node));
     let release = || {
         agent.call(Release {
@@ -66,7 +70,7 @@ pub async fn switch(run: &Run<'_>, host: &Surveyed<'_>) -> Result<()> {
         return release().await;
     };
     let undo = async {
-        go_back(run, host, Unfinished::Programs).await?;
+        roll_back(run, host, Unfinished::Programs).await?;
         nodes::await_return(run, node, None).await?;
         release().await?;
         service::give_back(run, node).await
@@ -81,8 +85,8 @@ pub async fn switch(run: &Run<'_>, host: &Surveyed<'_>) -> Result<()> {
     .await)
 }
 
-async fn go_forward(run: &Run<'_>, host: &Surveyed<'_>) -> Result<()> {
-    let (node, target) = (host.node, &run.site.lock.kubernetes);
+async fn go_forward(run: &ApplyContext<'_>, host: &NodeDiff<'_>) -> Result<()> {
+    let (node, target) = (host.node, &run.desired.lock.kubernetes);
     // A control plane has had this with its own upgrade.
     if !node.is_control_plane()
         && node
@@ -94,7 +98,7 @@ async fn go_forward(run: &Run<'_>, host: &Surveyed<'_>) -> Result<()> {
             .into_iter()
             .chain(options.iter().map(String::as_str))
             .collect();
-        kubeadm::run_laid(run, host, &arguments, String::new().into()).await?;
+        kubeadm::run_staged(run, host, &arguments, String::new().into()).await?;
     }
     let parts = SERVICES
         .into_iter()
@@ -112,7 +116,7 @@ async fn go_forward(run: &Run<'_>, host: &Surveyed<'_>) -> Result<()> {
 }
 
 /// Another containerd may give its sandbox image another name, where an inherited configuration names none.
-pub async fn restart_runtime(run: &Run<'_>, host: &Surveyed<'_>) -> Result<()> {
+pub async fn restart_runtime(run: &ApplyContext<'_>, host: &NodeDiff<'_>) -> Result<()> {
     let (node, agent) = (host.node, run.agent(host.node));
     run.configure(host, render::CONTAINERD).await?;
     let (RuntimeKind::Inherited, Some(mut set)) =
@@ -120,10 +124,12 @@ pub async fn restart_runtime(run: &Run<'_>, host: &Surveyed<'_>) -> Result<()> {
     else {
         return Ok(());
     };
-    let facts = agent.call(questions(node.host, run.site.inventory)).await?;
+    let facts = agent
+        .call(facts_request(node.host, run.desired.inventory))
+        .await?;
     let runtime =
         Runtime::of(node.host, &facts).map_err(|problem| anyhow::anyhow!(problem.cause))?;
-    let pause = artifacts::image(run.site, node, Purpose::Pause).map(|image| image.name());
+    let pause = artifacts::image(run.desired, node, Purpose::Pause).map(|image| image.name());
     let pause = set
         .images
         .iter_mut()
@@ -138,11 +144,15 @@ pub async fn restart_runtime(run: &Run<'_>, host: &Surveyed<'_>) -> Result<()> {
     Ok(())
 }
 
-pub async fn go_back(run: &Run<'_>, host: &Surveyed<'_>, change: Unfinished) -> Result<()> {
+pub async fn roll_back(
+    run: &ApplyContext<'_>,
+    host: &NodeDiff<'_>,
+    change: Unfinished,
+) -> Result<()> {
     let units = SERVICES
         .into_iter()
         .filter(|name| host.part(name).is_some())
         .map(|name| format!("{name}.service"))
         .collect();
-    run.agent(host.node).call(GoBack { change, units }).await
+    run.agent(host.node).call(Rollback { change, units }).await
 }

@@ -1,15 +1,21 @@
 //! Puts kbundle's programs and units in place of those that a node has, while its pods run on.
 
 use anyhow::{Context, Result, ensure};
-use kbundle_planner::{diff::Surveyed, kube::Overlay, model::facts_request::questions, plan::adopt::SEALOS_POD, render::{self, kubelet}};
+use kbundle_planner::{
+    diff::NodeDiff,
+    kube::Overlay,
+    model::facts_request::facts_request,
+    plan::adopt::SEALOS_POD,
+    render::{self, kubelet},
+};
 use kbundle_protocol::{Checkpoint, Displace, Record, Release, Unfinished};
 
-use crate::steps::{context::Run, join, nodes};
 use super::{control_plane, switch, undo::undone};
+use crate::steps::{context::ApplyContext, join, nodes};
 
 const CHANGE: Unfinished = Unfinished::Adoption;
 
-pub async fn take_over(run: &Run<'_>, host: &Surveyed<'_>) -> Result<()> {
+pub async fn take_over(run: &ApplyContext<'_>, host: &NodeDiff<'_>) -> Result<()> {
     let (node, agent) = (host.node, run.agent(host.node));
     if node.is_control_plane() {
         control_plane::await_others(run, node, false).await?;
@@ -35,14 +41,14 @@ pub async fn take_over(run: &Run<'_>, host: &Surveyed<'_>) -> Result<()> {
         return release().await;
     };
     let undo = async {
-        switch::go_back(run, host, CHANGE).await?;
+        switch::roll_back(run, host, CHANGE).await?;
         nodes::await_return(run, node, None).await?;
         release().await
     };
     Err(undone(error, "it went back to its own programs and units", undo).await)
 }
 
-async fn go_forward(run: &Run<'_>, host: &Surveyed<'_>) -> Result<()> {
+async fn go_forward(run: &ApplyContext<'_>, host: &NodeDiff<'_>) -> Result<()> {
     let (node, agent) = (host.node, run.agent(host.node));
     let membership = node
         .facts
@@ -62,9 +68,9 @@ async fn go_forward(run: &Run<'_>, host: &Surveyed<'_>) -> Result<()> {
     for part in [render::IMAGE_RESTORE, render::KUBELET] {
         run.configure(host, part).await?;
     }
-    nodes::await_return(run, node, Some(&run.site.lock.kubernetes)).await?;
+    nodes::await_return(run, node, Some(&run.desired.lock.kubernetes)).await?;
     let command = agent
-        .call(questions(node.host, run.site.inventory))
+        .call(facts_request(node.host, run.desired.inventory))
         .await?
         .kubernetes
         .kubelet_command;

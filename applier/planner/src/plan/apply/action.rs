@@ -4,7 +4,13 @@ use kbundle_bundles::SiteHook;
 use kbundle_manifests::inventory::{Hook, Upgrade};
 use kbundle_protocol::Part;
 
-use crate::{diff::Surveyed, model::Due, plan::graph::Limit, render, text::{count, megabytes}};
+use crate::{
+    diff::NodeDiff,
+    model::PendingAddon,
+    plan::graph::Limit,
+    render,
+    text::{count, megabytes},
+};
 
 const ROUTES: &str = "route to the other nodes' pods";
 
@@ -13,7 +19,7 @@ pub enum Action<'a> {
     Deliver,
     /// Ends the life that a removed node had, so that it can join again.
     SetAside,
-    Mend,
+    Repair,
     Install,
     Configure(&'a Part),
     Import,
@@ -32,11 +38,11 @@ pub enum Action<'a> {
     PodRoutes,
     AwaitKubelet,
     AwaitReady,
-    Probe(Checking),
+    Probe(ProbeAfter),
     /// Puts the new programs beside those in use, and starts each once.
-    Lay,
+    StageBinaries,
     /// Returns a node to the programs that it had before a switch was cut off.
-    GoBack,
+    Rollback,
     Snapshot,
     /// Writes kubeadm's configuration and the record. `upgrades` also names the bundle's etcd there.
     SetConfig {
@@ -46,7 +52,7 @@ pub enum Action<'a> {
     UpgradeControlPlane {
         first: bool,
     },
-    Hook(Moment),
+    Hook(DrainHook),
     Drain,
     Switch,
     Uncordon,
@@ -55,7 +61,7 @@ pub enum Action<'a> {
     UpgradeAddons,
     /// Has this control plane's kubeadm make one of those again.
     RestoreAddon(CoreAddon),
-    Collect,
+    GarbageCollect,
     TakeOver,
     SetHostname,
     InstallPackages,
@@ -63,12 +69,12 @@ pub enum Action<'a> {
     SiteHook(&'a SiteHook),
     /// Renders the charts that have values of the site's, where the operator's machine could not.
     RehearseAddons,
-    Addon(&'a Due<'a>),
+    Addon(&'a PendingAddon<'a>),
 }
 
 /// What a probe follows.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Checking {
+pub enum ProbeAfter {
     /// A change that the next node waits for.
     Change,
     /// The same, and the bundle's files are taken back if it fails.
@@ -84,12 +90,12 @@ pub enum CoreAddon {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Moment {
+pub enum DrainHook {
     BeforeDrain,
     AfterReturn,
 }
 
-impl Moment {
+impl DrainHook {
     pub fn name(self) -> &'static str {
         match self {
             Self::BeforeDrain => "before-drain",
@@ -130,7 +136,7 @@ impl Action<'_> {
         }
     }
 
-    pub(super) fn describe(self, host: &Surveyed) -> (&'static str, String) {
+    pub(super) fn describe(self, host: &NodeDiff) -> (&'static str, String) {
         let (name, title) = match self {
             Self::Deliver if host.packs.is_empty() => ("deliver", "deliver the list of contents"),
             Self::Deliver => {
@@ -157,7 +163,7 @@ impl Action<'_> {
                 "set-aside",
                 "end the pods that it had before it was removed",
             ),
-            Self::Mend => ("mend", "replace damaged programs"),
+            Self::Repair => ("mend", "replace damaged programs"),
             Self::Install => ("install", "install the programs"),
             Self::Configure(part) => match &*part.name {
                 render::SYSTEM => (render::SYSTEM, "prepare the system"),
@@ -186,11 +192,11 @@ impl Action<'_> {
             Self::PodRoutes => (render::POD_ROUTES, ROUTES),
             Self::AwaitKubelet => ("await-kubelet", "wait until its kubelet is back"),
             Self::AwaitReady => ("await-ready", "wait until it is ready"),
-            Self::Lay => ("lay", "lay the new programs beside the old, and try them"),
+            Self::StageBinaries => ("lay", "lay the new programs beside the old, and try them"),
             Self::Probe(_) => ("probe", "prove that it runs pods"),
             Self::RestoreAddon(CoreAddon::CoreDns) => ("restore-addon", "make CoreDNS again"),
             Self::RestoreAddon(CoreAddon::KubeProxy) => ("restore-addon", "make kube-proxy again"),
-            Self::GoBack => ("go-back", "go back to its former programs"),
+            Self::Rollback => ("go-back", "go back to its former programs"),
             Self::Snapshot => ("snapshot", "save a snapshot of etcd"),
             Self::SetConfig { .. } => ("set-config", "update the cluster's configuration"),
             Self::UpgradeControlPlane { .. } => (
@@ -225,7 +231,7 @@ impl Action<'_> {
                     ),
                 );
             }
-            Self::Collect => ("collect", "delete what only old bundles needed"),
+            Self::GarbageCollect => ("collect", "delete what only old bundles needed"),
             Self::TakeOver => ("take-over", "put kbundle's units in place of its own"),
         };
         (name, title.to_owned())

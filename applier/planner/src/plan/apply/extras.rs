@@ -3,11 +3,15 @@
 use kbundle_bundles::When;
 use kbundle_protocol::{Entry, Unfinished};
 
-use crate::{diff::Surveyed, model::Due};
-use super::{action::{Action, Checking}, planner::Planner, rollout::is_guarded};
+use super::{
+    action::{Action, ProbeAfter},
+    planner::Planner,
+    rollout::is_guarded,
+};
+use crate::{diff::NodeDiff, model::PendingAddon};
 
 /// Hooks come last, since they may need the packages and the files.
-fn furnishings<'a>(host: &'a Surveyed<'a>) -> Vec<(Action<'a>, Vec<String>)> {
+fn extras<'a>(host: &'a NodeDiff<'a>) -> Vec<(Action<'a>, Vec<String>)> {
     let (node, findings) = (host.node, &host.findings);
     let renames = node.host.set_hostname && node.facts.hostname != node.name.as_str();
     let changes = [
@@ -27,17 +31,17 @@ fn furnishings<'a>(host: &'a Surveyed<'a>) -> Vec<(Action<'a>, Vec<String>)> {
 
 impl<'a> Planner<'a> {
     /// For a host that has yet to join.
-    pub(super) fn furnish(&mut self, lane: usize) {
-        for (action, details) in furnishings(self.lanes[lane].host) {
+    pub(super) fn plan_extras(&mut self, lane: usize) {
+        for (action, details) in extras(self.lanes[lane].host) {
             let step = self.then(lane, action, &[]);
             self.plan.steps[step].details = details;
         }
     }
 
-    pub(super) fn furnish_members(&mut self) {
-        let resumes = |host: &Surveyed| host.node.is_midway(Unfinished::Files);
+    pub(super) fn plan_members_extras(&mut self) {
+        let resumes = |host: &NodeDiff| host.node.is_midway(Unfinished::Files);
         let mut members = self.lanes(|lane| {
-            lane.entry.is_none() && (resumes(lane.host) || !furnishings(lane.host).is_empty())
+            lane.entry.is_none() && (resumes(lane.host) || !extras(lane.host).is_empty())
         });
         members.sort_by_key(|&lane| self.lanes[lane].host.node.facts.receipt.proven);
         // The bundle that a member runs may name a package that is still at a lower version there.
@@ -45,25 +49,25 @@ impl<'a> Planner<'a> {
             .iter()
             .map(|&lane| self.lanes[lane].host)
             .all(|host| {
-                host.runs_bundle && matches!(furnishings(host)[..], [(Action::InstallPackages, _)])
+                host.runs_bundle && matches!(extras(host)[..], [(Action::InstallPackages, _)])
             });
         let planned = self.plan.steps.len();
         self.in_batches(members, |planner, lane| {
             let host = planner.lanes[lane].host;
-            for (action, details) in furnishings(host) {
+            for (action, details) in extras(host) {
                 match action {
                     Action::SetHostname => _ = planner.stage(lane, action, details),
                     _ => planner.disrupt(lane, action, details),
                 }
             }
             let has_files = resumes(host) || !host.findings.file_changes.is_empty();
-            if is_guarded(planner.site, host.node, Unfinished::Files) {
+            if is_guarded(planner.desired, host.node, Unfinished::Files) {
                 planner.stage(
                     lane,
                     Action::Probe(if has_files {
-                        Checking::Files
+                        ProbeAfter::Files
                     } else {
-                        Checking::Change
+                        ProbeAfter::Change
                     }),
                     Vec::new(),
                 );
@@ -77,7 +81,7 @@ impl<'a> Planner<'a> {
     /// Those of the moment `after-join`.
     pub(super) fn run_hooks_on_members(&mut self) {
         let hooks =
-            |host: &'a Surveyed<'a>| host.artifacts.extras.hooks_due(host.node, When::AfterJoin);
+            |host: &'a NodeDiff<'a>| host.artifacts.extras.hooks_due(host.node, When::AfterJoin);
         let members = Vec::from_iter((0..self.lanes.len()).filter(|&lane| {
             self.lanes[lane].entry.is_none() && hooks(self.lanes[lane].host).next().is_some()
         }));
@@ -85,8 +89,8 @@ impl<'a> Planner<'a> {
             for hook in hooks(planner.lanes[lane].host) {
                 planner.disrupt(lane, Action::SiteHook(hook), Vec::new());
             }
-            if planner.site.can_run_pods() {
-                planner.stage(lane, Action::Probe(Checking::Change), Vec::new());
+            if planner.desired.can_run_pods() {
+                planner.stage(lane, Action::Probe(ProbeAfter::Change), Vec::new());
             }
         });
     }
@@ -106,15 +110,15 @@ impl<'a> Planner<'a> {
     pub(super) fn rehearse_addons(&mut self) {
         if let Some(lane) = self
             .installer()
-            .filter(|_| self.site.addons.iter().any(|due| due.is_unrehearsed))
+            .filter(|_| self.desired.addons.iter().any(|due| due.is_unrehearsed))
         {
             self.clearance = Some(self.then(lane, Action::RehearseAddons, &[]));
         }
     }
 
     /// The pod network and the add-ons before it, which cannot wait for nodes to be ready; and the rest.
-    pub(super) fn addons_by_stage(&self) -> (&'a [Due<'a>], &'a [Due<'a>]) {
-        let addons = &self.site.addons;
+    pub(super) fn addons_by_stage(&self) -> (&'a [PendingAddon<'a>], &'a [PendingAddon<'a>]) {
+        let addons = &self.desired.addons;
         addons.split_at(
             addons
                 .iter()
@@ -124,10 +128,10 @@ impl<'a> Planner<'a> {
     }
 
     /// An add-on can break what all pods depend on, such as DNS.
-    pub(super) fn probe_addons(&mut self, addons: &[Due]) {
+    pub(super) fn probe_addons(&mut self, addons: &[PendingAddon]) {
         let is_due = |&lane: &usize| {
             !addons.is_empty()
-                && self.site.can_run_pods()
+                && self.desired.can_run_pods()
                 && !self.lanes[lane].host.node.waives("probe")
         };
         if let Some(lane) = self.installer().filter(is_due) {
@@ -135,12 +139,12 @@ impl<'a> Planner<'a> {
         }
         let needs = Vec::from_iter(self.gate.iter().copied().map(Some));
         for lane in self.lanes(|lane| lane.is_probed_last) {
-            let step = self.then(lane, Action::Probe(Checking::Run), &needs);
+            let step = self.then(lane, Action::Probe(ProbeAfter::Run), &needs);
             self.gate.push(step);
         }
     }
 
-    pub(super) fn install_addons(&mut self, addons: &'a [Due<'a>]) {
+    pub(super) fn install_addons(&mut self, addons: &'a [PendingAddon<'a>]) {
         let Some(lane) = self.installer() else {
             return;
         };
@@ -165,7 +169,7 @@ impl<'a> Planner<'a> {
             let id = self.then(lane, Action::Addon(due), &needs);
             let step = &mut self.plan.steps[id];
             step.after.extend(after);
-            step.disruptive = due.is_running || !self.site.settings.is_created();
+            step.disruptive = due.is_running || !self.desired.settings.is_created();
             step.optional = step.disruptive && due.is_repair;
             step.details.extend(
                 due.addon

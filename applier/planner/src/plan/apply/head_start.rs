@@ -12,19 +12,19 @@ const SMALL: u64 = 1_500_000_000;
 
 impl Planner<'_> {
     pub(super) fn give_head_start(&mut self) {
-        let founder = self
+        let init_node = self
             .lanes
             .iter()
             .find(|lane| lane.entry == Some(Entry::Init));
-        let founder = founder.filter(|lane| lane.host.artifacts.size() <= SMALL);
-        let Some(founder) = founder.map(|lane| lane.host.node.index) else {
+        let init_node = init_node.filter(|lane| lane.host.artifacts.size() <= SMALL);
+        let Some(init_node) = init_node.map(|lane| lane.host.node.index) else {
             return;
         };
         // The founder's steps come first.
         let mut import = None;
         for (id, step) in self.plan.steps.iter_mut().enumerate() {
             match step.task {
-                Task::OnHost(host, Action::Import) if host.node.index == founder => {
+                Task::OnHost(host, Action::Import) if host.node.index == init_node => {
                     import = Some(id)
                 }
                 Task::OnHost(_, Action::Install) => step.after.extend(import),

@@ -2,12 +2,16 @@
 
 use serde_json::json;
 
-use crate::{diff::Surveyed, model::Site, render::{kubeadm, labels_and_taints}};
-use super::action::Moment;
+use super::action::DrainHook;
+use crate::{
+    diff::NodeDiff,
+    model::DesiredState,
+    render::{kubeadm, labels_and_taints},
+};
 
 /// What decides the steps' effect and does not show in them, for the plan's digest. Passwords and secret values stay out.
-pub fn inputs(site: &Site, hosts: &[Surveyed]) -> String {
-    let of_host = |host: &Surveyed| {
+pub fn inputs(desired: &DesiredState, hosts: &[NodeDiff]) -> String {
+    let of_host = |host: &NodeDiff| {
         let parts: Vec<_> = host
             .parts
             .iter()
@@ -15,33 +19,37 @@ pub fn inputs(site: &Site, hosts: &[Surveyed]) -> String {
             .collect();
         json!([
             parts,
-            kubeadm::for_validation(site, host.node),
-            labels_and_taints::initial_taints(site, host.node)
+            kubeadm::for_validation(desired, host.node),
+            labels_and_taints::initial_taints(desired, host.node)
         ])
     };
-    let inventory = site.inventory;
-    let hooks = [Moment::BeforeDrain, Moment::AfterReturn].map(|moment| {
+    let inventory = desired.inventory;
+    let hooks = [DrainHook::BeforeDrain, DrainHook::AfterReturn].map(|moment| {
         moment
             .hook(&inventory.upgrade)
             .map(|hook| format!("{:?} {}", hook.on, hook.script))
     });
     let hosts: Vec<_> = hosts.iter().map(of_host).collect();
-    let values: Vec<_> = site.addons.iter().map(|due| due.values.public()).collect();
+    let values: Vec<_> = desired
+        .addons
+        .iter()
+        .map(|due| due.values.public())
+        .collect();
     let inputs = json!([
-        site.lock.addons,
-        site.lock.files,
-        site.lock.hooks,
-        site.lock.packages,
+        desired.lock.addons,
+        desired.lock.files,
+        desired.lock.hooks,
+        desired.lock.packages,
         values,
         hosts,
         hooks,
         inventory.cluster.corefile,
         inventory.upgrade.keep,
         inventory.cluster.pod_sources,
-        site.signers
+        desired.signers
     ])
     .to_string();
-    match site
+    match desired
         .registry_password
         .map(|password| password.expose())
         .filter(|password| !password.is_empty())

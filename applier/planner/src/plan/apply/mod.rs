@@ -11,7 +11,7 @@ mod sequence;
 mod task;
 mod warnings;
 
-pub use action::{Action, Checking, CoreAddon, Moment};
+pub use action::{Action, CoreAddon, DrainHook, ProbeAfter};
 pub use inputs::inputs;
 pub use rollout::{is_guarded, old_snapshots};
 pub use safeguards::{Safeguard, safeguards};

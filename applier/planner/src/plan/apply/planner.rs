@@ -3,11 +3,20 @@
 use kbundle_bundles::When;
 use kbundle_protocol::{Drift, Entry};
 
-use crate::{diff::{Surveyed, change::Change, damage}, kube::CORDONED, model::{KUBELET_PORT, Site, Standing}, plan::graph::{Plan, StepId}, render::{self, diff, labels_and_taints, restart_of}};
-use super::{action::{Action, Checking}, task::{ClusterAction, Task}};
+use super::{
+    action::{Action, ProbeAfter},
+    task::{ClusterAction, Task},
+};
+use crate::{
+    diff::{NodeDiff, change::Change, damage},
+    kube::CORDONED,
+    model::{DesiredState, JoinState, KUBELET_PORT},
+    plan::graph::{Plan, StepId},
+    render::{self, diff, labels_and_taints, restart_of},
+};
 
 pub struct Planner<'a> {
-    pub site: &'a Site<'a>,
+    pub desired: &'a DesiredState<'a>,
     pub plan: Plan<Task<'a>>,
     /// The founder first: everything else waits for it.
     pub lanes: Vec<Lane<'a>>,
@@ -30,7 +39,7 @@ pub struct Planner<'a> {
 
 /// A host's steps follow one another.
 pub struct Lane<'a> {
-    pub host: &'a Surveyed<'a>,
+    pub host: &'a NodeDiff<'a>,
     pub change: Change,
     /// How it enters the cluster, unless it is a member.
     pub entry: Option<Entry>,
@@ -46,11 +55,11 @@ pub struct Lane<'a> {
 }
 
 impl<'a> Planner<'a> {
-    pub fn new(site: &'a Site<'a>, hosts: &'a [Surveyed<'a>]) -> Self {
-        let lane = |host: &'a Surveyed<'a>| Lane {
+    pub fn new(desired: &'a DesiredState<'a>, hosts: &'a [NodeDiff<'a>]) -> Self {
+        let lane = |host: &'a NodeDiff<'a>| Lane {
             host,
-            entry: (host.node.standing != Standing::Member).then(|| site.entry(host.node)),
-            change: Change::of(site, host),
+            entry: (host.node.join_state != JoinState::Member).then(|| desired.entry(host.node)),
+            change: Change::of(desired, host),
             last: None,
             after: Vec::new(),
             probe: None,
@@ -68,7 +77,7 @@ impl<'a> Planner<'a> {
             )
         });
         Self {
-            site,
+            desired,
             plan: Plan::default(),
             lanes,
             init: None,
@@ -128,16 +137,16 @@ impl<'a> Planner<'a> {
             if name == render::SYSTEM {
                 self.plan.steps[step]
                     .details
-                    .extend(render::system_changes(self.site, host.node));
+                    .extend(render::system_changes(self.desired, host.node));
             }
         }
     }
 
-    fn mend(&mut self, lane: usize) {
+    fn repair(&mut self, lane: usize) {
         let damage = &self.lanes[lane].host.damage;
         let (details, restarts) = (damage::remedies(damage), !damage.units.is_empty());
         if !details.is_empty() {
-            let step = self.then(lane, Action::Mend, &[]);
+            let step = self.then(lane, Action::Repair, &[]);
             self.plan.steps[step].details = details;
             self.plan.steps[step].disruptive =
                 restarts && self.lanes[lane].entry.is_none() && !self.lanes[lane].is_broken();
@@ -145,18 +154,18 @@ impl<'a> Planner<'a> {
     }
 
     pub fn deliver(&mut self) {
-        let mut founders = None;
+        let mut init_delivery = None;
         for lane in
             self.lanes(|lane| !lane.host.packs.is_empty() || !lane.host.findings.keeps_contents)
         {
             let step = self.then(lane, Action::Deliver, &[]);
             // The founder has the link to itself, so that it can start while the others receive.
             // In a relay they take its packs as those arrive, which costs the link nothing.
-            if !self.site.inventory.relay.enabled {
-                self.plan.steps[step].after.extend(founders);
+            if !self.desired.inventory.relay.enabled {
+                self.plan.steps[step].after.extend(init_delivery);
             }
             if self.lanes[lane].entry == Some(Entry::Init) {
-                founders = Some(step);
+                init_delivery = Some(step);
             }
         }
     }
@@ -172,25 +181,25 @@ impl<'a> Planner<'a> {
             .iter()
             .any(|lane| lane.entry.is_none() && restarts(lane));
         for lane in self.lanes(|_| true) {
-            if self.lanes[lane].host.node.is_set_aside && self.site.cluster.is_some() {
+            if self.lanes[lane].host.node.is_set_aside && self.desired.cluster.is_some() {
                 let step = self.then(lane, Action::SetAside, &[]);
                 self.plan.steps[step].details = vec!["delete their emptyDir data, and move its certificates and any etcd data into its store".to_owned()];
             }
-            self.mend(lane);
+            self.repair(lane);
         }
-        self.furnish_members();
+        self.plan_members_extras();
         for lane in self.lanes(|_| true) {
             let host = self.lanes[lane].host;
             if self.lanes[lane].entry.is_some() {
-                self.furnish(lane);
+                self.plan_extras(lane);
             }
             // The switch installs and restarts, once the node is drained.
             let switches = self.lanes[lane].change.programs;
             if switches {
-                self.lay(lane);
+                self.stage_binaries(lane);
             } else if !host.findings.programs_installed {
                 if self.lanes[lane].entry.is_none() && !host.findings.new_programs.is_empty() {
-                    self.then(lane, Action::Lay, &[]);
+                    self.then(lane, Action::StageBinaries, &[]);
                 }
                 self.then(lane, Action::Install, &[]);
             }
@@ -283,7 +292,7 @@ impl<'a> Planner<'a> {
 
     fn forget(&mut self, lane: usize) -> Option<StepId> {
         let node = self.lanes[lane].host.node;
-        let in_etcd = self.site.is_in_etcd(node);
+        let in_etcd = self.desired.is_in_etcd(node);
         (!self.lanes[lane].is_prepared() && (node.object.is_some() || in_etcd))
             .then(|| self.then(lane, Action::Forget, &[]))
     }
@@ -297,7 +306,7 @@ impl<'a> Planner<'a> {
             .collect();
         if !joins.is_empty()
             || self
-                .site
+                .desired
                 .cluster
                 .is_some_and(|cluster| cluster.has_leftovers)
         {
@@ -318,7 +327,7 @@ impl<'a> Planner<'a> {
 
     /// With `all_routes`, also on the members whose routes only differ.
     pub fn settle_nodes(&mut self, all_routes: bool) {
-        let has_network = self.site.settings.has_default_network();
+        let has_network = self.desired.settings.has_default_network();
         let mut new_ranges = Vec::new();
         for lane in self.lanes(|_| true) {
             let Lane { host, entry, .. } = self.lanes[lane];
@@ -339,7 +348,7 @@ impl<'a> Planner<'a> {
             }
             let blank = Default::default();
             let object = node.object.filter(|_| entry.is_none()).unwrap_or(&blank);
-            if let Some((_, changes)) = labels_and_taints::patch(self.site, node, object) {
+            if let Some((_, changes)) = labels_and_taints::patch(self.desired, node, object) {
                 let step = self.then(lane, Action::Mark, &[]);
                 // A NoExecute taint evicts the node's pods.
                 self.plan.steps[step].disruptive = entry.is_none()
@@ -360,11 +369,11 @@ impl<'a> Planner<'a> {
     }
 
     pub fn await_nodes(&mut self, addons_follow: bool) {
-        let has_network = self.site.can_run_pods();
+        let has_network = self.desired.can_run_pods();
         // A Corefile is otherwise judged by the step that sets it.
         let revives_dns = self.needs_corefile()
             && self
-                .site
+                .desired
                 .cluster
                 .is_some_and(|it| it.dns_servers.is_empty());
         let changes_all = self.network.is_some() || self.changes_all || revives_dns;
@@ -395,7 +404,7 @@ impl<'a> Planner<'a> {
             let is_due = has_network && is_unproven && (is_held || !node.waives("probe"));
             let is_put_off = is_due && addons_follow && !is_new && !is_held;
             self.lanes[lane].is_probed_last = is_put_off;
-            let probe = (is_due && !is_put_off).then_some(Action::Probe(Checking::Run));
+            let probe = (is_due && !is_put_off).then_some(Action::Probe(ProbeAfter::Run));
             let wait = (has_network && !is_ready).then_some(Action::AwaitReady);
             // The probe's pod starts while the Node turns ready, unless a hook must come between them.
             let actions = match hooks.is_empty() {
@@ -414,27 +423,30 @@ impl<'a> Planner<'a> {
 
     fn needs_corefile(&self) -> bool {
         let mut both = self
-            .site
+            .desired
             .cluster
             .iter()
-            .zip(&self.site.inventory.cluster.corefile);
+            .zip(&self.desired.inventory.cluster.corefile);
         both.any(|(cluster, wanted)| cluster.needs_corefile(wanted))
     }
 
     pub fn await_dns(&mut self) {
-        let (site, ours) = (self.site, self.site.settings.ours);
+        let (desired, ours) = (self.desired, self.desired.settings.ours);
         let mut corefile = None;
         if self.needs_corefile() {
             let step = self.plan.add(
                 Task::OnCluster(ClusterAction::SetCorefile),
                 [self.clearance],
             );
-            self.plan.steps[step].disruptive = !site.settings.is_created();
+            self.plan.steps[step].disruptive = !desired.settings.is_created();
             self.plan.steps[step].needs.extend(&self.gate);
             corefile = Some(step);
         }
-        let is_down = ours && site.cluster.is_none_or(|cluster| !cluster.dns_is_ready());
-        if site.can_run_pods() && !self.lanes.is_empty() && (is_down || corefile.is_some()) {
+        let is_down = ours
+            && desired
+                .cluster
+                .is_none_or(|cluster| !cluster.dns_is_ready());
+        if desired.can_run_pods() && !self.lanes.is_empty() && (is_down || corefile.is_some()) {
             let step = self.plan.add(
                 Task::OnCluster(ClusterAction::AwaitDns),
                 [self.init, corefile, self.network],

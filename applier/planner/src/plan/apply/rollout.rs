@@ -5,8 +5,18 @@
 use kbundle_manifests::inventory::API_PORT;
 use kbundle_protocol::Unfinished;
 
-use crate::{diff::change, kube::{ClusterState, Overlay}, model::{Node, Site}, plan::graph::StepId, render::{self, diff}};
-use super::{action::{Action, Checking, Moment}, planner::{Lane, Planner}, task::{ClusterAction, Task}};
+use super::{
+    action::{Action, DrainHook, ProbeAfter},
+    planner::{Lane, Planner},
+    task::{ClusterAction, Task},
+};
+use crate::{
+    diff::change,
+    kube::{ClusterState, Overlay},
+    model::{DesiredState, Node},
+    plan::graph::StepId,
+    render::{self, diff},
+};
 
 /// Snapshots that a control plane keeps, the new one among them.
 const SNAPSHOTS: usize = 3;
@@ -18,22 +28,22 @@ pub fn old_snapshots<'a>(node: &Node<'a>) -> &'a [String] {
 }
 
 /// Whether a change to a member is judged by the probe. One that did not work before would fail it either way.
-pub fn is_guarded(site: &Site, node: &Node, change: Unfinished) -> bool {
-    site.can_run_pods() && (node.worked() || node.is_midway(change))
+pub fn is_guarded(desired: &DesiredState, node: &Node, change: Unfinished) -> bool {
+    desired.can_run_pods() && (node.worked() || node.is_midway(change))
 }
 
 impl<'a> Planner<'a> {
-    pub(super) fn lay(&mut self, lane: usize) {
+    pub(super) fn stage_binaries(&mut self, lane: usize) {
         let host = self.lanes[lane].host;
         // Importing takes a containerd that runs, and the one that it was switching to may not.
         if host.node.is_midway(Unfinished::Programs) && !host.findings.missing_images.is_empty() {
-            self.then(lane, Action::GoBack, &[]);
+            self.then(lane, Action::Rollback, &[]);
         }
-        self.then(lane, Action::Lay, &[]);
+        self.then(lane, Action::StageBinaries, &[]);
     }
 
     pub(super) fn roll_out(&mut self) {
-        let Some(cluster) = self.site.cluster else {
+        let Some(cluster) = self.desired.cluster else {
             return;
         };
         let planned = self.plan.steps.len();
@@ -91,15 +101,15 @@ impl<'a> Planner<'a> {
     }
 
     fn roll_control_planes(&mut self, cluster: &ClusterState, lanes: &[usize]) {
-        let site = self.site;
+        let desired = self.desired;
         let upgrades = lanes
             .iter()
             .any(|&lane| self.lanes[lane].change.control_plane);
-        let config = change::cluster_config(site, cluster, upgrades);
+        let config = change::cluster_config(desired, cluster, upgrades);
         let differs = config != cluster.config
-            || Overlay::wanted(site).cluster != site.settings.record.applied.cluster;
-        let mut new_config =
-            (site.settings.ours && differs).then(|| diff::of_documents(&cluster.config, &config));
+            || Overlay::wanted(desired).cluster != desired.settings.record.applied.cluster;
+        let mut new_config = (desired.settings.ours && differs)
+            .then(|| diff::of_documents(&cluster.config, &config));
         let mut set_config = |planner: &mut Self, lane| {
             if let Some(details) = new_config.take() {
                 planner.stage(lane, Action::SetConfig { upgrades }, details);
@@ -113,7 +123,7 @@ impl<'a> Planner<'a> {
         };
         // The snapshot that counts is the one from before the first attempt.
         let saves = upgrades && cluster.etcd.is_some() && !lanes.iter().any(is_resumed);
-        let mut first = cluster.version().as_ref() != Some(&site.lock.kubernetes)
+        let mut first = cluster.version().as_ref() != Some(&desired.lock.kubernetes)
             || lanes.iter().any(is_resumed);
         if let Some(&lane) = lanes
             .iter()
@@ -137,11 +147,15 @@ impl<'a> Planner<'a> {
                 let action = Action::UpgradeControlPlane {
                     first: std::mem::take(&mut first),
                 };
-                self.disrupt(lane, action, change::outdated_components(site, host.node));
+                self.disrupt(
+                    lane,
+                    action,
+                    change::outdated_components(desired, host.node),
+                );
                 if !self.lanes[lane].change.programs
-                    && is_guarded(site, host.node, Unfinished::ControlPlane)
+                    && is_guarded(desired, host.node, Unfinished::ControlPlane)
                 {
-                    self.stage(lane, Action::Probe(Checking::Change), Vec::new());
+                    self.stage(lane, Action::Probe(ProbeAfter::Change), Vec::new());
                 }
             }
             self.switch(lane);
@@ -171,11 +185,14 @@ impl<'a> Planner<'a> {
     }
 
     fn roll_addons(&mut self, cluster: &ClusterState, control_plane: Option<usize>) {
-        let site = self.site;
-        let (images, former) = (change::addons(site.lock), &site.settings.record.addons);
+        let desired = self.desired;
+        let (images, former) = (
+            change::addons(desired.lock),
+            &desired.settings.record.addons,
+        );
         let moves = self.lanes.iter().any(|lane| lane.change.control_plane)
-            || cluster.version().as_ref() == Some(&site.lock.kubernetes);
-        if site.settings.ours && moves && images != *former {
+            || cluster.version().as_ref() == Some(&desired.lock.kubernetes);
+        if desired.settings.ours && moves && images != *former {
             // Their pods start anywhere, so every node must have the images: it is in this run, or was upgraded in another.
             let is_in_run = |name: &str| {
                 self.lanes
@@ -183,7 +200,8 @@ impl<'a> Planner<'a> {
                     .any(|lane| lane.host.node.name.as_str() == name)
             };
             let lacking = cluster.nodes.iter().filter(|object| {
-                let was_upgraded = object.kubelet_version().as_ref() == Some(&site.lock.kubernetes)
+                let was_upgraded = object.kubelet_version().as_ref()
+                    == Some(&desired.lock.kubernetes)
                     && images.first() != former.first();
                 !is_in_run(&object.metadata.name) && !was_upgraded
             });
@@ -214,7 +232,7 @@ impl<'a> Planner<'a> {
             .filter(|_| cluster.kube_proxy_is_midway());
         if let (Some(live), Some(wanted)) = (
             &cluster.kube_proxy,
-            change::kube_proxy_config(site, cluster).or(resumed),
+            change::kube_proxy_config(desired, cluster).or(resumed),
         ) {
             let step = self.plan.add(
                 Task::OnCluster(ClusterAction::ConfigureKubeProxy),
@@ -240,11 +258,11 @@ impl<'a> Planner<'a> {
 
     /// A member that is not proven may have been broken by the change that `changing` are to get, so they wait for its probe.
     fn prove_others(&mut self, changing: &[usize]) {
-        let site = self.site;
-        let awaits_network = site.addons.iter().any(|due| due.addon.pod_network);
+        let desired = self.desired;
+        let awaits_network = desired.addons.iter().any(|due| due.addon.pod_network);
         let is_doubtful = |lane: &Lane| {
             let node = lane.host.node;
-            site.can_run_pods()
+            desired.can_run_pods()
                 && lane.entry.is_none()
                 && (node.worked() || !awaits_network)
                 && !node.facts.receipt.proven
@@ -254,7 +272,7 @@ impl<'a> Planner<'a> {
             if !changing.is_empty() && !changing.contains(&lane) {
                 let step = self.lanes[lane].probe.unwrap_or_else(|| {
                     let last = self.lanes[lane].last;
-                    let step = self.then(lane, Action::Probe(Checking::Change), &[]);
+                    let step = self.then(lane, Action::Probe(ProbeAfter::Change), &[]);
                     // Its own later steps may mend it, so they follow the probe even if that fails.
                     self.lanes[lane].last = last;
                     self.lanes[lane].after.push(step);
@@ -273,7 +291,7 @@ impl<'a> Planner<'a> {
             .partition(|&lane| self.lanes[lane].host.node.is_control_plane());
         for batch in control_planes
             .chunks(1)
-            .chain(workers.chunks(self.site.inventory.upgrade.batch.get()))
+            .chain(workers.chunks(self.desired.inventory.upgrade.batch.get()))
         {
             let (before, mut ends) = (self.gate.clone(), Vec::new());
             for &lane in batch {
@@ -290,11 +308,11 @@ impl<'a> Planner<'a> {
         let Lane { host, change, .. } = &self.lanes[lane];
         let (host, switches, drains) = (*host, change.programs, change.drains);
         if switches {
-            self.hook(lane, Moment::BeforeDrain);
-            let stay = drains && host.occupants.have_nowhere_to_go;
+            self.hook(lane, DrainHook::BeforeDrain);
+            let stay = drains && host.node_pods.have_nowhere_to_go;
             // Pods cannot end where no kubelet runs.
             if drains && !stay && !self.lanes[lane].is_broken() {
-                self.disrupt(lane, Action::Drain, host.occupants.describe());
+                self.disrupt(lane, Action::Drain, host.node_pods.describe());
             }
             let programs: Vec<_> = host
                 .findings
@@ -332,21 +350,21 @@ impl<'a> Planner<'a> {
         }
         if switches || host.node.is_midway(Unfinished::Return) {
             self.stage(lane, Action::Uncordon, Vec::new());
-            self.hook(lane, Moment::AfterReturn);
+            self.hook(lane, DrainHook::AfterReturn);
         }
     }
 
-    fn hook(&mut self, lane: usize, moment: Moment) {
-        if moment.hook(&self.site.inventory.upgrade).is_some() {
+    fn hook(&mut self, lane: usize, moment: DrainHook) {
+        if moment.hook(&self.desired.inventory.upgrade).is_some() {
             self.stage(lane, Action::Hook(moment), Vec::new());
         }
     }
 
     pub(super) fn collect(&mut self) {
-        let keep = self.site.inventory.upgrade.keep;
+        let keep = self.desired.inventory.upgrade.keep;
         for lane in self.lanes(|lane| lane.host.earlier_bundles.len() > keep) {
             let needs: Vec<_> = self.gate.iter().copied().map(Some).collect();
-            let step = self.then(lane, Action::Collect, &needs);
+            let step = self.then(lane, Action::GarbageCollect, &needs);
             let old = self.lanes[lane].host.earlier_bundles[keep..].iter();
             self.plan.steps[step].details = old
                 .map(|id| format!("delete the programs and images of bundle {}", id.short()))
@@ -366,14 +384,14 @@ impl<'a> Planner<'a> {
             let host = self.lanes[lane].host;
             let flags = host
                 .node
-                .inheritance()
+                .adopted_config()
                 .into_iter()
                 .flat_map(|it| &it.kubelet_flags);
             let mut details: Vec<_> = flags
                 .filter_map(|flag| flag.split('=').next())
                 .map(|flag| format!("keep the kubelet's {flag}"))
                 .collect();
-            details.extend(render::system_changes(self.site, host.node));
+            details.extend(render::system_changes(self.desired, host.node));
             details.extend(
                 [render::CONTAINERD, render::KUBELET]
                     .into_iter()

@@ -1,7 +1,14 @@
 //! What the cluster holds so that it refuses what would not work, and keeps DNS through a drain.
 
-use crate::{kube::{ClusterState, admission::NETWORK_POLICIES}, model::Site};
-use super::{action::{Action, CoreAddon}, planner::Planner, task::{ClusterAction, Task}};
+use super::{
+    action::{Action, CoreAddon},
+    planner::Planner,
+    task::{ClusterAction, Task},
+};
+use crate::{
+    kube::{ClusterState, admission::NETWORK_POLICIES},
+    model::DesiredState,
+};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Safeguard {
@@ -29,16 +36,16 @@ impl Safeguard {
 }
 
 /// Those that are missing, or no longer wanted.
-pub fn safeguards(site: &Site) -> Vec<Safeguard> {
+pub fn safeguards(desired: &DesiredState) -> Vec<Safeguard> {
     let blank = ClusterState::default();
     let (cluster, refuses) = (
-        site.cluster.unwrap_or(&blank),
-        site.refuses_network_policies(),
+        desired.cluster.unwrap_or(&blank),
+        desired.refuses_network_policies(),
     );
     let own = [
         (
             Safeguard::RequireSigners,
-            site.signers.is_some() && site.signers != site.settings.record.signers,
+            desired.signers.is_some() && desired.signers != desired.settings.record.signers,
         ),
         (
             Safeguard::RefuseNetworkPolicies(refuses),
@@ -46,12 +53,12 @@ pub fn safeguards(site: &Site) -> Vec<Safeguard> {
         ),
         (
             Safeguard::DnsBudget,
-            can_spread_dns(site) && !cluster.dns_has_budget,
+            can_spread_dns(desired) && !cluster.dns_has_budget,
         ),
     ];
     let own = own
         .into_iter()
-        .filter_map(|(safeguard, is_due)| (is_due && site.settings.ours).then_some(safeguard));
+        .filter_map(|(safeguard, is_due)| (is_due && desired.settings.ours).then_some(safeguard));
     let fenced = cluster
         .nodes
         .iter()
@@ -60,15 +67,19 @@ pub fn safeguards(site: &Site) -> Vec<Safeguard> {
     own.chain(fenced.cloned().map(Safeguard::Unfence)).collect()
 }
 
-fn can_spread_dns(site: &Site) -> bool {
-    let members = site.cluster.map_or(0, |cluster| cluster.nodes.len());
-    let nodes = members + site.entering().filter(|node| node.object.is_none()).count();
-    site.settings.ours && site.has_dns() && nodes > 1
+fn can_spread_dns(desired: &DesiredState) -> bool {
+    let members = desired.cluster.map_or(0, |cluster| cluster.nodes.len());
+    let nodes = members
+        + desired
+            .entering()
+            .filter(|node| node.object.is_none())
+            .count();
+    desired.settings.ours && desired.has_dns() && nodes > 1
 }
 
 impl Planner<'_> {
     pub(super) fn set_safeguards(&mut self) {
-        let details = Vec::from_iter(safeguards(self.site).iter().map(Safeguard::describe));
+        let details = Vec::from_iter(safeguards(self.desired).iter().map(Safeguard::describe));
         if !details.is_empty() && !self.lanes.is_empty() {
             let step = self.plan.add(
                 Task::OnCluster(ClusterAction::SetSafeguards),
@@ -81,9 +92,9 @@ impl Planner<'_> {
 
     /// Returns whether any had been deleted.
     pub(super) fn restore_core_addons(&mut self) -> bool {
-        let site = self.site;
-        let Some(cluster) = site.cluster.filter(|it| {
-            site.settings.ours && it.version().as_ref() == Some(&site.lock.kubernetes)
+        let desired = self.desired;
+        let Some(cluster) = desired.cluster.filter(|it| {
+            desired.settings.ours && it.version().as_ref() == Some(&desired.lock.kubernetes)
         }) else {
             return false;
         };
@@ -95,14 +106,15 @@ impl Planner<'_> {
         else {
             return false;
         };
-        let lacks_proxy = site.has_kube_proxy() && cluster.kube_proxy_set().is_none();
+        let lacks_proxy = desired.has_kube_proxy() && cluster.kube_proxy_set().is_none();
         if lacks_proxy {
             // The site may have put something else in its place.
             let step = self.then(lane, Action::RestoreAddon(CoreAddon::KubeProxy), &[]);
             let step = &mut self.plan.steps[step];
             (step.disruptive, step.optional) = (true, true);
         }
-        let lacks_dns = site.has_dns() && cluster.dns.is_none() && cluster.dns_servers.is_empty();
+        let lacks_dns =
+            desired.has_dns() && cluster.dns.is_none() && cluster.dns_servers.is_empty();
         if lacks_dns {
             self.then(lane, Action::RestoreAddon(CoreAddon::CoreDns), &[]);
         }
@@ -111,8 +123,8 @@ impl Planner<'_> {
 
     /// A new cluster of several hosts has this from its start.
     pub(super) fn spread_dns(&mut self) {
-        let site = self.site;
-        let Some(dns) = site.cluster.and_then(|cluster| cluster.dns.as_ref()) else {
+        let desired = self.desired;
+        let Some(dns) = desired.cluster.and_then(|cluster| cluster.dns.as_ref()) else {
             return;
         };
         let spec = &dns["spec"]["template"]["spec"];
@@ -120,14 +132,17 @@ impl Planner<'_> {
             spec["affinity"]["podAntiAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"]
                 .is_array()
                 || spec["topologySpreadConstraints"].is_array();
-        let is_whole = site.selected().count() >= site.inventory.hosts.len();
-        if can_spread_dns(site) && site.can_run_pods() && is_whole && !is_spread {
+        let is_whole = desired.selected().count() >= desired.inventory.hosts.len();
+        if can_spread_dns(desired) && desired.can_run_pods() && is_whole && !is_spread {
             let lanes = Vec::from_iter(self.lanes.iter().map(|lane| lane.last));
             let id = self.plan.add(
                 Task::OnCluster(ClusterAction::SpreadDns),
                 lanes.into_iter().chain([self.dns]),
             );
-            let (step, asks) = (&mut self.plan.steps[id], site.settings.record.revision == 0);
+            let (step, asks) = (
+                &mut self.plan.steps[id],
+                desired.settings.record.revision == 0,
+            );
             (step.disruptive, step.optional) = (asks, asks);
             step.details
                 .push("restart CoreDNS, a pod at a time".to_owned());

@@ -1,10 +1,10 @@
 //! The order of each command's stages.
 
-use crate::{diff::Surveyed, model::Site, plan::graph::Plan};
 use super::{planner::Planner, task::Task};
+use crate::{diff::NodeDiff, model::DesiredState, plan::graph::Plan};
 
-pub fn apply<'a>(site: &'a Site<'a>, hosts: &'a [Surveyed<'a>]) -> Plan<Task<'a>> {
-    let mut planner = Planner::new(site, hosts);
+pub fn apply<'a>(desired: &'a DesiredState<'a>, hosts: &'a [NodeDiff<'a>]) -> Plan<Task<'a>> {
+    let mut planner = Planner::new(desired, hosts);
     let (network, other_addons) = planner.addons_by_stage();
     planner.deliver();
     planner.rehearse_addons();
@@ -31,8 +31,8 @@ pub fn apply<'a>(site: &'a Site<'a>, hosts: &'a [Surveyed<'a>]) -> Plan<Task<'a>
 }
 
 /// `hosts` are those to take over, one at a time.
-pub fn adopt<'a>(site: &'a Site<'a>, hosts: &'a [Surveyed<'a>]) -> Plan<Task<'a>> {
-    let mut planner = Planner::new(site, hosts);
+pub fn adopt<'a>(desired: &'a DesiredState<'a>, hosts: &'a [NodeDiff<'a>]) -> Plan<Task<'a>> {
+    let mut planner = Planner::new(desired, hosts);
     planner.deliver();
     planner.take_over();
     planner.settle_nodes(true);
@@ -41,8 +41,8 @@ pub fn adopt<'a>(site: &'a Site<'a>, hosts: &'a [Surveyed<'a>]) -> Plan<Task<'a>
     planner.plan
 }
 
-pub fn stage<'a>(site: &'a Site<'a>, hosts: &'a [Surveyed<'a>]) -> Plan<Task<'a>> {
-    let mut planner = Planner::new(site, hosts);
+pub fn stage<'a>(desired: &'a DesiredState<'a>, hosts: &'a [NodeDiff<'a>]) -> Plan<Task<'a>> {
+    let mut planner = Planner::new(desired, hosts);
     planner.deliver();
     planner.plan
 }

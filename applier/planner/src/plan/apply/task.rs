@@ -1,10 +1,13 @@
 //! What a step of `apply` does, and where.
 
-use crate::{diff::Surveyed, plan::graph::{Limit, Work}};
 use super::action::Action;
+use crate::{
+    diff::NodeDiff,
+    plan::graph::{Limit, Work},
+};
 
 pub enum Task<'a> {
-    OnHost(&'a Surveyed<'a>, Action<'a>),
+    OnHost(&'a NodeDiff<'a>, Action<'a>),
     OnCluster(ClusterAction),
 }
 

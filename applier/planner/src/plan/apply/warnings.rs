@@ -2,12 +2,15 @@
 
 use kbundle_protocol::Unfinished;
 
-use crate::{model::RuntimeKind, render::{self, extras}};
 use super::planner::{Lane, Planner};
+use crate::{
+    model::RuntimeKind,
+    render::{self, extras},
+};
 
 impl Planner<'_> {
     pub(super) fn warn(&mut self) {
-        let (site, can_turn_ready) = (self.site, self.site.can_run_pods());
+        let (desired, can_turn_ready) = (self.desired, self.desired.can_run_pods());
         let warnings = &mut self.plan.warnings;
         for Lane { host, entry, .. } in &self.lanes {
             let name = &host.node.name;
@@ -22,7 +25,7 @@ impl Planner<'_> {
                     format!("{name}: {} is not kbundle's, and {fate}", path.display())
                 }));
             }
-            if extras::lacks_distribution(site, host.node) {
+            if extras::lacks_distribution(desired, host.node) {
                 warnings.push(format!(
                     "{name}: the bundle has no packages for {}, so it gets none",
                     host.node.facts.distribution
@@ -39,39 +42,47 @@ impl Planner<'_> {
             }
         }
         // Hosts outside the run may have names that only they know.
-        let knows_all = site.nodes.len() == site.inventory.hosts.len()
-            || site.inventory.hosts.iter().all(|host| host.name.is_some());
+        let knows_all = desired.nodes.len() == desired.inventory.hosts.len()
+            || desired
+                .inventory
+                .hosts
+                .iter()
+                .all(|host| host.name.is_some());
         let is_listed = |name: &str| {
-            site.nodes
+            desired
+                .nodes
                 .iter()
                 .map(|node| &node.name)
-                .chain(site.inventory.hosts.iter().flat_map(|host| &host.name))
+                .chain(desired.inventory.hosts.iter().flat_map(|host| &host.name))
                 .any(|listed| listed.as_str() == name)
         };
-        let objects = site.cluster.into_iter().flat_map(|cluster| &cluster.nodes);
+        let objects = desired
+            .cluster
+            .into_iter()
+            .flat_map(|cluster| &cluster.nodes);
         let unlisted: Vec<_> = objects
             .map(|object| &*object.metadata.name)
             .filter(|name| !is_listed(name))
             .collect();
-        if knows_all && site.settings.ours && !unlisted.is_empty() {
+        if knows_all && desired.settings.ours && !unlisted.is_empty() {
             warnings.push(format!("the inventory lacks {}, which stay in the cluster as they are: list them, or run `kbundle remove`", unlisted.join(", ")));
         }
-        let Some(first) = site.entering().next() else {
+        let Some(first) = desired.entering().next() else {
             return;
         };
         if !can_turn_ready {
             warnings.push("the nodes stay NotReady until a pod network is installed".to_owned());
         }
-        let in_run = |name: &str| site.selected().any(|node| node.name.as_str() == name);
-        let outside = site
+        let in_run = |name: &str| desired.selected().any(|node| node.name.as_str() == name);
+        let outside = desired
             .cluster
             .into_iter()
             .flat_map(|cluster| &cluster.nodes)
             .map(|object| &*object.metadata.name);
         let outside: Vec<_> = outside.filter(|name| !in_run(name)).collect();
         if !outside.is_empty()
-            && (site.settings.has_default_network()
-                || (first.is_control_plane() && site.settings.record.vip.is_some()))
+            && (desired.settings.has_default_network()
+                || (first.is_control_plane() && desired.settings.record.vip.is_some()))
         {
             warnings.push(format!(
                 "this run does not change {}, so they get no route to the new nodes' pods and no word of a new control plane: \

@@ -1,7 +1,13 @@
 //! The steps of a removal, and what it leaves undone.
 
-use crate::{kube::{ClusterState, objects::KubeNode}, plan::{graph::{Limit, Plan, Work}, reroute::Reroute}};
 use super::target::{Target, stays};
+use crate::{
+    kube::{ClusterState, objects::KubeNode},
+    plan::{
+        graph::{Limit, Plan, Work},
+        reroute::Reroute,
+    },
+};
 
 pub enum Task<'a> {
     Drain(&'a Target<'a>),

@@ -6,7 +6,15 @@ use anyhow::Result;
 use kbundle_manifests::inventory::{Host, Inventory};
 use kbundle_protocol::Receipt;
 
-use crate::{kube::{ClusterState, etcd::{self, Voter}, objects::KubeNode}, model::{Observed, membership, name_of}, problem::Problem};
+use crate::{
+    kube::{
+        ClusterState,
+        etcd::{self, Voter},
+        objects::KubeNode,
+    },
+    model::{ObservedHost, membership, name_of},
+    problem::Problem,
+};
 
 /// All that there is of a node. Any part may be gone already.
 #[derive(Debug)]
@@ -38,7 +46,7 @@ impl<'a> Target<'a> {
     pub fn find(
         who: &str,
         inventory: &'a Inventory,
-        hosts: &'a [Observed],
+        hosts: &'a [ObservedHost],
         cluster: &'a ClusterState,
     ) -> Result<Self, Problem> {
         let who = &who.to_lowercase();
@@ -77,7 +85,7 @@ impl<'a> Target<'a> {
         let object = cluster.node(&name);
 
         let needs_cleaning = observed.is_some_and(
-            |Observed {
+            |ObservedHost {
                  facts, selected, ..
              }| {
                 let is_here = match &facts.kubernetes.ca {
@@ -150,7 +158,7 @@ impl<'a> Target<'a> {
     }
 
     /// Its host keeps its kubelet's certificate, and may boot again.
-    pub fn needs_fence(&self, hosts: &[Observed]) -> bool {
+    pub fn needs_fence(&self, hosts: &[ObservedHost]) -> bool {
         !self.needs_cleaning
             && self
                 .reached

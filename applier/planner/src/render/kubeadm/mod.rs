@@ -10,10 +10,23 @@ use kbundle_bundles::Purpose;
 use kbundle_manifests::inventory::{API_PORT, KubeProxy};
 use kbundle_protocol::{DISCOVERY_FILE, Secret};
 use serde_json::{Value, json};
-use types::{Addon, ApiEndpoint, BootstrapToken, ClusterConfiguration, Discovery, Etcd, FileDiscovery, InitConfiguration, JoinConfiguration, JoinControlPlane, LocalEtcd, Networking, NodeRegistration, Timeouts};
+use types::{
+    Addon, ApiEndpoint, BootstrapToken, ClusterConfiguration, Discovery, Etcd, FileDiscovery,
+    InitConfiguration, JoinConfiguration, JoinControlPlane, LocalEtcd, Networking,
+    NodeRegistration, Timeouts,
+};
 
-use crate::{kube::{ClusterState, Overlay, objects::JOIN_TOKEN}, model::{Node, Site, facts_request::COMMANDS}, text};
-use super::{artifacts, files::joined, kubelet, labels_and_taints, merge::{merge, merged}};
+use super::{
+    artifacts,
+    files::joined,
+    kubelet, labels_and_taints,
+    merge::{merge, merged},
+};
+use crate::{
+    kube::{ClusterState, Overlay, objects::JOIN_TOKEN},
+    model::{DesiredState, Node, facts_request::COMMANDS},
+    text,
+};
 
 pub use types::API_VERSION;
 
@@ -26,29 +39,29 @@ fn documents(documents: &[Value]) -> Secret {
         .into()
 }
 
-pub fn init(site: &Site, node: &Node) -> Secret {
+pub fn init(desired: &DesiredState, node: &Node) -> Secret {
     let shared_kubelet = json!({"apiVersion": "kubelet.config.k8s.io/v1beta1", "kind": "KubeletConfiguration", "cgroupDriver": "systemd"});
     documents(&[
-        init_document(site, node),
-        cluster(site, node),
+        init_document(desired, node),
+        cluster(desired, node),
         shared_kubelet,
-        kube_proxy(site),
+        kube_proxy(desired),
     ])
 }
 
 /// For a cluster that has its configuration already.
-pub fn init_again(site: &Site, node: &Node, cluster: Value, kubelet: Value) -> Secret {
-    documents(&[init_document(site, node), cluster, kubelet])
+pub fn init_again(desired: &DesiredState, node: &Node, cluster: Value, kubelet: Value) -> Secret {
+    documents(&[init_document(desired, node), cluster, kubelet])
 }
 
 /// For single phases of `init` on a control plane that is a member already, and runs this version.
 pub fn reconfigure(
-    site: &Site,
+    desired: &DesiredState,
     node: &Node,
     mut cluster: Value,
     version: &semver::Version,
 ) -> Secret {
-    let mut init = init_document(site, node);
+    let mut init = init_document(desired, node);
     if let Some(directory) = patches(node) {
         init["patches"] = json!({"directory": directory});
     }
@@ -61,12 +74,12 @@ pub fn reconfigure(
 }
 
 /// For the phases of `init` that make CoreDNS and kube-proxy.
-pub fn core_addons(site: &Site, node: &Node, cluster: &ClusterState) -> Secret {
+pub fn core_addons(desired: &DesiredState, node: &Node, cluster: &ClusterState) -> Secret {
     let proxy = cluster
         .kube_proxy
         .clone()
-        .unwrap_or_else(|| kube_proxy(site));
-    documents(&[init_document(site, node), cluster.config.clone(), proxy])
+        .unwrap_or_else(|| kube_proxy(desired));
+    documents(&[init_document(desired, node), cluster.config.clone(), proxy])
 }
 
 /// The directory of kubeadm's patches, which every command that writes manifests must be given again.
@@ -83,19 +96,19 @@ pub fn patches<'a>(node: &Node<'a>) -> Option<&'a str> {
 }
 
 /// Everything that the inventory merges into for this node, for `kubeadm config validate`.
-pub fn for_validation(site: &Site, node: &Node) -> Secret {
+pub fn for_validation(desired: &DesiredState, node: &Node) -> Secret {
     let dummy = Secret::from("000000.0000000000000000".to_owned());
-    let join = join_document(site, node, dummy, None);
+    let join = join_document(desired, node, dummy, None);
     documents(&[
-        init_document(site, node),
-        cluster(site, node),
-        kubelet::config(site, node),
-        kube_proxy(site),
+        init_document(desired, node),
+        cluster(desired, node),
+        kubelet::config(desired, node),
+        kube_proxy(desired),
         join,
     ])
 }
 
-fn init_document(site: &Site, node: &Node) -> Value {
+fn init_document(desired: &DesiredState, node: &Node) -> Value {
     let init = InitConfiguration {
         api_version: API_VERSION,
         // kubeadm insists on making a token. Joins get their own, so this one may as well be born dead.
@@ -107,7 +120,7 @@ fn init_document(site: &Site, node: &Node) -> Value {
             advertise_address: node.ip(),
             bind_port: API_PORT,
         },
-        node_registration: registration(site, node),
+        node_registration: registration(desired, node),
         certificate_key: None,
     };
     merged(init, node.host.merges.iter().map(|merge| &merge.init))
@@ -133,12 +146,17 @@ pub fn upload_certs(node: &Node, address: SocketAddr, cluster: Value, key: Secre
     documents(&[json!(init), cluster])
 }
 
-pub fn join(site: &Site, node: &Node, token: Secret, certificate_key: Option<Secret>) -> Secret {
-    documents(&[join_document(site, node, token, certificate_key)])
+pub fn join(
+    desired: &DesiredState,
+    node: &Node,
+    token: Secret,
+    certificate_key: Option<Secret>,
+) -> Secret {
+    documents(&[join_document(desired, node, token, certificate_key)])
 }
 
 fn join_document(
-    site: &Site,
+    desired: &DesiredState,
     node: &Node,
     token: Secret,
     certificate_key: Option<Secret>,
@@ -155,7 +173,7 @@ fn join_document(
             },
             tls_bootstrap_token: token,
         },
-        node_registration: registration(site, node),
+        node_registration: registration(desired, node),
         control_plane: certificate_key.map(|certificate_key| JoinControlPlane {
             local_api_endpoint,
             certificate_key,
@@ -166,8 +184,8 @@ fn join_document(
 }
 
 /// Pins the CA that kbundle read over SSH. Unlike discovery by token, it need not wait for a signature.
-pub fn discovery(site: &Site, ca: &str) -> String {
-    let cluster = json!({"server": format!("https://{}", site.settings.endpoint), "certificate-authority-data": BASE64_STANDARD.encode(ca)});
+pub fn discovery(desired: &DesiredState, ca: &str) -> String {
+    let cluster = json!({"server": format!("https://{}", desired.settings.endpoint), "certificate-authority-data": BASE64_STANDARD.encode(ca)});
     text::json(
         &json!({"apiVersion": "v1", "kind": "Config", "clusters": [{"name": "", "cluster": cluster}]}),
     )
@@ -178,11 +196,11 @@ pub fn skips_system_verification(node: &Node) -> bool {
     node.facts.kernel.shared || node.waives("kernel") || node.waives("cgroup-v1")
 }
 
-fn registration(site: &Site, node: &Node) -> NodeRegistration {
+fn registration(desired: &DesiredState, node: &Node) -> NodeRegistration {
     let ignored = [
         ("NumCPU", node.waives("cpus")),
         ("Mem", node.waives("memory")),
-        ("Swap", kubelet::tolerates_swap(site, node)),
+        ("Swap", kubelet::tolerates_swap(desired, node)),
         ("SystemVerification", skips_system_verification(node)),
         // lvscare's static pod is there before the join.
         (
@@ -213,7 +231,8 @@ fn registration(site: &Site, node: &Node) -> NodeRegistration {
         // kbundle has checked that it is empty. kubeadm would trip over `lost+found` on a disk of its own.
         ignored.push(format!(
             "DirAvailable-{}",
-            site.settings
+            desired
+                .settings
                 .etcd_directory
                 .to_string_lossy()
                 .replace('/', "-")
@@ -222,17 +241,17 @@ fn registration(site: &Site, node: &Node) -> NodeRegistration {
     NodeRegistration {
         name: node.name.to_string(),
         cri_socket: node.runtime.endpoint(),
-        taints: labels_and_taints::initial_taints(site, node),
+        taints: labels_and_taints::initial_taints(desired, node),
         ignore_preflight_errors: ignored,
     }
 }
 
-pub fn cluster(site: &Site, node: &Node) -> Value {
-    let settings = &site.settings;
+pub fn cluster(desired: &DesiredState, node: &Node) -> Value {
+    let settings = &desired.settings;
     let config = ClusterConfiguration {
         api_version: API_VERSION,
         cluster_name: settings.name.clone(),
-        kubernetes_version: format!("v{}", site.lock.kubernetes),
+        kubernetes_version: format!("v{}", desired.lock.kubernetes),
         control_plane_endpoint: settings.endpoint.to_string(),
         encryption_algorithm: "ECDSA-P256",
         networking: Networking {
@@ -243,7 +262,7 @@ pub fn cluster(site: &Site, node: &Node) -> Value {
         etcd: Etcd {
             local: LocalEtcd {
                 data_dir: settings.etcd_directory.clone(),
-                image_tag: artifacts::image(site, node, Purpose::Etcd)
+                image_tag: artifacts::image(desired, node, Purpose::Etcd)
                     .and_then(|image| image.tag.clone())
                     .unwrap_or_default(),
             },
@@ -253,14 +272,14 @@ pub fn cluster(site: &Site, node: &Node) -> Value {
         },
     };
     let mut config = json!(config);
-    if let overlay @ Value::Object(_) = Overlay::wanted(site).cluster {
+    if let overlay @ Value::Object(_) = Overlay::wanted(desired).cluster {
         merge(&mut config, overlay);
     }
     config
 }
 
-fn kube_proxy(site: &Site) -> Value {
-    let record = &site.settings.record;
+fn kube_proxy(desired: &DesiredState) -> Value {
+    let record = &desired.settings.record;
     let mut config =
         json!({"apiVersion": "kubeproxy.config.k8s.io/v1alpha1", "kind": "KubeProxyConfiguration"});
     if record.kube_proxy != KubeProxy::None {
@@ -270,12 +289,12 @@ fn kube_proxy(site: &Site) -> Value {
         // In IPVS mode kube-proxy deletes every virtual server that it does not know.
         config["ipvs"] = json!({"excludeCIDRs": [ipnet::IpNet::from(vip)]});
     }
-    if site
+    if desired
         .nodes
         .iter()
         .any(|node| !node.facts.kernel.may_size_conntrack)
     {
         config["conntrack"] = json!({"maxPerCore": 0});
     }
-    merged(config, [&site.inventory.cluster.merge.kube_proxy])
+    merged(config, [&desired.inventory.cluster.merge.kube_proxy])
 }

@@ -1,0 +1,13 @@
+//! Looks at the host and changes nothing.
+
+mod data;
+mod gather;
+mod kernel;
+mod kubernetes;
+mod reading;
+mod resolver;
+
+pub use gather::{directory, gather};
+pub use kernel::swap_is_on;
+pub use kubernetes::{components, etcd_directory};
+pub use resolver::servers;

@@ -1,0 +1,40 @@
+//! Reads small files and command lines.
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+};
+
+use crate::host::files;
+
+/// Empty for a file that this host lacks.
+pub fn text(path: impl AsRef<Path>) -> String {
+    String::from_utf8_lossy(&fs::read(path).unwrap_or_default()).into_owned()
+}
+
+/// A Go program's flag: with one dash or two, and its value after `=` or in the next word.
+pub fn flag<'a>(command: &'a [String], names: &[&str]) -> Option<&'a str> {
+    command.iter().enumerate().rev().find_map(|(at, word)| {
+        let word = word.strip_prefix('-')?.trim_start_matches('-');
+        match word.split_once('=') {
+            Some((name, value)) => names.contains(&name).then_some(value),
+            None => command
+                .get(at + 1)
+                .filter(|_| names.contains(&word))
+                .map(String::as_str),
+        }
+    })
+}
+
+/// Of the one that systemd started: a pod may run its own.
+pub fn command_line(program: &str) -> Vec<String> {
+    let is_it = |process: &PathBuf| {
+        text(process.join("comm")) == format!("{program}\n")
+            && text(process.join("status")).contains("\nPPid:\t1\n")
+    };
+    let process = files::entries(Path::new("/proc")).into_iter().find(is_it);
+    let line = process
+        .map(|process| text(process.join("cmdline")))
+        .unwrap_or_default();
+    line.split_terminator('\0').map(str::to_owned).collect()
+}

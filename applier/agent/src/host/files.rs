@@ -1,0 +1,166 @@
+//! File changes that a power cut leaves either undone or whole.
+
+use std::{
+    fs::{self, File, Permissions},
+    io::{self, Write},
+    os::{
+        fd::AsRawFd,
+        unix::fs::{OpenOptionsExt, PermissionsExt, symlink},
+    },
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result, ensure};
+use kbundle_protocol::Versioned;
+use rustix::fs::{MemfdFlags, memfd_create};
+use serde::{Serialize, de::DeserializeOwned};
+
+use super::command;
+
+pub fn read_if_present(path: &Path) -> Result<Option<String>> {
+    if_present(fs::read_to_string(path)).with_context(|| format!("reading {}", path.display()))
+}
+
+pub fn if_present<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    match result {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        result => result.map(Some),
+    }
+}
+
+/// Unlike `Path::exists`, true for a dangling link.
+pub fn occupied(path: &Path) -> bool {
+    path.symlink_metadata().is_ok()
+}
+
+pub fn write(path: &Path, bytes: &[u8], mode: u32) -> Result<()> {
+    write_from(path, bytes, mode)
+}
+
+pub fn write_from(path: &Path, mut content: impl io::Read, mode: u32) -> Result<()> {
+    replace(path, |temporary| {
+        let mut file = File::options()
+            .create_new(true)
+            .write(true)
+            .mode(0o600)
+            .open(temporary)?;
+        io::copy(&mut content, &mut file)?;
+        file.flush()?;
+        file.set_permissions(Permissions::from_mode(mode))?;
+        file.sync_all()
+    })
+}
+
+pub fn link(path: &Path, target: &Path) -> Result<()> {
+    replace(path, |temporary| symlink(target, temporary))
+}
+
+const UNFINISHED: &str = ".kbundle-new";
+
+fn replace(path: &Path, make: impl FnOnce(&Path) -> io::Result<()>) -> Result<()> {
+    let directory = path.parent().unwrap_or(path);
+    // The leading dot hides it from the kubelet, which reads everything else among its manifests.
+    let name = path.file_name().unwrap_or_default().display();
+    let temporary = directory.join(format!(".{name}{UNFINISHED}"));
+    let result = (|| {
+        fs::create_dir_all(directory)?;
+        if_present(fs::remove_file(&temporary))?;
+        make(&temporary)?;
+        fs::rename(&temporary, path)?;
+        sync(directory)
+    })();
+    if result.is_err() {
+        // The first error is the one to report, and the next attempt removes this anyway.
+        fs::remove_file(&temporary).ok();
+    }
+    result.with_context(|| format!("writing {}", path.display()))
+}
+
+pub fn remove(path: &Path) -> Result<()> {
+    let is_directory = path.symlink_metadata().is_ok_and(|found| found.is_dir());
+    let result = if is_directory {
+        fs::remove_dir_all(path)
+    } else {
+        fs::remove_file(path)
+    };
+    if_present(result).with_context(|| format!("removing {}", path.display()))?;
+    Ok(())
+}
+
+/// Its name, or for a file that was left half-written the name that it was to get.
+pub fn final_name(path: &Path) -> &str {
+    let name = name_of(path);
+    name.strip_prefix('.')
+        .and_then(|rest| rest.strip_suffix(UNFINISHED))
+        .unwrap_or(name)
+}
+
+pub fn name_of(path: &Path) -> &str {
+    path.file_name()
+        .and_then(|name| name.to_str())
+        .unwrap_or_default()
+}
+
+/// Sorted, and empty for a directory that cannot be read.
+pub fn entries(directory: &Path) -> Vec<PathBuf> {
+    let entries = fs::read_dir(directory).into_iter().flatten().flatten();
+    let mut paths: Vec<_> = entries.map(|entry| entry.path()).collect();
+    paths.sort();
+    paths
+}
+
+/// A file for a child to read at [`path_of`], which ends with this process.
+pub fn in_memory(content: impl AsRef<[u8]>) -> Result<File> {
+    let mut file = File::from(memfd_create("kbundle", MemfdFlags::CLOEXEC)?);
+    file.write_all(content.as_ref())?;
+    Ok(file)
+}
+
+pub fn path_of(file: &File) -> String {
+    format!("/proc/{}/fd/{}", std::process::id(), file.as_raw_fd())
+}
+
+pub fn sync(path: &Path) -> io::Result<()> {
+    File::open(path)?.sync_all()
+}
+
+pub fn has_selinux() -> bool {
+    Path::new("/sys/fs/selinux/enforce").exists()
+}
+
+/// Gives files the labels that the site's SELinux policy has for their paths.
+pub fn relabel<'a>(paths: impl IntoIterator<Item = &'a Path>) -> Result<()> {
+    if !has_selinux() || command::find("restorecon").is_none() {
+        return Ok(());
+    }
+    let mut restorecon = command::new("restorecon");
+    restorecon.arg("-Ri").args(paths);
+    command::attempt(restorecon)?
+        .checked("restorecon")
+        .map(drop)
+}
+
+pub fn read_versioned<T: DeserializeOwned>(path: &Path) -> Result<Option<T>> {
+    let Some(text) = read_if_present(path)? else {
+        return Ok(None);
+    };
+    let damaged = || format!("{} is damaged", path.display());
+    let kept: Versioned<serde_json::Value> = serde_json::from_str(&text).with_context(damaged)?;
+    ensure!(
+        kept.format == Versioned::<T>::FORMAT,
+        "{} has format {}, from a newer kbundle: use that one",
+        path.display(),
+        kept.format
+    );
+    serde_json::from_value(kept.content)
+        .map(Some)
+        .with_context(damaged)
+}
+
+pub fn write_versioned(path: &Path, content: &impl Serialize) -> Result<()> {
+    write(
+        path,
+        &serde_json::to_vec_pretty(&Versioned::new(content))?,
+        0o600,
+    )
+}

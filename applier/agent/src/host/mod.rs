@@ -1,0 +1,12 @@
+//! The host's files, programs, services and facts.
+
+mod cgroups;
+pub mod command;
+pub mod diagnosis;
+pub mod facts;
+pub mod files;
+pub mod hosts_file;
+pub mod logs;
+pub mod own_program;
+pub mod script;
+pub mod systemd;

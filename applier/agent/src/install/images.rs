@@ -1,0 +1,308 @@
+//! Imports images from the store into containerd, and pins them against the kubelet's collector.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fs::{self, File},
+    io::{self, BufWriter, Write},
+    path::Path,
+    process::Command,
+};
+
+use anyhow::Result;
+use kbundle_bundles::{Blob, Digest};
+use kbundle_protocol::{HostImage, ImageSet, paths};
+use serde_json::json;
+
+use crate::{
+    host::{command, files},
+    store::Store,
+};
+
+const PIN: &str = "io.cri-containerd.pinned";
+const ROOT: &str = "containerd.io/gc.root";
+const MANIFEST: &str = "application/vnd.oci.image.manifest.v1+json";
+const CONFIG: &str = "application/vnd.oci.image.config.v1+json";
+/// Below this size, streaming a layer costs less than starting ctr for it.
+const WORTH_SHARING: u64 = 16 << 20;
+/// Their filters must fit on one command line.
+const IMAGES_A_CALL: usize = 200;
+
+fn ctr(set: &ImageSet) -> Command {
+    let mut ctr = command::new(Path::new(paths::CURRENT).join("bin/ctr"));
+    ctr.arg("--address")
+        .arg(&set.socket)
+        .args(["--namespace", "k8s.io"]);
+    ctr
+}
+
+fn ask(set: &ImageSet, arguments: &[&str]) -> Result<String> {
+    let mut ctr = ctr(set);
+    ctr.args(arguments);
+    command::attempt(ctr)?.checked(&format!("ctr {}", arguments[..2].join(" ")))
+}
+
+/// Upstream's manifest names compressed layers, so the image gets one that names the carried layers.
+fn manifest(image: &HostImage) -> Vec<u8> {
+    let describe = |media_type: &str, blob: Blob| json!({"digest": blob.digest, "mediaType": media_type, "size": blob.size});
+    let layers: Vec<_> = image
+        .layers
+        .iter()
+        .map(|layer| describe(&layer.media_type, layer.blob()))
+        .collect();
+    let config = describe(CONFIG, image.config);
+    json!({"config": config, "layers": layers, "mediaType": MANIFEST, "schemaVersion": 2})
+        .to_string()
+        .into_bytes()
+}
+
+/// The images that containerd lacks under one of their names, or has not pinned.
+fn lacking(set: &ImageSet) -> Result<Vec<&HostImage>> {
+    let can_ask = Path::new(ctr(set).get_program()).exists()
+        && std::os::unix::net::UnixStream::connect(&set.socket).is_ok();
+    let mut lacking = Vec::new();
+    for images in set.images.chunks(IMAGES_A_CALL) {
+        let mut listing = String::new();
+        if can_ask {
+            // Without --quiet, ctr reads every image's manifest to add up its size.
+            let mut list = ctr(set);
+            list.args(["images", "list", "--quiet"]);
+            list.args(images.iter().flat_map(filters));
+            listing = command::attempt(list)?.checked("ctr images list")?;
+        }
+        let found: BTreeSet<_> = listing.lines().collect();
+        let lacks = |image: &&HostImage| image.names.iter().any(|name| !found.contains(&**name));
+        lacking.extend(images.iter().filter(lacks));
+    }
+    Ok(lacking)
+}
+
+/// One of containerd's filters for each name, which matches if the name leads to this very image.
+fn filters(image: &HostImage) -> impl Iterator<Item = String> {
+    let digest = Digest::of(manifest(image));
+    image.names.iter().map(move |name| {
+        // The pin comes last, so it also shows that the import ran to its end.
+        let pinned = match name == image.name() {
+            true => format!(",labels.\"{PIN}\"==pinned"),
+            false => String::new(),
+        };
+        format!("name=={},target.digest==\"{digest}\"{pinned}", json!(name))
+    })
+}
+
+/// The names of the images that are not in containerd, or not listed for restoring at boot.
+pub fn missing(store: &Store, set: &ImageSet) -> Result<Vec<String>> {
+    let listed = listed(store)?;
+    let listed: BTreeMap<_, _> = listed.iter().map(|image| (image.name(), image)).collect();
+    let lacking: BTreeSet<_> = lacking(set)?.into_iter().map(HostImage::name).collect();
+    let missing = set
+        .images
+        .iter()
+        .filter(|image| lacking.contains(image.name()) || listed.get(image.name()) != Some(image));
+    Ok(missing.map(|image| image.name().to_owned()).collect())
+}
+
+/// An earlier bundle's images stay listed until they are collected: the node may still run them, or go back.
+pub fn import(store: &Store, mut set: ImageSet) -> Result<()> {
+    import_lacking(store, &set)?;
+    let taken: BTreeSet<_> = set
+        .images
+        .iter()
+        .flat_map(|image| image.names.clone())
+        .collect();
+    for mut earlier in listed(store)? {
+        if !taken.contains(earlier.name()) {
+            earlier.names.retain(|name| !taken.contains(name));
+            set.images.push(earlier);
+        }
+    }
+    files::write_versioned(&store.image_list(), &set)
+}
+
+fn listed(store: &Store) -> Result<Vec<HostImage>> {
+    Ok(files::read_versioned::<ImageSet>(&store.image_list())?
+        .map(|set| set.images)
+        .unwrap_or_default())
+}
+
+/// Removes the listed images that are neither wanted nor in a container here. Returns those that stay, and those.
+pub fn retain(
+    store: &Store,
+    is_wanted: impl Fn(&HostImage) -> bool,
+) -> Result<(Vec<HostImage>, Vec<HostImage>)> {
+    let Some(mut set) = files::read_versioned::<ImageSet>(&store.image_list())? else {
+        return Ok(Default::default());
+    };
+    let containers = ask(&set, &["containers", "list"])?;
+    let in_use: BTreeSet<_> = containers.split_whitespace().collect();
+    let stays = |image: &HostImage| {
+        is_wanted(image)
+            || in_use.contains(&*image.config.digest.to_string())
+            || image.names.iter().any(|name| in_use.contains(&**name))
+    };
+    let (staying, gone): (Vec<_>, Vec<_>) =
+        std::mem::take(&mut set.images).into_iter().partition(stays);
+    for image in &gone {
+        // The CRI plugin names an image for its configuration too.
+        let names = image
+            .names
+            .iter()
+            .cloned()
+            .chain([image.config.digest.to_string()]);
+        let is_shared = staying.iter().any(|other| other.config == image.config);
+        let names: Vec<_> = names.take(if is_shared { 1 } else { usize::MAX }).collect();
+        let mut remove = ctr(&set);
+        remove.args(["images", "remove"]).args(names);
+        command::attempt(remove)?.checked("ctr images remove")?;
+    }
+    set.images = staying;
+    files::write_versioned(&store.image_list(), &set)?;
+    Ok((set.images, gone))
+}
+
+pub fn restore(store: &Store) -> Result<()> {
+    files::read_versioned(&store.image_list())?.map_or(Ok(()), |set| import_lacking(store, &set))
+}
+
+fn import_lacking(store: &Store, set: &ImageSet) -> Result<()> {
+    let images = lacking(set)?;
+    if images.is_empty() {
+        return Ok(());
+    }
+    let imported = hand_over(store, set, &images);
+    imported.and(release_layers(set))?;
+    // containerd does not sync the layers that it unpacks, and a power cut would leave them empty.
+    if let Ok(root) = File::open(&set.root) {
+        rustix::fs::syncfs(root)?;
+    }
+    for image in images {
+        ask(
+            set,
+            &["images", "label", image.name(), &format!("{PIN}=pinned")],
+        )?;
+    }
+    Ok(())
+}
+
+fn hand_over(store: &Store, set: &ImageSet, images: &[&HostImage]) -> Result<()> {
+    let blobs: BTreeSet<_> = images.iter().flat_map(|image| image.blobs()).collect();
+    let mut unshared = BTreeSet::new();
+    for &blob in &blobs {
+        if blob.size < WORTH_SHARING || !share(store, set, blob)? {
+            unshared.insert(blob);
+        }
+    }
+    let mut import = ctr(set);
+    import.args(["images", "import", "--local=true"]);
+    if let Some(snapshotter) = &set.snapshotter {
+        import.args(["--snapshotter", snapshotter]);
+    }
+    import.arg("-");
+    let feed = |input| {
+        let output = BufWriter::with_capacity(1 << 18, input);
+        write_layout(store, images, &unshared, output)
+    };
+    command::fed(import, feed)?
+        .checked("ctr images import")
+        .map(drop)
+}
+
+/// Gives containerd a layer as a hard link, which spares a copy and its disk space. False where that cannot be done.
+///
+/// containerd skips the transfer of content that its directory has, and checks a layer's digest as it unpacks.
+fn share(store: &Store, set: &ImageSet, blob: Blob) -> Result<bool> {
+    // One file has one SELinux label, and the two places need different ones.
+    if !set.root.join("io.containerd.metadata.v1.bolt").is_dir() || files::has_selinux() {
+        return Ok(false);
+    }
+    // containerd makes this only with its first content.
+    let content = set.root.join("io.containerd.content.v1.content");
+    fs::create_dir_all(content.join("blobs/sha256"))?;
+    let (from, link) = (store.blob(blob.digest), content.join("kbundle-link"));
+    files::remove(&link)?;
+    if fs::hard_link(&from, &link).is_err() {
+        return Ok(false);
+    }
+    let placed = store
+        .check(blob)
+        .and_then(|()| fs::rename(&link, content.join(blob_path(blob.digest))));
+    // It stays after a failure, and where the two names were one file already.
+    files::remove(&link)?;
+    placed?;
+    let mut ingest = ctr(set);
+    ingest.args(["content", "ingest", "--expected-size"]);
+    ingest.arg(blob.size.to_string());
+    ingest.args(["--expected-digest", &blob.digest.to_string()]);
+    ingest.arg(format!("kbundle-{}", blob.digest.hex()));
+    // ctr skips by seeking, which a pipe cannot do.
+    Ok(command::reading(File::open(from)?, ingest)?.success && hold(set, blob).is_ok())
+}
+
+/// Keeps containerd's collector from a layer that no image names yet.
+fn hold(set: &ImageSet, blob: Blob) -> Result<()> {
+    let label = format!("{ROOT}=kbundle");
+    ask(set, &["content", "label", &blob.digest.to_string(), &label]).map(drop)
+}
+
+/// Those that a killed run held, too.
+fn release_layers(set: &ImageSet) -> Result<()> {
+    let filter = format!("labels.\"{ROOT}\"==kbundle");
+    let held = ask(set, &["content", "list", "--quiet", &filter])?;
+    for digest in held.lines().filter(|line| line.starts_with("sha256:")) {
+        ask(set, &["content", "label", digest, &format!("{ROOT}=")])?;
+    }
+    Ok(())
+}
+
+fn blob_path(digest: Digest) -> String {
+    format!("blobs/sha256/{}", digest.hex())
+}
+
+/// Streams an OCI layout as a tar.
+fn write_layout(
+    store: &Store,
+    images: &[&HostImage],
+    blobs: &BTreeSet<Blob>,
+    output: impl Write,
+) -> io::Result<()> {
+    let mut archive = tar::Builder::new(output);
+    let header = |path: &str, size| {
+        let mut header = tar::Header::new_gnu();
+        header.set_path(path)?;
+        header.set_mode(0o644);
+        header.set_size(size);
+        header.set_cksum();
+        io::Result::Ok(header)
+    };
+
+    let mut small = BTreeMap::from([(
+        "oci-layout".to_owned(),
+        br#"{"imageLayoutVersion":"1.0.0"}"#.to_vec(),
+    )]);
+    let mut named = Vec::new();
+    for image in images {
+        let manifest = manifest(image);
+        let Blob { digest, size } = Blob::of(&manifest);
+        small.insert(blob_path(digest), manifest);
+        named.extend(image.names.iter().map(|name| {
+            json!({"mediaType": MANIFEST, "digest": digest, "size": size, "annotations": {"io.containerd.image.name": name}})
+        }));
+    }
+    small.insert(
+        "index.json".to_owned(),
+        json!({"schemaVersion": 2, "manifests": named})
+            .to_string()
+            .into_bytes(),
+    );
+
+    for &blob in blobs {
+        let output = archive.get_mut();
+        output.write_all(header(&blob_path(blob.digest), blob.size)?.as_bytes())?;
+        store.copy_out(blob, &mut *output)?;
+        output.write_all(&[0; 512][..(blob.size.next_multiple_of(512) - blob.size) as usize])?;
+    }
+    // The index comes last, so a damaged blob ends the stream before any image has a name.
+    for (path, bytes) in small {
+        archive.append(&header(&path, bytes.len() as u64)?, &*bytes)?;
+    }
+    archive.into_inner()?.flush()
+}

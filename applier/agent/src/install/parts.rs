@@ -1,0 +1,218 @@
+//! Compares a host with the parts it should have, and makes it so.
+
+use std::{collections::BTreeMap, fs, os::unix::fs::MetadataExt};
+
+use anyhow::{Result, ensure};
+use kbundle_bundles::Digest;
+use kbundle_protocol::{Content, Drift, HostFile, Part, Receipt, Run, Service, Stage, paths};
+
+use crate::{
+    host::{
+        files, logs,
+        systemd::{self, UnitState},
+    },
+    reconcile,
+    state::receipt,
+};
+
+fn digest(part: &Part) -> Result<Digest> {
+    // A further file that must be absent is no reason to restart.
+    let present: Vec<_> = part
+        .files
+        .iter()
+        .filter(|file| file.content != Content::Absent)
+        .collect();
+    Ok(Digest::of(serde_json::to_vec(&present)?))
+}
+
+fn holds(receipt: &Receipt, file: &HostFile) -> bool {
+    let path = &file.path;
+    match &file.content {
+        Content::Text { text, mode } => {
+            path.symlink_metadata()
+                .is_ok_and(|found| found.is_file() && found.mode() & 0o7777 == *mode)
+                && fs::read(path).is_ok_and(|found| found == text.expose().as_bytes())
+        }
+        Content::Link(target) => fs::read_link(path).is_ok_and(|found| found == *target),
+        Content::Absent => !receipt.paths.contains_key(path),
+    }
+}
+
+fn must_run(service: &Service, receipt: &Receipt) -> bool {
+    match service.run {
+        Run::Always | Run::Upkeep => true,
+        Run::OnceJoined => receipt
+            .membership
+            .as_ref()
+            .is_some_and(|it| it.stage == Stage::Done),
+        Run::AtBoot => false,
+    }
+}
+
+/// The parts that differ, by name.
+pub fn drift(receipt: &Receipt, parts: &[Part]) -> Result<BTreeMap<String, Drift>> {
+    let units: Vec<_> = parts
+        .iter()
+        .filter_map(|part| Some(&*part.service.as_ref()?.unit))
+        .collect();
+    let states: BTreeMap<_, _> = units
+        .iter()
+        .copied()
+        .zip(systemd::states(&units)?)
+        .collect();
+    let mut differing = BTreeMap::new();
+    let mut kernel = None;
+    for part in parts {
+        let state = part
+            .service
+            .as_ref()
+            .and_then(|service| states.get(&*service.unit));
+        let mut drift = compare(receipt, part, state.copied().unwrap_or_default())?;
+        if drift.reasons.is_empty()
+            && part
+                .service
+                .as_ref()
+                .is_some_and(|service| service.run == Run::Upkeep)
+        {
+            if kernel.is_none() {
+                kernel = Some(reconcile::differences()?);
+            }
+            drift.reasons = kernel.clone().unwrap_or_default();
+        }
+        if !drift.reasons.is_empty() {
+            differing.insert(part.name.clone(), drift);
+        }
+    }
+    Ok(differing)
+}
+
+fn compare(receipt: &Receipt, part: &Part, state: UnitState) -> Result<Drift> {
+    let mut drift = Drift::default();
+    for file in part.files.iter().filter(|file| !holds(receipt, file)) {
+        let occupied = files::occupied(&file.path);
+        let change = match file.content {
+            Content::Absent => "remove",
+            _ if occupied => "change",
+            _ => "create",
+        };
+        drift
+            .reasons
+            .push(format!("{change} {}", file.path.display()));
+        if let (Content::Text { .. }, Ok(text)) = (&file.content, fs::read_to_string(&file.path)) {
+            drift.texts.insert(file.path.clone(), text.into());
+        }
+        if occupied && !receipt.paths.contains_key(&file.path) {
+            drift.foreign.push(file.path.clone());
+        }
+    }
+    let Some(service) = &part.service else {
+        return Ok(drift);
+    };
+    let unit = &service.unit;
+    // The files may be right while the service has yet to read them: a run was cut off in between.
+    if drift.reasons.is_empty() && receipt.parts.get(&part.name) != Some(&digest(part)?) {
+        drift.reasons.push(format!("restart {unit}"));
+    }
+    drift.restarts = state.active && !drift.reasons.is_empty();
+    if drift.reasons.is_empty() {
+        if !state.enabled {
+            drift.reasons.push(format!("enable {unit}"));
+        } else if must_run(service, receipt) && !state.active {
+            drift.reasons.push(format!("start {unit}"));
+        }
+    }
+    Ok(drift)
+}
+
+pub fn place(wanted: &[HostFile]) -> Result<()> {
+    let receipt = receipt::read()?;
+    let differing: Vec<_> = wanted
+        .iter()
+        .filter(|file| !holds(&receipt, file))
+        .collect();
+    if differing.is_empty() {
+        return Ok(());
+    }
+    let written = || {
+        differing
+            .iter()
+            .filter(|file| file.content != Content::Absent)
+            .map(|file| &*file.path)
+    };
+    receipt::claim(written())?;
+    for HostFile { path, content } in differing.iter().copied() {
+        match content {
+            Content::Text { text, mode } => files::write(path, text.expose().as_bytes(), *mode)?,
+            Content::Link(target) => files::link(path, target)?,
+            Content::Absent => receipt::release(path)?,
+        }
+    }
+    files::relabel(differing.iter().map(|file| &*file.path))
+}
+
+pub fn outdate(parts: &[String]) -> Result<()> {
+    receipt::update(|receipt| {
+        receipt.parts.retain(|name, _| !parts.contains(name));
+        Ok(())
+    })
+}
+
+pub fn configure(part: &Part) -> Result<()> {
+    let Some(service) = &part.service else {
+        let receipt = receipt::read()?;
+        let is_unread =
+            |file: &HostFile| file.path.starts_with("/etc/systemd") && !holds(&receipt, file);
+        // On a host that has yet to join, the units' own steps have systemd read them.
+        let rereads = receipt.membership.is_some() && part.files.iter().any(is_unread);
+        place(&part.files)?;
+        return if rereads { systemd::reread() } else { Ok(()) };
+    };
+    let unit = &service.unit;
+    let (receipt, digest) = (receipt::read()?, digest(part)?);
+    let changed = receipt.parts.get(&part.name) != Some(&digest)
+        || !part.files.iter().all(|file| holds(&receipt, file));
+    if changed {
+        outdate(std::slice::from_ref(&part.name))?;
+        place(&part.files)?;
+    }
+    let touches = |directory| {
+        changed
+            && part
+                .files
+                .iter()
+                .any(|file| file.path.starts_with(directory))
+    };
+    let state = systemd::state(unit)?;
+    if !state.enabled || touches("/etc/systemd") {
+        systemd::enable(unit)?;
+        // A boot reads every unit anyway, and so does kubeadm before it starts the kubelet.
+        let is_for_kubeadm = service.run == Run::OnceJoined && receipt.membership.is_none();
+        if service.run != Run::AtBoot && (state.active || !is_for_kubeadm) {
+            systemd::reread()?;
+        }
+    }
+    if touches(paths::NETWORK_MANAGER_CONFIG) {
+        systemd::reload("NetworkManager.service")?;
+    }
+    let restart = match state.active {
+        true if changed => service.run != Run::AtBoot,
+        true => service.run == Run::Upkeep && !reconcile::differences()?.is_empty(),
+        false => must_run(service, &receipt),
+    };
+    if restart {
+        systemd::restart(unit)?;
+    }
+    if restart && service.run == Run::Upkeep {
+        let left = reconcile::differences()?;
+        ensure!(
+            left.is_empty(),
+            "{unit} could not set: {}\n{}",
+            left.join("; "),
+            logs::journal(unit)?
+        );
+    }
+    receipt::update(|receipt| {
+        receipt.parts.insert(part.name.clone(), digest);
+        Ok(())
+    })
+}

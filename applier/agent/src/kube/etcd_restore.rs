@@ -1,0 +1,139 @@
+//! A control plane's part in a restore: putting its former state aside, and making etcd's data from a snapshot.
+
+use std::{
+    fs::{self, DirBuilder, File},
+    io,
+    os::unix::fs::DirBuilderExt,
+    path::{Path, PathBuf},
+    time::SystemTime,
+};
+
+use anyhow::{Context, Result, ensure};
+use kbundle_bundles::Blob;
+use kbundle_protocol::{DataDirs, RestoreEtcd, Unfinished, paths};
+
+use crate::{
+    host::{
+        command::{self, Output},
+        files,
+    },
+    reset::{is_etcds, node},
+    state::{baseline, checkpoint, receipt},
+    store::Store,
+};
+
+/// More revisions than any client can have seen since the backup, so that none trusts its cache.
+const REVISION_BUMP: &str = "--bump-revision=1000000000";
+
+pub fn set_aside(store: &Store, dirs: &DataDirs) -> Result<PathBuf> {
+    let now = humantime::format_rfc3339_seconds(SystemTime::now());
+    let aside = store.root().join(format!("before-restore/{now}"));
+    DirBuilder::new()
+        .recursive(true)
+        .mode(0o700)
+        .create(aside.join("etcd"))?;
+    if let Some(kubernetes) = files::if_present(fs::canonicalize(paths::KUBERNETES))? {
+        node::copy_into(&kubernetes, &aside)?;
+    }
+    let etcd = node::etcd_directory()?.unwrap_or_else(|| dirs.etcd.clone());
+    checkpoint::take(Unfinished::Rejoin, &[])?;
+    node::leave(dirs, &baseline::read()?.unwrap_or_default())?;
+    for entry in files::entries(&etcd).iter().filter(|entry| is_etcds(entry)) {
+        move_into(entry, &aside.join("etcd"))
+            .with_context(|| format!("moving {} to {}", entry.display(), aside.display()))?;
+    }
+    // The node may come back with another pod range.
+    let receipt = receipt::read()?;
+    let mut bridges = receipt
+        .paths
+        .keys()
+        .filter(|path| path.ends_with("10-kbundle.conflist"));
+    bridges.try_for_each(|path| receipt::release(path))?;
+    receipt::update(|receipt| {
+        receipt.set_aside();
+        Ok(())
+    })?;
+    files::remove(&checkpoint::root())?;
+    Ok(aside)
+}
+
+fn move_into(path: &Path, directory: &Path) -> Result<()> {
+    match fs::rename(path, directory.join(path.file_name().unwrap_or_default())) {
+        Err(error) if error.kind() == io::ErrorKind::CrossesDevices => {
+            node::copy_into(path, directory)?;
+            files::remove(path)
+        }
+        result => Ok(result?),
+    }
+}
+
+pub fn restore_etcd(store: &Store, call: &RestoreEtcd) -> Result<()> {
+    let (snapshot, data) = (store.partial(call.snapshot.digest), &call.member.data);
+    if Blob::of_reader(File::open(&snapshot)?)? != call.snapshot {
+        files::remove(&snapshot)?;
+        anyhow::bail!("the snapshot arrived damaged, and was discarded");
+    }
+    ensure!(
+        !files::occupied(&data.join("member")),
+        "{} holds etcd's data already",
+        data.display()
+    );
+    let staging = data.join(format!("{}{}", paths::RESTORE_STAGING, call.member.token));
+    fs::create_dir_all(data.parent().unwrap_or(data))?;
+    DirBuilder::new()
+        .recursive(true)
+        .mode(0o700)
+        .create(&staging)?;
+
+    let mut output = run_tool("etcdutl", call, &snapshot, &staging)?;
+    // Some images of etcd 3.5 have only etcdctl, which could restore until 3.6.
+    if !output.success && output.text.contains("executable file not found") {
+        output = run_tool("etcdctl", call, &snapshot, &staging)?;
+    }
+    output.checked("etcdutl snapshot restore")?;
+    rustix::fs::syncfs(File::open(&staging)?)?;
+    fs::rename(staging.join("data/member"), data.join("member"))?;
+    files::remove(&staging)?;
+    files::sync(data)?;
+    files::remove(&snapshot)
+}
+
+fn run_tool(tool: &str, call: &RestoreEtcd, snapshot: &Path, staging: &Path) -> Result<Output> {
+    let member = &call.member;
+    let mut ctr = command::new(Path::new(paths::CURRENT).join("bin/ctr"));
+    ctr.arg("--address")
+        .arg(&call.socket)
+        .args(["--namespace", "k8s.io", "run", "--rm"]);
+    ctr.args(
+        call.snapshotter
+            .iter()
+            .map(|name| format!("--snapshotter={name}")),
+    );
+    for (from, to, access) in [
+        (snapshot, "/snapshot.db", "ro"),
+        (staging, "/restored", "rw"),
+    ] {
+        // ctr reads this as CSV.
+        let source = format!("src={}", from.display()).replace('"', "\"\"");
+        ctr.arg(format!(
+            "--mount=type=bind,\"{source}\",dst={to},options=rbind:{access}"
+        ));
+    }
+    ctr.args([&call.image, &format!("kbundle-{tool}-{}", member.token)]);
+    ctr.args([
+        tool,
+        "snapshot",
+        "restore",
+        "/snapshot.db",
+        "--data-dir=/restored/data",
+        REVISION_BUMP,
+        "--mark-compacted",
+    ]);
+    ctr.args([
+        format!("--name={}", member.name),
+        format!("--initial-cluster={}=https://{}", member.name, member.peer),
+        format!("--initial-advertise-peer-urls=https://{}", member.peer),
+        format!("--initial-cluster-token={}", member.token),
+    ]);
+    command::attempt(ctr)
+}

@@ -1,0 +1,228 @@
+//! Runs kubeadm, and tidies up after a run that was cut off.
+
+use std::{
+    collections::BTreeMap,
+    os::unix::fs::{MetadataExt, PermissionsExt},
+    path::{Path, PathBuf},
+    sync::mpsc::{self, RecvTimeoutError},
+    thread,
+    time::Duration,
+};
+
+use anyhow::{Context, Result, ensure};
+use kbundle_bundles::Digest;
+use kbundle_protocol::{
+    DISCOVERY_FILE, Entry, Finished, Kubeadm, Leftover, Membership, Secret, Stage, StaticPod,
+    Unfinished, paths,
+};
+
+use crate::{
+    host::{
+        command, facts,
+        files::{self, in_memory, path_of},
+        systemd,
+    },
+    reset::node,
+    state::{baseline, receipt},
+};
+
+const MANIFESTS: &str = "/etc/kubernetes/manifests";
+const PKI: &str = "/etc/kubernetes/pki";
+const KUBELET: &str = "/var/lib/kubelet";
+const KUBELET_PKI: &str = "/var/lib/kubelet/pki";
+
+pub fn run(generation: &Path, call: Kubeadm) -> Result<Finished> {
+    let discovery = in_memory(call.discovery.as_deref().unwrap_or_default())?;
+    let config = in_memory(
+        call.config
+            .expose()
+            .replace(DISCOVERY_FILE, &path_of(&discovery)),
+    )?;
+    let program = match call.own {
+        true => generation.join("bin/kubeadm"),
+        false => command::find("kubeadm").context("this host has no kubeadm")?,
+    };
+    let mut kubeadm = command::new(program);
+    kubeadm.args(&call.arguments);
+    if !call.config.expose().is_empty() {
+        kubeadm.arg("--config").arg(path_of(&config));
+    }
+
+    // kubeadm syncs nothing. A power cut that emptied a new voter's etcd manifest would end quorum.
+    let (running, ended) = mpsc::channel::<()>();
+    let output = thread::scope(|scope| {
+        scope.spawn(move || {
+            while ended.recv_timeout(Duration::from_millis(250)) == Err(RecvTimeoutError::Timeout) {
+                sync_output();
+            }
+        });
+        let _running = running;
+        command::attempt(kubeadm)
+    })?;
+    sync_output();
+    Ok(Finished {
+        success: output.success,
+        output: output.text.into(),
+    })
+}
+
+pub fn render_manifests(config: &Secret) -> Result<BTreeMap<String, StaticPod>> {
+    let (config, directory) = (in_memory(config.expose())?, tempfile::tempdir_in("/run")?);
+    for phase in [["control-plane", "all"], ["etcd", "local"]] {
+        let mut kubeadm = command::new(Path::new(paths::CURRENT).join("bin/kubeadm"));
+        kubeadm.env("KUBEADM_INIT_DRYRUN_DIR", directory.path());
+        kubeadm.args(["init", "phase"]).args(phase);
+        kubeadm.args(["--dry-run", "--config", &path_of(&config)]);
+        command::attempt(kubeadm)?.checked("kubeadm init phase --dry-run")?;
+    }
+    Ok(facts::components(directory.path()))
+}
+
+/// What lies in the directories that kubeadm writes to.
+fn output() -> impl Iterator<Item = PathBuf> {
+    let directories = [
+        paths::KUBERNETES,
+        MANIFESTS,
+        PKI,
+        "/etc/kubernetes/pki/etcd",
+        KUBELET,
+        KUBELET_PKI,
+    ];
+    directories
+        .into_iter()
+        .flat_map(|directory| files::entries(Path::new(directory)))
+}
+
+fn sync_output() {
+    for path in output() {
+        if path.is_file() || path.is_dir() {
+            // Files come and go while kubeadm works.
+            files::sync(&path).ok();
+        }
+    }
+}
+
+pub fn record(membership: Membership) -> Result<()> {
+    receipt::update(|receipt| {
+        receipt.record(membership);
+        Ok(())
+    })
+}
+
+pub fn note_proven(proven: bool, cluster_id: Option<Digest>) -> Result<()> {
+    receipt::update(|receipt| {
+        receipt.proven = proven;
+        if let Some(membership) = &mut receipt.membership {
+            membership.cluster_id = cluster_id.or(membership.cluster_id);
+        }
+        Ok(())
+    })
+}
+
+pub fn note_settings(settings: BTreeMap<String, Digest>) -> Result<()> {
+    receipt::update(|receipt| {
+        receipt.settings = settings;
+        Ok(())
+    })
+}
+
+pub fn discard(leftover: &Leftover) -> Result<()> {
+    let membership = receipt::read()?.membership;
+    let progress = membership.map(|membership| (membership.entry, membership.stage));
+    let refusal =
+        "the receipt does not show an unfinished join of kbundle's, so nothing was removed";
+    match leftover {
+        Leftover::Credentials => {
+            ensure!(matches!(progress, Some((_, Stage::Started))), refusal);
+            ensure!(
+                !Path::new(MANIFESTS).join("etcd.yaml").exists(),
+                "an etcd that kbundle did not start is set up here, so nothing was removed"
+            );
+            systemd::stop("kubelet.service")?;
+            node::remove_certificates()?;
+            let pods = [
+                "kube-apiserver",
+                "kube-controller-manager",
+                "kube-scheduler",
+            ];
+            paths::kubeconfigs()
+                .chain(pods.map(|name| format!("{MANIFESTS}/{name}.yaml")))
+                .try_for_each(|path| files::remove(Path::new(&path)))
+        }
+        Leftover::Addressed => {
+            ensure!(progress == Some((Entry::Init, Stage::Prepared)), refusal);
+            let certificate = ["crt", "key"].map(|ending| format!("{PKI}/apiserver.{ending}"));
+            paths::kubeconfigs()
+                .chain(certificate)
+                .try_for_each(|path| files::remove(Path::new(&path)))
+        }
+        Leftover::Certificate(stem) => {
+            ensure!(
+                receipt::read()?.unfinished.contains(&Unfinished::Settings),
+                "no copy of the certificate is kept, so it was not removed"
+            );
+            ["crt", "key"]
+                .into_iter()
+                .try_for_each(|ending| files::remove(&stem.with_extension(ending)))
+        }
+        Leftover::EtcdLearner { data } => {
+            ensure!(
+                progress == Some((Entry::ControlPlaneJoin, Stage::Prepared)),
+                refusal
+            );
+            let manifest = Path::new(MANIFESTS).join("etcd.yaml");
+            if manifest.exists() {
+                // The kubelet would start the old member again, in the directory just emptied.
+                systemd::stop("kubelet.service")?;
+                files::remove(&manifest)?;
+            }
+            files::remove(&data.join("member"))
+        }
+    }
+}
+
+pub fn restrict(etcd: Option<&Path>) -> Result<()> {
+    for path in output().filter(|path| path.is_file()) {
+        let restricted = files::if_present(std::fs::set_permissions(
+            &path,
+            PermissionsExt::from_mode(0o600),
+        ));
+        restricted.with_context(|| format!("restricting {}", path.display()))?;
+    }
+    etcd.map_or(Ok(()), |directory| entrust("etcd", directory))
+}
+
+fn entrust(user: &str, directory: &Path) -> Result<()> {
+    if command::run("id", &[user]).is_err() {
+        let flags = [
+            "--system",
+            "--user-group",
+            "--no-create-home",
+            "--shell",
+            "/sbin/nologin",
+            user,
+        ];
+        baseline::note_new_user(user)?;
+        command::run("useradd", &flags)?;
+    }
+    let id = |flag| anyhow::Ok(command::run("id", &[flag, user])?.trim().parse::<u32>()?);
+    hand_over(directory, id("-u")?, id("-g")?)
+        .with_context(|| format!("giving {} to {user}", directory.display()))
+}
+
+fn hand_over(path: &Path, user: u32, group: u32) -> std::io::Result<()> {
+    let Some(found) = files::if_present(path.symlink_metadata())? else {
+        return Ok(());
+    };
+    if (found.uid(), found.gid()) != (user, group) {
+        files::if_present(std::os::unix::fs::lchown(path, Some(user), Some(group)))?;
+    }
+    let inside = if found.is_dir() {
+        files::entries(path)
+    } else {
+        Vec::new()
+    };
+    inside
+        .iter()
+        .try_for_each(|path| hand_over(path, user, group))
+}

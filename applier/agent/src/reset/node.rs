@@ -1,0 +1,207 @@
+//! Ends a host's life as a node: its pods, their mounts, and what kubeadm wrote.
+
+use std::{
+    fs,
+    os::unix::fs::MetadataExt,
+    path::{Path, PathBuf},
+    thread,
+    time::Duration,
+};
+
+use anyhow::{Result, bail};
+use kbundle_protocol::{DataDirs, PROBE_PREFIX, paths};
+use rustix::process::{Pid, Signal, kill_process};
+
+use super::mounts;
+use crate::{
+    host::{
+        command, facts,
+        files::{self, name_of},
+        systemd,
+    },
+    state::{
+        baseline::{self, Baseline},
+        receipt,
+    },
+};
+
+const MANIFESTS: &str = "/etc/kubernetes/manifests";
+const PKI: &str = "/etc/kubernetes/pki";
+/// kubeadm writes here, wherever the kubelet keeps its pods.
+const KUBELET: &str = "/var/lib/kubelet";
+const STATIC_PODS: [&str; 4] = [
+    "etcd.yaml",
+    "kube-apiserver.yaml",
+    "kube-controller-manager.yaml",
+    "kube-scheduler.yaml",
+];
+/// What the kubelet makes in its `--root-dir`. A site may keep anything else there.
+const KUBELET_STATE: [&str; 13] = [
+    "actuated_pods_state",
+    "allocated_pods_state",
+    "checkpoints",
+    "cpu_manager_state",
+    "device-plugins",
+    "dra_manager_state",
+    "image_manager",
+    "memory_manager_state",
+    "plugins",
+    "plugins_registry",
+    "pod-resources",
+    "pod_status_manager_state",
+    "pods",
+];
+/// What kubeadm makes in [`KUBELET`].
+const KUBELET_CONFIGS: [&str; 3] = ["config.yaml", "instance-config.yaml", "kubeadm-flags.env"];
+const UNFINISHED: &str = ".kbundle-new";
+
+pub fn is_in_a_cluster() -> bool {
+    Path::new(paths::KUBERNETES).join("kubelet.conf").exists()
+}
+
+/// Where etcd's manifest, if there ever was one, puts the data.
+pub fn etcd_directory() -> Result<Option<PathBuf>> {
+    if let Some(directory) = facts::etcd_directory() {
+        baseline::update(|baseline| baseline.etcd_data = Some(directory))?;
+    }
+    Ok(baseline::read()?.and_then(|baseline| baseline.etcd_data))
+}
+
+/// Leaves etcd's data where it is.
+pub fn leave(dirs: &DataDirs, baseline: &Baseline) -> Result<()> {
+    stop("kubelet.service")?;
+    let directories = [&*dirs.kubelet, Path::new(KUBELET)];
+    let is_kubelets = |entry: &Path| {
+        let name = name_of(entry);
+        KUBELET_STATE.contains(&name)
+            && (name == "pods" || baseline.was_node || !baseline.had(entry))
+    };
+    // Before the pods end, so that nothing deletes the data of a volume through its mount.
+    for directory in directories {
+        mounts::detach_in(directory, is_kubelets)?;
+    }
+    remove_pods(&dirs.cri_socket)?;
+    kill_all_in(|cgroup| cgroup.starts_with("/kubepods"))?;
+    stop("kubepods.slice")?;
+    remove_unused_network_namespaces()?;
+    for directory in directories {
+        mounts::clear(directory, is_kubelets)?;
+    }
+    mounts::clear(Path::new(KUBELET), |entry| {
+        KUBELET_CONFIGS.contains(&name_of(entry))
+    })?;
+    let temporary = Path::new(paths::KUBERNETES).join("tmp");
+    mounts::clear(&temporary, |entry| name_of(entry).starts_with("kubeadm-"))?;
+    mounts::remove_if_empty(&temporary)?;
+    mounts::clear(Path::new(MANIFESTS), |entry| {
+        STATIC_PODS.contains(&name_of(entry)) || name_of(entry).starts_with(PROBE_PREFIX)
+    })?;
+    receipt::release(Path::new(paths::ETCD_GUARD))?;
+    paths::kubeconfigs().try_for_each(|path| files::remove(Path::new(&path)))?;
+    remove_certificates()
+}
+
+/// Those of kubeadm and the kubelet. A site's own files beside them stay.
+pub fn remove_certificates() -> Result<()> {
+    let kubelets = Path::new(KUBELET).join("pki");
+    mounts::clear(&kubelets, |entry| name_of(entry).starts_with("kubelet"))?;
+    mounts::remove_if_empty(&kubelets)?;
+    paths::pki_files().try_for_each(|path| files::remove(Path::new(&path)))?;
+    mounts::remove_if_empty(&Path::new(PKI).join("etcd"))
+}
+
+pub fn stop(unit: &str) -> Result<()> {
+    // A unit that keeps failing is not active, and would be started again.
+    if systemd::state(unit)?.exists {
+        systemd::stop(unit)
+    } else {
+        Ok(())
+    }
+}
+
+/// Through the runtime, whichever it is, so that it also takes the pods' networks down. kubeadm is the CRI client at hand.
+fn remove_pods(socket: &Path) -> Result<()> {
+    let program = Path::new(paths::CURRENT).join("bin/kubeadm");
+    if !program.exists() {
+        return Ok(());
+    }
+    let mut kubeadm = command::new(program);
+    kubeadm.args([
+        "reset",
+        "--force",
+        "--skip-phases=preflight,remove-etcd-member",
+    ]);
+    kubeadm.arg(format!("--cri-socket=unix://{}", socket.display()));
+    // It empties these whoever's files are there, and with a kubeconfig would wait for a cluster that may be gone.
+    let hidden = [KUBELET, paths::KUBERNETES].map(Path::new);
+    mounts::hiding(&hidden, || command::attempt(kubeadm))?
+        .checked("kubeadm reset")
+        .map(drop)
+}
+
+/// With owners, modes and links as they are. The copy gets its name once it is whole and on the disk.
+pub fn copy_into(path: &Path, directory: &Path) -> Result<()> {
+    let (unfinished, copy) = (
+        directory.join(UNFINISHED),
+        directory.join(path.file_name().unwrap_or_default()),
+    );
+    fs::create_dir_all(directory)?;
+    files::remove(&unfinished)?;
+    let mut cp = command::new("cp");
+    cp.args(["-a", "-x", "--"]).arg(path).arg(&unfinished);
+    command::attempt(cp)?.checked("cp")?;
+    rustix::fs::syncfs(fs::File::open(directory)?)?;
+    files::remove(&copy)?;
+    Ok(fs::rename(unfinished, copy)?)
+}
+
+fn processes() -> impl Iterator<Item = (Pid, PathBuf)> {
+    let process = |path: PathBuf| Some((Pid::from_raw(name_of(&path).parse().ok()?)?, path));
+    files::entries(Path::new("/proc"))
+        .into_iter()
+        .filter_map(process)
+}
+
+/// For what a runtime that is down or broken has left running.
+pub fn kill_all_in(is_unwanted: impl Fn(&str) -> bool) -> Result<()> {
+    let is_inside = |process: &Path| {
+        let cgroups = fs::read_to_string(process.join("cgroup")).unwrap_or_default();
+        let lives = fs::read_link(process.join("exe")).is_ok();
+        lives
+            && cgroups
+                .lines()
+                .filter_map(|line| line.splitn(3, ':').nth(2))
+                .any(&is_unwanted)
+    };
+    // A host that is itself a pod has such a cgroup around everything.
+    if is_inside(Path::new("/proc/self")) {
+        return Ok(());
+    }
+    for round in 0.. {
+        let found: Vec<_> = processes().filter(|(_, path)| is_inside(path)).collect();
+        match found.first() {
+            None => break,
+            Some((_, path)) if round == 300 => bail!(
+                "the pod's process {} does not end; reboot the host",
+                name_of(path)
+            ),
+            // It fails only for a process that has just ended.
+            Some(_) => found
+                .iter()
+                .for_each(|&(pid, _)| kill_process(pid, Signal::KILL).unwrap_or_default()),
+        }
+        thread::sleep(Duration::from_millis(100));
+    }
+    Ok(())
+}
+
+fn remove_unused_network_namespaces() -> Result<()> {
+    let inode = |path: &Path| path.metadata().ok().map(|found| found.ino());
+    let used: Vec<_> = processes()
+        .filter_map(|(_, path)| inode(&path.join("ns/net")))
+        .collect();
+    mounts::clear(Path::new("/run/netns"), |entry| {
+        name_of(entry).starts_with("cni-")
+            && inode(entry).is_some_and(|inode| !used.contains(&inode))
+    })
+}

@@ -1,0 +1,5 @@
+//! The conversation with the operator.
+
+mod reply;
+pub mod serve;
+mod session;

@@ -1,0 +1,206 @@
+//! How kbundle found the host, in what the receipt does not cover: the things that kubeadm, the kubelet and the runtime change.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fs,
+    path::{Path, PathBuf},
+};
+
+use anyhow::Result;
+use kbundle_protocol::paths;
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    host::{files, systemd},
+    reconcile::sysctl_path,
+    reset::{mounts, network, node, rules},
+};
+
+/// Set by kbundle, its keeper, the kubelet or kube-proxy.
+const SYSCTLS: [&str; 23] = [
+    "kernel.keys.root_maxbytes",
+    "kernel.keys.root_maxkeys",
+    "kernel.panic",
+    "kernel.panic_on_oops",
+    "net.bridge.bridge-nf-call-ip6tables",
+    "net.bridge.bridge-nf-call-iptables",
+    "net.ipv4.conf.all.arp_announce",
+    "net.ipv4.conf.all.arp_ignore",
+    "net.ipv4.conf.all.route_localnet",
+    "net.ipv4.ip_forward",
+    "net.ipv4.vs.conn_reuse_mode",
+    "net.ipv4.vs.conntrack",
+    "net.ipv4.vs.expire_nodest_conn",
+    "net.ipv4.vs.expire_quiescent_template",
+    "net.ipv4.vs.sloppy_tcp",
+    "net.ipv6.conf.all.forwarding",
+    "net.ipv6.conf.default.forwarding",
+    "net.netfilter.nf_conntrack_max",
+    "net.netfilter.nf_conntrack_tcp_timeout_close_wait",
+    "net.netfilter.nf_conntrack_tcp_timeout_established",
+    "net.netfilter.nf_conntrack_udp_timeout",
+    "vm.overcommit_memory",
+    "vm.panic_on_oom",
+];
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case", default)]
+pub struct Baseline {
+    /// The directories that were looked at.
+    watched: BTreeSet<PathBuf>,
+    /// Those of them that existed, with their entries and ancestors.
+    existing: BTreeSet<PathBuf>,
+    /// It was in a cluster, so what a node leaves behind goes although it was there.
+    pub was_node: bool,
+    pub had_bridge: bool,
+    pub sysctls: BTreeMap<String, String>,
+    pub swap: Vec<PathBuf>,
+    pub enabled_units: Vec<String>,
+    pub nft_tables: Vec<String>,
+    /// Those that kbundle has added since.
+    pub new_users: BTreeSet<String>,
+    /// Outlives the manifest that names it.
+    pub etcd_data: Option<PathBuf>,
+}
+
+pub fn location() -> PathBuf {
+    Path::new(paths::STATE).join("baseline.json")
+}
+
+pub fn read() -> Result<Option<Baseline>> {
+    files::read_versioned(&location())
+}
+
+pub fn update(change: impl FnOnce(&mut Baseline)) -> Result<()> {
+    let mut baseline = read()?.unwrap_or_default();
+    change(&mut baseline);
+    files::write_versioned(&location(), &baseline)
+}
+
+pub fn note_new_user(name: &str) -> Result<()> {
+    update(|baseline| {
+        baseline.new_users.insert(name.to_owned());
+    })
+}
+
+/// Takes the baseline before the first installation. Later ones only add directories that are new to it.
+pub fn note(directories: &[PathBuf]) -> Result<()> {
+    let mut baseline = read()?.map_or_else(Baseline::take, Ok)?;
+    let usual = LOG_DIRECTORIES
+        .iter()
+        .chain(&SHARED_DIRECTORIES)
+        .map(PathBuf::from);
+    let watched = baseline.watched.len();
+    usual
+        .chain(directories.iter().cloned())
+        .for_each(|directory| baseline.watch(directory));
+    if baseline.watched.len() == watched {
+        return Ok(());
+    }
+    files::write_versioned(&location(), &baseline)
+}
+
+pub fn active_swap() -> Vec<PathBuf> {
+    let table = fs::read(Path::new("/proc/swaps")).unwrap_or_default();
+    let rows = table.split(|&byte| byte == b'\n').skip(1);
+    let names = rows.filter_map(|row| row.split(u8::is_ascii_whitespace).next());
+    names
+        .filter(|name| !name.is_empty())
+        .map(mounts::unescape)
+        .collect()
+}
+
+impl Baseline {
+    fn take() -> Result<Self> {
+        let value = |key: &str| {
+            Some((
+                key.to_owned(),
+                fs::read_to_string(sysctl_path(key)).ok()?.trim().to_owned(),
+            ))
+        };
+        let units = ["containerd.service", "kubelet.service"];
+        let enabled = units
+            .iter()
+            .zip(systemd::states(&units)?)
+            .filter(|(_, state)| state.enabled);
+        Ok(Self {
+            was_node: node::is_in_a_cluster(),
+            had_bridge: Path::new("/sys/class/net").join(network::BRIDGE).exists(),
+            sysctls: SYSCTLS.into_iter().filter_map(value).collect(),
+            swap: active_swap(),
+            enabled_units: enabled.map(|(&unit, _)| unit.to_owned()).collect(),
+            // Where nft does not work, it removes no table either.
+            nft_tables: rules::nft_tables().unwrap_or_default(),
+            ..Self::default()
+        })
+    }
+
+    fn watch(&mut self, directory: PathBuf) {
+        if !self.watched.contains(&directory) {
+            let ancestors = directory.ancestors().filter(|path| files::occupied(path));
+            self.existing.extend(
+                ancestors
+                    .map(Path::to_owned)
+                    .chain(files::entries(&directory)),
+            );
+            self.watched.insert(directory);
+        }
+    }
+
+    pub fn had(&self, path: &Path) -> bool {
+        self.existing.contains(path)
+    }
+
+    /// Known not to have been there. Of a path that nobody looked at, nothing is known.
+    pub fn is_new(&self, path: &Path) -> bool {
+        let covers =
+            |watched: &PathBuf| watched.starts_with(path) || path.parent() == Some(watched);
+        self.watched.iter().any(covers) && !self.existing.contains(path)
+    }
+}
+
+pub const LOG_DIRECTORIES: [&str; 3] = [
+    "/var/log/containers",
+    "/var/log/kubernetes",
+    "/var/log/pods",
+];
+pub const CNI_CONFIGS: &str = "/etc/cni/net.d";
+
+/// Others may have put files in these since, so only new directories that are empty go.
+pub const SHARED_DIRECTORIES: [&str; 13] = [
+    "/etc/cni",
+    CNI_CONFIGS,
+    "/etc/containerd",
+    "/etc/kubernetes",
+    // The kubelet makes this and /lib/modules for the mounts of kubeadm's pods.
+    "/etc/ssl/certs",
+    "/lib/modules",
+    "/opt/cni",
+    "/opt/containerd",
+    "/run/cni",
+    "/run/containerd",
+    "/usr/libexec/kubernetes",
+    "/var/lib/cni",
+    "/var/lib/kubelet",
+];
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_what_was_seen_to_be_absent_is_new() {
+        let root = tempfile::tempdir().unwrap();
+        let path = |name: &str| root.path().join(name);
+        fs::create_dir_all(path("data/theirs")).unwrap();
+        let mut baseline = Baseline::default();
+        baseline.watch(path("data"));
+        baseline.watch(path("made/kubelet"));
+        for new in ["data/pods", "made", "made/kubelet", "made/kubelet/pods"] {
+            assert!(baseline.is_new(&path(new)), "{new}");
+        }
+        for old in ["", "data", "data/theirs", "data/theirs/file", "elsewhere"] {
+            assert!(!baseline.is_new(&path(old)), "{old}");
+        }
+    }
+}

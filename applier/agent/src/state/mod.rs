@@ -1,0 +1,8 @@
+//! What kbundle records on the host.
+
+pub mod baseline;
+pub mod checkpoint;
+#[cfg(test)]
+mod format_tests;
+pub mod receipt;
+pub mod runs;

@@ -1,0 +1,93 @@
+//! Keeps the receipt.
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    sync::{Mutex, PoisonError},
+};
+
+use anyhow::{Context, Result};
+use kbundle_bundles::Digest;
+use kbundle_protocol::{Origin, Receipt, paths};
+
+use crate::host::files;
+
+static WRITER: Mutex<()> = Mutex::new(());
+
+fn location() -> PathBuf {
+    Path::new(paths::STATE).join("receipt.json")
+}
+
+pub fn read() -> Result<Receipt> {
+    Ok(files::read_versioned(&location())?.unwrap_or_default())
+}
+
+pub fn update(change: impl FnOnce(&mut Receipt) -> Result<()>) -> Result<()> {
+    let _alone = WRITER.lock().unwrap_or_else(PoisonError::into_inner);
+    let before = read()?;
+    let mut receipt = before.clone();
+    change(&mut receipt)?;
+    if receipt == before {
+        Ok(())
+    } else {
+        files::write_versioned(&location(), &receipt)
+    }
+}
+
+/// Notes that kbundle is about to write these paths, and keeps a copy of what stands there.
+pub fn claim<'a>(paths: impl IntoIterator<Item = &'a Path>) -> Result<()> {
+    update(|receipt| {
+        for path in paths {
+            if receipt.paths.contains_key(path) {
+                continue;
+            }
+            if files::occupied(path) {
+                receipt
+                    .paths
+                    .insert(path.to_owned(), Origin::Replaced(set_aside(path)?));
+            }
+            for created in path.ancestors().take_while(|path| !files::occupied(path)) {
+                receipt.paths.insert(created.to_owned(), Origin::Created);
+            }
+        }
+        Ok(())
+    })
+}
+
+fn set_aside(path: &Path) -> Result<PathBuf> {
+    let name = path.file_name().unwrap_or_default().display();
+    let unique = Digest::of(path.as_os_str().as_encoded_bytes()).short();
+    let copy = Path::new(paths::STATE).join(format!("replaced/{unique}-{name}"));
+    copy_as_is(path, &copy).with_context(|| format!("keeping a copy of {}", path.display()))?;
+    Ok(copy)
+}
+
+pub fn copy_as_is(from: &Path, to: &Path) -> Result<()> {
+    use std::os::unix::fs::MetadataExt;
+    match fs::read_link(from) {
+        Ok(target) => files::link(to, &target),
+        Err(_) => {
+            let found = from.metadata()?;
+            files::write_from(to, fs::File::open(from)?, found.mode() & 0o7777)?;
+            std::os::unix::fs::chown(to, Some(found.uid()), Some(found.gid()))?;
+            // A change of owner clears the set-ID bits.
+            Ok(fs::set_permissions(to, found.permissions())?)
+        }
+    }
+}
+
+/// Puts back what stood at a path before kbundle wrote it. Other paths are left alone.
+pub fn release(path: &Path) -> Result<()> {
+    update(|receipt| match receipt.paths.remove(path) {
+        Some(Origin::Replaced(copy)) => copy_as_is(&copy, path),
+        Some(Origin::Created) => files::remove(path),
+        None => Ok(()),
+    })
+}
+
+pub fn displace(path: &Path) -> Result<()> {
+    if files::occupied(path) {
+        claim([path])?;
+    }
+    files::remove(path)
+}

@@ -1,0 +1,70 @@
+//! Deletes the generations, images and blobs that only forgotten bundles needed.
+
+use std::collections::BTreeSet;
+
+use anyhow::Result;
+use kbundle_bundles::Digest;
+use kbundle_protocol::{GarbageCollect, HostImage, Share};
+
+use super::blobs::Store;
+use crate::{
+    host::files,
+    install::{images, programs},
+    state::receipt,
+};
+
+pub fn run(
+    store: &Store,
+    GarbageCollect {
+        keep,
+        current,
+        spared,
+    }: GarbageCollect,
+) -> Result<()> {
+    let forgotten: Vec<_> = receipt::read()?.earlier.into_iter().skip(keep).collect();
+    let shares = |bundles: &mut dyn Iterator<Item = Digest>| -> Result<Vec<Share>> {
+        bundles
+            .filter_map(|bundle| store.share(bundle).transpose())
+            .collect()
+    };
+    // Those that are staged and have never run stay too.
+    let mut kept = shares(
+        &mut store
+            .bundles()
+            .into_iter()
+            .filter(|bundle| !forgotten.contains(bundle)),
+    )?;
+    kept.push(current);
+    let dropped = shares(&mut forgotten.iter().copied())?;
+
+    let is_wanted = |image: &HostImage| {
+        kept.iter().any(|share| share.images.contains(image.name()))
+            || spared.iter().any(|name| image.answers_to(name))
+    };
+    let (staying, gone) = images::retain(store, is_wanted)?;
+    let blobs = |images: &[HostImage], shares: &[Share]| -> BTreeSet<Digest> {
+        let of_images = images
+            .iter()
+            .flat_map(HostImage::blobs)
+            .map(|blob| blob.digest);
+        of_images
+            .chain(shares.iter().flat_map(|share| share.blobs.iter().copied()))
+            .collect()
+    };
+    for &digest in blobs(&gone, &dropped).difference(&blobs(&staying, &kept)) {
+        files::remove(&store.blob(digest))?;
+    }
+    for share in dropped
+        .iter()
+        .filter(|share| !kept.iter().any(|kept| kept.generation == share.generation))
+    {
+        files::remove(&programs::place_of(share.generation))?;
+    }
+    forgotten
+        .iter()
+        .try_for_each(|&bundle| store.forget(bundle))?;
+    receipt::update(|receipt| {
+        receipt.earlier.truncate(keep);
+        Ok(())
+    })
+}

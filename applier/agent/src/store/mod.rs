@@ -1,0 +1,7 @@
+//! The content-addressed store, and the ways into and out of it.
+
+mod blobs;
+pub mod collect;
+pub mod transfer;
+
+pub use blobs::{Store, length};

@@ -1,0 +1,99 @@
+//! Bringing the files that a bundle carries whole into the store, from any kind of source.
+
+use std::{
+    fs::{self, File},
+    io::Cursor,
+};
+
+use anyhow::{Context, Result};
+use kbundle_bundles::{Artifact, Blob};
+use kbundle_manifests::Source;
+
+use super::{chart, download::Expected, tools};
+use crate::{
+    builder::{Builder, concurrently},
+    net::Repository,
+};
+
+/// How a local file is taken.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Reading {
+    Bytes,
+    /// As UTF-8 with plain line ends, so that the editor and the checkout make no difference.
+    Text,
+    /// A directory is archived.
+    Chart,
+}
+
+impl Builder<'_> {
+    /// A path in `source` is relative to `manifest`.
+    pub(crate) fn bring(
+        &self,
+        manifest: &Source,
+        source: &str,
+        reading: Reading,
+        expected: Expected,
+    ) -> Result<Blob> {
+        let label = source.rsplit('/').next().unwrap_or(source);
+        match source.split_once(':') {
+            Some(("oci", name)) => {
+                let repository = Repository::source(self.network, name.trim_start_matches('/'));
+                let digest = expected.digest().context("a registry is asked by digest")?;
+                self.download(&repository.blob(digest), expected, label)
+            }
+            Some(("iso", place)) => {
+                let (image, member) = place
+                    .rsplit_once('#')
+                    .context("it names no file in the ISO")?;
+                self.copy_in(
+                    || tools::iso_member(&manifest.resolve(image), member, self.store),
+                    expected,
+                    place,
+                )
+            }
+            Some(("file", written)) if reading == Reading::Text => {
+                let open = || {
+                    Ok(Cursor::new(
+                        Source::read(&manifest.resolve(written))?.text().to_owned(),
+                    ))
+                };
+                self.copy_in(open, expected, written)
+            }
+            Some(("file", written))
+                if reading == Reading::Chart && manifest.resolve(written).is_dir() =>
+            {
+                self.copy_in(
+                    || chart::archive(&manifest.resolve(written)).map(Cursor::new),
+                    expected,
+                    written,
+                )
+            }
+            _ => self.obtain(manifest, source, expected, label),
+        }
+    }
+
+    pub(crate) fn fill_pins(&self, manifest: &Source, artifact: Artifact) -> Result<()> {
+        concurrently(&artifact.pins(), |&pin| {
+            let reading = match artifact {
+                Artifact::Addon(addon)
+                    if addon.chart.as_ref().is_some_and(|it| it.archive == *pin) =>
+                {
+                    Reading::Chart
+                }
+                Artifact::Addon(_) | Artifact::Hook(_) => Reading::Text,
+                _ => Reading::Bytes,
+            };
+            self.bring(manifest, &pin.source, reading, Expected::Pinned(pin.blob()))
+        })
+        .map(drop)
+    }
+
+    pub(crate) fn stored_text(&self, blob: Blob, name: &str) -> Result<String> {
+        let bytes = fs::read(self.store.path(blob.digest))?;
+        Ok(Source::from_bytes(name.as_ref(), &bytes)?.text().to_owned())
+    }
+
+    pub(crate) fn stored_file(&self, blob: Blob) -> Result<File> {
+        Ok(self.store.reader(blob.digest)?)
+    }
+}
