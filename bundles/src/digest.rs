@@ -2,8 +2,8 @@
 
 use std::{fmt, io, str::FromStr};
 
-use ring::digest::{Context, SHA256};
 use serde::{Deserialize, Serialize};
+use sha2::{Digest as _, Sha256};
 
 /// A SHA-256 digest, written `sha256:` and 64 lower-case hex digits.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -16,15 +16,7 @@ pub struct InvalidDigest(String);
 
 impl Digest {
     pub fn of(bytes: impl AsRef<[u8]>) -> Self {
-        let mut state = Context::new(&SHA256);
-        state.update(bytes.as_ref());
-        Self::finished(state)
-    }
-
-    fn finished(state: Context) -> Self {
-        let mut bytes = [0; 32];
-        bytes.copy_from_slice(state.finish().as_ref());
-        Self(bytes)
+        Self(Sha256::digest(bytes).into())
     }
 
     /// Parses the 64 digits without their prefix.
@@ -123,7 +115,7 @@ impl fmt::Display for Blob {
 /// A writer that hashes and counts what passes through it.
 pub struct Hasher<W> {
     inner: W,
-    state: Context,
+    state: Sha256,
     size: u64,
 }
 
@@ -131,13 +123,13 @@ impl<W> Hasher<W> {
     pub fn new(inner: W) -> Self {
         Self {
             inner,
-            state: Context::new(&SHA256),
+            state: Sha256::new(),
             size: 0,
         }
     }
 
     pub fn finish(self) -> (Blob, W) {
-        let digest = Digest::finished(self.state);
+        let digest = Digest(self.state.finalize().into());
         (
             Blob {
                 digest,

@@ -1,5 +1,6 @@
 //! The files people write: `kbundle.toml` and `hosts.toml`.
 
+mod check;
 pub mod inventory;
 mod lock_file;
 pub mod manifest;
@@ -7,6 +8,7 @@ pub mod schema;
 mod source;
 pub mod starter;
 
+pub use check::Check;
 pub use lock_file::{lock_path, lock_text, parse_lock};
 pub use manifest::Manifest;
 pub use source::{Error, Source};

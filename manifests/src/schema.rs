@@ -79,7 +79,7 @@ mod tests {
         let root: Value = serde_json::from_str(super::INVENTORY).unwrap();
         assert_eq!(
             root["definitions"]["host"]["properties"]["skip-checks"]["items"]["enum"],
-            json!(crate::inventory::WAIVABLE)
+            json!(crate::Check::waivable_names())
         );
     }
 }

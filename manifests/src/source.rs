@@ -41,14 +41,15 @@ impl Source {
 
     /// `path` is for messages and for [`Source::resolve`].
     pub fn from_bytes(path: &Path, bytes: &[u8]) -> Result<Self, Error> {
-        let text = decode(bytes).ok_or_else(|| {
-            let readable = bytes.utf8_chunks().next().map_or("", |it| it.valid());
+        let (text, _, is_malformed) = encoding_rs::UTF_8.decode(bytes);
+        let is_stray = |it: char| it == '\0' || (is_malformed && it == char::REPLACEMENT_CHARACTER);
+        if let Some((readable, _)) = text.split_once(is_stray) {
             let line = readable.matches('\n').count() + 1;
-            whole_file_error(
-                path,
-                &format!("not UTF-8 or UTF-16 text, at line {line}; save it as UTF-8"),
-            )
-        })?;
+            let message = format!(
+                "not UTF-8, or UTF-16 with a byte-order mark, at line {line}; save it as UTF-8"
+            );
+            return Err(whole_file_error(path, &message));
+        }
         Ok(Self {
             path: path.into(),
             text: text.trim_start_matches('\u{feff}').replace("\r\n", "\n"),
@@ -237,21 +238,6 @@ fn closest<'a>(found: &str, known: impl Iterator<Item = &'a str>) -> Option<&'a 
         .map(|(_, name)| name)
 }
 
-fn decode(bytes: &[u8]) -> Option<String> {
-    // Without a byte-order mark, UTF-16 shows in the zero half of the first character.
-    let unit: fn([u8; 2]) -> u16 = match bytes {
-        [0xff, 0xfe, ..] | [1..=255, 0, ..] => u16::from_le_bytes,
-        [0xfe, 0xff, ..] | [0, 1..=255, ..] => u16::from_be_bytes,
-        _ => return String::from_utf8(bytes.to_vec()).ok(),
-    };
-    let (pairs, []) = bytes.as_chunks() else {
-        return None;
-    };
-    char::decode_utf16(pairs.iter().copied().map(unit))
-        .collect::<Result<_, _>>()
-        .ok()
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -275,8 +261,11 @@ mod tests {
         let text = "\u{feff}version = \"é\"\r\n";
         let little: Vec<_> = text.encode_utf16().flat_map(u16::to_le_bytes).collect();
         let big: Vec<_> = text.encode_utf16().flat_map(u16::to_be_bytes).collect();
-        for bytes in [text.as_bytes(), &little, &big, &little[2..], &big[2..]] {
+        for bytes in [text.as_bytes(), &little, &big] {
             assert_eq!(parse(bytes).unwrap().version, "é");
+        }
+        for unmarked in [&little[2..], &big[2..]] {
+            assert!(parse(unmarked).unwrap_err().contains("byte-order mark"));
         }
         assert!(
             parse(b"\na = \"\xe9\"")

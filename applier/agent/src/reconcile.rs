@@ -1,6 +1,7 @@
 //! Puts back what a reboot, cloud-init or a network restart takes away.
 
 use std::{
+    collections::BTreeSet,
     fs,
     path::{Path, PathBuf},
     thread,
@@ -29,7 +30,9 @@ impl Wanted {
             files::read_versioned(Path::new(paths::SYSTEM_SETTINGS))?.unwrap_or_default();
         system.network.pod_routes =
             files::read_versioned(Path::new(paths::POD_ROUTES))?.unwrap_or_default();
-        system.network.pod_sources = files::read_versioned(Path::new(paths::POD_SOURCES))?;
+        system.network.pod_sources =
+            files::read_versioned::<BTreeSet<_>>(Path::new(paths::POD_SOURCES))?
+                .map(Vec::from_iter);
         Ok(Self {
             system,
             api_name: files::read_versioned(Path::new(paths::API_NAME))?,
@@ -105,7 +108,11 @@ pub fn run() -> Result<()> {
 }
 
 pub fn differences() -> Result<Vec<String>> {
-    let wanted = Wanted::read()?;
+    let wanted = match Wanted::read() {
+        // The part that has this file differs, and writes it again.
+        Err(error) if files::is_damage(&error) => return Ok(Vec::new()),
+        wanted => wanted?,
+    };
     let mut found = net::differences(&wanted.system.network)?;
     found.extend(
         wanted

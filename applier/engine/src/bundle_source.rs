@@ -4,6 +4,7 @@ use std::{cell::Cell, collections::BTreeSet};
 
 use anyhow::{Context, Result};
 use kbundle_bundles::{Bundle, Digest, Lock, Pack, parse_contents};
+use kbundle_manifests::Check;
 use kbundle_planner::{Problem, diff::bundle::BundleInUse};
 use kbundle_protocol::ReadContents;
 
@@ -35,8 +36,11 @@ impl<'a> BundleSource<'a> {
 
     /// From the first host that keeps it.
     pub async fn stored(fleet: &Fleet<'_>, id: Digest) -> Result<Option<Self>> {
-        for host in 0..fleet.hosts.len() {
-            let contents = fleet.agent(host).call(ReadContents { bundle: id }).await?;
+        for host in &fleet.hosts {
+            let contents = fleet
+                .agent(host.id)
+                .call(ReadContents { bundle: id })
+                .await?;
             if let Some(contents) = contents
                 .map(String::into_bytes)
                 .filter(|contents| Digest::of(contents) == id)
@@ -84,7 +88,7 @@ impl<'a> BundleSource<'a> {
         };
         Ok(found.ok_or_else(|| {
             Problem::new(
-                "bundle",
+                Check::Bundle,
                 format!("no file is named {digits}, and no host keeps such a bundle"),
                 remedy,
             )
@@ -98,7 +102,7 @@ impl<'a> BundleSource<'a> {
         // On a thread of its own, so that heartbeats go on.
         let checked = tokio::task::spawn_blocking(check).await;
         let remedy = "check the copy that you bring next with `kbundle verify`";
-        let damaged = |error| Problem::new("bundle", error, remedy);
+        let damaged = |error| Problem::new(Check::Bundle, error, remedy);
         Ok(checked.context("checking the bundle")?.map_err(damaged)?)
     }
 

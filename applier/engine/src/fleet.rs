@@ -4,10 +4,13 @@ use std::time::{Duration, SystemTime};
 
 use anyhow::Result;
 use futures_util::future::join_all;
-use kbundle_manifests::inventory::{Host, Inventory, Role};
+use kbundle_manifests::{
+    Check,
+    inventory::{Host, Inventory, Role},
+};
 use kbundle_planner::{
     Problem,
-    model::{ObservedHost, facts_request::facts_request, identity, node_name},
+    model::{HostId, ObservedHost, facts_request::facts_request, identity},
     text,
 };
 use kbundle_protocol::{AcquireLock, ReadClock, Secret};
@@ -93,7 +96,7 @@ impl<'a> Fleet<'a> {
                 .iter()
                 .zip(&results)
                 .find(|(wanted, _)| std::ptr::eq(**wanted, host));
-            found.and_then(|(_, result)| node_name(&result.as_ref().ok()?.0, inventory))
+            found.and_then(|(_, result)| result.as_ref().ok()?.0.node_name(inventory))
         };
         let names: Vec<_> = inventory.hosts.iter().map(reported).collect();
         let names = names
@@ -131,7 +134,8 @@ impl<'a> Fleet<'a> {
                     });
                     continue;
                 }
-                Ok((observed, connection)) => {
+                Ok((mut observed, connection)) => {
+                    observed.id = HostId(fleet.hosts.len());
                     if observed.selected {
                         fleet.misdescribe(identity::moved_directories(&observed));
                     }
@@ -149,12 +153,13 @@ impl<'a> Fleet<'a> {
                         "bring the host up and run this again, or leave it out with --exclude {}",
                         host.label()
                     );
-                    unreachable = Some(Problem::new("connect", cause, remedy).on(host.label()));
+                    unreachable =
+                        Some(Problem::new(Check::Connect, cause, remedy).on(host.label()));
                 }
                 Denial::UnknownKey(key) => unknown_keys.push(key),
                 Denial::Refused(Refusal { cause, remedy }) => fleet
                     .blockers
-                    .push(Problem::new("access", cause, remedy).on(host.label())),
+                    .push(Problem::new(Check::Access, cause, remedy).on(host.label())),
             }
             fleet.absent.push(Absent {
                 host,
@@ -169,7 +174,9 @@ impl<'a> Fleet<'a> {
                 transport::describe_keys(&unknown_keys)
             );
             let remedy = "check the fingerprints, then run this on a terminal or with --accept-new-host-keys";
-            fleet.blockers.push(Problem::new("host-key", cause, remedy));
+            fleet
+                .blockers
+                .push(Problem::new(Check::HostKey, cause, remedy));
         }
         Ok(fleet)
     }
@@ -181,8 +188,8 @@ impl<'a> Fleet<'a> {
         }
     }
 
-    pub fn agent(&self, host: usize) -> &Agent {
-        &self.connections[host].agent
+    pub fn agent(&self, host: HostId) -> &Agent {
+        &self.connections[host.0].agent
     }
 
     pub async fn registry_password(&self, inventory: &Inventory) -> Result<Option<Secret>, Error> {
@@ -201,14 +208,14 @@ impl<'a> Fleet<'a> {
                 "set `password` under [registry]",
             )
             .await;
-        password
-            .map(Some)
-            .map_err(|Refusal { cause, remedy }| Problem::new("registry", cause, remedy).into())
+        password.map(Some).map_err(|Refusal { cause, remedy }| {
+            Problem::new(Check::Registry, cause, remedy).into()
+        })
     }
 
     pub async fn typed_secret(&self, what: &str, remedy: &str) -> Result<Secret, Problem> {
         let typed = self.passwords.get(what, None, remedy).await;
-        typed.map_err(|Refusal { cause, remedy }| Problem::new("addon", cause, remedy))
+        typed.map_err(|Refusal { cause, remedy }| Problem::new(Check::Addon, cause, remedy))
     }
 
     /// The selected hosts that did not answer.
@@ -280,15 +287,15 @@ async fn observe(
         platform, arrival, ..
     } = *connection;
     let mut observed = ObservedHost {
-        host: host.clone(),
+        id: HostId::default(),
+        config: host.clone(),
         selected: false,
         platform,
         arrival,
         facts,
         clock,
-        is_set_aside: false,
     };
-    let name = node_name(&observed, access.inventory);
+    let name = observed.node_name(access.inventory);
     observed.selected = host.managed
         && access
             .selection

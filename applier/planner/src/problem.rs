@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use kbundle_manifests::Check;
 use serde::Serialize;
 
 use crate::{secrets::redact, text};
@@ -11,14 +12,54 @@ use crate::{secrets::redact, text};
 pub struct Problem {
     /// Empty when it concerns the whole cluster.
     pub hosts: Vec<String>,
-    /// The check or the step.
-    pub name: &'static str,
+    pub name: Subject,
     pub cause: String,
     pub remedy: String,
 }
 
+/// The check that found a problem, or the name of the step that failed.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize)]
+#[serde(untagged)]
+pub enum Subject {
+    Check(Check),
+    Step(&'static str),
+}
+
+impl fmt::Display for Subject {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Check(check) => check.fmt(f),
+            Self::Step(name) => name.fmt(f),
+        }
+    }
+}
+
 impl Problem {
-    pub fn new(name: &'static str, cause: impl fmt::Display, remedy: impl fmt::Display) -> Self {
+    pub fn new(check: Check, cause: impl fmt::Display, remedy: impl fmt::Display) -> Self {
+        Self::about(Subject::Check(check), cause, remedy)
+    }
+
+    pub fn of_step(
+        name: &'static str,
+        cause: impl fmt::Display,
+        remedy: impl fmt::Display,
+    ) -> Self {
+        Self::about(Subject::Step(name), cause, remedy)
+    }
+
+    /// The check that found it. `None` for a step's failure.
+    pub fn check(&self) -> Option<Check> {
+        match self.name {
+            Subject::Check(check) => Some(check),
+            Subject::Step(_) => None,
+        }
+    }
+
+    pub fn is(&self, check: Check) -> bool {
+        self.check() == Some(check)
+    }
+
+    fn about(name: Subject, cause: impl fmt::Display, remedy: impl fmt::Display) -> Self {
         Self {
             hosts: Vec::new(),
             name,

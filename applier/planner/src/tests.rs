@@ -3,8 +3,8 @@
 use std::path::Path;
 
 use kbundle_bundles::{Lock, Platform};
-use kbundle_manifests::inventory::Inventory;
-use kbundle_protocol::{Content, Directory, Facts, InterfaceAddress, Kernel};
+use kbundle_manifests::{Check, inventory::Inventory};
+use kbundle_protocol::{Content, Directory, Facts, InterfaceAddress, Kernel, PartKind};
 use serde_json::{Value, json};
 
 use crate::{
@@ -12,7 +12,10 @@ use crate::{
     diff::NodeDiff,
     kube::Record,
     model::{DesiredState, Note, ObservedHost, facts_request},
-    plan::{Work, apply},
+    plan::{
+        Work,
+        apply::{self, Action, ClusterAction, Task},
+    },
     render::{self, kubeadm, kubelet, labels_and_taints::Owned},
 };
 
@@ -29,7 +32,7 @@ impl World {
         let file = tempfile::NamedTempFile::new().unwrap();
         std::fs::write(&file, inventory).unwrap();
         let inventory = Inventory::read(file.path()).unwrap();
-        let observe = |host: &kbundle_manifests::inventory::Host| {
+        let observe = |(id, host): (usize, &kbundle_manifests::inventory::Host)| {
             let ip = &host.address.as_ref().unwrap().host;
             let asked = facts_request::facts_request(host, &inventory);
             let facts = Facts {
@@ -54,24 +57,31 @@ impl World {
                 ..Facts::default()
             };
             ObservedHost {
-                host: host.clone(),
+                id: crate::model::HostId(id),
+                config: host.clone(),
                 selected: true,
                 platform: Platform::Amd64,
                 arrival: ip.parse().ok(),
                 facts,
                 clock: (0.0, 0.1),
-                is_set_aside: false,
             }
         };
         Self {
             lock: lock(),
-            hosts: inventory.hosts.iter().map(observe).collect(),
+            hosts: inventory.hosts.iter().enumerate().map(observe).collect(),
             inventory,
         }
     }
 
     fn desired(&self) -> DesiredState<'_> {
-        DesiredState::new(&self.lock, &self.inventory, None, &self.hosts, None)
+        DesiredState::new(
+            &self.lock,
+            &self.inventory,
+            None,
+            &self.hosts,
+            None,
+            crate::model::Intent::Apply,
+        )
     }
 
     fn blockers(&self) -> Vec<String> {
@@ -100,6 +110,18 @@ impl World {
             Content::Text { text, .. } => Some(text.expose().to_owned()),
             _ => None,
         }
+    }
+}
+
+/// For the steps that these tests look for.
+fn name(task: &Task) -> &'static str {
+    match task {
+        Task::OnHost(_, Action::Install) => "install",
+        Task::OnHost(_, Action::Import) => "import",
+        Task::OnHost(_, Action::Init) => "init",
+        Task::OnHost(_, Action::JoinWorker) => "join-worker",
+        Task::OnCluster(ClusterAction::IssueToken) => "issue-token",
+        _ => "another",
     }
 }
 
@@ -158,7 +180,7 @@ fn hosts_that_cannot_serve_are_all_named() {
     ];
     assert_eq!(world.blockers(), expected);
 
-    world.hosts[1].host.skip_checks = ["clock", "selinux", "memory"].map(String::from).into();
+    world.hosts[1].config.skip_checks = [Check::Clock, Check::Selinux, Check::Memory].into();
     assert_eq!(world.blockers(), [expected[0], expected[2], expected[3]]);
 }
 
@@ -232,7 +254,8 @@ fn workers_wait_for_the_first_control_plane_and_no_other() {
     let world = World::new(HOSTS);
     let desired = world.desired();
     let hosts = blank(&desired);
-    let steps = apply::apply(&desired, &hosts).outline();
+    let steps =
+        apply::apply(&desired, &hosts).summaries(|_, step| (name(&step.task), String::new()));
     let mut waited_for = vec![
         steps
             .iter()
@@ -273,7 +296,7 @@ fn another_runtime_is_named_with_its_cgroup_driver() {
         kubelet::config(&desired, worker)["cgroupDriver"],
         "cgroupfs"
     );
-    assert!(blank(&desired)[2].part(render::CONTAINERD).is_none());
+    assert!(blank(&desired)[2].part(PartKind::Containerd).is_none());
 }
 
 #[test]
@@ -320,13 +343,13 @@ fn the_founder_installs_first_unless_the_bundle_is_large() {
     let waits = |world: &World| {
         let desired = world.desired();
         let mut hosts = blank(&desired);
-        for host in &mut hosts {
-            host.findings.missing_images = vec!["pause".to_owned()];
+        for diff in &mut hosts {
+            diff.findings.missing_images = vec!["pause".to_owned()];
         }
         let plan = apply::apply(&desired, &hosts);
         let label = |id: usize| {
             let task = &plan.steps[id].task;
-            format!("{} {}", task.host().unwrap_or_default(), task.describe().0)
+            format!("{} {}", task.host().unwrap_or_default(), name(task))
         };
         let installs = (0..plan.steps.len()).filter(|&id| label(id).ends_with(" install"));
         let pairs = installs.flat_map(|id| plan.steps[id].after.iter().map(move |&it| (id, it)));

@@ -11,11 +11,9 @@ use kbundle_bundles::{Blob, Digest, Pack};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use crate::{
-    Drift, Facts, Generation, HostFile, ImageSet, Membership, Packages, Part, Printed, RunRecord,
-    Secret, Share, StoredFile, Unfinished,
+    DataDirs, Drift, Facts, FirstMember, Generation, HostFile, ImageSet, Membership, Packages,
+    Part, PartKind, Printed, RunRecord, Secret, Share, SnapshotPiece, StoredFile, Unfinished,
 };
-
-use crate::{DataDirs, FirstMember, SnapshotPiece};
 
 pub trait Call: Into<Request> {
     type Reply: Serialize + DeserializeOwned;
@@ -70,7 +68,7 @@ calls! {
     /// Accepts connections on those of the addresses that are free, until called again.
     Listen { addresses: Vec<SocketAddr> } -> ();
     /// Tries a TCP connection to each `host:port`, and says why for each that fails.
-    Probe { targets: Vec<String> } -> BTreeMap<String, String>;
+    Probe { targets: Vec<String> } -> BTreeMap<String, crate::ConnectError>;
     ReadFile { path: PathBuf } -> Option<Secret>;
     Journal { unit: String } -> Secret;
     /// The last lines of the failing containers of the system pods whose names start so.
@@ -185,7 +183,7 @@ calls! {
     /// Notes that a change has ended, one way or the other.
     Release { change: Unfinished } -> ();
     /// Makes the next `Configure` of these parts restart their services.
-    Outdate { parts: Vec<String> } -> ();
+    Outdate { parts: Vec<PartKind> } -> ();
     /// Removes a file that is not kbundle's, and keeps a copy.
     Displace { path: PathBuf } -> ();
     NoteSettings { settings: BTreeMap<String, Digest> } -> ();
@@ -246,8 +244,8 @@ pub struct Findings {
     pub changed_files: Vec<PathBuf>,
     /// The bytes that placing the files and installing the packages write, and where.
     pub writes: Vec<(crate::Directory, u64)>,
-    /// The parts that differ, by name.
-    pub drift: BTreeMap<String, Drift>,
+    /// The parts that differ, by kind.
+    pub drift: BTreeMap<PartKind, Drift>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]

@@ -11,10 +11,10 @@ use std::{borrow::Cow, io, time::Duration};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::Value;
 
+use crate::{AgentError, secret::sealing::with_keys};
+
 pub(crate) use keys::damaged;
 pub use keys::{End, Keys, Offer, PublicKey};
-
-use crate::{Secret, secret::sealing::with_keys};
 
 /// How often each end shows that it lives.
 pub const HEARTBEAT: Duration = Duration::from_secs(3);
@@ -32,7 +32,7 @@ pub struct Envelope<T> {
 }
 
 /// A call's reply, or its failure as text for the operator, which may quote whatever a program printed.
-pub type Outcome = Result<Value, Secret>;
+pub type Outcome = Result<Value, AgentError>;
 
 /// A frame without a message.
 pub const HEARTBEAT_FRAME: [u8; HEADER_SIZE] = [0; HEADER_SIZE];

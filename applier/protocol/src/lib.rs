@@ -1,9 +1,10 @@
 //! The typed messages between the operator's kbundle and the agent on a host.
 //!
 //! Both ends come from one [`RELEASE`], so messages carry no version. What hosts keep on disk does:
-//! [`Receipt`], [`Versioned`] files and [`ImageSet`].
+//! see [`Stored`].
 
 mod calls;
+mod error;
 mod extras;
 mod facts;
 pub mod frame;
@@ -15,10 +16,13 @@ pub mod paths;
 mod receipt;
 mod recovery;
 mod secret;
+mod settings;
 mod static_pod;
-mod upkeep;
+mod stored;
+mod unfinished;
 
 pub use calls::*;
+pub use error::*;
 pub use extras::*;
 pub use facts::*;
 pub use health::*;
@@ -28,8 +32,10 @@ pub use part::*;
 pub use receipt::*;
 pub use recovery::*;
 pub use secret::Secret;
+pub use settings::*;
 pub use static_pod::*;
-pub use upkeep::*;
+pub use stored::*;
+pub use unfinished::Unfinished;
 
 /// It stands in every agent's file, where kbundle can look for it without running a foreign program.
 pub const RELEASE: &str = concat!("(of kbundle ", env!("CARGO_PKG_VERSION"), ")");

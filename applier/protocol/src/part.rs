@@ -2,18 +2,64 @@
 
 use std::{
     collections::BTreeMap,
+    fmt,
     path::{Path, PathBuf},
 };
 
 use kbundle_bundles::{Digest, InstalledFile};
 use serde::{Deserialize, Serialize, Serializer};
 
-use crate::{Secret, paths, secret::sealing};
+use crate::{Secret, Unfinished, paths, secret::sealing};
+
+/// How each text file of kbundle's begins, where its format has comments.
+pub const HEADER: &str =
+    "# Written by kbundle. The next `kbundle apply` undoes changes made here.\n";
+
+/// Names a part. Receipts store these names, and steps have them.
+#[derive(
+    Debug,
+    Clone,
+    Copy,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Serialize,
+    Deserialize,
+    strum::Display,
+    strum::IntoStaticStr,
+)]
+#[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
+pub enum PartKind {
+    ApiName,
+    Containerd,
+    ImageRestore,
+    Kubelet,
+    MountedFiles,
+    Mounts,
+    PodNetwork,
+    PodRoutes,
+    RootKubeconfig,
+    System,
+    Vip,
+}
+
+impl PartKind {
+    /// The change that a member goes through for a part whose service runs its pods.
+    pub fn restart(self) -> Option<Unfinished> {
+        match self {
+            Self::Containerd => Some(Unfinished::Containerd),
+            Self::Kubelet => Some(Unfinished::Kubelet),
+            _ => None,
+        }
+    }
+}
 
 /// Files that belong together, and the service that reads them.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Part {
-    pub name: String,
+    pub kind: PartKind,
     pub files: Vec<HostFile>,
     pub service: Option<Service>,
 }
@@ -102,7 +148,7 @@ pub enum Run {
 /// How a host differs from a part.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Drift {
-    pub reasons: Vec<String>,
+    pub differences: Vec<Difference>,
     /// Files in the way that are not kbundle's.
     pub foreign: Vec<PathBuf>,
     /// What the files that differ hold now.
@@ -145,5 +191,40 @@ impl Generation {
     pub fn id(&self) -> Digest {
         let line = |file: &InstalledFile| format!("{} {}\n", file.digest, file.path);
         Digest::of(self.files.iter().map(line).collect::<String>())
+    }
+}
+
+impl Drift {
+    /// What mending it takes, line by line.
+    pub fn describe(&self) -> Vec<String> {
+        self.differences.iter().map(ToString::to_string).collect()
+    }
+}
+
+/// One thing that a host must do to have a part as it should be.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub enum Difference {
+    Create(PathBuf),
+    Change(PathBuf),
+    Remove(PathBuf),
+    /// These three name a unit.
+    Restart(String),
+    Enable(String),
+    Start(String),
+    /// A route, a rule or a setting of the kernel, in words.
+    Kernel(String),
+}
+
+impl fmt::Display for Difference {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Create(path) => write!(f, "create {}", path.display()),
+            Self::Change(path) => write!(f, "change {}", path.display()),
+            Self::Remove(path) => write!(f, "remove {}", path.display()),
+            Self::Restart(unit) => write!(f, "restart {unit}"),
+            Self::Enable(unit) => write!(f, "enable {unit}"),
+            Self::Start(unit) => write!(f, "start {unit}"),
+            Self::Kernel(words) => f.write_str(words),
+        }
     }
 }

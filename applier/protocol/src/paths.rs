@@ -15,6 +15,9 @@ pub const SEARCH_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin
 /// In memory-backed `/run`, so it is gone after a reboot. The lock itself ends with the agent.
 pub const LOCK: &str = "/run/kbundle.lock";
 
+/// Holds only files of kbundle's.
+pub const CONFIG: &str = "/etc/kbundle";
+pub const KUBELET_CONFIG: &str = "/etc/kbundle/kubelet.conf.d/50-kbundle.conf";
 pub const SYSTEM_SETTINGS: &str = "/etc/kbundle/system.json";
 pub const API_NAME: &str = "/etc/kbundle/api-name.json";
 pub const POD_ROUTES: &str = "/etc/kbundle/pod-routes.json";
@@ -33,6 +36,9 @@ pub const CONTAINERD_CONFIG: &str = "/etc/containerd/config.toml";
 pub const CONTAINERD_UNIT: &str = "/etc/systemd/system/containerd.service";
 
 pub const KUBERNETES: &str = "/etc/kubernetes";
+pub const ROOT_KUBECONFIG: &str = "/root/.kube/config";
+/// Keeps the directory of static pods on a worker.
+pub const MANIFESTS_KEEPER: &str = "/etc/kubernetes/manifests/.kubelet-keep";
 pub const ADMIN_KUBECONFIG: &str = "/etc/kubernetes/admin.conf";
 pub const CLUSTER_CA: &str = "/etc/kubernetes/pki/ca.crt";
 pub const SERVICE_ACCOUNT_KEY: &str = "/etc/kubernetes/pki/sa.pub";

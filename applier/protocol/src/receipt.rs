@@ -8,6 +8,8 @@ use std::{
 use kbundle_bundles::Digest;
 use serde::{Deserialize, Serialize};
 
+use crate::{PartKind, Unfinished};
+
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case", default)]
 pub struct Receipt {
@@ -20,7 +22,7 @@ pub struct Receipt {
     /// Every file, link and directory that kbundle put outside its own directories.
     pub paths: BTreeMap<PathBuf, Origin>,
     /// Each part's digest, noted once its service runs with it.
-    pub parts: BTreeMap<String, Digest>,
+    pub parts: BTreeMap<PartKind, Digest>,
     pub membership: Option<Membership>,
     /// Digests of the inventory's settings that this control plane runs with, by what they touch.
     pub settings: BTreeMap<String, Digest>,
@@ -54,28 +56,6 @@ impl Receipt {
     }
 }
 
-/// A change to a working node that has begun and not ended.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Unfinished {
-    Adoption,
-    /// `kubeadm upgrade` of its control plane.
-    ControlPlane,
-    Settings,
-    /// The switch to another generation.
-    Programs,
-    /// It was taken out of service, and its return and the hook after that are still to come.
-    Return,
-    /// New settings for containerd, without new programs.
-    Containerd,
-    /// The same for the kubelet.
-    Kubelet,
-    /// The bundle's files.
-    Files,
-    /// It is to enter a cluster that has data already: a backup's, or the one that it was removed from.
-    Rejoin,
-}
-
 /// What a bundle means on one host.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Share {
@@ -96,6 +76,7 @@ pub enum Origin {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub struct Membership {
+    /// Empty in a receipt that was rebuilt, until the node has passed the probe.
     pub cluster: String,
     /// Tells clusters apart that share a name or a CA.
     #[serde(default)]
@@ -106,6 +87,12 @@ pub struct Membership {
     /// It was in its cluster before kbundle came.
     #[serde(default)]
     pub adopted: Option<AdoptedConfig>,
+}
+
+impl Membership {
+    pub fn cluster_name(&self) -> Option<&str> {
+        Some(&*self.cluster).filter(|name| !name.is_empty())
+    }
 }
 
 /// What an adopted node keeps of its former set-up.

@@ -9,6 +9,9 @@ use std::fmt;
 pub struct Secret(String);
 
 impl Secret {
+    /// What stands in its place.
+    pub const HIDDEN: &str = "[secret]";
+
     pub fn expose(&self) -> &str {
         &self.0
     }
@@ -22,6 +25,6 @@ impl From<String> for Secret {
 
 impl fmt::Debug for Secret {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("[secret]")
+        f.write_str(Self::HIDDEN)
     }
 }

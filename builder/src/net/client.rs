@@ -1,6 +1,6 @@
 //! HTTP with mirrors, credentials, redirects and retries.
 
-use std::{io::Read, path::PathBuf, thread, time::Duration};
+use std::{path::PathBuf, thread, time::Duration};
 
 use anyhow::{Result, bail, ensure};
 use ureq::http::{Method, StatusCode};

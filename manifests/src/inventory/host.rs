@@ -14,7 +14,10 @@ use super::{
     Destination, Flags, HostPath, LabelKey, LabelValue, NodeName, PerFamily, Ssh, Taint, ranges,
     ssh,
 };
-use crate::{Error, Source};
+use crate::{
+    Error, Source,
+    check::{Check, Waiver},
+};
 
 #[derive(Debug, Clone)]
 pub struct Host {
@@ -36,7 +39,7 @@ pub struct Host {
     /// A runtime that the site installed.
     pub cri_socket: Option<HostPath>,
     pub cgroup_driver: Option<CgroupDriver>,
-    pub skip_checks: BTreeSet<String>,
+    pub skip_checks: BTreeSet<Check>,
     /// From the most general to the host's own.
     pub merges: Vec<HostMerge>,
 }
@@ -140,7 +143,7 @@ pub(super) struct Table {
     dirs: Directories,
     cri_socket: Option<Socket>,
     cgroup_driver: Option<CgroupDriver>,
-    skip_checks: Vec<super::waiver::Waiver>,
+    skip_checks: Vec<Waiver>,
     merge: HostMerge,
 }
 

@@ -11,7 +11,6 @@ mod ssh;
 mod tests;
 mod upgrade;
 mod values;
-mod waiver;
 
 use std::{
     collections::BTreeMap,
@@ -30,7 +29,6 @@ pub use relay::Relay;
 pub use ssh::{Destination, Password, Ssh};
 pub use upgrade::{Hook, HookPlace, Upgrade};
 pub use values::*;
-pub use waiver::WAIVABLE;
 
 use crate::{Error, Source};
 

@@ -78,7 +78,7 @@ impl World {
             ReadClock(_) => SystemTime::now(),
             Survey(call) => survey(host, call),
             Listen(_) => (),
-            Probe(call) => call.targets.into_iter().filter(|it| !self.connects(index, it)).map(|it| (it, "no answer".into())).collect(),
+            Probe(call) => call.targets.into_iter().filter(|it| !self.connects(index, it)).map(|it| (it, ConnectError { refused: false, message: "no answer".into() })).collect(),
             ReadFile(call) => read(host, &call.path).map(Into::into),
             Journal(_) => String::new().into(),
             PodLogs(_) => String::new().into(),
@@ -402,7 +402,7 @@ fn survey(host: &Host, wanted: Survey) -> Findings {
         drift: wanted
             .parts
             .iter()
-            .filter_map(|part| Some((part.name.clone(), host.drift(part)?)))
+            .filter_map(|part| Some((part.kind, host.drift(part)?)))
             .collect(),
         ..Findings::default()
     }

@@ -317,7 +317,7 @@ impl Simulation {
                 ..Outcome::default()
             },
             other => Outcome {
-                problems: vec![Problem::new("error", other, "")],
+                problems: vec![Problem::of_step("error", other, "")],
                 ..Outcome::default()
             },
         });

@@ -8,8 +8,8 @@ use std::{
 
 use kbundle_bundles::Digest;
 use kbundle_protocol::{
-    Content, Drift, HostFile, HostImage, Origin, Part, Receipt, Run, RunRecord, Service, Share,
-    Stage, StaticPod, Unfinished, paths,
+    Content, Difference, Drift, HostFile, HostImage, Origin, Part, Receipt, Run, RunRecord,
+    Service, Share, Stage, StaticPod, Unfinished, paths,
 };
 
 use crate::{Release, Result};
@@ -182,29 +182,29 @@ impl Host {
         let mut drift = Drift::default();
         for file in part.files.iter().filter(|file| !self.holds(file)) {
             let verb = match file.content {
-                Content::Absent => "remove",
-                _ if self.has(&file.path) => "change",
-                _ => "create",
+                Content::Absent => Difference::Remove,
+                _ if self.has(&file.path) => Difference::Change,
+                _ => Difference::Create,
             };
-            drift
-                .reasons
-                .push(format!("{verb} {}", file.path.display()));
+            drift.differences.push(verb(file.path.clone()));
             drift.texts.extend(
                 self.text(&file.path)
                     .map(|text| (file.path.clone(), text.to_owned().into())),
             );
         }
         if let Some(service @ Service { unit, .. }) = &part.service {
-            if drift.reasons.is_empty() && self.receipt.parts.get(&part.name) != Some(&digest(part))
+            if drift.differences.is_empty()
+                && self.receipt.parts.get(&part.kind) != Some(&digest(part))
             {
-                drift.reasons.push(format!("restart {unit}"));
+                drift.differences.push(Difference::Restart(unit.clone()));
             }
-            drift.restarts = self.active.contains(unit) && !drift.reasons.is_empty();
-            if drift.reasons.is_empty() && self.must_run(service) && !self.active.contains(unit) {
-                drift.reasons.push(format!("start {unit}"));
+            drift.restarts = self.active.contains(unit) && !drift.differences.is_empty();
+            if drift.differences.is_empty() && self.must_run(service) && !self.active.contains(unit)
+            {
+                drift.differences.push(Difference::Start(unit.clone()));
             }
         }
-        (!drift.reasons.is_empty()).then_some(drift)
+        (!drift.differences.is_empty()).then_some(drift)
     }
 
     pub(crate) fn place(&mut self, files: &[HostFile]) {
@@ -236,7 +236,7 @@ impl Host {
             if restarts || (self.must_run(service) && !self.active.contains(&service.unit)) {
                 self.restart(&service.unit);
             }
-            self.receipt.parts.insert(part.name.clone(), digest(part));
+            self.receipt.parts.insert(part.kind, digest(part));
         }
     }
 

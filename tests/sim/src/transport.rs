@@ -10,7 +10,7 @@ use kbundle_bundles::Platform;
 use kbundle_engine::transport::{Agent, Connection, Denial, HostKey, Streams, Transport};
 use kbundle_manifests::inventory::Host;
 use kbundle_protocol::{
-    Request,
+    AgentError, ErrorKind, Request,
     frame::{self, Attachment, End, Envelope, Keys, Offer, Outcome},
 };
 use serde_json::Value;
@@ -89,7 +89,7 @@ async fn serve(
         let Some(reply) = world.lock().unwrap().take(body, exchange) else {
             continue;
         };
-        let body: Outcome = reply.map_err(Into::into);
+        let body: Outcome = reply.map_err(|it| AgentError::new(ErrorKind::Other, it));
         stream
             .write_all(&frame::encode(
                 &keys,

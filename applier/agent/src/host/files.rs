@@ -10,10 +10,9 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use anyhow::{Context, Result, ensure};
-use kbundle_protocol::Versioned;
+use anyhow::{Context, Result};
+use kbundle_protocol::{Stored, Unreadable};
 use rustix::fs::{MemfdFlags, memfd_create};
-use serde::{Serialize, de::DeserializeOwned};
 
 use super::command;
 
@@ -140,27 +139,34 @@ pub fn relabel<'a>(paths: impl IntoIterator<Item = &'a Path>) -> Result<()> {
         .map(drop)
 }
 
-pub fn read_versioned<T: DeserializeOwned>(path: &Path) -> Result<Option<T>> {
-    let Some(text) = read_if_present(path)? else {
-        return Ok(None);
+/// `None` if there is no such file.
+pub fn read_versioned<T: Stored>(path: &Path) -> Result<Option<T>> {
+    let read = || {
+        anyhow::Ok(
+            if_present(fs::read(path))?
+                .map(|json| T::parse(&json))
+                .transpose()?,
+        )
     };
-    let damaged = || format!("{} is damaged", path.display());
-    let kept: Versioned<serde_json::Value> = serde_json::from_str(&text).with_context(damaged)?;
-    ensure!(
-        kept.format == Versioned::<T>::FORMAT,
-        "{} has format {}, from a newer kbundle: use that one",
-        path.display(),
-        kept.format
-    );
-    serde_json::from_value(kept.content)
-        .map(Some)
-        .with_context(damaged)
+    read().with_context(|| format!("reading {}", path.display()))
 }
 
-pub fn write_versioned(path: &Path, content: &impl Serialize) -> Result<()> {
+pub fn write_versioned(path: &Path, content: &impl Stored) -> Result<()> {
     write(
         path,
-        &serde_json::to_vec_pretty(&Versioned::new(content))?,
+        &serde_json::to_vec_pretty(&content.versioned())?,
         0o600,
     )
+}
+
+/// The same, for a file that can be done without or made again: a damaged one counts as absent.
+pub fn read_unless_damaged<T: Stored>(path: &Path) -> Result<Option<T>> {
+    match read_versioned(path) {
+        Err(error) if is_damage(&error) => Ok(None),
+        result => result,
+    }
+}
+
+pub fn is_damage(error: &anyhow::Error) -> bool {
+    matches!(error.downcast_ref(), Some(Unreadable::Damaged(_)))
 }

@@ -10,3 +10,4 @@ pub mod logs;
 pub mod own_program;
 pub mod script;
 pub mod systemd;
+pub mod unit_file;

@@ -119,7 +119,7 @@ pub fn import(store: &Store, mut set: ImageSet) -> Result<()> {
 }
 
 fn listed(store: &Store) -> Result<Vec<HostImage>> {
-    Ok(files::read_versioned::<ImageSet>(&store.image_list())?
+    Ok(files::read_unless_damaged::<ImageSet>(&store.image_list())?
         .map(|set| set.images)
         .unwrap_or_default())
 }
@@ -129,7 +129,7 @@ pub fn retain(
     store: &Store,
     is_wanted: impl Fn(&HostImage) -> bool,
 ) -> Result<(Vec<HostImage>, Vec<HostImage>)> {
-    let Some(mut set) = files::read_versioned::<ImageSet>(&store.image_list())? else {
+    let Some(mut set) = files::read_unless_damaged::<ImageSet>(&store.image_list())? else {
         return Ok(Default::default());
     };
     let containers = ask(&set, &["containers", "list"])?;
@@ -160,7 +160,8 @@ pub fn retain(
 }
 
 pub fn restore(store: &Store) -> Result<()> {
-    files::read_versioned(&store.image_list())?.map_or(Ok(()), |set| import_lacking(store, &set))
+    files::read_unless_damaged(&store.image_list())?
+        .map_or(Ok(()), |set| import_lacking(store, &set))
 }
 
 fn import_lacking(store: &Store, set: &ImageSet) -> Result<()> {

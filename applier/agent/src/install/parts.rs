@@ -4,7 +4,9 @@ use std::{collections::BTreeMap, fs, os::unix::fs::MetadataExt};
 
 use anyhow::{Result, ensure};
 use kbundle_bundles::Digest;
-use kbundle_protocol::{Content, Drift, HostFile, Part, Receipt, Run, Service, Stage, paths};
+use kbundle_protocol::{
+    Content, Difference, Drift, HostFile, Part, PartKind, Receipt, Run, Service, Stage, paths,
+};
 
 use crate::{
     host::{
@@ -49,8 +51,8 @@ fn must_run(service: &Service, receipt: &Receipt) -> bool {
     }
 }
 
-/// The parts that differ, by name.
-pub fn drift(receipt: &Receipt, parts: &[Part]) -> Result<BTreeMap<String, Drift>> {
+/// The parts that differ.
+pub fn drift(receipt: &Receipt, parts: &[Part]) -> Result<BTreeMap<PartKind, Drift>> {
     let units: Vec<_> = parts
         .iter()
         .filter_map(|part| Some(&*part.service.as_ref()?.unit))
@@ -68,7 +70,7 @@ pub fn drift(receipt: &Receipt, parts: &[Part]) -> Result<BTreeMap<String, Drift
             .as_ref()
             .and_then(|service| states.get(&*service.unit));
         let mut drift = compare(receipt, part, state.copied().unwrap_or_default())?;
-        if drift.reasons.is_empty()
+        if drift.differences.is_empty()
             && part
                 .service
                 .as_ref()
@@ -77,10 +79,15 @@ pub fn drift(receipt: &Receipt, parts: &[Part]) -> Result<BTreeMap<String, Drift
             if kernel.is_none() {
                 kernel = Some(reconcile::differences()?);
             }
-            drift.reasons = kernel.clone().unwrap_or_default();
+            drift.differences = kernel
+                .iter()
+                .flatten()
+                .cloned()
+                .map(Difference::Kernel)
+                .collect();
         }
-        if !drift.reasons.is_empty() {
-            differing.insert(part.name.clone(), drift);
+        if !drift.differences.is_empty() {
+            differing.insert(part.kind, drift);
         }
     }
     Ok(differing)
@@ -91,13 +98,11 @@ fn compare(receipt: &Receipt, part: &Part, state: UnitState) -> Result<Drift> {
     for file in part.files.iter().filter(|file| !holds(receipt, file)) {
         let occupied = files::occupied(&file.path);
         let change = match file.content {
-            Content::Absent => "remove",
-            _ if occupied => "change",
-            _ => "create",
+            Content::Absent => Difference::Remove,
+            _ if occupied => Difference::Change,
+            _ => Difference::Create,
         };
-        drift
-            .reasons
-            .push(format!("{change} {}", file.path.display()));
+        drift.differences.push(change(file.path.clone()));
         if let (Content::Text { .. }, Ok(text)) = (&file.content, fs::read_to_string(&file.path)) {
             drift.texts.insert(file.path.clone(), text.into());
         }
@@ -110,15 +115,15 @@ fn compare(receipt: &Receipt, part: &Part, state: UnitState) -> Result<Drift> {
     };
     let unit = &service.unit;
     // The files may be right while the service has yet to read them: a run was cut off in between.
-    if drift.reasons.is_empty() && receipt.parts.get(&part.name) != Some(&digest(part)?) {
-        drift.reasons.push(format!("restart {unit}"));
+    if drift.differences.is_empty() && receipt.parts.get(&part.kind) != Some(&digest(part)?) {
+        drift.differences.push(Difference::Restart(unit.clone()));
     }
-    drift.restarts = state.active && !drift.reasons.is_empty();
-    if drift.reasons.is_empty() {
+    drift.restarts = state.active && !drift.differences.is_empty();
+    if drift.differences.is_empty() {
         if !state.enabled {
-            drift.reasons.push(format!("enable {unit}"));
+            drift.differences.push(Difference::Enable(unit.clone()));
         } else if must_run(service, receipt) && !state.active {
-            drift.reasons.push(format!("start {unit}"));
+            drift.differences.push(Difference::Start(unit.clone()));
         }
     }
     Ok(drift)
@@ -150,7 +155,7 @@ pub fn place(wanted: &[HostFile]) -> Result<()> {
     files::relabel(differing.iter().map(|file| &*file.path))
 }
 
-pub fn outdate(parts: &[String]) -> Result<()> {
+pub fn outdate(parts: &[PartKind]) -> Result<()> {
     receipt::update(|receipt| {
         receipt.parts.retain(|name, _| !parts.contains(name));
         Ok(())
@@ -169,10 +174,10 @@ pub fn configure(part: &Part) -> Result<()> {
     };
     let unit = &service.unit;
     let (receipt, digest) = (receipt::read()?, digest(part)?);
-    let changed = receipt.parts.get(&part.name) != Some(&digest)
+    let changed = receipt.parts.get(&part.kind) != Some(&digest)
         || !part.files.iter().all(|file| holds(&receipt, file));
     if changed {
-        outdate(std::slice::from_ref(&part.name))?;
+        outdate(std::slice::from_ref(&part.kind))?;
         place(&part.files)?;
     }
     let touches = |directory| {
@@ -212,7 +217,7 @@ pub fn configure(part: &Part) -> Result<()> {
         );
     }
     receipt::update(|receipt| {
-        receipt.parts.insert(part.name.clone(), digest);
+        receipt.parts.insert(part.kind, digest);
         Ok(())
     })
 }

@@ -10,7 +10,7 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use kbundle_bundles::Blob;
-use kbundle_protocol::{DataDirs, RestoreEtcd, Unfinished, paths};
+use kbundle_protocol::{AgentError, DataDirs, ErrorKind, RestoreEtcd, Unfinished, paths};
 
 use crate::{
     host::{
@@ -71,7 +71,10 @@ pub fn restore_etcd(store: &Store, call: &RestoreEtcd) -> Result<()> {
     let (snapshot, data) = (store.partial(call.snapshot.digest), &call.member.data);
     if Blob::of_reader(File::open(&snapshot)?)? != call.snapshot {
         files::remove(&snapshot)?;
-        anyhow::bail!("the snapshot arrived damaged, and was discarded");
+        anyhow::bail!(AgentError::new(
+            ErrorKind::Corrupt,
+            "the snapshot arrived damaged, and was discarded"
+        ));
     }
     ensure!(
         !files::occupied(&data.join("member")),

@@ -4,7 +4,7 @@ use std::{fs, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result};
 use base64::prelude::{BASE64_STANDARD, Engine};
-use kbundle_protocol::{Http, HttpReply, Server, paths};
+use kbundle_protocol::{AgentError, ErrorKind, Http, HttpReply, Server, paths};
 use serde_json::Value;
 use ureq::tls::{
     self, Certificate, ClientCert, PemItem, PrivateKey, RootCerts, TlsConfig, TlsConfigBuilder,
@@ -113,7 +113,15 @@ pub fn request(call: Http) -> Result<HttpReply> {
         ),
         None => client.run(request.body(())?),
     };
-    let mut response = response.with_context(|| format!("{} does not answer", call.address))?;
+    let unanswered = |error: ureq::Error| {
+        // rustls's words, for either end's certificate.
+        let kind = match error.to_string().to_lowercase().contains("expired") {
+            true => ErrorKind::CertificateExpired,
+            false => ErrorKind::Other,
+        };
+        AgentError::new(kind, format!("{} does not answer: {error}", call.address))
+    };
+    let mut response = response.map_err(unanswered)?;
     let body = response
         .body_mut()
         .with_config()

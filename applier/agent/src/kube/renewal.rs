@@ -6,7 +6,7 @@ use std::{
 };
 
 use anyhow::{Result, ensure};
-use kbundle_protocol::{Pending, RestartKubelet, Secret, paths};
+use kbundle_protocol::{Pending, RestartKubelet, Secret, Stored, paths};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
@@ -22,12 +22,16 @@ pub struct Note {
     copies: BTreeMap<PathBuf, Secret>,
 }
 
+impl Stored for Note {
+    const FORMAT: u32 = 1;
+}
+
 fn location() -> PathBuf {
     Path::new(paths::STATE).join("renewal.json")
 }
 
 pub fn pending() -> Result<Option<Pending>> {
-    Ok(files::read_versioned::<Note>(&location())?.map(|note| note.pending))
+    Ok(files::read_unless_damaged::<Note>(&location())?.map(|note| note.pending))
 }
 
 pub fn note(pending: Option<Pending>) -> Result<()> {
@@ -35,7 +39,7 @@ pub fn note(pending: Option<Pending>) -> Result<()> {
         files::remove(Path::new(BOOTSTRAP_KUBECONFIG))?;
         return files::remove(&location());
     };
-    let earlier = files::read_versioned::<Note>(&location())?;
+    let earlier = files::read_unless_damaged::<Note>(&location())?;
     for (path, text) in earlier.into_iter().flat_map(|note| note.copies) {
         if path.metadata().is_ok_and(|found| found.len() == 0) {
             files::write(&path, text.expose().as_bytes(), 0o600)?;

@@ -2,12 +2,14 @@
 
 use std::{
     collections::BTreeMap,
+    io,
     net::{IpAddr, SocketAddr, TcpListener, TcpStream},
     thread,
     time::Duration,
 };
 
 use anyhow::{Context, Result};
+use kbundle_protocol::ConnectError;
 
 use crate::host::command;
 
@@ -24,7 +26,7 @@ pub fn listen(addresses: &[SocketAddr]) -> impl Iterator<Item = TcpListener> {
 }
 
 /// Why each target that failed did so.
-pub fn probe(targets: &[String]) -> BTreeMap<String, String> {
+pub fn probe(targets: &[String]) -> BTreeMap<String, ConnectError> {
     let mut failures = BTreeMap::new();
     for batch in targets.chunks(AT_ONCE) {
         thread::scope(|scope| {
@@ -34,7 +36,15 @@ pub fn probe(targets: &[String]) -> BTreeMap<String, String> {
                 .collect();
             for (target, attempt) in attempts {
                 if let Ok(Err(error)) = attempt.join() {
-                    failures.insert(target.clone(), format!("{error:#}"));
+                    let kind = error.downcast_ref().map(io::Error::kind);
+                    let refused = kind == Some(io::ErrorKind::ConnectionRefused);
+                    failures.insert(
+                        target.clone(),
+                        ConnectError {
+                            refused,
+                            message: format!("{error:#}"),
+                        },
+                    );
                 }
             }
         });

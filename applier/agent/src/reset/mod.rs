@@ -250,7 +250,7 @@ fn is_a_new_unit(path: &Path, receipt: &Receipt) -> bool {
 /// From a containerd of the host's own. Its other images and namespaces stay.
 fn remove_images(store: &Store) -> Result<()> {
     let ctr = Path::new(paths::CURRENT).join("bin/ctr");
-    let set = files::read_versioned::<ImageSet>(&store.image_list())?;
+    let set = files::read_unless_damaged::<ImageSet>(&store.image_list())?;
     let Some(set) = set.filter(|set| ctr.exists() && !set.images.is_empty()) else {
         return Ok(());
     };

@@ -58,7 +58,7 @@ pub fn restore(baseline: &Baseline) -> Vec<Result<()>> {
 /// The VIP and kube-proxy's. A site's own balancer keeps its servers.
 fn remove_virtual_servers() -> Result<()> {
     let system: SystemSettings =
-        files::read_versioned(Path::new(paths::SYSTEM_SETTINGS))?.unwrap_or_default();
+        files::read_unless_damaged(Path::new(paths::SYSTEM_SETTINGS))?.unwrap_or_default();
     let mut services = net::addresses()?;
     services.retain(|own| own.interface == SERVICE_INTERFACE);
     vip::remove_virtual_servers(|server| {

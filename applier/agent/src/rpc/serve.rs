@@ -13,7 +13,7 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use kbundle_bundles::Digest;
 use kbundle_protocol::{
-    Request,
+    AgentError, ErrorKind, Request,
     frame::{self, Attachment, End, Envelope, Keys, Offer, Outcome, PublicKey},
 };
 
@@ -124,8 +124,8 @@ fn read_request(
 
 fn reply(keys: &Keys, output: &Mutex<fs::File>, id: u64, result: Result<serde_json::Value>) {
     let encode = |body: Outcome| frame::encode(keys, Envelope { id, body }, Attachment::Plain(&[]));
-    let frame = encode(result.map_err(|error| format!("{error:#}").into()))
-        .or_else(|error| encode(Err(error.to_string().into())));
+    let frame = encode(result.map_err(for_the_wire))
+        .or_else(|error| encode(Err(for_the_wire(error.into()))));
     match frame {
         Ok(frame) => send(output, &frame),
         Err(_) => command::exit(1),
@@ -171,4 +171,9 @@ impl<R: Read> Read for Heard<R> {
         }
         Ok(count)
     }
+}
+
+fn for_the_wire(error: anyhow::Error) -> AgentError {
+    let typed = error.downcast_ref::<AgentError>();
+    AgentError::new(typed.map_or(ErrorKind::Other, |it| it.kind), error)
 }

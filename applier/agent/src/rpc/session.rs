@@ -257,7 +257,8 @@ impl Session {
         let receipt = receipt::read()?;
         let mut findings = Findings {
             missing_blobs: self.store.missing(&wanted.blobs),
-            keeps_contents: self.store.contents(wanted.bundle)?.is_some(),
+            keeps_contents: self.store.contents(wanted.bundle)?.is_some()
+                && self.store.share(wanted.bundle)?.is_some(),
             programs_installed: receipt.bundle == Some(wanted.bundle)
                 && programs::installed(&receipt, self.agent, &wanted.generation),
             new_programs: programs::differing(&self.store, &receipt, &wanted.generation)?,

@@ -7,7 +7,7 @@ use std::{
 };
 
 use anyhow::Result;
-use kbundle_protocol::paths;
+use kbundle_protocol::{Stored, paths};
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -61,14 +61,26 @@ pub struct Baseline {
     pub new_users: BTreeSet<String>,
     /// Outlives the manifest that names it.
     pub etcd_data: Option<PathBuf>,
+    /// It stands for one that was damaged or deleted, and knows nothing of what was there before.
+    is_lost: bool,
+}
+
+impl Stored for Baseline {
+    const FORMAT: u32 = 1;
 }
 
 pub fn location() -> PathBuf {
     Path::new(paths::STATE).join("baseline.json")
 }
 
+/// `None` until a program has been installed.
 pub fn read() -> Result<Option<Baseline>> {
-    files::read_versioned(&location())
+    let lost = || Baseline {
+        is_lost: true,
+        ..Baseline::default()
+    };
+    let stored = files::read_unless_damaged(&location())?;
+    Ok(stored.or_else(|| files::occupied(Path::new(paths::CURRENT)).then(lost)))
 }
 
 pub fn update(change: impl FnOnce(&mut Baseline)) -> Result<()> {
@@ -86,6 +98,9 @@ pub fn note_new_user(name: &str) -> Result<()> {
 /// Takes the baseline before the first installation. Later ones only add directories that are new to it.
 pub fn note(directories: &[PathBuf]) -> Result<()> {
     let mut baseline = read()?.map_or_else(Baseline::take, Ok)?;
+    if baseline.is_lost {
+        return Ok(());
+    }
     let usual = LOG_DIRECTORIES
         .iter()
         .chain(&SHARED_DIRECTORIES)

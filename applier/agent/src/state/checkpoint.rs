@@ -7,7 +7,7 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use kbundle_protocol::{Receipt, Unfinished, paths};
+use kbundle_protocol::{Receipt, Stored, Unfinished, paths};
 use serde::{Deserialize, Serialize};
 
 use super::receipt;
@@ -21,6 +21,10 @@ pub struct Saved {
     receipt: Receipt,
     /// The copy of each that existed is named for its place in this list.
     paths: Vec<PathBuf>,
+}
+
+impl Stored for Saved {
+    const FORMAT: u32 = 1;
 }
 
 pub fn root() -> PathBuf {

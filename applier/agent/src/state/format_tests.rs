@@ -2,8 +2,9 @@
 
 use std::path::Path;
 
-use kbundle_protocol::{ApiName, ImageSet, PodRoute, Receipt, RunRecord, Share, SystemSettings};
-use serde::{Serialize, de::DeserializeOwned};
+use kbundle_protocol::{
+    ApiName, ImageSet, PodRoute, Receipt, RunRecord, Share, Stored, SystemSettings,
+};
 use serde_json::Value;
 
 use super::{baseline::Baseline, checkpoint::Saved};
@@ -22,13 +23,16 @@ fn holds(new: &Value, old: &Value) -> bool {
     }
 }
 
-fn assert_nothing_is_lost<T: Serialize + DeserializeOwned>(name: &str) {
+fn assert_nothing_is_lost<T: Stored>(name: &str) {
     let path = Path::new(env!("CARGO_MANIFEST_DIR"))
         .join("../../tests/fixtures/formats/host-v1")
         .join(name);
     let read = serde_json::to_value(read_versioned::<T>(&path).unwrap().unwrap()).unwrap();
     assert!(
-        holds(&read, &read_versioned(&path).unwrap().unwrap()),
+        holds(
+            &read,
+            &serde_json::from_slice::<Value>(&std::fs::read(&path).unwrap()).unwrap()["content"]
+        ),
         "{name} was read as {read:#}"
     );
 }

@@ -4,5 +4,6 @@ pub mod baseline;
 pub mod checkpoint;
 #[cfg(test)]
 mod format_tests;
+mod rebuild;
 pub mod receipt;
 pub mod runs;

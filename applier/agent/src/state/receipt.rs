@@ -7,9 +7,9 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use kbundle_bundles::Digest;
 use kbundle_protocol::{Origin, Receipt, paths};
 
+use super::rebuild;
 use crate::host::files;
 
 static WRITER: Mutex<()> = Mutex::new(());
@@ -18,16 +18,17 @@ fn location() -> PathBuf {
     Path::new(paths::STATE).join("receipt.json")
 }
 
+/// One that is damaged or deleted is rebuilt from what the host shows, and stored with the next change.
 pub fn read() -> Result<Receipt> {
-    Ok(files::read_versioned(&location())?.unwrap_or_default())
+    files::read_unless_damaged(&location())?.map_or_else(rebuild::receipt, Ok)
 }
 
 pub fn update(change: impl FnOnce(&mut Receipt) -> Result<()>) -> Result<()> {
     let _alone = WRITER.lock().unwrap_or_else(PoisonError::into_inner);
-    let before = read()?;
-    let mut receipt = before.clone();
+    let stored = files::read_unless_damaged(&location())?;
+    let mut receipt = stored.clone().map_or_else(rebuild::receipt, Ok)?;
     change(&mut receipt)?;
-    if receipt == before {
+    if receipt == stored.unwrap_or_default() {
         Ok(())
     } else {
         files::write_versioned(&location(), &receipt)
@@ -55,9 +56,7 @@ pub fn claim<'a>(paths: impl IntoIterator<Item = &'a Path>) -> Result<()> {
 }
 
 fn set_aside(path: &Path) -> Result<PathBuf> {
-    let name = path.file_name().unwrap_or_default().display();
-    let unique = Digest::of(path.as_os_str().as_encoded_bytes()).short();
-    let copy = Path::new(paths::STATE).join(format!("replaced/{unique}-{name}"));
+    let copy = rebuild::copy_of(path);
     copy_as_is(path, &copy).with_context(|| format!("keeping a copy of {}", path.display()))?;
     Ok(copy)
 }

@@ -14,7 +14,7 @@ fn location() -> PathBuf {
 }
 
 pub fn read() -> Result<Vec<RunRecord>> {
-    Ok(files::read_versioned(&location())?.unwrap_or_default())
+    Ok(files::read_unless_damaged(&location())?.unwrap_or_default())
 }
 
 pub fn note(run: RunRecord) -> Result<()> {
@@ -23,5 +23,6 @@ pub fn note(run: RunRecord) -> Result<()> {
         runs.pop_if(|last| (&last.started, &last.who) == (&run.started, &run.who));
     }
     runs.push(run);
-    files::write_versioned(&location(), &&runs[runs.len().saturating_sub(KEPT)..])
+    runs.drain(..runs.len().saturating_sub(KEPT));
+    files::write_versioned(&location(), &runs)
 }

@@ -12,7 +12,7 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use kbundle_bundles::{Blob, Digest, Hasher};
-use kbundle_protocol::Share;
+use kbundle_protocol::{AgentError, ErrorKind, Share};
 
 use crate::host::{files, own_program};
 
@@ -65,7 +65,10 @@ impl Store {
     pub fn keep_contents(&self, bundle: Digest, share: &Share, contents: &[u8]) -> Result<()> {
         ensure!(
             Digest::of(contents) == bundle,
-            "the list of contents arrived damaged, and was discarded"
+            AgentError::new(
+                ErrorKind::Corrupt,
+                "the list of contents arrived damaged, and was discarded"
+            )
         );
         self.create()?;
         // This ends a delivery, so its blobs' names go to disk now, all at once.
@@ -79,7 +82,7 @@ impl Store {
     }
 
     pub fn share(&self, bundle: Digest) -> Result<Option<Share>> {
-        files::read_versioned(&self.share_file(bundle))
+        files::read_unless_damaged(&self.share_file(bundle))
     }
 
     pub fn bundles(&self) -> BTreeSet<Digest> {

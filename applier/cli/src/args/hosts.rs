@@ -2,11 +2,12 @@
 
 use std::{path::PathBuf, sync::Arc};
 
+use clap::builder::{PossibleValuesParser, TypedValueParser};
 use kbundle_engine::{
     Access, Error, Operator, Selection,
     transport::{Agents, Dialer, Passwords},
 };
-use kbundle_manifests::inventory::{Inventory, WAIVABLE};
+use kbundle_manifests::{Check, inventory::Inventory};
 
 use crate::{
     failure::{Failure, Result},
@@ -80,14 +81,14 @@ impl HostsArgs {
 #[derive(clap::Args)]
 pub struct Waivers {
     /// Go on although this check fails
-    #[arg(long, value_name = "NAME", value_delimiter = ',', value_parser = WAIVABLE, hide_possible_values = true)]
-    skip_check: Vec<String>,
+    #[arg(long, value_name = "NAME", value_delimiter = ',', value_parser = waivable(), hide_possible_values = true)]
+    skip_check: Vec<Check>,
 }
 
 impl Waivers {
     pub fn add_to(&self, inventory: &mut Inventory) {
         for host in &mut inventory.hosts {
-            host.skip_checks.extend(self.skip_check.iter().cloned());
+            host.skip_checks.extend(&self.skip_check);
         }
     }
 }
@@ -119,4 +120,9 @@ mod tests {
         let size = zstd::encode_all(super::AGENT, 9).unwrap().len();
         assert!((500_000..2_000_000).contains(&size), "{size}");
     }
+}
+
+fn waivable() -> impl TypedValueParser<Value = Check> {
+    PossibleValuesParser::new(Check::waivable_names())
+        .try_map(|name| Check::waivable(&name).ok_or("it cannot be waived"))
 }

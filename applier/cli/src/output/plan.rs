@@ -89,10 +89,7 @@ fn entry(step: &StepSummary, steps: &[StepSummary], in_full: bool) -> String {
         many => format!(" (after {many} others)"),
     };
     let mark = if step.disruptive { " [disruptive]" } else { "" };
-    // Which files a fresh host gets is routine. What is changed or set on it is not.
-    let is_news = |detail: &&String| {
-        in_full || step.name == "files" || (!detail.starts_with("create ") && step.name != "import")
-    };
+    let is_news = |detail: &&String| in_full || !step.routine.contains(detail);
     let details = step.details.iter().filter(is_news);
     details.fold(format!("{}{waits}{mark}\n", step.title), |text, detail| {
         format!("{text}         {detail}\n")
@@ -114,6 +111,8 @@ mod tests {
             needs: Vec::from_iter((id > 0).then_some(0)),
             after: Vec::new(),
             disruptive: false,
+            routine: Vec::new(),
+            is_delivery: false,
         };
         let hosts = ["cp1", "w1", "w2", "w3", "w4", "w5", "w6"];
         let steps: Vec<_> = hosts.into_iter().enumerate().map(step).collect();

@@ -17,6 +17,15 @@ use super::ui::Ui;
 
 pub const CLUSTER: &str = "cluster";
 
+#[derive(Clone, Copy, PartialEq, Eq, strum::Display)]
+#[strum(serialize_all = "lowercase")]
+enum StepState {
+    Started,
+    Finished,
+    Failed,
+    Skipped,
+}
+
 pub struct Progress {
     ui: Ui,
     created: Instant,
@@ -152,8 +161,7 @@ impl Progress {
         state.overflow = (state.lines.len() > rows).then(|| add("", rows));
     }
 
-    /// `outcome` is `started`, `finished`, `failed` or `skipped`.
-    fn step(&self, id: usize, outcome: &str) {
+    fn step(&self, id: usize, outcome: StepState) {
         let mut state = self.state();
         let State {
             steps,
@@ -166,39 +174,40 @@ impl Progress {
         let (step, timing) = (&steps[id], &mut timings[id]);
         let now = began.map(|began| began.elapsed()).unwrap_or_default();
         match outcome {
-            "started" => timing.start = now,
-            "skipped" => {}
+            StepState::Started => timing.start = now,
+            StepState::Skipped => {}
             _ => timing.length = Some(now - timing.start),
         }
         let seconds = timing.length.map(|length| length.as_secs_f64());
         if self.ui.json {
-            let start = (outcome != "skipped").then_some(timing.start.as_secs_f64());
-            let event = json!({"id": id, "host": step.host, "name": step.name, "state": outcome, "start": start, "seconds": seconds});
+            let start = (outcome != StepState::Skipped).then_some(timing.start.as_secs_f64());
+            let event = json!({"id": id, "host": step.host, "name": step.name, "state": outcome.to_string(), "start": start, "seconds": seconds});
             // The result's own line fails the command if stdout is broken.
             self.ui.event("step", &event).ok();
         }
         let plain = |text: String| format!("{:width$}  {}{text}", host(step), step.title);
         let Some(line) = lines.get_mut(&step.host) else {
             return match (outcome, seconds) {
-                ("finished", Some(seconds)) => {
+                (StepState::Finished, Some(seconds)) => {
                     self.ui.note(plain(format!(": done in {seconds:.1} s")))
                 }
-                ("failed", _) => self.ui.note(plain(": FAILED".to_owned())),
+                (StepState::Failed, _) => self.ui.note(plain(": FAILED".to_owned())),
                 _ => self.ui.detail(plain(format!(": {outcome}"))),
             };
         };
         self.ui.record(plain(format!(": {outcome}")));
-        line.left -= usize::from(outcome != "started");
-        line.failed |= outcome == "failed" || outcome == "skipped";
+        line.left -= usize::from(outcome != StepState::Started);
+        let had_failed = line.failed;
+        line.failed |= outcome == StepState::Failed || outcome == StepState::Skipped;
         match outcome {
-            "started" => line.bar.set_message(printable(&step.title)),
-            "failed" => line.bar.set_message(
+            StepState::Started => line.bar.set_message(printable(&step.title)),
+            StepState::Failed => line.bar.set_message(
                 style(format!("failed to {}", step.title))
                     .for_stderr()
                     .red()
                     .to_string(),
             ),
-            "skipped" if !line.bar.message().contains("failed") => {
+            StepState::Skipped if !had_failed => {
                 line.bar.set_message("stopped: a step that it needs failed")
             }
             _ if line.failed => {}
@@ -256,11 +265,11 @@ impl Console for Progress {
                 .lines()
                 .for_each(|line| self.ui.detail(format!("{host} | {line}"))),
             Event::Running(steps) => self.begin(steps),
-            Event::Started(step) => self.step(step, "started"),
+            Event::Started(step) => self.step(step, StepState::Started),
             Event::Sent { step, bytes, total } => self.sent(step, bytes, total),
-            Event::Finished(step) => self.step(step, "finished"),
-            Event::Failed(step) => self.step(step, "failed"),
-            Event::Skipped(step) => self.step(step, "skipped"),
+            Event::Finished(step) => self.step(step, StepState::Finished),
+            Event::Failed(step) => self.step(step, StepState::Failed),
+            Event::Skipped(step) => self.step(step, StepState::Skipped),
         }
     }
 

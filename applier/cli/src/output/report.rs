@@ -5,6 +5,7 @@ use std::io::{self, IsTerminal};
 use anyhow::anyhow;
 use kbundle_bundles::Digest;
 use kbundle_engine::{Report, RunOptions, StepSummary, count, host_list};
+use kbundle_manifests::Check;
 
 use super::{
     deliveries, plan,
@@ -84,7 +85,7 @@ impl PlanArgs {
             text += &deliveries::table(&report.deliveries);
         }
         text += &match (report.steps.is_empty(), report.failures.is_empty()) {
-            (true, false) if report.failures.iter().any(|it| it.name != "connect") => {
+            (true, false) if report.failures.iter().any(|it| !it.is(Check::Connect)) => {
                 "The hosts have all that they should, but the cluster is not well".to_owned()
             }
             (true, false) => format!(

@@ -5,20 +5,21 @@ use std::collections::BTreeSet;
 use anyhow::Result;
 use kbundle_planner::{
     kube::ClusterState,
-    model::{DesiredState, JoinState, ObservedHost},
+    model::{DesiredState, Intent, JoinState},
     plan::Reroute,
     render::{self, pod_network},
 };
-use kbundle_protocol::Configure;
+use kbundle_protocol::{Configure, PartKind};
 
 use crate::{bundle_source::BundleSource, fleet::Fleet, kube::NODES, session::Session};
 
-/// For each managed member among `hosts`, as they and the cluster will be. Each is rendered from the bundle that it runs.
+/// The routes and the VIP of each selected member, for the cluster as it will be. Each is rendered from the bundle that it runs.
 pub async fn work_out(
     session: &Session<'_>,
-    hosts: &[ObservedHost],
     cluster: &ClusterState,
+    intent: Intent<'_>,
 ) -> Result<Vec<Reroute>> {
+    let hosts = &session.fleet.hosts;
     let bundles: BTreeSet<_> = hosts
         .iter()
         .filter_map(|host| host.facts.receipt.bundle)
@@ -34,14 +35,15 @@ pub async fn work_out(
             None,
             hosts,
             Some(cluster),
+            intent,
         );
         for node in &desired.nodes {
             if node.join_state == JoinState::Member
-                && session.fleet.hosts[node.index].selected
-                && node.facts.receipt.bundle == Some(bundle)
+                && node.host.selected
+                && node.facts().receipt.bundle == Some(bundle)
             {
                 reroutes.push(Reroute {
-                    index: node.index,
+                    index: node.id(),
                     name: node.name.to_string(),
                     bridge: node
                         .object
@@ -53,7 +55,7 @@ pub async fn work_out(
                         .map(|part| (part, pod_network::address_note(node))),
                     vip: render::parts(&desired, node)
                         .into_iter()
-                        .find(|part| part.name == render::VIP),
+                        .find(|part| part.kind == PartKind::Vip),
                     routes: desired
                         .settings
                         .has_default_network()

@@ -7,7 +7,7 @@ use kbundle_manifests::inventory::Role;
 use kbundle_planner::{
     Problem,
     kube::etcd::Voter,
-    model::{identity, membership, name_of},
+    model::{identity, membership},
     plan::{
         Plan, Step, StepId,
         reset::{Task, erasures, harm, identify, is_reset},
@@ -19,7 +19,7 @@ use crate::{
     fleet::Access,
     kube::{self, quorum},
     operator::Error,
-    runner::{Executor, Report, RunInfo, RunOptions, run_plan},
+    runner::{Executor, Operation, Report, RunInfo, RunOptions, run_plan},
     session::{Session, with_hosts},
 };
 
@@ -62,16 +62,11 @@ async fn run(
     )?;
 
     let mut plan = Plan::default();
-    for (host, observed) in fleet
-        .hosts
-        .iter()
-        .enumerate()
-        .filter(|(_, host)| host.selected)
-    {
+    for observed in fleet.hosts.iter().filter(|host| host.selected) {
         let step = plan.add(
             Task {
-                host,
-                name: name_of(observed, inventory),
+                host: observed.id,
+                name: observed.name(inventory),
             },
             [],
         );
@@ -81,7 +76,7 @@ async fn run(
     let goes_on = voters
         .iter()
         .flatten()
-        .any(|voter| voter.healthy && !is_reset(voter, &fleet.hosts));
+        .any(|voter| voter.healthy && !is_reset(&voter.member, &fleet.hosts));
     if goes_on
         && fleet
             .hosts
@@ -129,7 +124,11 @@ async fn living_voters(session: &Session<'_>) -> Option<Vec<Voter>> {
 struct Resetter<'a>(&'a Session<'a>);
 
 impl Executor<Task> for Resetter<'_> {
-    async fn perform(&self, _: StepId, step: &Step<Task>) -> Result<()> {
-        erase(self.0, step.task.host).await
+    fn operation<'s>(&'s self, _: StepId, step: &'s Step<Task>) -> Operation<'s> {
+        Operation::new(
+            "reset",
+            "return it to how kbundle found it",
+            erase(self.0, step.task.host),
+        )
     }
 }

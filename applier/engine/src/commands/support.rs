@@ -9,7 +9,7 @@ use futures_util::{future::join_all, join};
 use kbundle_planner::{
     Problem,
     kube::{ClusterState, etcd::Member, objects::List},
-    model::node_name,
+    model::HostId,
     secrets::{Format, Scrubber},
     text,
 };
@@ -91,15 +91,13 @@ pub async fn support(
                 "about.json",
                 json!({"format": 1, "kbundle": env!("CARGO_PKG_VERSION"), "made": text::timestamp(std::time::SystemTime::now())}),
             ));
-            let name = |host| node_name(host, access.inventory).map_or_else(|| host.host.label(), |name| name.to_string());
-            let names: Vec<_> = fleet.hosts.iter().map(name).collect();
             let (of_hosts, of_cluster) = join!(
-                join_all(names.iter().enumerate().map(|(index, name)| of_host(fleet, index, name))),
+                join_all(fleet.hosts.iter().map(|host| of_host(fleet, host.id, host.name(access.inventory)))),
                 of_cluster(&api, cluster.as_ref()),
             );
             raw.extend(of_hosts.into_iter().flatten().chain(of_cluster));
             let unreachable = fleet.absent.iter().filter_map(|absent| absent.unreachable.clone());
-            (names, Problem::merged(fleet.blockers.iter().cloned().chain(unreachable)))
+            (Vec::from_iter(fleet.hosts.iter().map(|host| host.name(access.inventory))), Problem::merged(fleet.blockers.iter().cloned().chain(unreachable)))
         };
         session.look(collect).await
     })
@@ -137,7 +135,7 @@ fn failure(name: &str, error: &anyhow::Error) -> Raw {
     )
 }
 
-async fn of_host(fleet: &Fleet<'_>, index: usize, name: &str) -> Vec<Raw> {
+async fn of_host(fleet: &Fleet<'_>, index: HostId, name: String) -> Vec<Raw> {
     let (agent, observed) = (fleet.agent(index), &fleet.hosts[index]);
     let directory = format!("hosts/{name}");
     let mut facts = observed.facts.clone();

@@ -1,9 +1,10 @@
 //! What `remove`, `reset` and `restore` share.
 
 use anyhow::Result;
+use kbundle_manifests::Check;
 use kbundle_planner::{
     Problem,
-    model::{data_dirs_of, name_of},
+    model::{HostId, data_dirs_of},
 };
 use kbundle_protocol::Erase;
 
@@ -13,7 +14,7 @@ use crate::{
     wait::CLEANING_TIME,
 };
 
-pub async fn erase(session: &Session<'_>, index: usize) -> Result<()> {
+pub async fn erase(session: &Session<'_>, index: HostId) -> Result<()> {
     let (host, inventory) = (&session.fleet.hosts[index], session.access.inventory);
     let dirs = data_dirs_of(host, inventory);
     for left in session
@@ -24,7 +25,7 @@ pub async fn erase(session: &Session<'_>, index: usize) -> Result<()> {
     {
         let warning = format!(
             "{}: a reboot clears what is left after this: {left}",
-            name_of(host, inventory)
+            host.name(inventory)
         );
         session.access.operator.show(Event::Warning(&warning));
     }
@@ -35,7 +36,7 @@ pub async fn erase(session: &Session<'_>, index: usize) -> Result<()> {
 pub fn check_confirmation(given: Option<&str>, cluster: &str) -> Option<Problem> {
     let given = given.filter(|&given| given != cluster)?;
     Some(Problem::new(
-        "confirm",
+        Check::Confirm,
         format!("this is the cluster {cluster}, not {given}"),
         format!("check --hosts; if that is the cluster you mean, pass --confirm {cluster}"),
     ))

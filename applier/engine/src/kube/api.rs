@@ -2,10 +2,10 @@
 
 use std::{cell::RefCell, collections::VecDeque, net::SocketAddr, time::Duration};
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, bail};
 use kbundle_planner::{
     kube::{ApiEndpoint, ETCD_PORT},
-    model::{ObservedHost, membership},
+    model::{HostId, ObservedHost, membership},
 };
 use kbundle_protocol::{Http, HttpReply, Server};
 use serde::de::DeserializeOwned;
@@ -39,7 +39,7 @@ struct Request<'a> {
 
 impl<'a> Api<'a> {
     pub fn new(fleet: &'a Fleet<'a>) -> Self {
-        let endpoint = |host: usize| {
+        let endpoint = |host: HostId| {
             Some(ApiEndpoint {
                 host,
                 address: fleet.hosts[host].facts.kubernetes.api_server?,
@@ -69,7 +69,7 @@ impl<'a> Api<'a> {
     }
 
     /// Sends no more requests to a control plane that is on its way out.
-    pub fn forget(&self, host: usize) {
+    pub fn forget(&self, host: HostId) {
         self.endpoints
             .borrow_mut()
             .retain(|endpoint| endpoint.host != host);
@@ -268,13 +268,13 @@ impl<'a> Api<'a> {
                 Ok(reply) if request.is_settled_by(reply.status) => {
                     return Ok((endpoint, reply));
                 }
-                Ok(reply) => anyhow!("{}", complaint(request, &reply)),
+                Ok(reply) => refusal(request, &reply).into(),
                 Err(error) => error,
             };
             tries += 1;
             let (count, any_connected) = self.pass_over(endpoint);
             if !any_connected || (tries >= count && Instant::now() >= deadline) {
-                let host = self.fleet.hosts[endpoint.host].host.label();
+                let host = self.fleet.hosts[endpoint.host].config.label();
                 return Err(error.context(format!(
                     "no control plane serves the request; last tried {host}"
                 )));
@@ -344,7 +344,7 @@ impl<'a> Request<'a> {
 
 fn succeeded(request: &Request, reply: HttpReply) -> Result<String> {
     if !(200..300).contains(&reply.status) {
-        bail!("{}", complaint(request, &reply));
+        bail!(refusal(request, &reply));
     }
     Ok(reply.body.expose().to_owned())
 }
@@ -363,12 +363,19 @@ fn message(reply: &HttpReply) -> String {
     }
 }
 
-fn complaint(request: &Request, reply: &HttpReply) -> String {
-    format!(
-        "{} {} answered {}: {}",
-        request.method,
-        request.path,
-        reply.status,
-        message(reply)
-    )
+/// An answer with a status that the request did not expect.
+#[derive(Debug, thiserror::Error)]
+#[error("{request} answered {status}: {message}")]
+pub struct ApiError {
+    request: String,
+    pub status: u16,
+    message: String,
+}
+
+fn refusal(request: &Request, reply: &HttpReply) -> ApiError {
+    ApiError {
+        request: format!("{} {}", request.method, request.path),
+        status: reply.status,
+        message: message(reply),
+    }
 }

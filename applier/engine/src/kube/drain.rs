@@ -8,9 +8,8 @@ use std::{
 };
 
 use anyhow::{Result, bail};
-use kbundle_planner::kube::{
-    CORDONED,
-    objects::{controller, full_name, has_ended, is_ready, items, text, trouble},
+use kbundle_planner::kube::objects::{
+    CORDONED, controller, full_name, has_ended, is_ready, items, text, trouble,
 };
 use serde_json::{Value, json};
 use tokio::{
@@ -33,8 +32,6 @@ pub struct Stuck {
     seconds: u64,
     pods: String,
 }
-
-pub const STUCK_REMEDY: &str = "make room for them or relax their disruption budgets, then run the same command again; `drain-timeout` under [upgrade] sets the time";
 
 pub async fn cordon(api: &Api<'_>, node: &str) -> Result<()> {
     let path = format!("{NODES}/{node}");

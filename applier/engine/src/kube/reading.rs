@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use kbundle_manifests::Check;
 use kbundle_planner::{
     Problem,
     kube::{
@@ -11,12 +12,12 @@ use kbundle_planner::{
     },
     model::membership::{self, ca_of, endpoints},
 };
-use kbundle_protocol::Versioned;
+use kbundle_protocol::{AgentError, ErrorKind, Stored};
 use serde_json::Value;
 
 use super::{
     admission,
-    api::Api,
+    api::{Api, ApiError},
     dns, etcd,
     requests::{COREDNS, RECORD, SYSTEM_CONFIG_MAPS, nodes, tokens},
 };
@@ -59,16 +60,20 @@ pub async fn read(
                 Ok(agent) => agent.pod_logs(&["etcd", "kube-apiserver"]).await,
                 Err(_) => String::new(),
             };
-            let remedy = match format!("{error:#}") {
-                cause if cause.contains("answered 401") || cause.contains("xpired") => {
-                    "check the control planes' clocks, and run `kbundle certs`: its --renew also renews certificates that have expired"
-                }
-                _ => {
-                    "more than half of the control planes must run: bring them up, and see `systemctl status containerd kubelet` on each"
-                }
+            let has_expired = error
+                .downcast_ref()
+                .is_some_and(|it: &ApiError| it.status == 401)
+                || error
+                    .downcast_ref()
+                    .is_some_and(|it: &AgentError| it.kind == ErrorKind::CertificateExpired);
+            let remedy = if has_expired {
+                "check the control planes' clocks, and run `kbundle certs`: its --renew also renews certificates that have expired"
+            } else {
+                "more than half of the control planes must run: bring them up, and see `systemctl status containerd kubelet` on each; \
+                 if their data is lost, run `kbundle restore`, or end the cluster with `kbundle reset`"
             };
             return Err(Problem::new(
-                "api",
+                Check::Api,
                 format!("the cluster exists, but {error:#}\n{logs}"),
                 remedy,
             ));
@@ -76,7 +81,7 @@ pub async fn read(
     }
     let unreadable = |error| {
         Problem::new(
-            "api",
+            Check::Api,
             error,
             "kbundle works with clusters that kubeadm 1.31 or later set up",
         )
@@ -136,12 +141,8 @@ pub async fn state(api: &Api<'_>, ca: &str) -> Result<ClusterState> {
         .as_str()
         .map(str::to_owned);
     let record = record.map(|map| {
-        let kept: Versioned<Value> = serde_json::from_value(yaml(Some(&map), "record")?)?;
-        anyhow::ensure!(
-            kept.format == Versioned::<Record>::FORMAT,
-            "a newer kbundle manages this cluster: use that one"
-        );
-        serde_json::from_value(kept.content).context("reading the ConfigMap kube-system/kbundle")
+        let json = map.data.get("record").map_or("", String::as_str);
+        Record::parse(json.as_bytes()).context("reading the ConfigMap kube-system/kbundle")
     });
     Ok(ClusterState {
         ca: ca.to_owned(),

@@ -8,7 +8,7 @@ use kbundle_planner::{
     },
     text,
 };
-use kbundle_protocol::Versioned;
+use kbundle_protocol::Stored;
 use serde_json::{Value, json};
 
 use super::api::Api;
@@ -25,12 +25,6 @@ pub const UNFINISHED_RESTORE: &str = "kbundle-restore";
 
 pub async fn nodes(api: &Api<'_>) -> Result<Vec<KubeNode>> {
     Ok(api.get::<List<KubeNode>>(NODES).await?.items)
-}
-
-/// When a node's kubelet last said that it lives. A node that has only just joined may not have yet.
-pub async fn lease_renewal(api: &Api<'_>, node: &str) -> Result<Value> {
-    let path = format!("/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases/{node}");
-    Ok(api.find::<Value>(&path).await?.unwrap_or_default()["spec"]["renewTime"].take())
 }
 
 pub async fn pods_on(api: &Api<'_>, node: &str) -> Result<Vec<Value>> {
@@ -65,7 +59,7 @@ pub async fn forget_restore(api: &Api<'_>) -> Result<()> {
 }
 
 pub async fn write_record(api: &Api<'_>, record: &Record) -> Result<()> {
-    let data = json!({"record": text::json(&Versioned::new(record))});
+    let data = json!({"record": text::json(&record.versioned())});
     let object = json!({"metadata": {"name": RECORD}, "data": data});
     api.put(SYSTEM_CONFIG_MAPS, &object).await
 }

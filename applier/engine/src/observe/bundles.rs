@@ -4,6 +4,7 @@ use std::{collections::BTreeSet, io::Write, path::Path};
 
 use anyhow::{Context, Result};
 use kbundle_bundles::Bundle;
+use kbundle_manifests::Check;
 use kbundle_planner::{Problem, diff::bundle::BundleInUse, model::DesiredState};
 
 use crate::{bundle_source::BundleSource, fleet::Fleet};
@@ -77,7 +78,7 @@ pub async fn check_signature(
     };
     let remedy = "give a bundle that one of the cluster's signers signed, or name the new ones with `signers` in the inventory";
     Ok(Some(Problem::new(
-        "signature",
+        Check::Signature,
         format!("this cluster takes only signed bundles: {why}"),
         remedy,
     )))

@@ -4,11 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
 use kbundle_bundles::Addon;
+use kbundle_manifests::Check;
 use kbundle_planner::{
     Problem,
     kube::{
         ClusterState,
-        kube_proxy::NAME,
         objects::{self, KubeNode, full_name, is_ready, items, text},
     },
     model::{DesiredState, Node},
@@ -22,7 +22,6 @@ use crate::{
     probe::Hop,
 };
 
-pub const IMAGES: &str = "images";
 const PULL_ERRORS: [&str; 4] = [
     "ErrImageNeverPull",
     "ErrImagePull",
@@ -87,7 +86,7 @@ pub fn of_node(object: &KubeNode) -> Vec<Problem> {
     if !object.is_ready() {
         let cause = format!("the Node is not ready: {}", object.readiness());
         found.push(Problem::new(
-            "node",
+            Check::Node,
             cause,
             "see `systemctl status containerd kubelet` there",
         ));
@@ -95,7 +94,7 @@ pub fn of_node(object: &KubeNode) -> Vec<Problem> {
     let conditions = object.status.conditions.iter();
     for pressure in conditions.filter(|it| it.kind.ends_with("Pressure") && it.status == "True") {
         found.push(Problem::new(
-            "node",
+            Check::Node,
             &pressure.message,
             "free some on the host: the kubelet evicts pods until then",
         ));
@@ -133,7 +132,7 @@ fn components(cluster: &ClusterState, scope: &Scope) -> Vec<Problem> {
         let node = scope.ready_node(pod).filter(|_| is_down)?;
         Some(
             Problem::new(
-                "components",
+                Check::Components,
                 objects::trouble(pod),
                 "see /etc/kubernetes/manifests and /var/log/pods there",
             )
@@ -154,19 +153,18 @@ fn lost_components(desired: &DesiredState, cluster: &ClusterState, scope: &Scope
                 .iter()
                 .any(|pod| pod["metadata"]["name"] == format!("{component}-{name}"))
         };
-        let lost = Vec::from_iter(
-            API_COMPONENTS
-                .into_iter()
-                .filter(|&it| !node.facts.kubernetes.components.contains_key(it) && !has_pod(it)),
-        );
+        let lost =
+            Vec::from_iter(API_COMPONENTS.into_iter().filter(|&it| {
+                !node.facts().kubernetes.components.contains_key(it) && !has_pod(it)
+            }));
         let cause = format!("/etc/kubernetes/manifests has no {}", lost.join(", "));
         let remedy = "put its manifest back, or replace that control plane with `kbundle remove` and `kbundle apply`";
-        (!lost.is_empty()).then(|| Problem::new("components", cause, remedy).on(name))
+        (!lost.is_empty()).then(|| Problem::new(Check::Components, cause, remedy).on(name))
     };
     let members = desired
         .nodes
         .iter()
-        .filter(|node| node.is_control_plane() && node.host.managed && node.worked());
+        .filter(|node| node.is_control_plane() && node.config().managed && node.worked());
     members.filter_map(problem).collect()
 }
 
@@ -181,7 +179,11 @@ fn of_alarm(cluster: &ClusterState, member: &str, alarm: &str) -> Problem {
     };
     let names = cluster.etcd.iter().flatten().filter(|it| it.id == member);
     names.fold(
-        Problem::new("etcd", format!("etcd has raised the alarm {alarm}"), remedy),
+        Problem::new(
+            Check::Etcd,
+            format!("etcd has raised the alarm {alarm}"),
+            remedy,
+        ),
         |problem, it| problem.on(&it.name),
     )
 }
@@ -213,7 +215,7 @@ fn pulls(pods: &[Value], scope: &Scope) -> Vec<Problem> {
         let remedy = "add it to `images` in kbundle.toml and apply the new bundle, or correct the workload's image or its imagePullPolicy";
         nodes.into_iter().fold(
             Problem::new(
-                IMAGES,
+                Check::Images,
                 format!("{image} cannot be pulled, for the pod {}{others}", names[0]),
                 remedy,
             ),
@@ -224,7 +226,7 @@ fn pulls(pods: &[Value], scope: &Scope) -> Vec<Problem> {
 }
 
 fn of_kube_proxy(cluster: &ClusterState, pods: &[Value], scope: &Scope) -> Vec<Problem> {
-    let whole = |cause| vec![Problem::new(NAME, cause, "run `kbundle apply`")];
+    let whole = |cause| vec![Problem::new(Check::KubeProxy, cause, "run `kbundle apply`")];
     if cluster.kube_proxy_set().is_none() {
         return whole("its DaemonSet is gone");
     } else if cluster.kube_proxy_is_midway() {
@@ -242,7 +244,7 @@ fn of_kube_proxy(cluster: &ClusterState, pods: &[Value], scope: &Scope) -> Vec<P
             ),
             None => "it has no pod there".to_owned(),
         };
-        Some(Problem::new(NAME, cause, Hop::KubeProxy.remedy()).on(&node.metadata.name))
+        Some(Problem::new(Check::KubeProxy, cause, Hop::KubeProxy.remedy()).on(&node.metadata.name))
     };
     scope
         .nodes
@@ -264,5 +266,5 @@ fn of_dns(cluster: &ClusterState) -> Problem {
             "see `kubectl -n kube-system describe pods,services -l k8s-app=kube-dns`",
         ),
     };
-    Problem::new("dns", cause, remedy)
+    Problem::new(Check::Dns, cause, remedy)
 }

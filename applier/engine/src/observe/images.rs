@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
 use futures_util::future::try_join_all;
+use kbundle_manifests::Check;
 use kbundle_planner::{
     Problem,
     diff::NodeDiff,
@@ -22,14 +23,14 @@ use crate::session::Session;
 
 pub async fn check(
     desired: &DesiredState<'_>,
-    hosts: &[NodeDiff<'_>],
+    diffs: &[NodeDiff<'_>],
     session: &Session<'_>,
 ) -> Result<Vec<Problem>> {
     // kbundle cannot tell what another runtime can pull.
-    let is_checked = |host: &&NodeDiff| {
-        host.node.join_state != JoinState::Member && host.artifacts.images.is_some()
+    let is_checked = |diff: &&NodeDiff| {
+        diff.node.join_state != JoinState::Member && diff.artifacts.images.is_some()
     };
-    let joining = Vec::from_iter(hosts.iter().filter(is_checked));
+    let joining = Vec::from_iter(diffs.iter().filter(is_checked));
     let is_same_version =
         |cluster: &&ClusterState| cluster.version().as_ref() == Some(&desired.lock.kubernetes);
     let Some(cluster) = desired
@@ -55,7 +56,7 @@ pub async fn check(
     workloads.retain(|(object, _)| !is_replaced(desired, object));
     let checked = joining
         .iter()
-        .map(|host| check_node(desired, host, &workloads, session));
+        .map(|diff| check_node(desired, diff, &workloads, session));
     Ok(try_join_all(checked).await?.into_iter().flatten().collect())
 }
 
@@ -76,20 +77,20 @@ fn is_replaced(desired: &DesiredState, object: &Value) -> bool {
 
 async fn check_node(
     desired: &DesiredState<'_>,
-    host: &NodeDiff<'_>,
+    diff: &NodeDiff<'_>,
     workloads: &[(&Value, &Value)],
     session: &Session<'_>,
 ) -> Result<Option<Problem>> {
-    let object = as_it_will_be(desired, host.node);
+    let object = as_it_will_be(desired, diff.node);
     let is_bundled = |image: &str| {
-        host.artifacts
+        diff.artifacts
             .images
             .iter()
             .flat_map(|set| &set.images)
             .any(|it| it.answers_to(image))
     };
     // Nor what the site's registry holds, for the registries that it stands in for.
-    let mirrored = registry::of(desired, host.node).map(|_| registry::upstreams(desired));
+    let mirrored = registry::of(desired, diff.node).map(|_| registry::upstreams(desired));
     let is_mirrored = |image: &str| {
         mirrored
             .iter()
@@ -114,7 +115,7 @@ async fn check_node(
         .collect();
     let unreachable = session
         .fleet
-        .agent(host.node.index)
+        .agent(diff.node.id())
         .call(Probe { targets })
         .await?;
     lacking.retain(|image, _| {
@@ -128,7 +129,8 @@ async fn check_node(
         "the cluster will run images on it that the bundle lacks, and that it cannot pull:{lines}"
     );
     let remedy = "add them to `images` in kbundle.toml, unless the host has a mirror for them";
-    Ok((!lacking.is_empty()).then(|| Problem::new("images", cause, remedy).on(&host.node.name)))
+    Ok((!lacking.is_empty())
+        .then(|| Problem::new(Check::Images, cause, remedy).on(&diff.node.name)))
 }
 
 fn as_it_will_be(desired: &DesiredState, node: &Node) -> KubeNode {
@@ -136,7 +138,7 @@ fn as_it_will_be(desired: &DesiredState, node: &Node) -> KubeNode {
     object.metadata.name = node.name.to_string();
     let own = [
         ("kubernetes.io/os", "linux"),
-        ("kubernetes.io/arch", node.platform.architecture()),
+        ("kubernetes.io/arch", node.host.platform.architecture()),
         (HOSTNAME, node.name.as_str()),
     ];
     let role = node

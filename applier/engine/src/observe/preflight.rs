@@ -1,7 +1,7 @@
 //! What a run finds out before it plans: how the hosts differ from the site, and what blocks it.
 
 use futures_util::future::join_all;
-use kbundle_manifests::{Source, inventory::Role};
+use kbundle_manifests::{Check, Source, inventory::Role};
 use kbundle_planner::{
     Problem,
     checks::{self, upgrade},
@@ -42,11 +42,11 @@ pub async fn inspect<'a>(
         found.extend(reach::check(desired, fleet).await);
         found.extend(images::check(desired, &hosts, session).await?);
         found.extend(hand_edits(desired, &hosts, fleet).await);
-        let members = desired.selected().filter(|node| !node.is_set_aside);
-        found.extend(members.filter_map(|node| membership::lost_data(&fleet.hosts[node.index])));
+        let members = desired.selected().filter(|node| !node.rejoins);
+        found.extend(members.filter_map(|node| membership::lost_data(&fleet.hosts[node.id()])));
     }
     blockers.extend(checks::run(desired, &hosts, found, installing));
-    blockers.extend(hosts.iter().filter_map(|host| supplied(source, host)));
+    blockers.extend(hosts.iter().filter_map(|diff| supplied(source, diff)));
     blockers.extend(founding_problem(desired, fleet).filter(|_| installing));
     if let Some(problem) = unfinished_restore(desired, fleet).filter(|_| installing) {
         // What else is wrong follows from it.
@@ -56,13 +56,13 @@ pub async fn inspect<'a>(
     if !blockers.is_empty() || !fleet.blockers.is_empty() {
         return Err(session.blocked(blockers));
     }
-    let is_drained = |host: &&mut NodeDiff| goal == Goal::Apply && Change::of(desired, host).drains;
+    let is_drained = |diff: &&mut NodeDiff| goal == Goal::Apply && Change::of(desired, diff).drains;
     let mut drained = hosts.iter_mut().filter(is_drained).peekable();
     if drained.peek().is_some() {
         let placement = Placement::read(&session.api).await?;
-        for host in drained {
-            host.node_pods = placement
-                .node_pods(&session.api, host.node.name.as_str(), Stranded::Stay)
+        for diff in drained {
+            diff.node_pods = placement
+                .node_pods(&session.api, diff.node.name.as_str(), Stranded::Stay)
                 .await?;
         }
     }
@@ -72,15 +72,15 @@ pub async fn inspect<'a>(
 /// What was added to a manifest by hand, and would be lost when it is written anew, or be missing on a control plane that joins.
 async fn hand_edits(
     desired: &DesiredState<'_>,
-    hosts: &[NodeDiff<'_>],
+    diffs: &[NodeDiff<'_>],
     fleet: &Fleet<'_>,
 ) -> Vec<Problem> {
     let is_joined = desired.entering().any(Node::is_control_plane);
     let check = async |node: &Node<'_>| {
-        let change = hosts
+        let change = diffs
             .iter()
-            .find(|host| host.node.index == node.index)
-            .map(|host| Change::of(desired, host))
+            .find(|diff| diff.node.id() == node.id())
+            .map(|diff| Change::of(desired, diff))
             .unwrap_or_default();
         let restarted = Vec::from_iter(
             change
@@ -94,9 +94,10 @@ async fn hand_edits(
         if !paths::COMPONENTS.into_iter().any(matters) {
             return Vec::new();
         }
-        let problem =
-            |cause: String, remedy: String| Problem::new("manifests", cause, remedy).on(&node.name);
-        match static_pods::edits(desired, node, fleet.agent(node.index)).await {
+        let problem = |cause: String, remedy: String| {
+            Problem::new(Check::Manifests, cause, remedy).on(&node.name)
+        };
+        match static_pods::edits(desired, node, fleet.agent(node.id())).await {
             Err(error) => vec![problem(
                 format!("{error:#}"),
                 "put that right, so that its manifests can be checked for edits".to_owned(),
@@ -133,7 +134,7 @@ fn founding_problem(desired: &DesiredState, fleet: &Fleet) -> Option<Problem> {
     if desired.cluster.is_some() || !fleet.blockers.is_empty() || !desired.problems.is_empty() {
         return None;
     }
-    let problem = |cause: &str, remedy: &str| Some(Problem::new("no-cluster", cause, remedy));
+    let problem = |cause: &str, remedy: &str| Some(Problem::new(Check::NoCluster, cause, remedy));
     let unreadable_ca = desired
         .inventory
         .cluster
@@ -159,11 +160,11 @@ fn founding_problem(desired: &DesiredState, fleet: &Fleet) -> Option<Problem> {
         problem(
             &format!(
                 "{} holds a cluster that is unfinished or down",
-                host.host.label()
+                host.config.label()
             ),
             "include that host in the run, or bring its cluster up",
         )
-    } else if fleet.hosts.iter().any(|host| !host.host.managed) {
+    } else if fleet.hosts.iter().any(|host| !host.config.managed) {
         problem(
             "the control planes with managed = false are in no kubeadm cluster",
             "check their addresses, or let kbundle manage them",
@@ -174,20 +175,20 @@ fn founding_problem(desired: &DesiredState, fleet: &Fleet) -> Option<Problem> {
             "include a control plane",
         )
     } else {
-        unreadable_ca.map(|error| Problem::new("ca", error, "correct `ca` under [cluster]"))
+        unreadable_ca.map(|error| Problem::new(Check::Ca, error, "correct `ca` under [cluster]"))
     }
 }
 
 /// Without the media a host must hold all that it needs, and with a delta all that the base has.
-pub fn supplied(source: &BundleSource, host: &NodeDiff) -> Option<Problem> {
+pub fn supplied(source: &BundleSource, diff: &NodeDiff) -> Option<Problem> {
     let Some(bundle) = source.media else {
         let cause = format!("its store lacks the bundle {}", source.id.short());
         let problem = Problem::new(
-            "bundle",
+            Check::Bundle,
             cause,
             "give the bundle's file, or leave this host out with --exclude",
         );
-        return (!host.findings.missing_blobs.is_empty()).then(|| problem.on(&host.node.name));
+        return (!diff.findings.missing_blobs.is_empty()).then(|| problem.on(&diff.node.name));
     };
     let base = bundle.base()?;
     let carried: std::collections::BTreeSet<_> = bundle
@@ -198,10 +199,10 @@ pub fn supplied(source: &BundleSource, host: &NodeDiff) -> Option<Problem> {
     let cause = format!("this bundle is a delta, and the host lacks its base {base}");
     let remedy =
         "deliver the base first with `kbundle stage`, or make the full bundle with `kbundle merge`";
-    let lacks_base = host
+    let lacks_base = diff
         .findings
         .missing_blobs
         .keys()
         .any(|digest| !carried.contains(digest));
-    lacks_base.then(|| Problem::new("base", cause, remedy).on(&host.node.name))
+    lacks_base.then(|| Problem::new(Check::Base, cause, remedy).on(&diff.node.name))
 }

@@ -3,6 +3,7 @@
 use std::net::SocketAddr;
 
 use futures_util::future::join_all;
+use kbundle_manifests::Check;
 use kbundle_planner::{
     Problem,
     checks::reach::{ports, targets},
@@ -12,13 +13,10 @@ use kbundle_protocol::{Listen, Probe};
 
 use crate::fleet::Fleet;
 
-/// How the agent ends its words for `ECONNREFUSED`.
-const REFUSED: &str = "(os error 111)";
-
 pub async fn check(desired: &DesiredState<'_>, fleet: &Fleet<'_>) -> Vec<Problem> {
     let lost = |node: &Node, error| {
         Problem::new(
-            "inspect",
+            Check::Inspect,
             error,
             "bring the host back, or leave it out with --exclude",
         )
@@ -32,7 +30,7 @@ pub async fn check(desired: &DesiredState<'_>, fleet: &Fleet<'_>) -> Vec<Problem
                 .filter(|_| open);
             let addresses = own.map(|port| SocketAddr::new(node.ip(), port)).collect();
             fleet
-                .agent(node.index)
+                .agent(node.id())
                 .call(Listen { addresses })
                 .await
                 .err()
@@ -41,15 +39,15 @@ pub async fn check(desired: &DesiredState<'_>, fleet: &Fleet<'_>) -> Vec<Problem
     };
     let probe = async |node: &Node<'_>| {
         let targets = Some(targets(desired, node))
-            .filter(|targets| !targets.is_empty() && !node.waives("reachability"))?;
-        let mut failures = match fleet.agent(node.index).call(Probe { targets }).await {
+            .filter(|targets| !targets.is_empty() && !node.waives(Check::Reachability))?;
+        let mut failures = match fleet.agent(node.id()).call(Probe { targets }).await {
             Ok(failures) => failures,
             Err(error) => return Some(lost(node, error)),
         };
         // A balancer may well turn connections away while there is no cluster behind it.
         if desired.cluster.is_none() {
             let balancer = desired.settings.endpoint.to_string();
-            failures.retain(|target, why| *target != balancer || !why.ends_with(REFUSED));
+            failures.retain(|target, why| *target != balancer || !why.refused);
         }
         let lines: String = failures
             .iter()
@@ -59,7 +57,7 @@ pub async fn check(desired: &DesiredState<'_>, fleet: &Fleet<'_>) -> Vec<Problem
             "start those hosts and open those TCP ports, or choose other addresses with node-ip";
         (!failures.is_empty()).then(|| {
             Problem::new(
-                "reachability",
+                Check::Reachability,
                 format!("it cannot connect to:{lines}"),
                 remedy,
             )

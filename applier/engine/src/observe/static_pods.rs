@@ -21,7 +21,7 @@ pub async fn edits(
     agent: &Agent,
 ) -> Result<Vec<Edit>> {
     let (facts, changes) = (
-        node.facts,
+        node.facts(),
         [
             Unfinished::Adoption,
             Unfinished::ControlPlane,
@@ -60,7 +60,7 @@ pub async fn edits(
         // The digests also cover the inventory's files, which may be what has changed.
         own == applied.get(name)
             || (has_files
-                && control_planes().all(|other| other.facts.receipt.settings.get(name) == own))
+                && control_planes().all(|other| other.facts().receipt.settings.get(name) == own))
     };
     let compared = running.iter().filter(|(name, _)| is_in_step(name));
     Ok(compared

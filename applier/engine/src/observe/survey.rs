@@ -5,6 +5,7 @@ use std::time::Duration;
 use anyhow::Result;
 use futures_util::future::join_all;
 use kbundle_bundles::Blob;
+use kbundle_manifests::Check;
 use kbundle_planner::{
     Problem,
     diff::{NodeDiff, damage, mounted_by_others},
@@ -61,20 +62,20 @@ pub async fn survey<'a>(
             let mut blobs = wanted.artifacts.blobs();
             blobs.retain(|_| depth == Depth::Everything);
             let plugins = desired.settings.has_default_network();
-            let found = find(fleet.agent(node.index), generation.clone(), plugins, blobs);
+            let found = find(fleet.agent(node.id()), generation.clone(), plugins, blobs);
             let unhashed =
-                |error| Problem::new("inspect", error, "check the host's disk").on(&node.name);
+                |error| Problem::new(Check::Inspect, error, "check the host's disk").on(&node.name);
             wanted.damage = found.await.map_err(unhashed)?;
         }
         let images = images.filter(|_| !damage::includes_ctr(&wanted.damage));
         // Without systemd there are no units to ask about, and the checks say so.
-        let parts = if node.facts.systemd {
+        let parts = if node.facts().systemd {
             wanted.parts.clone()
         } else {
             Vec::new()
         };
         match fleet
-            .agent(node.index)
+            .agent(node.id())
             .call(Survey {
                 bundle: source.id,
                 blobs: wanted.artifacts.blobs(),
@@ -88,7 +89,7 @@ pub async fn survey<'a>(
             .await
         {
             Ok(findings) => {
-                let receipt = &node.facts.receipt;
+                let receipt = &node.facts().receipt;
                 wanted.runs_bundle = receipt.bundle == Some(source.id);
                 wanted.earlier_bundles = receipt
                     .bundle
@@ -100,7 +101,7 @@ pub async fn survey<'a>(
                 Ok(wanted.with(findings, source.packs()))
             }
             Err(error) => Err(Problem::new(
-                "inspect",
+                Check::Inspect,
                 error,
                 format!(
                     "put that right on the host, or leave it out with --exclude {}",

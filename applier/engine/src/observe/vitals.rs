@@ -4,10 +4,11 @@ use std::{collections::BTreeMap, time::Duration};
 
 use anyhow::Result;
 use futures_util::future::join_all;
+use kbundle_manifests::Check;
 use kbundle_planner::{
     Problem,
     kube::{ApiEndpoint, ClusterState},
-    model::{Certificate, HostHealth, ObservedHost, node_name},
+    model::{Certificate, HostHealth, HostId, ObservedHost},
 };
 use kbundle_protocol::ReadVitals;
 use tokio::time::timeout;
@@ -23,34 +24,31 @@ const CLUSTER_TIME: Duration = Duration::from_secs(20);
 /// The hosts, and a problem for each that is missing among them.
 pub async fn hosts<'a>(session: &Session<'a>) -> (Vec<HostHealth<'a>>, Vec<Problem>) {
     let fleet = session.fleet;
-    let examine =
-        async |(index, observed): (usize, &'a ObservedHost)| -> Result<HostHealth<'a>, Problem> {
-            let name = node_name(observed, session.access.inventory);
-            let name = name.map_or_else(|| observed.host.label(), |name| name.to_string());
-            let vitals = fleet.agent(index).call(ReadVitals {}).await;
-            let vitals = vitals.map_err(|error| {
-                Problem::new("inspect", error, "put that right on the host").on(&name)
-            })?;
-            let certificates = vitals
-                .certificates
-                .iter()
-                .map(|it| Certificate::new(&name, it, clock::now_ahead_by(observed.clock.0)))
-                .collect();
-            Ok(HostHealth {
-                index,
-                observed,
-                name,
-                vitals,
-                certificates,
-            })
-        };
+    let examine = async |host: &'a ObservedHost| -> Result<HostHealth<'a>, Problem> {
+        let name = host.name(session.access.inventory);
+        let vitals = fleet.agent(host.id).call(ReadVitals {}).await;
+        let vitals = vitals.map_err(|error| {
+            Problem::new(Check::Inspect, error, "put that right on the host").on(&name)
+        })?;
+        let certificates = vitals
+            .certificates
+            .iter()
+            .map(|it| Certificate::new(&name, it, clock::now_ahead_by(host.clock.0)))
+            .collect();
+        Ok(HostHealth {
+            host,
+            name,
+            vitals,
+            certificates,
+        })
+    };
     let unreachable = fleet
         .absent
         .iter()
         .filter_map(|absent| absent.unreachable.clone());
     let mut problems: Vec<_> = fleet.blockers.iter().cloned().chain(unreachable).collect();
     let mut hosts = Vec::new();
-    for result in join_all(fleet.hosts.iter().enumerate().map(examine)).await {
+    for result in join_all(fleet.hosts.iter().map(examine)).await {
         match result {
             Ok(host) => hosts.push(host),
             Err(problem) => problems.push(problem),
@@ -63,7 +61,7 @@ pub async fn hosts<'a>(session: &Session<'a>) -> (Vec<HostHealth<'a>>, Vec<Probl
 pub async fn api_servers(
     session: &Session<'_>,
     hosts: &[HostHealth<'_>],
-) -> BTreeMap<usize, Result<ApiEndpoint>> {
+) -> BTreeMap<HostId, Result<ApiEndpoint>> {
     let ask = async |endpoint: ApiEndpoint| {
         (
             endpoint.host,
@@ -81,7 +79,7 @@ pub async fn api_servers(
 /// The API through those servers that were ready.
 pub fn ready_api<'a>(
     session: &Session<'a>,
-    servers: &BTreeMap<usize, Result<ApiEndpoint>>,
+    servers: &BTreeMap<HostId, Result<ApiEndpoint>>,
 ) -> Api<'a> {
     Api::through(session.fleet, servers.values().flatten().copied())
 }
@@ -98,7 +96,7 @@ pub async fn cluster(
             CLUSTER_TIME.as_secs()
         );
         Err(Problem::new(
-            "api",
+            Check::Api,
             cause,
             "check the load on the control planes, and their disks",
         ))

@@ -13,7 +13,7 @@ use kbundle_planner::{
         kube_proxy::{NAME, doubt, has_never_ended},
         objects::KubeNode,
     },
-    model::{DesiredState, JoinState, Node},
+    model::{JoinState, Node},
     render::pod_network,
 };
 use kbundle_protocol::{ConnectFromProbe, FirstCniConfig, PROBE_PORT, ResolveInProbe};
@@ -22,12 +22,12 @@ use tokio::time::{Instant, sleep};
 use super::{
     outcome::{Failure, Gap, Hop, Outcome},
     pod::{Pod, Start, sweep},
+    request::Probe,
     scheduling,
 };
 use crate::{
     clock,
-    fleet::Fleet,
-    kube::{NODES, api::Api, dns, kube_proxy},
+    kube::{NODES, dns, kube_proxy},
 };
 
 /// How many pods on other nodes are tried. One that answers is enough.
@@ -35,44 +35,7 @@ const PEERS: usize = 3;
 /// How long a node that others may have no route to gets to reach them all the same.
 const UNROUTED_PATIENCE: Duration = Duration::from_secs(10);
 
-pub struct Probe<'a> {
-    pub desired: &'a DesiredState<'a>,
-    pub fleet: &'a Fleet<'a>,
-    pub api: &'a Api<'a>,
-    pub node: &'a Node<'a>,
-    pub limit: Duration,
-    /// Off where CoreDNS is known to be down, which is not this node's doing.
-    pub resolves: bool,
-    /// Some nodes are not in the run, and may have no route to its pods.
-    pub may_be_unrouted: bool,
-    /// Also see that the control plane makes and schedules pods.
-    pub schedules: bool,
-}
-
-impl<'a> Probe<'a> {
-    /// Strict, and with DNS if the cluster had that when the run began.
-    pub fn new(
-        desired: &'a DesiredState<'a>,
-        fleet: &'a Fleet<'a>,
-        api: &'a Api<'a>,
-        node: &'a Node<'a>,
-        limit: Duration,
-    ) -> Self {
-        let resolves = desired
-            .cluster
-            .is_some_and(|cluster| !cluster.dns_servers.is_empty());
-        Self {
-            desired,
-            fleet,
-            api,
-            node,
-            limit,
-            resolves,
-            may_be_unrouted: false,
-            schedules: false,
-        }
-    }
-
+impl Probe<'_> {
     /// A hop that fails for good is a [`Failure`].
     pub async fn run(&self) -> Result<Outcome> {
         sweep(self.api, Some(self.node)).await?;
@@ -187,7 +150,7 @@ impl<'a> Probe<'a> {
             let is_first =
                 node.join_state != JoinState::Member && pods.first().is_some_and(has_never_ended);
             if let Some(doubt) =
-                doubt(pods.first(), clock::now_ahead_by(node.clock.0)).filter(|_| !is_first)
+                doubt(pods.first(), clock::now_ahead_by(node.host.clock.0)).filter(|_| !is_first)
             {
                 return failed(Hop::KubeProxy, doubt);
             }
@@ -248,7 +211,7 @@ impl<'a> Probe<'a> {
             host: host.clone(),
             ipv6: service.is_ipv6(),
         };
-        match self.fleet.agent(node.index).call(question).await? {
+        match self.fleet.agent(node.id()).call(question).await? {
             Ok(found) if found.contains(&service) => Ok(Ok(())),
             Ok(_) => failed(Hop::Name, format!("{host} does not lead to {service}")),
             Err(cause) => failed(Hop::Name, format!("{host}: {cause}")),
@@ -263,16 +226,16 @@ impl<'a> Probe<'a> {
         let Some(&ip) = addresses.first().filter(|_| is_open) else {
             return Ok(());
         };
-        let init_node = desired.init_node().map(|it| it.index);
+        let init_node = desired.init_node().map(|it| it.id());
         let is_routed = |other: &&Node| {
-            other.index != self.node.index && (other.worked() || Some(other.index) == init_node)
+            other.id() != self.node.id() && (other.worked() || Some(other.id()) == init_node)
         };
         let mut failures = Vec::new();
         for other in desired.selected().filter(is_routed).take(PEERS) {
             let targets = vec![SocketAddr::new(ip, PROBE_PORT).to_string()];
             match self
                 .fleet
-                .agent(other.index)
+                .agent(other.id())
                 .call(kbundle_protocol::Probe { targets })
                 .await
             {
@@ -296,10 +259,10 @@ impl<'a> Probe<'a> {
     /// A second pod, for when CoreDNS has none on another node. In a new cluster the others' probes reach this node instead.
     async fn helper<'p>(&'p self, started: Option<Pod<'p>>) -> Result<Option<Pod<'p>>> {
         let is_sound = |other: &&Node| {
-            let receipt = &other.facts.receipt;
+            let receipt = &other.facts().receipt;
             // With another bundle it may lack this pause image.
-            let is_alike = receipt.proven && receipt.bundle == self.node.facts.receipt.bundle;
-            other.index != self.node.index && other.host.managed && other.worked() && is_alike
+            let is_alike = receipt.proven && receipt.bundle == self.node.facts().receipt.bundle;
+            other.id() != self.node.id() && other.config().managed && other.worked() && is_alike
         };
         match (started, self.desired.nodes.iter().find(is_sound)) {
             (None, Some(other)) => Pod::new(self, other).map(Some),
@@ -309,7 +272,7 @@ impl<'a> Probe<'a> {
 
     async fn connect(&self, pod: &Pod<'_>, targets: Vec<SocketAddr>) -> Result<Result<(), String>> {
         self.fleet
-            .agent(self.node.index)
+            .agent(self.node.id())
             .call(ConnectFromProbe {
                 name: pod.name.clone(),
                 targets,
@@ -319,7 +282,7 @@ impl<'a> Probe<'a> {
 
     /// What the cluster and the host say about a hop that failed. What cannot be read is left out.
     async fn clues(&self, hop: Hop, pod: &Pod<'_>) -> String {
-        let agent = self.fleet.agent(self.node.index);
+        let agent = self.fleet.agent(self.node.id());
         let mut lines = Vec::new();
         if hop == Hop::Start {
             lines.extend(pod.last_warning().await);

@@ -5,9 +5,10 @@
 mod hops;
 mod outcome;
 mod pod;
+mod request;
 mod scheduling;
 
-pub use hops::Probe;
 pub use outcome::{Failure, Gap, Hop, problem};
 pub use pod::sweep;
+pub use request::Probe;
 pub use scheduling::prove;

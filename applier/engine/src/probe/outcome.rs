@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use kbundle_manifests::Check;
 use kbundle_planner::{Problem, model::Node};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -110,7 +111,7 @@ pub struct Outcome {
 pub fn problem(error: &anyhow::Error) -> Problem {
     let hop = error.downcast_ref::<Failure>().map(|failure| failure.hop);
     Problem::new(
-        "probe",
+        Check::Probe,
         error,
         hop.map_or("put that right, and see `kbundle status`", Hop::remedy),
     )

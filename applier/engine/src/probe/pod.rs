@@ -16,7 +16,7 @@ use kbundle_protocol::{EndProbe, FindProbe, PROBE_PREFIX, PROBE_VARIABLE, StartS
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
-use super::hops::Probe;
+use super::request::Probe;
 use crate::{
     kube::{self, NODES, SYSTEM_PODS, api::Api},
     random::random_hex,
@@ -88,7 +88,7 @@ impl<'a> Pod<'a> {
             name: format!("{PROBE_PREFIX}{}", random_hex(4)),
             node,
             api: probe.api,
-            agent: probe.fleet.agent(node.index),
+            agent: probe.fleet.agent(node.id()),
             image: image.name(),
             way: RefCell::new(Way::Untried),
             retries: Cell::new(2),

@@ -9,9 +9,9 @@ use kbundle_protocol::PROBE_PREFIX;
 use serde_json::{Value, json};
 
 use super::{
-    hops::Probe,
     outcome::{Failure, Hop},
     pod::Pod,
+    request::Probe,
 };
 use crate::{
     kube::{SYSTEM_PODS, api::Api},

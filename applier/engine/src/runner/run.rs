@@ -4,16 +4,21 @@ use std::time::{Duration, SystemTime};
 
 use futures_util::future::join_all;
 use kbundle_bundles::Digest;
+use kbundle_manifests::Check;
 use kbundle_planner::{
     Problem,
     diff::bundle::BundleInUse,
-    plan::{self, Plan, StepSummary, Work},
+    model::HostId,
+    plan::{self, Plan, StepId, StepSummary, Work},
     text,
 };
 use kbundle_protocol::{NoteRun, RunRecord, RunResult};
 use serde::Serialize;
 
-use super::schedule::{self, Executor, State};
+use super::{
+    operation::Executor,
+    schedule::{self, State},
+};
 use crate::{
     clock,
     operator::{Error, Event, Operator},
@@ -43,7 +48,7 @@ pub struct RunInfo {
     /// Whatever else decides what the steps do, and does not show in them.
     pub inputs: String,
     /// The node's name of each host that the run covers, and its place in the fleet if it is to keep a record.
-    pub hosts: Vec<(String, Option<usize>)>,
+    pub hosts: Vec<(String, Option<HostId>)>,
 }
 
 #[derive(Debug, Serialize)]
@@ -64,6 +69,8 @@ pub struct Report {
     pub concerns: Vec<String>,
     /// What the run has left undone or unproven, although nothing failed.
     pub left: Vec<String>,
+    #[serde(skip)]
+    pub failed_steps: Vec<StepId>,
 }
 
 /// Step failures, and Ctrl-C during the run, are in the report.
@@ -78,7 +85,10 @@ pub async fn run_plan<T: Work>(
     plan.warnings
         .iter()
         .for_each(|warning| operator.show(Event::Warning(warning)));
-    let steps = plan.outline();
+    let steps = plan.summaries(|id, step| {
+        let operation = executor.operation(id, step);
+        (operation.name, operation.title)
+    });
     let RunInfo {
         command,
         cluster,
@@ -94,7 +104,7 @@ pub async fn run_plan<T: Work>(
     );
     if let Some(expected) = control.expected_plan.filter(|&expected| expected != digest) {
         let cause = format!("the plan is now {digest}, not {expected}");
-        return Err(Problem::new("plan", cause, "review it again with --dry-run").into());
+        return Err(Problem::new(Check::Plan, cause, "review it again with --dry-run").into());
     }
     let mut report = Report {
         cluster,
@@ -108,6 +118,7 @@ pub async fn run_plan<T: Work>(
         to,
         concerns: plan.concerns.clone(),
         left: Vec::new(),
+        failed_steps: Vec::new(),
     };
     if control.dry_run || plan.steps.is_empty() {
         return Ok(report);
@@ -157,7 +168,7 @@ pub async fn run_plan<T: Work>(
         .iter()
         .filter_map(|(name, index)| Some((name, (*index)?, steps_of(name))));
     let keepers: Vec<_> = keepers.filter(|(.., steps)| !steps.is_empty()).collect();
-    let note = async |(name, index, _): &(&String, usize, _), run: RunRecord| {
+    let note = async |(name, index, _): &(&String, HostId, _), run: RunRecord| {
         let agent = session.fleet.agent(*index);
         // A host that is lost has failed a step, and its record rightly says "unfinished".
         if let (Err(error), Ok(())) = (
@@ -183,7 +194,7 @@ pub async fn run_plan<T: Work>(
     if session.race(run).await.is_none() {
         operator.show(Event::Note("Interrupted: stopping"));
         report.failures.push(Problem::new(
-            "interrupted",
+            Check::Interrupted,
             "the run was stopped part-way",
             "run the same command again: it resumes",
         ));
@@ -212,6 +223,8 @@ pub async fn run_plan<T: Work>(
     });
     session.race(join_all(close)).await;
     report.failures = Problem::merged(report.failures);
+    report.failed_steps =
+        Vec::from_iter((0..states.len()).filter(|&id| states[id] == State::Failed));
     Ok(report)
 }
 
@@ -263,7 +276,7 @@ async fn consent(
         Some(false) => "run this again when the time is right",
         None => "run this on a terminal, or with --yes",
     };
-    Err(Problem::new("consent", summary, remedy).into())
+    Err(Problem::new(Check::Consent, summary, remedy).into())
 }
 
 /// What one host got.

@@ -6,37 +6,17 @@ use kbundle_planner::{
     plan::{Limit, Plan, Step, StepId, Work},
 };
 
-use crate::{
-    operator::{Event, Operator},
-    transport::Disconnected,
-};
-
-pub trait Executor<T> {
-    async fn perform(&self, id: StepId, step: &Step<T>) -> anyhow::Result<()>;
-
-    /// What to do about a step's failure.
-    fn remedy(&self, _task: &T, _error: &anyhow::Error) -> Option<&'static str> {
-        None
-    }
-
-    /// After Ctrl-C, takes back what must not stay. It gets a few seconds, and a second Ctrl-C ends it.
-    async fn wind_up(&self) -> anyhow::Result<()> {
-        Ok(())
-    }
-
-    /// What stays when [`Self::wind_up`] did not succeed.
-    fn left_behind(&self) -> Option<Problem> {
-        None
-    }
-}
+use super::operation::{Executor, Operation};
+use crate::operator::{Event, Operator};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum State {
     Waiting,
     Running,
     Done,
-    /// It failed, or a step that it needs did.
-    Lost,
+    Failed,
+    /// A step that it needs has failed.
+    Skipped,
     /// It is optional, and nobody consented. What needs it goes on.
     Declined,
 }
@@ -62,10 +42,13 @@ pub async fn run<T: Work>(
                 in_use.iter().filter(|&&used| used == limit).count() < limit.capacity()
             };
             // A change that broke one working node is not tried on the next.
-            if step.needs.iter().any(|&need| states[need] == State::Lost)
+            if step
+                .needs
+                .iter()
+                .any(|&need| matches!(states[need], State::Failed | State::Skipped))
                 || (step.disruptive && disruption_failed && limit(step) != Some(Limit::Batch))
             {
-                states[id] = State::Lost;
+                states[id] = State::Skipped;
                 operator.show(Event::Skipped(id));
             } else if step.needs.iter().chain(&step.after).all(has_ended)
                 && limit(step).is_none_or(has_room)
@@ -73,7 +56,14 @@ pub async fn run<T: Work>(
                 states[id] = State::Running;
                 in_use.extend(limit(step));
                 operator.show(Event::Started(id));
-                running.push(async move { (id, executor.perform(id, step).await) });
+                let Operation {
+                    name,
+                    effect,
+                    remedies,
+                    ..
+                } = executor.operation(id, step);
+                let explain = move |error| Problem::of_step(name, &error, remedies.of(&error));
+                running.push(async move { (id, effect.await.map_err(explain)) });
             }
         }
         let Some((id, result)) = running.next().await else {
@@ -88,11 +78,11 @@ pub async fn run<T: Work>(
                 states[id] = State::Done;
                 operator.show(Event::Finished(id));
             }
-            Err(error) => {
-                states[id] = State::Lost;
+            Err(problem) => {
+                states[id] = State::Failed;
                 disruption_failed |= step.disruptive;
                 operator.show(Event::Failed(id));
-                failures.push(explain(&step.task, &error, executor));
+                failures.push(step.task.host().into_iter().fold(problem, Problem::on));
             }
         }
     }
@@ -102,22 +92,4 @@ fn limit<T: Work>(step: &Step<T>) -> Option<Limit> {
     step.task
         .limit()
         .or(step.disruptive.then_some(Limit::Disruption))
-}
-
-fn explain<T: Work>(task: &T, error: &anyhow::Error, executor: &impl Executor<T>) -> Problem {
-    let remedy = if error.is::<Disconnected>() {
-        "bring the host or the network back, then run the same command again: it resumes"
-    } else if format!("{error:#}")
-        .to_lowercase()
-        .contains("no space left")
-    {
-        "free some space on the host, then run the same command again"
-    } else {
-        executor
-            .remedy(task, error)
-            .unwrap_or("put that right, then run the same command again: it resumes")
-    };
-    task.host()
-        .into_iter()
-        .fold(Problem::new(task.describe().0, error, remedy), Problem::on)
 }

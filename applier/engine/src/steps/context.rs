@@ -9,18 +9,20 @@ use std::{
 use anyhow::Result;
 use kbundle_planner::{
     diff::NodeDiff,
-    kube::{Record, admission::fence_name, objects::KubeNode},
-    model::{DesiredState, Node},
-    plan::apply::Safeguard,
+    kube::{Record, objects::KubeNode},
+    model::{DesiredState, HostId, Node},
 };
-use kbundle_protocol::{Configure, Import, Install, ReadBlob, Unfinished};
-use tokio::sync::OnceCell;
+use kbundle_protocol::{Configure, PartKind, ReadBlob, Secret, Unfinished};
+use tokio::{
+    sync::{Mutex, OnceCell},
+    time::Instant,
+};
 
-use super::{credentials, deliver::Delivery, dns};
+use super::deliver::Delivery;
 use crate::{
     bundle_source::BundleSource,
     fleet::Fleet,
-    kube::{self, admission, api::Api, drain},
+    kube::{self, api::Api, drain},
     operator::Operator,
     session::Session,
     transport::Agent,
@@ -28,13 +30,13 @@ use crate::{
 
 pub struct ApplyContext<'a> {
     pub desired: &'a DesiredState<'a>,
-    pub hosts: &'a [NodeDiff<'a>],
+    pub diffs: &'a [NodeDiff<'a>],
     pub fleet: &'a Fleet<'a>,
     pub api: &'a Api<'a>,
     pub source: &'a BundleSource<'a>,
     pub operator: &'a Operator,
     pub verbosity: u8,
-    pub credentials: credentials::Credentials,
+    pub credentials: Credentials,
     pub delivery: Delivery<'a>,
     /// The Nodes once all have joined, read once for every host's routes.
     pub joined: OnceCell<Vec<KubeNode>>,
@@ -43,7 +45,7 @@ pub struct ApplyContext<'a> {
     /// The cluster's record as this run last wrote it.
     pub record: RefCell<Record>,
     /// What the last probe of each host could not show.
-    pub unproven: RefCell<BTreeMap<usize, String>>,
+    pub unproven: RefCell<BTreeMap<HostId, String>>,
     pub turns: drain::Turns,
     pub has_probed: Cell<bool>,
     /// The kinds of change after which a node has passed the probe.
@@ -53,14 +55,14 @@ pub struct ApplyContext<'a> {
 impl<'a> ApplyContext<'a> {
     pub fn new(
         desired: &'a DesiredState<'a>,
-        hosts: &'a [NodeDiff<'a>],
+        diffs: &'a [NodeDiff<'a>],
         session: &'a Session<'a>,
         source: &'a BundleSource<'a>,
         verbosity: u8,
     ) -> Self {
         Self {
             desired,
-            hosts,
+            diffs,
             unproven: Default::default(),
             turns: Default::default(),
             has_probed: Cell::default(),
@@ -84,49 +86,10 @@ impl<'a> ApplyContext<'a> {
         kube::write_record(self.api, &record).await
     }
 
-    pub async fn set_safeguards(&self) -> Result<()> {
-        for safeguard in kbundle_planner::plan::apply::safeguards(self.desired) {
-            match safeguard {
-                Safeguard::RequireSigners => {
-                    self.amend_record(|record| record.signers.clone_from(&self.desired.signers))
-                        .await?
-                }
-                Safeguard::RefuseNetworkPolicies(refused) => {
-                    admission::set_network_policies_refused(self.api, refused).await?
-                }
-                Safeguard::DnsBudget => dns::give_budget(self).await?,
-                Safeguard::Unfence(node) => admission::lift(self.api, &fence_name(&node)).await?,
-            }
-        }
-        Ok(())
-    }
-
-    pub async fn install(&self, host: &NodeDiff<'_>) -> Result<()> {
-        let install = Install {
-            bundle: self.source.id,
-            blobs: host.artifacts.blobs(),
-            generation: host.artifacts.generation.clone(),
-        };
-        self.agent(host.node)
-            .send(install, &[], time_for(host))
-            .await
-    }
-
-    pub async fn import(&self, host: &NodeDiff<'_>) -> Result<()> {
-        match host.artifacts.images.clone() {
-            Some(set) => {
-                self.agent(host.node)
-                    .send(Import { set }, &[], time_for(host))
-                    .await
-            }
-            None => Ok(()),
-        }
-    }
-
     /// Nothing happens if the host has no such part.
-    pub async fn configure(&self, host: &NodeDiff<'_>, part: &str) -> Result<()> {
-        match host.part(part).cloned() {
-            Some(part) => self.agent(host.node).call(Configure { part }).await,
+    pub async fn configure(&self, diff: &NodeDiff<'_>, part: PartKind) -> Result<()> {
+        match diff.part(part).cloned() {
+            Some(part) => self.agent(diff.node).call(Configure { part }).await,
             None => Ok(()),
         }
     }
@@ -138,11 +101,27 @@ impl<'a> ApplyContext<'a> {
     }
 
     pub fn agent(&self, node: &Node) -> &'a Agent {
-        self.fleet.agent(node.index)
+        self.fleet.agent(node.id())
     }
 }
 
 /// For work that grows with the host's share of the bundle: ten minutes, and a second for each megabyte.
-pub fn time_for(host: &NodeDiff) -> Duration {
-    Duration::from_secs(600 + (host.artifacts.size() >> 20))
+pub fn time_for(diff: &NodeDiff) -> Duration {
+    Duration::from_secs(600 + (diff.artifacts.size() >> 20))
+}
+
+/// The credentials that a run has made for joins.
+#[derive(Default)]
+pub struct Credentials {
+    pub token: Mutex<Option<(Secret, Instant)>>,
+    pub upload: Mutex<Option<(Secret, Instant)>>,
+    pub made: Cell<bool>,
+    /// Stays set when Ctrl-C leaves kubeadm uploading.
+    pub uploading: Cell<bool>,
+}
+
+impl Credentials {
+    pub fn were_made(&self) -> bool {
+        self.made.get()
+    }
 }

@@ -1,6 +1,6 @@
 //! The token and the uploaded certificates with which nodes join. Both are made afresh as they age.
 
-use std::{cell::Cell, time::Duration};
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use kbundle_planner::{
@@ -10,7 +10,7 @@ use kbundle_planner::{
 };
 use kbundle_protocol::Secret;
 use serde_json::json;
-use tokio::{sync::Mutex, time::Instant};
+use tokio::time::Instant;
 
 use super::context::ApplyContext;
 use crate::{
@@ -27,21 +27,6 @@ const MARK_LIFE: Duration = Duration::from_secs(3 * 60 * 60);
 const UPLOAD_FRESH: Duration = Duration::from_secs(60 * 60);
 /// How kubeadm describes the token whose expiry deletes the uploaded certificates.
 const UPLOAD_OWNER: &str = "kubeadm-certs";
-
-#[derive(Default)]
-pub struct Credentials {
-    token: Mutex<Option<(Secret, Instant)>>,
-    upload: Mutex<Option<(Secret, Instant)>>,
-    made: Cell<bool>,
-    /// Stays set when Ctrl-C leaves kubeadm uploading.
-    uploading: Cell<bool>,
-}
-
-impl Credentials {
-    pub fn were_made(&self) -> bool {
-        self.made.get()
-    }
-}
 
 pub async fn token(run: &ApplyContext<'_>) -> Result<Secret> {
     let mut current = run.credentials.token.lock().await;
@@ -81,7 +66,7 @@ pub async fn certificate_key(run: &ApplyContext<'_>) -> Result<Secret> {
         .desired
         .nodes
         .iter()
-        .find(|node| node.index == endpoint.host);
+        .find(|node| node.id() == endpoint.host);
     let node =
         node.context("the control plane that answers has no address that the cluster uses")?;
     let config = run.desired.cluster.map_or_else(

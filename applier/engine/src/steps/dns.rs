@@ -147,16 +147,16 @@ async fn change_from(
     }
     let before: Value = run.api.get(COREDNS).await?;
     let witness = run
-        .hosts
+        .diffs
         .iter()
-        .filter(|host| host.node.worked())
-        .max_by_key(|host| host.node.facts.receipt.proven);
+        .filter(|diff| diff.node.worked())
+        .max_by_key(|diff| diff.node.facts().receipt.proven);
     let checked = async {
         probe::doubt(run, witness.map_or(&[], std::slice::from_ref)).await?;
         forward.await?;
         await_ready(run).await?;
         match witness {
-            Some(host) => probe::prove(run, host).await,
+            Some(diff) => probe::prove(run, diff).await,
             None => Ok(()),
         }
     };

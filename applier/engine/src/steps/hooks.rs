@@ -21,10 +21,10 @@ pub fn environment(run: &ApplyContext, node: &Node, moment: &str) -> BTreeMap<St
         ("cluster", run.desired.settings.name.clone()),
         ("node", node.name.to_string()),
         ("node-ip", node.ip().to_string()),
-        ("role", node.host.role.to_string()),
-        ("groups", node.host.groups.join(" ")),
-        ("arch", node.platform.architecture().to_owned()),
-        ("distribution", node.facts.distribution.clone()),
+        ("role", node.config().role.to_string()),
+        ("groups", node.config().groups.join(" ")),
+        ("arch", node.host.platform.architecture().to_owned()),
+        ("distribution", node.facts().distribution.clone()),
         ("kubernetes", run.desired.lock.kubernetes.to_string()),
     ];
     let facts = own.into_iter().chain(addons::facts(run.desired).by_name());

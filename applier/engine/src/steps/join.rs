@@ -121,7 +121,7 @@ pub async fn finish(run: &ApplyContext<'_>, node: &Node<'_>) -> Result<()> {
 
 pub fn endpoint(node: &Node) -> ApiEndpoint {
     ApiEndpoint {
-        host: node.index,
+        host: node.id(),
         address: SocketAddr::new(node.ip(), API_PORT),
     }
 }
@@ -262,7 +262,7 @@ async fn join(
 
 /// Ends a host's life as a node, and says where its etcd data and certificates now lie.
 pub async fn set_aside(run: &ApplyContext<'_>, node: &Node<'_>) -> Result<()> {
-    let dirs = model::data_dirs_of(&run.fleet.hosts[node.index], run.desired.inventory);
+    let dirs = model::data_dirs_of(&run.fleet.hosts[node.id()], run.desired.inventory);
     let aside = run
         .agent(node)
         .send(SetAside { dirs }, &[], CLEANING_TIME)
@@ -310,7 +310,7 @@ fn joins_etcd_early(run: &ApplyContext) -> bool {
     run.desired
         .cluster
         .and_then(gate)
-        .unwrap_or(run.desired.lock.kubernetes.minor >= 33)
+        .unwrap_or(run.desired.minor().joins_etcd_early())
 }
 
 /// The certificates are on the host by now, and kubeadm only checks the key's form.
@@ -329,7 +329,7 @@ pub async fn join_etcd(run: &ApplyContext<'_>, node: &Node<'_>) -> Result<()> {
             run.desired
                 .nodes
                 .iter()
-                .any(|node| node.host.managed && member.is_at(node.ip()))
+                .any(|node| node.config().managed && member.is_at(node.ip()))
         };
         for learner in members
             .iter()

@@ -27,14 +27,14 @@ pub async fn run(
 /// With the bundle's kubeadm, which may not be the one in use yet.
 pub async fn run_staged(
     run: &ApplyContext<'_>,
-    host: &NodeDiff<'_>,
+    diff: &NodeDiff<'_>,
     arguments: &[&str],
     config: Secret,
 ) -> Result<String> {
     run_from(
-        Some(host.artifacts.generation.id()),
+        Some(diff.artifacts.generation.id()),
         run,
-        host.node,
+        diff.node,
         arguments,
         config,
     )
@@ -62,7 +62,7 @@ async fn run_from(
         .map(str::to_owned)
         .collect();
     let call = Kubeadm {
-        own: node.host.managed,
+        own: node.config().managed,
         arguments: all,
         config,
         discovery,
@@ -107,7 +107,7 @@ pub async fn phases(
     skipped: &[&str],
     config: Secret,
 ) -> Result<()> {
-    let tables = node.host.merges.iter().map(|merge| {
+    let tables = node.config().merges.iter().map(|merge| {
         if command == "init" {
             &merge.init
         } else {
@@ -137,7 +137,7 @@ pub async fn phases(
 pub async fn validate(run: &ApplyContext<'_>, node: &Node<'_>, laid: Option<Digest>) -> Result<()> {
     let cluster = &run.desired.inventory.cluster.merge;
     let own = node
-        .host
+        .config()
         .merges
         .iter()
         .flat_map(|merge| [&merge.init, &merge.join, &merge.kubelet]);

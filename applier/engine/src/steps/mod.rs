@@ -6,13 +6,16 @@ mod credentials;
 mod deliver;
 mod dns;
 mod hooks;
+mod install;
 pub mod join;
 pub mod kubeadm;
 mod nodes;
 mod probe;
 mod rollout;
+mod safeguards;
 mod table;
 
 pub use context::ApplyContext;
 pub use credentials::issue_token;
 pub use deliver::Delivery;
+pub use table::operation;

@@ -2,18 +2,22 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result};
 use kbundle_planner::{
     kube::objects::{KubeNode, List, Pod},
     model::Node,
-    render::{labels_and_taints, pod_network},
+    render::{
+        labels_and_taints::{self, Update},
+        pod_network,
+    },
 };
 use kbundle_protocol::Configure;
 use semver::Version;
 
 use super::{context::ApplyContext, kubeadm::recent_logs};
 use crate::{
-    kube::{self, NODES, SYSTEM_PODS},
+    kube::{self, Lease, NODES, SYSTEM_PODS},
+    runner::reword,
     transport::Disconnected,
     wait::{TIME_LIMIT, until_within},
 };
@@ -41,7 +45,8 @@ async fn until_node_within<T>(
     });
     match result.await {
         Err(error) if !error.is::<Disconnected>() => {
-            Err(anyhow!("{error:#}{}", recent_logs(run, node).await))
+            let logs = recent_logs(run, node).await;
+            Err(reword(error, |text| format!("{text}{logs}")))
         }
         result => result,
     }
@@ -49,7 +54,8 @@ async fn until_node_within<T>(
 
 pub async fn mark(run: &ApplyContext<'_>, node: &Node<'_>) -> Result<()> {
     until_node(run, node, async |object| {
-        let Some((patch, _)) = labels_and_taints::patch(run.desired, node, &object) else {
+        let Some(Update { patch, .. }) = labels_and_taints::update(run.desired, node, &object)
+        else {
             return Ok(Ok(()));
         };
         let applied = run
@@ -148,35 +154,33 @@ pub async fn await_restart(run: &ApplyContext<'_>, node: &Node<'_>) -> Result<()
         .context("no other node was restarted after this one")
 }
 
-/// A kubelet that died on its new settings stays Ready for a while, but no longer renews its lease.
+/// Waits for a restarted kubelet to report in, at this version if one is given.
 pub async fn await_return(
     run: &ApplyContext<'_>,
     node: &Node<'_>,
     version: Option<&Version>,
 ) -> Result<()> {
     let was_ready = node.object.is_some_and(KubeNode::is_ready);
-    let before = kube::lease_renewal(run.api, node.name.as_str()).await?;
+    let lease = Lease::read(run.api, node.name.as_str()).await?;
     until_node_within(
         run.desired.inventory.upgrade.return_timeout,
         run,
         node,
         async |object| {
-            Ok(
-                if kube::lease_renewal(run.api, node.name.as_str()).await? == before {
-                    Err("the kubelet has not come back".to_owned())
-                } else if version
-                    .is_some_and(|version| object.kubelet_version().as_ref() != Some(version))
-                {
-                    Err(format!(
-                        "the node still reports kubelet {}",
-                        object.status.node_info.kubelet_version
-                    ))
-                } else if was_ready && !object.is_ready() {
-                    Err(format!("the node is not ready: {}", object.readiness()))
-                } else {
-                    Ok(())
-                },
-            )
+            Ok(if let Err(silence) = lease.is_renewed().await? {
+                Err(silence)
+            } else if version
+                .is_some_and(|version| object.kubelet_version().as_ref() != Some(version))
+            {
+                Err(format!(
+                    "the node still reports kubelet {}",
+                    object.status.node_info.kubelet_version
+                ))
+            } else if was_ready && !object.is_ready() {
+                Err(format!("the node is not ready: {}", object.readiness()))
+            } else {
+                Ok(())
+            })
         },
     )
     .await

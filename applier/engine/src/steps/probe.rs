@@ -5,14 +5,15 @@ use std::{slice, time::Duration};
 use anyhow::{Result, anyhow};
 use futures_util::future::try_join_all;
 use kbundle_bundles::Purpose;
+use kbundle_manifests::Check;
 use kbundle_planner::{
     diff::NodeDiff,
     kube::objects::text,
     model::{JoinState, Node},
-    plan::apply::is_guarded,
-    render::{self, artifacts},
+    plan::apply::{Action, is_guarded},
+    render::artifacts,
 };
-use kbundle_protocol::{Import, NoteProven, Unfinished};
+use kbundle_protocol::{Import, Membership, NoteProven, PartKind, Record, Unfinished};
 use serde_json::{Value, json};
 
 use super::{
@@ -43,43 +44,59 @@ async fn note_unrouted(run: &ApplyContext<'_>, node: &str, is_so: bool) -> Resul
         .map(drop)
 }
 
-fn strict<'a>(run: &ApplyContext<'a>, host: &NodeDiff<'a>) -> Probe<'a> {
+fn strict<'a>(run: &ApplyContext<'a>, diff: &NodeDiff<'a>) -> Probe<'a> {
     let limit = run.desired.inventory.upgrade.return_timeout;
     Probe {
-        may_be_unrouted: is_unrouted(host.node),
-        ..Probe::new(run.desired, run.fleet, run.api, host.node, limit)
+        may_be_unrouted: is_unrouted(diff.node),
+        ..Probe::new(run.desired, run.fleet, run.api, diff.node, limit)
     }
 }
 
 /// Before what may break the pods of these members, so that the next run probes them if this one does not get that far.
-pub async fn doubt(run: &ApplyContext<'_>, hosts: &[NodeDiff<'_>]) -> Result<()> {
-    let members = hosts
+pub async fn doubt(run: &ApplyContext<'_>, diffs: &[NodeDiff<'_>]) -> Result<()> {
+    let members = diffs
         .iter()
-        .filter(|host| host.node.join_state == JoinState::Member);
+        .filter(|diff| diff.node.join_state == JoinState::Member);
     let unproven = || NoteProven {
         proven: false,
         cluster_id: None,
     };
-    try_join_all(members.map(|host| run.agent(host.node).call(unproven())))
+    try_join_all(members.map(|diff| run.agent(diff.node).call(unproven())))
         .await
         .map(drop)
 }
 
+/// Before a step whose harm the agent cannot foresee. It notes the other changes itself.
+pub async fn doubt_before(
+    run: &ApplyContext<'_>,
+    diff: &NodeDiff<'_>,
+    action: Action<'_>,
+) -> Result<()> {
+    match action {
+        Action::RestoreAddon(_) => doubt(run, run.diffs).await,
+        Action::Addon(pending) if pending.addon.pod_network => doubt(run, run.diffs).await,
+        Action::Addon(_) | Action::Configure(_) if action.may_break_pods() => {
+            doubt(run, slice::from_ref(diff)).await
+        }
+        _ => Ok(()),
+    }
+}
+
 /// After a change that another node's turn waits for.
-pub async fn prove<'a>(run: &ApplyContext<'a>, host: &NodeDiff<'a>) -> Result<()> {
-    perform(run, host, strict(run, host)).await.map(drop)
+pub async fn prove<'a>(run: &ApplyContext<'a>, diff: &NodeDiff<'a>) -> Result<()> {
+    perform(run, diff, strict(run, diff)).await.map(drop)
 }
 
 /// The same, where the node can be expected to pass. A full node may go unproven only with a change that another has passed.
 pub async fn judge<'a>(
     run: &ApplyContext<'a>,
-    host: &NodeDiff<'a>,
+    diff: &NodeDiff<'a>,
     change: Unfinished,
 ) -> Result<()> {
-    if !is_guarded(run.desired, host.node, change) {
+    if !is_guarded(run.desired, diff.node, change) {
         return Ok(());
     }
-    match perform(run, host, strict(run, host)).await? {
+    match perform(run, diff, strict(run, diff)).await? {
         Some(gap @ Gap::Full(_)) if !run.proven_changes.borrow().contains(&change) => {
             return Err(Failure::new(
                 Hop::Room,
@@ -88,7 +105,7 @@ pub async fn judge<'a>(
             .into());
         }
         Some(_) => {}
-        None if host.node.waives("probe") => {}
+        None if diff.node.waives(Check::Probe) => {}
         None => _ = run.proven_changes.borrow_mut().insert(change),
     }
     Ok(())
@@ -97,14 +114,14 @@ pub async fn judge<'a>(
 /// After new settings for a controller manager or a scheduler. Only the leader works, so a failure counts against that one.
 pub async fn judge_scheduling<'a>(
     run: &ApplyContext<'a>,
-    host: &NodeDiff<'a>,
+    diff: &NodeDiff<'a>,
     component: &str,
 ) -> Result<()> {
-    let node = host.node;
-    if node.waives("probe") {
+    let node = diff.node;
+    if node.waives(Check::Probe) {
         return Ok(());
     }
-    let mut probe = strict(run, host);
+    let mut probe = strict(run, diff);
     probe.limit = probe.limit.min(ELECTION_TIME);
     let Err(error) = prove_scheduling(&probe).await else {
         return Ok(());
@@ -113,14 +130,14 @@ pub async fn judge_scheduling<'a>(
     let lease: Value = run.api.find(&lease).await?.unwrap_or_default();
     let leader = text(&lease["spec"]["holderIdentity"]).rsplit_once('_');
     match leader {
-        Some((leader, _)) if !leader.eq_ignore_ascii_case(&node.facts.hostname) => Ok(()),
+        Some((leader, _)) if !leader.eq_ignore_ascii_case(&node.facts().hostname) => Ok(()),
         _ => Err(error),
     }
 }
 
 /// At the end of a run. A node that fails as it joins a cluster is cordoned until it passes.
-pub async fn conclude<'a>(run: &ApplyContext<'a>, host: &NodeDiff<'a>) -> Result<()> {
-    let (desired, node, name) = (run.desired, host.node, host.node.name.as_str());
+pub async fn conclude<'a>(run: &ApplyContext<'a>, diff: &NodeDiff<'a>) -> Result<()> {
+    let (desired, node, name) = (run.desired, diff.node, diff.node.name.as_str());
     let is_new = node.join_state != JoinState::Member;
     let mut others = desired
         .cluster
@@ -132,13 +149,13 @@ pub async fn conclude<'a>(run: &ApplyContext<'a>, host: &NodeDiff<'a>) -> Result
                 .selected()
                 .all(|node| node.name.as_str() != it.metadata.name)
     });
-    let mut probe = strict(run, host);
+    let mut probe = strict(run, diff);
     let is_scaled_down = desired
         .cluster
         .and_then(|it| it.dns.as_ref())
         .is_some_and(|dns| dns["spec"]["replicas"] == 0);
     probe.resolves |= desired.settings.ours && desired.has_dns() && !is_scaled_down;
-    let has_new_range = is_new || host.drifted(render::POD_NETWORK).is_some();
+    let has_new_range = is_new || diff.drifted(PartKind::PodNetwork).is_some();
     let is_unreached = desired.settings.has_default_network()
         && leaves_out
         && (has_new_range || is_unrouted(node));
@@ -147,7 +164,7 @@ pub async fn conclude<'a>(run: &ApplyContext<'a>, host: &NodeDiff<'a>) -> Result
     }
     probe.may_be_unrouted = is_unreached;
     probe.schedules = node.is_control_plane() && !is_new;
-    let outcome = perform(run, host, probe).await;
+    let outcome = perform(run, diff, probe).await;
     if is_unreached && matches!(outcome, Ok(None)) {
         note_unrouted(run, name, false).await?;
     }
@@ -172,17 +189,24 @@ pub async fn conclude<'a>(run: &ApplyContext<'a>, host: &NodeDiff<'a>) -> Result
 
 async fn perform(
     run: &ApplyContext<'_>,
-    host: &NodeDiff<'_>,
+    diff: &NodeDiff<'_>,
     probe: Probe<'_>,
 ) -> Result<Option<Gap>> {
-    let node = host.node;
-    if node.waives("probe") {
+    let node = diff.node;
+    if node.waives(Check::Probe) {
         return Ok(None);
     }
-    doubt(run, slice::from_ref(host)).await?;
-    import_pause(run, host).await?;
+    doubt(run, slice::from_ref(diff)).await?;
+    import_pause(run, diff).await?;
     run.has_probed.set(true);
     let gap = probe.run().await?.gap;
+    if let Some(rebuilt) = node.membership.filter(|it| it.cluster_name().is_none()) {
+        let membership = Membership {
+            cluster: run.desired.settings.name.clone(),
+            ..rebuilt.clone()
+        };
+        run.agent(node).call(Record { membership }).await?;
+    }
     let proven = NoteProven {
         proven: gap.is_none(),
         cluster_id: run.desired.cluster_id,
@@ -190,40 +214,40 @@ async fn perform(
     run.agent(node).call(proven).await?;
     let mut unproven = run.unproven.borrow_mut();
     match &gap {
-        Some(gap) => unproven.insert(node.index, gap.on(node)),
-        None => unproven.remove(&node.index),
+        Some(gap) => unproven.insert(node.id(), gap.on(node)),
+        None => unproven.remove(&node.id()),
     };
     Ok(gap)
 }
 
 /// A member may be probed before the run has imported the bundle's images.
-async fn import_pause(run: &ApplyContext<'_>, host: &NodeDiff<'_>) -> Result<()> {
-    let pause = artifacts::image(run.desired, host.node, Purpose::Pause).map(|image| image.name());
+async fn import_pause(run: &ApplyContext<'_>, diff: &NodeDiff<'_>) -> Result<()> {
+    let pause = artifacts::image(run.desired, diff.node, Purpose::Pause).map(|image| image.name());
     let lacking = pause.filter(|name| {
-        host.node.join_state == JoinState::Member && host.findings.missing_images.contains(name)
+        diff.node.join_state == JoinState::Member && diff.findings.missing_images.contains(name)
     });
-    let Some((name, mut set)) = lacking.zip(host.artifacts.images.clone()) else {
+    let Some((name, mut set)) = lacking.zip(diff.artifacts.images.clone()) else {
         return Ok(());
     };
     set.images.retain(|image| image.name() == name);
-    run.agent(host.node)
-        .send(Import { set }, &[], time_for(host))
+    run.agent(diff.node)
+        .send(Import { set }, &[], time_for(diff))
         .await
 }
 
 /// Takes a failed change back with `undo`, and says whether the node works again. A host that is lost is left to the next run.
 pub async fn take_back<'a>(
     run: &ApplyContext<'a>,
-    host: &NodeDiff<'a>,
+    diff: &NodeDiff<'a>,
     error: anyhow::Error,
     outcome: &str,
     undo: impl Future<Output = Result<()>>,
 ) -> anyhow::Error {
     let undo = async {
         undo.await?;
-        let was_sound = run.desired.can_run_pods() && host.node.worked();
+        let was_sound = run.desired.can_run_pods() && diff.node.worked();
         match if was_sound {
-            prove(run, host).await
+            prove(run, diff).await
         } else {
             Ok(())
         } {

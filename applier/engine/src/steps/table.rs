@@ -1,164 +1,40 @@
-//! Each step's name, title, effect and remedy.
-
-use std::slice;
+//! Each step of `apply`, `stage` and `adopt`: its name, its title, its effect and its remedy.
 
 use anyhow::Result;
+use kbundle_manifests::Check;
 use kbundle_planner::{
     Problem,
+    diff::NodeDiff,
     plan::{
         Step, StepId,
-        apply::{Action, ClusterAction, ProbeAfter, Task},
+        apply::{Action, ClusterAction, CoreAddon, ProbeAfter, Task},
     },
-    render,
+    text::{count, megabytes},
 };
-use kbundle_protocol::{
-    Configure, InstallPackages, SetHostname, StageBinaries, TryPrograms, Unfinished,
-};
+use kbundle_protocol::{Part, PartKind, Unfinished};
 
 use super::{
     addon,
-    context::{ApplyContext, time_for},
-    credentials, deliver, dns, hooks, join, nodes, probe,
+    context::ApplyContext,
+    credentials, deliver, dns, hooks, install, join, nodes, probe,
     rollout::{
-        self, addons, collect, control_plane, kube_proxy, restart, service, settings, switch,
-        take_over,
+        addons, collect, control_plane, kube_proxy, restart, service, settings, switch, take_over,
     },
+    safeguards,
 };
-use crate::{
-    kube::drain,
-    probe::{Failure, sweep},
-    runner::Executor,
-};
+use crate::runner::{Cause, Executor, Operation};
+
+const RESUMES: &str = "put that right, then run the same command again: it resumes, so do not run `kubeadm reset`; -vv shows all of kubeadm's output";
+const ROLLOUT_STOPPED: &str = "the rollout has stopped: put that right and run the same command again, or apply the former bundle";
+const MEMBERS_SPARED: &str =
+    "no further member was changed: put that right, then run the same command again";
+const CORRECT_INVENTORY: &str = "correct the inventory, then run the same command again";
+const CHECK_DNS: &str = "check `corefile` in the inventory and `kubectl -n kube-system logs -l k8s-app=kube-dns`, then run the same command again";
+const ROUTES: &str = "route to the other nodes' pods";
 
 impl<'a> Executor<Task<'a>> for ApplyContext<'a> {
-    async fn perform(&self, id: StepId, step: &Step<Task<'a>>) -> Result<()> {
-        let (host, action) = match step.task {
-            Task::OnHost(host, action) => (host, action),
-            Task::OnCluster(ClusterAction::IssueToken) => {
-                return credentials::token(self).await.map(drop);
-            }
-            Task::OnCluster(ClusterAction::UploadCertificates) => {
-                return credentials::certificate_key(self).await.map(drop);
-            }
-            Task::OnCluster(ClusterAction::Revoke) => return credentials::revoke(self).await,
-            Task::OnCluster(ClusterAction::SetCorefile) => {
-                return dns::set_corefile(self).await;
-            }
-            Task::OnCluster(ClusterAction::SpreadDns) => return dns::spread(self).await,
-            Task::OnCluster(ClusterAction::SetSafeguards) => return self.set_safeguards().await,
-            Task::OnCluster(ClusterAction::AwaitDns) => return dns::await_ready(self).await,
-            Task::OnCluster(ClusterAction::ConfigureKubeProxy) => {
-                return kube_proxy::configure(self).await;
-            }
-            Task::OnCluster(ClusterAction::RecordAdoption) => {
-                return self.amend_record(|_| {}).await;
-            }
-        };
-        let (node, agent) = (host.node, self.agent(host.node));
-        // The agent notes the other changes itself.
-        let affected = match action {
-            Action::RestoreAddon(_) => self.hosts,
-            Action::Addon(due) if due.addon.pod_network => self.hosts,
-            Action::Addon(_) | Action::Configure(_) if action.may_break_pods() => {
-                slice::from_ref(host)
-            }
-            _ => &[],
-        };
-        probe::doubt(self, affected).await?;
-        match action {
-            Action::Repair => {
-                let (generation, damage) = (host.artifacts.generation.clone(), host.damage.clone());
-                agent
-                    .send(
-                        kbundle_protocol::Repair { generation, damage },
-                        &[],
-                        time_for(host),
-                    )
-                    .await?;
-                if step.disruptive {
-                    nodes::await_restart(self, node).await?;
-                }
-                Ok(())
-            }
-            Action::Deliver => deliver::deliver(self, id, host).await,
-            Action::Install => self.install(host).await,
-            Action::Configure(part) => match render::restart_of(&part.name) {
-                Some(change) if step.disruptive || node.is_midway(change) => {
-                    restart::service(self, host, part, change).await
-                }
-                _ => agent.call(Configure { part: part.clone() }).await,
-            },
-            Action::SetAside => join::set_aside(self, node).await,
-            Action::Probe(ProbeAfter::Change) => probe::prove(self, host).await,
-            Action::Probe(ProbeAfter::Files) => restart::judge_files(self, host).await,
-            Action::Probe(ProbeAfter::Run) => probe::conclude(self, host).await,
-            Action::RestoreAddon(addon) => addons::restore(self, host, addon).await,
-            Action::Import => self.import(host).await,
-            Action::PrepareInit => join::prepare_init(self, node).await,
-            Action::Init => join::init(self, node).await,
-            Action::Forget => join::forget(self, node).await,
-            Action::PrepareControlPlane => join::prepare_control_plane(self, node).await,
-            Action::JoinEtcd => join::join_etcd(self, node).await,
-            Action::FinishControlPlane => join::finish_control_plane(self, node).await,
-            Action::JoinWorker => join::join_worker(self, node).await,
-            Action::Mark => nodes::mark(self, node).await,
-            Action::PodNetwork => nodes::pod_network(self, node).await,
-            Action::PodRoutes => nodes::pod_routes(self, node).await,
-            Action::AwaitKubelet => nodes::await_restart(self, node).await,
-            Action::AwaitReady => nodes::await_ready(self, node).await,
-            Action::StageBinaries => {
-                let generation = host.artifacts.generation.clone();
-                agent
-                    .send(
-                        StageBinaries {
-                            generation: generation.clone(),
-                        },
-                        &[],
-                        time_for(host),
-                    )
-                    .await?;
-                agent
-                    .send(TryPrograms { generation }, &[], time_for(host))
-                    .await
-            }
-            Action::Rollback => switch::roll_back(self, host, Unfinished::Programs).await,
-            Action::Snapshot => control_plane::snapshot(self, node).await,
-            Action::SetConfig { upgrades } => settings::set_config(self, host, upgrades).await,
-            Action::UpgradeControlPlane { first } => {
-                control_plane::upgrade(self, host, first).await
-            }
-            Action::Hook(moment) => service::hook(self, node, moment).await,
-            Action::Drain => service::drain(self, node).await,
-            Action::Switch => switch::switch(self, host).await,
-            Action::Uncordon => service::uncordon(self, node).await,
-            Action::Reconfigure => settings::reconfigure(self, host).await,
-            Action::UpgradeAddons => addons::upgrade(self, host).await,
-            Action::SetHostname => {
-                agent
-                    .call(SetHostname {
-                        name: node.name.to_string(),
-                    })
-                    .await
-            }
-            Action::InstallPackages => match host.artifacts.extras.packages.clone() {
-                Some(packages) => {
-                    agent
-                        .send(InstallPackages { packages }, &[], 3 * time_for(host))
-                        .await
-                }
-                None => Ok(()),
-            },
-            Action::PlaceFiles => restart::place_files(self, host).await,
-            Action::SiteHook(hook) => hooks::once(self, node, hook).await,
-            Action::RehearseAddons => addon::rehearse(self, host).await,
-            Action::Addon(due) => addon::install(self, host, due).await,
-            Action::GarbageCollect => collect::collect(self, host).await,
-            Action::TakeOver => take_over::take_over(self, host).await,
-        }
-    }
-
-    fn remedy(&self, task: &Task<'a>, error: &anyhow::Error) -> Option<&'static str> {
-        remedy(task, error)
+    fn operation<'s>(&'s self, id: StepId, step: &'s Step<Task<'a>>) -> Operation<'s> {
+        operation(self, id, &step.task, step.disruptive)
     }
 
     async fn wind_up(&self) -> Result<()> {
@@ -166,7 +42,7 @@ impl<'a> Executor<Task<'a>> for ApplyContext<'a> {
             credentials::revoke(self).await?;
         }
         if self.has_probed.get() {
-            sweep(self.api, None).await?;
+            crate::probe::sweep(self.api, None).await?;
         }
         Ok(())
     }
@@ -175,65 +51,183 @@ impl<'a> Executor<Task<'a>> for ApplyContext<'a> {
         let cause = "the join token and the uploaded certificates could not be deleted";
         self.credentials
             .were_made()
-            .then(|| Problem::new("revoke", cause, credentials::LEFT_BEHIND))
+            .then(|| Problem::new(Check::Revoke, cause, credentials::LEFT_BEHIND))
     }
 }
 
-fn remedy(task: &Task, error: &anyhow::Error) -> Option<&'static str> {
-    let cause = format!("{error:#}");
-    let undone = error
-        .downcast_ref::<rollout::Undone>()
-        .and_then(|it| it.hop);
-    if let Some(hop) = undone
-        .or(error.downcast_ref::<Failure>().map(|it| it.hop))
-        .filter(|_| !cause.contains("ImagePull"))
-    {
-        return Some(hop.remedy());
+pub fn operation<'a>(
+    run: &'a ApplyContext<'a>,
+    id: StepId,
+    task: &'a Task<'a>,
+    disruptive: bool,
+) -> Operation<'a> {
+    match *task {
+        Task::OnCluster(action) => on_cluster(run, action),
+        Task::OnHost(diff, action) => on_host(run, id, diff, action, disruptive)
+            .preceded_by(probe::doubt_before(run, diff, action)),
     }
-    Some(match task {
-        Task::OnHost(_, Action::StageBinaries) => {
-            "no node was changed: build the bundle with a release of that program that suits the hosts' OS"
+}
+
+fn on_cluster<'a>(run: &'a ApplyContext<'a>, action: ClusterAction) -> Operation<'a> {
+    match action {
+        ClusterAction::IssueToken => {
+            Operation::new("issue-token", "issue a short-lived join token", async {
+                credentials::token(run).await.map(drop)
+            })
         }
-        Task::OnHost(_, Action::SiteHook(_) | Action::PlaceFiles) => {
-            "no further member was changed: put that right, then run the same command again"
+        ClusterAction::UploadCertificates => Operation::new(
+            "upload-certs",
+            "upload the certificates, encrypted",
+            async { credentials::certificate_key(run).await.map(drop) },
+        ),
+        ClusterAction::Revoke => Operation::new(
+            "revoke",
+            "delete tokens and uploaded certificates",
+            credentials::revoke(run),
+        )
+        .remedy(credentials::LEFT_BEHIND),
+        ClusterAction::SetCorefile => Operation::new(
+            "corefile",
+            "replace CoreDNS's configuration",
+            dns::set_corefile(run),
+        )
+        .remedy(CHECK_DNS),
+        ClusterAction::SpreadDns => Operation::new(
+            "spread-dns",
+            "spread CoreDNS over the nodes",
+            dns::spread(run),
+        ),
+        ClusterAction::AwaitDns => {
+            Operation::new("await-dns", "wait for CoreDNS", dns::await_ready(run)).remedy(CHECK_DNS)
         }
-        Task::OnHost(_, Action::RehearseAddons) => {
-            "put that right, then run the same command again; no host was changed"
+        ClusterAction::SetSafeguards => Operation::new(
+            "safeguards",
+            "set the cluster's safeguards",
+            safeguards::set(run),
+        ),
+        ClusterAction::ConfigureKubeProxy => Operation::new(
+            "kube-proxy",
+            "give kube-proxy the new settings",
+            kube_proxy::configure(run),
+        ),
+        ClusterAction::RecordAdoption => Operation::new(
+            "record",
+            "note in the cluster that kbundle manages it",
+            run.amend_record(|_| {}),
+        ),
+    }
+}
+
+fn on_host<'a>(
+    run: &'a ApplyContext<'a>,
+    id: StepId,
+    diff: &'a NodeDiff<'a>,
+    action: Action<'a>,
+    disruptive: bool,
+) -> Operation<'a> {
+    let node = diff.node;
+    match action {
+        Action::Deliver => {
+            let bytes = diff.packs.iter().map(|pack| pack.compressed.size).sum();
+            let title = match diff.packs.len() {
+                0 => "deliver the list of contents".to_owned(),
+                packs => format!("deliver and verify {} ({})", count(packs, "pack"), megabytes(bytes)),
+            };
+            Operation::new("deliver", title, deliver::deliver(run, id, diff))
         }
-        Task::OnHost(_, Action::Addon(_)) => {
-            "put that right, or give it a longer `timeout` under [addon.NAME], then run the same command again"
+        Action::SetAside => Operation::new("set-aside", "end the pods that it had before it was removed", join::set_aside(run, node)),
+        Action::Repair => Operation::new("mend", "replace damaged programs", install::repair(run, diff, disruptive)),
+        Action::SetHostname => Operation::new("hostname", "set its hostname", install::set_hostname(run, node)),
+        Action::InstallPackages => Operation::new("packages", "install OS packages", install::packages(run, diff))
+            .remedy("if the host's packages are newer than the bundle's, run `kbundle lock --update packages` and build again"),
+        Action::PlaceFiles => Operation::new("files", "write the bundle's files", restart::place_files(run, diff)).remedy(MEMBERS_SPARED),
+        Action::SiteHook(hook) => Operation::new(hook.when.name(), format!("run the hook {}", hook.name), hooks::once(run, node, hook))
+            .remedy(MEMBERS_SPARED).remedy_for(Cause::ImagePull, MEMBERS_SPARED),
+        Action::Install => Operation::new("install", "install the programs", install::programs(run, diff)),
+        Action::Configure(part) => configure(run, diff, part, disruptive),
+        Action::Import => {
+            let images = count(diff.findings.missing_images.len(), "image");
+            Operation::new("import", format!("import and pin {images}"), install::images(run, diff))
         }
-        Task::OnHost(_, Action::InstallPackages) => {
-            "if the host's packages are newer than the bundle's, run `kbundle lock --update packages` and build again"
+
+        Action::PrepareInit => Operation::new("prepare-init", "make the cluster's certificates", join::prepare_init(run, node)).remedy(RESUMES),
+        Action::Init => Operation::new("init", "create the cluster (kubeadm init)", join::init(run, node)).remedy(RESUMES),
+        Action::Forget => Operation::new("forget", "remove its former self from the cluster", join::forget(run, node)),
+        Action::PrepareControlPlane => Operation::new("prepare-control-plane", "fetch the cluster's certificates", join::prepare_control_plane(run, node)).remedy(RESUMES),
+        Action::JoinEtcd => Operation::new("join-etcd", "join etcd", join::join_etcd(run, node)).remedy(RESUMES),
+        Action::FinishControlPlane => Operation::new("join-control-plane", "join as a control plane", join::finish_control_plane(run, node)).remedy(RESUMES),
+        Action::JoinWorker => Operation::new("join-worker", "join as a worker", join::join_worker(run, node)).remedy(RESUMES),
+        Action::Mark => Operation::new("mark", "set labels and taints", nodes::mark(run, node)),
+        Action::PodNetwork => Operation::new("pod-network", "set up the pod network", nodes::pod_network(run, node)),
+        Action::PodRoutes => Operation::new("pod-routes", ROUTES, nodes::pod_routes(run, node)),
+        Action::AwaitKubelet => Operation::new("await-kubelet", "wait until its kubelet is back", nodes::await_restart(run, node)),
+        Action::AwaitReady => Operation::new("await-ready", "wait until it is ready", nodes::await_ready(run, node)),
+        Action::Probe(after) => Operation::new("probe", "prove that it runs pods", async move {
+            match after {
+                ProbeAfter::Change => probe::prove(run, diff).await,
+                ProbeAfter::Files => restart::judge_files(run, diff).await,
+                ProbeAfter::Run => probe::conclude(run, diff).await,
+            }
+        }),
+
+        Action::StageBinaries => Operation::new("lay", "lay the new programs beside the old, and try them", install::stage_binaries(run, diff))
+            .remedy("no node was changed: build the bundle with a release of that program that suits the hosts' OS"),
+        Action::Rollback => Operation::new("go-back", "go back to its former programs", switch::roll_back(run, diff, Unfinished::Programs)),
+        Action::Snapshot => Operation::new("snapshot", "save a snapshot of etcd", control_plane::snapshot(run, node)),
+        Action::SetConfig { upgrades } => Operation::new("set-config", "update the cluster's configuration", settings::set_config(run, diff, upgrades)).remedy(CORRECT_INVENTORY),
+        Action::UpgradeControlPlane { first } => Operation::new("upgrade-control-plane", "upgrade its control plane (kubeadm upgrade)", control_plane::upgrade(run, diff, first)).remedy(ROLLOUT_STOPPED),
+        Action::Hook(hook) => Operation::new(hook.name(), format!("run the {} hook", hook.name()), service::hook(run, node, hook)),
+        Action::Drain => Operation::new("drain", "cordon and drain it", service::drain(run, node)),
+        Action::Switch => Operation::new("switch", "switch to the new programs", switch::switch(run, diff)).remedy(ROLLOUT_STOPPED),
+        Action::Uncordon => Operation::new("uncordon", "let pods return", service::uncordon(run, node)),
+        Action::Reconfigure => Operation::new("reconfigure", "give its control plane the new settings", settings::reconfigure(run, diff)).remedy(CORRECT_INVENTORY),
+        Action::UpgradeAddons => Operation::new("upgrade-addons", "upgrade kube-proxy and CoreDNS", addons::upgrade(run, diff)),
+        Action::RestoreAddon(addon) => {
+            let title = match addon {
+                CoreAddon::CoreDns => "make CoreDNS again",
+                CoreAddon::KubeProxy => "make kube-proxy again",
+            };
+            Operation::new("restore-addon", title, addons::restore(run, diff, addon))
         }
-        _ if cause.contains("ImagePull") => {
-            "copy the bundle's images to the site's registry with `kbundle push`, and check [registry] in the inventory"
+        Action::GarbageCollect => Operation::new("collect", "delete what only old bundles needed", collect::collect(run, diff)),
+        Action::TakeOver => Operation::new("take-over", "put kbundle's units in place of its own", take_over::take_over(run, diff)),
+
+        Action::RehearseAddons => Operation::new("check-addons", "check that the bundle has the add-ons' images", addon::rehearse(run, diff))
+            .remedy("put that right, then run the same command again; no host was changed"),
+        Action::Addon(pending) => {
+            let verb = if pending.is_running { "upgrade" } else { "install" };
+            let remedy = "put that right, or give it a longer `timeout` under [addon.NAME], then run the same command again";
+            Operation::new("addon", format!("{verb} add-on {}", pending.addon.name), addon::install(run, diff, pending))
+                .remedy(remedy).remedy_for(Cause::ImagePull, remedy)
         }
-        _ if cause.contains("discarded") => {
-            "run the same command again; if this recurs, run `kbundle verify` and check the host's disk"
+    }
+}
+
+fn configure<'a>(
+    run: &'a ApplyContext<'a>,
+    diff: &'a NodeDiff<'a>,
+    part: &'a Part,
+    disruptive: bool,
+) -> Operation<'a> {
+    let title = match part.kind {
+        PartKind::ApiName => "put the API's name in /etc/hosts",
+        PartKind::Containerd => "set up containerd",
+        PartKind::ImageRestore => "restore lost images at boot",
+        PartKind::Kubelet => "set up the kubelet",
+        PartKind::MountedFiles => "write the components' files",
+        PartKind::Mounts => "have services wait for their data",
+        PartKind::PodNetwork => "set up the pod network",
+        PartKind::PodRoutes => ROUTES,
+        PartKind::RootKubeconfig => "give root a kubeconfig",
+        PartKind::System => "prepare the system",
+        PartKind::Vip => "point the VIP at the control planes",
+    };
+    Operation::new(part.kind.into(), title, async move {
+        match part.kind.restart() {
+            Some(change) if disruptive || diff.node.is_midway(change) => {
+                restart::service(run, diff, part, change).await
+            }
+            _ => run.configure(diff, part.kind).await,
         }
-        _ if error.is::<drain::Stuck>() => drain::STUCK_REMEDY,
-        Task::OnHost(_, Action::UpgradeControlPlane { .. } | Action::Switch) => {
-            "the rollout has stopped: put that right and run the same command again, or apply the former bundle"
-        }
-        Task::OnHost(_, Action::Reconfigure | Action::SetConfig { .. }) => {
-            "correct the inventory, then run the same command again"
-        }
-        Task::OnCluster(ClusterAction::Revoke) => credentials::LEFT_BEHIND,
-        Task::OnCluster(ClusterAction::AwaitDns | ClusterAction::SetCorefile) => {
-            "check `corefile` in the inventory and `kubectl -n kube-system logs -l k8s-app=kube-dns`, then run the same command again"
-        }
-        Task::OnHost(
-            _,
-            Action::PrepareInit
-            | Action::Init
-            | Action::PrepareControlPlane
-            | Action::JoinEtcd
-            | Action::FinishControlPlane
-            | Action::JoinWorker,
-        ) => {
-            "put that right, then run the same command again: it resumes, so do not run `kubeadm reset`; -vv shows all of kubeadm's output"
-        }
-        _ => return None,
     })
 }

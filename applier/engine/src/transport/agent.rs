@@ -113,7 +113,7 @@ impl Agent {
             let late = |_| anyhow!("it did not finish within {} seconds", limit.as_secs());
             match timeout(limit, queued?).await.map_err(late)? {
                 Ok(Ok(reply)) => Ok(frame::decode_reply(&keys, reply)?),
-                Ok(Err(failure)) => Err(anyhow::Error::msg(failure.expose().to_owned())),
+                Ok(Err(failure)) => Err(failure.into()),
                 Err(_) => Err(calls
                     .lock()
                     .ended

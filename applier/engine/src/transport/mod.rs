@@ -8,6 +8,7 @@ mod connection;
 mod denial;
 mod master;
 mod passwords;
+pub(crate) mod pieces;
 mod ssh;
 
 pub use agent::{Agent, Disconnected, Streams};

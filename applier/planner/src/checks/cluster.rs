@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use kbundle_bundles::Purpose;
+use kbundle_manifests::Check;
 
 use crate::{
     diff::NodeDiff,
@@ -19,23 +20,23 @@ pub fn check(desired: &DesiredState) -> Vec<Problem> {
     let fresh_id = "on all but one, run `rm /etc/machine-id && systemd-machine-id-setup`";
     problems.extend(duplicates(
         desired,
-        "node-name",
+        Check::NodeName,
         "name",
         |node| node.name.to_string(),
         "give each a `name`",
     ));
     problems.extend(duplicates(
         desired,
-        "node-ip",
+        Check::NodeIp,
         "address",
         |node| node.ip().to_string(),
         "list each host once, with its own node-ip",
     ));
     problems.extend(duplicates(
         desired,
-        "machine-id",
+        Check::MachineId,
         "machine ID",
-        |node| node.facts.machine_id.clone(),
+        |node| node.facts().machine_id.clone(),
         fresh_id,
     ));
     problems.extend(clocks(desired));
@@ -45,7 +46,7 @@ pub fn check(desired: &DesiredState) -> Vec<Problem> {
 
 fn duplicates(
     desired: &DesiredState,
-    check: &'static str,
+    check: Check,
     what: &str,
     key: impl Fn(&Node) -> String,
     remedy: &str,
@@ -67,7 +68,7 @@ fn duplicates(
         // Hosts with one name can only be told apart by their addresses.
         nodes.iter().fold(problem, |problem, node| {
             if what == "name" {
-                problem.on(node.host.label())
+                problem.on(node.config().label())
             } else {
                 problem.on(&node.name)
             }
@@ -87,8 +88,8 @@ fn clocks(desired: &DesiredState) -> Vec<Problem> {
     };
     let skew = |node: &Node| {
         let (ahead, behind) = (
-            node.clock.0 - reference.clock.1,
-            reference.clock.0 - node.clock.1,
+            node.host.clock.0 - reference.host.clock.1,
+            reference.host.clock.0 - node.host.clock.1,
         );
         let (seconds, way) = if ahead > behind {
             (ahead, "ahead of")
@@ -101,7 +102,7 @@ fn clocks(desired: &DesiredState) -> Vec<Problem> {
         );
         (seconds > CLOCK_SECONDS).then(|| {
             Problem::new(
-                "clock",
+                Check::Clock,
                 cause,
                 "set the clocks, and keep them in step with NTP",
             )
@@ -111,8 +112,8 @@ fn clocks(desired: &DesiredState) -> Vec<Problem> {
     desired.entering().filter_map(skew).collect()
 }
 
-pub fn check_node(desired: &DesiredState, diffs: &NodeDiff) -> Vec<Problem> {
-    let node = diffs.node;
+pub fn check_node(desired: &DesiredState, diff: &NodeDiff) -> Vec<Problem> {
+    let node = diff.node;
     let mut problems = Vec::new();
     let Some(cluster) = desired.cluster else {
         return problems;
@@ -121,7 +122,7 @@ pub fn check_node(desired: &DesiredState, diffs: &NodeDiff) -> Vec<Problem> {
         if node.object.is_none() {
             let remedy = "run `systemctl restart kubelet` on it to register it again; if it was removed, or left out of a restore, run `kbundle remove` for it";
             problems.push(Problem::new(
-                "node-deleted",
+                Check::NodeDeleted,
                 "it has joined, but the cluster has no Node of its name",
                 remedy,
             ));
@@ -132,7 +133,7 @@ pub fn check_node(desired: &DesiredState, diffs: &NodeDiff) -> Vec<Problem> {
                 node.name
             );
             problems.push(Problem::new(
-                "etcd-member",
+                Check::EtcdMember,
                 "it is a control plane, and has been taken out of etcd",
                 remedy,
             ));
@@ -149,7 +150,7 @@ pub fn check_node(desired: &DesiredState, diffs: &NodeDiff) -> Vec<Problem> {
                 "give this host another name or address, or run `kbundle remove {name}` if that node is gone"
             );
             problems.push(Problem::new(
-                "node-name",
+                Check::NodeName,
                 format!("the cluster already has a node {name} at {}", ips[0]),
                 remedy,
             ));
@@ -162,13 +163,13 @@ pub fn check_node(desired: &DesiredState, diffs: &NodeDiff) -> Vec<Problem> {
     {
         let remedy = "kubeadm joins no control plane to such a cluster: join this host as a worker, or give the cluster an endpoint first";
         problems.push(Problem::new(
-            "endpoint",
+            Check::Endpoint,
             "the cluster was created without a controlPlaneEndpoint",
             remedy,
         ));
     }
-    if !diffs.findings.missing_paths.is_empty() {
-        let paths: Vec<_> = diffs
+    if !diff.findings.missing_paths.is_empty() {
+        let paths: Vec<_> = diff
             .findings
             .missing_paths
             .iter()
@@ -179,7 +180,7 @@ pub fn check_node(desired: &DesiredState, diffs: &NodeDiff) -> Vec<Problem> {
             paths.join(", ")
         );
         problems.push(Problem::new(
-            "mounted-files",
+            Check::MountedFiles,
             cause,
             "copy that to it from one of them",
         ));
@@ -193,7 +194,7 @@ pub fn check_node(desired: &DesiredState, diffs: &NodeDiff) -> Vec<Problem> {
             desired.lock.kubernetes
         );
         problems.push(Problem::new(
-            "version",
+            Check::Version,
             cause,
             format!("join it with a bundle of the cluster's version, or upgrade the cluster first with --exclude {}", node.name),
         ));
@@ -202,13 +203,13 @@ pub fn check_node(desired: &DesiredState, diffs: &NodeDiff) -> Vec<Problem> {
             artifacts::image(desired, node, Purpose::Etcd).and_then(|image| image.tag.as_deref());
         let tag = cluster.config["etcd"]["local"]["imageTag"].as_str();
         if let Some(tag) = tag.filter(|&tag| {
-            node.is_control_plane() && diffs.artifacts.images.is_some() && Some(tag) != bundled
+            node.is_control_plane() && diff.artifacts.images.is_some() && Some(tag) != bundled
         }) {
             let remedy = format!(
                 "build the bundle with etcd = \"{tag}\" under [kubernetes], unless the host can pull it"
             );
             problems.push(Problem::new(
-                "images",
+                Check::Images,
                 format!("the cluster will run etcd:{tag} on it, which the bundle lacks"),
                 remedy,
             ));

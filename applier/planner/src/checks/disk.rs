@@ -6,7 +6,7 @@ use std::{
 };
 
 use kbundle_bundles::Blob;
-use kbundle_manifests::inventory::Host;
+use kbundle_manifests::{Check, inventory::Host};
 use kbundle_protocol::{Directory, Stage, paths};
 
 use crate::{
@@ -23,17 +23,17 @@ const ETCD_BYTES: u64 = 200_000_000;
 /// The higher of the kubelet's default thresholds for free space.
 const EVICTION_THRESHOLD: &str = "15%";
 
-pub fn check(desired: &DesiredState, diffs: &NodeDiff, installing: bool) -> Vec<Problem> {
-    let node = diffs.node;
+pub fn check(desired: &DesiredState, diff: &NodeDiff, installing: bool) -> Vec<Problem> {
+    let node = diff.node;
     let find = |path: &Path| {
-        node.facts
+        node.facts()
             .directories
             .iter()
             .find(|directory| directory.path == path)
     };
     let (store, kubelet) = (
-        data_dirs::store_directory(node.host),
-        data_dirs::kubelet_directory(node.host),
+        data_dirs::store_directory(node.config()),
+        data_dirs::kubelet_directory(node.config()),
     );
     let entering = installing && node.join_state != JoinState::Member;
     let new_etcd = (node.is_control_plane() || desired.is_in_etcd(node))
@@ -42,11 +42,11 @@ pub fn check(desired: &DesiredState, diffs: &NodeDiff, installing: bool) -> Vec<
             JoinState::Fresh | JoinState::Unfinished(_, Stage::Started)
         );
 
-    let mut writes = vec![(&*store, store_bytes(desired, diffs))];
+    let mut writes = vec![(&*store, store_bytes(desired, diff))];
     if installing {
         writes.extend([
-            (Path::new(paths::PROGRAMS), program_bytes(diffs)),
-            (&*node.runtime.root, image_bytes(diffs)),
+            (Path::new(paths::PROGRAMS), program_bytes(diff)),
+            (&*node.runtime.root, image_bytes(diff)),
         ]);
     }
     if entering {
@@ -56,15 +56,15 @@ pub fn check(desired: &DesiredState, diffs: &NodeDiff, installing: bool) -> Vec<
         writes.extend(new_etcd.then_some((&*desired.settings.etcd_directory, ETCD_BYTES)));
     }
     if installing {
-        writes.extend(etcd_copies(desired, diffs, &store));
+        writes.extend(etcd_copies(desired, diff, &store));
     }
-    let sent = diffs
+    let sent = diff
         .packs
         .iter()
         .map(|pack| pack.compressed.size)
         .sum::<u64>();
     let logged = node
-        .facts
+        .facts()
         .input_log
         .as_ref()
         .map(|log| (log, sent + desired.restored_bytes.unwrap_or(0)));
@@ -95,14 +95,14 @@ pub fn check(desired: &DesiredState, diffs: &NodeDiff, installing: bool) -> Vec<
         let remedy = "mount it otherwise, bind another directory there, or move containerd's with `dirs` in the inventory";
         problems.extend(flaw.map(|flaw| {
             Problem::new(
-                "directories",
+                Check::Directories,
                 format!("{} {flaw}", directory.path.display()),
                 remedy,
             )
         }));
     }
     let has_kubelet = entering || node.join_state == JoinState::Member;
-    let extras = diffs
+    let extras = diff
         .findings
         .writes
         .iter()
@@ -116,7 +116,8 @@ pub fn check(desired: &DesiredState, diffs: &NodeDiff, installing: bool) -> Vec<
 
     // What else lies there on a host that kbundle has installed before was let in then.
     let is_taken = |it: &Directory| {
-        it.has_etcd_member || (it.has_content && node.facts.receipt.bundle.is_none())
+        (it.has_etcd_member && !node.rejoins)
+            || (it.has_content && node.facts().receipt.bundle.is_none())
     };
     let has_data = find(&desired.settings.etcd_directory).is_some_and(is_taken);
     if installing && new_etcd && has_data {
@@ -125,7 +126,7 @@ pub fn check(desired: &DesiredState, diffs: &NodeDiff, installing: bool) -> Vec<
             desired.settings.etcd_directory.display()
         );
         problems.push(Problem::new(
-            "etcd-data",
+            Check::EtcdData,
             cause,
             "kbundle never deletes it: move it away, or empty it",
         ));
@@ -135,7 +136,7 @@ pub fn check(desired: &DesiredState, diffs: &NodeDiff, installing: bool) -> Vec<
             desired.settings.etcd_directory.display()
         );
         problems.push(Problem::new(
-            "etcd-data",
+            Check::EtcdData,
             cause,
             "set data-dir under [cluster.etcd] to that, so that it can be checked",
         ));
@@ -156,9 +157,9 @@ pub fn shortages<'a>(
             .or_default()
             .push((directory, bytes));
     }
-    let kubelet = data_dirs::kubelet_directory(node.host);
+    let kubelet = data_dirs::kubelet_directory(node.config());
     let watched = node
-        .facts
+        .facts()
         .directories
         .iter()
         .filter(|it| has_kubelet && (it.path == kubelet || it.path == node.runtime.root));
@@ -166,7 +167,7 @@ pub fn shortages<'a>(
     let shortage = |writes: Vec<(&Directory, u64)>| {
         let space = writes[0].0;
         let reserve = if watched.contains(&space.device) {
-            reserve(node.host, space.total_bytes)
+            reserve(node.config(), space.total_bytes)
         } else {
             0
         };
@@ -192,7 +193,7 @@ pub fn shortages<'a>(
             }
         };
         (needed.saturating_add(reserve) > space.free_bytes)
-            .then(|| Problem::new("disk", cause, remedy))
+            .then(|| Problem::new(Check::Disk, cause, remedy))
     };
     by_device.into_values().filter_map(shortage).collect()
 }
@@ -240,13 +241,13 @@ fn reserve(host: &Host, total: u64) -> u64 {
 /// The snapshots and copies of etcd's data that an upgrade or a restore makes.
 fn etcd_copies<'a>(
     desired: &'a DesiredState,
-    diffs: &NodeDiff,
+    diff: &NodeDiff,
     store: &'a Path,
 ) -> Vec<(&'a Path, u64)> {
-    let (node, etcd) = (diffs.node, &*desired.settings.etcd_directory);
-    let data = node.facts.etcd.clone().unwrap_or_default();
+    let (node, etcd) = (diff.node, &*desired.settings.etcd_directory);
+    let data = node.facts().etcd.clone().unwrap_or_default();
     let mut copies = Vec::new();
-    if Change::of(desired, diffs).control_plane {
+    if Change::of(desired, diff).control_plane {
         // kubeadm copies all of it to /etc/kubernetes/tmp.
         copies.extend([
             (store, data.database_bytes.unwrap_or(0)),
@@ -254,13 +255,13 @@ fn etcd_copies<'a>(
         ]);
     }
     let device = |path: &Path| {
-        node.facts
+        node.facts()
             .directories
             .iter()
             .find(|it| it.path == path)
             .map(|it| it.device)
     };
-    if node.is_set_aside && device(store) != device(etcd) {
+    if node.rejoins && device(store) != device(etcd) {
         copies.push((store, data.total_bytes));
     }
     if let Some(bytes) = desired.restored_bytes {
@@ -268,7 +269,7 @@ fn etcd_copies<'a>(
         copies.extend(
             desired
                 .init_node()
-                .filter(|init_node| init_node.index == node.index)
+                .filter(|init_node| init_node.id() == node.id())
                 .map(|_| (store, bytes)),
         );
     }
@@ -276,27 +277,21 @@ fn etcd_copies<'a>(
 }
 
 /// A pack is unpacked while the next one arrives. In a relay, a host may keep all until others have taken them.
-fn store_bytes(desired: &DesiredState, diffs: &NodeDiff) -> u64 {
+fn store_bytes(desired: &DesiredState, diff: &NodeDiff) -> u64 {
     let at_once = if desired.inventory.relay.enabled {
         usize::MAX
     } else {
         2
     };
     let to_come = |blob: &Blob| {
-        diffs
-            .findings
+        diff.findings
             .missing_blobs
             .get(&blob.digest)
             .map(|&arrived| blob.size.saturating_sub(arrived))
     };
-    let mut packs: Vec<_> = diffs
-        .packs
-        .iter()
-        .map(|pack| pack.compressed.size)
-        .collect();
+    let mut packs: Vec<_> = diff.packs.iter().map(|pack| pack.compressed.size).collect();
     packs.sort();
-    diffs
-        .artifacts
+    diff.artifacts
         .blobs()
         .iter()
         .filter_map(to_come)
@@ -304,13 +299,13 @@ fn store_bytes(desired: &DesiredState, diffs: &NodeDiff) -> u64 {
         .sum()
 }
 
-fn program_bytes(diffs: &NodeDiff) -> u64 {
-    let files = diffs
+fn program_bytes(diff: &NodeDiff) -> u64 {
+    let files = diff
         .artifacts
         .generation
         .files
         .iter()
-        .filter(|_| !diffs.findings.programs_installed && !diffs.findings.programs_staged);
+        .filter(|_| !diff.findings.programs_installed && !diff.findings.programs_staged);
     files
         .map(|file| {
             if file.path.starts_with("cni/") {
@@ -323,11 +318,10 @@ fn program_bytes(diffs: &NodeDiff) -> u64 {
 }
 
 /// containerd keeps each layer twice: as it came, and unpacked.
-fn image_bytes(diffs: &NodeDiff) -> u64 {
-    let images = diffs.artifacts.images.iter().flat_map(|set| &set.images);
+fn image_bytes(diff: &NodeDiff) -> u64 {
+    let images = diff.artifacts.images.iter().flat_map(|set| &set.images);
     let missing = images.filter(|image| {
-        diffs
-            .findings
+        diff.findings
             .missing_images
             .iter()
             .any(|name| name == image.name())

@@ -2,7 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use kbundle_manifests::inventory::{API_PORT, KubeProxy};
+use kbundle_manifests::{
+    Check,
+    inventory::{API_PORT, KubeProxy},
+};
 use kbundle_protocol::paths;
 
 use crate::{
@@ -18,14 +21,14 @@ const MEMORY_MIB: u64 = 1700;
 pub fn platform(desired: &DesiredState, node: &Node) -> Vec<Problem> {
     let remedy = format!(
         "add \"{}\" to `platforms` in kbundle.toml and build again",
-        node.platform
+        node.host.platform
     );
     let missing = Problem::new(
-        "platform",
-        format!("it is {}, which the bundle lacks", node.platform),
+        Check::Platform,
+        format!("it is {}, which the bundle lacks", node.host.platform),
         remedy,
     );
-    Vec::from_iter((!desired.lock.platforms.contains(&node.platform)).then_some(missing))
+    Vec::from_iter((!desired.lock.platforms.contains(&node.host.platform)).then_some(missing))
 }
 
 pub fn check(desired: &DesiredState, node: &Node) -> Vec<Problem> {
@@ -33,7 +36,7 @@ pub fn check(desired: &DesiredState, node: &Node) -> Vec<Problem> {
     if node.join_state == JoinState::Member {
         return Vec::new();
     }
-    let facts = node.facts;
+    let facts = node.facts();
     let mut problems = Vec::new();
     let mut unless = |holds: bool, name, cause: &str, remedy: &str| {
         problems.extend((!holds).then(|| Problem::new(name, cause, remedy)))
@@ -42,7 +45,7 @@ pub fn check(desired: &DesiredState, node: &Node) -> Vec<Problem> {
 
     unless(
         facts.systemd,
-        "systemd",
+        Check::Systemd,
         "it does not run systemd",
         "use a distribution that does",
     );
@@ -50,13 +53,13 @@ pub fn check(desired: &DesiredState, node: &Node) -> Vec<Problem> {
         let memory = facts.memory_bytes >> 20;
         unless(
             facts.cpus >= CPUS,
-            "cpus",
+            Check::Cpus,
             &format!("it has {} CPU", facts.cpus),
             &format!("give a control plane at least {CPUS}"),
         );
         unless(
             memory >= MEMORY_MIB,
-            "memory",
+            Check::Memory,
             &format!("it has {memory} MiB of memory"),
             &format!("give a control plane at least {MEMORY_MIB} MiB"),
         );
@@ -64,7 +67,7 @@ pub fn check(desired: &DesiredState, node: &Node) -> Vec<Problem> {
     let commands = missing_commands(desired, node);
     unless(
         commands.is_empty(),
-        "commands",
+        Check::Commands,
         &format!("it lacks {}", list(&commands)),
         "install that from the distribution's media, or name its package under [packages] in kbundle.toml",
     );
@@ -72,24 +75,24 @@ pub fn check(desired: &DesiredState, node: &Node) -> Vec<Problem> {
     let remedy = "install the kernel's modules package, or enable the controller on the kernel's command line";
     unless(
         features.is_empty(),
-        "kernel",
+        Check::Kernel,
         &format!("its kernel lacks {}", list(&features)),
         remedy,
     );
     unless(
-        facts.kernel.cgroup_v2 || desired.lock.kubernetes.minor < 35,
-        "cgroup-v1",
+        facts.kernel.cgroup_v2 || !desired.minor().refuses_cgroup_v1(),
+        Check::CgroupV1,
         "it uses cgroup v1, which Kubernetes 1.35 and later reject by default",
         "boot it with systemd.unified_cgroup_hierarchy=1",
     );
     if node.join_state == JoinState::Fresh {
         let taken: Vec<_> = ports(desired, node)
-            .intersection(&facts.listening_ports)
+            .intersection(&node.taken_ports())
             .map(u16::to_string)
             .collect();
         unless(
             taken.is_empty(),
-            "ports",
+            Check::Ports,
             &format!("something listens on port {}", taken.join(", ")),
             "stop it: `ss -ltnp` names it",
         );
@@ -110,7 +113,7 @@ pub fn check(desired: &DesiredState, node: &Node) -> Vec<Problem> {
     };
     unless(
         !facts.active_units.contains("firewalld.service"),
-        "firewalld",
+        Check::Firewalld,
         "firewalld is running, and may block the cluster's traffic",
         &format!(
             "kbundle never turns a firewall off; allow the traffic, then skip this check:\n\
@@ -120,7 +123,7 @@ pub fn check(desired: &DesiredState, node: &Node) -> Vec<Problem> {
     );
     unless(
         !facts.active_units.contains("fapolicyd.service"),
-        "fapolicyd",
+        Check::Fapolicyd,
         "fapolicyd is running, and runs no program that a package did not install",
         &format!(
             "put these in /etc/fapolicyd/rules.d/80-kbundle.rules, run `fagenrules --load`, then skip this check:\n{}",
@@ -136,7 +139,7 @@ pub fn check(desired: &DesiredState, node: &Node) -> Vec<Problem> {
     );
     unless(
         !facts.kernel.selinux_enforcing || facts.commands.contains("restorecon"),
-        "selinux",
+        Check::Selinux,
         "SELinux is enforcing, and there is no restorecon to label kbundle's files with",
         "install policycoreutils",
     );
@@ -155,7 +158,7 @@ fn ports(desired: &DesiredState, node: &Node) -> BTreeSet<u16> {
 }
 
 fn missing_commands(desired: &DesiredState, node: &Node) -> Vec<&'static str> {
-    let (facts, minor) = (node.facts, desired.lock.kubernetes.minor);
+    let (facts, minor) = (node.facts(), desired.minor());
     let has = |command: &str| {
         facts.commands.contains(command) || extras::brings_command(desired, node, command)
     };
@@ -164,16 +167,16 @@ fn missing_commands(desired: &DesiredState, node: &Node) -> Vec<&'static str> {
     let masquerades = desired.settings.has_default_network() && !has("nft");
     let needed = [
         ("mount", true),
-        ("conntrack", minor < 32),
-        ("ip", minor < 33),
-        ("nsenter", minor < 33),
-        ("iptables", minor < 33 || masquerades),
+        ("conntrack", minor.requires("conntrack")),
+        ("ip", minor.requires("ip")),
+        ("nsenter", minor.requires("nsenter")),
+        ("iptables", minor.requires("iptables") || masquerades),
         (
             "ip6tables",
             masquerades && desired.settings.families().contains(&true),
         ),
-        ("losetup", minor >= 33),
-        ("cp", minor >= 33),
+        ("losetup", minor.requires("losetup")),
+        ("cp", minor.requires("cp")),
         ("nft", keeps_vip_in_nftables),
         ("swapoff", facts.kernel.swap && !facts.kernel.shared),
         ("useradd", cis::is_on(desired) && node.is_control_plane()),
@@ -186,7 +189,7 @@ fn missing_commands(desired: &DesiredState, node: &Node) -> Vec<&'static str> {
 }
 
 fn missing_features(desired: &DesiredState, node: &Node) -> Vec<&'static str> {
-    let kernel = &node.facts.kernel;
+    let kernel = &node.facts().kernel;
     let controllers = [
         ("cpu", "the cpu controller"),
         ("cpuset", "the cpuset controller"),

@@ -8,7 +8,7 @@ mod overrides;
 pub mod reach;
 pub mod upgrade;
 
-use kbundle_manifests::inventory::WAIVABLE;
+use kbundle_manifests::Check;
 
 use crate::{
     diff::NodeDiff,
@@ -24,16 +24,16 @@ pub fn run(
     installing: bool,
 ) -> Vec<Problem> {
     let mut problems = desired.problems.clone();
-    for diffs in diffs {
-        let node = diffs.node;
+    for diff in diffs {
+        let node = diff.node;
         let mut found = host::platform(desired, node);
-        found.extend(disk::check(desired, diffs, installing));
+        found.extend(disk::check(desired, diff, installing));
         if installing {
             found.extend(host::check(desired, node));
             found.extend(network::check_node(desired, node));
-            found.extend(cluster::check_node(desired, diffs));
-            found.extend(upgrade::check_node(diffs));
-            found.extend(overrides::check_node(desired, diffs));
+            found.extend(cluster::check_node(desired, diff));
+            found.extend(upgrade::check_node(diff));
+            found.extend(overrides::check_node(desired, diff));
         }
         problems.extend(found.into_iter().map(|problem| problem.on(&node.name)));
     }
@@ -44,29 +44,37 @@ pub fn run(
         problems.extend(upgrade::check(desired, diffs));
     }
     problems.extend(found_elsewhere);
-    problems.retain(|problem| !is_waived(desired, problem.name, problem));
-    for problem in problems
-        .iter_mut()
-        .filter(|problem| WAIVABLE.contains(&problem.name))
-    {
-        problem.remedy += &waiver_hint(problem.name);
+    problems.retain(|problem| !is_waived(desired, problem));
+    for problem in &mut problems {
+        problem.remedy.extend(
+            problem
+                .check()
+                .filter(|it| it.is_waivable())
+                .map(waiver_hint),
+        );
     }
     problems
 }
 
-/// Whether a host that the problem concerns waives this check.
-pub fn is_waived(desired: &DesiredState, check: &str, problem: &Problem) -> bool {
+/// Whether a host that the problem concerns waives the check that found it.
+pub fn is_waived(desired: &DesiredState, problem: &Problem) -> bool {
+    problem
+        .check()
+        .is_some_and(|check| is_waived_by(desired, check, problem))
+}
+
+/// The same, for a check that stands for several.
+pub fn is_waived_by(desired: &DesiredState, check: Check, problem: &Problem) -> bool {
     let concerned = |node: &&model::Node| {
         problem.hosts.is_empty() || problem.hosts.contains(&node.name.to_string())
     };
-    WAIVABLE.contains(&check)
-        && desired
-            .nodes
-            .iter()
-            .filter(concerned)
-            .any(|node| node.waives(check))
+    desired
+        .nodes
+        .iter()
+        .filter(concerned)
+        .any(|node| node.waives(check))
 }
 
-pub fn waiver_hint(check: &str) -> String {
+pub fn waiver_hint(check: Check) -> String {
     format!("\n(to go on regardless: --skip-check {check})")
 }

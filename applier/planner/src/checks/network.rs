@@ -1,6 +1,7 @@
 //! Whether the cluster's ranges fit each other and the hosts' networks.
 
 use ipnet::IpNet;
+use kbundle_manifests::Check;
 
 use crate::{
     model::{DesiredState, JoinState, Node},
@@ -52,7 +53,7 @@ pub fn check(desired: &DesiredState) -> Vec<Problem> {
             let cause =
                 format!("pod-cidr {range} has room for {room} nodes, and there are {nodes}");
             problems.push(Problem::new(
-                "pod-network",
+                Check::PodNetwork,
                 cause,
                 "each node takes a /24 (a /64 in IPv6): choose a larger range",
             ));
@@ -69,7 +70,7 @@ pub fn check(desired: &DesiredState) -> Vec<Problem> {
             .filter(|(_, other)| overlap(range, *other))
         {
             problems.push(Problem::new(
-                "overlap",
+                Check::Overlap,
                 format!("{key} {range} overlaps {other_key} {other}"),
                 "choose ranges that lie apart",
             ));
@@ -83,7 +84,7 @@ pub fn check(desired: &DesiredState) -> Vec<Problem> {
         .eq(families.iter().copied())
     {
         problems.push(Problem::new(
-            "families",
+            Check::Families,
             "pod-cidr and service-cidr differ in their IP families",
             "give both the same, in the same order",
         ));
@@ -94,7 +95,7 @@ pub fn check(desired: &DesiredState) -> Vec<Problem> {
         .filter(|vip| vip.is_ipv6() != families[0])
     {
         problems.push(Problem::new(
-            "families",
+            Check::Families,
             format!("the VIP {vip} is not in the cluster's first IP family"),
             "choose one that is",
         ));
@@ -118,13 +119,13 @@ pub fn check_node(desired: &DesiredState, node: &Node) -> Vec<Problem> {
                 own.interface
             );
             problems.push(Problem::new(
-                "overlap",
+                Check::Overlap,
                 cause,
                 format!("set {key} to a range that the site does not use"),
             ));
         }
     }
-    let others = desired.nodes.iter().filter(|peer| peer.index != node.index);
+    let others = desired.nodes.iter().filter(|peer| peer.id() != node.id());
     let others = others.map(|peer| {
         (
             peer.name.as_str(),
@@ -152,7 +153,7 @@ pub fn check_node(desired: &DesiredState, node: &Node) -> Vec<Problem> {
         .filter(|_| desired.settings.has_default_network())
     {
         problems.push(Problem::new(
-            "pod-network",
+            Check::PodNetwork,
             format!("{far} is on none of its networks, and the default pod network needs all nodes on one"),
             "put the hosts on one network, or set pod-network = \"none\" and install another",
         ));

@@ -2,8 +2,11 @@
 
 use std::path::Path;
 
-use kbundle_manifests::inventory::{API_PORT, KubeProxy};
-use kbundle_protocol::{Content, Flag, host_path, paths};
+use kbundle_manifests::{
+    Check,
+    inventory::{API_PORT, KubeProxy},
+};
+use kbundle_protocol::{Content, Flag, PartKind, host_path, paths};
 use serde_json::{Value, json};
 
 use crate::{
@@ -17,7 +20,7 @@ use crate::{
     },
     model::{DesiredState, JoinState, data_dirs},
     problem::Problem,
-    render::{self, joined, kubelet},
+    render::{joined, kubelet},
 };
 
 const CONTROLLER_MANAGER: &str = "kube-controller-manager";
@@ -41,7 +44,7 @@ const NODE_FLAGS: [(&str, &str); 8] = [
 ];
 
 fn refusal(cause: String, remedy: impl std::fmt::Display) -> Problem {
-    Problem::new("fixed-setting", cause, remedy)
+    Problem::new(Check::FixedSetting, cause, remedy)
 }
 
 /// `key` is the inventory's own for that setting, if it has one.
@@ -252,11 +255,11 @@ fn unmounted_data(desired: &DesiredState, wanted: &Value) -> Vec<Problem> {
     lost.into_iter().map(problem).chain(apart).collect()
 }
 
-pub fn check_node(desired: &DesiredState, host: &NodeDiff) -> Vec<Problem> {
-    let node = host.node;
+pub fn check_node(desired: &DesiredState, diff: &NodeDiff) -> Vec<Problem> {
+    let node = diff.node;
     let merged = |pick: fn(&kbundle_manifests::inventory::HostMerge) -> [&toml::Table; 2]| {
         Vec::from_iter(
-            node.host
+            node.config()
                 .merges
                 .iter()
                 .flat_map(pick)
@@ -268,7 +271,7 @@ pub fn check_node(desired: &DesiredState, host: &NodeDiff) -> Vec<Problem> {
         .iter()
         .flat_map(|it| items(&it["nodeRegistration"]["kubeletExtraArgs"]));
     let extra = extra.filter_map(|flag| serde_json::from_value(flag.clone()).ok());
-    let listed = node.host.kubelet_args.iter().map(|(name, value)| Flag {
+    let listed = node.config().kubelet_args.iter().map(|(name, value)| Flag {
         name: name.to_string(),
         value: value.0.clone(),
     });
@@ -291,20 +294,20 @@ pub fn check_node(desired: &DesiredState, host: &NodeDiff) -> Vec<Problem> {
         (
             "root-dir",
             "",
-            data_dirs::kubelet_directory(node.host)
+            data_dirs::kubelet_directory(node.config())
                 .display()
                 .to_string(),
             "dirs.kubelet",
         ),
     ];
     let (config, mut problems) = (kubelet::config(desired, node), Vec::new());
-    let is_new = node.join_state != JoinState::Member || host.drifted(render::KUBELET).is_some();
+    let is_new = node.join_state != JoinState::Member || diff.drifted(PartKind::Kubelet).is_some();
     for (name, field, fixed, key) in fixed.iter().filter(|_| is_new) {
         let is_in_force = |flag: &Flag| {
-            node.facts
-                .kubernetes
-                .kubelet_command
-                .contains(&format!("--{name}={}", flag.value))
+            node.kubernetes_files().is_some_and(|it| {
+                it.kubelet_command
+                    .contains(&format!("--{name}={}", flag.value))
+            })
         };
         let given = flags
             .iter()
@@ -360,13 +363,13 @@ pub fn check_node(desired: &DesiredState, host: &NodeDiff) -> Vec<Problem> {
             problems.extend(given.and_then(|given| contradiction(&field, &given, &fixed, key)));
         }
     }
-    problems.extend(moved_runtime_state(host).filter(|_| node.join_state == JoinState::Member));
+    problems.extend(moved_runtime_state(diff).filter(|_| node.join_state == JoinState::Member));
     problems
 }
 
 /// containerd would lose track of the pods that run, and start each a second time.
-fn moved_runtime_state(host: &NodeDiff) -> Option<Problem> {
-    let (part, drift) = host.drifted(render::CONTAINERD)?;
+fn moved_runtime_state(diff: &NodeDiff) -> Option<Problem> {
+    let (part, drift) = diff.drifted(PartKind::Containerd)?;
     let path = Path::new(paths::CONTAINERD_CONFIG);
     let Content::Text { text, .. } = &part.files.iter().find(|file| file.path == path)?.content
     else {

@@ -39,13 +39,13 @@ pub fn ports(from: &Node, to: &Node) -> Vec<u16> {
 pub fn targets(desired: &DesiredState, from: &Node) -> Vec<String> {
     let takes_part = |node: &Node| is_entering(node) || node.join_state == JoinState::Member;
     let is_new_pair = |to: &&Node| {
-        to.index != from.index
+        to.id() != from.id()
             && takes_part(from)
             && takes_part(to)
             && (is_entering(from) || is_entering(to))
     };
     let addresses = desired.nodes.iter().filter(is_new_pair).flat_map(|to| {
-        let served = |port: &u16| is_entering(to) || to.facts.listening_ports.contains(port);
+        let served = |port: &u16| is_entering(to) || to.facts().listening_ports.contains(port);
         ports(from, to)
             .into_iter()
             .filter(served)

@@ -1,5 +1,6 @@
 //! Whether the cluster can get from what it runs to the bundle and the inventory.
 
+use kbundle_manifests::Check;
 use kbundle_protocol::Unfinished;
 use semver::Version;
 
@@ -20,14 +21,14 @@ const ETCD_STEPPING_STONES: [Version; 2] = [Version::new(3, 5, 26), Version::new
 /// Only this minor's kubeadm takes `--pod-infra-container-image` out of a node's flags, and later kubelets refuse it.
 const UNSKIPPABLE_MINOR: u64 = 35;
 
-pub fn check(desired: &DesiredState, hosts: &[NodeDiff]) -> Vec<Problem> {
+pub fn check(desired: &DesiredState, diffs: &[NodeDiff]) -> Vec<Problem> {
     let Some(cluster) = desired.cluster else {
         return Vec::new();
     };
     let mut problems = settings(desired, cluster);
-    let changes: Vec<_> = hosts
+    let changes: Vec<_> = diffs
         .iter()
-        .map(|host| (host.node, Change::of(desired, host)))
+        .map(|diff| (diff.node, Change::of(desired, diff)))
         .collect();
     let upgraded: Vec<_> = changes
         .iter()
@@ -62,7 +63,7 @@ pub fn check(desired: &DesiredState, hosts: &[NodeDiff]) -> Vec<Problem> {
         );
         problems.push(
             Problem::new(
-                "upgrade",
+                Check::Upgrade,
                 cause,
                 "upgrade every control plane first, or in the same run",
             )
@@ -76,17 +77,17 @@ pub fn check(desired: &DesiredState, hosts: &[NodeDiff]) -> Vec<Problem> {
     problems
 }
 
-pub fn check_node(host: &NodeDiff) -> Option<Problem> {
-    let (node, receipt) = (host.node, &host.node.facts.receipt);
+pub fn check_node(diff: &NodeDiff) -> Option<Problem> {
+    let (node, receipt) = (diff.node, &diff.node.facts().receipt);
     let was_begun_otherwise = node.is_prepared()
         && receipt
             .generation
-            .is_some_and(|id| id != host.artifacts.generation.id());
+            .is_some_and(|id| id != diff.artifacts.generation.id());
     let begun_with = receipt.bundle.map(|id| id.short()).unwrap_or_default();
     let remedy = format!("finish that first, with the bundle that began it ({begun_with})");
     was_begun_otherwise.then(|| {
         Problem::new(
-            "upgrade",
+            Check::Upgrade,
             "it has half joined, with other programs than this bundle has",
             remedy,
         )
@@ -95,12 +96,12 @@ pub fn check_node(host: &NodeDiff) -> Option<Problem> {
 
 /// Only `adopt` finishes what it began.
 pub fn unfinished_adoptions(desired: &DesiredState) -> impl Iterator<Item = Problem> {
-    let midway = desired.selected().filter(|node| {
-        node.join_state == JoinState::Member && node.is_midway(Unfinished::Adoption)
-    });
+    let midway = desired
+        .selected()
+        .filter(|node| node.join_state == JoinState::Member && node.is_being_adopted());
     midway.map(|node| {
         Problem::new(
-            "adopt",
+            Check::Adopt,
             "its adoption was cut off",
             "run `kbundle adopt` again",
         )
@@ -113,7 +114,7 @@ fn settings(desired: &DesiredState, cluster: &ClusterState) -> Vec<Problem> {
     if !desired.settings.ours && wanted != *applied {
         let cause = "the inventory has SANs, component arguments, mounted files or merged cluster settings, and kbundle did not create this cluster";
         return vec![Problem::new(
-            "changed-settings",
+            Check::ChangedSettings,
             cause,
             "take the cluster over with `kbundle adopt`, or take those out of the inventory",
         )];
@@ -121,7 +122,7 @@ fn settings(desired: &DesiredState, cluster: &ClusterState) -> Vec<Problem> {
     let problem = |key| {
         let remedy = "this cannot change once a cluster exists: remove the key, or give it the cluster's value";
         Problem::new(
-            "fixed-setting",
+            Check::FixedSetting,
             format!("the inventory changes merge.cluster.{key}"),
             remedy,
         )
@@ -164,7 +165,7 @@ fn kubernetes_step(oldest: &Version, newest: &Version, target: &Version) -> Opti
     } else {
         return None;
     };
-    Some(Problem::new("upgrade", cause, remedy))
+    Some(Problem::new(Check::Upgrade, cause, remedy))
 }
 
 fn control_planes(desired: &DesiredState, cluster: &ClusterState) -> Vec<Problem> {
@@ -172,7 +173,7 @@ fn control_planes(desired: &DesiredState, cluster: &ClusterState) -> Vec<Problem
         let cause =
             "the bundle would upgrade control planes of a cluster that kbundle did not create";
         return vec![Problem::new(
-            "upgrade",
+            Check::Upgrade,
             cause,
             "take the cluster over with `kbundle adopt` and a bundle of its version",
         )];
@@ -204,12 +205,12 @@ fn control_planes(desired: &DesiredState, cluster: &ClusterState) -> Vec<Problem
                 format!("its kubelet, {old}, cannot skip 1.{UNSKIPPABLE_MINOR}"),
                 format!("first apply a bundle of 1.{UNSKIPPABLE_MINOR} to it"),
             )
-        } else if target.minor < 32 && !node.is_some_and(|node| node.selected) {
+        } else if !desired.minor().has_addon_phase() && !node.is_some_and(|node| node.selected) {
             ("before 1.32, kubeadm replaces kube-proxy on every node, and this one would lack the image".to_owned(), "upgrade all nodes in one run".to_owned())
         } else {
             continue;
         };
-        problems.push(Problem::new("upgrade", cause, remedy).on(name));
+        problems.push(Problem::new(Check::Upgrade, cause, remedy).on(name));
     }
     problems
 }
@@ -231,13 +232,13 @@ fn etcd_step(oldest: &Version, newest: &Version, target: &Version) -> Option<Pro
     if newest.minor > target.minor {
         let remedy = format!("build the bundle with etcd = \"{newest}\" under [kubernetes]");
         Some(Problem::new(
-            "upgrade",
+            Check::Upgrade,
             format!("the cluster runs etcd {newest}, whose data {target} cannot read"),
             remedy,
         ))
     } else if oldest.minor + 1 < target.minor {
         Some(Problem::new(
-            "upgrade",
+            Check::Upgrade,
             format!("etcd {oldest} to {target} skips a minor"),
             build(format!("a 3.{}", oldest.minor + 1)),
         ))
@@ -246,7 +247,7 @@ fn etcd_step(oldest: &Version, newest: &Version, target: &Version) -> Option<Pro
             least.minor == oldest.minor && oldest.patch < least.patch && least.minor < target.minor
         })?;
         Some(Problem::new(
-            "etcd-upgrade",
+            Check::EtcdUpgrade,
             format!("etcd {oldest} to {target} is not a safe step, and can cost the quorum"),
             build(format!("{least} or a later 3.{}", least.minor)),
         ))
@@ -255,6 +256,8 @@ fn etcd_step(oldest: &Version, newest: &Version, target: &Version) -> Option<Pro
 
 #[cfg(test)]
 mod tests {
+    use kbundle_manifests::Check;
+
     #[test]
     fn kubernetes_goes_up_a_minor_at_a_time() {
         let remedy = |oldest: &str, newest: &str, target: &str| {
@@ -277,15 +280,15 @@ mod tests {
     fn etcd_takes_only_safe_steps() {
         let step = |from: &str, to: &str| {
             let from = from.parse().unwrap();
-            super::etcd_step(&from, &from, &to.parse().unwrap()).map(|problem| problem.name)
+            super::etcd_step(&from, &from, &to.parse().unwrap()).and_then(|problem| problem.check())
         };
         assert_eq!(step("3.5.16-0", "3.5.21-0"), None);
         assert_eq!(step("3.5.21-0", "3.5.16-0"), None);
         assert_eq!(step("3.5.26-0", "3.6.5-0"), None);
-        assert_eq!(step("3.5.21-0", "3.6.5-0"), Some("etcd-upgrade"));
-        assert_eq!(step("3.6.8-0", "3.7.0-0"), Some("etcd-upgrade"));
+        assert_eq!(step("3.5.21-0", "3.6.5-0"), Some(Check::EtcdUpgrade));
+        assert_eq!(step("3.6.8-0", "3.7.0-0"), Some(Check::EtcdUpgrade));
         assert_eq!(step("3.6.11-0", "3.7.0-0"), None);
-        assert_eq!(step("3.6.4-0", "3.5.26-0"), Some("upgrade"));
-        assert_eq!(step("3.5.26-0", "3.7.0-0"), Some("upgrade"));
+        assert_eq!(step("3.6.4-0", "3.5.26-0"), Some(Check::Upgrade));
+        assert_eq!(step("3.5.26-0", "3.7.0-0"), Some(Check::Upgrade));
     }
 }

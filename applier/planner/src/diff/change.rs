@@ -29,9 +29,9 @@ pub struct Change {
 }
 
 impl Change {
-    pub fn of(desired: &DesiredState, host: &NodeDiff) -> Self {
-        let node = host.node;
-        if node.join_state != JoinState::Member || node.is_midway(Unfinished::Adoption) {
+    pub fn of(desired: &DesiredState, diff: &NodeDiff) -> Self {
+        let node = diff.node;
+        if node.join_state != JoinState::Member || node.is_being_adopted() {
             return Self::default();
         }
         let runs_pods = |path: &String| {
@@ -40,9 +40,9 @@ impl Change {
                 .any(|name| path.starts_with(name))
         };
         let drains = node.is_midway(Unfinished::Programs)
-            || host.findings.new_programs.iter().any(runs_pods);
+            || diff.findings.new_programs.iter().any(runs_pods);
         let has_new_plugins = desired.settings.has_default_network()
-            && host
+            && diff
                 .findings
                 .new_programs
                 .iter()
@@ -67,7 +67,7 @@ pub fn outdated_components(desired: &DesiredState, node: &Node) -> Vec<String> {
         };
         (running != wanted).then(|| format!("{name} {running} → {wanted}"))
     };
-    node.facts
+    node.facts()
         .kubernetes
         .components
         .iter()
@@ -81,7 +81,7 @@ fn changed_aspects(desired: &DesiredState, node: &Node) -> Option<Vec<Aspect>> {
     }
     let (wanted, noted) = (
         Overlay::wanted(desired).digests(desired),
-        &node.facts.receipt.settings,
+        &node.facts().receipt.settings,
     );
     let changed: Vec<_> = Aspect::ALL
         .into_iter()

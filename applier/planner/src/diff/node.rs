@@ -1,7 +1,7 @@
 //! What a node should hold, and what its host found to differ.
 
 use kbundle_bundles::{Digest, Pack};
-use kbundle_protocol::{Damage, Drift, Findings, Part};
+use kbundle_protocol::{Damage, Drift, Findings, Part, PartKind};
 
 use crate::{
     kube::NodePods,
@@ -69,26 +69,26 @@ impl<'a> NodeDiff<'a> {
         }
     }
 
-    pub fn part(&self, name: &str) -> Option<&Part> {
-        self.parts.iter().find(|part| part.name == name)
+    pub fn part(&self, kind: PartKind) -> Option<&Part> {
+        self.parts.iter().find(|part| part.kind == kind)
     }
 
     /// After a switch that was cut off, there is no telling which containerd runs.
-    pub fn restarts_on_switch(&self, part: &str) -> bool {
+    pub fn restarts_on_switch(&self, part: PartKind) -> bool {
         let is_new = self
             .findings
             .new_programs
             .iter()
             .any(|path| path.starts_with("bin/containerd"));
         self.part(part).is_some()
-            && (part == render::KUBELET
+            && (part == PartKind::Kubelet
                 || is_new
                 || self.node.is_midway(kbundle_protocol::Unfinished::Programs))
     }
 
     /// A part that differs, and how.
-    pub fn drifted(&self, name: &str) -> Option<(&Part, &Drift)> {
-        self.part(name).zip(self.findings.drift.get(name))
+    pub fn drifted(&self, kind: PartKind) -> Option<(&Part, &Drift)> {
+        self.part(kind).zip(self.findings.drift.get(&kind))
     }
 }
 

@@ -2,10 +2,12 @@
 
 use std::net::SocketAddr;
 
+use crate::model::HostId;
+
 /// A control plane, by its place in the fleet, and where its API server listens.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct ApiEndpoint {
-    pub host: usize,
+    pub host: HostId,
     pub address: SocketAddr,
 }
 

@@ -37,23 +37,60 @@ pub struct Voter {
     pub healthy: bool,
 }
 
-pub fn has_majority(healthy: usize, voters: usize) -> bool {
-    healthy > voters / 2
+/// etcd's voters without some of them.
+pub struct Remainder<'a> {
+    all: usize,
+    staying: Vec<&'a Voter>,
+}
+
+impl<'a> Remainder<'a> {
+    pub fn of(voters: &'a [Voter], goes: impl Fn(&Member) -> bool) -> Self {
+        let staying = voters.iter().filter(|voter| !goes(&voter.member));
+        Self {
+            all: voters.len(),
+            staying: staying.collect(),
+        }
+    }
+
+    /// How many stay.
+    pub fn size(&self) -> usize {
+        self.staying.len()
+    }
+
+    pub fn is_whole(&self) -> bool {
+        self.size() == self.all
+    }
+
+    pub fn healthy(&self) -> usize {
+        self.size() - self.down().len()
+    }
+
+    /// The names of those that stay and are not healthy.
+    pub fn down(&self) -> Vec<&'a str> {
+        let down = self.staying.iter().filter(|voter| !voter.healthy);
+        down.map(|voter| &*voter.member.name).collect()
+    }
+
+    /// Whether etcd has a quorum while the others are stopped, and still members.
+    pub fn survives_a_stop(&self) -> bool {
+        self.healthy() > self.all / 2
+    }
+
+    /// Whether it has one once the others are members no longer.
+    pub fn survives_a_removal(&self) -> bool {
+        self.healthy() > self.size() / 2
+    }
 }
 
 /// Why etcd cannot do without the members with these IDs.
 pub fn loss(voters: &[Voter], leaving: &[&str]) -> Option<String> {
-    let staying: Vec<_> = voters
-        .iter()
-        .filter(|voter| !leaving.contains(&&*voter.member.id))
-        .collect();
-    let down: Vec<_> = staying
-        .iter()
-        .filter(|voter| !voter.healthy)
-        .map(|voter| &*voter.member.name)
-        .collect();
-    let healthy = staying.len() - down.len();
-    (staying.len() < voters.len() && !has_majority(healthy, staying.len())).then(|| {
-        format!("etcd would lose its quorum: {healthy} of the {} members that stay would be healthy (not {})", staying.len(), down.join(", "))
+    let rest = Remainder::of(voters, |member| leaving.contains(&&*member.id));
+    (!rest.is_whole() && !rest.survives_a_removal()).then(|| {
+        format!(
+            "etcd would lose its quorum: {} of the {} members that stay would be healthy (not {})",
+            rest.healthy(),
+            rest.size(),
+            rest.down().join(", ")
+        )
     })
 }

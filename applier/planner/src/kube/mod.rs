@@ -14,7 +14,7 @@ pub mod scheduling;
 mod state;
 
 pub use endpoint::{ApiEndpoint, ETCD_PORT};
-pub use node_pods::{CORDONED, NodePods};
+pub use node_pods::NodePods;
 pub use object_key::ObjectKey;
 pub use record::{Overlay, Record};
 pub use state::ClusterState;

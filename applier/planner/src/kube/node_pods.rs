@@ -4,9 +4,6 @@ use serde_json::Value;
 
 use super::objects::{controller, full_name, items, text};
 
-/// On a Node that kbundle cordoned, so that a later run tells that from the user's cordon.
-pub const CORDONED: &str = "kbundle/cordoned";
-
 /// The pods of one node that a drain deals with: not those of DaemonSets, static ones or finished ones.
 #[derive(Default)]
 pub struct NodePods {

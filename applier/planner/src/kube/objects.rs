@@ -11,6 +11,9 @@ use serde_json::Value;
 
 pub const CONTROL_PLANE: &str = "node-role.kubernetes.io/control-plane";
 
+/// On a Node that kbundle cordoned, so that a later run tells that from the user's cordon.
+pub const CORDONED: &str = "kbundle/cordoned";
+
 #[derive(Debug, Deserialize)]
 pub struct List<T> {
     pub items: Vec<T>,
@@ -93,6 +96,11 @@ fn ready(conditions: &[Condition]) -> Option<&Condition> {
 }
 
 impl KubeNode {
+    /// Whether it is cordoned, and by kbundle.
+    pub fn is_held(&self) -> bool {
+        self.spec.unschedulable && self.metadata.annotations.contains_key(CORDONED)
+    }
+
     pub fn ips(&self) -> Vec<IpAddr> {
         let internal = self
             .status

@@ -1,6 +1,7 @@
 //! What kbundle stores in a cluster that it created or adopted.
 
 use kbundle_manifests::inventory::{KubeProxy, PodNetwork, Profile};
+use kbundle_protocol::Stored;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -28,6 +29,10 @@ pub struct Record {
     /// The allowed signers that a bundle was last checked against. Later bundles must be signed too.
     #[serde(default)]
     pub signers: Option<String>,
+}
+
+impl Stored for Record {
+    const FORMAT: u32 = 1;
 }
 
 impl Record {

@@ -2,14 +2,13 @@
 
 use std::{collections::BTreeSet, time::Duration};
 
-use base64::{Engine, engine::general_purpose::STANDARD};
 use kbundle_bundles::{Addon, Digest};
 use kbundle_manifests::inventory::DataKind;
-use kbundle_protocol::Secret;
+use kbundle_protocol::{Secret, Stored};
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use serde_json::Value;
 
-use crate::kube::ObjectKey;
+use crate::{kube::ObjectKey, secrets::hide};
 
 /// An add-on to install or upgrade.
 pub struct PendingAddon<'a> {
@@ -68,6 +67,10 @@ pub struct Note {
     pub borrowed: Vec<(ObjectKey, Value)>,
 }
 
+impl Stored for Note {
+    const FORMAT: u32 = 1;
+}
+
 impl Note {
     pub fn replaced_values(&self, key: &ObjectKey) -> Option<&Value> {
         self.borrowed
@@ -98,20 +101,6 @@ impl SiteValues {
 
     /// Helm and the API server quote what they reject.
     pub fn scrub(&self, text: &str) -> String {
-        let secrets = self.secrets.iter().map(Secret::expose);
-        let forms = secrets.flat_map(|it| {
-            [
-                STANDARD.encode(it),
-                json!(it).to_string().trim_matches('"').to_owned(),
-            ]
-            .into_iter()
-            .chain(it.lines().map(str::to_owned))
-        });
-        let mut forms = Vec::from_iter(forms.filter(|form| !form.trim().is_empty()));
-        // Or a secret that holds another would be hidden only in part.
-        forms.sort_by_key(|form| std::cmp::Reverse(form.len()));
-        forms
-            .iter()
-            .fold(text.to_owned(), |text, form| text.replace(form, "[secret]"))
+        hide(&self.secrets, text)
     }
 }

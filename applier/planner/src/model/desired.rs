@@ -10,6 +10,8 @@ use super::{
     addon::PendingAddon,
     host::ObservedHost,
     identity,
+    intent::{Adoption, Intent, Snapshot},
+    minor::Minor,
     node::{JoinState, Node},
     runtime::Runtime,
     settings::{Settings, installs_a_network},
@@ -57,25 +59,39 @@ impl<'a> DesiredState<'a> {
         registry_password: Option<&'a Secret>,
         hosts: &'a [ObservedHost],
         cluster: Option<&'a ClusterState>,
+        intent: Intent<'a>,
     ) -> Self {
         let mut problems = Vec::new();
-        let mut settings = Settings::new(inventory, hosts, cluster, &mut problems);
+        let record = match intent {
+            Intent::Adopt(Adoption {
+                record: Some(record),
+                ..
+            }) => Some(record),
+            _ => cluster.and_then(|it| it.record.as_ref()),
+        };
+        let mut settings = Settings::new(inventory, hosts, cluster, record, &mut problems);
         if let Some(addon) = network_addon(lock, inventory) {
-            problems.extend(settings.give_way_to(addon, inventory, cluster));
+            problems.extend(settings.give_way_to(addon, inventory, record.is_some()));
         }
         let mut nodes = Vec::new();
-        for (index, host) in hosts.iter().enumerate() {
-            let runtime = match Runtime::of(&host.host, &host.facts) {
+        for host in hosts {
+            let runtime = match Runtime::as_member(
+                &host.config,
+                &host.facts,
+                intent.membership(host, cluster),
+            ) {
                 Ok(runtime) => runtime,
-                Err(problem) if host.selected => {
-                    problems.push(problem.on(host.host.label()));
-                    Runtime::unusable(&host.host)
+                Err(problem) if intent.selects(host) => {
+                    problems.push(problem.on(host.config.label()));
+                    Runtime::unusable(&host.config)
                 }
                 Err(_) => continue,
             };
-            match Node::new(index, host, inventory, &settings, cluster, runtime) {
+            match Node::new(host, intent, inventory, &settings, cluster, runtime) {
                 Ok(node) => nodes.push(node),
-                Err(problem) if host.selected => problems.push(problem.on(host.host.label())),
+                Err(problem) if intent.selects(host) => {
+                    problems.push(problem.on(host.config.label()))
+                }
                 Err(_) => {}
             }
         }
@@ -96,6 +112,37 @@ impl<'a> DesiredState<'a> {
             signers: None,
             restored_bytes: None,
         }
+    }
+
+    /// The control planes, about to create a cluster that has a backup's settings and data.
+    pub fn for_restore(
+        lock: &'a Lock,
+        inventory: &'a Inventory,
+        registry_password: Option<&'a Secret>,
+        hosts: &'a [ObservedHost],
+        saved: &'a ClusterState,
+        snapshot: Snapshot,
+    ) -> Self {
+        let mut whole = Self::new(
+            lock,
+            inventory,
+            registry_password,
+            hosts,
+            Some(saved),
+            Intent::Restore(snapshot),
+        );
+        whole.nodes.retain(Node::is_control_plane);
+        Self {
+            cluster: None,
+            cluster_id: snapshot.cluster_id,
+            restored_bytes: Some(snapshot.bytes),
+            ..whole
+        }
+    }
+
+    /// The bundle's.
+    pub fn minor(&self) -> Minor {
+        Minor::of(&self.lock.kubernetes)
     }
 
     pub fn has_network_addon(&self) -> bool {
@@ -182,12 +229,12 @@ impl<'a> DesiredState<'a> {
     }
 
     pub fn entry(&self, node: &Node) -> Entry {
-        match node.host.role {
+        match node.config().role {
             Role::Worker => Entry::WorkerJoin,
             Role::ControlPlane
                 if self
                     .init_node()
-                    .is_some_and(|init_node| init_node.index == node.index) =>
+                    .is_some_and(|init_node| init_node.id() == node.id()) =>
             {
                 Entry::Init
             }

@@ -2,17 +2,14 @@
 
 use std::net::SocketAddr;
 
-use kbundle_manifests::inventory::Role;
 use kbundle_protocol::Vitals;
 
 use super::{certificate::Certificate, host::ObservedHost, node};
 use crate::kube::ApiEndpoint;
 
-/// A host that answered.
+/// What a host shows of its health, without asking the cluster.
 pub struct HostHealth<'a> {
-    /// Its place in the fleet.
-    pub index: usize,
-    pub observed: &'a ObservedHost,
+    pub host: &'a ObservedHost,
     pub name: String,
     pub vitals: Vitals,
     pub certificates: Vec<Certificate>,
@@ -20,12 +17,12 @@ pub struct HostHealth<'a> {
 
 impl HostHealth<'_> {
     pub fn is_control_plane(&self) -> bool {
-        self.observed.host.role == Role::ControlPlane
+        self.host.is_control_plane()
     }
 
     /// It has joined a cluster, to the end.
     pub fn is_member(&self) -> bool {
-        let facts = &self.observed.facts;
+        let facts = &self.host.facts;
         let finished = facts
             .receipt
             .membership
@@ -35,15 +32,15 @@ impl HostHealth<'_> {
     }
 
     pub fn endpoint(&self) -> Option<ApiEndpoint> {
-        let address: SocketAddr = self.observed.facts.kubernetes.api_server?;
+        let address: SocketAddr = self.host.facts.kubernetes.api_server?;
         self.is_member().then_some(ApiEndpoint {
-            host: self.index,
+            host: self.host.id,
             address,
         })
     }
 
     pub fn kubelet_runs(&self) -> bool {
-        self.observed
+        self.host
             .facts
             .listening_ports
             .contains(&node::KUBELET_PORT)

@@ -5,12 +5,15 @@
 use std::path::PathBuf;
 
 use kbundle_bundles::Digest;
-use kbundle_manifests::inventory::{Inventory, Role};
-use kbundle_protocol::Entry;
+use kbundle_manifests::{
+    Check,
+    inventory::{Host, Inventory, Role},
+};
+use kbundle_protocol::{Entry, Membership};
 
 use super::{
     data_dirs,
-    host::{ObservedHost, settled_name},
+    host::ObservedHost,
     membership::{ca_of, same_ca},
     runtime::Runtime,
 };
@@ -52,7 +55,7 @@ impl<'a> ClusterIdentity<'a> {
 pub fn cluster_id(hosts: &[ObservedHost]) -> Option<Digest> {
     let control_planes = hosts
         .iter()
-        .filter(|host| host.host.role == Role::ControlPlane);
+        .filter(|host| host.config.role == Role::ControlPlane);
     control_planes
         .filter_map(ClusterIdentity::of)
         .find_map(|it| it.id)
@@ -66,13 +69,14 @@ pub fn strangers(hosts: &[&ObservedHost], inventory: &Inventory) -> Vec<Option<P
     let has_the_name = |host: &ObservedHost| {
         let joined = host.facts.receipt.membership.as_ref();
         joined
+            .and_then(Membership::cluster_name)
             .zip(name)
-            .is_none_or(|(joined, name)| joined.cluster == name.as_str())
+            .is_none_or(|(own, name)| own == name.as_str())
     };
     let members = |role| {
         let of_role = hosts
             .iter()
-            .filter(move |host| host.host.role == role && has_the_name(host));
+            .filter(move |host| host.config.role == role && has_the_name(host));
         Vec::from_iter(of_role.filter_map(|host| ClusterIdentity::of(host)))
     };
     let control_planes = members(Role::ControlPlane);
@@ -91,9 +95,11 @@ pub fn strangers(hosts: &[&ObservedHost], inventory: &Inventory) -> Vec<Option<P
             .is_some_and(|(own, reference)| !own.may_be(reference));
         match is_elsewhere || !has_the_name(host) {
             true => Some(other_cluster(host)),
-            false => other_node(host),
+            false => host
+                .settled_membership()
+                .and_then(|it| other_node(&host.config, it)),
         }
-        .map(|problem| problem.on(host.host.label()))
+        .map(|problem| problem.on(host.config.label()))
     };
     hosts.iter().map(check).collect()
 }
@@ -101,42 +107,41 @@ pub fn strangers(hosts: &[&ObservedHost], inventory: &Inventory) -> Vec<Option<P
 fn other_cluster(host: &ObservedHost) -> Problem {
     let joined = host.facts.receipt.membership.as_ref();
     let which = joined
-        .map(|it| format!(" ({})", it.cluster))
+        .and_then(Membership::cluster_name)
+        .map(|name| format!(" ({name})"))
         .unwrap_or_default();
     Problem::new(
-        "other-cluster",
+        Check::OtherCluster,
         format!("it belongs to another cluster{which}"),
         "check its address, and `name` under [cluster], which cannot change; to reset it, use an inventory of its own cluster",
     )
 }
 
 /// A node's name and role are in certificates and in etcd, so they stay.
-pub fn other_node(host: &ObservedHost) -> Option<Problem> {
-    let (settled, joined) = (
-        settled_name(&host.facts)?,
-        host.facts.receipt.membership.as_ref()?,
-    );
-    let cause = match &host.host.name {
-        Some(name) if *name != settled => {
+pub fn other_node(config: &Host, joined: &Membership) -> Option<Problem> {
+    let settled = &joined.node;
+    let cause = match &config.name {
+        Some(name) if name.as_str() != settled => {
             format!("the host at its address is in the cluster as {settled}, not {name}")
         }
-        _ if (joined.entry == Entry::WorkerJoin) == (host.host.role == Role::ControlPlane) => {
+        _ if (joined.entry == Entry::WorkerJoin) == (config.role == Role::ControlPlane) => {
             format!(
                 "the host at its address is {settled}, which joined in another role than {}",
-                host.host.role
+                config.role
             )
         }
         _ => return None,
     };
     let remedy = "check the addresses in the inventory; a node's name and role cannot change, so restore them there";
-    Some(Problem::new("fixed-setting", cause, remedy))
+    Some(Problem::new(Check::FixedSetting, cause, remedy))
 }
 
 /// For members that have no cluster's ID to show: the Node of their name must be this machine, or at its address.
 pub fn unregistered(hosts: &[ObservedHost], nodes: &[KubeNode]) -> Vec<Problem> {
     let is_anothers = |host: &&ObservedHost| {
-        let object = settled_name(&host.facts)
-            .and_then(|name| nodes.iter().find(|it| it.metadata.name == name.as_str()));
+        let object = host
+            .settled_membership()
+            .and_then(|joined| nodes.iter().find(|it| it.metadata.name == joined.node));
         let has = |ip: &std::net::IpAddr| {
             host.facts
                 .addresses
@@ -153,13 +158,13 @@ pub fn unregistered(hosts: &[ObservedHost], nodes: &[KubeNode]) -> Vec<Problem> 
         .filter(|host| ClusterIdentity::of(host).is_some_and(|it| it.id.is_none()));
     unnamed
         .filter(is_anothers)
-        .map(|host| other_cluster(host).on(host.host.label()))
+        .map(|host| other_cluster(host).on(host.config.label()))
         .collect()
 }
 
 /// A service would start on an empty directory, beside the pods that the old one still runs.
 pub fn moved_directories(host: &ObservedHost) -> Vec<Problem> {
-    let (listed, facts) = (&host.host, &host.facts);
+    let (listed, facts) = (&host.config, &host.facts);
     let in_use = facts.data_directories.clone();
     let directories = [
         (
@@ -191,9 +196,9 @@ pub fn moved_directories(host: &ObservedHost) -> Vec<Problem> {
             "set dirs.{key} = {:?} for it; to move it, first take the node out with `kbundle remove`",
             in_use.display().to_string()
         );
-        Some(Problem::new("fixed-setting", cause, remedy).on(listed.label()))
+        Some(Problem::new(Check::FixedSetting, cause, remedy).on(listed.label()))
     };
-    let is_member = settled_name(facts).is_some();
+    let is_member = host.settled_membership().is_some();
     directories
         .into_iter()
         .filter(|_| is_member)

@@ -1,9 +1,9 @@
 //! Which cluster a host is in, going by its own files.
 
-use kbundle_manifests::inventory::Role;
+use kbundle_manifests::{Check, inventory::Role};
 use kbundle_protocol::{Entry, Stage, Unfinished};
 
-use super::host::ObservedHost;
+use super::host::{HostId, ObservedHost};
 use crate::problem::Problem;
 
 /// Whether kubeadm's files on a host are only those of a start that kbundle made and did not finish.
@@ -40,7 +40,7 @@ pub fn same_ca(one: &str, other: &str) -> bool {
 }
 
 /// The control planes that can speak for the cluster.
-pub fn endpoints(hosts: &[ObservedHost]) -> Vec<usize> {
+pub fn endpoints(hosts: &[ObservedHost]) -> Vec<HostId> {
     let speaks = |host: &ObservedHost| {
         let finished = host
             .facts
@@ -48,36 +48,38 @@ pub fn endpoints(hosts: &[ObservedHost]) -> Vec<usize> {
             .membership
             .as_ref()
             .is_none_or(|it| it.stage == Stage::Done);
-        host.host.role == Role::ControlPlane
+        host.config.role == Role::ControlPlane
             && finished
             && ca_of(host).is_some()
             && host.facts.kubernetes.api_server.is_some()
     };
-    (0..hosts.len())
-        .filter(|&index| speaks(&hosts[index]))
+    hosts
+        .iter()
+        .filter(|host| speaks(host))
+        .map(|host| host.id)
         .collect()
 }
 
 /// Why there is no cluster, if a restore was cut off before the first control plane served again.
 pub fn unfinished_restore(hosts: &[ObservedHost]) -> Option<Problem> {
     let is_waiting = |host: &&ObservedHost| {
-        host.host.role == Role::ControlPlane
+        host.config.role == Role::ControlPlane
             && host.facts.receipt.unfinished.contains(&Unfinished::Rejoin)
     };
     let remedy = "run `kbundle restore` again, which resumes; to give the cluster's data up instead, run `kbundle reset`";
     let problem = Problem::new(
-        "unfinished",
+        Check::Unfinished,
         "a restore is unfinished, and no control plane serves",
         remedy,
     );
-    Some(problem.on(hosts.iter().find(is_waiting)?.host.label()))
+    Some(problem.on(hosts.iter().find(is_waiting)?.config.label()))
 }
 
 /// The problem for a command that needs a cluster, and finds none.
 pub fn absence(hosts: &[ObservedHost]) -> Problem {
     let cause = "no control plane that answered is in a cluster";
     unfinished_restore(hosts)
-        .unwrap_or_else(|| Problem::new("no-cluster", cause, "create one with `kbundle apply`"))
+        .unwrap_or_else(|| Problem::new(Check::NoCluster, cause, "create one with `kbundle apply`"))
 }
 
 /// What is wrong if a control plane that has joined has no etcd data on its disk.
@@ -94,7 +96,7 @@ pub fn lost_data(host: &ObservedHost) -> Option<Problem> {
         .filter(|data| data.database_bytes.is_none())?;
     let problem = match &data.directory {
         Some(directory) => Problem::new(
-            "etcd-data",
+            Check::EtcdData,
             format!(
                 "etcd's data is missing from {}, so its kubelet is held back",
                 directory.display()
@@ -102,10 +104,17 @@ pub fn lost_data(host: &ObservedHost) -> Option<Problem> {
             "mount it, and run `systemctl start kubelet` there; if it is lost, replace this control plane with `kbundle remove` and `kbundle apply`, or run `kbundle restore`",
         ),
         None => Problem::new(
-            "etcd-data",
+            Check::EtcdData,
             "etcd keeps its data inside its container, where a restart loses it",
             "run `kbundle backup` now, take etcd's data-dir flag out of the inventory, and run `kbundle restore`",
         ),
     };
-    Some(problem.on(host.host.label()))
+    Some(problem.on(host.config.label()))
+}
+
+/// The cluster's name, by the first of these hosts that knows it.
+pub fn cluster_name<'a>(hosts: impl IntoIterator<Item = &'a ObservedHost>) -> Option<&'a str> {
+    hosts
+        .into_iter()
+        .find_map(|host| host.facts.receipt.membership.as_ref()?.cluster_name())
 }

@@ -1,14 +1,20 @@
 //! One host as a node: its name, its addresses, and where it stands with the cluster.
 
-use std::net::IpAddr;
+use std::{collections::BTreeSet, net::IpAddr};
 
-use kbundle_bundles::Platform;
-use kbundle_manifests::inventory::{Host, Inventory, NodeName, Role};
-use kbundle_protocol::{AdoptedConfig, Entry, Facts, InterfaceAddress, Stage, Unfinished};
+use kbundle_manifests::{
+    Check,
+    inventory::{API_PORT, Host, Inventory, NodeName, Role},
+};
+use kbundle_protocol::{
+    AdoptedConfig, Entry, Facts, InterfaceAddress, KubernetesFiles, Membership, Stage, Unfinished,
+};
 
 use super::{
-    host::{ObservedHost, node_name, settled_name},
-    identity, membership,
+    host::{HostId, ObservedHost},
+    identity,
+    intent::Intent,
+    membership,
     runtime::Runtime,
     settings::Settings,
 };
@@ -17,16 +23,20 @@ use crate::{
     problem::Problem,
 };
 
+/// Those that a node holds until its pods have been ended.
+const NODE_PORTS: [u16; 10] = [
+    API_PORT, 2379, 2380, 2381, 10248, 10249, 10250, 10256, 10257, 10259,
+];
+
+/// A host as a node of the desired cluster.
 pub struct Node<'a> {
-    /// Its place in the fleet.
-    pub index: usize,
-    pub host: &'a Host,
-    pub facts: &'a Facts,
-    pub platform: Platform,
-    pub clock: (f64, f64),
+    pub host: &'a ObservedHost,
+    /// Whether the plan is about it.
     pub selected: bool,
-    /// See [`ObservedHost::is_set_aside`].
-    pub is_set_aside: bool,
+    /// Its life as a node is ended first, so it joins as a fresh host does.
+    pub rejoins: bool,
+    /// The one that it has, or is to get by adoption. `None` for a host that rejoins.
+    pub membership: Option<&'a Membership>,
     pub name: NodeName,
     /// One for each of the cluster's families, the primary one first. Never empty.
     pub ips: Vec<IpAddr>,
@@ -46,35 +56,41 @@ pub enum JoinState {
 
 impl<'a> Node<'a> {
     pub(super) fn new(
-        index: usize,
         observed: &'a ObservedHost,
+        intent: Intent<'a>,
         inventory: &Inventory,
         settings: &Settings,
         cluster: Option<&'a ClusterState>,
         runtime: Runtime,
     ) -> Result<Self, Problem> {
-        let ObservedHost { host, facts, .. } = observed;
-        let name = node_name(observed, inventory).ok_or_else(|| {
+        let (facts, rejoins, adopted) = (
+            &observed.facts,
+            intent.rejoins(observed, cluster),
+            intent.adopts(observed),
+        );
+        let settled = adopted.or(observed.settled_membership());
+        let name = observed.node_name_as(settled, inventory).ok_or_else(|| {
             Problem::new(
-                "node-name",
+                Check::NodeName,
                 format!("its hostname {:?} cannot be a node's name", facts.hostname),
                 "give it a `name`",
             )
         })?;
-        let join_state = join_state(observed, cluster)?;
+        let join_state = match adopted {
+            _ if rejoins => JoinState::Fresh,
+            Some(_) => JoinState::Member,
+            None => join_state(observed, cluster)?,
+        };
         let object = cluster.and_then(|cluster| cluster.node(name.as_str()));
         let registered = object
             .filter(|_| join_state == JoinState::Member)
             .map(KubeNode::ips)
             .unwrap_or_default();
         let node = Self {
-            index,
-            host,
-            facts,
-            platform: observed.platform,
-            clock: observed.clock,
-            selected: observed.selected,
-            is_set_aside: observed.is_set_aside,
+            host: observed,
+            selected: intent.selects(observed),
+            rejoins,
+            membership: intent.membership(observed, cluster),
             ips: addresses(observed, &registered, settings)?,
             runtime,
             name,
@@ -87,16 +103,44 @@ impl<'a> Node<'a> {
             .map(|address| {
                 let cause = format!("it is in the cluster at {address}, not {}", node.ip());
                 Problem::new(
-                    "fixed-setting",
+                    Check::FixedSetting,
                     cause,
                     "a node's address cannot change: restore it in the inventory",
                 )
             });
         // `adopt` has only now learnt its name.
-        match identity::other_node(observed).or(moved.filter(|_| settled_name(facts).is_some())) {
+        match settled
+            .filter(|_| !rejoins)
+            .and_then(|joined| identity::other_node(&observed.config, joined).or(moved))
+        {
             Some(problem) => Err(problem),
             None => Ok(node),
         }
+    }
+
+    pub fn id(&self) -> HostId {
+        self.host.id
+    }
+
+    pub fn config(&self) -> &'a Host {
+        &self.host.config
+    }
+
+    pub fn facts(&self) -> &'a Facts {
+        &self.host.facts
+    }
+
+    /// What kubeadm has left on it, unless that goes before it joins.
+    pub fn kubernetes_files(&self) -> Option<&'a KubernetesFiles> {
+        (!self.rejoins).then_some(&self.facts().kubernetes)
+    }
+
+    /// The ports that are in use, but for those that it gives up before it joins.
+    pub fn taken_ports(&self) -> BTreeSet<u16> {
+        let ports = self.facts().listening_ports.iter().copied();
+        ports
+            .filter(|port| !(self.rejoins && NODE_PORTS.contains(port)))
+            .collect()
     }
 
     pub fn ip(&self) -> IpAddr {
@@ -104,14 +148,14 @@ impl<'a> Node<'a> {
     }
 
     pub fn is_control_plane(&self) -> bool {
-        self.host.role == Role::ControlPlane
+        self.config().role == Role::ControlPlane
     }
 
     /// Its addresses on the site's networks, without those that an earlier life as a node left.
     pub fn networks(&self) -> impl Iterator<Item = &'a InterfaceAddress> + use<'a> {
         let is_the_clusters =
             |own: &InterfaceAddress| ["cni0", "kube-ipvs0"].contains(&&*own.interface);
-        self.facts
+        self.facts()
             .addresses
             .iter()
             .filter(move |own| is_routable(own.address.addr()) && !is_the_clusters(own))
@@ -130,22 +174,28 @@ impl<'a> Node<'a> {
 
     /// What it keeps of its former set-up, if it was adopted.
     pub fn adopted_config(&self) -> Option<&'a AdoptedConfig> {
-        self.facts.receipt.membership.as_ref()?.adopted.as_ref()
+        self.membership?.adopted.as_ref()
     }
 
     pub fn is_midway(&self, change: Unfinished) -> bool {
-        self.facts.receipt.unfinished.contains(&change)
+        !self.rejoins && self.facts().receipt.unfinished.contains(&change)
+    }
+
+    /// Its adoption is planned, or was cut off.
+    pub fn is_being_adopted(&self) -> bool {
+        self.is_midway(Unfinished::Adoption)
+            || (self.membership.is_some() && self.facts().receipt.membership.is_none())
     }
 
     /// A member whose kubelet ran, and whose Node was ready, when the run began.
     pub fn worked(&self) -> bool {
         self.join_state == JoinState::Member
-            && self.facts.listening_ports.contains(&KUBELET_PORT)
+            && self.facts().listening_ports.contains(&KUBELET_PORT)
             && self.object.is_some_and(KubeNode::is_ready)
     }
 
-    pub fn waives(&self, check: &str) -> bool {
-        self.host.skip_checks.contains(check)
+    pub fn waives(&self, check: Check) -> bool {
+        self.config().skip_checks.contains(&check)
     }
 }
 
@@ -153,7 +203,11 @@ fn join_state(
     observed: &ObservedHost,
     cluster: Option<&ClusterState>,
 ) -> Result<JoinState, Problem> {
-    let ObservedHost { host, facts, .. } = observed;
+    let ObservedHost {
+        config: host,
+        facts,
+        ..
+    } = observed;
     let membership = facts.receipt.membership.as_ref();
     let ca = membership::ca_of(observed);
     let ours = ca
@@ -183,24 +237,25 @@ fn join_state(
         (Some(_), _) if ours => Ok(JoinState::Member),
         (None, _) if ours && !host.managed => Ok(JoinState::Member),
         (None, _) if ours => Err(Problem::new(
-            "not-managed",
+            Check::NotManaged,
             "it is in this cluster, but kbundle did not put it there",
             "take it over with `kbundle adopt`, or set managed = false for it, and kbundle will leave it as it is",
         )),
         (Some(_), Some(_)) if cluster.is_none() && host.role == Role::ControlPlane => {
             Err(Problem::new(
-                "no-cluster",
+                Check::NoCluster,
                 "it has a cluster's certificates, and no control plane of that cluster serves",
                 "list and start the cluster's other control planes, or put this one's /etc/kubernetes/manifests back",
             ))
         }
         _ => {
             let which = membership
-                .map(|it| format!(" ({})", it.cluster))
+                .and_then(Membership::cluster_name)
+                .map(|name| format!(" ({name})"))
                 .unwrap_or_default();
             let remedy = "take it out of the inventory, or list its cluster's control planes; if that cluster is gone, run `kubeadm reset` on the host";
             Err(Problem::new(
-                "other-cluster",
+                Check::OtherCluster,
                 format!("it belongs to another cluster{which}"),
                 remedy,
             ))
@@ -219,7 +274,7 @@ fn addresses(
     settings: &Settings,
 ) -> Result<Vec<IpAddr>, Problem> {
     let ObservedHost {
-        host,
+        config: host,
         facts,
         arrival,
         ..
@@ -242,7 +297,7 @@ fn addresses(
     };
     let problem = |cause: String| {
         Problem::new(
-            "node-ip",
+            Check::NodeIp,
             cause,
             format!("set node-ip to one of its addresses: {}", listed()),
         )

@@ -2,8 +2,11 @@
 
 use std::path::PathBuf;
 
-use kbundle_manifests::inventory::{CgroupDriver, Host, Inventory};
-use kbundle_protocol::{DataDirs, Facts, OtherContainerd, paths};
+use kbundle_manifests::{
+    Check,
+    inventory::{CgroupDriver, Host, Inventory},
+};
+use kbundle_protocol::{DataDirs, Facts, Membership, OtherContainerd, paths};
 use semver::Version;
 
 use super::{
@@ -63,12 +66,17 @@ impl Runtime {
     }
 
     pub fn of(host: &Host, facts: &Facts) -> Result<Self, Problem> {
+        Self::as_member(host, facts, facts.receipt.membership.as_ref())
+    }
+
+    /// The same, with a membership that the host has yet to get or to give up.
+    pub fn as_member(
+        host: &Host,
+        facts: &Facts,
+        membership: Option<&Membership>,
+    ) -> Result<Self, Problem> {
         let bundled = Self::bundled(host);
-        let adopted_config = facts
-            .receipt
-            .membership
-            .as_ref()
-            .and_then(|it| it.adopted.as_ref());
+        let adopted_config = membership.and_then(|it| it.adopted.as_ref());
         let is_inherited = adopted_config.is_some_and(|it| it.containerd_config);
         let found = match &facts.other_containerd {
             Some(other) => bundled.clone().adopting(other, host, is_inherited),
@@ -142,7 +150,7 @@ impl Runtime {
         let refuse = |cause: &str, remedy: &str| {
             let cause = format!("it has a containerd of its own, {cause}");
             Err(Problem::new(
-                "runtime",
+                Check::Runtime,
                 cause,
                 format!("{remedy}, or uninstall it so that the bundle's is used"),
             ))
@@ -238,7 +246,11 @@ fn cri_setting<'a>(config: &'a toml::Table, path: &[&str]) -> Option<&'a toml::V
 
 /// Where a host keeps a node's state.
 pub fn data_dirs_of(
-    ObservedHost { host, facts, .. }: &ObservedHost,
+    ObservedHost {
+        config: host,
+        facts,
+        ..
+    }: &ObservedHost,
     inventory: &Inventory,
 ) -> DataDirs {
     // A runtime that no longer passes the checks is no reason to keep a node.

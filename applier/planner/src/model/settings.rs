@@ -7,8 +7,9 @@ use std::{
 };
 
 use ipnet::{IpNet, Ipv4Net, Ipv6Net};
-use kbundle_manifests::inventory::{
-    API_PORT, Cluster, Endpoint, Inventory, KubeProxy, PodNetwork, Role,
+use kbundle_manifests::{
+    Check,
+    inventory::{API_PORT, Cluster, Endpoint, Inventory, KubeProxy, PodNetwork, Role},
 };
 use serde_json::{Value, json};
 
@@ -73,13 +74,14 @@ impl Settings {
         inventory: &Inventory,
         hosts: &[ObservedHost],
         cluster: Option<&ClusterState>,
+        record: Option<&Record>,
         problems: &mut Vec<Problem>,
     ) -> Self {
         let wanted = &inventory.cluster;
         let Some(cluster) = cluster else {
             return Self::for_new_cluster(wanted, hosts);
         };
-        let settings = Self::of(cluster, wanted, problems);
+        let settings = Self::of(cluster, record, wanted, problems);
         problems.extend(settings.contradictions(wanted));
         settings
     }
@@ -87,8 +89,8 @@ impl Settings {
     fn for_new_cluster(wanted: &Cluster, hosts: &[ObservedHost]) -> Self {
         let first = hosts
             .iter()
-            .find(|host| host.host.role == Role::ControlPlane);
-        let first_ips = first.map(|first| match &first.host.node_ips[..] {
+            .find(|host| host.config.role == Role::ControlPlane);
+        let first_ips = first.map(|first| match &first.config.node_ips[..] {
             [] => Vec::from_iter(first.arrival),
             given => given.to_vec(),
         });
@@ -155,7 +157,12 @@ impl Settings {
         }
     }
 
-    fn of(cluster: &ClusterState, wanted: &Cluster, problems: &mut Vec<Problem>) -> Self {
+    fn of(
+        cluster: &ClusterState,
+        recorded: Option<&Record>,
+        wanted: &Cluster,
+        problems: &mut Vec<Problem>,
+    ) -> Self {
         let config = &cluster.config;
         let text = |value: &Value, default: &str| {
             value
@@ -172,7 +179,7 @@ impl Settings {
         };
         let endpoint = Endpoint::try_from(cluster.server.clone()).unwrap_or_else(|cause| {
             problems.push(Problem::new(
-                "api",
+                Check::Api,
                 cause,
                 "correct the server in the ConfigMap kube-public/cluster-info",
             ));
@@ -187,7 +194,7 @@ impl Settings {
             .daemon_sets
             .iter()
             .any(|set| set["metadata"]["name"] == "kube-proxy");
-        let record = cluster.record.clone().unwrap_or(Record {
+        let record = recorded.cloned().unwrap_or(Record {
             vip: None,
             pod_network: wanted.pod_network.unwrap_or(if has_network {
                 PodNetwork::None
@@ -210,10 +217,7 @@ impl Settings {
         });
         Self {
             // In a cluster that another created, the name is only the operator's label for it.
-            name: match (
-                &wanted.name,
-                cluster.record.as_ref().is_none_or(|record| record.adopted),
-            ) {
+            name: match (&wanted.name, recorded.is_none_or(|record| record.adopted)) {
                 (Some(label), true) => label.as_str().to_owned(),
                 _ => text(&config["clusterName"], NAME),
             },
@@ -222,7 +226,7 @@ impl Settings {
             dns_domain: text(&config["networking"]["dnsDomain"], DNS_DOMAIN),
             endpoint,
             etcd_directory: text(&config["etcd"]["local"]["dataDir"], "/var/lib/etcd").into(),
-            ours: cluster.record.is_some(),
+            ours: recorded.is_some(),
             record,
         }
     }
@@ -297,7 +301,7 @@ impl Settings {
                 actual.as_deref().unwrap_or("none")
             );
             Some(Problem::new(
-                "fixed-setting",
+                Check::FixedSetting,
                 cause,
                 "this cannot change once a cluster exists: remove the key, or give it the cluster's value",
             ))
@@ -310,17 +314,15 @@ impl Settings {
         &mut self,
         addon: &str,
         inventory: &Inventory,
-        cluster: Option<&ClusterState>,
+        is_recorded: bool,
     ) -> Option<Problem> {
-        let why = match cluster.and_then(|it| it.record.as_ref()) {
+        let why = match is_recorded {
             _ if !self.has_default_network() => return None,
-            Some(_) => {
-                "the cluster runs the default one, which cannot be replaced under running pods"
-            }
-            None if inventory.cluster.pod_network.is_some() => {
+            true => "the cluster runs the default one, which cannot be replaced under running pods",
+            false if inventory.cluster.pod_network.is_some() => {
                 "the inventory asks for the default one"
             }
-            None => {
+            false => {
                 self.record.pod_network = PodNetwork::None;
                 return None;
             }
@@ -329,7 +331,7 @@ impl Settings {
             "set `enabled = false` under [addon.{addon}], or create the cluster without the default network"
         );
         Some(Problem::new(
-            "fixed-setting",
+            Check::FixedSetting,
             format!("the bundle's add-on {addon} is a pod network, but {why}"),
             remedy,
         ))

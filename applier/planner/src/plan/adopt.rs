@@ -1,18 +1,19 @@
-//! What `adopt` learns of a cluster that kubeadm or sealos built, and what it cannot take.
-//!
-//! It describes hosts and cluster as they will be once adopted, so that `apply`'s checks and rendering hold for them.
+//! What `adopt` is to record of a cluster that kubeadm or sealos built, and what it cannot take.
 
-use std::net::IpAddr;
+use std::{collections::BTreeMap, net::IpAddr};
 
 use anyhow::Result;
 use kbundle_bundles::Lock;
-use kbundle_manifests::inventory::{Endpoint, Inventory, PodNetwork};
-use kbundle_protocol::{AdoptedConfig, Entry, Facts, Membership, Stage, Unfinished};
+use kbundle_manifests::{
+    Check,
+    inventory::{Endpoint, Inventory, PodNetwork},
+};
+use kbundle_protocol::{AdoptedConfig, Entry, Facts, Membership, Stage};
 
 use crate::{
     diff::change,
     kube::{ClusterState, Record},
-    model::{self, ObservedHost, Settings, data_dirs, membership},
+    model::{self, Adoption, ObservedHost, Settings, data_dirs, membership},
     problem::Problem,
     render::{kubeadm, pod_network},
 };
@@ -30,63 +31,51 @@ const OWN_FLAGS: [&str; 8] = [
     "--root-dir",
 ];
 
-pub struct Adoption {
-    /// Only those still to take over are selected.
-    pub hosts: Vec<ObservedHost>,
-    pub cluster: ClusterState,
-    pub problems: Vec<Problem>,
-}
-
-impl Adoption {
-    pub fn new(
-        lock: &Lock,
-        inventory: &Inventory,
-        hosts: &[ObservedHost],
-        mut cluster: ClusterState,
-        sealos_vip: Option<IpAddr>,
-    ) -> Self {
-        let mut problems = refusals(lock, inventory, &cluster);
-        let settings = Settings::new(inventory, hosts, Some(&cluster), &mut Vec::new());
-        if cluster.record.is_none() {
-            let has_ours = cluster.nodes.iter().any(pod_network::is_on);
-            cluster.record = Some(Record {
-                vip: vip(inventory, &settings.endpoint, sealos_vip),
-                pod_network: inventory.cluster.pod_network.unwrap_or(if has_ours {
-                    PodNetwork::Default
-                } else {
-                    PodNetwork::None
-                }),
-                adopted: true,
-                addons: change::addons(lock),
-                ..settings.record
-            });
-        }
-        let mut hosts = hosts.to_vec();
-        for host in hosts.iter_mut().filter(|host| host.selected) {
-            let is_in =
-                membership::ca_of(host).is_some_and(|ca| membership::same_ca(ca, &cluster.ca));
-            if is_in && host.facts.receipt.membership.is_none() {
-                match membership(lock, host, &cluster, &settings.name) {
-                    Ok(membership) => {
-                        host.facts.receipt.membership = Some(membership);
-                        host.facts.receipt.unfinished.insert(Unfinished::Adoption);
-                    }
-                    Err(problem) => problems.push(problem.on(host.host.label())),
-                }
-            }
-            host.selected = host.facts.receipt.membership.is_some()
-                && host
-                    .facts
-                    .receipt
-                    .unfinished
-                    .contains(&Unfinished::Adoption);
-        }
-        Self {
-            hosts,
-            cluster,
-            problems,
+/// The adoption, and its blockers.
+pub fn examine(
+    lock: &Lock,
+    inventory: &Inventory,
+    hosts: &[ObservedHost],
+    cluster: &ClusterState,
+    sealos_vip: Option<IpAddr>,
+) -> (Adoption, Vec<Problem>) {
+    let mut problems = refusals(lock, inventory, cluster);
+    let settings = Settings::new(
+        inventory,
+        hosts,
+        Some(cluster),
+        cluster.record.as_ref(),
+        &mut Vec::new(),
+    );
+    let is_new = |host: &&ObservedHost| {
+        let is_in = membership::ca_of(host).is_some_and(|ca| membership::same_ca(ca, &cluster.ca));
+        host.selected && is_in && host.facts.receipt.membership.is_none()
+    };
+    let mut memberships = BTreeMap::new();
+    for host in hosts.iter().filter(is_new) {
+        match membership(lock, host, cluster, &settings.name) {
+            Ok(membership) => _ = memberships.insert(host.id, membership),
+            Err(problem) => problems.push(problem.on(host.config.label())),
         }
     }
+    let network = match cluster.nodes.iter().any(pod_network::is_on) {
+        true => PodNetwork::Default,
+        false => PodNetwork::None,
+    };
+    let record = cluster.record.is_none().then(|| Record {
+        vip: vip(inventory, &settings.endpoint, sealos_vip),
+        pod_network: inventory.cluster.pod_network.unwrap_or(network),
+        adopted: true,
+        addons: change::addons(lock),
+        ..settings.record
+    });
+    (
+        Adoption {
+            memberships,
+            record,
+        },
+        problems,
+    )
 }
 
 /// Only an endpoint that is a name can lead each host somewhere else.
@@ -101,7 +90,7 @@ fn vip(inventory: &Inventory, endpoint: &Endpoint, sealos: Option<IpAddr>) -> Op
 fn refusals(lock: &Lock, inventory: &Inventory, cluster: &ClusterState) -> Vec<Problem> {
     let mut problems = Vec::new();
     let mut unless = |holds: bool, cause: &str, remedy: &str| {
-        problems.extend((!holds).then(|| Problem::new("adopt", cause, remedy)))
+        problems.extend((!holds).then(|| Problem::new(Check::Adopt, cause, remedy)))
     };
     unless(
         cluster.etcd.is_some(),
@@ -143,7 +132,7 @@ fn membership(
     name: &str,
 ) -> Result<Membership, Problem> {
     let facts = &host.facts;
-    let refuse = |cause: &str, remedy: &str| Problem::new("adopt", cause, remedy);
+    let refuse = |cause: &str, remedy: &str| Problem::new(Check::Adopt, cause, remedy);
     let has = |ip: &IpAddr| facts.addresses.iter().any(|own| own.address.addr() == *ip);
     let object = cluster
         .nodes
@@ -179,7 +168,7 @@ fn membership(
             .find_map(|flag| flag.strip_prefix(name)?.strip_prefix('='))
     };
     let directory = value("--root-dir").unwrap_or("/var/lib/kubelet");
-    if data_dirs::kubelet_directory(&host.host) != std::path::Path::new(directory) {
+    if data_dirs::kubelet_directory(&host.config) != std::path::Path::new(directory) {
         return Err(refuse(
             &format!("its kubelet keeps its data in {directory}"),
             &format!("set dirs.kubelet = \"{directory}\" for it"),

@@ -5,14 +5,18 @@ use std::collections::BTreeSet;
 use kbundle_bundles::Digest;
 use serde::Serialize;
 
+/// What the scheduler must know of a command's tasks.
 pub trait Work {
     /// The node's name, or `None` for the cluster as a whole.
     fn host(&self) -> Option<String>;
-    /// A name that scripts can rely on, and a title for people.
-    fn describe(&self) -> (&'static str, String);
+
     /// Without one, disruptive steps take turns.
     fn limit(&self) -> Option<Limit> {
         None
+    }
+    /// Deliveries are left out of the digest, so that `stage` can come between a plan's review and its run.
+    fn is_delivery(&self) -> bool {
+        false
     }
 }
 
@@ -53,6 +57,8 @@ pub struct Step<T> {
     /// These must have ended, well or not.
     pub after: Vec<StepId>,
     pub details: Vec<String>,
+    /// Those of the details that a brief plan leaves out.
+    pub routine: Vec<String>,
     /// It interrupts something that works, so it is not taken without asking, nor after another such step failed.
     pub disruptive: bool,
     /// The run can do without it: if nobody consents to the disruptive steps, it is left for later.
@@ -78,14 +84,19 @@ impl<T: Work> Plan<T> {
             after: Vec::new(),
             details: Vec::new(),
             disruptive: false,
+            routine: Vec::new(),
             optional: false,
         });
         self.steps.len() - 1
     }
 
-    pub fn outline(&self) -> Vec<StepSummary> {
-        let outline = |(id, step): (StepId, &Step<T>)| {
-            let (name, title) = step.task.describe();
+    /// `describe` gives a step's name and title.
+    pub fn summaries(
+        &self,
+        describe: impl Fn(StepId, &Step<T>) -> (&'static str, String),
+    ) -> Vec<StepSummary> {
+        let summary = |(id, step): (StepId, &Step<T>)| {
+            let (name, title) = describe(id, step);
             StepSummary {
                 id,
                 host: step.task.host(),
@@ -95,15 +106,17 @@ impl<T: Work> Plan<T> {
                 needs: step.needs.clone(),
                 after: step.after.clone(),
                 disruptive: step.disruptive,
+                routine: step.routine.clone(),
+                is_delivery: step.task.is_delivery(),
             }
         };
-        self.steps.iter().enumerate().map(outline).collect()
+        self.steps.iter().enumerate().map(summary).collect()
     }
 }
 
-/// Deliveries are left out, so that `stage` can come between a plan's review and its run.
+/// A plan's digest, which `--expect-plan` names.
 pub fn digest(steps: &[StepSummary], inputs: &str) -> Digest {
-    let counts = |step: &&StepSummary| step.name != "deliver";
+    let counts = |step: &&StepSummary| !step.is_delivery;
     let named = |ids: &[StepId]| -> Vec<_> {
         ids.iter()
             .map(|&id| &steps[id])
@@ -141,4 +154,9 @@ pub struct StepSummary {
     pub needs: Vec<StepId>,
     pub after: Vec<StepId>,
     pub disruptive: bool,
+    /// See [`Step::routine`].
+    #[serde(skip)]
+    pub routine: Vec<String>,
+    #[serde(skip)]
+    pub is_delivery: bool,
 }

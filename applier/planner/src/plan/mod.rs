@@ -7,6 +7,7 @@ pub mod remove;
 pub mod renew;
 mod reroute;
 pub mod reset;
+pub mod restore;
 
 pub use graph::{Limit, Plan, Step, StepId, StepSummary, Work, digest};
 pub use reroute::Reroute;

@@ -1,5 +1,6 @@
 //! Decides whose certificates are renewed, and in what order.
 
+use kbundle_manifests::Check;
 use kbundle_protocol::{CertificateUse, Pending};
 
 use super::graph::{Limit, Plan, Work};
@@ -11,7 +12,7 @@ use crate::{
 
 /// A node whose certificates are to be renewed.
 pub struct Target<'a> {
-    pub host: &'a HostHealth<'a>,
+    pub health: &'a HostHealth<'a>,
     pub pending: Pending,
     /// Its API server is ready.
     pub serves: bool,
@@ -19,12 +20,12 @@ pub struct Target<'a> {
 
 impl Target<'_> {
     pub fn kubelet_has_lapsed(&self) -> bool {
-        let mut certificates = self.host.certificates.iter();
+        let mut certificates = self.health.certificates.iter();
         certificates.any(|it| it.purpose == CertificateUse::KubeletClient && it.has_lapsed())
     }
 
     pub fn renews_serving(&self) -> bool {
-        self.host.certificates.iter().any(|it| it.is_kubelets_own)
+        self.health.certificates.iter().any(|it| it.is_kubelets_own)
     }
 }
 
@@ -42,32 +43,10 @@ impl Work for Task<'_> {
     fn host(&self) -> Option<String> {
         match self {
             Self::Renew(target, _) | Self::Restart(target) | Self::Kubelet(target) => {
-                Some(target.host.name.clone())
+                Some(target.health.name.clone())
             }
             Self::Note | Self::Revoke => None,
         }
-    }
-
-    fn describe(&self) -> (&'static str, String) {
-        let (name, title) = match self {
-            Self::Note => ("note-renewal", "note the renewal on each host"),
-            Self::Renew(..) => ("renew", "renew the control plane's certificates"),
-            Self::Restart(_) => (
-                "restart-components",
-                "restart the API server, controller manager and scheduler",
-            ),
-            Self::Kubelet(target) if target.kubelet_has_lapsed() => (
-                "renew-kubelet",
-                "get the kubelet a new client certificate, and restart it",
-            ),
-            Self::Kubelet(target) if target.renews_serving() => (
-                "renew-kubelet",
-                "restart the kubelet with a new serving certificate",
-            ),
-            Self::Kubelet(_) => ("renew-kubelet", "restart the kubelet"),
-            Self::Revoke => ("revoke", "delete the kubelets' tokens"),
-        };
-        (name, title.to_owned())
     }
 
     fn limit(&self) -> Option<Limit> {
@@ -80,29 +59,30 @@ pub fn targets<'a>(hosts: &'a [HostHealth<'a>], ready: &[ApiEndpoint]) -> Vec<Ta
     let members = || {
         hosts
             .iter()
-            .filter(|host| host.observed.selected && host.is_member())
+            .filter(|health| health.host.selected && health.is_member())
     };
-    let resumes = members().any(|host| host.vitals.renewal.is_some());
-    let target = |host: &'a HostHealth<'a>| {
+    let resumes = members().any(|health| health.vitals.renewal.is_some());
+    let target = |health: &'a HostHealth<'a>| {
         let is_due = |purpose| {
             !resumes
-                || host
+                || health
                     .certificates
                     .iter()
                     .any(|it| it.purpose == purpose && it.state != State::Valid)
         };
-        let pending = if host.endpoint().is_some() && is_due(CertificateUse::ControlPlane) {
+        let pending = if health.endpoint().is_some() && is_due(CertificateUse::ControlPlane) {
             Pending::ControlPlane
         } else {
             let kubelet =
                 is_due(CertificateUse::KubeletClient) || is_due(CertificateUse::KubeletServing);
-            host.vitals
+            health
+                .vitals
                 .renewal
                 .or(kubelet.then_some(Pending::Kubelet))?
         };
-        let serves = ready.iter().any(|endpoint| endpoint.host == host.index);
+        let serves = ready.iter().any(|endpoint| endpoint.host == health.host.id);
         Some(Target {
-            host,
+            health,
             pending,
             serves,
         })
@@ -111,32 +91,34 @@ pub fn targets<'a>(hosts: &'a [HostHealth<'a>], ready: &[ApiEndpoint]) -> Vec<Ta
 }
 
 pub fn blockers(target: &Target) -> Vec<Problem> {
-    let Target { host, pending, .. } = target;
+    let Target {
+        health, pending, ..
+    } = target;
     let signs = *pending == Pending::ControlPlane;
     let mut found = Vec::new();
-    for key in host.vitals.missing_keys.iter().filter(|_| signs) {
+    for key in health.vitals.missing_keys.iter().filter(|_| signs) {
         let cause = format!(
             "{} is not there: the CA is external or its key is lost, so nothing can be signed here",
             key.display()
         );
         let remedy = "copy the key from another control plane or a backup; with an external CA, \
                       have it sign the requests of `kubeadm certs generate-csr`";
-        found.push(Problem::new("ca-key", cause, remedy));
+        found.push(Problem::new(Check::CaKey, cause, remedy));
     }
-    for certificate in &host.certificates {
+    for certificate in &health.certificates {
         let name = &certificate.name;
         match (certificate.purpose, certificate.state) {
             (CertificateUse::Authority, State::NotYetValid) => {
-                found.push(Problem::new("clock", format!("the CA {name} is not yet valid by the host's clock"), "set the clock"));
+                found.push(Problem::new(Check::Clock, format!("the CA {name} is not yet valid by the host's clock"), "set the clock"));
             }
             (CertificateUse::Authority, _) if certificate.has_lapsed() => found.push(Problem::new(
-                "ca",
+                Check::Ca,
                 format!("the CA {name} has expired or is unreadable, so nothing that it signs would work"),
                 "check the host's clock; kbundle does not replace a CA",
             )),
             // What a renewal that was cut off left empty is put back.
-            (CertificateUse::ControlPlane, State::Unreadable) if host.vitals.renewal.is_none() => found.push(Problem::new(
-                "certificates",
+            (CertificateUse::ControlPlane, State::Unreadable) if health.vitals.renewal.is_none() => found.push(Problem::new(
+                Check::Certificates,
                 format!("kubeadm renews a certificate from the old one, and {}", certificate.error.as_deref().unwrap_or(name)),
                 "put the file back from a backup, or make it again with `kubeadm init phase certs` or `kubeconfig`",
             )),
@@ -145,7 +127,7 @@ pub fn blockers(target: &Target) -> Vec<Problem> {
     }
     found
         .into_iter()
-        .map(|problem| problem.on(&host.name))
+        .map(|problem| problem.on(&health.name))
         .collect()
 }
 
@@ -166,7 +148,7 @@ pub fn plan<'a>(targets: &'a [Target<'a>], mut ready: Vec<ApiEndpoint>) -> Plan<
     }
     for &target in &down {
         in_turn(&mut plan, Task::Restart(target));
-        ready.extend(target.host.endpoint());
+        ready.extend(target.health.endpoint());
     }
     for target in serving {
         in_turn(&mut plan, Task::Renew(target, ready.clone()));

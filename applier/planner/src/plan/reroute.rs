@@ -3,9 +3,11 @@
 use kbundle_protocol::Part;
 use serde_json::Value;
 
+use crate::model::HostId;
+
 pub struct Reroute {
     /// The host's place in the fleet.
-    pub index: usize,
+    pub index: HostId,
     pub name: String,
     pub vip: Option<Part>,
     pub routes: Option<Part>,

@@ -1,27 +1,26 @@
 //! The plan of `reset`.
 
-use kbundle_manifests::inventory::{Inventory, Role};
+use kbundle_manifests::{
+    Check,
+    inventory::{Inventory, Role},
+};
 use kbundle_protocol::paths;
 
 use super::graph::{Limit, Work};
 use crate::{
-    kube::etcd::{self, Voter},
-    model::{ObservedHost, data_dirs, data_dirs_of, name_of},
+    kube::etcd::{Member, Remainder, Voter},
+    model::{HostId, ObservedHost, data_dirs, data_dirs_of, membership},
     problem::Problem,
 };
 
 pub struct Task {
-    pub host: usize,
+    pub host: HostId,
     pub name: String,
 }
 
 impl Work for Task {
     fn host(&self) -> Option<String> {
         Some(self.name.clone())
-    }
-
-    fn describe(&self) -> (&'static str, String) {
-        ("reset", "return it to how kbundle found it".to_owned())
     }
 
     fn limit(&self) -> Option<Limit> {
@@ -33,27 +32,23 @@ impl Work for Task {
 pub fn identify(hosts: &[ObservedHost], inventory: &Inventory) -> (String, Vec<Problem>) {
     let control_planes = hosts
         .iter()
-        .filter(|host| host.host.role == Role::ControlPlane);
-    let joined = control_planes
-        .chain(hosts)
-        .find_map(|host| host.facts.receipt.membership.as_ref());
+        .filter(|host| host.config.role == Role::ControlPlane);
+    let joined = membership::cluster_name(control_planes.chain(hosts));
     let listed = inventory.cluster.name.as_ref().map(|name| name.as_str());
-    let name = listed
-        .or(joined.map(|it| &*it.cluster))
-        .unwrap_or("kubernetes");
+    let name = listed.or(joined).unwrap_or("kubernetes");
     let is_anothers = |host: &&ObservedHost| {
         host.selected
             && host.facts.receipt.membership.is_none()
             && host.facts.kubernetes.kubelet_kubeconfig
     };
-    let problem = |host| {
+    let problem = |host: &ObservedHost| {
         let remedy = "leave it out with --exclude, or set managed = false for it";
         Problem::new(
-            "not-managed",
+            Check::NotManaged,
             "it is in a cluster, and kbundle did not put it there",
             remedy,
         )
-        .on(name_of(host, inventory))
+        .on(host.name(inventory))
     };
     (
         name.to_owned(),
@@ -61,12 +56,12 @@ pub fn identify(hosts: &[ObservedHost], inventory: &Inventory) -> (String, Vec<P
     )
 }
 
-pub fn is_reset(voter: &Voter, hosts: &[ObservedHost]) -> bool {
+pub fn is_reset(member: &Member, hosts: &[ObservedHost]) -> bool {
     let mut addresses = hosts
         .iter()
         .filter(|host| host.selected)
         .flat_map(|host| &host.facts.addresses);
-    addresses.any(|own| voter.member.is_at(own.address.addr()))
+    addresses.any(|own| member.is_at(own.address.addr()))
 }
 
 /// A reset takes no member out of etcd, so those that stay need a majority of all. Ending the whole cluster is no harm.
@@ -77,11 +72,11 @@ pub fn harm(
 ) -> Option<Problem> {
     let cause = match voters {
         Some(voters) => {
-            let (going, staying): (Vec<_>, Vec<_>) = voters.iter().partition(|voter| is_reset(voter, hosts));
-            let healthy = staying.iter().filter(|voter| voter.healthy).count();
-            let ends_all = healthy == 0 && (staying.is_empty() || !others_may_vote);
-            if going.is_empty() || ends_all || etcd::has_majority(healthy, voters.len()) {
-                return None;
+            let rest = Remainder::of(voters, |member| is_reset(member, hosts));
+            let healthy = rest.healthy();
+            let ends_all = healthy == 0 && (rest.size() == 0 || !others_may_vote);
+            if rest.is_whole() || ends_all || rest.survives_a_stop() {
+return None;
             }
             format!("etcd would lose its quorum: {healthy} of its {} members would be healthy", voters.len())
         }
@@ -91,7 +86,7 @@ pub fn harm(
         None => return None,
     };
     let remedy = "take control planes out of a cluster with `kbundle remove`; to end the cluster, reset all of them";
-    Some(Problem::new("quorum", cause, remedy))
+    Some(Problem::new(Check::Quorum, cause, remedy))
 }
 
 /// What cleaning a host deletes, for a plan.
@@ -114,7 +109,7 @@ pub fn erasures(host: &ObservedHost, inventory: &Inventory) -> Vec<String> {
         ));
     }
     if !facts.bundles.is_empty() {
-        let store = data_dirs::store_directory(&host.host).join("store-v1");
+        let store = data_dirs::store_directory(&host.config).join("store-v1");
         lines.push(format!(
             "deletes the programs in {}, and the bundles, snapshots and copies from before restores in {}",
             paths::PROGRAMS,

@@ -6,7 +6,7 @@ use kbundle_bundles::{Blob, Digest, Image, Lock, Pack, Platform, Purpose};
 use kbundle_manifests::inventory::{Host, KubeProxy};
 use kbundle_protocol::{Generation, HostImage, ImageSet, Share};
 
-use super::{extras::Extras, registry, vip};
+use super::{extras::Extras, registry};
 use crate::model::{DesiredState, Node, Runtime, RuntimeKind};
 
 #[derive(Debug, Clone)]
@@ -30,7 +30,7 @@ impl Artifacts {
                 .collect(),
         });
         Self {
-            generation: generation(desired.lock, node.host, node.platform, runtime),
+            generation: generation(desired.lock, node.config(), node.host.platform, runtime),
             images,
             extras: Extras::of(desired, node),
         }
@@ -106,12 +106,12 @@ pub fn generation(lock: &Lock, host: &Host, platform: Platform, runtime: &Runtim
 
 fn images<'a>(desired: &DesiredState<'a>, node: &Node) -> Vec<&'a Image> {
     let is_used = |image: &Image| match image.purpose {
-        Purpose::Lvscare => vip::uses_lvscare(desired, node),
+        Purpose::Lvscare => uses_lvscare(desired, node),
         Purpose::KubeProxy => desired.settings.record.kube_proxy != KubeProxy::None,
         _ => true,
     };
     let addressed = |image: &&Image| {
-        image.platform == node.platform && image.only.includes(node.host.role_and_groups())
+        image.platform == node.host.platform && image.only.includes(node.config().role_and_groups())
     };
     desired
         .lock
@@ -127,7 +127,7 @@ pub fn image<'a>(desired: &DesiredState<'a>, node: &Node, purpose: Purpose) -> O
         .lock
         .images
         .iter()
-        .find(|image| image.platform == node.platform && image.purpose == purpose)
+        .find(|image| image.platform == node.host.platform && image.purpose == purpose)
 }
 
 fn host_image(desired: &DesiredState, node: &Node, image: &Image) -> HostImage {
@@ -174,4 +174,11 @@ fn mirrored_name(desired: &DesiredState, image: &Image) -> Option<String> {
         image.repository.rsplit('/').next()?,
         image.tag.as_ref()?
     ))
+}
+
+/// lvscare knows only IPVS and IPv4.
+pub fn uses_lvscare(desired: &DesiredState, node: &Node) -> bool {
+    !node.is_control_plane()
+        && node.facts().kernel.ipvs
+        && desired.settings.record.vip.is_some_and(|vip| vip.is_ipv4())
 }

@@ -2,14 +2,14 @@
 
 use kbundle_bundles::Purpose;
 use kbundle_manifests::inventory::CgroupDriver;
-use kbundle_protocol::{HostFile, Part, Run, paths};
+use kbundle_protocol::{HEADER, HostFile, Part, PartKind, Run, paths};
 use serde_json::json;
 
 use super::{
     artifacts,
     merge::{merge, merged},
-    part_names, registry,
-    unit::{HEADER, Unit},
+    registry,
+    unit::Unit,
 };
 use crate::model::{DesiredState, Node, RuntimeKind, data_dirs::store_directory};
 
@@ -19,7 +19,7 @@ pub fn part(desired: &DesiredState, node: &Node) -> Option<Part> {
         RuntimeKind::Inherited => Vec::new(),
         RuntimeKind::Adopted | RuntimeKind::Named => return None,
     };
-    Some(unit().with_files(part_names::CONTAINERD, files))
+    Some(unit().with_files(PartKind::Containerd, files))
 }
 
 fn configuration(desired: &DesiredState, node: &Node) -> Vec<HostFile> {
@@ -29,7 +29,7 @@ fn configuration(desired: &DesiredState, node: &Node) -> Vec<HostFile> {
         .unwrap_or_default();
     let registry = registry::settings(desired, node);
     let mut containers = json!({
-        "restrict_oom_score_adj": !node.facts.kernel.may_lower_oom_score,
+        "restrict_oom_score_adj": !node.facts().kernel.may_lower_oom_score,
         "cni": {"conf_dir": runtime.cni_config},
         "containerd": {"runtimes": {"runc": {
             "runtime_type": "io.containerd.runc.v2",
@@ -63,7 +63,7 @@ fn configuration(desired: &DesiredState, node: &Node) -> Vec<HostFile> {
     };
     let config = merged(
         config,
-        node.host.merges.iter().map(|merge| &merge.containerd),
+        node.config().merges.iter().map(|merge| &merge.containerd),
     );
     // Only a null could fail here: `nan` in a merged table. containerd then names the empty file's problem.
     let text = toml::to_string(&config)
@@ -102,7 +102,9 @@ fn unit() -> Unit<'static> {
 }
 
 pub fn image_restore(node: &Node) -> Option<Part> {
-    let store = store_directory(node.host).to_string_lossy().into_owned();
+    let store = store_directory(node.config())
+        .to_string_lossy()
+        .into_owned();
     let unit = Unit {
         name: "kbundle-images.service",
         description: "kbundle: restore the bundle's images",
@@ -117,5 +119,5 @@ pub fn image_restore(node: &Node) -> Option<Part> {
         run: Run::AtBoot,
     };
     (node.runtime.kind != RuntimeKind::Named)
-        .then(|| unit.with_files(part_names::IMAGE_RESTORE, Vec::new()))
+        .then(|| unit.with_files(PartKind::ImageRestore, Vec::new()))
 }

@@ -2,11 +2,10 @@
 
 use std::path::Path;
 
-use kbundle_protocol::{Content, Drift, Part};
+use kbundle_protocol::{Content, Difference, Drift, Part, PartKind};
 use serde_json::Value;
 use similar::TextDiff;
 
-use super::part_names;
 use crate::secrets::{Format, Scrubber};
 
 fn lines(format: Format, old: &str, new: &str) -> Vec<String> {
@@ -36,15 +35,15 @@ pub fn of_part(part: &Part, drift: &Drift) -> Vec<String> {
         _ => Format::Text,
     };
     let mut details = Vec::new();
-    for reason in &drift.reasons {
-        details.push(reason.clone());
+    for difference in &drift.differences {
+        details.push(difference.to_string());
         let file = part
             .files
             .iter()
-            .find(|file| *reason == format!("change {}", file.path.display()));
+            .find(|file| *difference == Difference::Change(file.path.clone()));
         // A mounted file, or one that is not kbundle's, may hold secrets in any form.
         if let Some(file) = file.filter(|file| {
-            part.name != part_names::MOUNTED_FILES && !drift.foreign.contains(&file.path)
+            part.kind != PartKind::MountedFiles && !drift.foreign.contains(&file.path)
         }) && let (Content::Text { text, .. }, Some(old)) =
             (&file.content, drift.texts.get(&file.path))
         {
@@ -59,8 +58,12 @@ pub fn of_part(part: &Part, drift: &Drift) -> Vec<String> {
         .service
         .as_ref()
         .filter(|_| drift.restarts)
-        .map(|service| format!("restart {}", service.unit));
-    details.extend(restart.filter(|restart| !drift.reasons.contains(restart)));
+        .map(|service| Difference::Restart(service.unit.clone()));
+    details.extend(
+        restart
+            .filter(|restart| !drift.differences.contains(restart))
+            .map(|it| it.to_string()),
+    );
     details
 }
 

@@ -36,7 +36,7 @@ impl Extras {
             format: set.format,
             named: named_packages(set),
             files: Artifact::Packages(set).blobs(),
-            store: store_directory(node.host),
+            store: store_directory(node.config()),
         });
         // Of two for one path, the later holds.
         let files: BTreeMap<_, _> = lock
@@ -84,7 +84,7 @@ impl Extras {
     /// The hooks of this moment that have not run on the node with this content.
     pub fn hooks_due(&self, node: &Node, when: When) -> impl Iterator<Item = &SiteHook> {
         self.hooks.iter().filter(move |hook| {
-            hook.when == when && !node.facts.receipt.hooks.contains(&hook_id(hook))
+            hook.when == when && !node.facts().receipt.hooks.contains(&hook_id(hook))
         })
     }
 }
@@ -106,7 +106,7 @@ fn named_packages(set: &PackageSet) -> Vec<NamedPackage> {
 }
 
 fn reaches(audience: &Audience, node: &Node) -> bool {
-    audience.includes(node.host.role_and_groups())
+    audience.includes(node.config().role_and_groups())
 }
 
 fn sets_for<'a>(desired: &DesiredState<'a>, node: &Node) -> impl Iterator<Item = &'a PackageSet> {
@@ -114,13 +114,13 @@ fn sets_for<'a>(desired: &DesiredState<'a>, node: &Node) -> impl Iterator<Item =
         .lock
         .packages
         .iter()
-        .filter(|set| set.platform == node.platform && reaches(&set.only, node))
+        .filter(|set| set.platform == node.host.platform && reaches(&set.only, node))
 }
 
 /// `rocky:9.4` outranks `rocky:9`.
 fn package_set<'a>(desired: &DesiredState<'a>, node: &Node) -> Option<&'a PackageSet> {
     sets_for(desired, node)
-        .filter(|set| set.suits(&node.facts.distribution))
+        .filter(|set| set.suits(&node.facts().distribution))
         .max_by_key(|set| set.distribution.len())
 }
 
@@ -131,7 +131,7 @@ pub fn lacks_distribution(desired: &DesiredState, node: &Node) -> bool {
             .lock
             .packages
             .iter()
-            .all(|set| !set.suits(&node.facts.distribution))
+            .all(|set| !set.suits(&node.facts().distribution))
 }
 
 pub fn brings_command(desired: &DesiredState, node: &Node, command: &str) -> bool {

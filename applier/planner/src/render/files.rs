@@ -1,12 +1,11 @@
 //! Text that several parts write.
 
-use kbundle_protocol::{HostFile, Versioned};
-use serde::Serialize;
+use kbundle_protocol::{HostFile, Stored};
 
 use crate::text::json;
 
-pub fn versioned(path: &str, content: impl Serialize) -> HostFile {
-    HostFile::public(path, json(&Versioned::new(content)))
+pub fn versioned(path: &str, content: impl Stored) -> HostFile {
+    HostFile::public(path, json(&content.versioned()))
 }
 
 pub fn joined(items: &[impl ToString]) -> String {

@@ -2,15 +2,14 @@
 
 use std::path::Path;
 
-use kbundle_protocol::{Content, HostFile, Part, Run};
+use kbundle_protocol::{Content, HEADER, HostFile, Part, PartKind, Run, paths};
 use serde_json::{Value, json};
 
 use super::{
     cis,
     files::joined,
     merge::{merge, merged},
-    part_names,
-    unit::{HEADER, Unit},
+    unit::Unit,
 };
 use crate::{
     model::{DesiredState, Node, data_dirs::kubelet_directory},
@@ -24,7 +23,7 @@ const RESOLVER: &str = "/etc/kbundle/resolv.conf";
 pub const PROGRAM: &str = "/usr/local/bin/kubelet";
 
 pub fn config(desired: &DesiredState, node: &Node) -> Value {
-    let facts = node.facts;
+    let facts = node.facts();
     let mut config = json!({
         "apiVersion": "kubelet.config.k8s.io/v1beta1",
         "kind": "KubeletConfiguration",
@@ -39,17 +38,20 @@ pub fn config(desired: &DesiredState, node: &Node) -> Value {
         // The swap that a container sees is its machine's.
         config["failSwapOn"] = false.into();
     }
-    if !facts.kernel.cgroup_v2 && desired.lock.kubernetes.minor >= 35 {
+    if !facts.kernel.cgroup_v2 && desired.minor().refuses_cgroup_v1() {
         config["failCgroupV1"] = false.into();
     }
     if cis::is_on(desired) {
         merge(&mut config, cis::kubelet());
     }
-    merged(config, node.host.merges.iter().map(|merge| &merge.kubelet))
+    merged(
+        config,
+        node.config().merges.iter().map(|merge| &merge.kubelet),
+    )
 }
 
 pub fn tolerates_swap(desired: &DesiredState, node: &Node) -> bool {
-    let mut flags = node.host.kubelet_args.iter();
+    let mut flags = node.config().kubelet_args.iter();
     config(desired, node)["failSwapOn"] == false
         || flags.any(|(flag, value)| flag.as_str() == "fail-swap-on" && value.0 == "false")
 }
@@ -72,7 +74,7 @@ fn is_cadvisors(flag: &str) -> bool {
 }
 
 pub fn part(desired: &DesiredState, node: &Node) -> Part {
-    let resolver = &node.facts.resolver;
+    let resolver = &node.facts().resolver;
     let servers = if resolver.servers.is_empty() {
         &desired.settings.record.name_servers
     } else {
@@ -83,10 +85,7 @@ pub fn part(desired: &DesiredState, node: &Node) -> Part {
         .map(|server| format!("nameserver {server}\n"))
         .collect();
     let mut files = vec![
-        HostFile::private(
-            format!("{DROP_INS}/50-kbundle.conf"),
-            text::json(&config(desired, node)),
-        ),
+        HostFile::private(paths::KUBELET_CONFIG, text::json(&config(desired, node))),
         // This masks the drop-in of kubeadm's packages, which would put its own command in place of the unit's.
         if cis::is_on(desired) {
             HostFile::private(PACKAGED_DROP_IN, HEADER.to_owned())
@@ -101,10 +100,7 @@ pub fn part(desired: &DesiredState, node: &Node) -> Part {
 
     if !node.is_control_plane() {
         // Without this directory the kubelet logs an error every second.
-        files.push(HostFile::private(
-            "/etc/kubernetes/manifests/.kubelet-keep",
-            String::new(),
-        ));
+        files.push(HostFile::private(paths::MANIFESTS_KEEPER, String::new()));
     }
 
     let mut command = vec![
@@ -113,7 +109,7 @@ pub fn part(desired: &DesiredState, node: &Node) -> Part {
         "--kubeconfig=/etc/kubernetes/kubelet.conf".to_owned(),
         "--config=/var/lib/kubelet/config.yaml".to_owned(),
         format!("--config-dir={DROP_INS}"),
-        format!("--root-dir={}", kubelet_directory(node.host).display()),
+        format!("--root-dir={}", kubelet_directory(node.config()).display()),
         format!("--hostname-override={}", node.name),
         format!("--node-ip={}", joined(&node.ips)),
     ];
@@ -121,10 +117,10 @@ pub fn part(desired: &DesiredState, node: &Node) -> Part {
         node.adopted_config()
             .into_iter()
             .flat_map(|it| it.kubelet_flags.clone())
-            .filter(|flag| desired.lock.kubernetes.minor < 37 || !is_cadvisors(flag)),
+            .filter(|flag| desired.minor().has_cadvisor_flags() || !is_cadvisors(flag)),
     );
     command.extend(
-        node.host
+        node.config()
             .kubelet_args
             .iter()
             .map(|(flag, value)| format!("--{flag}={}", value.0)),
@@ -147,7 +143,7 @@ pub fn part(desired: &DesiredState, node: &Node) -> Part {
         ],
         run: Run::OnceJoined,
     };
-    let mut part = unit.with_files(part_names::KUBELET, files);
+    let mut part = unit.with_files(PartKind::Kubelet, files);
     if let (
         true,
         Some(HostFile {

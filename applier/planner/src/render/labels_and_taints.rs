@@ -2,8 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use kbundle_protocol::Versioned;
-use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use kbundle_manifests::Check;
+use kbundle_protocol::{Stored, Unreadable};
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::{
@@ -22,6 +23,10 @@ pub struct Owned {
     taints: Vec<String>,
 }
 
+impl Stored for Owned {
+    const FORMAT: u32 = 1;
+}
+
 fn control_plane_taint() -> Value {
     json!({"key": CONTROL_PLANE, "effect": "NoSchedule"})
 }
@@ -36,7 +41,7 @@ fn listed_taints(node: &Node) -> Vec<Value> {
         "" => json!({"key": taint.key, "effect": taint.effect}),
         value => json!({"key": taint.key, "value": value, "effect": taint.effect}),
     };
-    node.host.taints.iter().map(taint).collect()
+    node.config().taints.iter().map(taint).collect()
 }
 
 /// Set as the node registers, so that no pod slips onto it first.
@@ -69,7 +74,7 @@ pub fn labels(node: &Node) -> BTreeMap<String, String> {
     let role = (!node.is_control_plane()).then(|| (WORKER.to_owned(), String::new()));
     role.into_iter()
         .chain(
-            node.host
+            node.config()
                 .labels
                 .iter()
                 .map(|(key, value)| (key.to_string(), value.to_string())),
@@ -77,23 +82,31 @@ pub fn labels(node: &Node) -> BTreeMap<String, String> {
         .collect()
 }
 
-fn note<T: DeserializeOwned>(object: &KubeNode) -> Option<Versioned<T>> {
-    serde_json::from_str(object.metadata.annotations.get(OWNED)?).ok()
+fn note(object: &KubeNode) -> Option<Result<Owned, Unreadable>> {
+    Some(Owned::parse(
+        object.metadata.annotations.get(OWNED)?.as_bytes(),
+    ))
 }
 
-/// Why this release can neither compare nor set a Node's marks, if a later one has noted them.
+/// Why this release can neither compare nor set a Node's labels and taints, if a later one has noted them.
 pub fn too_new(object: &KubeNode) -> Option<Problem> {
     let cause = "a newer kbundle set its labels and taints";
-    (note::<Value>(object)?.format > Versioned::<Owned>::FORMAT)
-        .then(|| Problem::new("format", cause, "use that one"))
+    matches!(note(object)?, Err(Unreadable::Newer(_)))
+        .then(|| Problem::new(Check::Format, cause, "use that one"))
 }
 
-/// The merge patch that gives a Node its marks, and the changes in words. `None` if it has them.
-pub fn patch(
-    desired: &DesiredState,
-    node: &Node,
-    object: &KubeNode,
-) -> Option<(Value, Vec<String>)> {
+/// What gives a Node its labels and taints.
+pub struct Update {
+    /// A merge patch.
+    pub patch: Value,
+    /// The same in words.
+    pub changes: Vec<String>,
+    /// It adds a NoExecute taint, which evicts the node's pods.
+    pub evicts: bool,
+}
+
+/// `None` if the Node has them.
+pub fn update(desired: &DesiredState, node: &Node, object: &KubeNode) -> Option<Update> {
     // Unless the inventory speaks, the control planes' own taint is left as people have set it.
     let schedules = desired
         .inventory
@@ -105,10 +118,7 @@ pub fn patch(
         with_control_plane_taint(listed_taints(node), schedules == Some(false)),
     );
     // Without a note that it can read, kbundle removes nothing.
-    let mut owned = note::<Owned>(object)
-        .filter(|kept| kept.format == Versioned::<Owned>::FORMAT)
-        .map(|kept| kept.content)
-        .unwrap_or_default();
+    let mut owned = note(object).and_then(Result::ok).unwrap_or_default();
     owned
         .taints
         .extend(schedules.map(|_| identity(&control_plane_taint())));
@@ -155,18 +165,25 @@ pub fn patch(
             .map(|taint| format!("taint {}", identity(taint))),
     );
 
+    let evicts = added.iter().any(|taint| taint["effect"] == "NoExecute");
     let note = object.metadata.annotations.get(OWNED);
     let nothing_to_note = note.is_none() && labels.is_empty() && taints.is_empty();
-    let new_note = json!(Versioned::new(Owned {
-        labels: labels.into_keys().collect(),
-        taints: identities.clone()
-    }))
+    let new_note = json!(
+        Owned {
+            labels: labels.into_keys().collect(),
+            taints: identities.clone()
+        }
+        .versioned()
+    )
     .to_string();
     let patch = json!({
         "metadata": {"resourceVersion": object.metadata.resource_version, "labels": label_patch, "annotations": {OWNED: new_note}},
         "spec": {"taints": ([kept, added].concat())},
     });
 
-    (!changes.is_empty() || !(nothing_to_note || note == Some(&new_note)))
-        .then_some((patch, changes))
+    (!changes.is_empty() || !(nothing_to_note || note == Some(&new_note))).then_some(Update {
+        patch,
+        changes,
+        evicts,
+    })
 }

@@ -13,7 +13,7 @@ pub mod labels_and_taints;
 mod merge;
 pub mod mounts;
 pub mod overlay;
-mod part_names;
+
 mod parts;
 pub mod pod_network;
 pub mod registry;
@@ -22,9 +22,6 @@ mod unit;
 mod vip;
 
 pub use files::joined;
-pub use part_names::{
-    API_NAME, CONTAINERD, IMAGE_RESTORE, KUBELET, MOUNTED_FILES, MOUNTS, POD_NETWORK, POD_ROUTES,
-    ROOT_KUBECONFIG, SYSTEM, VIP, restart_of,
-};
+
 pub use parts::{mounted_files, parts};
 pub use system::{api_name, changes as system_changes};

@@ -4,18 +4,15 @@
 
 use std::path::{Path, PathBuf};
 
-use kbundle_protocol::{HostFile, Part, paths};
+use kbundle_protocol::{HEADER, HostFile, Part, PartKind, paths};
 
-use super::{
-    part_names,
-    unit::{HEADER, quote},
-};
+use super::unit::quote;
 use crate::model::{DesiredState, JoinState, Node, RuntimeKind, data_dirs};
 
 pub fn part(desired: &DesiredState, node: &Node) -> Part {
     let (kubelet, store, runtime) = (
-        data_dirs::kubelet_directory(node.host),
-        data_dirs::store_directory(node.host),
+        data_dirs::kubelet_directory(node.config()),
+        data_dirs::store_directory(node.config()),
         &node.runtime,
     );
     let mut needed = vec![
@@ -46,7 +43,7 @@ pub fn part(desired: &DesiredState, node: &Node) -> Part {
     let guarded = etcd_guard(desired, node).filter(|_| node.join_state == JoinState::Member);
     files.push(guarded.unwrap_or(HostFile::absent(paths::ETCD_GUARD)));
     Part {
-        name: part_names::MOUNTS.to_owned(),
+        kind: PartKind::Mounts,
         files,
         service: None,
     }
@@ -55,7 +52,7 @@ pub fn part(desired: &DesiredState, node: &Node) -> Part {
 /// `None` where the host runs no etcd.
 fn etcd_directory(desired: &DesiredState, node: &Node) -> Option<PathBuf> {
     match node.join_state {
-        JoinState::Member => node.facts.etcd.as_ref()?.directory.clone(),
+        JoinState::Member => node.facts().etcd.as_ref()?.directory.clone(),
         _ => {
             let is_stacked = desired.cluster.is_none_or(|cluster| cluster.etcd.is_some());
             (node.is_control_plane() && is_stacked).then(|| desired.settings.etcd_directory.clone())

@@ -1,10 +1,9 @@
 //! The list of a node's parts.
 
-use kbundle_protocol::{HostFile, Part, paths};
+use kbundle_protocol::{HostFile, Part, PartKind, paths};
 
 use super::{
     cis, containerd, kubelet, mounts,
-    part_names::{MOUNTED_FILES, ROOT_KUBECONFIG},
     system::{self, api_name},
     vip,
 };
@@ -45,7 +44,7 @@ pub fn mounted_files(desired: &DesiredState, node: &Node) -> Option<Part> {
     let files = mounted.map(|file| HostFile::private(file.to.as_str(), file.text.clone()));
     let files: Vec<_> = files.chain(cis::audit_policy(desired)).collect();
     (node.is_control_plane() && !files.is_empty()).then(|| Part {
-        name: MOUNTED_FILES.to_owned(),
+        kind: PartKind::MountedFiles,
         files,
         service: None,
     })
@@ -54,11 +53,11 @@ pub fn mounted_files(desired: &DesiredState, node: &Node) -> Option<Part> {
 /// A link, so that it follows when the certificates are renewed.
 fn root_kubeconfig(node: &Node) -> Option<Part> {
     let files = vec![HostFile::link(
-        "/root/.kube/config",
+        paths::ROOT_KUBECONFIG,
         paths::ADMIN_KUBECONFIG,
     )];
     node.is_control_plane().then(|| Part {
-        name: ROOT_KUBECONFIG.to_owned(),
+        kind: PartKind::RootKubeconfig,
         files,
         service: None,
     })

@@ -3,12 +3,12 @@
 use std::{collections::BTreeSet, net::IpAddr};
 
 use ipnet::IpNet;
-use kbundle_protocol::{HostFile, Part, PodRoute, paths};
+use kbundle_protocol::{HostFile, Part, PartKind, PodRoute, paths};
 use serde_json::json;
 
 use super::{
     files::{self, versioned},
-    part_names, system,
+    system,
 };
 use crate::{
     kube::objects::KubeNode,
@@ -24,7 +24,7 @@ pub fn bridge(node: &Node, object: &KubeNode) -> Option<Part> {
     let everywhere =
         |range: &IpNet| json!({"dst": if range.addr().is_ipv6() { "::/0" } else { "0.0.0.0/0" }});
     let interface = node
-        .facts
+        .facts()
         .addresses
         .iter()
         .find(|own| own.address.addr() == node.ip());
@@ -39,7 +39,7 @@ pub fn bridge(node: &Node, object: &KubeNode) -> Option<Part> {
                 "hairpinMode": true,
                 // A node that joins again may get another range, while its bridge is still there.
                 "forceAddress": true,
-                "mtu": interface.and_then(|own| node.facts.mtus.get(&own.interface)).unwrap_or(&1500),
+                "mtu": interface.and_then(|own| node.facts().mtus.get(&own.interface)).unwrap_or(&1500),
                 "ipam": {
                     "type": "host-local",
                     // Leases die with the pods that hold them, so a power cut leaks none.
@@ -53,7 +53,7 @@ pub fn bridge(node: &Node, object: &KubeNode) -> Option<Part> {
     });
     let file = HostFile::private(node.runtime.cni_config.join(CONFIG), text::json(&config));
     (!ranges.is_empty()).then(|| Part {
-        name: part_names::POD_NETWORK.to_owned(),
+        kind: PartKind::PodNetwork,
         files: vec![file],
         service: None,
     })
@@ -109,8 +109,7 @@ pub fn routes(desired: &DesiredState, node: &Node, objects: &[KubeNode]) -> Part
     let nodes = objects.iter().flat_map(addresses_of).map(IpNet::from);
     let sources =
         BTreeSet::from_iter(nodes.chain(desired.inventory.cluster.pod_sources.iter().copied()));
-    let mut part =
-        system::upkeep_part(part_names::POD_ROUTES, versioned(paths::POD_ROUTES, routes));
+    let mut part = system::upkeep_part(PartKind::PodRoutes, versioned(paths::POD_ROUTES, routes));
     part.files.push(versioned(paths::POD_SOURCES, sources));
     part
 }

@@ -4,10 +4,9 @@ use std::collections::BTreeSet;
 
 use kbundle_bundles::Image;
 use kbundle_manifests::inventory::Registry;
-use kbundle_protocol::HostFile;
+use kbundle_protocol::{HEADER, HostFile};
 use serde_json::{Value, json};
 
-use super::unit::HEADER;
 use crate::model::{DesiredState, Node, RuntimeKind};
 
 const HOSTS: &str = "/etc/containerd/certs.d";

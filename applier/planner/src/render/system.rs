@@ -4,20 +4,17 @@ use std::{collections::BTreeMap, net::IpAddr};
 
 use ipnet::IpNet;
 use kbundle_manifests::inventory::KubeProxy;
-use kbundle_protocol::{ApiName, HostFile, Network, Part, Run, Service, SystemSettings, paths};
-
-use super::{
-    cis,
-    files::versioned,
-    kubelet, part_names,
-    unit::{HEADER, Unit},
+use kbundle_protocol::{
+    ApiName, HEADER, HostFile, Network, Part, PartKind, Run, Service, SystemSettings, paths,
 };
+
+use super::{cis, files::versioned, kubelet, unit::Unit};
 use crate::model::{DesiredState, Node, facts_request};
 
 pub const UNIT: &str = "kbundle-upkeep.service";
 
 fn settings(desired: &DesiredState, node: &Node) -> SystemSettings {
-    let (settings, kernel) = (&desired.settings, &node.facts.kernel);
+    let (settings, kernel) = (&desired.settings, &node.facts().kernel);
     let vip = settings.record.vip.filter(|_| !node.is_control_plane());
     let uses_ipvs = vip.is_some() || settings.record.kube_proxy == KubeProxy::Ipvs;
     let wanted = |module: &&str| {
@@ -53,7 +50,12 @@ fn settings(desired: &DesiredState, node: &Node) -> SystemSettings {
 
     if settings.families().contains(&true) {
         // With forwarding on, the kernel would drop the addresses and routes that routers advertise.
-        let own = |name: &&String| node.facts.addresses.iter().any(|it| it.interface == **name);
+        let own = |name: &&String| {
+            node.facts()
+                .addresses
+                .iter()
+                .any(|it| it.interface == **name)
+        };
         let key = |name: &String| format!("net.ipv6.conf.{}.accept_ra", name.replace('.', "/"));
         sysctls.extend(
             kernel
@@ -97,7 +99,7 @@ pub fn changes(desired: &DesiredState, node: &Node) -> Vec<String> {
         network,
     } = settings(desired, node);
     let modules = (!modules.is_empty()).then(|| format!("load {}", modules.join(", ")));
-    let swap = (swap_off && node.facts.kernel.swap).then(|| "turn swap off".to_owned());
+    let swap = (swap_off && node.facts().kernel.swap).then(|| "turn swap off".to_owned());
     let sysctls = sysctls
         .iter()
         .map(|(key, value)| format!("set {key} = {value}"));
@@ -130,7 +132,7 @@ pub fn part(desired: &DesiredState, node: &Node) -> Part {
                 }),
         ),
     ];
-    if node.facts.active_units.contains("NetworkManager.service") {
+    if node.facts().active_units.contains("NetworkManager.service") {
         let patterns = [
             "cni0",
             "veth*",
@@ -162,13 +164,13 @@ pub fn part(desired: &DesiredState, node: &Node) -> Part {
         settings: &["Type=notify", "Restart=always", "RestartSec=2"],
         run: Run::Upkeep,
     };
-    unit.with_files(part_names::SYSTEM, files)
+    unit.with_files(PartKind::System, files)
 }
 
 /// A further file for the upkeep service.
-pub fn upkeep_part(name: &str, file: HostFile) -> Part {
+pub fn upkeep_part(kind: PartKind, file: HostFile) -> Part {
     Part {
-        name: name.to_owned(),
+        kind,
         files: vec![file],
         service: Some(Service {
             unit: UNIT.to_owned(),
@@ -179,7 +181,7 @@ pub fn upkeep_part(name: &str, file: HostFile) -> Part {
 
 pub fn api_name(desired: &DesiredState, address: IpAddr) -> Part {
     upkeep_part(
-        part_names::API_NAME,
+        PartKind::ApiName,
         versioned(
             paths::API_NAME,
             ApiName {

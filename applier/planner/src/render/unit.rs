@@ -1,9 +1,6 @@
 //! systemd units.
 
-use kbundle_protocol::{HostFile, Part, Run, Service};
-
-pub const HEADER: &str =
-    "# Written by kbundle. The next `kbundle apply` undoes changes made here.\n";
+use kbundle_protocol::{HEADER, HostFile, Part, PartKind, Run, Service};
 
 pub struct Unit<'a> {
     pub name: &'a str,
@@ -19,7 +16,7 @@ pub struct Unit<'a> {
 }
 
 impl Unit<'_> {
-    pub fn with_files(self, part: &str, mut files: Vec<HostFile>) -> Part {
+    pub fn with_files(self, kind: PartKind, mut files: Vec<HostFile>) -> Part {
         let lines = |lines: &[&str]| {
             lines
                 .iter()
@@ -47,7 +44,7 @@ impl Unit<'_> {
             text,
         ));
         Part {
-            name: part.to_owned(),
+            kind,
             files,
             service: Some(Service {
                 unit: self.name.to_owned(),

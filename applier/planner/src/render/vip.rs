@@ -3,23 +3,16 @@
 use std::net::SocketAddr;
 
 use kbundle_bundles::Purpose;
-use kbundle_protocol::{HostFile, Part, Run, paths};
+use kbundle_protocol::{HostFile, Part, PartKind, Run, paths};
 use serde_json::json;
 
-use super::{artifacts, part_names, unit::Unit};
+use super::{artifacts, unit::Unit};
 use crate::{
     model::{DesiredState, Node},
     text,
 };
 
 const STATIC_POD: &str = "/etc/kubernetes/manifests/kbundle-lvscare.yaml";
-
-/// lvscare knows only IPVS and IPv4.
-pub fn uses_lvscare(desired: &DesiredState, node: &Node) -> bool {
-    !node.is_control_plane()
-        && node.facts.kernel.ipvs
-        && desired.settings.record.vip.is_some_and(|vip| vip.is_ipv4())
-}
 
 pub fn part(desired: &DesiredState, node: &Node) -> Option<Part> {
     let vip = desired
@@ -49,8 +42,8 @@ pub fn part(desired: &DesiredState, node: &Node) -> Option<Part> {
         .map(str::to_owned),
     );
 
-    let image =
-        artifacts::image(desired, node, Purpose::Lvscare).filter(|_| uses_lvscare(desired, node));
+    let image = artifacts::image(desired, node, Purpose::Lvscare)
+        .filter(|_| artifacts::uses_lvscare(desired, node));
     let mut unit = Unit {
         name: "kbundle-vip.service",
         description: "kbundle: the API's virtual IP",
@@ -72,7 +65,7 @@ pub fn part(desired: &DesiredState, node: &Node) -> Option<Part> {
             HostFile::private(STATIC_POD, static_pod(&image.name(), &care))
         }
     };
-    Some(unit.with_files(part_names::VIP, vec![pod]))
+    Some(unit.with_files(PartKind::Vip, vec![pod]))
 }
 
 fn static_pod(image: &str, arguments: &[String]) -> String {

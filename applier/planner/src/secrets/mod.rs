@@ -3,5 +3,5 @@
 mod redact;
 mod scrub;
 
-pub use redact::redact;
+pub use redact::{hide, redact};
 pub use scrub::{Format, Scrubber};

@@ -1,8 +1,11 @@
-//! Hides text that has the shape of a secret.
+//! Hides secrets in a message, by their shape or by their value.
 
 use std::sync::LazyLock;
 
+use base64::{Engine, engine::general_purpose::STANDARD};
+use kbundle_protocol::Secret;
 use regex_lite::Regex;
+use serde_json::json;
 
 /// Hides anything shaped like a bootstrap token, a certificate key or a private key.
 /// It goes by shape, so that it also catches those which kubeadm or an earlier run made.
@@ -21,10 +24,29 @@ pub fn redact(text: &str) -> String {
     let hide = |found: &regex_lite::Captures| {
         found
             .name("digest")
-            .map_or("[secret]", |digest| digest.as_str())
+            .map_or(Secret::HIDDEN, |digest| digest.as_str())
             .to_owned()
     };
     SECRET.replace_all(text, hide).into_owned()
+}
+
+/// Hides these values: as they are, in base64, as JSON quotes them, and line by line.
+pub fn hide(secrets: &[Secret], text: &str) -> String {
+    let secrets = secrets.iter().map(Secret::expose);
+    let forms = secrets.flat_map(|it| {
+        [
+            STANDARD.encode(it),
+            json!(it).to_string().trim_matches('"').to_owned(),
+        ]
+        .into_iter()
+        .chain(it.lines().map(str::to_owned))
+    });
+    let mut forms = Vec::from_iter(forms.filter(|form| !form.trim().is_empty()));
+    // Or a secret that holds another would be hidden only in part.
+    forms.sort_by_key(|form| std::cmp::Reverse(form.len()));
+    forms.iter().fold(text.to_owned(), |text, form| {
+        text.replace(form, Secret::HIDDEN)
+    })
 }
 
 #[cfg(test)]

@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::redact::redact;
 use crate::text;
 
-const HIDDEN: &str = "[secret]";
+const HIDDEN: &str = kbundle_protocol::Secret::HIDDEN;
 /// A shorter value is hidden where it has its name, but would match ordinary text everywhere else.
 const SHORTEST_SOUGHT: usize = 6;
 /// How the name of a secret ends.

@@ -1,7 +1,7 @@
 use std::collections::BTreeSet;
 
 use super::*;
-use crate::{HostFile, Place, Request};
+use crate::{AgentError, ErrorKind, HostFile, Place, Request};
 
 const TOKEN: &str = "abcdef.0123456789abcdef";
 
@@ -63,12 +63,15 @@ fn a_request_shows_all_but_its_secrets() {
 #[test]
 fn replies_and_failures_are_sealed() {
     let (operator, agent) = connection();
-    for outcome in [Ok(encode_reply(&agent, token()).unwrap()), Err(token())] {
+    for outcome in [
+        Ok(encode_reply(&agent, token()).unwrap()),
+        Err(AgentError::new(ErrorKind::Other, TOKEN)),
+    ] {
         let frame = framed(&agent, outcome, Attachment::Plain(&[]));
         assert!(!String::from_utf8_lossy(&frame).contains(TOKEN));
         let arrived = match unframed::<Outcome>(&operator, &frame).unwrap().0 {
             Ok(reply) => decode_reply(&operator, reply).unwrap(),
-            Err(failure) => failure,
+            Err(failure) => failure.message,
         };
         assert_eq!(arrived, token());
     }

@@ -104,7 +104,12 @@ fn files_and_digests_on_hosts() {
     let mut text = String::new();
     for name in ["cp2", "w1"] {
         let host = simulation.world.host(name);
-        for (name, digest) in host.receipt.parts.iter().chain(&host.receipt.settings) {
+        let parts = host
+            .receipt
+            .parts
+            .iter()
+            .map(|(kind, digest)| (kind.to_string(), *digest));
+        for (name, digest) in parts.chain(host.receipt.settings.clone()) {
             writeln!(text, "{}: {name} {digest}", host.name).unwrap();
         }
         for path in host

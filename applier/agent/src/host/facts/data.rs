@@ -8,7 +8,7 @@ use std::{
 use kbundle_protocol::{DataDirectories, EtcdData, Receipt, StaticPod, host_path, paths};
 
 use super::reading::text;
-use crate::host::files;
+use crate::host::{files, unit_file::command};
 
 pub fn directories(receipt: &Receipt) -> DataDirectories {
     let own = |path: &str| {
@@ -36,18 +36,6 @@ fn containerd_root(config: &str) -> Option<PathBuf> {
         Some(literal) => Some(literal.strip_suffix('\'')?.into()),
         None => serde_json::from_str(value).ok(),
     }
-}
-
-/// The words of a unit's `ExecStart`, as kbundle quotes them.
-fn command(unit: &str) -> Vec<String> {
-    let line = unit
-        .lines()
-        .find_map(|line| line.strip_prefix("ExecStart="));
-    let words = line.and_then(shlex::split).unwrap_or_default();
-    words
-        .iter()
-        .map(|word| word.replace("%%", "%").replace("$$", "$"))
-        .collect()
 }
 
 pub fn etcd(pod: &StaticPod) -> EtcdData {

@@ -10,6 +10,7 @@ use std::{
 
 use anyhow::{Context, Result, bail};
 use kbundle_bundles::{Blob, Digest, Hasher, Pack, Segment};
+use kbundle_protocol::{AgentError, ErrorKind};
 
 use super::arrival::Arrival;
 use crate::{
@@ -65,10 +66,13 @@ impl Unpacker {
                 take_back(store, segment).with_context(place)?;
             }
             arrival.remove(false)?;
-            bail!(
-                "it arrived damaged, as {}, and was discarded",
-                received.digest
-            );
+            bail!(AgentError::new(
+                ErrorKind::Corrupt,
+                format!(
+                    "it arrived damaged, as {}, and was discarded",
+                    received.digest
+                )
+            ));
         }
         if let Some(blob) = spoiled {
             files::remove(&store.partial(blob.digest))?;

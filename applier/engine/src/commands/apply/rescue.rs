@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use kbundle_manifests::Check;
 use kbundle_planner::Problem;
 use kbundle_protocol::{Rollback, Unfinished};
 
@@ -19,14 +20,14 @@ pub async fn rescue(
     control: RunOptions,
 ) -> Result<(), Error> {
     let change = Unfinished::Settings;
-    for (index, host) in session.fleet.hosts.iter().enumerate() {
+    for host in &session.fleet.hosts {
         if !host.selected
             || !host.facts.receipt.unfinished.contains(&change)
             || session.api.wait_until_ready(Duration::ZERO).await.is_ok()
         {
             continue;
         }
-        let name = host.host.label();
+        let name = host.config.label();
         let forbidding = [
             control.dry_run.then_some("--dry-run"),
             control.expected_plan.map(|_| "--expect-plan"),
@@ -37,7 +38,9 @@ pub async fn rescue(
             let remedy = format!(
                 "if that run was cut off, apply without {flags}, which first puts the former settings back"
             );
-            return Err(session.blocked(vec![Problem::new("unfinished", cause, remedy).on(&name)]));
+            return Err(session.blocked(vec![
+                Problem::new(Check::Unfinished, cause, remedy).on(&name),
+            ]));
         }
         source.check_media().await?;
         session.access.operator.show(Event::Note(&format!(
@@ -45,7 +48,7 @@ pub async fn rescue(
         )));
         session
             .fleet
-            .agent(index)
+            .agent(host.id)
             .call(Rollback {
                 change,
                 units: Vec::new(),

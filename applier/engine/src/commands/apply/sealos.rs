@@ -10,9 +10,9 @@ use crate::fleet::Fleet;
 
 /// The VIP that sealos's lvscare serves, from the first worker that runs it.
 pub async fn sealos_vip(fleet: &Fleet<'_>) -> Result<Option<IpAddr>> {
-    for host in 0..fleet.hosts.len() {
+    for host in &fleet.hosts {
         if let Some(pod) = fleet
-            .agent(host)
+            .agent(host.id)
             .call(ReadFile {
                 path: SEALOS_POD.into(),
             })

@@ -1,14 +1,12 @@
 //! Connect, inspect, check, plan, then act.
 
-use std::borrow::Cow;
 
 use kbundle_bundles::{Bundle, Lock};
 use kbundle_planner::{
     Problem,
     diff::{NodeDiff, bundle},
-    kube::ClusterState,
-    model::{DesiredState, Goal, ObservedHost, settled_name},
-    plan::{adopt::Adoption, apply},
+    model::{DesiredState, Goal, Intent},
+    plan::{adopt, apply},
 };
 
 use super::{rescue, sealos, verify};
@@ -81,15 +79,28 @@ pub async fn converge(
             .await?;
     }
 
-    let (observed, cluster, refusals) = find(source, session, goal).await?;
+    let (cluster, adoption, refusals) = match goal {
+        Goal::Stage | Goal::Apply => (session.find_cluster().await?, None, Vec::new()),
+        Goal::Adopt => {
+            let cluster = session.cluster().await?;
+            let vip = session.guard(sealos::sealos_vip(fleet)).await?;
+            let (adoption, refusals) =
+                adopt::examine(&source.lock, inventory, &fleet.hosts, &cluster, vip);
+            (Some(cluster), Some(adoption), refusals)
+        }
+    };
     let password = session.guard(fleet.registry_password(inventory)).await?;
     let mut desired = DesiredState::new(
         &source.lock,
         inventory,
         password.as_ref(),
-        &observed,
+        &fleet.hosts,
         cluster.as_ref(),
+        adoption.as_ref().map_or(Intent::Apply, Intent::Adopt),
     );
+    for node in desired.nodes.iter().filter(|node| node.rejoins) {
+        session.api.forget(node.id());
+    }
     desired.problems.extend(refusals);
     desired.signers = bundles::signers(&desired)?;
     let unsigned = session
@@ -102,20 +113,20 @@ pub async fn converge(
             .guard(addons::examine(&mut desired, source, session, repair))
             .await?;
     }
-    let hosts = session
+    let diffs = session
         .guard(preflight::inspect(source, session, &desired, goal, repair))
         .await?;
 
     let (command, mut plan) = match goal {
-        Goal::Apply => ("apply", apply::apply(&desired, &hosts)),
-        Goal::Stage => ("stage", apply::stage(&desired, &hosts)),
-        Goal::Adopt => ("adopt", apply::adopt(&desired, &hosts)),
+        Goal::Apply => ("apply", apply::apply(&desired, &diffs)),
+        Goal::Stage => ("stage", apply::stage(&desired, &diffs)),
+        Goal::Adopt => ("adopt", apply::adopt(&desired, &diffs)),
     };
     if !plan.steps.is_empty() {
         session.guard(source.check_media()).await?;
     }
 
-    let mut run = ApplyContext::new(&desired, &hosts, session, source, control.verbosity);
+    let mut run = ApplyContext::new(&desired, &diffs, session, source, control.verbosity);
     run.delivery = Delivery::of(&desired, &plan, goal)?;
     let from = session.guard(bundles::running(fleet, source)).await?;
     if goal == Goal::Apply && !plan.steps.is_empty() {
@@ -123,7 +134,7 @@ pub async fn converge(
     }
     let run_info = RunInfo {
         from,
-        ..run_info(command, source, &desired, &hosts)
+        ..run_info(command, source, &desired, &diffs)
     };
     let mut report = run_plan(session, control, run_info, &plan, &run).await?;
     report.deliveries = run.delivery.finished();
@@ -152,55 +163,19 @@ pub async fn converge(
     Ok(report)
 }
 
-/// The hosts and their cluster. To adopt them, they are seen as they will be, with what prevents that.
-async fn find<'a>(
-    source: &BundleSource<'_>,
-    session: &Session<'a>,
-    goal: Goal,
-) -> Result<(Cow<'a, [ObservedHost]>, Option<ClusterState>, Vec<Problem>), Error> {
-    let (inventory, fleet) = (session.access.inventory, session.fleet);
-    if goal != Goal::Adopt {
-        let (mut hosts, cluster) = (Cow::from(&fleet.hosts), session.find_cluster().await?);
-        for (index, host) in fleet.hosts.iter().enumerate() {
-            if cluster
-                .as_ref()
-                .is_some_and(|cluster| was_removed(host, cluster))
-            {
-                hosts.to_mut()[index].set_aside(inventory);
-                session.api.forget(index);
-            }
-        }
-        return Ok((hosts, cluster, Vec::new()));
-    }
-    let cluster = session.cluster().await?;
-    let vip = session.guard(sealos::sealos_vip(fleet)).await?;
-    let Adoption {
-        hosts,
-        cluster,
-        problems,
-    } = Adoption::new(&source.lock, inventory, &fleet.hosts, cluster, vip);
-    Ok((hosts.into(), Some(cluster), problems))
-}
-
-/// `remove` could not clean it, so it starts over.
-fn was_removed(host: &ObservedHost, cluster: &ClusterState) -> bool {
-    let is_out = |name: &str| cluster.is_fenced(name) && cluster.node(name).is_none();
-    host.selected && settled_name(&host.facts).is_some_and(|name| is_out(name.as_str()))
-}
-
 fn run_info(
     command: &'static str,
     source: &BundleSource,
     desired: &DesiredState,
-    hosts: &[NodeDiff],
+    diffs: &[NodeDiff],
 ) -> RunInfo {
-    let place = |host: &NodeDiff| (host.node.name.to_string(), Some(host.node.index));
+    let place = |diff: &NodeDiff| (diff.node.name.to_string(), Some(diff.node.id()));
     RunInfo {
         command,
         cluster: desired.settings.name.clone(),
         from: Vec::new(),
         to: Some(source.summary()),
-        inputs: apply::inputs(desired, hosts),
-        hosts: hosts.iter().map(place).collect(),
+        inputs: apply::inputs(desired, diffs),
+        hosts: diffs.iter().map(place).collect(),
     }
 }

@@ -3,6 +3,7 @@
 use std::{collections::BTreeSet, time::Duration};
 
 use kbundle_bundles::{Addon, Digest};
+use kbundle_manifests::Check;
 use kbundle_planner::{
     Problem, checks,
     kube::ClusterState,
@@ -17,9 +18,6 @@ use crate::{
     operator::Event,
     session::Session,
 };
-
-/// The check that stands for all that [`trouble`] finds.
-const HEALTH: &str = "health";
 
 /// What is wrong with the nodes of the run and with the cluster, although every step has succeeded.
 pub async fn trouble(
@@ -49,8 +47,8 @@ pub async fn trouble(
         };
         found.extend(health::find(desired, &session.api, cluster, &scope).await?);
         found.retain(|problem| {
-            !checks::is_waived(desired, HEALTH, problem)
-                && !checks::is_waived(desired, problem.name, problem)
+            !checks::is_waived_by(desired, Check::Health, problem)
+                && !checks::is_waived(desired, problem)
         });
         anyhow::Ok(found)
     };
@@ -66,7 +64,7 @@ pub async fn trouble(
                 Some(cluster) => look(cluster).await?,
                 None => look(&kube::state(&session.api, "").await?).await?,
             };
-            if found.iter().all(|it| it.name == health::IMAGES) || start.elapsed() > patience {
+            if found.iter().all(|it| it.is(Check::Images)) || start.elapsed() > patience {
                 return anyhow::Ok(found);
             }
             sleep(Duration::from_secs(1)).await;
@@ -74,20 +72,20 @@ pub async fn trouble(
     };
     let mut found = match session.race(settle).await {
         Some(Ok(found)) => Problem::merged(found),
-        Some(Err(error)) => return vec![Problem::new("api", error, "see `kbundle status`")],
+        Some(Err(error)) => return vec![Problem::new(Check::Api, error, "see `kbundle status`")],
         None => {
             return vec![Problem::new(
-                "interrupted",
+                Check::Interrupted,
                 "the cluster's health was not checked",
                 "see `kbundle status`",
             )];
         }
     };
     for problem in &mut found {
-        problem.remedy += &checks::waiver_hint(if problem.name == health::IMAGES {
-            problem.name
+        problem.remedy += &checks::waiver_hint(if problem.is(Check::Images) {
+            Check::Images
         } else {
-            HEALTH
+            Check::Health
         });
     }
     found
@@ -111,7 +109,7 @@ fn way_back(source: &BundleSource, desired: &DesiredState) -> Option<Digest> {
     let former = desired
         .selected()
         .filter(is_of_this_minor)
-        .filter_map(|node| node.facts.receipt.bundle)
+        .filter_map(|node| node.facts().receipt.bundle)
         .find(|&id| id != source.id);
     former.filter(|_| is_same_minor && desired.inventory.upgrade.keep > 0)
 }

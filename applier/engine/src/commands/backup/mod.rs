@@ -16,17 +16,19 @@ use std::{
 use anyhow::{Context, Result};
 use archive::{PKI, Saved, Writer};
 use base64::prelude::{BASE64_STANDARD, Engine};
-use futures_util::{StreamExt, stream};
+use futures_util::StreamExt;
 use kbundle_bundles::{Blob, Digest};
+use kbundle_manifests::Check;
 use kbundle_planner::{
     Problem,
     checks::disk,
     kube::{ClusterState, ETCD_PORT, objects::ConfigMap},
-    model::{DesiredState, data_dirs, identity, membership, name_of},
+    model::{DesiredState, HostId, Intent, data_dirs, identity, membership},
     text,
 };
 use kbundle_protocol::{
-    DropSnapshot, ReadFile, ReadSnapshot, SaveSnapshot, Secret, StaticPod, host_path, paths,
+    DropSnapshot, ReadFile, ReadSnapshot, SaveSnapshot, Secret, SnapshotPiece, StaticPod,
+    host_path, paths,
 };
 use serde::Serialize;
 use serde_json::Value;
@@ -38,18 +40,15 @@ use crate::{
     observe::static_pods,
     operator::{Error, Event},
     session::{Session, with_hosts},
-    transport::Agent,
+    transport::{Agent, pieces},
 };
 
 pub use archive::Backup;
 
 /// Always the same, so that the next backup replaces one that a killed run left.
 const NAME: &str = "backup.db";
-const PIECE: u64 = 512 << 10;
-/// Pieces on their way.
-const WINDOW: usize = 6;
+
 const SNAPSHOT_TIME: Duration = Duration::from_secs(35 * 60);
-const PIECE_TIME: Duration = Duration::from_secs(600);
 
 #[derive(Debug, Serialize)]
 pub struct Summary {
@@ -65,7 +64,7 @@ pub struct Summary {
 
 /// A control plane to back up from.
 struct Source {
-    host: usize,
+    host: HostId,
     etcd: SocketAddr,
     bundle: Digest,
 }
@@ -111,7 +110,7 @@ async fn fetch(session: &Session<'_>, output: &File) -> Result<(String, Vec<Stri
     let cluster = session.cluster().await?;
     let source = session.guard(choose(session, &cluster)).await?;
     let agent = session.fleet.agent(source.host);
-    let name = name_of(&session.fleet.hosts[source.host], session.access.inventory);
+    let name = session.fleet.hosts[source.host].name(session.access.inventory);
     session
         .access
         .operator
@@ -126,6 +125,7 @@ async fn fetch(session: &Session<'_>, output: &File) -> Result<(String, Vec<Stri
                     None,
                     &session.fleet.hosts,
                     Some(&cluster),
+                    Intent::Inspect,
                 )
             });
             let mut saved = describe(session, &cluster, source.bundle).await?;
@@ -134,7 +134,7 @@ async fn fetch(session: &Session<'_>, output: &File) -> Result<(String, Vec<Stri
                 // A restore must start the components as they run, whoever has set them so.
                 for node in &desired.nodes {
                     for edit in
-                        static_pods::edits(desired, node, session.fleet.agent(node.index)).await?
+                        static_pods::edits(desired, node, session.fleet.agent(node.id())).await?
                     {
                         edit.fold_into(&mut saved.cluster_configuration);
                     }
@@ -179,7 +179,7 @@ async fn choose(session: &Session<'_>, cluster: &ClusterState) -> Result<Source,
     if cluster.etcd.is_none() {
         let cause = "the cluster's etcd does not run on its control planes";
         return Err(Problem::new(
-            "external-etcd",
+            Check::ExternalEtcd,
             cause,
             "back that etcd up with its own tools",
         )
@@ -221,7 +221,7 @@ async fn choose(session: &Session<'_>, cluster: &ClusterState) -> Result<Source,
     let cause = "no control plane that kbundle manages has a healthy etcd member";
     other.ok_or_else(|| {
         session.blocked(vec![Problem::new(
-            "etcd",
+            Check::Etcd,
             cause,
             "bring one up, or adopt one",
         )])
@@ -254,21 +254,21 @@ async fn describe(session: &Session<'_>, cluster: &ClusterState, bundle: Digest)
 }
 
 /// The snapshot lies on the host until it has been fetched.
-fn check_room(desired: &DesiredState, host: usize) -> Result<(), Error> {
+fn check_room(desired: &DesiredState, host: HostId) -> Result<(), Error> {
     let Some(node) = desired
         .nodes
         .iter()
-        .find(|node| node.index == host && !node.waives("disk"))
+        .find(|node| node.id() == host && !node.waives(Check::Disk))
     else {
         return Ok(());
     };
     let store = node
-        .facts
+        .facts()
         .directories
         .iter()
-        .find(|it| it.path == data_dirs::store_directory(node.host));
+        .find(|it| it.path == data_dirs::store_directory(node.config()));
     let bytes = node
-        .facts
+        .facts()
         .etcd
         .as_ref()
         .and_then(|data| data.database_bytes);
@@ -354,7 +354,7 @@ pub fn files_named_in(pod: &StaticPod, path: &Path, text: &str) -> Vec<PathBuf> 
 /// From `source`, and from the other control planes what only they use.
 async fn read_files(
     session: &Session<'_>,
-    source: usize,
+    source: HostId,
 ) -> Result<BTreeMap<String, Secret>, Problem> {
     let (fleet, mut files) = (session.fleet, BTreeMap::new());
     for host in [source]
@@ -379,7 +379,7 @@ async fn read_files(
                 .await;
             let text = text.and_then(|text| text.with_context(|| format!("it has no {name}"))).map_err(|error| {
                 let remedy = "a restore needs it: put it on that host, or leave the host out with --exclude";
-                Problem::new("pki", error, remedy).on(name_of(&fleet.hosts[host], session.access.inventory))
+                Problem::new(Check::Pki, error, remedy).on(fleet.hosts[host].name(session.access.inventory))
             })?;
             let named = user
                 .into_iter()
@@ -405,17 +405,14 @@ async fn download(
                 length,
             },
             &[],
-            PIECE_TIME,
+            pieces::TIME_LIMIT,
         )
     };
     let size = ask(0, 0).await?.size;
     let mut writer = Writer::begin(output, saved, files, size)?;
-    let offsets = (0..size).step_by(PIECE as usize);
-    let mut pieces = stream::iter(offsets)
-        .map(|offset| ask(offset, PIECE))
-        .buffered(WINDOW);
-    while let Some(piece) = pieces.next().await {
-        writer.write(&BASE64_STANDARD.decode(piece?.base64.expose())?)?;
-    }
+    let write = |_, piece: SnapshotPiece| {
+        Ok(writer.write(&BASE64_STANDARD.decode(piece.base64.expose())?)?)
+    };
+    pieces::transfer(0..size, |offset| Ok(ask(offset, pieces::SIZE)), write).await?;
     writer.finish()
 }

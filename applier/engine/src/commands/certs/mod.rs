@@ -3,6 +3,7 @@
 mod renew;
 mod steps;
 
+use kbundle_manifests::Check;
 use kbundle_planner::{
     Problem,
     model::{Certificate, HostHealth, State},
@@ -25,12 +26,12 @@ pub struct Certificates {
 pub async fn certificates(access: &Access<'_>) -> Result<Certificates, Error> {
     with_hosts(access, false, async |session| {
         let (mut hosts, mut found) = session.look(vitals::hosts(session)).await?;
-        hosts.retain(|host| host.observed.selected || !host.observed.host.managed);
+        hosts.retain(|health| health.host.selected || !health.host.config.managed);
         found.extend(hosts.iter().flat_map(problems));
         Ok(Certificates {
             certificates: hosts
                 .into_iter()
-                .flat_map(|host| host.certificates)
+                .flat_map(|health| health.certificates)
                 .collect(),
             problems: Problem::merged(found),
         })
@@ -39,26 +40,26 @@ pub async fn certificates(access: &Access<'_>) -> Result<Certificates, Error> {
 }
 
 /// What is wrong with a host's certificates, or soon will be.
-pub fn problems(host: &HostHealth) -> Vec<Problem> {
+pub fn problems(health: &HostHealth) -> Vec<Problem> {
     let remedy = |certificate: &Certificate| match certificate.purpose {
         CertificateUse::Authority => {
             "kbundle does not replace a CA: follow Kubernetes' \"Manual Rotation of CA Certificates\""
         }
-        _ if !host.observed.host.managed => {
+        _ if !health.host.config.managed => {
             "kbundle does not change this host: renew them there with kubeadm"
         }
         CertificateUse::KubeletServing if !certificate.is_kubelets_own => {
             "approve the kubelet's request (see `kubectl get csr`), or replace the site's certificate"
         }
         CertificateUse::ControlPlane
-            if certificate.state == State::Unreadable && host.vitals.renewal.is_none() =>
+            if certificate.state == State::Unreadable && health.vitals.renewal.is_none() =>
         {
             "put the file back from a backup, or make it again with `kubeadm init phase certs` or `kubeconfig`"
         }
         _ => RENEW,
     };
     let mut groups: Vec<(_, Vec<&str>)> = Vec::new();
-    for certificate in &host.certificates {
+    for certificate in &health.certificates {
         let verdict = match (certificate.state, &certificate.error) {
             (State::Valid, _) => continue,
             (_, Some(error)) => format!("unreadable ({error})"),
@@ -77,14 +78,14 @@ pub fn problems(host: &HostHealth) -> Vec<Problem> {
     }
     let problem = |((verdict, remedy), names): ((String, &str), Vec<&str>)| {
         Problem::new(
-            "certificates",
+            Check::Certificates,
             format!("{verdict}: {}", names.join(", ")),
             remedy,
         )
     };
-    let cut_off = host.vitals.renewal.map(|_| {
+    let cut_off = health.vitals.renewal.map(|_| {
         Problem::new(
-            "renewal",
+            Check::Renewal,
             "a renewal of certificates has not finished",
             RENEW,
         )
@@ -93,6 +94,6 @@ pub fn problems(host: &HostHealth) -> Vec<Problem> {
         .into_iter()
         .map(problem)
         .chain(cut_off)
-        .map(|problem| problem.on(&host.name))
+        .map(|problem| problem.on(&health.name))
         .collect()
 }

@@ -1,8 +1,10 @@
 //! `certs --renew`.
 
+use kbundle_manifests::Check;
 use kbundle_planner::{
     Problem,
     kube::{ApiEndpoint, ClusterState},
+    model::membership,
     plan::renew::{blockers, plan, targets},
 };
 use serde_json::{Value, json};
@@ -33,7 +35,7 @@ async fn renew(session: &Session<'_>, control: RunOptions) -> Result<Report, Err
     let (hosts, missed, servers, cluster) = session.look(look).await?;
     // A cluster that cannot be read may be the very reason for this run.
     let cluster = match cluster {
-        Err(problem) if problem.name == "other-cluster" => return Err(problem.into()),
+        Err(problem) if problem.is(Check::OtherCluster) => return Err(problem.into()),
         cluster => cluster.ok().flatten(),
     };
     let ready: Vec<ApiEndpoint> = servers.into_values().flatten().collect();
@@ -42,7 +44,7 @@ async fn renew(session: &Session<'_>, control: RunOptions) -> Result<Report, Err
     if targets.is_empty() {
         let cause = "no host that answered is a node that kbundle manages";
         blockers.push(Problem::new(
-            "no-cluster",
+            Check::NoCluster,
             cause,
             "check the inventory, --limit and --exclude",
         ));
@@ -52,16 +54,16 @@ async fn renew(session: &Session<'_>, control: RunOptions) -> Result<Report, Err
     }
 
     let mut plan = plan(&targets, ready);
-    let left_out = hosts.iter().filter(|host| !host.observed.host.managed);
-    plan.warnings.extend(left_out.map(|host| {
+    let left_out = hosts.iter().filter(|health| !health.host.config.managed);
+    plan.warnings.extend(left_out.map(|health| {
         format!(
             "{}: it has managed = false, so its certificates stay as they are",
-            host.name
+            health.name
         )
     }));
     if hosts
         .iter()
-        .any(|host| host.observed.selected && host.vitals.renewal.is_some())
+        .any(|health| health.host.selected && health.vitals.renewal.is_some())
     {
         plan.warnings.push(
             "this finishes a renewal that was cut off, and passes over the hosts that are done"
@@ -69,20 +71,16 @@ async fn renew(session: &Session<'_>, control: RunOptions) -> Result<Report, Err
         );
     }
     let settings = settings(session, cluster.as_ref());
-    let name = hosts
-        .iter()
-        .find_map(|host| host.observed.facts.receipt.membership.as_ref());
+    let name = membership::cluster_name(&session.fleet.hosts);
     let run_info = RunInfo {
         command: "certs --renew",
-        cluster: name
-            .map_or("the cluster", |membership| &membership.cluster)
-            .to_owned(),
+        cluster: name.unwrap_or("the cluster").to_owned(),
         from: Vec::new(),
         to: None,
         inputs: settings.to_string(),
         hosts: targets
             .iter()
-            .map(|target| (target.host.name.clone(), Some(target.host.index)))
+            .map(|target| (target.health.name.clone(), Some(target.health.host.id)))
             .collect(),
     };
     let renewal = Renewal {

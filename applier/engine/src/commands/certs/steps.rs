@@ -4,6 +4,7 @@ use std::{cell::Cell, net::SocketAddr, time::Duration};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use futures_util::future::try_join_all;
+use kbundle_manifests::Check;
 use kbundle_planner::{
     Problem,
     kube::{ApiEndpoint, objects::JOIN_TOKEN},
@@ -22,9 +23,9 @@ use kbundle_protocol::{
 use serde_json::{Value, json};
 
 use crate::{
-    kube::{self, SYSTEM_SECRETS},
+    kube::{self, Lease, SYSTEM_SECRETS},
     operator::Event,
-    runner::Executor,
+    runner::{Executor, Operation},
     session::Session,
     steps::issue_token,
     transport::{Agent, Disconnected},
@@ -45,33 +46,41 @@ pub struct Renewal<'a> {
 }
 
 impl<'a> Executor<Task<'a>> for Renewal<'a> {
-    async fn perform(&self, _: StepId, step: &Step<Task<'a>>) -> Result<()> {
+    fn operation<'s>(&'s self, _: StepId, step: &'s Step<Task<'a>>) -> Operation<'s> {
+        let resumes = "see `kbundle status` and put that right, or leave the host out with --exclude; the same command resumes";
         match &step.task {
             Task::Note => {
-                let note = async |target: &Target<'_>| {
-                    let noted = self.agent(target).call(NoteRenewal {
-                        pending: Some(target.pending),
-                    });
-                    noted
-                        .await
-                        .with_context(|| format!("on {}", target.host.name))
-                };
-                try_join_all(self.targets.iter().map(note)).await.map(drop)
+                Operation::new("note-renewal", "note the renewal on each host", self.note())
             }
-            Task::Renew(target, gate) => self.renew(target, gate).await,
-            Task::Restart(target) => self.with_logs(target, self.restart(target).await).await,
-            Task::Kubelet(target) => self.with_logs(target, self.kubelet(target).await).await,
-            Task::Revoke => self.revoke().await,
-        }
-    }
-
-    fn remedy(&self, task: &Task<'a>, _: &anyhow::Error) -> Option<&'static str> {
-        match task {
-            Task::Revoke => Some(EXPIRE),
-            Task::Note => None,
-            _ => Some(
-                "see `kbundle status` and put that right, or leave the host out with --exclude; the same command resumes",
-            ),
+            Task::Renew(target, gate) => Operation::new(
+                "renew",
+                "renew the control plane's certificates",
+                self.renew(target, gate),
+            )
+            .remedy(resumes),
+            Task::Restart(target) => Operation::new(
+                "restart-components",
+                "restart the API server, controller manager and scheduler",
+                self.with_logs(target, self.restart(target)),
+            )
+            .remedy(resumes),
+            Task::Kubelet(target) => {
+                let title = if target.kubelet_has_lapsed() {
+                    "get the kubelet a new client certificate, and restart it"
+                } else if target.renews_serving() {
+                    "restart the kubelet with a new serving certificate"
+                } else {
+                    "restart the kubelet"
+                };
+                Operation::new(
+                    "renew-kubelet",
+                    title,
+                    self.with_logs(target, self.kubelet(target)),
+                )
+                .remedy(resumes)
+            }
+            Task::Revoke => Operation::new("revoke", "delete the kubelets' tokens", self.revoke())
+                .remedy(EXPIRE),
         }
     }
 
@@ -83,13 +92,25 @@ impl<'a> Executor<Task<'a>> for Renewal<'a> {
         let cause = "the kubelets' tokens could not be deleted";
         self.made_tokens
             .get()
-            .then(|| Problem::new("revoke", cause, EXPIRE))
+            .then(|| Problem::new(Check::Revoke, cause, EXPIRE))
     }
 }
 
 impl Renewal<'_> {
     fn agent(&self, target: &Target) -> &Agent {
-        self.session.fleet.agent(target.host.index)
+        self.session.fleet.agent(target.health.host.id)
+    }
+
+    async fn note(&self) -> Result<()> {
+        let note = async |target: &Target<'_>| {
+            let noted = self.agent(target).call(NoteRenewal {
+                pending: Some(target.pending),
+            });
+            noted
+                .await
+                .with_context(|| format!("on {}", target.health.name))
+        };
+        try_join_all(self.targets.iter().map(note)).await.map(drop)
     }
 
     async fn certificates(
@@ -97,7 +118,7 @@ impl Renewal<'_> {
         target: &Target<'_>,
         purpose: CertificateUse,
     ) -> Result<Vec<Certificate>> {
-        let host = target.host;
+        let health = target.health;
         let vitals = self.agent(target).call(ReadVitals {}).await?;
         let wanted = vitals
             .certificates
@@ -106,16 +127,16 @@ impl Renewal<'_> {
         Ok(wanted
             .map(|it| {
                 Certificate::new(
-                    &host.name,
+                    &health.name,
                     it,
-                    crate::clock::now_ahead_by(host.observed.clock.0),
+                    crate::clock::now_ahead_by(health.host.clock.0),
                 )
             })
             .collect())
     }
 
     async fn renew(&self, target: &Target<'_>, gate: &[ApiEndpoint]) -> Result<()> {
-        let (agent, name) = (self.agent(target), &target.host.name);
+        let (agent, name) = (self.agent(target), &target.health.name);
         let passed = try_join_all(
             gate.iter()
                 .map(|&endpoint| self.session.api.await_own(endpoint)),
@@ -155,7 +176,7 @@ impl Renewal<'_> {
         }
 
         let lapsed = target.kubelet_has_lapsed();
-        if lapsed || !target.serves || !target.host.kubelet_runs() {
+        if lapsed || !target.serves || !target.health.kubelet_runs() {
             // This also ends the wait of up to five minutes before it starts a crashed etcd or API server again.
             let token = lapsed.then(|| PLACEHOLDER_TOKEN.to_owned().into());
             agent
@@ -170,22 +191,22 @@ impl Renewal<'_> {
 
     /// With its version and address given, kubeadm asks neither the API, the internet nor the default route.
     fn config(&self, target: &Target) -> Result<Secret> {
-        let host = target.host;
-        let (endpoint, version) = host
+        let health = target.health;
+        let (endpoint, version) = health
             .endpoint()
-            .zip(host.vitals.api_version.as_ref())
+            .zip(health.vitals.api_version.as_ref())
             .context("its API server's manifest is missing or damaged")?;
         let init = json!({
             "apiVersion": "kubeadm.k8s.io/v1beta4",
             "kind": "InitConfiguration",
             "localAPIEndpoint": {"advertiseAddress": endpoint.address.ip(), "bindPort": endpoint.address.port()},
-            "nodeRegistration": {"name": host.name},
+            "nodeRegistration": {"name": health.name},
         });
         let mut cluster = self.settings.clone();
         cluster["apiVersion"] = init["apiVersion"].clone();
         cluster["kind"] = "ClusterConfiguration".into();
         cluster["kubernetesVersion"] = version.as_str().into();
-        let leaves = host
+        let leaves = health
             .certificates
             .iter()
             .filter(|it| it.purpose == CertificateUse::ControlPlane);
@@ -199,7 +220,7 @@ impl Renewal<'_> {
     /// etcd reads its certificates for each new connection, so it runs on, and no quorum is at stake.
     async fn restart(&self, target: &Target<'_>) -> Result<()> {
         let agent = self.agent(target);
-        let endpoint = target.host.endpoint().context("it has no API server")?;
+        let endpoint = target.health.endpoint().context("it has no API server")?;
         let kubelet = SocketAddr::new(endpoint.address.ip(), KUBELET_PORT).to_string();
         until(async || {
             let closed = agent
@@ -242,22 +263,19 @@ impl Renewal<'_> {
             })
             .await?;
 
-        let renewed = || kube::lease_renewal(api, &target.host.name);
-        let before = renewed().await?;
+        let lease = Lease::read(api, &target.health.name).await?;
         until(async || {
             let client = self
                 .certificates(target, CertificateUse::KubeletClient)
                 .await?;
             Ok(if client.iter().any(Certificate::has_lapsed) {
                 Err("the kubelet has been given no certificate: see `kubectl get csr`".to_owned())
-            } else if renewed().await? == before {
-                Err("the kubelet has not come back".to_owned())
             } else {
-                Ok(())
+                lease.is_renewed().await?
             })
         })
         .await?;
-        if target.host.vitals.restricted {
+        if target.health.vitals.restricted {
             agent.call(Restrict { etcd: None }).await?;
         }
         agent.call(NoteRenewal { pending: None }).await
@@ -278,8 +296,12 @@ impl Renewal<'_> {
         Ok(())
     }
 
-    async fn with_logs(&self, target: &Target<'_>, result: Result<()>) -> Result<()> {
-        let error = match result {
+    async fn with_logs(
+        &self,
+        target: &Target<'_>,
+        work: impl Future<Output = Result<()>>,
+    ) -> Result<()> {
+        let error = match work.await {
             Err(error) if !error.is::<Disconnected>() => error,
             result => return result,
         };

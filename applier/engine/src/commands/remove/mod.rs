@@ -7,7 +7,7 @@ use std::net::SocketAddr;
 use anyhow::Result;
 use kbundle_planner::{
     kube::ClusterState,
-    model::{KUBELET_PORT, ObservedHost},
+    model::{Intent, KUBELET_PORT},
     plan::{
         Reroute,
         remove::{Target, harm, plan, stays, warnings},
@@ -190,13 +190,7 @@ async fn reroutes(
     }
     let mut after = cluster.clone();
     after.nodes.retain(|node| stays(node, targets));
-    // Selected control planes would count as about to join.
-    let unselected = |host: &ObservedHost| ObservedHost {
-        selected: false,
-        ..host.clone()
-    };
-    let hosts: Vec<_> = session.fleet.hosts.iter().map(unselected).collect();
-    let mut reroutes = reroute::work_out(session, &hosts, &after).await?;
+    let mut reroutes = reroute::work_out(session, &after, Intent::Remove).await?;
     reroutes.retain(|it| after.node(&it.name).is_some());
     Ok(reroutes)
 }

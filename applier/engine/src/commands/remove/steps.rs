@@ -3,17 +3,23 @@
 use anyhow::{Result, bail};
 use kbundle_planner::{
     kube::{admission::fence_name, etcd},
+    model::HostId,
     plan::{
-        Step, StepId,
+        Reroute, Step, StepId,
         remove::{Target, Task, member_ids},
     },
 };
 
 use crate::{
     commands::{reroute, teardown::erase},
-    kube::{self, admission, drain, etcd::remove, placement, quorum},
+    kube::{
+        self, admission, drain,
+        etcd::remove,
+        placement::Stranded,
+        quorum,
+    },
     operator::Event,
-    runner::Executor,
+    runner::{Cause, Executor, Operation},
     session::Session,
 };
 
@@ -25,6 +31,41 @@ pub struct Remover<'a> {
 }
 
 impl Remover<'_> {
+    async fn drain(&self, target: &Target<'_>) -> Result<()> {
+        let (api, limit) = (
+            &self.session.api,
+            self.session.access.inventory.upgrade.drain_timeout,
+        );
+        // Or its pods could move to the next to go.
+        for name in self.drained {
+            drain::cordon(api, name).await?;
+        }
+        let drained = drain::drain(api, &target.name, limit, Stranded::Leave, &self.turns).await;
+        if drained
+            .as_ref()
+            .is_err_and(|error| error.is::<drain::Stuck>())
+        {
+            // Nothing is removed, so they all stay in service.
+            for name in self.drained {
+                drain::uncordon(api, name).await?;
+            }
+        }
+        drained.map(drop)
+    }
+
+    async fn clean(&self, target: &Target<'_>, host: HostId) -> Result<()> {
+        erase(self.session, host).await?;
+        admission::lift(&self.session.api, &fence_name(&target.name)).await
+    }
+
+    async fn delete_node(&self, target: &Target<'_>) -> Result<()> {
+        let Session { api, fleet, .. } = self.session;
+        if target.needs_fence(&fleet.hosts) {
+            admission::fence(api, &target.name).await?;
+        }
+        kube::delete_node(api, &target.name).await
+    }
+
     async fn leave_etcd(&self, target: &Target<'_>) -> Result<()> {
         let (api, leaving) = (&self.session.api, member_ids(self.targets));
         // A member may have failed during the drain.
@@ -46,60 +87,24 @@ impl Remover<'_> {
 }
 
 impl<'a> Executor<Task<'a>> for Remover<'a> {
-    async fn perform(&self, _: StepId, step: &Step<Task<'a>>) -> Result<()> {
-        let Session {
-            api, fleet, access, ..
-        } = self.session;
+    fn operation<'s>(&'s self, _: StepId, step: &'s Step<Task<'a>>) -> Operation<'s> {
         match step.task {
-            Task::Drain(target) => {
-                // Or its pods could move to the next to go.
-                for name in self.drained {
-                    drain::cordon(api, name).await?;
-                }
-                let drained = drain::drain(
-                    api,
-                    &target.name,
-                    access.inventory.upgrade.drain_timeout,
-                    placement::Stranded::Leave,
-                    &self.turns,
-                )
-                .await;
-                if drained
-                    .as_ref()
-                    .is_err_and(|error| error.is::<drain::Stuck>())
-                {
-                    // Nothing is removed, so they all stay in service.
-                    for name in self.drained {
-                        drain::uncordon(api, name).await?;
-                    }
-                }
-                drained.map(drop)
-            }
-            Task::Reroute(reroute) => reroute::perform(fleet, reroute).await,
-            Task::LeaveEtcd(target) => self.leave_etcd(target).await,
-            Task::Clean(target, host) => {
-                erase(self.session, host).await?;
-                admission::lift(api, &fence_name(&target.name)).await
-            }
-            Task::DeleteNode(target) => {
-                if target.needs_fence(&fleet.hosts) {
-                    admission::fence(api, &target.name).await?;
-                }
-                kube::delete_node(api, &target.name).await
-            }
-        }
-    }
-
-    fn remedy(&self, task: &Task<'a>, error: &anyhow::Error) -> Option<&'static str> {
-        match task {
-            Task::Drain(_) if error.is::<drain::Stuck>() => Some(
+            Task::Drain(target) => Operation::new("drain", "cordon it and evict its pods", self.drain(target)).remedy_for(
+                Cause::DrainStuck,
                 "make room for them or relax their disruption budgets, then run the same command again; --no-drain ends them regardless",
             ),
-            Task::Reroute(_) => Some("put that right, then run `kbundle apply`"),
-            Task::Clean(..) => Some(
-                "put that right, then run the same command again; with --exclude, the host is left as it is",
-            ),
-            _ => None,
+            Task::Reroute(reroute) => {
+                let title = match reroute {
+                    Reroute { vip: None, .. } => "update its pod routes",
+                    Reroute { routes: None, .. } => "update its VIP",
+                    _ => "update its VIP and pod routes",
+                };
+                Operation::new("reroute", title, reroute::perform(self.session.fleet, reroute)).remedy("put that right, then run `kbundle apply`")
+            }
+            Task::LeaveEtcd(target) => Operation::new("leave-etcd", "take its member out of etcd", self.leave_etcd(target)),
+            Task::Clean(target, host) => Operation::new("reset", "return it to how kbundle found it", self.clean(target, host))
+                .remedy("put that right, then run the same command again; with --exclude, the host is left as it is"),
+            Task::DeleteNode(target) => Operation::new("delete-node", "delete its Node", self.delete_node(target)),
         }
     }
 }

@@ -4,12 +4,15 @@ use std::time::Duration;
 
 use anyhow::Result;
 use kbundle_bundles::{Bundle, Purpose};
-use kbundle_manifests::inventory::{Inventory, Role};
+use kbundle_manifests::{
+    Check,
+    inventory::{Inventory, Role},
+};
 use kbundle_planner::{
     Problem,
     diff::{NodeDiff, change},
     kube::objects::ConfigMap,
-    model::{ObservedHost, RuntimeKind, identity::ClusterIdentity, name_of},
+    model::{ObservedHost, RuntimeKind, identity::ClusterIdentity},
 };
 
 use crate::{
@@ -26,24 +29,24 @@ pub fn strangers(hosts: &[ObservedHost], inventory: &Inventory, backup: &Backup)
         let problem = if ClusterIdentity::of(host).is_some_and(|own| !own.may_be(backup.identity()))
         {
             Problem::new(
-                "other-cluster",
+                Check::OtherCluster,
                 "it belongs to another cluster than the backup's",
                 "check the backup and the inventory; to end that cluster, use `kbundle reset`",
             )
-        } else if host.host.role == Role::Worker {
+        } else if host.config.role == Role::Worker {
             return None;
-        } else if !host.host.managed
+        } else if !host.config.managed
             || (host.facts.kubernetes.kubelet_kubeconfig && host.facts.receipt.membership.is_none())
         {
             Problem::new(
-                "not-managed",
+                Check::NotManaged,
                 "kbundle does not manage it, and a restore replaces every control plane",
                 "turn it off and take it out of the inventory",
             )
         } else {
             return None;
         };
-        Some(problem.on(name_of(host, inventory)))
+        Some(problem.on(host.name(inventory)))
     };
     hosts.iter().filter_map(problem).collect()
 }
@@ -59,8 +62,9 @@ pub async fn source<'m>(
         None => BundleSource::stored(session.fleet, id).await?,
     };
     let remedy = format!("pass --bundle with the bundle that the cluster ran, {id}");
-    let source = source
-        .ok_or_else(|| Problem::new("bundle", "no host keeps the cluster's bundle", &remedy))?;
+    let source = source.ok_or_else(|| {
+        Problem::new(Check::Bundle, "no host keeps the cluster's bundle", &remedy)
+    })?;
     let version = backup.saved.cluster_configuration["kubernetesVersion"]
         .as_str()
         .unwrap_or_default();
@@ -70,7 +74,7 @@ pub async fn source<'m>(
             source.lock.kubernetes
         );
         return Err(Problem::new(
-            "bundle",
+            Check::Bundle,
             cause,
             format!("pass --bundle with a bundle of {version}"),
         )
@@ -84,26 +88,13 @@ pub async fn source<'m>(
             "pass --bundle with a bundle of {version} that has etcd = \"{tag}\" under [kubernetes]"
         );
         return Err(Problem::new(
-            "bundle",
+            Check::Bundle,
             format!("the backup's cluster ran etcd {tag}, which the bundle lacks"),
             remedy,
         )
         .into());
     }
     Ok(source)
-}
-
-/// The hosts as they will be when the control planes have left their former cluster.
-pub fn once_set_aside(hosts: &[ObservedHost], inventory: &Inventory) -> Vec<ObservedHost> {
-    let mut hosts = hosts.to_vec();
-    for host in hosts.iter_mut().filter(|host| has_former_life(host)) {
-        host.set_aside(inventory);
-    }
-    hosts
-}
-
-pub fn has_former_life(host: &ObservedHost) -> bool {
-    host.host.role == Role::ControlPlane && host.facts.receipt.membership.is_some()
 }
 
 /// Whether the cluster that serves now is this backup, restored by a run that did not finish.
@@ -127,9 +118,9 @@ pub async fn was_begun(backup: &Backup, session: &Session<'_>) -> Result<bool> {
 pub fn shortcoming(control_planes: &[NodeDiff]) -> Option<Problem> {
     let first = control_planes
         .first()
-        .filter(|host| host.node.runtime.kind == RuntimeKind::Named);
-    first.map(|host| {
+        .filter(|diff| diff.node.runtime.kind == RuntimeKind::Named);
+    first.map(|diff| {
         let cause = "the first control plane runs etcd's tools through containerd, and this one has another runtime";
-        Problem::new("runtime", cause, "list one with containerd first").on(&host.node.name)
+        Problem::new(Check::Runtime, cause, "list one with containerd first").on(&diff.node.name)
     })
 }

@@ -3,16 +3,17 @@
 mod checks;
 mod first;
 mod steps;
-mod tasks;
+
 mod workers;
 
 use anyhow::Result;
-use checks::{once_set_aside, shortcoming, source, strangers, was_begun};
+use checks::{shortcoming, source, strangers, was_begun};
 use kbundle_bundles::Bundle;
-use kbundle_manifests::inventory::Role;
+use kbundle_manifests::{Check, inventory::Role};
 use kbundle_planner::{
     Problem,
-    model::{DesiredState, Goal, Node, ObservedHost, name_of},
+    model::{DesiredState, Goal, Intent, ObservedHost, Snapshot},
+    plan::restore::{self, Contents},
 };
 use steps::Restorer;
 
@@ -88,7 +89,7 @@ pub async fn restore(
         // By now something has changed, so this is no refusal.
         Ok(problems) | Err(Error::Blocked(problems)) => problems,
         Err(stop) => vec![Problem::new(
-            "restore",
+            Check::Restore,
             stop,
             "run the same command again: it resumes",
         )],
@@ -145,7 +146,7 @@ async fn found<'m>(
         .filter(|absent| absent.host.role == Role::ControlPlane && absent.unreachable.is_some());
     let silent = silent.map(|absent| {
         let remedy = "bring it up; or leave it out with --exclude, and keep it off until `kbundle remove` can clean it";
-        Problem::new("connect", "it does not answer, and may come back with the cluster's former data", remedy).on(absent.host.label())
+        Problem::new(Check::Connect, "it does not answer, and may come back with the cluster's former data", remedy).on(absent.host.label())
     });
     refuse(
         session,
@@ -154,19 +155,19 @@ async fn found<'m>(
     let source = session.guard(source(backup, media, session)).await?;
     let password = session.guard(fleet.registry_password(inventory)).await?;
 
-    let (saved, hosts) = (backup.state(), once_set_aside(&fleet.hosts, inventory));
-    let mut desired = DesiredState::new(
+    let saved = backup.state();
+    let snapshot = Snapshot {
+        cluster_id: backup.identity().id,
+        bytes: backup.snapshot.size,
+    };
+    let mut desired = DesiredState::for_restore(
         &source.lock,
         inventory,
         password.as_ref(),
-        &hosts,
-        Some(&saved),
+        &fleet.hosts,
+        &saved,
+        snapshot,
     );
-    // To `apply`'s checks and steps these are blank hosts, about to create a cluster with the backup's settings.
-    desired.cluster = None;
-    desired.nodes.retain(Node::is_control_plane);
-    (desired.cluster_id, desired.restored_bytes) =
-        (backup.identity().id, Some(backup.snapshot.size));
     if source.id != backup.saved.bundle {
         let unsigned = session
             .guard(bundles::check_signature(&desired, &source, fleet))
@@ -176,7 +177,10 @@ async fn found<'m>(
     let resumes = session.guard(was_begun(backup, session)).await?;
     let mut diffs = Vec::new();
     if !resumes {
-        (0..hosts.len()).for_each(|host| session.api.forget(host));
+        fleet
+            .hosts
+            .iter()
+            .for_each(|host| session.api.forget(host.id));
         diffs = session
             .guard(preflight::inspect(
                 &source,
@@ -189,27 +193,22 @@ async fn found<'m>(
         refuse(session, shortcoming(&diffs))?;
     }
     let mut workers = session
-        .guard(reroute::work_out(session, &hosts, &saved))
+        .guard(reroute::work_out(
+            session,
+            &saved,
+            Intent::Restore(snapshot),
+        ))
         .await?;
     // The restored cluster has yet to say which pod ranges there are.
     workers.iter_mut().for_each(|worker| worker.routes = None);
 
-    let ordinary = kbundle_planner::plan::apply::apply(&desired, &diffs[..diffs.len().min(1)]);
-    let mut plan = tasks::plan(
-        &diffs,
-        &ordinary,
-        &workers,
-        session.fleet.hosts.as_slice(),
-        backup,
-    );
-    plan.warnings = warnings(backup, &source, session, resumes);
-    let selected = || {
-        fleet
-            .hosts
-            .iter()
-            .enumerate()
-            .filter(|(_, host)| host.selected)
+    let backed_up = Contents {
+        created: backup.created(),
+        has_mounted_files: !backup.mounted_files().is_empty(),
     };
+    let mut plan = restore::plan(&desired, &diffs, &workers, &backed_up);
+    plan.warnings = warnings(backup, &source, session, resumes);
+    let selected = || fleet.hosts.iter().filter(|host| host.selected);
     let run_info = RunInfo {
         command: "restore",
         cluster: backup.cluster().to_owned(),
@@ -217,7 +216,7 @@ async fn found<'m>(
         to: Some(source.summary()),
         inputs: backup.snapshot.digest.to_string(),
         hosts: selected()
-            .map(|(index, host)| (name_of(host, inventory), Some(index)))
+            .map(|host| (host.name(inventory), Some(host.id)))
             .collect(),
     };
     let restorer = Restorer {
@@ -228,29 +227,28 @@ async fn found<'m>(
     let mut report = run_plan(session, control, run_info, &plan, &restorer).await?;
 
     // A worker that does not come back holds up nothing else. One that runs another bundle is not upgraded by the way.
-    let serves = report
-        .failures
-        .iter()
-        .all(|failure| failure.name == tasks::WAKE);
+    let is_a_workers = |&id: &usize| matches!(plan.steps[id].task, restore::Task::Reconnect(_));
+    let serves = report.failed_steps.iter().all(is_a_workers)
+        && !report.failures.iter().any(|it| it.is(Check::Interrupted));
     let takes_part = |host: &ObservedHost| {
         let is_blank = host.facts.receipt.membership.is_none() && media.is_some();
         let failed = report
             .failures
             .iter()
-            .any(|failure| failure.hosts.contains(&name_of(host, inventory)));
-        host.host.role == Role::ControlPlane
+            .any(|failure| failure.hosts.contains(&host.name(inventory)));
+        host.config.role == Role::ControlPlane
             || (!failed && (is_blank || host.facts.receipt.bundle == Some(source.id)))
     };
     let to_apply = selected()
-        .filter(|(_, host)| serves && takes_part(host))
-        .map(|(_, host)| host.host.label())
+        .filter(|host| serves && takes_part(host))
+        .map(|host| host.config.label())
         .collect();
     let was_woken = |host: &ObservedHost| {
         serves && host.facts.receipt.membership.is_some() && report.failures.is_empty()
     };
     let to_probe = selected()
-        .filter(|(_, host)| !takes_part(host) && was_woken(host))
-        .map(|(_, host)| host.host.label())
+        .filter(|host| !takes_part(host) && was_woken(host))
+        .map(|host| host.config.label())
         .collect();
     report
         .failures
@@ -282,12 +280,12 @@ fn warnings(
         ));
     }
     let is_other = |host: &&ObservedHost| {
-        host.host.role == Role::Worker
+        host.config.role == Role::Worker
             && host.facts.receipt.bundle.is_some_and(|id| id != source.id)
     };
     let others = session.fleet.hosts.iter().filter(is_other);
     let others: Vec<_> = others
-        .map(|host| name_of(host, session.access.inventory))
+        .map(|host| host.name(session.access.inventory))
         .collect();
     if !others.is_empty() {
         warnings.push(format!("{} keep another bundle than the control planes get, and no kubelet may be a minor ahead of them: afterwards, apply this one", others.join(", ")));

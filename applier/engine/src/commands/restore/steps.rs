@@ -1,30 +1,25 @@
 //! Performs the steps of a restore.
 
-use std::{collections::VecDeque, time::Duration};
 
 use anyhow::{Context, Result};
 use kbundle_planner::{
     model::Node,
-    plan::{Reroute, Step, StepId},
+    plan::{Reroute, Step, StepId, restore::Task},
 };
 use kbundle_protocol::{HostFile, NoteProven, OpenPacks, Place, RestartKubelet, WritePack};
 use serde_json::Value;
 
-use super::{first, tasks::Task};
+use super::first;
 use crate::{
     commands::{backup::Backup, reroute},
-    kube::{self, NODES},
+    kube::{Lease, NODES},
     operator::Event,
-    runner::Executor,
+    runner::{Executor, Operation},
     session::Session,
-    steps::{ApplyContext, join},
+    steps::{self, ApplyContext, join},
+    transport::pieces,
     wait::until,
 };
-
-const PIECE: u64 = 512 << 10;
-/// Pieces on their way.
-const WINDOW: usize = 6;
-const PIECE_TIME: Duration = Duration::from_secs(600);
 
 pub struct Restorer<'a> {
     pub session: &'a Session<'a>,
@@ -35,30 +30,24 @@ pub struct Restorer<'a> {
 impl Restorer<'_> {
     /// As a pack is, so a transfer that was cut off goes on from its last byte.
     async fn upload(&self, step: StepId, node: &Node<'_>) -> Result<()> {
-        let (agent, pack) = (self.session.fleet.agent(node.index), self.backup.snapshot);
-        let mut in_flight = VecDeque::new();
+        let (agent, pack) = (self.session.fleet.agent(node.id()), self.backup.snapshot);
         let held = agent.call(OpenPacks { packs: vec![pack] }).await?;
-        for offset in (held.first().copied().unwrap_or(0)..pack.size).step_by(PIECE as usize) {
+        let send = |offset| {
             let piece = self
                 .backup
-                .snapshot_piece(offset, PIECE)
+                .snapshot_piece(offset, pieces::SIZE)
                 .context("reading the backup")?;
-            in_flight.push_back(agent.send_sealed(WritePack { pack, offset }, &piece, PIECE_TIME));
-            if in_flight.len() > WINDOW
-                && let Some(written) = in_flight.pop_front()
-            {
-                written.await?;
-            }
+            Ok(agent.send_sealed(WritePack { pack, offset }, &piece, pieces::TIME_LIMIT))
+        };
+        let show = |bytes, ()| {
             self.session.access.operator.show(Event::Sent {
                 step,
-                bytes: offset,
+                bytes,
                 total: pack.size,
             });
-        }
-        for written in in_flight {
-            written.await?;
-        }
-        Ok(())
+            Ok(())
+        };
+        pieces::transfer(held.first().copied().unwrap_or(0)..pack.size, send, show).await
     }
 
     /// Those that the inventory has too are `apply`'s to write.
@@ -81,7 +70,7 @@ impl Restorer<'_> {
     }
 
     /// A kubelet registers only as it starts, and its Node may be newer than the backup.
-    async fn wake(&self, worker: &Reroute) -> Result<()> {
+    async fn reconnect(&self, worker: &Reroute) -> Result<()> {
         let Session { fleet, api, .. } = self.session;
         reroute::perform(fleet, worker).await?;
         fleet
@@ -98,10 +87,9 @@ impl Restorer<'_> {
                 token: None,
             })
             .await?;
-        let renewed = || kube::lease_renewal(api, &worker.name);
-        let before = renewed().await?;
+        let lease = Lease::read(api, &worker.name).await?;
         until(async || {
-            let is_back = renewed().await? != before
+            let is_back = lease.is_renewed().await?.is_ok()
                 && api
                     .find::<Value>(&format!("{NODES}/{}", worker.name))
                     .await?
@@ -115,33 +103,19 @@ impl Restorer<'_> {
 }
 
 impl<'a> Executor<Task<'a>> for Restorer<'a> {
-    async fn perform(&self, id: StepId, step: &Step<Task<'a>>) -> Result<()> {
-        match step.task {
-            Task::Ordinary(step) => self.run.perform(id, step).await,
-            Task::Upload(node) => self.upload(id, node).await,
-            Task::SetAside(node) => join::set_aside(&self.run, node).await,
-            Task::PlaceFiles(node) => {
-                self.session
-                    .fleet
-                    .agent(node.index)
-                    .call(Place {
-                        files: self.files(),
-                    })
-                    .await
-            }
-            Task::Seed(node) => first::seed(&self.run, node, self.backup).await,
-            Task::Start(node) => first::start(&self.run, node, self.backup).await,
-            Task::Wake(worker) => self.wake(worker).await,
-        }
-    }
-
-    fn remedy(&self, task: &Task<'a>, error: &anyhow::Error) -> Option<&'static str> {
-        match task {
-            Task::Ordinary(step) => self.run.remedy(&step.task, error),
-            Task::Wake(_) => Some(
-                "see `journalctl -u kubelet` there and, with a load balancer of the site's, its backends; then run `kbundle apply`",
-            ),
-            _ => None,
+    fn operation<'s>(&'s self, id: StepId, step: &'s Step<Task<'a>>) -> Operation<'s> {
+        let (run, backup) = (&self.run, self.backup);
+        match &step.task {
+            Task::Prepare(task) => steps::operation(run, id, task, step.disruptive),
+            Task::Upload(node) => Operation::new("upload-snapshot", "deliver etcd's snapshot", self.upload(id, node)),
+            Task::SetAside(node) => Operation::new("set-aside", "end its pods, and move its etcd data and certificates aside", join::set_aside(run, node)),
+            Task::PlaceFiles(node) => Operation::new("place-files", "write the backup's encryption key and mounted files", async {
+                run.agent(node).call(Place { files: self.files() }).await
+            }),
+            Task::RestoreEtcd(node) => Operation::new("restore-etcd", "restore etcd's data and the certificates", first::seed(run, node, backup)),
+            Task::Start(node) => Operation::new("init", "start the control plane (kubeadm init)", first::start(run, node, backup)),
+            Task::Reconnect(worker) => Operation::new("reconnect", "point it at the restored cluster, and restart its kubelet", self.reconnect(worker))
+                .remedy("see `journalctl -u kubelet` there and, with a load balancer of the site's, its backends; then run `kbundle apply`"),
         }
     }
 }

@@ -4,9 +4,10 @@ use std::collections::BTreeSet;
 
 use anyhow::Context;
 use futures_util::future::{join_all, try_join_all};
+use kbundle_manifests::Check;
 use kbundle_planner::{
     Problem,
-    model::{DesiredState, Node, name_of},
+    model::{DesiredState, Intent, Node},
 };
 
 use crate::{
@@ -27,8 +28,8 @@ pub async fn route(access: &Access<'_>, labels: &[String]) -> Result<(), Error> 
         let hosts = fleet
             .hosts
             .iter()
-            .filter(|host| labels.contains(&host.host.label()));
-        let names = Vec::from_iter(hosts.map(|host| name_of(host, access.inventory)));
+            .filter(|host| labels.contains(&host.config.label()));
+        let names = Vec::from_iter(hosts.map(|host| host.name(access.inventory)));
         let have_ranges = until_within(TIME_LIMIT, async || {
             let nodes = kube::nodes(&session.api).await?;
             let gives_ranges = nodes.iter().any(|it| !it.spec.pod_cidrs.is_empty());
@@ -44,7 +45,7 @@ pub async fn route(access: &Access<'_>, labels: &[String]) -> Result<(), Error> 
         session.guard(have_ranges).await?;
         let cluster = session.cluster().await?;
         let reroutes = session
-            .guard(reroute::work_out(session, &fleet.hosts, &cluster))
+            .guard(reroute::work_out(session, &cluster, Intent::Inspect))
             .await?;
         session
             .guard(try_join_all(
@@ -75,11 +76,12 @@ pub async fn probe(access: &Access<'_>) -> Result<(Vec<Problem>, Vec<String>), E
                 None,
                 &fleet.hosts,
                 Some(&cluster),
+                Intent::Inspect,
             );
             let is_due = |node: &&Node| {
-                node.facts.receipt.bundle == Some(id)
+                node.facts().receipt.bundle == Some(id)
                     && desired.can_run_pods()
-                    && !node.waives("probe")
+                    && !node.waives(Check::Probe)
             };
             let limit = access.inventory.upgrade.return_timeout;
             let probe = async |node| {

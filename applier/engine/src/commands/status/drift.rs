@@ -3,15 +3,16 @@
 use std::collections::BTreeSet;
 
 use futures_util::future::join_all;
+use kbundle_manifests::Check;
 use kbundle_planner::{
     Problem,
     diff::NodeDiff,
     kube::ClusterState,
-    model::{DesiredState, HostHealth, ObservedHost, Runtime},
-    render::{self, artifacts, labels_and_taints},
+    model::{DesiredState, HostHealth, Intent, ObservedHost, Runtime},
+    render::{artifacts, labels_and_taints},
     text,
 };
-use kbundle_protocol::{Damage, Secret};
+use kbundle_protocol::{Damage, PartKind, Secret};
 
 use super::workings::{self, Findings};
 use crate::{
@@ -28,7 +29,7 @@ pub async fn sources(
     session: &Session<'_>,
     hosts: &[HostHealth<'_>],
 ) -> (Vec<BundleSource<'static>>, Vec<Problem>) {
-    let bundle = |host: &HostHealth| host.observed.facts.receipt.bundle;
+    let bundle = |health: &HostHealth| health.host.facts.receipt.bundle;
     let (mut sources, mut problems) = (Vec::new(), Vec::new());
     for id in hosts.iter().filter_map(bundle).collect::<BTreeSet<_>>() {
         let why = match BundleSource::stored(session.fleet, id).await {
@@ -40,12 +41,12 @@ pub async fn sources(
             Err(error) => format!("{error:#}"),
         };
         let cause = format!("it was not compared with bundle {}: {why}", id.short());
-        let problem = Problem::new("bundle", cause, "run `kbundle stage` with that bundle");
+        let problem = Problem::new(Check::Bundle, cause, "run `kbundle stage` with that bundle");
         problems.extend(
             hosts
                 .iter()
-                .filter(|host| bundle(host) == Some(id))
-                .map(|host| problem.clone().on(&host.name)),
+                .filter(|health| bundle(health) == Some(id))
+                .map(|health| problem.clone().on(&health.name)),
         );
     }
     (sources, problems)
@@ -69,10 +70,10 @@ pub async fn find(
         None => None,
     };
     for source in sources {
-        let runs_it = |host: &&HostHealth| {
-            host.observed.selected
-                && host.is_member()
-                && host.observed.facts.receipt.bundle == Some(source.id)
+        let runs_it = |health: &&HostHealth| {
+            health.host.selected
+                && health.is_member()
+                && health.host.facts.receipt.bundle == Some(source.id)
         };
         let hosts: Vec<_> = hosts.iter().filter(runs_it).collect();
         match cluster {
@@ -82,7 +83,7 @@ pub async fn find(
                 notes.extend(found.notes);
             }
             None => problems.extend(
-                join_all(hosts.iter().map(|host| rehash(session, host, source)))
+                join_all(hosts.iter().map(|health| rehash(session, health, source)))
                     .await
                     .into_iter()
                     .flatten(),
@@ -95,20 +96,20 @@ pub async fn find(
 /// All that can be done without the cluster's settings.
 async fn rehash(
     session: &Session<'_>,
-    host: &HostHealth<'_>,
+    health: &HostHealth<'_>,
     source: &BundleSource<'_>,
 ) -> Option<Problem> {
     let ObservedHost {
-        host: listed,
+        config: listed,
         facts,
         platform,
         ..
-    } = host.observed;
+    } = health.host;
     let problem = match Runtime::of(listed, facts) {
         Ok(runtime) => {
             let generation = artifacts::generation(&source.lock, listed, *platform, &runtime);
             match survey::find(
-                session.fleet.agent(host.index),
+                session.fleet.agent(health.host.id),
                 generation,
                 false,
                 Vec::new(),
@@ -116,12 +117,12 @@ async fn rehash(
             .await
             {
                 Ok(damage) => damaged(&damage)?,
-                Err(error) => Problem::new("inspect", error, "check the host's disk"),
+                Err(error) => Problem::new(Check::Inspect, error, "check the host's disk"),
             }
         }
         Err(problem) => problem,
     };
-    Some(problem.on(&host.name))
+    Some(problem.on(&health.name))
 }
 
 async fn compare(
@@ -132,16 +133,14 @@ async fn compare(
     api: &Api<'_>,
     password: Option<&Option<Secret>>,
 ) -> Findings {
-    let mut observed = session.fleet.hosts.clone();
-    for (index, observed) in observed.iter_mut().enumerate() {
-        observed.selected = hosts.iter().any(|host| host.index == index);
-    }
+    let ids = Vec::from_iter(hosts.iter().map(|health| health.host.id));
     let desired = DesiredState::new(
         &source.lock,
         session.access.inventory,
         password.and_then(Option::as_ref),
-        &observed,
+        &session.fleet.hosts,
         Some(cluster),
+        Intent::InspectOnly(&ids),
     );
     let (
         Findings {
@@ -155,32 +154,32 @@ async fn compare(
     );
     problems.extend(failed);
     problems.extend(desired.problems.iter().cloned());
-    for host in &diffs {
-        let found = differences(&desired, host, password.is_some());
-        problems.extend(found.into_iter().map(|problem| problem.on(&host.node.name)));
+    for diff in &diffs {
+        let found = differences(&desired, diff, password.is_some());
+        problems.extend(found.into_iter().map(|problem| problem.on(&diff.node.name)));
     }
     Findings { problems, notes }
 }
 
-fn differences(desired: &DesiredState, host: &NodeDiff, knows_password: bool) -> Vec<Problem> {
-    let findings = &host.findings;
-    let mut found = Vec::from_iter(damaged(&host.damage));
-    let counts = |part: &str, is_foreign: bool| match part {
-        render::ROOT_KUBECONFIG => !is_foreign,
-        render::CONTAINERD => knows_password,
+fn differences(desired: &DesiredState, diff: &NodeDiff, knows_password: bool) -> Vec<Problem> {
+    let findings = &diff.findings;
+    let mut found = Vec::from_iter(damaged(&diff.damage));
+    let counts = |part: &PartKind, is_foreign: bool| match part {
+        PartKind::RootKubeconfig => !is_foreign,
+        PartKind::Containerd => knows_password,
         _ => true,
     };
     let parts = findings
         .drift
         .iter()
         .filter(|(part, drift)| counts(part, !drift.foreign.is_empty()));
-    let mut changes: Vec<_> = parts.flat_map(|(_, drift)| drift.reasons.clone()).collect();
-    if let Some(object) = host.node.object {
+    let mut changes: Vec<_> = parts.flat_map(|(_, drift)| drift.describe()).collect();
+    if let Some(object) = diff.node.object {
         match labels_and_taints::too_new(object) {
             Some(problem) => found.push(problem),
             None => {
-                let patch = labels_and_taints::patch(desired, host.node, object);
-                changes.extend(patch.into_iter().flat_map(|(_, changes)| changes));
+                let update = labels_and_taints::update(desired, diff.node, object);
+                changes.extend(update.into_iter().flat_map(|it| it.changes));
             }
         }
     }
@@ -189,7 +188,7 @@ fn differences(desired: &DesiredState, host: &NodeDiff, knows_password: bool) ->
             "it differs from the inventory, which calls for:\n{}",
             changes.join("\n")
         );
-        found.push(Problem::new("drift", cause, APPLY));
+        found.push(Problem::new(Check::Drift, cause, APPLY));
     }
     let packages = findings
         .missing_packages
@@ -198,7 +197,7 @@ fn differences(desired: &DesiredState, host: &NodeDiff, knows_password: bool) ->
     let extras: Vec<_> = packages.chain(findings.file_changes.clone()).collect();
     if !extras.is_empty() {
         found.push(Problem::new(
-            "drift",
+            Check::Drift,
             format!(
                 "it differs from the bundle, which calls for:\n{}",
                 extras.join("\n")
@@ -211,14 +210,14 @@ fn differences(desired: &DesiredState, host: &NodeDiff, knows_password: bool) ->
             "not in containerd, or not pinned: {}",
             findings.missing_images.join(", ")
         );
-        found.push(Problem::new("images", cause, APPLY));
+        found.push(Problem::new(Check::Images, cause, APPLY));
     }
     if !findings.missing_blobs.is_empty() {
         let cause = format!(
             "its store lacks {}",
             text::count(findings.missing_blobs.len(), "file")
         );
-        found.push(Problem::new("store", cause, APPLY));
+        found.push(Problem::new(Check::Store, cause, APPLY));
     }
     found
 }
@@ -233,6 +232,11 @@ fn damaged(damage: &Damage) -> Option<Problem> {
         .iter()
         .map(|unit| format!("{unit} runs a program that has changed"));
     let lines: Vec<_> = files.chain(units).collect();
-    (!lines.is_empty())
-        .then(|| Problem::new("damage", lines.join("\n"), "run `kbundle apply --repair`"))
+    (!lines.is_empty()).then(|| {
+        Problem::new(
+            Check::Damage,
+            lines.join("\n"),
+            "run `kbundle apply --repair`",
+        )
+    })
 }

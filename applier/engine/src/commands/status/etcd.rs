@@ -1,6 +1,7 @@
 //! etcd's members, with their sizes and alarms.
 
 use futures_util::{future::join_all, join};
+use kbundle_manifests::Check;
 use kbundle_planner::{
     Problem,
     diff::change::ETCD,
@@ -76,7 +77,7 @@ impl EtcdStatus {
             megabytes(self.quota_bytes)
         );
         let remedy = "defragment etcd, or raise quota-backend-bytes under [cluster.etcd.args]";
-        Some(Problem::new("etcd", cause, remedy).on(&self.name))
+        Some(Problem::new(Check::Etcd, cause, remedy).on(&self.name))
     }
 }
 

@@ -3,6 +3,7 @@
 use std::net::SocketAddr;
 
 use anyhow::{Result, bail};
+use kbundle_manifests::Check;
 use kbundle_planner::{
     Problem,
     kube::{ApiEndpoint, ClusterState, ETCD_PORT, objects::KubeNode},
@@ -18,9 +19,12 @@ const QUORUM: &str = "more than half of the control planes must run; see `system
                       and /var/log/pods on each, or run `kbundle support`";
 
 /// `None` for a host without an etcd of its own. A healthy member has a quorum and no alarm.
-pub async fn etcd(session: &Session<'_>, host: &HostHealth<'_>) -> Option<Result<()>> {
-    let has_etcd = host.certificates.iter().any(|it| it.name == "etcd-server");
-    let endpoint = host.endpoint().filter(|_| has_etcd)?;
+pub async fn etcd(session: &Session<'_>, health: &HostHealth<'_>) -> Option<Result<()>> {
+    let has_etcd = health
+        .certificates
+        .iter()
+        .any(|it| it.name == "etcd-server");
+    let endpoint = health.endpoint().filter(|_| has_etcd)?;
     let call = Http {
         server: Server::Etcd,
         address: SocketAddr::new(endpoint.address.ip(), ETCD_PORT),
@@ -30,7 +34,7 @@ pub async fn etcd(session: &Session<'_>, host: &HostHealth<'_>) -> Option<Result
         body: None,
     };
     let ask = async {
-        let reply = session.fleet.agent(host.index).call(call).await?;
+        let reply = session.fleet.agent(health.host.id).call(call).await?;
         let health: Value = serde_json::from_str(reply.body.expose()).unwrap_or_default();
         if health["health"] != "true" {
             bail!(
@@ -44,27 +48,27 @@ pub async fn etcd(session: &Session<'_>, host: &HostHealth<'_>) -> Option<Result
 }
 
 pub fn of_host(
-    host: &HostHealth,
+    health: &HostHealth,
     server: Option<&Result<ApiEndpoint>>,
     etcd: Option<&Result<()>>,
 ) -> Vec<Problem> {
-    if !host.is_member() {
-        let problem = match host.observed.host.managed {
+    if !health.is_member() {
+        let problem = match health.host.config.managed {
             true => Problem::new(
-                "not-joined",
+                Check::NotJoined,
                 "it has not joined the cluster, or not to the end",
                 APPLY,
             ),
             false => Problem::new(
-                "not-joined",
+                Check::NotJoined,
                 "it is in no cluster",
                 "check its address in the inventory",
             ),
         };
-        return vec![problem.on(&host.name)];
+        return vec![problem.on(&health.name)];
     }
     // What follows from an expired certificate needs no remedy of its own.
-    let unless_expired = |purpose, remedy| match host
+    let unless_expired = |purpose, remedy| match health
         .certificates
         .iter()
         .any(|it| it.purpose == purpose && it.has_lapsed())
@@ -72,7 +76,7 @@ pub fn of_host(
         true => "renew the certificates first",
         false => remedy,
     };
-    let unfinished = &host.observed.facts.receipt.unfinished;
+    let unfinished = &health.host.facts.receipt.unfinished;
     let for_control_plane = |remedy| {
         let remedy = match unfinished.contains(&Unfinished::Settings) {
             true => "its settings are being changed; if that run was cut off, run `kbundle apply`",
@@ -81,32 +85,36 @@ pub fn of_host(
         unless_expired(CertificateUse::ControlPlane, remedy)
     };
     let control_plane = for_control_plane(QUORUM);
-    if let Some(lost) = membership::lost_data(host.observed) {
+    if let Some(lost) = membership::lost_data(health.host) {
         return vec![lost];
     }
     let mut found = Vec::new();
-    if !host.kubelet_runs() {
+    if !health.kubelet_runs() {
         let remedy = unless_expired(
             CertificateUse::KubeletClient,
             "see `journalctl -u kubelet` there; `kbundle apply` starts it",
         );
-        found.push(Problem::new("kubelet", "the kubelet does not run", remedy));
+        found.push(Problem::new(
+            Check::Kubelet,
+            "the kubelet does not run",
+            remedy,
+        ));
     }
     if let Some(Err(error)) = etcd {
         let remedy = match format!("{error:#}").contains("NOSPACE") {
             true => "compact and defragment etcd, then disarm its alarm",
             false => control_plane,
         };
-        found.push(Problem::new("etcd", error, remedy));
+        found.push(Problem::new(Check::Etcd, error, remedy));
     }
     let stopped: Vec<_> = API_COMPONENTS
         .into_iter()
-        .filter(|name| !host.vitals.components.contains(*name))
+        .filter(|name| !health.vitals.components.contains(*name))
         .collect();
-    if host.is_control_plane() && !stopped.is_empty() {
+    if health.is_control_plane() && !stopped.is_empty() {
         let remedy = for_control_plane("see /etc/kubernetes/manifests and /var/log/pods there");
         found.push(Problem::new(
-            "components",
+            Check::Components,
             format!("not running: {}", stopped.join(", ")),
             remedy,
         ));
@@ -120,14 +128,14 @@ pub fn of_host(
             causes.join(": ")
         };
         found.push(Problem::new(
-            "api",
+            Check::Api,
             format!("the API server is not ready: {cause}"),
             control_plane,
         ));
     }
-    match &host.vitals.vip {
+    match &health.vitals.vip {
         Some(Err(error)) => found.push(Problem::new(
-            "vip",
+            Check::Vip,
             error,
             "see `systemctl status kbundle-vip` there",
         )),
@@ -139,31 +147,31 @@ pub fn of_host(
                 .collect();
             let remedy = "bring those API servers up; if they are, see `systemctl status kbundle-vip` and the firewall";
             let cause = format!("its VIP sends nothing to {}", unused.join(", "));
-            found.extend((!unused.is_empty()).then(|| Problem::new("vip", cause, remedy)));
+            found.extend((!unused.is_empty()).then(|| Problem::new(Check::Vip, cause, remedy)));
         }
         None => {}
     }
     found
         .into_iter()
-        .map(|problem| problem.on(&host.name))
+        .map(|problem| problem.on(&health.name))
         .collect()
 }
 
-pub fn registration(host: &HostHealth, object: Option<&KubeNode>) -> Option<Problem> {
+pub fn registration(health: &HostHealth, object: Option<&KubeNode>) -> Option<Problem> {
     let problem = || {
         Problem::new(
-            "node",
+            Check::Node,
             "the cluster has no Node of its name",
             "restart its kubelet, which registers it again",
         )
     };
-    (host.is_member() && object.is_none()).then(|| problem().on(&host.name))
+    (health.is_member() && object.is_none()).then(|| problem().on(&health.name))
 }
 
 pub fn unlisted(object: &KubeNode) -> Problem {
     let remedy = "list it under that `name`, with managed = false if kbundle must leave it alone, or take it out with `kbundle remove`";
     Problem::new(
-        "not-listed",
+        Check::NotListed,
         "the cluster has this Node, and the inventory does not",
         remedy,
     )
@@ -182,7 +190,7 @@ pub fn of_cluster(cluster: &ClusterState) -> Vec<Problem> {
         let place = member.peer_urls.join(", ");
         if member.is_learner {
             found.push(Problem::new(
-                "etcd",
+                Check::Etcd,
                 format!("the member at {place} is still a learner"),
                 "finish its join with `kbundle apply`",
             ));
@@ -192,7 +200,7 @@ pub fn of_cluster(cluster: &ClusterState) -> Vec<Problem> {
         {
             let remedy = "it counts against the quorum: join that host with `kbundle apply`, or take it out with `kbundle remove`";
             found.push(Problem::new(
-                "etcd",
+                Check::Etcd,
                 format!("the member at {place} is on no control plane"),
                 remedy,
             ));
@@ -201,10 +209,32 @@ pub fn of_cluster(cluster: &ClusterState) -> Vec<Problem> {
     if !cluster.dns_is_ready() && !cluster.dns_servers.is_empty() {
         let remedy = "see `kubectl -n kube-system describe pods -l k8s-app=kube-dns`";
         found.push(Problem::new(
-            "dns",
+            Check::Dns,
             "CoreDNS has not finished a change",
             remedy,
         ));
     }
     found
+}
+
+/// A change that a run began on this member and did not end. The node may work all the same.
+pub fn unfinished(health: &HostHealth, object: Option<&KubeNode>) -> Option<Problem> {
+    let cause = if object.is_some_and(KubeNode::is_held) {
+        "kbundle has cordoned it, and not let pods return"
+    } else if health.is_member()
+        && health
+            .host
+            .facts
+            .receipt
+            .unfinished
+            .iter()
+            .any(|it| *it != Unfinished::Rejoin)
+    {
+        "a change to it is unfinished"
+    } else {
+        return None;
+    };
+    let remedy =
+        "unless a run is under way, repeat the one that was cut off, or run `kbundle apply`";
+    Some(Problem::new(Check::Unfinished, cause, remedy).on(&health.name))
 }

@@ -1,6 +1,7 @@
 //! The runs that the hosts have on record.
 
 use futures_util::future::join_all;
+use kbundle_manifests::Check;
 use kbundle_planner::{Problem, model::HostHealth};
 use kbundle_protocol::{ReadRuns, RunRecord};
 use serde::Serialize;
@@ -20,24 +21,28 @@ pub async fn read(session: &Session<'_>, hosts: &[HostHealth<'_>]) -> (Vec<PastR
     let records = join_all(
         hosts
             .iter()
-            .map(|host| session.fleet.agent(host.index).call(ReadRuns {})),
+            .map(|health| session.fleet.agent(health.host.id).call(ReadRuns {})),
     )
     .await;
     let (mut runs, mut problems) = (Vec::<PastRun>::new(), Vec::new());
-    for (host, records) in hosts.iter().zip(records) {
+    for (health, records) in hosts.iter().zip(records) {
         let records = records.unwrap_or_else(|error| {
             problems.push(
-                Problem::new("runs", error, "move that file away to start a new record")
-                    .on(&host.name),
+                Problem::new(
+                    Check::Runs,
+                    error,
+                    "move that file away to start a new record",
+                )
+                .on(&health.name),
             );
             Vec::new()
         });
         for record in records {
             match runs.iter_mut().find(|run| run.record == record) {
-                Some(run) => run.hosts.push(host.name.clone()),
+                Some(run) => run.hosts.push(health.name.clone()),
                 None => runs.push(PastRun {
                     record,
-                    hosts: vec![host.name.clone()],
+                    hosts: vec![health.name.clone()],
                 }),
             }
         }

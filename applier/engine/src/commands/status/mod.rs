@@ -15,7 +15,7 @@ use kbundle_planner::{
     Problem,
     diff::bundle::BundleInUse,
     kube::{ClusterState, objects::KubeNode},
-    model::{Certificate, DesiredState, HostHealth},
+    model::{Certificate, DesiredState, HostHealth, Intent, membership},
 };
 use serde::Serialize;
 
@@ -85,7 +85,7 @@ pub async fn examine<'a>(session: &Session<'a>) -> Examination<'a> {
     let (hosts, mut problems) = vitals::hosts(session).await;
     let (servers, etcd, (runs, unread)) = join!(
         vitals::api_servers(session, &hosts),
-        join_all(hosts.iter().map(|host| health::etcd(session, host))),
+        join_all(hosts.iter().map(|health| health::etcd(session, health))),
         history::read(session, &hosts),
     );
     let api = vitals::ready_api(session, &servers);
@@ -102,9 +102,9 @@ pub async fn examine<'a>(session: &Session<'a>) -> Examination<'a> {
     let mut claimed = Vec::new();
     let mut answered = hosts.iter().zip(&etcd).peekable();
     for listed in &session.access.inventory.hosts {
-        let examined = answered.next_if(|(host, _)| host.observed.host.label() == listed.label());
+        let examined = answered.next_if(|(health, _)| health.host.config.label() == listed.label());
         let object = nodes.iter().find(|object| match examined {
-            Some((host, _)) => object.metadata.name == host.name,
+            Some((health, _)) => object.metadata.name == health.name,
             None => may_be(listed, object),
         });
         claimed.extend(object.map(|object| &object.metadata.name));
@@ -123,14 +123,15 @@ pub async fn examine<'a>(session: &Session<'a>) -> Examination<'a> {
             .iter()
             .find(|absent| std::ptr::eq(absent.host, listed));
         row.reachable = absent.map(|absent| absent.is_stranger);
-        if let Some((host, etcd)) = examined {
-            let server = servers.get(&host.index);
-            row.add(host, &sources);
+        if let Some((health, etcd)) = examined {
+            let server = servers.get(&health.host.id);
+            row.add(health, &sources);
             row.api_ready = server.map(Result::is_ok);
             row.etcd_healthy = etcd.as_ref().map(Result::is_ok);
-            problems.extend(certs::problems(host));
-            problems.extend(health::of_host(host, server, etcd.as_ref()));
-            problems.extend(health::registration(host, object).filter(|_| cluster.is_some()));
+            problems.extend(certs::problems(health));
+            problems.extend(health::of_host(health, server, etcd.as_ref()));
+            problems.extend(health::unfinished(health, object));
+            problems.extend(health::registration(health, object).filter(|_| cluster.is_some()));
         }
         problems.extend(object.into_iter().flat_map(of_node));
         rows.push(row);
@@ -147,9 +148,9 @@ pub async fn examine<'a>(session: &Session<'a>) -> Examination<'a> {
         // The add-ons are those of a control plane's bundle.
         let bundles = hosts
             .iter()
-            .filter(|host| host.is_control_plane())
+            .filter(|health| health.is_control_plane())
             .chain(&hosts)
-            .filter_map(|host| host.observed.facts.receipt.bundle);
+            .filter_map(|health| health.host.facts.receipt.bundle);
         let source = bundles
             .into_iter()
             .find_map(|id| sources.iter().find(|it| it.id == id));
@@ -160,6 +161,7 @@ pub async fn examine<'a>(session: &Session<'a>) -> Examination<'a> {
                 None,
                 &session.fleet.hosts,
                 Some(cluster),
+                Intent::Inspect,
             )
         });
         let found = async {
@@ -203,11 +205,9 @@ pub async fn examine<'a>(session: &Session<'a>) -> Examination<'a> {
             .any(|taint| taint["key"] == "node.kubernetes.io/unschedulable")
     });
     notes.extend(cordoned.map(|object| format!("{} is cordoned.", object.metadata.name)));
-    let membership = hosts
-        .iter()
-        .find_map(|host| host.observed.facts.receipt.membership.as_ref());
+    let name = membership::cluster_name(&session.fleet.hosts);
     let status = Status {
-        cluster: membership.map(|membership| membership.cluster.clone()),
+        cluster: name.map(str::to_owned),
         hosts: rows,
         bundles: sources.iter().map(BundleSource::summary).collect(),
         etcd: members,
@@ -256,13 +256,13 @@ impl HostStatus {
         }
     }
 
-    fn add(&mut self, host: &HostHealth, sources: &[BundleSource]) {
-        self.name = host.name.clone();
+    fn add(&mut self, health: &HostHealth, sources: &[BundleSource]) {
+        self.name = health.name.clone();
         self.reachable = Some(true);
-        self.bundle = host.observed.facts.receipt.bundle;
-        self.api_version = host.vitals.api_version.clone();
-        self.vip_backends = host.vitals.vip.clone().and_then(Result::ok);
-        self.nearest_expiry = host
+        self.bundle = health.host.facts.receipt.bundle;
+        self.api_version = health.vitals.api_version.clone();
+        self.vip_backends = health.vitals.vip.clone().and_then(Result::ok);
+        self.nearest_expiry = health
             .certificates
             .iter()
             .min_by_key(|it| it.seconds_left)

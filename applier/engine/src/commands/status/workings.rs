@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use futures_util::{future::join_all, join};
+use kbundle_manifests::Check;
 use kbundle_planner::{
     Problem,
     kube::{ClusterState, objects::List},
@@ -33,33 +34,35 @@ pub async fn of_nodes(desired: &DesiredState<'_>, fleet: &Fleet<'_>, api: &Api<'
     // One that is down has been reported as that.
     let probed = desired
         .selected()
-        .filter(|node| node.worked() && !node.waives("probe"));
+        .filter(|node| node.worked() && !node.waives(Check::Probe));
     let probed = Vec::from_iter(probed);
     let first = probed
         .iter()
         .find(|node| node.is_control_plane())
-        .map(|node| node.index);
+        .map(|node| node.id());
     let probe = async |node| {
         let mut probe = Probe::new(desired, fleet, api, node, PROBE_TIME);
-        probe.schedules = Some(node.index) == first;
+        probe.schedules = Some(node.id()) == first;
         (node, probe.run().await)
     };
     let compare = async |node: &Node<'_>| {
-        let problems = match static_pods::edits(desired, node, fleet.agent(node.index)).await {
+        let problems = match static_pods::edits(desired, node, fleet.agent(node.id())).await {
             Ok(edits) => Vec::from_iter(
                 edits
                     .iter()
-                    .map(|edit| Problem::new("manifests", edit.describe(), edit.remedy())),
+                    .map(|edit| Problem::new(Check::Manifests, edit.describe(), edit.remedy())),
             ),
             Err(error) => vec![Problem::new(
-                "manifests",
+                Check::Manifests,
                 error,
                 "put that right, so that they can be compared",
             )],
         };
         Vec::from_iter(problems.into_iter().map(|problem| problem.on(&node.name)))
     };
-    let compared = desired.selected().filter(|node| !node.waives("manifests"));
+    let compared = desired
+        .selected()
+        .filter(|node| !node.waives(Check::Manifests));
     let (probes, edits) = join!(
         join_all(probed.into_iter().map(probe)),
         join_all(compared.map(compare))
@@ -84,7 +87,7 @@ pub async fn of_nodes(desired: &DesiredState<'_>, fleet: &Fleet<'_>, api: &Api<'
                 let remedy = "bring that webhook's pods back, or delete its configuration";
                 found.problems.extend(broken.map(|refusal| {
                     Problem::new(
-                        "admission",
+                        Check::Admission,
                         format!("the API takes no pod: {refusal}"),
                         remedy,
                     )
@@ -134,7 +137,7 @@ pub async fn of_cluster(
     Findings {
         problems: problems.unwrap_or_else(|error| {
             vec![Problem::new(
-                "api",
+                Check::Api,
                 error,
                 "check the load on the control planes, and their disks",
             )]

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use anyhow::Result;
 use futures_util::future::try_join_all;
 use kbundle_bundles::Addon;
+use kbundle_manifests::Check;
 use kbundle_planner::{Problem, kube::ObjectKey, model::Note};
 use serde_json::Value;
 
@@ -50,7 +51,7 @@ pub async fn problems(api: &Api<'_>, addons: &[&Addon]) -> Result<Vec<Problem>> 
 async fn problem(api: &Api<'_>, addon: &Addon, note: Option<&Note>) -> Result<Option<Problem>> {
     let problem = |cause: &str, remedy: &str| {
         Ok(Some(Problem::new(
-            "addon",
+            Check::Addon,
             format!("add-on {} {cause}", addon.name),
             remedy,
         )))

@@ -13,7 +13,7 @@ use std::collections::BTreeSet;
 
 use anyhow::Result;
 use kbundle_bundles::{Addon, Digest};
-use kbundle_manifests::inventory::SiteAddon;
+use kbundle_manifests::{Check, inventory::SiteAddon};
 use kbundle_planner::{
     Problem,
     kube::ObjectKey,
@@ -177,14 +177,14 @@ async fn rehearse(
                 "add-on {} cannot be rendered before the run, so the plan cannot say what it would delete",
                 due.addon.name
             );
-            problems.push(Problem::new("addon", cause, "set TMPDIR to a directory that has room and lets programs run, and check the bundle with `kbundle verify`"));
+            problems.push(Problem::new(Check::Addon, cause, "set TMPDIR to a directory that has room and lets programs run, and check the bundle with `kbundle verify`"));
         }
         let rendered = rendered.unwrap_or_else(|error| {
             let cause = due
                 .values
                 .scrub(&format!("add-on {}: {error:#}", due.addon.name));
             problems.push(Problem::new(
-                "addon",
+                Check::Addon,
                 cause,
                 "correct its values in the inventory",
             ));
@@ -235,7 +235,7 @@ fn rival_network(addon: &Addon, desired: &DesiredState) -> Option<Problem> {
         "set `enabled = false` under [addon.{}]; skip this check only if it is that same network",
         addon.name
     );
-    Some(Problem::new("pod-network", cause, remedy))
+    Some(Problem::new(Check::PodNetwork, cause, remedy))
 }
 
 /// A second release would fight the first over its objects.
@@ -254,7 +254,7 @@ async fn moved(addon: &Addon, former: &Note, session: &Session<'_>) -> Result<Op
     );
     Ok(Release::latest(&session.api, &addon.name, namespace)
         .await?
-        .map(|_| Problem::new("addon", cause, remedy)))
+        .map(|_| Problem::new(Check::Addon, cause, remedy)))
 }
 
 /// An add-on's pods start anywhere, so it waits for a run that gives every working node its images.

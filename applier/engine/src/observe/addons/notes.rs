@@ -5,7 +5,7 @@ use std::{
     io::BufReader,
 };
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use base64::{Engine, engine::general_purpose::STANDARD};
 use flate2::read::GzDecoder;
 use kbundle_addons::{Document, documents};
@@ -13,7 +13,7 @@ use kbundle_planner::{
     kube::{ObjectKey, objects::List},
     model::Note,
 };
-use kbundle_protocol::Versioned;
+use kbundle_protocol::Stored;
 use serde_json::{Value, json};
 
 use crate::kube::{SYSTEM_SECRETS, api::Api};
@@ -27,13 +27,8 @@ pub async fn read(api: &Api<'_>) -> Result<BTreeMap<String, Note>> {
         .await?
         .unwrap_or_default();
     let note = |(name, text): (&String, &Value)| {
-        let kept: Versioned<Value> =
-            serde_json::from_slice(&STANDARD.decode(text.as_str().unwrap_or_default())?)?;
-        ensure!(
-            kept.format == Versioned::<Note>::FORMAT,
-            "a newer kbundle wrote it: use that one"
-        );
-        Ok((name.clone(), serde_json::from_value(kept.content)?))
+        let json = STANDARD.decode(text.as_str().unwrap_or_default())?;
+        Ok((name.clone(), Note::parse(&json)?))
     };
     let notes: Result<_> = secret["data"]
         .as_object()
@@ -45,7 +40,7 @@ pub async fn read(api: &Api<'_>) -> Result<BTreeMap<String, Note>> {
 }
 
 pub async fn write(api: &Api<'_>, addon: &str, note: &Note) -> Result<()> {
-    let data = json!({addon: STANDARD.encode(serde_json::to_vec(&Versioned::new(note))?)});
+    let data = json!({addon: STANDARD.encode(serde_json::to_vec(&note.versioned())?)});
     api.put(
         SYSTEM_SECRETS,
         &json!({"metadata": {"name": NAME}, "data": data}),

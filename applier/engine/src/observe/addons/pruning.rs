@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
 use kbundle_addons::{Document, ObjectName};
-use kbundle_manifests::inventory::DataKind;
+use kbundle_manifests::{Check, inventory::DataKind};
 use kbundle_planner::{
     Problem,
     kube::{ObjectKey, objects::text},
@@ -155,7 +155,7 @@ pub async fn plan(
         let name = &due.addon.name;
         let cause = format!("Helm would downgrade these CRDs of add-on {name}, and their objects would lose fields: {}", templated.join(", "));
         let remedy = format!("give it values that leave its CRDs out, which keeps them; or hold it with `enabled = false` under [addon.{name}]");
-        Problem::new("addon", cause, remedy)
+        Problem::new(Check::Addon, cause, remedy)
     });
     Ok((pruning, problem))
 }

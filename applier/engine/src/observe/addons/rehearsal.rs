@@ -11,6 +11,7 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use kbundle_addons::{Document, Found, documents, helm, names_image};
 use kbundle_bundles::{Blob, Bundle, Pinned, Platform};
+use kbundle_manifests::Check;
 use kbundle_planner::{
     Problem,
     kube::admission::NETWORK_POLICY_REMEDY,
@@ -62,7 +63,7 @@ impl<'a> Renderer<'a> {
         self.desired
             .nodes
             .iter()
-            .filter(|node| node.is_control_plane() && node.host.managed)
+            .filter(|node| node.is_control_plane() && node.config().managed)
     }
 
     async fn read(&self, file: &Pinned) -> Result<Option<Vec<u8>>> {
@@ -72,7 +73,7 @@ impl<'a> Renderer<'a> {
         for node in self.control_planes() {
             if let Ok(digits) = self
                 .fleet
-                .agent(node.index)
+                .agent(node.id())
                 .call(ReadBlob { blob: file.blob() })
                 .await
             {
@@ -146,7 +147,7 @@ impl<'a> Renderer<'a> {
     ) -> Result<Option<Vec<Document>>> {
         for node in self
             .control_planes()
-            .filter(|node| node.facts.receipt.generation.is_some())
+            .filter(|node| node.facts().receipt.generation.is_some())
         {
             let render = async |arguments: Vec<String>| {
                 let call = RenderChart {
@@ -154,7 +155,7 @@ impl<'a> Renderer<'a> {
                     values: values.iter().cloned().map(Into::into).collect(),
                 };
                 self.fleet
-                    .agent(node.index)
+                    .agent(node.id())
                     .send(call, archive, Duration::from_secs(600))
                     .await
             };
@@ -210,13 +211,13 @@ pub fn problems(desired: &DesiredState, due: &PendingAddon, rendered: &[Document
             due.addon.name
         );
         Problem::new(
-            "network-policy",
+            Check::NetworkPolicy,
             cause,
             format!("leave it out with the add-on's values, or {NETWORK_POLICY_REMEDY}"),
         )
     });
     lacking
-        .map(|cause| Problem::new("images", cause, REMEDY))
+        .map(|cause| Problem::new(Check::Images, cause, REMEDY))
         .into_iter()
         .chain(unenforced)
         .collect()

@@ -4,7 +4,7 @@ use anyhow::{Context, Result};
 use kbundle_addons::ClusterFacts;
 use kbundle_bundles::Addon;
 use kbundle_manifests::{
-    Source,
+    Check, Source,
     inventory::{Password, SiteAddon},
 };
 use kbundle_planner::{
@@ -42,8 +42,13 @@ pub async fn gather(
     fleet: &Fleet<'_>,
 ) -> Result<SiteValues, Problem> {
     let remedy = format!("correct [addon.{}] in the inventory", addon.name);
-    let problem =
-        |cause: String| Problem::new("addon", format!("add-on {}: {cause}", addon.name), &remedy);
+    let problem = |cause: String| {
+        Problem::new(
+            Check::Addon,
+            format!("add-on {}: {cause}", addon.name),
+            &remedy,
+        )
+    };
     if !wanted.has_values() {
         return Ok(SiteValues::default());
     } else if addon.chart.is_none() {

@@ -7,7 +7,7 @@ mod readiness;
 
 use std::{collections::BTreeSet, time::Duration};
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, bail};
 use kbundle_addons::{Document, documents, helm};
 use kbundle_bundles::Pinned;
 use kbundle_planner::{
@@ -24,22 +24,23 @@ use super::{
 use crate::{
     kube::resources::DEFINITIONS,
     observe::addons::{definitions, filled, managers, notes, pruning, rehearsal},
+    runner::reword,
     transport::Disconnected,
 };
 
 pub struct Installer<'a> {
     run: &'a ApplyContext<'a>,
-    host: &'a NodeDiff<'a>,
+    diff: &'a NodeDiff<'a>,
     due: &'a PendingAddon<'a>,
 }
 
-pub async fn rehearse<'a>(run: &'a ApplyContext<'a>, host: &'a NodeDiff<'a>) -> Result<()> {
-    let generation = host.artifacts.generation.clone();
-    run.agent(host.node)
-        .send(StageBinaries { generation }, &[], time_for(host))
+pub async fn rehearse<'a>(run: &'a ApplyContext<'a>, diff: &'a NodeDiff<'a>) -> Result<()> {
+    let generation = diff.artifacts.generation.clone();
+    run.agent(diff.node)
+        .send(StageBinaries { generation }, &[], time_for(diff))
         .await?;
     for due in run.desired.addons.iter().filter(|due| due.is_unrehearsed) {
-        let installer = Installer { run, host, due };
+        let installer = Installer { run, diff, due };
         let rendered = installer.render().await;
         let mut rendered = rendered
             .map_err(|error| scrubbed(due, error))
@@ -58,7 +59,9 @@ pub async fn rehearse<'a>(run: &'a ApplyContext<'a>, host: &'a NodeDiff<'a>) -> 
             );
         }
         let mut problems = rehearsal::problems(run.desired, due, &rendered).into_iter();
-        if let Some(problem) = problems.find(|problem| !host.node.waives(problem.name)) {
+        if let Some(problem) =
+            problems.find(|problem| !problem.check().is_some_and(|it| diff.node.waives(it)))
+        {
             bail!("{}\n{}", problem.cause, problem.remedy);
         }
     }
@@ -67,20 +70,17 @@ pub async fn rehearse<'a>(run: &'a ApplyContext<'a>, host: &'a NodeDiff<'a>) -> 
 
 pub async fn install<'a>(
     run: &'a ApplyContext<'a>,
-    host: &'a NodeDiff<'a>,
+    diff: &'a NodeDiff<'a>,
     due: &'a PendingAddon<'a>,
 ) -> Result<()> {
-    let installed = Installer { run, host, due }.install().await;
+    let installed = Installer { run, diff, due }.install().await;
     installed
         .map_err(|error| scrubbed(due, error))
         .with_context(|| format!("add-on {}", due.addon.name))
 }
 
 fn scrubbed(due: &PendingAddon, error: anyhow::Error) -> anyhow::Error {
-    match error.is::<Disconnected>() {
-        true => error,
-        false => anyhow!(due.values.scrub(&format!("{error:#}"))),
-    }
+    reword(error, |text| due.values.scrub(text))
 }
 
 impl Installer<'_> {
@@ -176,7 +176,7 @@ impl Installer<'_> {
         filled(
             self.run.desired,
             &file.source,
-            &self.run.stored(self.host.node, file.blob()).await?,
+            &self.run.stored(self.diff.node, file.blob()).await?,
         )
     }
 
@@ -190,7 +190,7 @@ impl Installer<'_> {
         // Helm gives the whole timeout to each hook, and to the wait.
         let limit = 3 * self.due.timeout + Duration::from_secs(60);
         let call = Client {
-            generation: self.host.artifacts.generation.id(),
+            generation: self.diff.artifacts.generation.id(),
             program: program.to_owned(),
             arguments,
             chart: self
@@ -205,7 +205,7 @@ impl Installer<'_> {
         };
         let printed = self
             .run
-            .agent(self.host.node)
+            .agent(self.diff.node)
             .send(call, &[], limit + MARGIN)
             .await?;
         if !printed.success {

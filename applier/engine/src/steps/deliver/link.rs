@@ -39,9 +39,9 @@ impl Default for Link {
 
 impl Link {
     /// One that carries every host's packs.
-    pub fn carrying(hosts: &[&NodeDiff]) -> Self {
+    pub fn carrying(diffs: &[&NodeDiff]) -> Self {
         let mut seen = BTreeSet::new();
-        let packs = hosts.iter().flat_map(|host| &host.packs);
+        let packs = diffs.iter().flat_map(|diff| &diff.packs);
         let repeated = packs
             .filter(|pack| !seen.insert(pack.compressed))
             .map(|pack| pack.compressed.size)

@@ -12,13 +12,19 @@ use std::{
 
 use anyhow::{Context, Result, anyhow};
 use kbundle_bundles::Digest;
-use kbundle_planner::{diff::NodeDiff, model::Node};
-use kbundle_protocol::{JoinRelay, Secret};
+use kbundle_planner::{
+    diff::NodeDiff,
+    model::{HostId, Node},
+};
+use kbundle_protocol::{ClosePacks, JoinRelay, Secret};
 use rcgen::{CertificateParams, DnType, KeyPair};
 use tokio::{sync::SetOnce, time::timeout};
 
-use super::close_unattended;
-use crate::{operator::Event, steps::context::ApplyContext};
+use crate::{
+    fleet::Fleet,
+    operator::{Event, Operator},
+    transport::Agent,
+};
 
 /// Takers of one pack from one host. They share its uplink.
 const FAN_OUT: usize = 2;
@@ -29,7 +35,7 @@ const MAX_WARNINGS: usize = 5;
 /// Hosts go by their places in the fleet.
 #[derive(Default)]
 pub struct Relay<'a> {
-    stations: BTreeMap<usize, Station<'a>>,
+    stations: BTreeMap<HostId, Station<'a>>,
     fallbacks: Cell<usize>,
 }
 
@@ -39,8 +45,8 @@ pub struct Station<'a> {
     key: Secret,
     certificate: String,
     /// By pack. The operator sends the others.
-    sources: BTreeMap<Digest, usize>,
-    takers: BTreeSet<usize>,
+    sources: BTreeMap<Digest, HostId>,
+    takers: BTreeSet<HostId>,
     /// It and its takers, while they still receive.
     users: Cell<usize>,
     /// Set once it listens, or to why it does not.
@@ -49,8 +55,8 @@ pub struct Station<'a> {
 
 /// The source of each pack that a host gets from another.
 fn trees(
-    needs: impl IntoIterator<Item = (usize, Digest)>,
-) -> BTreeMap<usize, BTreeMap<Digest, usize>> {
+    needs: impl IntoIterator<Item = (HostId, Digest)>,
+) -> BTreeMap<HostId, BTreeMap<Digest, HostId>> {
     let mut holders = BTreeMap::<_, Vec<_>>::new();
     let mut sources = BTreeMap::<_, BTreeMap<_, _>>::new();
     for (host, pack) in needs {
@@ -72,7 +78,7 @@ fn identity(node: &Node) -> Result<(Secret, String)> {
     let mut parameters = CertificateParams::new([node.ip().to_string()])?;
     parameters
         .distinguished_name
-        .push(DnType::CommonName, format!("kbundle relay {}", node.index));
+        .push(DnType::CommonName, format!("kbundle relay {}", node.id().0));
     let certificate = parameters.self_signed(&key)?;
     Ok((
         hex::encode(key.serialize_der()).into(),
@@ -81,11 +87,11 @@ fn identity(node: &Node) -> Result<(Secret, String)> {
 }
 
 impl<'a> Relay<'a> {
-    pub fn among(hosts: &[&NodeDiff<'a>], port: u16) -> Result<Self> {
-        let mut sources = trees(hosts.iter().flat_map(|host| {
-            host.packs
+    pub fn among(diffs: &[&NodeDiff<'a>], port: u16) -> Result<Self> {
+        let mut sources = trees(diffs.iter().flat_map(|diff| {
+            diff.packs
                 .iter()
-                .map(|pack| (host.node.index, pack.compressed.digest))
+                .map(|pack| (diff.node.id(), pack.compressed.digest))
         }));
         let mut takers = BTreeMap::<_, BTreeSet<_>>::new();
         for (&taker, packs) in &sources {
@@ -94,9 +100,9 @@ impl<'a> Relay<'a> {
             }
         }
         let mut relay = Self::default();
-        for node in hosts.iter().map(|host| host.node) {
-            let sources = sources.remove(&node.index).unwrap_or_default();
-            let takers = takers.remove(&node.index).unwrap_or_default();
+        for node in diffs.iter().map(|diff| diff.node) {
+            let sources = sources.remove(&node.id()).unwrap_or_default();
+            let takers = takers.remove(&node.id()).unwrap_or_default();
             if sources.is_empty() && takers.is_empty() {
                 continue;
             }
@@ -111,33 +117,33 @@ impl<'a> Relay<'a> {
                 takers,
                 obstacle: SetOnce::new(),
             };
-            relay.stations.insert(node.index, station);
+            relay.stations.insert(node.id(), station);
         }
         Ok(relay)
     }
 
     pub fn includes(&self, node: &Node) -> bool {
-        self.stations.contains_key(&node.index)
+        self.stations.contains_key(&node.id())
     }
 
     pub fn source(&self, node: &Node, pack: Digest) -> Option<&Station<'a>> {
         self.stations
-            .get(self.stations.get(&node.index)?.sources.get(&pack)?)
+            .get(self.stations.get(&node.id())?.sources.get(&pack)?)
     }
 
     pub fn passes_on(&self, node: &Node, pack: Digest) -> bool {
-        let takes = |taker: &usize| self.stations[taker].sources.get(&pack) == Some(&node.index);
+        let takes = |taker: &HostId| self.stations[taker].sources.get(&pack) == Some(&node.id());
         self.stations
-            .get(&node.index)
+            .get(&node.id())
             .is_some_and(|station| station.takers.iter().any(takes))
     }
 
     /// Gives the host its key, and has it listen if it has takers.
-    pub async fn join(&self, run: &ApplyContext<'_>, node: &Node<'_>) -> Result<()> {
-        let Some(station) = self.stations.get(&node.index) else {
+    pub async fn join(&self, fleet: &Fleet<'_>, node: &Node<'_>) -> Result<()> {
+        let Some(station) = self.stations.get(&node.id()) else {
             return Ok(());
         };
-        let certificates = |hosts: &BTreeSet<usize>| {
+        let certificates = |hosts: &BTreeSet<HostId>| {
             hosts
                 .iter()
                 .map(|host| self.stations[host].certificate.clone())
@@ -150,33 +156,38 @@ impl<'a> Relay<'a> {
             sources: certificates(&station.sources.values().copied().collect()),
             takers: certificates(&station.takers),
         };
-        station.settle(run.agent(node).call(call).await?);
+        station.settle(fleet.agent(node.id()).call(call).await?);
         Ok(())
     }
 
     /// The host needs no more packs. Each port closes as soon as nobody needs it.
-    pub fn leave(&self, run: &ApplyContext<'_>, node: &Node) {
-        let Some(station) = self.stations.get(&node.index) else {
+    pub fn leave(&self, fleet: &Fleet<'_>, node: &Node) {
+        let Some(station) = self.stations.get(&node.id()) else {
             return;
         };
         station.settle(Some("its own delivery failed".to_owned()));
-        let used: BTreeSet<_> = station.sources.values().chain([&node.index]).collect();
+        let used: BTreeSet<_> = station.sources.values().chain([&node.host.id]).collect();
         for station in used.into_iter().map(|host| &self.stations[host]) {
             station.users.set(station.users.get() - 1);
             if station.users.get() == 0 {
-                close_unattended(run.agent(station.node));
+                close_unattended(fleet.agent(station.node.id()));
             }
         }
     }
 
-    pub fn warn(&self, run: &ApplyContext<'_>, node: &Node, cause: &str) {
+    pub fn warn(&self, operator: &Operator, node: &Node, cause: &str) {
         let warning = match self.fallbacks.replace(self.fallbacks.get() + 1) {
             ..MAX_WARNINGS => format!("{}: going on over SSH, as {cause}", node.name),
             MAX_WARNINGS => "further hosts go on over SSH".to_owned(),
             _ => return,
         };
-        run.operator.show(Event::Warning(&warning));
+        operator.show(Event::Warning(&warning));
     }
+}
+
+/// Nobody waits for the answer, as the host may have stalled. If this fails, the agent's end does the same.
+pub fn close_unattended(agent: &Agent) {
+    drop(agent.call_at_length(ClosePacks { suspect: false }));
 }
 
 impl Station<'_> {
@@ -217,6 +228,15 @@ mod tests {
             (4, [(common, 1)].into()),
             (5, [(arm, 2)].into()),
         ];
-        assert_eq!(trees(needs), BTreeMap::from(expected));
+        let expected = expected.map(|(host, sources): (_, BTreeMap<_, _>)| {
+            (
+                HostId(host),
+                BTreeMap::from_iter(sources.into_iter().map(|(pack, it)| (pack, HostId(it)))),
+            )
+        });
+        assert_eq!(
+            trees(needs.map(|(host, pack)| (HostId(host), pack))),
+            BTreeMap::from(expected)
+        );
     }
 }

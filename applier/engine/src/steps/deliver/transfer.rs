@@ -10,7 +10,7 @@ use std::{
 use anyhow::{Context, Result, anyhow, ensure};
 use futures_util::{FutureExt, future::LocalBoxFuture};
 use kbundle_bundles::{Blob, Bundle, Pack};
-use kbundle_planner::{diff::NodeDiff, plan::StepId, text::megabytes};
+use kbundle_planner::{diff::NodeDiff, model::HostId, plan::StepId, text::megabytes};
 use kbundle_protocol::{ClosePacks, FetchPack, OpenPacks, Unpack, WritePack};
 use tokio::{sync::SemaphorePermit, time::timeout};
 
@@ -19,13 +19,9 @@ use crate::{
     operator::Event,
     runner::Delivered,
     steps::context::{ApplyContext, time_for},
-    transport::Agent,
+    transport::{Agent, pieces},
 };
 
-const CHUNK: u64 = 512 << 10;
-/// Bytes on their way. That fills OpenSSH's own window, and bounds memory.
-const WINDOW: u64 = 6 * CHUNK;
-const CHUNK_TIME: Duration = Duration::from_secs(600);
 /// Small packs on their way, so that each does not cost a round trip.
 const PACKS_AHEAD: usize = 64;
 /// How often a host is asked how much it has had from another.
@@ -48,7 +44,7 @@ pub struct Transfer<'a> {
     run: &'a ApplyContext<'a>,
     bundle: &'a Bundle,
     step: StepId,
-    host: &'a NodeDiff<'a>,
+    diff: &'a NodeDiff<'a>,
     agent: &'a Agent,
     delivered: &'a mut Delivered,
     turn: Option<SemaphorePermit<'a>>,
@@ -59,7 +55,7 @@ pub struct Transfer<'a> {
     unpacked: usize,
     arrived: u64,
     total: u64,
-    failed_sources: BTreeSet<usize>,
+    failed_sources: BTreeSet<HostId>,
 }
 
 impl<'a> Transfer<'a> {
@@ -67,15 +63,15 @@ impl<'a> Transfer<'a> {
         run: &'a ApplyContext<'a>,
         bundle: &'a Bundle,
         step: StepId,
-        host: &'a NodeDiff<'a>,
+        diff: &'a NodeDiff<'a>,
         delivered: &'a mut Delivered,
     ) -> Self {
         Self {
             run,
             bundle,
             step,
-            host,
-            agent: run.agent(host.node),
+            diff,
+            agent: run.agent(diff.node),
             delivered,
             turn: None,
             waited: Duration::ZERO,
@@ -83,7 +79,7 @@ impl<'a> Transfer<'a> {
             unpacks: VecDeque::new(),
             unpacked: 0,
             arrived: 0,
-            total: host.packs.iter().map(|pack| pack.compressed.size).sum(),
+            total: diff.packs.iter().map(|pack| pack.compressed.size).sum(),
             failed_sources: BTreeSet::new(),
         }
     }
@@ -96,12 +92,12 @@ impl<'a> Transfer<'a> {
     }
 
     async fn by_any_way(&mut self) -> Result<()> {
-        let (run, node) = (self.run, self.host.node);
+        let (run, node) = (self.run, self.diff.node);
         // Every later step waits for the founder, so it has the link to itself.
         let is_founder = run
             .desired
             .init_node()
-            .is_some_and(|init_node| init_node.index == node.index);
+            .is_some_and(|init_node| init_node.id() == node.id());
         if is_founder && !run.delivery.staging {
             self.turn = Some(run.delivery.link.turn(true).await?);
         }
@@ -122,9 +118,9 @@ impl<'a> Transfer<'a> {
     }
 
     async fn attempt(&mut self, relayed: bool) -> Result<()> {
-        let (run, host) = (self.run, self.host);
+        let (run, diff) = (self.run, self.diff);
         let relay = &run.delivery.relay;
-        let packs = &host.packs[self.unpacked..];
+        let packs = &diff.packs[self.unpacked..];
         let blobs: Vec<_> = packs.iter().map(|pack| pack.compressed).collect();
         let mut sizes: Vec<_> = blobs.iter().map(|pack| pack.size).collect();
         self.arrived = self.total - sizes.iter().sum::<u64>();
@@ -134,7 +130,7 @@ impl<'a> Transfer<'a> {
 
         let held = self.agent.call(OpenPacks { packs: blobs }).await?;
         if relayed {
-            relay.join(run, host.node).await?;
+            relay.join(run.fleet, diff.node).await?;
         }
         for (&pack, mut held) in packs.iter().zip(held) {
             let Blob { digest, size } = pack.compressed;
@@ -145,17 +141,17 @@ impl<'a> Transfer<'a> {
                 let note = format!(
                     "Resuming pack {} on {} after {}",
                     digest.short(),
-                    host.node.name,
+                    diff.node.name,
                     megabytes(held)
                 );
                 run.operator.show(Event::Note(&note));
             }
             self.advance(held);
-            self.order_unpack(pack, relayed && relay.passes_on(host.node, digest));
-            if let Some(source) = relay.source(host.node, digest)
+            self.order_unpack(pack, relayed && relay.passes_on(diff.node, digest));
+            if let Some(source) = relay.source(diff.node, digest)
                 && relayed
                 && held < size
-                && !self.failed_sources.contains(&source.node.index)
+                && !self.failed_sources.contains(&source.node.id())
             {
                 held = self.fetch(pack, held, source).await?;
             }
@@ -173,7 +169,7 @@ impl<'a> Transfer<'a> {
     fn order_unpack(&mut self, pack: &'a Pack, pass_on: bool) {
         let blobs = pack.segments.iter().map(|segment| segment.blob.digest);
         let wanted = blobs
-            .filter(|digest| self.host.findings.missing_blobs.contains_key(digest))
+            .filter(|digest| self.diff.findings.missing_blobs.contains_key(digest))
             .collect();
         let unpack = Unpack {
             pack: pack.clone(),
@@ -185,7 +181,7 @@ impl<'a> Transfer<'a> {
             bytes: pack.compressed.size,
             answer: self
                 .agent
-                .send(unpack, &[], time_for(self.host))
+                .send(unpack, &[], time_for(self.diff))
                 .boxed_local(),
         });
     }
@@ -249,7 +245,7 @@ impl<'a> Transfer<'a> {
                 }
                 Some(Ok(())) => {}
                 Some(Err(error)) => {
-                    self.failed_sources.insert(source.node.index);
+                    self.failed_sources.insert(source.node.id());
                     self.fall_back(format!("the relay from {name} failed: {error:#}"));
                 }
             }
@@ -262,7 +258,7 @@ impl<'a> Transfer<'a> {
             self.run
                 .delivery
                 .relay
-                .warn(self.run, self.host.node, &cause);
+                .warn(self.run.operator, self.diff.node, &cause);
             self.delivered.fallback = Some(cause);
         }
     }
@@ -277,7 +273,7 @@ impl<'a> Transfer<'a> {
         let mut reader = self.bundle.pack_reader(pack, offset)?;
         let mut chunk = Vec::new();
         while offset < blob.size {
-            let bytes = CHUNK.min(blob.size - offset);
+            let bytes = pieces::SIZE.min(blob.size - offset);
             if chunk.len() != bytes as usize {
                 chunk = vec![0; bytes as usize];
             }
@@ -291,7 +287,7 @@ impl<'a> Transfer<'a> {
                 .with_context(|| self.about(pack))?;
             let answer = self
                 .agent
-                .send(WritePack { pack: blob, offset }, &chunk, CHUNK_TIME)
+                .send(WritePack { pack: blob, offset }, &chunk, pieces::TIME_LIMIT)
                 .boxed_local();
             self.writes.push_back(Pending {
                 pack,
@@ -299,7 +295,8 @@ impl<'a> Transfer<'a> {
                 answer,
             });
             offset += bytes;
-            self.await_writes(WINDOW).await?;
+            self.await_writes(pieces::WINDOW as u64 * pieces::SIZE)
+                .await?;
         }
         Ok(())
     }

@@ -10,14 +10,14 @@ use kbundle_planner::{
 };
 use serde_json::{Value, json};
 
-use super::kube_proxy;
+use super::{
+    kube_proxy,
+    workload::{IMAGE, set_image},
+};
 use crate::{
     kube::{COREDNS, KUBE_PROXY},
     steps::{context::ApplyContext, dns, kubeadm},
-    wait::until,
 };
-
-pub const IMAGE: &str = "/spec/template/spec/containers/0/image";
 
 /// kubeadm rewrites a Corefile for a newer CoreDNS. It cannot for an older one, and must not where the inventory has it.
 pub fn migrates_corefile(run: &ApplyContext) -> bool {
@@ -32,14 +32,14 @@ pub fn migrates_corefile(run: &ApplyContext) -> bool {
             .is_some_and(|(running, bundled)| running < bundled)
 }
 
-pub async fn upgrade(run: &ApplyContext<'_>, host: &NodeDiff<'_>) -> Result<()> {
+pub async fn upgrade(run: &ApplyContext<'_>, diff: &NodeDiff<'_>) -> Result<()> {
     let desired = run.desired;
     // Before 1.32 there is no such phase, and the control planes' upgrade has done it.
-    let phase = async |name| match desired.lock.kubernetes.minor {
-        ..32 => Ok(()),
-        _ => kubeadm::run_staged(
+    let phase = async |name| match desired.minor().has_addon_phase() {
+        false => Ok(()),
+        true => kubeadm::run_staged(
             run,
-            host,
+            diff,
             &["upgrade", "node", "phase", "addon", name],
             String::new().into(),
         )
@@ -88,35 +88,15 @@ fn retagged(run: &ApplyContext, image: &str, purpose: Purpose) -> String {
         .map_or(image.to_owned(), |tag| format!("{repository}:{tag}"))
 }
 
-/// Keeps all else that people have set in the workload.
-pub async fn set_image(run: &ApplyContext<'_>, path: &str, image: &str) -> Result<()> {
-    until(async || {
-        let mut workload: Value = run.api.get(path).await?;
-        *workload
-            .pointer_mut(IMAGE)
-            .with_context(|| format!("{path} has no image"))? = image.into();
-        let containers = &workload["spec"]["template"]["spec"]["containers"];
-        let patch = json!({
-            "metadata": {"resourceVersion": workload["metadata"]["resourceVersion"]},
-            "spec": {"template": {"spec": {"containers": containers}}},
-        });
-        let is_done = run.api.patch(path, &patch).await?;
-        Ok(is_done
-            .then_some(())
-            .ok_or_else(|| format!("something else keeps changing {path}")))
-    })
-    .await
-}
-
 /// For one whose workload has been deleted. kubeadm would put its defaults in place of the configuration.
-pub async fn restore(run: &ApplyContext<'_>, host: &NodeDiff<'_>, addon: CoreAddon) -> Result<()> {
+pub async fn restore(run: &ApplyContext<'_>, diff: &NodeDiff<'_>, addon: CoreAddon) -> Result<()> {
     let cluster = run.desired.cluster.context("there is no cluster")?;
-    let config = core_addons(run.desired, host.node, cluster);
+    let config = core_addons(run.desired, diff.node, cluster);
     let name = match addon {
         CoreAddon::CoreDns => "coredns",
         CoreAddon::KubeProxy => "kube-proxy",
     };
-    kubeadm::run(run, host.node, &["init", "phase", "addon", name], config).await?;
+    kubeadm::run(run, diff.node, &["init", "phase", "addon", name], config).await?;
     match addon {
         CoreAddon::CoreDns => dns::set_up(run).await,
         CoreAddon::KubeProxy => Ok(()),

@@ -18,7 +18,7 @@ const WORKLOADS: [&str; 5] = [
     "/apis/batch/v1/cronjobs",
 ];
 
-pub async fn collect(run: &ApplyContext<'_>, host: &NodeDiff<'_>) -> Result<()> {
+pub async fn collect(run: &ApplyContext<'_>, diff: &NodeDiff<'_>) -> Result<()> {
     let spared = run
         .images_in_use
         .get_or_try_init(|| images_in_use(run))
@@ -26,11 +26,11 @@ pub async fn collect(run: &ApplyContext<'_>, host: &NodeDiff<'_>) -> Result<()> 
         .clone();
     let collect = GarbageCollect {
         keep: run.desired.inventory.upgrade.keep,
-        current: host.artifacts.share(),
+        current: diff.artifacts.share(),
         spared,
     };
-    run.agent(host.node)
-        .send(collect, &[], time_for(host))
+    run.agent(diff.node)
+        .send(collect, &[], time_for(diff))
         .await
 }
 

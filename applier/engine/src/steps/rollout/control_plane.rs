@@ -10,10 +10,10 @@ use kbundle_planner::{
     diff::{NodeDiff, change::Change},
     kube::{
         ApiEndpoint, ETCD_PORT,
-        etcd::{self, Voter},
+        etcd::Remainder,
         objects::Pod,
     },
-    model::{Node, membership},
+    model::{HostId, Node, membership},
     plan::apply,
     render::{
         cis,
@@ -27,7 +27,7 @@ use kbundle_protocol::{
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{addons, switch};
+use super::{addons, checkpoint};
 use crate::{
     kube::{self, SYSTEM_PODS, api::Api, quorum},
     operator::Event,
@@ -55,16 +55,16 @@ pub async fn snapshot(run: &ApplyContext<'_>, node: &Node<'_>) -> Result<()> {
     Ok(())
 }
 
-pub async fn upgrade(run: &ApplyContext<'_>, host: &NodeDiff<'_>, first: bool) -> Result<()> {
+pub async fn upgrade(run: &ApplyContext<'_>, diff: &NodeDiff<'_>, first: bool) -> Result<()> {
     let (node, agent, target) = (
-        host.node,
-        run.agent(host.node),
+        diff.node,
+        run.agent(diff.node),
         &run.desired.lock.kubernetes,
     );
     await_others(run, node, true).await?;
     // kubeadm also rewrites the kubelet's files, which go back with the programs.
-    if Change::of(run.desired, host).programs {
-        switch::checkpoint(run, host).await?;
+    if Change::of(run.desired, diff).programs {
+        checkpoint::take(run, diff).await?;
     }
     agent
         .call(Checkpoint {
@@ -81,7 +81,7 @@ pub async fn upgrade(run: &ApplyContext<'_>, host: &NodeDiff<'_>, first: bool) -
     };
     let options = options(run, node, first);
     arguments.extend(options.iter().map(String::as_str));
-    kubeadm::run_staged(run, host, &arguments, String::new().into()).await?;
+    kubeadm::run_staged(run, diff, &arguments, String::new().into()).await?;
     restrict(run, node).await?;
     run.api.await_own(own_endpoint(node)?).await?;
     agent
@@ -108,7 +108,7 @@ pub async fn await_static_pods(run: &ApplyContext<'_>, node: &Node<'_>) -> Resul
             Ok(own) => own,
             Err(error) => return Ok(Err(format!("{error:#}"))),
         };
-        for component in node.facts.kubernetes.components.keys() {
+        for component in node.facts().kubernetes.components.keys() {
             let pod = format!("{component}-{name}");
             let mirror: Value = run
                 .api
@@ -154,7 +154,10 @@ pub fn options(run: &ApplyContext, node: &Node, first: bool) -> Vec<String> {
     let mut options = vec![format!("--ignore-preflight-errors={}", ignored.join(","))];
     // The add-ons wait until every node has their images.
     options.extend(
-        (run.desired.lock.kubernetes.minor >= 32).then(|| "--skip-phases=addon".to_owned()),
+        run.desired
+            .minor()
+            .has_addon_phase()
+            .then(|| "--skip-phases=addon".to_owned()),
     );
     options.extend(patches(node).map(|directory| format!("--patches={directory}")));
     options
@@ -173,25 +176,25 @@ pub async fn restrict(run: &ApplyContext<'_>, node: &Node<'_>) -> Result<()> {
 
 pub fn own_endpoint(node: &Node) -> Result<ApiEndpoint> {
     let address = node
-        .facts
+        .facts()
         .kubernetes
         .api_server
         .context("it has no API server's manifest")?;
     Ok(ApiEndpoint {
-        host: node.index,
+        host: node.id(),
         address,
     })
 }
 
 /// The health gate: every other API server that served when the run began is ready, and etcd can spare this member.
 pub async fn await_others(run: &ApplyContext<'_>, node: &Node<'_>, stops_etcd: bool) -> Result<()> {
-    let serving = |host: usize| {
+    let serving = |host: HostId| {
         let facts = &run.fleet.hosts[host].facts;
         let address = facts
             .kubernetes
             .api_server
             .filter(|address| facts.listening_ports.contains(&address.port()))?;
-        (host != node.index).then_some(ApiEndpoint { host, address })
+        (host != node.id()).then_some(ApiEndpoint { host, address })
     };
     let others: Vec<_> = membership::endpoints(&run.fleet.hosts)
         .into_iter()
@@ -214,18 +217,10 @@ pub async fn await_others(run: &ApplyContext<'_>, node: &Node<'_>, stops_etcd: b
             return Ok(Ok(()));
         }
         let voters = quorum::voters(run.api).await?;
-        let rest: Vec<&Voter> = voters
-            .iter()
-            .filter(|voter| !voter.member.is_at(node.ip()))
-            .collect();
-        let down: Vec<_> = rest
-            .iter()
-            .filter(|voter| !voter.healthy)
-            .map(|voter| &*voter.member.name)
-            .collect();
+        let rest = Remainder::of(&voters, |member| member.is_at(node.ip()));
+        let down = rest.down();
         // One or two members cannot spare any, and their clusters pause.
-        let can_spare =
-            down.is_empty() || etcd::has_majority(rest.len() - down.len(), voters.len());
+        let can_spare = down.is_empty() || rest.survives_a_stop();
         Ok(can_spare.then_some(()).ok_or_else(|| {
             format!(
                 "etcd would lose its quorum, as it is not healthy on {}",

@@ -16,8 +16,8 @@ use kbundle_planner::{
 use serde_json::{Value, json};
 
 use super::{
-    addons::{IMAGE, set_image},
     undo::undone,
+    workload::{IMAGE, set_image},
 };
 use crate::{
     clock::now_ahead_by,
@@ -127,13 +127,13 @@ async fn roll(run: &ApplyContext<'_>, setup: &Setup, probes: bool) -> Result<()>
         .filter(|it| it.is_ready() && places.contains(&*it.metadata.name))
     {
         let name = &*object.metadata.name;
-        let host = run
-            .hosts
+        let diff = run
+            .diffs
             .iter()
-            .find(|host| host.node.name.as_str() == name);
-        let ahead = host
-            .map(|host| host.node.clock.0)
-            .or(api.host().map(|host| host.clock.0));
+            .find(|diff| diff.node.name.as_str() == name);
+        let ahead = diff
+            .map(|diff| diff.node.host.clock.0)
+            .or(api.host().map(|diff| diff.clock.0));
         let stays_up = until_within(run.desired.inventory.upgrade.return_timeout, async || {
             let pods = crate::kube::kube_proxy::pods(api, Some(name)).await?;
             match pods.first() {
@@ -158,18 +158,18 @@ async fn roll(run: &ApplyContext<'_>, setup: &Setup, probes: bool) -> Result<()>
             }
         });
         if let Err(error) = stays_up.await {
-            let logs = match host {
-                Some(host) => run.agent(host.node).pod_logs(&[NAME]).await,
+            let logs = match diff {
+                Some(diff) => run.agent(diff.node).pod_logs(&[NAME]).await,
                 None => String::new(),
             };
             let cause = format!("{error:#}\n{}", logs.lines().last().unwrap_or_default());
             return Err(Failure::new(Hop::KubeProxy, cause.trim_end()))
                 .with_context(|| format!("on {name}"));
         }
-        if let Some(host) =
-            host.filter(|host| probes && run.desired.can_run_pods() && host.node.worked())
+        if let Some(diff) =
+            diff.filter(|diff| probes && run.desired.can_run_pods() && diff.node.worked())
         {
-            probe::prove(run, host)
+            probe::prove(run, diff)
                 .await
                 .with_context(|| format!("on {name}"))?;
         }

@@ -4,6 +4,7 @@
 //! and keeps copies of the files that it replaces, for the node to go back to.
 
 pub mod addons;
+mod checkpoint;
 pub mod collect;
 pub mod control_plane;
 pub mod kube_proxy;
@@ -13,5 +14,6 @@ pub mod settings;
 pub mod switch;
 pub mod take_over;
 mod undo;
+mod workload;
 
-pub use undo::{Undone, undone};
+pub use undo::undone;

@@ -11,17 +11,17 @@ use crate::steps::{
 
 pub async fn service<'a>(
     run: &ApplyContext<'a>,
-    host: &NodeDiff<'a>,
+    diff: &NodeDiff<'a>,
     part: &Part,
     change: Unfinished,
 ) -> Result<()> {
-    let (node, agent) = (host.node, run.agent(host.node));
+    let (node, agent) = (diff.node, run.agent(diff.node));
     let paths = part.files.iter().map(|file| file.path.clone()).collect();
     agent.call(Checkpoint { change, paths }).await?;
     let forward = async {
         agent.call(Configure { part: part.clone() }).await?;
         nodes::await_return(run, node, None).await?;
-        probe::judge(run, host, change).await
+        probe::judge(run, diff, change).await
     };
     let Err(error) = forward.await else {
         return agent.call(Release { change }).await;
@@ -33,15 +33,15 @@ pub async fn service<'a>(
         agent.call(Release { change }).await
     };
     let outcome = "it went back to its former settings";
-    Err(probe::take_back(run, host, error, outcome, undo).await)
+    Err(probe::take_back(run, diff, error, outcome, undo).await)
         .context("no other node was restarted after this one")
 }
 
 /// On a member that works, [`judge_files`] follows.
-pub async fn place_files(run: &ApplyContext<'_>, host: &NodeDiff<'_>) -> Result<()> {
-    let (node, files) = (host.node, host.artifacts.extras.files.clone());
+pub async fn place_files(run: &ApplyContext<'_>, diff: &NodeDiff<'_>) -> Result<()> {
+    let (node, files) = (diff.node, diff.artifacts.extras.files.clone());
     if is_guarded(run.desired, node, Unfinished::Files) {
-        let paths = host.findings.changed_files.clone();
+        let paths = diff.findings.changed_files.clone();
         run.agent(node)
             .send(
                 Checkpoint {
@@ -49,18 +49,18 @@ pub async fn place_files(run: &ApplyContext<'_>, host: &NodeDiff<'_>) -> Result<
                     paths,
                 },
                 &[],
-                time_for(host),
+                time_for(diff),
             )
             .await?;
     }
     run.agent(node)
-        .send(PlaceFiles { files }, &[], time_for(host))
+        .send(PlaceFiles { files }, &[], time_for(diff))
         .await
 }
 
-pub async fn judge_files<'a>(run: &ApplyContext<'a>, host: &NodeDiff<'a>) -> Result<()> {
-    let (agent, change) = (run.agent(host.node), Unfinished::Files);
-    let Err(error) = probe::judge(run, host, change).await else {
+pub async fn judge_files<'a>(run: &ApplyContext<'a>, diff: &NodeDiff<'a>) -> Result<()> {
+    let (agent, change) = (run.agent(diff.node), Unfinished::Files);
+    let Err(error) = probe::judge(run, diff, change).await else {
         return agent.call(Release { change }).await;
     };
     let undo = async {
@@ -72,5 +72,5 @@ pub async fn judge_files<'a>(run: &ApplyContext<'a>, host: &NodeDiff<'a>) -> Res
             .await?;
         agent.call(Release { change }).await
     };
-    Err(probe::take_back(run, host, error, "it went back to its former files", undo).await)
+    Err(probe::take_back(run, diff, error, "it went back to its former files", undo).await)
 }

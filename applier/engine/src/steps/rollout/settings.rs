@@ -10,11 +10,11 @@ use kbundle_planner::{
     },
     kube::{Overlay, objects::Pod},
     model::Node,
-    render::{self, overlay::Aspect},
+    render::overlay::Aspect,
 };
 use kbundle_protocol::{
-    Checkpoint, Discard, Leftover, NoteSettings, ReadFile, Release, RestartComponents, Rollback,
-    Unfinished, paths,
+    Checkpoint, Discard, Leftover, NoteSettings, PartKind, ReadFile, Release, RestartComponents,
+    Rollback, Unfinished, paths,
 };
 use serde_json::{Value, json};
 
@@ -36,8 +36,8 @@ fn cluster_config(run: &ApplyContext, upgrades: bool) -> Result<Value> {
 }
 
 /// The configuration comes before the record, so that a run that is cut off between them makes the same change again.
-pub async fn set_config(run: &ApplyContext<'_>, host: &NodeDiff<'_>, upgrades: bool) -> Result<()> {
-    kubeadm::validate(run, host.node, Some(host.artifacts.generation.id())).await?;
+pub async fn set_config(run: &ApplyContext<'_>, diff: &NodeDiff<'_>, upgrades: bool) -> Result<()> {
+    kubeadm::validate(run, diff.node, Some(diff.artifacts.generation.id())).await?;
     let text = yaml_serde::to_string(&cluster_config(run, upgrades)?)?;
     run.api
         .patch(
@@ -61,7 +61,7 @@ fn certificates(aspect: Aspect) -> &'static [(&'static str, &'static str)] {
     }
 }
 
-fn replaced_paths(host: &NodeDiff, aspects: &[Aspect]) -> Vec<PathBuf> {
+fn replaced_paths(diff: &NodeDiff, aspects: &[Aspect]) -> Vec<PathBuf> {
     let stems = aspects.iter().flat_map(|&aspect| certificates(aspect));
     let keys = stems
         .flat_map(|(stem, _)| ["crt", "key"].map(|ending| Path::new(stem).with_extension(ending)));
@@ -69,8 +69,8 @@ fn replaced_paths(host: &NodeDiff, aspects: &[Aspect]) -> Vec<PathBuf> {
         .iter()
         .filter_map(|aspect| aspect.component())
         .map(paths::manifest);
-    let mounted = host
-        .part(render::MOUNTED_FILES)
+    let mounted = diff
+        .part(PartKind::MountedFiles)
         .into_iter()
         .flat_map(|part| &part.files);
     keys.chain(manifests)
@@ -78,9 +78,9 @@ fn replaced_paths(host: &NodeDiff, aspects: &[Aspect]) -> Vec<PathBuf> {
         .collect()
 }
 
-pub async fn reconfigure(run: &ApplyContext<'_>, host: &NodeDiff<'_>) -> Result<()> {
-    let (node, agent) = (host.node, run.agent(host.node));
-    let aspects = Change::of(run.desired, host).settings.unwrap_or_default();
+pub async fn reconfigure(run: &ApplyContext<'_>, diff: &NodeDiff<'_>) -> Result<()> {
+    let (node, agent) = (diff.node, run.agent(diff.node));
+    let aspects = Change::of(run.desired, diff).settings.unwrap_or_default();
     let roll_back = || {
         agent.call(Rollback {
             change: CHANGE,
@@ -98,16 +98,16 @@ pub async fn reconfigure(run: &ApplyContext<'_>, host: &NodeDiff<'_>) -> Result<
     agent
         .call(Checkpoint {
             change: CHANGE,
-            paths: replaced_paths(host, &aspects),
+            paths: replaced_paths(diff, &aspects),
         })
         .await?;
     // If this is cut off, nobody knows what they run with, whatever the inventory says next.
-    let former = &node.facts.receipt.settings;
+    let former = &node.facts().receipt.settings;
     let mut certain = former.clone();
     certain.retain(|name, _| !aspects.iter().any(|aspect| aspect.name() == name));
     agent.call(NoteSettings { settings: certain }).await?;
 
-    let Err(error) = go_forward(run, host, &aspects).await else {
+    let Err(error) = go_forward(run, diff, &aspects).await else {
         join::note_settings(run, node, &Overlay::wanted(run.desired)).await?;
         return release().await;
     };
@@ -117,7 +117,7 @@ pub async fn reconfigure(run: &ApplyContext<'_>, host: &NodeDiff<'_>) -> Result<
             await_component(run, node, component, &Value::Null).await?;
         }
         // A component that took a new file keeps it until it restarts, so those stay to be done.
-        if host.drifted(render::MOUNTED_FILES).is_none() {
+        if diff.drifted(PartKind::MountedFiles).is_none() {
             agent
                 .call(NoteSettings {
                     settings: former.clone(),
@@ -133,7 +133,7 @@ pub async fn reconfigure(run: &ApplyContext<'_>, host: &NodeDiff<'_>) -> Result<
     };
     Err(probe::take_back(
         run,
-        host,
+        diff,
         error,
         "it went back to its former settings",
         undo,
@@ -141,18 +141,18 @@ pub async fn reconfigure(run: &ApplyContext<'_>, host: &NodeDiff<'_>) -> Result<
     .await)
 }
 
-async fn go_forward(run: &ApplyContext<'_>, host: &NodeDiff<'_>, aspects: &[Aspect]) -> Result<()> {
-    let (node, agent) = (host.node, run.agent(host.node));
+async fn go_forward(run: &ApplyContext<'_>, diff: &NodeDiff<'_>, aspects: &[Aspect]) -> Result<()> {
+    let (node, agent) = (diff.node, run.agent(diff.node));
     let config = kbundle_planner::render::kubeadm::reconfigure(
         run.desired,
         node,
-        cluster_config(run, Change::of(run.desired, host).control_plane)?,
+        cluster_config(run, Change::of(run.desired, diff).control_plane)?,
         &run.desired.lock.kubernetes,
     );
     let phase = async |group, name| {
         kubeadm::run(run, node, &["init", "phase", group, name], config.clone()).await
     };
-    run.configure(host, render::MOUNTED_FILES).await?;
+    run.configure(diff, PartKind::MountedFiles).await?;
     for &aspect in aspects {
         for &(stem, name) in certificates(aspect) {
             agent
@@ -194,9 +194,9 @@ async fn go_forward(run: &ApplyContext<'_>, host: &NodeDiff<'_>, aspects: &[Aspe
         .filter(elects)
         .filter_map(|aspect| aspect.component())
     {
-        probe::judge_scheduling(run, host, component).await?;
+        probe::judge_scheduling(run, diff, component).await?;
     }
-    probe::judge(run, host, CHANGE).await
+    probe::judge(run, diff, CHANGE).await
 }
 
 async fn manifest(run: &ApplyContext<'_>, node: &Node<'_>, component: &str) -> Result<Value> {

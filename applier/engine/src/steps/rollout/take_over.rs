@@ -6,23 +6,23 @@ use kbundle_planner::{
     kube::Overlay,
     model::facts_request::facts_request,
     plan::adopt::SEALOS_POD,
-    render::{self, kubelet},
+    render::kubelet,
 };
-use kbundle_protocol::{Checkpoint, Displace, Record, Release, Unfinished};
+use kbundle_protocol::{Checkpoint, Displace, PartKind, Record, Release, Unfinished};
 
-use super::{control_plane, switch, undo::undone};
-use crate::steps::{context::ApplyContext, join, nodes};
+use super::{checkpoint, control_plane, switch, undo::undone};
+use crate::steps::{context::ApplyContext, install, join, nodes};
 
 const CHANGE: Unfinished = Unfinished::Adoption;
 
-pub async fn take_over(run: &ApplyContext<'_>, host: &NodeDiff<'_>) -> Result<()> {
-    let (node, agent) = (host.node, run.agent(host.node));
+pub async fn take_over(run: &ApplyContext<'_>, diff: &NodeDiff<'_>) -> Result<()> {
+    let (node, agent) = (diff.node, run.agent(diff.node));
     if node.is_control_plane() {
         control_plane::await_others(run, node, false).await?;
     }
     let paths = [
-        switch::replaced_paths(host),
-        host.part(render::MOUNTS)
+        checkpoint::replaced_paths(diff),
+        diff.part(PartKind::Mounts)
             .iter()
             .flat_map(|part| &part.files)
             .map(|file| file.path.clone())
@@ -37,40 +37,38 @@ pub async fn take_over(run: &ApplyContext<'_>, host: &NodeDiff<'_>) -> Result<()
         })
         .await?;
     let release = || agent.call(Release { change: CHANGE });
-    let Err(error) = go_forward(run, host).await else {
+    let Err(error) = go_forward(run, diff).await else {
         return release().await;
     };
     let undo = async {
-        switch::roll_back(run, host, CHANGE).await?;
+        switch::roll_back(run, diff, CHANGE).await?;
         nodes::await_return(run, node, None).await?;
         release().await
     };
     Err(undone(error, "it went back to its own programs and units", undo).await)
 }
 
-async fn go_forward(run: &ApplyContext<'_>, host: &NodeDiff<'_>) -> Result<()> {
-    let (node, agent) = (host.node, run.agent(host.node));
+async fn go_forward(run: &ApplyContext<'_>, diff: &NodeDiff<'_>) -> Result<()> {
+    let (node, agent) = (diff.node, run.agent(diff.node));
     let membership = node
-        .facts
-        .receipt
         .membership
-        .clone()
+        .cloned()
         .context("it was not examined for adoption")?;
     agent.call(Record { membership }).await?;
     if node.is_control_plane() {
         // It runs with none of the inventory's settings. The next `apply` rolls those out.
         join::note_settings(run, node, &Overlay::default()).await?;
     }
-    run.install(host).await?;
-    run.configure(host, render::SYSTEM).await?;
-    run.import(host).await?;
-    switch::restart_runtime(run, host).await?;
-    for part in [render::IMAGE_RESTORE, render::KUBELET] {
-        run.configure(host, part).await?;
+    install::programs(run, diff).await?;
+    run.configure(diff, PartKind::System).await?;
+    install::images(run, diff).await?;
+    switch::restart_runtime(run, diff).await?;
+    for part in [PartKind::ImageRestore, PartKind::Kubelet] {
+        run.configure(diff, part).await?;
     }
     nodes::await_return(run, node, Some(&run.desired.lock.kubernetes)).await?;
     let command = agent
-        .call(facts_request(node.host, run.desired.inventory))
+        .call(facts_request(node.config(), run.desired.inventory))
         .await?
         .kubernetes
         .kubelet_command;
@@ -81,15 +79,15 @@ async fn go_forward(run: &ApplyContext<'_>, host: &NodeDiff<'_>) -> Result<()> {
             && command.iter().any(|flag| flag.ends_with(kubelet::DROP_INS)),
         "a drop-in replaces the command of kbundle's kubelet unit: see `systemctl cat kubelet`, and remove its ExecStart"
     );
-    run.configure(host, render::API_NAME).await?;
-    run.configure(host, render::MOUNTS).await?;
-    if host.part(render::VIP).is_some() {
+    run.configure(diff, PartKind::ApiName).await?;
+    run.configure(diff, PartKind::Mounts).await?;
+    if diff.part(PartKind::Vip).is_some() {
         agent
             .call(Displace {
                 path: SEALOS_POD.into(),
             })
             .await?;
-        run.configure(host, render::VIP).await?;
+        run.configure(diff, PartKind::Vip).await?;
         nodes::await_return(run, node, None).await?;
     }
     Ok(())

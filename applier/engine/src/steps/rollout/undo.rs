@@ -3,7 +3,7 @@
 use anyhow::{Error, Result};
 
 use crate::{
-    probe::{Failure, Hop},
+    runner::reword,
     transport::Disconnected,
 };
 
@@ -12,18 +12,9 @@ pub async fn undone(error: Error, outcome: &str, undo: impl Future<Output = Resu
     if error.is::<Disconnected>() {
         return error;
     }
-    let text = match undo.await {
-        Ok(()) => format!("{error:#}\n{outcome}"),
-        Err(second) => format!("{error:#}\ngoing back failed too: {second:#}"),
+    let outcome = match undo.await {
+        Ok(()) => outcome.to_owned(),
+        Err(second) => format!("going back failed too: {second:#}"),
     };
-    let hop = error.downcast_ref::<Failure>().map(|failure| failure.hop);
-    Undone { hop, text }.into()
-}
-
-/// A change that failed and was taken back, with the hop of the probe that showed it.
-#[derive(Debug, thiserror::Error)]
-#[error("{text}")]
-pub struct Undone {
-    pub hop: Option<Hop>,
-    text: String,
+    reword(error, |text| format!("{text}\n{outcome}"))
 }

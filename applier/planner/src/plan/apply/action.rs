@@ -2,17 +2,12 @@
 
 use kbundle_bundles::SiteHook;
 use kbundle_manifests::inventory::{Hook, Upgrade};
-use kbundle_protocol::Part;
+use kbundle_protocol::{Part, PartKind};
 
 use crate::{
-    diff::NodeDiff,
     model::PendingAddon,
     plan::graph::Limit,
-    render,
-    text::{count, megabytes},
 };
-
-const ROUTES: &str = "route to the other nodes' pods";
 
 #[derive(Clone, Copy)]
 pub enum Action<'a> {
@@ -129,111 +124,10 @@ impl Action<'_> {
     pub fn may_break_pods(self) -> bool {
         match self {
             Self::Configure(part) => {
-                ![render::POD_ROUTES, render::ROOT_KUBECONFIG, render::VIP].contains(&&*part.name)
+                ![PartKind::PodRoutes, PartKind::RootKubeconfig, PartKind::Vip].contains(&part.kind)
             }
             Self::Deliver | Self::Mark | Self::PodRoutes | Self::RehearseAddons => false,
             _ => true,
         }
-    }
-
-    pub(super) fn describe(self, host: &NodeDiff) -> (&'static str, String) {
-        let (name, title) = match self {
-            Self::Deliver if host.packs.is_empty() => ("deliver", "deliver the list of contents"),
-            Self::Deliver => {
-                let bytes = host.packs.iter().map(|pack| pack.compressed.size).sum();
-                return (
-                    "deliver",
-                    format!(
-                        "deliver and verify {} ({})",
-                        count(host.packs.len(), "pack"),
-                        megabytes(bytes)
-                    ),
-                );
-            }
-            Self::Import => {
-                return (
-                    "import",
-                    format!(
-                        "import and pin {}",
-                        count(host.findings.missing_images.len(), "image")
-                    ),
-                );
-            }
-            Self::SetAside => (
-                "set-aside",
-                "end the pods that it had before it was removed",
-            ),
-            Self::Repair => ("mend", "replace damaged programs"),
-            Self::Install => ("install", "install the programs"),
-            Self::Configure(part) => match &*part.name {
-                render::SYSTEM => (render::SYSTEM, "prepare the system"),
-                render::CONTAINERD => (render::CONTAINERD, "set up containerd"),
-                render::IMAGE_RESTORE => (render::IMAGE_RESTORE, "restore lost images at boot"),
-                render::KUBELET => (render::KUBELET, "set up the kubelet"),
-                render::MOUNTED_FILES => (render::MOUNTED_FILES, "write the components' files"),
-                render::MOUNTS => (render::MOUNTS, "have services wait for their data"),
-                render::POD_ROUTES => (render::POD_ROUTES, ROUTES),
-                render::API_NAME => (render::API_NAME, "put the API's name in /etc/hosts"),
-                render::VIP => (render::VIP, "point the VIP at the control planes"),
-                render::ROOT_KUBECONFIG => (render::ROOT_KUBECONFIG, "give root a kubeconfig"),
-                _ => ("configure", "write files"),
-            },
-            Self::PrepareInit => ("prepare-init", "make the cluster's certificates"),
-            Self::Init => ("init", "create the cluster (kubeadm init)"),
-            Self::Forget => ("forget", "remove its former self from the cluster"),
-            Self::PrepareControlPlane => {
-                ("prepare-control-plane", "fetch the cluster's certificates")
-            }
-            Self::JoinEtcd => ("join-etcd", "join etcd"),
-            Self::FinishControlPlane => ("join-control-plane", "join as a control plane"),
-            Self::JoinWorker => ("join-worker", "join as a worker"),
-            Self::Mark => ("mark", "set labels and taints"),
-            Self::PodNetwork => (render::POD_NETWORK, "set up the pod network"),
-            Self::PodRoutes => (render::POD_ROUTES, ROUTES),
-            Self::AwaitKubelet => ("await-kubelet", "wait until its kubelet is back"),
-            Self::AwaitReady => ("await-ready", "wait until it is ready"),
-            Self::StageBinaries => ("lay", "lay the new programs beside the old, and try them"),
-            Self::Probe(_) => ("probe", "prove that it runs pods"),
-            Self::RestoreAddon(CoreAddon::CoreDns) => ("restore-addon", "make CoreDNS again"),
-            Self::RestoreAddon(CoreAddon::KubeProxy) => ("restore-addon", "make kube-proxy again"),
-            Self::Rollback => ("go-back", "go back to its former programs"),
-            Self::Snapshot => ("snapshot", "save a snapshot of etcd"),
-            Self::SetConfig { .. } => ("set-config", "update the cluster's configuration"),
-            Self::UpgradeControlPlane { .. } => (
-                "upgrade-control-plane",
-                "upgrade its control plane (kubeadm upgrade)",
-            ),
-            Self::Hook(moment) => {
-                return (moment.name(), format!("run the {} hook", moment.name()));
-            }
-            Self::Drain => ("drain", "cordon and drain it"),
-            Self::Switch => ("switch", "switch to the new programs"),
-            Self::Uncordon => ("uncordon", "let pods return"),
-            Self::Reconfigure => ("reconfigure", "give its control plane the new settings"),
-            Self::UpgradeAddons => ("upgrade-addons", "upgrade kube-proxy and CoreDNS"),
-            Self::SetHostname => ("hostname", "set its hostname"),
-            Self::InstallPackages => ("packages", "install OS packages"),
-            Self::PlaceFiles => ("files", "write the bundle's files"),
-            Self::SiteHook(hook) => {
-                return (hook.when.name(), format!("run the hook {}", hook.name));
-            }
-            Self::RehearseAddons => (
-                "check-addons",
-                "check that the bundle has the add-ons' images",
-            ),
-            Self::Addon(due) => {
-                return (
-                    "addon",
-                    format!(
-                        "{} add-on {}",
-                        if due.is_running { "upgrade" } else { "install" },
-                        due.addon.name
-                    ),
-                );
-            }
-            Self::GarbageCollect => ("collect", "delete what only old bundles needed"),
-            Self::TakeOver => ("take-over", "put kbundle's units in place of its own"),
-        };
-        (name, title.to_owned())
     }
 }

@@ -1,6 +1,7 @@
 //! The steps for what a bundle holds besides Kubernetes: packages, files, hooks and add-ons.
 
 use kbundle_bundles::When;
+use kbundle_manifests::Check;
 use kbundle_protocol::{Entry, Unfinished};
 
 use super::{
@@ -11,9 +12,9 @@ use super::{
 use crate::{diff::NodeDiff, model::PendingAddon};
 
 /// Hooks come last, since they may need the packages and the files.
-fn extras<'a>(host: &'a NodeDiff<'a>) -> Vec<(Action<'a>, Vec<String>)> {
-    let (node, findings) = (host.node, &host.findings);
-    let renames = node.host.set_hostname && node.facts.hostname != node.name.as_str();
+fn extras<'a>(diff: &'a NodeDiff<'a>) -> Vec<(Action<'a>, Vec<String>)> {
+    let (node, findings) = (diff.node, &diff.findings);
+    let renames = node.config().set_hostname && node.facts().hostname != node.name.as_str();
     let changes = [
         (Action::InstallPackages, &findings.missing_packages),
         (Action::PlaceFiles, &findings.file_changes),
@@ -21,7 +22,7 @@ fn extras<'a>(host: &'a NodeDiff<'a>) -> Vec<(Action<'a>, Vec<String>)> {
     let changes = changes
         .into_iter()
         .filter(|(_, details)| !details.is_empty());
-    let hooks = host.artifacts.extras.hooks_due(node, When::BeforePrepare);
+    let hooks = diff.artifacts.extras.hooks_due(node, When::BeforePrepare);
     Vec::from_iter(renames.then_some((Action::SetHostname, Vec::new())))
         .into_iter()
         .chain(changes.map(|(action, details)| (action, details.clone())))
@@ -32,36 +33,36 @@ fn extras<'a>(host: &'a NodeDiff<'a>) -> Vec<(Action<'a>, Vec<String>)> {
 impl<'a> Planner<'a> {
     /// For a host that has yet to join.
     pub(super) fn plan_extras(&mut self, lane: usize) {
-        for (action, details) in extras(self.lanes[lane].host) {
+        for (action, details) in extras(self.lanes[lane].diff) {
             let step = self.then(lane, action, &[]);
             self.plan.steps[step].details = details;
         }
     }
 
     pub(super) fn plan_members_extras(&mut self) {
-        let resumes = |host: &NodeDiff| host.node.is_midway(Unfinished::Files);
+        let resumes = |diff: &NodeDiff| diff.node.is_midway(Unfinished::Files);
         let mut members = self.lanes(|lane| {
-            lane.entry.is_none() && (resumes(lane.host) || !extras(lane.host).is_empty())
+            lane.entry.is_none() && (resumes(lane.diff) || !extras(lane.diff).is_empty())
         });
-        members.sort_by_key(|&lane| self.lanes[lane].host.node.facts.receipt.proven);
+        members.sort_by_key(|&lane| self.lanes[lane].diff.node.facts().receipt.proven);
         // The bundle that a member runs may name a package that is still at a lower version there.
         let catches_up = members
             .iter()
-            .map(|&lane| self.lanes[lane].host)
-            .all(|host| {
-                host.runs_bundle && matches!(extras(host)[..], [(Action::InstallPackages, _)])
+            .map(|&lane| self.lanes[lane].diff)
+            .all(|diff| {
+                diff.runs_bundle && matches!(extras(diff)[..], [(Action::InstallPackages, _)])
             });
         let planned = self.plan.steps.len();
         self.in_batches(members, |planner, lane| {
-            let host = planner.lanes[lane].host;
-            for (action, details) in extras(host) {
+            let diff = planner.lanes[lane].diff;
+            for (action, details) in extras(diff) {
                 match action {
                     Action::SetHostname => _ = planner.stage(lane, action, details),
                     _ => planner.disrupt(lane, action, details),
                 }
             }
-            let has_files = resumes(host) || !host.findings.file_changes.is_empty();
-            if is_guarded(planner.desired, host.node, Unfinished::Files) {
+            let has_files = resumes(diff) || !diff.findings.file_changes.is_empty();
+            if is_guarded(planner.desired, diff.node, Unfinished::Files) {
                 planner.stage(
                     lane,
                     Action::Probe(if has_files {
@@ -81,12 +82,12 @@ impl<'a> Planner<'a> {
     /// Those of the moment `after-join`.
     pub(super) fn run_hooks_on_members(&mut self) {
         let hooks =
-            |host: &'a NodeDiff<'a>| host.artifacts.extras.hooks_due(host.node, When::AfterJoin);
+            |diff: &'a NodeDiff<'a>| diff.artifacts.extras.hooks_due(diff.node, When::AfterJoin);
         let members = Vec::from_iter((0..self.lanes.len()).filter(|&lane| {
-            self.lanes[lane].entry.is_none() && hooks(self.lanes[lane].host).next().is_some()
+            self.lanes[lane].entry.is_none() && hooks(self.lanes[lane].diff).next().is_some()
         }));
         self.in_batches(members, |planner, lane| {
-            for hook in hooks(planner.lanes[lane].host) {
+            for hook in hooks(planner.lanes[lane].diff) {
                 planner.disrupt(lane, Action::SiteHook(hook), Vec::new());
             }
             if planner.desired.can_run_pods() {
@@ -97,7 +98,7 @@ impl<'a> Planner<'a> {
 
     /// The control plane that runs Helm and kubectl.
     fn installer(&self) -> Option<usize> {
-        let lanes = self.lanes(|lane| lane.host.node.is_control_plane());
+        let lanes = self.lanes(|lane| lane.diff.node.is_control_plane());
         lanes.into_iter().min_by_key(|&lane| {
             (
                 self.lanes[lane].entry != Some(Entry::Init),
@@ -132,7 +133,7 @@ impl<'a> Planner<'a> {
         let is_due = |&lane: &usize| {
             !addons.is_empty()
                 && self.desired.can_run_pods()
-                && !self.lanes[lane].host.node.waives("probe")
+                && !self.lanes[lane].diff.node.waives(Check::Probe)
         };
         if let Some(lane) = self.installer().filter(is_due) {
             self.lanes[lane].is_probed_last = true;

@@ -16,15 +16,15 @@ impl Planner<'_> {
             .lanes
             .iter()
             .find(|lane| lane.entry == Some(Entry::Init));
-        let init_node = init_node.filter(|lane| lane.host.artifacts.size() <= SMALL);
-        let Some(init_node) = init_node.map(|lane| lane.host.node.index) else {
+        let init_node = init_node.filter(|lane| lane.diff.artifacts.size() <= SMALL);
+        let Some(init_node) = init_node.map(|lane| lane.diff.node.id()) else {
             return;
         };
         // The founder's steps come first.
         let mut import = None;
         for (id, step) in self.plan.steps.iter_mut().enumerate() {
             match step.task {
-                Task::OnHost(host, Action::Import) if host.node.index == init_node => {
+                Task::OnHost(diff, Action::Import) if diff.node.id() == init_node => {
                     import = Some(id)
                 }
                 Task::OnHost(_, Action::Install) => step.after.extend(import),

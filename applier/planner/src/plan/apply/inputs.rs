@@ -10,17 +10,17 @@ use crate::{
 };
 
 /// What decides the steps' effect and does not show in them, for the plan's digest. Passwords and secret values stay out.
-pub fn inputs(desired: &DesiredState, hosts: &[NodeDiff]) -> String {
-    let of_host = |host: &NodeDiff| {
-        let parts: Vec<_> = host
+pub fn inputs(desired: &DesiredState, diffs: &[NodeDiff]) -> String {
+    let of_host = |diff: &NodeDiff| {
+        let parts: Vec<_> = diff
             .parts
             .iter()
-            .filter(|part| host.drifted(&part.name).is_some())
+            .filter(|part| diff.drifted(part.kind).is_some())
             .collect();
         json!([
             parts,
-            kubeadm::for_validation(desired, host.node),
-            labels_and_taints::initial_taints(desired, host.node)
+            kubeadm::for_validation(desired, diff.node),
+            labels_and_taints::initial_taints(desired, diff.node)
         ])
     };
     let inventory = desired.inventory;
@@ -29,7 +29,7 @@ pub fn inputs(desired: &DesiredState, hosts: &[NodeDiff]) -> String {
             .hook(&inventory.upgrade)
             .map(|hook| format!("{:?} {}", hook.on, hook.script))
     });
-    let hosts: Vec<_> = hosts.iter().map(of_host).collect();
+    let hosts: Vec<_> = diffs.iter().map(of_host).collect();
     let values: Vec<_> = desired
         .addons
         .iter()

@@ -15,5 +15,5 @@ pub use action::{Action, CoreAddon, DrainHook, ProbeAfter};
 pub use inputs::inputs;
 pub use rollout::{is_guarded, old_snapshots};
 pub use safeguards::{Safeguard, safeguards};
-pub use sequence::{adopt, apply, stage};
+pub use sequence::{adopt, apply, prepare, stage};
 pub use task::{ClusterAction, Task};

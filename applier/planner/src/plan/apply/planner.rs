@@ -1,7 +1,8 @@
 //! Decides which steps a run takes, and what each waits for.
 
 use kbundle_bundles::When;
-use kbundle_protocol::{Drift, Entry};
+use kbundle_manifests::Check;
+use kbundle_protocol::{Difference, Drift, Entry, PartKind};
 
 use super::{
     action::{Action, ProbeAfter},
@@ -9,10 +10,10 @@ use super::{
 };
 use crate::{
     diff::{NodeDiff, change::Change, damage},
-    kube::CORDONED,
+    kube::objects::KubeNode,
     model::{DesiredState, JoinState, KUBELET_PORT},
     plan::graph::{Plan, StepId},
-    render::{self, diff, labels_and_taints, restart_of},
+    render::{self, diff, labels_and_taints},
 };
 
 pub struct Planner<'a> {
@@ -39,7 +40,7 @@ pub struct Planner<'a> {
 
 /// A host's steps follow one another.
 pub struct Lane<'a> {
-    pub host: &'a NodeDiff<'a>,
+    pub diff: &'a NodeDiff<'a>,
     pub change: Change,
     /// How it enters the cluster, unless it is a member.
     pub entry: Option<Entry>,
@@ -55,24 +56,24 @@ pub struct Lane<'a> {
 }
 
 impl<'a> Planner<'a> {
-    pub fn new(desired: &'a DesiredState<'a>, hosts: &'a [NodeDiff<'a>]) -> Self {
-        let lane = |host: &'a NodeDiff<'a>| Lane {
-            host,
-            entry: (host.node.join_state != JoinState::Member).then(|| desired.entry(host.node)),
-            change: Change::of(desired, host),
+    pub fn new(desired: &'a DesiredState<'a>, diffs: &'a [NodeDiff<'a>]) -> Self {
+        let lane = |diff: &'a NodeDiff<'a>| Lane {
+            diff,
+            entry: (diff.node.join_state != JoinState::Member).then(|| desired.entry(diff.node)),
+            change: Change::of(desired, diff),
             last: None,
             after: Vec::new(),
             probe: None,
             is_probed_last: false,
             is_changed: false,
         };
-        let mut lanes: Vec<_> = hosts.iter().map(lane).collect();
+        let mut lanes: Vec<_> = diffs.iter().map(lane).collect();
         // A half-joined control plane goes before fresh ones, which would remove its etcd learner.
         lanes.sort_by_key(|lane| {
             (
                 lane.entry != Some(Entry::Init),
                 !lane.is_broken(),
-                !lane.host.node.is_control_plane(),
+                !lane.diff.node.is_control_plane(),
                 !lane.is_prepared(),
             )
         });
@@ -102,7 +103,7 @@ impl<'a> Planner<'a> {
         let lane = &mut self.lanes[lane];
         lane.is_changed |= action.may_break_pods();
         let needs = needs.iter().copied().chain([lane.last, self.clearance]);
-        let step = self.plan.add(Task::OnHost(lane.host, action), needs);
+        let step = self.plan.add(Task::OnHost(lane.diff, action), needs);
         self.plan.steps[step].after = std::mem::take(&mut lane.after);
         if matches!(
             action,
@@ -113,37 +114,44 @@ impl<'a> Planner<'a> {
         *lane.last.insert(step)
     }
 
-    fn configure(&mut self, lane: usize, name: &str, needs: &[Option<StepId>]) {
-        let host = self.lanes[lane].host;
-        let resumes = restart_of(name).is_some_and(|change| host.node.is_midway(change));
+    fn configure(&mut self, lane: usize, name: PartKind, needs: &[Option<StepId>]) {
+        let diff = self.lanes[lane].diff;
+        let resumes = name
+            .restart()
+            .is_some_and(|change| diff.node.is_midway(change));
         let undrifted = Drift {
             restarts: true,
             ..Drift::default()
         };
-        if let Some((part, drift)) = host
+        if let Some((part, drift)) = diff
             .drifted(name)
-            .or(host.part(name).zip(resumes.then_some(&undrifted)))
+            .or(diff.part(name).zip(resumes.then_some(&undrifted)))
         {
             let step = self.then(lane, Action::Configure(part), needs);
             let works = self.lanes[lane].entry.is_none() && !self.lanes[lane].is_broken();
             self.plan.steps[step].details = match self.lanes[lane].entry {
-                None if name != render::POD_ROUTES => diff::of_part(part, drift),
-                _ => drift.reasons.clone(),
+                None if name != PartKind::PodRoutes => diff::of_part(part, drift),
+                _ => drift.describe(),
             };
-            if works && drift.restarts && restart_of(name).is_some() {
+            let creations = drift
+                .differences
+                .iter()
+                .filter(|it| matches!(it, Difference::Create(_)));
+            self.plan.steps[step].routine = creations.map(ToString::to_string).collect();
+            if works && drift.restarts && name.restart().is_some() {
                 self.plan.steps[step].disruptive = true;
                 self.plan.steps[step].needs.extend(&self.mended);
             }
-            if name == render::SYSTEM {
+            if name == PartKind::System {
                 self.plan.steps[step]
                     .details
-                    .extend(render::system_changes(self.desired, host.node));
+                    .extend(render::system_changes(self.desired, diff.node));
             }
         }
     }
 
     fn repair(&mut self, lane: usize) {
-        let damage = &self.lanes[lane].host.damage;
+        let damage = &self.lanes[lane].diff.damage;
         let (details, restarts) = (damage::remedies(damage), !damage.units.is_empty());
         if !details.is_empty() {
             let step = self.then(lane, Action::Repair, &[]);
@@ -156,7 +164,7 @@ impl<'a> Planner<'a> {
     pub fn deliver(&mut self) {
         let mut init_delivery = None;
         for lane in
-            self.lanes(|lane| !lane.host.packs.is_empty() || !lane.host.findings.keeps_contents)
+            self.lanes(|lane| !lane.diff.packs.is_empty() || !lane.diff.findings.keeps_contents)
         {
             let step = self.then(lane, Action::Deliver, &[]);
             // The founder has the link to itself, so that it can start while the others receive.
@@ -172,16 +180,16 @@ impl<'a> Planner<'a> {
 
     pub fn prepare_hosts(&mut self) {
         let restarts = |lane: &Lane| {
-            [render::CONTAINERD, render::KUBELET]
+            [PartKind::Containerd, PartKind::Kubelet]
                 .iter()
-                .any(|name| lane.host.drifted(name).is_some())
+                .any(|name| lane.diff.drifted(*name).is_some())
         };
         let restarts_any = self
             .lanes
             .iter()
             .any(|lane| lane.entry.is_none() && restarts(lane));
         for lane in self.lanes(|_| true) {
-            if self.lanes[lane].host.node.is_set_aside && self.desired.cluster.is_some() {
+            if self.lanes[lane].diff.node.rejoins && self.desired.cluster.is_some() {
                 let step = self.then(lane, Action::SetAside, &[]);
                 self.plan.steps[step].details = vec!["delete their emptyDir data, and move its certificates and any etcd data into its store".to_owned()];
             }
@@ -189,7 +197,7 @@ impl<'a> Planner<'a> {
         }
         self.plan_members_extras();
         for lane in self.lanes(|_| true) {
-            let host = self.lanes[lane].host;
+            let diff = self.lanes[lane].diff;
             if self.lanes[lane].entry.is_some() {
                 self.plan_extras(lane);
             }
@@ -197,26 +205,27 @@ impl<'a> Planner<'a> {
             let switches = self.lanes[lane].change.programs;
             if switches {
                 self.stage_binaries(lane);
-            } else if !host.findings.programs_installed {
-                if self.lanes[lane].entry.is_none() && !host.findings.new_programs.is_empty() {
+            } else if !diff.findings.programs_installed {
+                if self.lanes[lane].entry.is_none() && !diff.findings.new_programs.is_empty() {
                     self.then(lane, Action::StageBinaries, &[]);
                 }
                 self.then(lane, Action::Install, &[]);
             }
-            self.configure(lane, render::SYSTEM, &[]);
-            self.configure(lane, render::MOUNTS, &[]);
+            self.configure(lane, PartKind::System, &[]);
+            self.configure(lane, PartKind::Mounts, &[]);
             // Before any probe needs them.
-            self.configure(lane, render::POD_ROUTES, &[]);
+            self.configure(lane, PartKind::PodRoutes, &[]);
             if !switches {
-                self.configure(lane, render::CONTAINERD, &[]);
+                self.configure(lane, PartKind::Containerd, &[]);
             }
-            if !host.findings.missing_images.is_empty() {
+            if !diff.findings.missing_images.is_empty() {
                 let step = self.then(lane, Action::Import, &[]);
-                self.plan.steps[step].details = host.findings.missing_images.clone();
+                self.plan.steps[step].details = diff.findings.missing_images.clone();
+                self.plan.steps[step].routine = diff.findings.missing_images.clone();
             }
-            self.configure(lane, render::IMAGE_RESTORE, &[]);
+            self.configure(lane, PartKind::ImageRestore, &[]);
             if !switches {
-                self.configure(lane, render::KUBELET, &[]);
+                self.configure(lane, PartKind::Kubelet, &[]);
             }
             if self.lanes[lane].is_broken() && restarts_any && !switches {
                 let step = self.then(lane, Action::AwaitKubelet, &[]);
@@ -225,11 +234,11 @@ impl<'a> Planner<'a> {
             // New settings bring their files along, so that both can be taken back. An upgrade needs them sooner.
             let change = &self.lanes[lane].change;
             if change.settings.is_none() || change.control_plane {
-                self.configure(lane, render::MOUNTED_FILES, &[]);
+                self.configure(lane, PartKind::MountedFiles, &[]);
             }
             // A joining control plane points the name at a peer until it can serve itself.
             if self.lanes[lane].entry != Some(Entry::ControlPlaneJoin) {
-                self.configure(lane, render::API_NAME, &[]);
+                self.configure(lane, PartKind::ApiName, &[]);
             }
         }
     }
@@ -281,8 +290,8 @@ impl<'a> Planner<'a> {
     }
 
     pub fn join_workers(&mut self) {
-        for lane in self.lanes(|lane| !lane.host.node.is_control_plane()) {
-            self.configure(lane, render::VIP, &[self.init]);
+        for lane in self.lanes(|lane| !lane.diff.node.is_control_plane()) {
+            self.configure(lane, PartKind::Vip, &[self.init]);
             if self.lanes[lane].entry.is_some() {
                 self.forget(lane);
                 self.then(lane, Action::JoinWorker, &[self.token]);
@@ -291,7 +300,7 @@ impl<'a> Planner<'a> {
     }
 
     fn forget(&mut self, lane: usize) -> Option<StepId> {
-        let node = self.lanes[lane].host.node;
+        let node = self.lanes[lane].diff.node;
         let in_etcd = self.desired.is_in_etcd(node);
         (!self.lanes[lane].is_prepared() && (node.object.is_some() || in_etcd))
             .then(|| self.then(lane, Action::Forget, &[]))
@@ -330,38 +339,34 @@ impl<'a> Planner<'a> {
         let has_network = self.desired.settings.has_default_network();
         let mut new_ranges = Vec::new();
         for lane in self.lanes(|_| true) {
-            let Lane { host, entry, .. } = self.lanes[lane];
-            let node = host.node;
+            let Lane { diff, entry, .. } = self.lanes[lane];
+            let node = diff.node;
             let has_range = entry.is_none()
                 && node
                     .object
                     .is_some_and(|object| !object.spec.pod_cidrs.is_empty());
-            if has_network && (!has_range || host.drifted(render::POD_NETWORK).is_some()) {
+            if has_network && (!has_range || diff.drifted(PartKind::PodNetwork).is_some()) {
                 let step = self.then(lane, Action::PodNetwork, &[]);
                 new_ranges.extend((!has_range).then_some(step));
             }
-            if host
-                .drifted(render::ROOT_KUBECONFIG)
+            if diff
+                .drifted(PartKind::RootKubeconfig)
                 .is_some_and(|(_, drift)| drift.foreign.is_empty())
             {
-                self.configure(lane, render::ROOT_KUBECONFIG, &[]);
+                self.configure(lane, PartKind::RootKubeconfig, &[]);
             }
             let blank = Default::default();
             let object = node.object.filter(|_| entry.is_none()).unwrap_or(&blank);
-            if let Some((_, changes)) = labels_and_taints::patch(self.desired, node, object) {
+            if let Some(update) = labels_and_taints::update(self.desired, node, object) {
                 let step = self.then(lane, Action::Mark, &[]);
-                // A NoExecute taint evicts the node's pods.
-                self.plan.steps[step].disruptive = entry.is_none()
-                    && changes.iter().any(|change| {
-                        change.starts_with("taint ") && change.ends_with(":NoExecute")
-                    });
-                self.plan.steps[step].details = changes;
+                self.plan.steps[step].disruptive = entry.is_none() && update.evicts;
+                self.plan.steps[step].details = update.changes;
             }
         }
         for lane in self.lanes(|lane| {
             has_network
                 && (!new_ranges.is_empty()
-                    || (all_routes && lane.host.drifted(render::POD_ROUTES).is_some()))
+                    || (all_routes && lane.diff.drifted(PartKind::PodRoutes).is_some()))
         }) {
             let step = self.then(lane, Action::PodRoutes, &[]);
             self.plan.steps[step].after.extend(&new_ranges);
@@ -379,21 +384,19 @@ impl<'a> Planner<'a> {
         let changes_all = self.network.is_some() || self.changes_all || revives_dns;
         for lane in self.lanes(|_| true) {
             let Lane {
-                host,
+                diff,
                 entry,
                 is_changed,
                 ..
             } = self.lanes[lane];
-            let (node, is_new) = (host.node, entry.is_some());
+            let (node, is_new) = (diff.node, entry.is_some());
             let is_ready = !is_new && node.object.is_some_and(|object| object.is_ready());
             // By a probe that failed, or by a removal that was cut off.
-            let is_held = node.object.is_some_and(|it| {
-                it.spec.unschedulable && it.metadata.annotations.contains_key(CORDONED)
-            });
+            let is_held = node.object.is_some_and(KubeNode::is_held);
             let is_unproven =
-                is_new || is_changed || is_held || changes_all || !node.facts.receipt.proven;
+                is_new || is_changed || is_held || changes_all || !node.facts().receipt.proven;
             let hooks = Vec::from_iter(
-                host.artifacts
+                diff.artifacts
                     .extras
                     .hooks_due(node, When::AfterJoin)
                     .filter(|_| is_new),
@@ -401,7 +404,7 @@ impl<'a> Planner<'a> {
             let gate = self.gate.iter().copied().map(Some).filter(|_| !is_new);
             let needs = Vec::from_iter(gate.chain([self.network]));
             // Where the probe is waived, its step only lifts the cordon.
-            let is_due = has_network && is_unproven && (is_held || !node.waives("probe"));
+            let is_due = has_network && is_unproven && (is_held || !node.waives(Check::Probe));
             let is_put_off = is_due && addons_follow && !is_new && !is_held;
             self.lanes[lane].is_probed_last = is_put_off;
             let probe = (is_due && !is_put_off).then_some(Action::Probe(ProbeAfter::Run));
@@ -460,10 +463,16 @@ impl<'a> Planner<'a> {
 impl Lane<'_> {
     /// A member whose kubelet does not run. Its Node may well say Ready for a while.
     pub fn is_broken(&self) -> bool {
-        self.entry.is_none() && !self.host.node.facts.listening_ports.contains(&KUBELET_PORT)
+        self.entry.is_none()
+            && !self
+                .diff
+                .node
+                .facts()
+                .listening_ports
+                .contains(&KUBELET_PORT)
     }
 
     fn is_prepared(&self) -> bool {
-        self.host.node.is_prepared()
+        self.diff.node.is_prepared()
     }
 }

@@ -2,8 +2,8 @@
 //!
 //! Each stage needs the one before, so a failure stops the rollout and leaves a cluster that the next run resumes.
 
-use kbundle_manifests::inventory::API_PORT;
-use kbundle_protocol::Unfinished;
+use kbundle_manifests::{Check, inventory::API_PORT};
+use kbundle_protocol::{PartKind, Unfinished};
 
 use super::{
     action::{Action, DrainHook, ProbeAfter},
@@ -23,7 +23,7 @@ const SNAPSHOTS: usize = 3;
 
 /// Those that are deleted once a new one is saved.
 pub fn old_snapshots<'a>(node: &Node<'a>) -> &'a [String] {
-    let all = &node.facts.snapshots;
+    let all = &node.facts().snapshots;
     &all[..all.len().saturating_sub(SNAPSHOTS - 1)]
 }
 
@@ -34,9 +34,9 @@ pub fn is_guarded(desired: &DesiredState, node: &Node, change: Unfinished) -> bo
 
 impl<'a> Planner<'a> {
     pub(super) fn stage_binaries(&mut self, lane: usize) {
-        let host = self.lanes[lane].host;
+        let diff = self.lanes[lane].diff;
         // Importing takes a containerd that runs, and the one that it was switching to may not.
-        if host.node.is_midway(Unfinished::Programs) && !host.findings.missing_images.is_empty() {
+        if diff.node.is_midway(Unfinished::Programs) && !diff.findings.missing_images.is_empty() {
             self.then(lane, Action::Rollback, &[]);
         }
         self.then(lane, Action::StageBinaries, &[]);
@@ -56,14 +56,14 @@ impl<'a> Planner<'a> {
             .collect();
 
         let mut control_planes =
-            self.lanes(|lane| lane.entry.is_none() && lane.host.node.is_control_plane());
+            self.lanes(|lane| lane.entry.is_none() && lane.diff.node.is_control_plane());
         control_planes.sort_by_key(|&lane| {
             (
                 self.lanes[lane].serves(),
                 self.lanes[lane]
-                    .host
+                    .diff
                     .node
-                    .facts
+                    .facts()
                     .receipt
                     .unfinished
                     .is_empty(),
@@ -117,7 +117,7 @@ impl<'a> Planner<'a> {
         };
         let is_resumed = |lane: &usize| {
             self.lanes[*lane]
-                .host
+                .diff
                 .node
                 .is_midway(Unfinished::ControlPlane)
         };
@@ -130,7 +130,7 @@ impl<'a> Planner<'a> {
             .find(|&&lane| self.lanes[lane].serves())
             .filter(|_| saves)
         {
-            let old = old_snapshots(self.lanes[lane].host.node).iter();
+            let old = old_snapshots(self.lanes[lane].diff.node).iter();
             self.stage(
                 lane,
                 Action::Snapshot,
@@ -139,9 +139,9 @@ impl<'a> Planner<'a> {
             );
         }
         for &lane in lanes {
-            let Lane { host, change, .. } = &self.lanes[lane];
-            let (host, is_upgraded, aspects) =
-                (*host, change.control_plane, change.settings.clone());
+            let Lane { diff, change, .. } = &self.lanes[lane];
+            let (diff, is_upgraded, aspects) =
+                (*diff, change.control_plane, change.settings.clone());
             if is_upgraded {
                 set_config(self, lane);
                 let action = Action::UpgradeControlPlane {
@@ -150,20 +150,20 @@ impl<'a> Planner<'a> {
                 self.disrupt(
                     lane,
                     action,
-                    change::outdated_components(desired, host.node),
+                    change::outdated_components(desired, diff.node),
                 );
                 if !self.lanes[lane].change.programs
-                    && is_guarded(desired, host.node, Unfinished::ControlPlane)
+                    && is_guarded(desired, diff.node, Unfinished::ControlPlane)
                 {
                     self.stage(lane, Action::Probe(ProbeAfter::Change), Vec::new());
                 }
             }
             self.switch(lane);
             if let Some(aspects) = aspects {
-                let files = host
-                    .drifted(render::MOUNTED_FILES)
+                let files = diff
+                    .drifted(PartKind::MountedFiles)
                     .into_iter()
-                    .flat_map(|(_, drift)| drift.reasons.clone());
+                    .flat_map(|(_, drift)| drift.describe());
                 let changes = aspects.iter().map(|aspect| match aspect.component() {
                     Some(component) => format!("restart {component}"),
                     None => format!(
@@ -197,7 +197,7 @@ impl<'a> Planner<'a> {
             let is_in_run = |name: &str| {
                 self.lanes
                     .iter()
-                    .any(|lane| lane.host.node.name.as_str() == name)
+                    .any(|lane| lane.diff.node.name.as_str() == name)
             };
             let lacking = cluster.nodes.iter().filter(|object| {
                 let was_upgraded = object.kubelet_version().as_ref()
@@ -248,9 +248,9 @@ impl<'a> Planner<'a> {
     }
 
     fn roll_workers(&mut self) {
-        let is_out = |lane: &Lane| lane.host.node.is_midway(Unfinished::Return);
+        let is_out = |lane: &Lane| lane.diff.node.is_midway(Unfinished::Return);
         let mut workers = self.lanes(|lane| {
-            !lane.host.node.is_control_plane() && (lane.change.programs || is_out(lane))
+            !lane.diff.node.is_control_plane() && (lane.change.programs || is_out(lane))
         });
         workers.sort_by_key(|&lane| !is_out(&self.lanes[lane]));
         self.in_batches(workers, Self::switch);
@@ -261,12 +261,12 @@ impl<'a> Planner<'a> {
         let desired = self.desired;
         let awaits_network = desired.addons.iter().any(|due| due.addon.pod_network);
         let is_doubtful = |lane: &Lane| {
-            let node = lane.host.node;
+            let node = lane.diff.node;
             desired.can_run_pods()
                 && lane.entry.is_none()
                 && (node.worked() || !awaits_network)
-                && !node.facts.receipt.proven
-                && !node.waives("probe")
+                && !node.facts().receipt.proven
+                && !node.waives(Check::Probe)
         };
         for lane in self.lanes(is_doubtful) {
             if !changing.is_empty() && !changing.contains(&lane) {
@@ -288,7 +288,7 @@ impl<'a> Planner<'a> {
         self.prove_others(&lanes);
         let (control_planes, workers): (Vec<_>, Vec<_>) = lanes
             .into_iter()
-            .partition(|&lane| self.lanes[lane].host.node.is_control_plane());
+            .partition(|&lane| self.lanes[lane].diff.node.is_control_plane());
         for batch in control_planes
             .chunks(1)
             .chain(workers.chunks(self.desired.inventory.upgrade.batch.get()))
@@ -305,16 +305,16 @@ impl<'a> Planner<'a> {
 
     /// Takes a node out of service, gives it the new programs, and returns it; or does what is left of that.
     fn switch(&mut self, lane: usize) {
-        let Lane { host, change, .. } = &self.lanes[lane];
-        let (host, switches, drains) = (*host, change.programs, change.drains);
+        let Lane { diff, change, .. } = &self.lanes[lane];
+        let (diff, switches, drains) = (*diff, change.programs, change.drains);
         if switches {
             self.hook(lane, DrainHook::BeforeDrain);
-            let stay = drains && host.node_pods.have_nowhere_to_go;
+            let stay = drains && diff.node_pods.have_nowhere_to_go;
             // Pods cannot end where no kubelet runs.
             if drains && !stay && !self.lanes[lane].is_broken() {
-                self.disrupt(lane, Action::Drain, host.node_pods.describe());
+                self.disrupt(lane, Action::Drain, diff.node_pods.describe());
             }
-            let programs: Vec<_> = host
+            let programs: Vec<_> = diff
                 .findings
                 .new_programs
                 .iter()
@@ -323,19 +323,19 @@ impl<'a> Planner<'a> {
             let mut details = Vec::from_iter(
                 (!programs.is_empty()).then(|| format!("replace {}", programs.join(", "))),
             );
-            for name in [render::CONTAINERD, render::KUBELET] {
+            for name in [PartKind::Containerd, PartKind::Kubelet] {
                 details.extend(
-                    host.drifted(name)
+                    diff.drifted(name)
                         .into_iter()
                         .flat_map(|(part, drift)| diff::of_part(part, drift)),
                 );
                 let restart = format!("restart {name}.service");
                 details.extend(
-                    (host.restarts_on_switch(name) && !details.contains(&restart))
+                    (diff.restarts_on_switch(name) && !details.contains(&restart))
                         .then_some(restart),
                 );
             }
-            if host
+            if diff
                 .findings
                 .new_programs
                 .iter()
@@ -348,7 +348,7 @@ impl<'a> Planner<'a> {
             );
             self.disrupt(lane, Action::Switch, details);
         }
-        if switches || host.node.is_midway(Unfinished::Return) {
+        if switches || diff.node.is_midway(Unfinished::Return) {
             self.stage(lane, Action::Uncordon, Vec::new());
             self.hook(lane, DrainHook::AfterReturn);
         }
@@ -362,10 +362,10 @@ impl<'a> Planner<'a> {
 
     pub(super) fn collect(&mut self) {
         let keep = self.desired.inventory.upgrade.keep;
-        for lane in self.lanes(|lane| lane.host.earlier_bundles.len() > keep) {
+        for lane in self.lanes(|lane| lane.diff.earlier_bundles.len() > keep) {
             let needs: Vec<_> = self.gate.iter().copied().map(Some).collect();
             let step = self.then(lane, Action::GarbageCollect, &needs);
-            let old = self.lanes[lane].host.earlier_bundles[keep..].iter();
+            let old = self.lanes[lane].diff.earlier_bundles[keep..].iter();
             self.plan.steps[step].details = old
                 .map(|id| format!("delete the programs and images of bundle {}", id.short()))
                 .collect();
@@ -381,8 +381,8 @@ impl<'a> Planner<'a> {
             )];
         }
         for lane in self.lanes(|_| true) {
-            let host = self.lanes[lane].host;
-            let flags = host
+            let diff = self.lanes[lane].diff;
+            let flags = diff
                 .node
                 .adopted_config()
                 .into_iter()
@@ -391,14 +391,14 @@ impl<'a> Planner<'a> {
                 .filter_map(|flag| flag.split('=').next())
                 .map(|flag| format!("keep the kubelet's {flag}"))
                 .collect();
-            details.extend(render::system_changes(self.desired, host.node));
+            details.extend(render::system_changes(self.desired, diff.node));
             details.extend(
-                [render::CONTAINERD, render::KUBELET]
+                [PartKind::Containerd, PartKind::Kubelet]
                     .into_iter()
-                    .filter(|name| host.part(name).is_some())
+                    .filter(|name| diff.part(*name).is_some())
                     .map(|name| format!("restart {name}.service")),
             );
-            details.extend(host.part(render::VIP).map(|_| {
+            details.extend(diff.part(PartKind::Vip).map(|_| {
                 "keep the VIP, in place of sealos's lvscare pod if it has one".to_owned()
             }));
             self.disrupt(lane, Action::TakeOver, details);
@@ -409,12 +409,9 @@ impl<'a> Planner<'a> {
 impl Lane<'_> {
     /// A control plane that does not goes first: it has nothing to lose, and the others cannot be spared before it is back.
     pub fn serves(&self) -> bool {
-        let facts = self.host.node.facts;
-        facts.listening_ports.contains(
-            &facts
-                .kubernetes
-                .api_server
-                .map_or(API_PORT, |address| address.port()),
-        )
+        let node = self.diff.node;
+        let address = node.kubernetes_files().and_then(|it| it.api_server);
+        node.taken_ports()
+            .contains(&address.map_or(API_PORT, |it| it.port()))
     }
 }

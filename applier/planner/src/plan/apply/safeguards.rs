@@ -100,7 +100,7 @@ impl Planner<'_> {
         };
         let Some(&lane) = self
             .lanes(|lane| {
-                lane.entry.is_none() && lane.host.node.is_control_plane() && lane.serves()
+                lane.entry.is_none() && lane.diff.node.is_control_plane() && lane.serves()
             })
             .first()
         else {

@@ -3,8 +3,8 @@
 use super::{planner::Planner, task::Task};
 use crate::{diff::NodeDiff, model::DesiredState, plan::graph::Plan};
 
-pub fn apply<'a>(desired: &'a DesiredState<'a>, hosts: &'a [NodeDiff<'a>]) -> Plan<Task<'a>> {
-    let mut planner = Planner::new(desired, hosts);
+pub fn apply<'a>(desired: &'a DesiredState<'a>, diffs: &'a [NodeDiff<'a>]) -> Plan<Task<'a>> {
+    let mut planner = Planner::new(desired, diffs);
     let (network, other_addons) = planner.addons_by_stage();
     planner.deliver();
     planner.rehearse_addons();
@@ -31,8 +31,8 @@ pub fn apply<'a>(desired: &'a DesiredState<'a>, hosts: &'a [NodeDiff<'a>]) -> Pl
 }
 
 /// `hosts` are those to take over, one at a time.
-pub fn adopt<'a>(desired: &'a DesiredState<'a>, hosts: &'a [NodeDiff<'a>]) -> Plan<Task<'a>> {
-    let mut planner = Planner::new(desired, hosts);
+pub fn adopt<'a>(desired: &'a DesiredState<'a>, diffs: &'a [NodeDiff<'a>]) -> Plan<Task<'a>> {
+    let mut planner = Planner::new(desired, diffs);
     planner.deliver();
     planner.take_over();
     planner.settle_nodes(true);
@@ -41,8 +41,15 @@ pub fn adopt<'a>(desired: &'a DesiredState<'a>, hosts: &'a [NodeDiff<'a>]) -> Pl
     planner.plan
 }
 
-pub fn stage<'a>(desired: &'a DesiredState<'a>, hosts: &'a [NodeDiff<'a>]) -> Plan<Task<'a>> {
-    let mut planner = Planner::new(desired, hosts);
+pub fn stage<'a>(desired: &'a DesiredState<'a>, diffs: &'a [NodeDiff<'a>]) -> Plan<Task<'a>> {
+    let mut planner = Planner::new(desired, diffs);
     planner.deliver();
+    planner.plan
+}
+
+/// The steps that get hosts ready to join, once they have the bundle.
+pub fn prepare<'a>(desired: &'a DesiredState<'a>, diffs: &'a [NodeDiff<'a>]) -> Plan<Task<'a>> {
+    let mut planner = Planner::new(desired, diffs);
+    planner.prepare_hosts();
     planner.plan
 }

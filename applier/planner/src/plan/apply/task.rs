@@ -14,9 +14,13 @@ pub enum Task<'a> {
 impl Work for Task<'_> {
     fn host(&self) -> Option<String> {
         match self {
-            Self::OnHost(host, _) => Some(host.node.name.to_string()),
+            Self::OnHost(diff, _) => Some(diff.node.name.to_string()),
             Self::OnCluster(_) => None,
         }
+    }
+
+    fn is_delivery(&self) -> bool {
+        matches!(self, Self::OnHost(_, Action::Deliver))
     }
 
     fn limit(&self) -> Option<Limit> {
@@ -24,38 +28,6 @@ impl Work for Task<'_> {
             Self::OnHost(_, action) => action.limit(),
             Self::OnCluster(_) => None,
         }
-    }
-
-    fn describe(&self) -> (&'static str, String) {
-        let (name, title) = match self {
-            Self::OnHost(host, action) => return action.describe(host),
-            Self::OnCluster(ClusterAction::IssueToken) => {
-                ("issue-token", "issue a short-lived join token")
-            }
-            Self::OnCluster(ClusterAction::UploadCertificates) => {
-                ("upload-certs", "upload the certificates, encrypted")
-            }
-            Self::OnCluster(ClusterAction::SetCorefile) => {
-                ("corefile", "replace CoreDNS's configuration")
-            }
-            Self::OnCluster(ClusterAction::SpreadDns) => {
-                ("spread-dns", "spread CoreDNS over the nodes")
-            }
-            Self::OnCluster(ClusterAction::SetSafeguards) => {
-                ("safeguards", "set the cluster's safeguards")
-            }
-            Self::OnCluster(ClusterAction::AwaitDns) => ("await-dns", "wait for CoreDNS"),
-            Self::OnCluster(ClusterAction::ConfigureKubeProxy) => {
-                ("kube-proxy", "give kube-proxy the new settings")
-            }
-            Self::OnCluster(ClusterAction::RecordAdoption) => {
-                ("record", "note in the cluster that kbundle manages it")
-            }
-            Self::OnCluster(ClusterAction::Revoke) => {
-                ("revoke", "delete tokens and uploaded certificates")
-            }
-        };
-        (name, title.to_owned())
     }
 }
 

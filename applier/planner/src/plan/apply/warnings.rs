@@ -1,37 +1,37 @@
 //! What the operator should know about a plan, and that stops nothing.
 
-use kbundle_protocol::Unfinished;
+use kbundle_protocol::PartKind;
 
 use super::planner::{Lane, Planner};
 use crate::{
     model::RuntimeKind,
-    render::{self, extras},
+    render::extras,
 };
 
 impl Planner<'_> {
     pub(super) fn warn(&mut self) {
         let (desired, can_turn_ready) = (self.desired, self.desired.can_run_pods());
         let warnings = &mut self.plan.warnings;
-        for Lane { host, entry, .. } in &self.lanes {
-            let name = &host.node.name;
-            let is_new = entry.is_some() || host.node.is_midway(Unfinished::Adoption);
-            for (part, drift) in &host.findings.drift {
-                let fate = match &**part {
-                    render::ROOT_KUBECONFIG if entry.is_none() => continue,
-                    render::ROOT_KUBECONFIG => "stays as it is",
+        for Lane { diff, entry, .. } in &self.lanes {
+            let name = &diff.node.name;
+            let is_new = entry.is_some() || diff.node.is_being_adopted();
+            for (part, drift) in &diff.findings.drift {
+                let fate = match part {
+                    PartKind::RootKubeconfig if entry.is_none() => continue,
+                    PartKind::RootKubeconfig => "stays as it is",
                     _ => "is replaced; a copy stays in /var/lib/kbundle/replaced",
                 };
                 warnings.extend(drift.foreign.iter().map(|path| {
                     format!("{name}: {} is not kbundle's, and {fate}", path.display())
                 }));
             }
-            if extras::lacks_distribution(desired, host.node) {
+            if extras::lacks_distribution(desired, diff.node) {
                 warnings.push(format!(
                     "{name}: the bundle has no packages for {}, so it gets none",
-                    host.node.facts.distribution
+                    diff.node.facts().distribution
                 ));
             }
-            match host.node.runtime.kind {
+            match diff.node.runtime.kind {
                 RuntimeKind::Adopted if is_new => warnings.push(format!(
                     "{name}: its own containerd is used, as it is configured"
                 )),
@@ -47,13 +47,13 @@ impl Planner<'_> {
                 .inventory
                 .hosts
                 .iter()
-                .all(|host| host.name.is_some());
+                .all(|diff| diff.name.is_some());
         let is_listed = |name: &str| {
             desired
                 .nodes
                 .iter()
                 .map(|node| &node.name)
-                .chain(desired.inventory.hosts.iter().flat_map(|host| &host.name))
+                .chain(desired.inventory.hosts.iter().flat_map(|diff| &diff.name))
                 .any(|listed| listed.as_str() == name)
         };
         let objects = desired

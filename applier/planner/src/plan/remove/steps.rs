@@ -3,6 +3,7 @@
 use super::target::{Target, stays};
 use crate::{
     kube::{ClusterState, objects::KubeNode},
+    model::HostId,
     plan::{
         graph::{Limit, Plan, Work},
         reroute::Reroute,
@@ -13,7 +14,7 @@ pub enum Task<'a> {
     Drain(&'a Target<'a>),
     Reroute(&'a Reroute),
     LeaveEtcd(&'a Target<'a>),
-    Clean(&'a Target<'a>, usize),
+    Clean(&'a Target<'a>, HostId),
     DeleteNode(&'a Target<'a>),
 }
 
@@ -26,19 +27,6 @@ impl Work for Task<'_> {
             | Self::Clean(target, _)
             | Self::DeleteNode(target) => target.name.clone(),
         })
-    }
-
-    fn describe(&self) -> (&'static str, String) {
-        let (name, title) = match self {
-            Self::Drain(_) => ("drain", "cordon it and evict its pods"),
-            Self::Reroute(Reroute { vip: None, .. }) => ("reroute", "update its pod routes"),
-            Self::Reroute(Reroute { routes: None, .. }) => ("reroute", "update its VIP"),
-            Self::Reroute(_) => ("reroute", "update its VIP and pod routes"),
-            Self::LeaveEtcd(_) => ("leave-etcd", "take its member out of etcd"),
-            Self::Clean(..) => ("reset", "return it to how kbundle found it"),
-            Self::DeleteNode(_) => ("delete-node", "delete its Node"),
-        };
-        (name, title.to_owned())
     }
 
     fn limit(&self) -> Option<Limit> {

@@ -3,7 +3,10 @@
 use std::net::{IpAddr, SocketAddr};
 
 use anyhow::Result;
-use kbundle_manifests::inventory::{Host, Inventory};
+use kbundle_manifests::{
+    Check,
+    inventory::{Host, Inventory},
+};
 use kbundle_protocol::Receipt;
 
 use crate::{
@@ -12,7 +15,7 @@ use crate::{
         etcd::{self, Voter},
         objects::KubeNode,
     },
-    model::{ObservedHost, membership, name_of},
+    model::{HostId, ObservedHost, membership},
     problem::Problem,
 };
 
@@ -24,7 +27,7 @@ pub struct Target<'a> {
     pub members: Vec<&'a etcd::Member>,
     pub listed: Option<&'a Host>,
     /// Its place in the fleet, if it answered.
-    pub reached: Option<usize>,
+    pub reached: Option<HostId>,
     /// What kbundle installed for this cluster is on it.
     pub needs_cleaning: bool,
     /// The volumes whose data lies on it.
@@ -66,20 +69,18 @@ impl<'a> Target<'a> {
             .node(who)
             .or(at_address)
             .map(|node| node.metadata.name.clone());
-        let reached = match &given {
-            Some(name) => hosts
-                .iter()
-                .position(|host| name_of(host, inventory) == *name),
+        let observed = match &given {
+            Some(name) => hosts.iter().find(|host| host.name(inventory) == *name),
             None => hosts
                 .iter()
-                .position(|host| name_of(host, inventory) == *who || is_called(&host.host)),
+                .find(|host| host.name(inventory) == *who || is_called(&host.config)),
         };
-        let observed = reached.map(|index| &hosts[index]);
+        let reached = observed.map(|host| host.id);
         let listed = observed
-            .map(|it| &it.host)
+            .map(|it| &it.config)
             .or_else(|| inventory.hosts.iter().find(|host| is_called(host)));
         let name = given
-            .or_else(|| observed.map(|host| name_of(host, inventory)))
+            .or_else(|| observed.map(|host| host.name(inventory)))
             .or_else(|| Some(listed?.name.as_ref()?.to_string()))
             .unwrap_or_else(|| who.clone());
         let object = cluster.node(&name);
@@ -130,7 +131,7 @@ impl<'a> Target<'a> {
 
         if listed.is_some_and(|host| !host.managed) {
             let remedy = "adopt it first; or take it out of the inventory, and kbundle removes it from the cluster without touching the host";
-            return Err(Problem::new("not-managed", "it has managed = false", remedy).on(name));
+            return Err(Problem::new(Check::NotManaged, "it has managed = false", remedy).on(name));
         } else if listed.is_none() && object.is_none() && members.is_empty() {
             let names: Vec<_> = cluster
                 .nodes
@@ -139,7 +140,7 @@ impl<'a> Target<'a> {
                 .collect();
             let cause = format!("neither the cluster nor the inventory has a node {who}");
             return Err(Problem::new(
-                "unknown-node",
+                Check::UnknownNode,
                 cause,
                 format!("name one of these: {}", names.join(", ")),
             ));
@@ -171,7 +172,8 @@ impl<'a> Target<'a> {
             self.volumes.join("\n")
         );
         let remedy = "move the data and delete the claims first, or pass --abandon-volumes";
-        (!self.volumes.is_empty()).then(|| Problem::new("volumes", cause, remedy).on(&self.name))
+        (!self.volumes.is_empty())
+            .then(|| Problem::new(Check::Volumes, cause, remedy).on(&self.name))
     }
 }
 
@@ -215,7 +217,7 @@ pub fn harm(
         let remedy =
             "add another with `kbundle apply` first; to end the cluster, use `kbundle reset`";
         Some(Problem::new(
-            "last-control-plane",
+            Check::LastControlPlane,
             "the cluster would have no control plane left",
             remedy,
         ))
@@ -226,10 +228,10 @@ pub fn harm(
         );
         let remedy =
             "first give the cluster an endpoint that outlives it: a name, or a load balancer";
-        Some(Problem::new("endpoint", cause, remedy).on(&target.name))
+        Some(Problem::new(Check::Endpoint, cause, remedy).on(&target.name))
     } else if let Some(cause) = etcd::loss(voters, &member_ids(targets)) {
         Some(Problem::new(
-            "quorum",
+            Check::Quorum,
             cause,
             "bring those up, or remove them first",
         ))
@@ -237,7 +239,7 @@ pub fn harm(
         let cause = "none of the control planes that stay answered";
         (!another_answers).then(|| {
             Problem::new(
-                "no-cluster",
+                Check::NoCluster,
                 cause,
                 "list one in the inventory, and bring it up",
             )

@@ -7,7 +7,10 @@ use std::net::SocketAddr;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use kbundle_bundles::Purpose;
-use kbundle_manifests::inventory::{API_PORT, KubeProxy};
+use kbundle_manifests::{
+    Check,
+    inventory::{API_PORT, KubeProxy},
+};
 use kbundle_protocol::{DISCOVERY_FILE, Secret};
 use serde_json::{Value, json};
 use types::{
@@ -65,7 +68,7 @@ pub fn reconfigure(
     if let Some(directory) = patches(node) {
         init["patches"] = json!({"directory": directory});
     }
-    if let Some(address) = node.facts.kubernetes.api_server {
+    if let Some(address) = node.kubernetes_files().and_then(|it| it.api_server) {
         init["localAPIEndpoint"] =
             json!({"advertiseAddress": address.ip(), "bindPort": address.port()});
     }
@@ -85,7 +88,7 @@ pub fn core_addons(desired: &DesiredState, node: &Node, cluster: &ClusterState) 
 /// The directory of kubeadm's patches, which every command that writes manifests must be given again.
 pub fn patches<'a>(node: &Node<'a>) -> Option<&'a str> {
     let tables = node
-        .host
+        .config()
         .merges
         .iter()
         .rev()
@@ -123,7 +126,7 @@ fn init_document(desired: &DesiredState, node: &Node) -> Value {
         node_registration: registration(desired, node),
         certificate_key: None,
     };
-    merged(init, node.host.merges.iter().map(|merge| &merge.init))
+    merged(init, node.config().merges.iter().map(|merge| &merge.init))
 }
 
 /// For `upload-certs` on a control plane whose API server listens at `address`.
@@ -180,7 +183,7 @@ fn join_document(
         }),
         timeouts: Timeouts { discovery: "1m0s" },
     };
-    merged(join, node.host.merges.iter().map(|merge| &merge.join))
+    merged(join, node.config().merges.iter().map(|merge| &merge.join))
 }
 
 /// Pins the CA that kbundle read over SSH. Unlike discovery by token, it need not wait for a signature.
@@ -193,13 +196,13 @@ pub fn discovery(desired: &DesiredState, ca: &str) -> String {
 
 /// In a container, kubeadm looks for a kernel configuration that only the machine has.
 pub fn skips_system_verification(node: &Node) -> bool {
-    node.facts.kernel.shared || node.waives("kernel") || node.waives("cgroup-v1")
+    node.facts().kernel.shared || node.waives(Check::Kernel) || node.waives(Check::CgroupV1)
 }
 
 fn registration(desired: &DesiredState, node: &Node) -> NodeRegistration {
     let ignored = [
-        ("NumCPU", node.waives("cpus")),
-        ("Mem", node.waives("memory")),
+        ("NumCPU", node.waives(Check::Cpus)),
+        ("Mem", node.waives(Check::Memory)),
         ("Swap", kubelet::tolerates_swap(desired, node)),
         ("SystemVerification", skips_system_verification(node)),
         // lvscare's static pod is there before the join.
@@ -213,18 +216,13 @@ fn registration(desired: &DesiredState, node: &Node) -> NodeRegistration {
         .filter(|(_, ignored)| *ignored)
         .map(|(name, _)| name.to_owned())
         .collect();
-    if node.waives("ports") {
-        ignored.extend(
-            node.facts
-                .listening_ports
-                .iter()
-                .map(|port| format!("Port-{port}")),
-        );
+    if node.waives(Check::Ports) {
+        ignored.extend(node.taken_ports().iter().map(|port| format!("Port-{port}")));
     }
-    if node.waives("commands") {
+    if node.waives(Check::Commands) {
         let missing = COMMANDS
             .into_iter()
-            .filter(|command| !node.facts.commands.contains(*command));
+            .filter(|command| !node.facts().commands.contains(*command));
         ignored.extend(missing.map(|command| format!("FileExisting-{command}")));
     }
     if node.is_control_plane() {
@@ -292,7 +290,7 @@ fn kube_proxy(desired: &DesiredState) -> Value {
     if desired
         .nodes
         .iter()
-        .any(|node| !node.facts.kernel.may_size_conntrack)
+        .any(|node| !node.facts().kernel.may_size_conntrack)
     {
         config["conntrack"] = json!({"maxPerCore": 0});
     }

@@ -6,24 +6,6 @@ use serde::{Deserialize, Serialize};
 
 use crate::Network;
 
-/// A file that hosts keep, with the version of its format.
-#[derive(Debug, Serialize, Deserialize)]
-pub struct Versioned<T> {
-    pub format: u32,
-    pub content: T,
-}
-
-impl<T> Versioned<T> {
-    pub const FORMAT: u32 = 1;
-
-    pub fn new(content: T) -> Self {
-        Self {
-            format: Self::FORMAT,
-            content,
-        }
-    }
-}
-
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub struct SystemSettings {

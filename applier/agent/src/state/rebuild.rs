@@ -1,0 +1,193 @@
+//! Rebuilds a lost receipt from what the host shows. It claims only what is plainly kbundle's.
+//!
+//! What cannot be seen is left empty, so the next `apply` restarts services and runs hooks again, with consent.
+
+use std::{
+    collections::BTreeMap,
+    fs::{self, File},
+    io::Read,
+    path::{Path, PathBuf},
+};
+
+use anyhow::Result;
+use kbundle_bundles::Digest;
+use kbundle_protocol::{AdoptedConfig, Entry, HEADER, Membership, Origin, Receipt, Stage, paths};
+
+use crate::{
+    host::{files, unit_file},
+    store::Store,
+};
+
+/// Others have files in these too.
+const SHARED_DIRECTORIES: [&str; 8] = [
+    "/etc/NetworkManager/conf.d",
+    "/etc/cni/net.d",
+    "/etc/containerd",
+    "/etc/kubernetes/manifests",
+    "/etc/modules-load.d",
+    "/etc/sysctl.d",
+    "/etc/systemd/system",
+    paths::COMMANDS,
+];
+/// These have no header.
+const JSON_FILES: [&str; 2] = ["10-kbundle.conflist", "kbundle-lvscare.yaml"];
+const PLUGINS: &str = "/opt/cni/bin";
+
+/// Where the copy lies of what stood at a path before kbundle wrote it.
+pub fn copy_of(path: &Path) -> PathBuf {
+    let name = path.file_name().unwrap_or_default().display();
+    let unique = Digest::of(path.as_os_str().as_encoded_bytes()).short();
+    Path::new(paths::STATE).join(format!("replaced/{unique}-{name}"))
+}
+
+pub fn receipt() -> Result<Receipt> {
+    let Ok(in_use) = fs::read_link(paths::CURRENT) else {
+        return Ok(Receipt::default());
+    };
+    let paths = own_paths();
+    let command = |unit: &str| match paths.contains_key(Path::new(unit)) {
+        true => unit_file::command(&fs::read_to_string(unit).unwrap_or_default()),
+        false => Vec::new(),
+    };
+    let store = Store::at(
+        command(paths::IMAGES_UNIT)
+            .get(2)
+            .map_or(paths::STATE, String::as_str)
+            .into(),
+    );
+    let mut candidates = Vec::new();
+    for bundle in store.bundles() {
+        let share = store
+            .share(bundle)?
+            .filter(|it| in_use.ends_with(it.generation.short()));
+        candidates.extend(share.map(|it| (bundle, it.generation)));
+    }
+    Ok(Receipt {
+        // Of several with these programs, one may only have been staged, and must not count as having run.
+        bundle: candidates
+            .first()
+            .filter(|_| candidates.len() == 1)
+            .map(|it| it.0),
+        generation: candidates.first().map(|it| it.1),
+        membership: membership(&command(paths::KUBELET_UNIT), &paths),
+        paths,
+        ..Receipt::default()
+    })
+}
+
+/// The cluster's name and ID are the operator's to fill in.
+fn membership(kubelet: &[String], own: &BTreeMap<PathBuf, Origin>) -> Option<Membership> {
+    let node = kubelet
+        .iter()
+        .find_map(|flag| flag.strip_prefix("--hostname-override="))?;
+    let is_own = |path: &str| own.contains_key(Path::new(path));
+    // Only an adopted kubelet is not told its cgroup driver.
+    let is_adopted =
+        fs::read_to_string(paths::KUBELET_CONFIG).is_ok_and(|it| !it.contains("cgroupDriver"));
+    let further_flags = kubelet
+        .iter()
+        .skip_while(|flag| !flag.starts_with("--node-ip="))
+        .skip(1);
+    let adopted = AdoptedConfig {
+        containerd_config: is_own(paths::CONTAINERD_UNIT) && !is_own(paths::CONTAINERD_CONFIG),
+        kubelet_flags: further_flags
+            .filter(|word| word.starts_with('-'))
+            .cloned()
+            .collect(),
+    };
+    let has_joined = Path::new(paths::KUBERNETES).join("kubelet.conf").exists();
+    has_joined.then(|| Membership {
+        cluster: String::new(),
+        cluster_id: None,
+        node: node.to_owned(),
+        entry: match Path::new(paths::SERVICE_ACCOUNT_KEY).exists() {
+            true => Entry::ControlPlaneJoin,
+            false => Entry::WorkerJoin,
+        },
+        stage: Stage::Done,
+        adopted: is_adopted.then_some(adopted),
+    })
+}
+
+fn own_paths() -> BTreeMap<PathBuf, Origin> {
+    let leads_to =
+        |path: &Path, target: &str| path.read_link().is_ok_and(|it| it.starts_with(target));
+    let is_marked = |path: &PathBuf| {
+        has_header(path)
+            || JSON_FILES.contains(&files::name_of(path))
+            || leads_to(path, paths::CURRENT)
+    };
+    let mut own = Vec::from_iter(
+        SHARED_DIRECTORIES
+            .iter()
+            .flat_map(|it| tree(it.as_ref()))
+            .filter(is_marked),
+    );
+    own.extend(
+        tree(paths::CONFIG.as_ref())
+            .into_iter()
+            .filter(|path| !path.is_dir()),
+    );
+    own.extend([paths::MANIFESTS_KEEPER, paths::ENCRYPTION_CONFIG].map(PathBuf::from));
+    own.extend(
+        leads_to(paths::ROOT_KUBECONFIG.as_ref(), paths::ADMIN_KUBECONFIG)
+            .then(|| paths::ROOT_KUBECONFIG.into()),
+    );
+    own.extend(own_plugins());
+    own.retain(|path| files::occupied(path));
+    // These go only once they are empty.
+    let is_made_for_them = |directory: &&Path| {
+        directory.starts_with(paths::CONFIG)
+            || directory.ends_with("encryption")
+            || files::name_of(directory).ends_with(".service.d")
+    };
+    let directories = Vec::from_iter(
+        own.iter()
+            .flat_map(|path| path.ancestors().skip(1).take_while(is_made_for_them))
+            .map(Path::to_owned),
+    );
+    let origin = |path: PathBuf| match copy_of(&path) {
+        copy if files::occupied(&copy) => (path, Origin::Replaced(copy)),
+        _ => (path, Origin::Created),
+    };
+    own.into_iter().chain(directories).map(origin).collect()
+}
+
+/// A plugin that the host came with is older than every generation.
+fn own_plugins() -> Vec<PathBuf> {
+    let written = |path: &Path| path.metadata().and_then(|it| it.modified()).ok();
+    let is_a_copy = |copy: &PathBuf| {
+        let original = Path::new(paths::CURRENT)
+            .join("cni")
+            .join(files::name_of(copy));
+        original.exists()
+            && written(copy) >= written(&original)
+            && fs::read(copy).ok() == fs::read(original).ok()
+    };
+    files::entries(PLUGINS.as_ref())
+        .into_iter()
+        .filter(is_a_copy)
+        .collect()
+}
+
+fn has_header(path: &Path) -> bool {
+    let mut start = [0; HEADER.len()];
+    let is_file = path.symlink_metadata().is_ok_and(|it| it.is_file());
+    is_file
+        && File::open(path)
+            .and_then(|mut file| file.read_exact(&mut start))
+            .is_ok()
+        && start == HEADER.as_bytes()
+}
+
+/// All below a directory. Links are not followed.
+fn tree(directory: &Path) -> Vec<PathBuf> {
+    let below = |path: PathBuf| match path.symlink_metadata().is_ok_and(|it| it.is_dir()) {
+        true => [tree(&path), vec![path]].concat(),
+        false => vec![path],
+    };
+    files::entries(directory)
+        .into_iter()
+        .flat_map(below)
+        .collect()
+}

@@ -1,0 +1,85 @@
+//! The causes of failure that have one remedy, whichever step meets them.
+
+use anyhow::Error;
+use kbundle_protocol::{AgentError, ErrorKind};
+
+use crate::{
+    kube::drain::Stuck,
+    probe::{Failure, Hop},
+    transport::Disconnected,
+};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Cause {
+    Disconnected,
+    NoSpace,
+    Corrupt,
+    ImagePull,
+    DrainStuck,
+    Probe(Hop),
+}
+
+/// An error with other words, and the cause that it had before.
+#[derive(Debug, thiserror::Error)]
+#[error("{text}")]
+struct Reworded {
+    cause: Option<Cause>,
+    text: String,
+}
+
+/// Puts `text` in place of an error's own. A lost connection stays as it is, since callers test for that.
+pub fn reword(error: Error, text: impl FnOnce(&str) -> String) -> Error {
+    if error.is::<Disconnected>() {
+        return error;
+    }
+    Reworded {
+        cause: Cause::of(&error),
+        text: text(&format!("{error:#}")),
+    }
+    .into()
+}
+
+impl Cause {
+    pub fn of(error: &Error) -> Option<Self> {
+        // Only the words of the kernel, the kubelet and kubeadm are read, as they reach kbundle through other programs.
+        let text = format!("{error:#}");
+        if error.is::<Disconnected>() {
+            Some(Self::Disconnected)
+        } else if text.to_lowercase().contains("no space left") {
+            Some(Self::NoSpace)
+        } else if text.contains("ImagePull") {
+            Some(Self::ImagePull)
+        } else if let Some(Failure { hop, .. }) = error.downcast_ref() {
+            Some(Self::Probe(*hop))
+        } else if let Some(AgentError {
+            kind: ErrorKind::Corrupt,
+            ..
+        }) = error.downcast_ref()
+        {
+            Some(Self::Corrupt)
+        } else if error.is::<Stuck>() {
+            Some(Self::DrainStuck)
+        } else {
+            error.downcast_ref::<Reworded>()?.cause
+        }
+    }
+
+    pub fn remedy(self) -> &'static str {
+        match self {
+            Self::Disconnected => {
+                "bring the host or the network back, then run the same command again: it resumes"
+            }
+            Self::NoSpace => "free some space on the host, then run the same command again",
+            Self::Corrupt => {
+                "run the same command again; if this recurs, run `kbundle verify` and check the host's disk"
+            }
+            Self::ImagePull => {
+                "copy the bundle's images to the site's registry with `kbundle push`, and check [registry] in the inventory"
+            }
+            Self::DrainStuck => {
+                "make room for them or relax their disruption budgets, then run the same command again; `drain-timeout` under [upgrade] sets the time"
+            }
+            Self::Probe(hop) => hop.remedy(),
+        }
+    }
+}

@@ -1,0 +1,94 @@
+//! A step as it is shown, run and explained.
+
+use anyhow::Result;
+use futures_util::{FutureExt, future::LocalBoxFuture};
+use kbundle_planner::{
+    Problem,
+    plan::{Step, StepId},
+};
+
+use super::cause::Cause;
+
+/// Gives each step of one command's plan its meaning.
+pub trait Executor<T> {
+    /// Making an operation changes nothing, so a dry run makes them too.
+    fn operation<'s>(&'s self, id: StepId, step: &'s Step<T>) -> Operation<'s>;
+
+    /// After Ctrl-C, takes back what must not stay. It gets a few seconds, and a second Ctrl-C ends it.
+    async fn wind_up(&self) -> Result<()> {
+        Ok(())
+    }
+
+    /// What stays when [`Self::wind_up`] did not succeed.
+    fn left_behind(&self) -> Option<Problem> {
+        None
+    }
+}
+
+pub struct Operation<'a> {
+    /// Scripts rely on it.
+    pub name: &'static str,
+    pub title: String,
+    pub effect: LocalBoxFuture<'a, Result<()>>,
+    pub remedies: Remedies,
+}
+
+/// What the operator should do when a step fails.
+#[derive(Default)]
+pub struct Remedies {
+    usual: Option<&'static str>,
+    special: Option<(Cause, &'static str)>,
+}
+
+impl<'a> Operation<'a> {
+    /// `effect` must do nothing until it is awaited, as is so of an `async` block or function.
+    pub fn new(
+        name: &'static str,
+        title: impl Into<String>,
+        effect: impl Future<Output = Result<()>> + 'a,
+    ) -> Self {
+        Self {
+            name,
+            title: title.into(),
+            effect: effect.boxed_local(),
+            remedies: Remedies::default(),
+        }
+    }
+
+    /// For a failure that has no known [`Cause`].
+    pub fn remedy(mut self, remedy: &'static str) -> Self {
+        self.remedies.usual = Some(remedy);
+        self
+    }
+
+    /// In place of this cause's own.
+    pub fn remedy_for(mut self, cause: Cause, remedy: &'static str) -> Self {
+        self.remedies.special = Some((cause, remedy));
+        self
+    }
+
+    /// Has the step do this first.
+    pub fn preceded_by(self, first: impl Future<Output = Result<()>> + 'a) -> Self {
+        let effect = self.effect;
+        let both = async {
+            first.await?;
+            effect.await
+        };
+        Self {
+            effect: both.boxed_local(),
+            ..self
+        }
+    }
+}
+
+impl Remedies {
+    pub fn of(&self, error: &anyhow::Error) -> &'static str {
+        match (Cause::of(error), self.special) {
+            (Some(cause), Some((special, remedy))) if cause == special => remedy,
+            (Some(cause), _) => cause.remedy(),
+            (None, _) => self
+                .usual
+                .unwrap_or("put that right, then run the same command again: it resumes"),
+        }
+    }
+}

@@ -1,0 +1,65 @@
+//! What a run's deliveries share.
+
+use super::link::Link;
+use super::relay::Relay;
+use anyhow::Result;
+use kbundle_planner::{
+    model::{DesiredState, Goal},
+    plan::{
+        Plan, StepId,
+        apply::{Action, Task},
+    },
+};
+use std::{
+    cell::{Cell, RefCell},
+    time::Instant,
+};
+
+use crate::runner::Delivered;
+
+/// What a run's deliveries share.
+#[derive(Default)]
+pub struct Delivery<'a> {
+    pub link: Link,
+    pub relay: Relay<'a>,
+    /// Nothing gets installed, so the agent is kept for the run that follows.
+    pub staging: bool,
+    /// When any host last got any bytes.
+    pub last_arrival: Cell<Option<Instant>>,
+    pub finished: RefCell<Vec<(StepId, Delivered)>>,
+}
+
+impl<'a> Delivery<'a> {
+    pub fn of(desired: &DesiredState, plan: &Plan<Task<'a>>, goal: Goal) -> Result<Self> {
+        let receivers = plan.steps.iter().filter_map(|step| match step.task {
+            Task::OnHost(diff, Action::Deliver) => Some(diff),
+            _ => None,
+        });
+        let receivers: Vec<_> = receivers.collect();
+        let settings = desired.inventory.relay;
+        let (link, relay) = match settings.enabled {
+            true => (
+                Link::default(),
+                Relay::among(&receivers, settings.port.get())?,
+            ),
+            false => (Link::carrying(&receivers), Relay::default()),
+        };
+        Ok(Self {
+            link,
+            relay,
+            staging: goal == Goal::Stage,
+            last_arrival: Cell::default(),
+            finished: RefCell::default(),
+        })
+    }
+
+    /// In the plan's order.
+    pub fn finished(&self) -> Vec<Delivered> {
+        let mut finished = self.finished.take();
+        finished.sort_by_key(|&(step, _)| step);
+        finished
+            .into_iter()
+            .map(|(_, delivered)| delivered)
+            .collect()
+    }
+}

@@ -1,0 +1,42 @@
+//! What differs between the Kubernetes minors that kbundle supports. Nothing else tests for a minor.
+
+use semver::Version;
+
+#[derive(Debug, Clone, Copy)]
+pub struct Minor(u64);
+
+impl Minor {
+    pub fn of(version: &Version) -> Self {
+        Self(version.minor)
+    }
+
+    /// Whether `kubeadm upgrade` can leave kube-proxy and CoreDNS for later.
+    pub fn has_addon_phase(self) -> bool {
+        self.0 >= 32
+    }
+
+    /// Whether `kubeadm join` adds the etcd member before the kubelet's bootstrap, by default.
+    pub fn joins_etcd_early(self) -> bool {
+        self.0 >= 33
+    }
+
+    /// Whether the kubelet refuses cgroup v1 by default.
+    pub fn refuses_cgroup_v1(self) -> bool {
+        self.0 >= 35
+    }
+
+    /// Whether the kubelet still takes cAdvisor's flags.
+    pub fn has_cadvisor_flags(self) -> bool {
+        self.0 < 37
+    }
+
+    /// Whether kubeadm's preflight checks insist on this command.
+    pub fn requires(self, command: &str) -> bool {
+        match command {
+            "conntrack" => self.0 < 32,
+            "ip" | "iptables" | "nsenter" => self.0 < 33,
+            "cp" | "losetup" => self.0 >= 33,
+            _ => false,
+        }
+    }
+}
