@@ -17,10 +17,13 @@ use serde::Deserialize;
 use ureq::http::Method;
 
 use super::{
-    client::Network,
     message::{Body, Request, Response},
     url,
 };
+use crate::progress::Observer;
+
+/// Makes the request for a token.
+type Sender<'a> = &'a dyn Fn(&Request) -> Result<Response>;
 
 /// The `Authorization` header that each scope last needed.
 #[derive(Default)]
@@ -38,7 +41,8 @@ impl Authorizations {
     /// The header that answers a 401, if there can be one.
     pub fn answer(
         &self,
-        network: &Network,
+        send: Sender,
+        observer: &dyn Observer,
         scope: &str,
         refusal: &Response,
     ) -> Result<Option<String>> {
@@ -52,10 +56,10 @@ impl Authorizations {
                 .iter()
                 .find(|it| it.scheme.eq_ignore_ascii_case(scheme))
         };
-        let credential = credential_for(url::authority(scope), network)?;
+        let credential = credential_for(url::authority(scope), observer)?;
         let authorization = match (offered("bearer"), offered("basic"), &credential) {
             (Some(challenge), ..) => {
-                let token = fetch_token(network, scope, challenge, credential);
+                let token = fetch_token(send, scope, challenge, credential);
                 token.with_context(|| format!("logging in to {}", url::authority(scope)))?
             }
             (_, Some(_), Some(DockerCredential::UsernamePassword(user, password))) => {
@@ -77,7 +81,7 @@ fn basic(user: &str, password: &str) -> String {
 }
 
 fn fetch_token(
-    network: &Network,
+    send: Sender,
     registry: &str,
     challenge: &ChallengeRef,
     credential: Option<DockerCredential>,
@@ -128,7 +132,7 @@ fn fetch_token(
         token: Option<String>,
         access_token: Option<String>,
     }
-    let response = network.send(&Request {
+    let response = send(&Request {
         scope: None,
         ..request
     })?;
@@ -148,7 +152,7 @@ fn fetch_token(
     ))
 }
 
-fn credential_for(host: &str, network: &Network) -> Result<Option<DockerCredential>> {
+fn credential_for(host: &str, observer: &dyn Observer) -> Result<Option<DockerCredential>> {
     let directory = env::var_os("DOCKER_CONFIG").map(PathBuf::from);
     let Some(directory) = directory.or_else(|| Some(env::home_dir()?.join(".docker"))) else {
         return Ok(None);
@@ -179,7 +183,7 @@ fn credential_for(host: &str, network: &Network) -> Result<Option<DockerCredenti
         };
     // Public images need no credentials, so a broken set-up must not stop them.
     let path = path.display();
-    network.observer.warn(&format!(
+    observer.warn(&format!(
         "going on without credentials for {host} from {path}: {problem}"
     ));
     Ok(None)

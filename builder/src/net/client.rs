@@ -84,7 +84,10 @@ impl<'a> Network<'a> {
         {
             return Ok(response);
         }
-        match self.authorizations.answer(self, scope, &response)? {
+        match self
+            .authorizations
+            .answer(&|it| self.send(it), self.observer, scope, &response)?
+        {
             Some(authorization) => self.persist(request, Some(&authorization)),
             None => Ok(response),
         }

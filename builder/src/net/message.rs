@@ -3,9 +3,10 @@
 use std::{fs::File, io::Read, time::Duration};
 
 use anyhow::{Context, Result, anyhow, ensure};
+use serde::Deserialize;
 use ureq::http::{Method, StatusCode};
 
-use super::{registry, url};
+use super::url;
 
 #[derive(Clone)]
 pub struct Request<'a> {
@@ -121,10 +122,7 @@ impl Response {
             _ => String::new(),
         };
         let from = url::shown(&self.url);
-        let explanation = self
-            .bytes(1 << 16)
-            .ok()
-            .and_then(|body| registry::explanation(&body));
+        let explanation = self.bytes(1 << 16).ok().and_then(|body| explanation(&body));
         let explanation = explanation.map(|it| format!(" ({it})")).unwrap_or_default();
         Err(anyhow!("{from} answered {status}{explanation}{remedy}"))
     }
@@ -139,4 +137,18 @@ impl Response {
             .ok()
             .map(Duration::from_secs)
     }
+}
+
+/// The message in a registry's error document.
+pub fn explanation(body: &[u8]) -> Option<String> {
+    #[derive(Deserialize)]
+    struct Errors {
+        errors: Vec<Message>,
+    }
+    #[derive(Deserialize)]
+    struct Message {
+        message: String,
+    }
+    let Errors { errors } = serde_json::from_slice(body).ok()?;
+    Some(errors.first()?.message.chars().take(200).collect())
 }

@@ -4,7 +4,6 @@ use std::fs::File;
 
 use anyhow::{Result, ensure};
 use kbundle_bundles::{Digest, oci};
-use serde::Deserialize;
 use ureq::http::{Method, StatusCode};
 
 use super::{
@@ -154,18 +153,4 @@ impl<'a> Repository<'a> {
             ..Request::new(method, url)
         }
     }
-}
-
-/// The message in a registry's error document.
-pub fn explanation(body: &[u8]) -> Option<String> {
-    #[derive(Deserialize)]
-    struct Errors {
-        errors: Vec<Message>,
-    }
-    #[derive(Deserialize)]
-    struct Message {
-        message: String,
-    }
-    let Errors { errors } = serde_json::from_slice(body).ok()?;
-    Some(errors.first()?.message.chars().take(200).collect())
 }

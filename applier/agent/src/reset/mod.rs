@@ -1,5 +1,6 @@
 //! Returns a host to how kbundle found it. The receipt goes last, so a run that is cut off can be made again.
 
+pub mod found;
 pub mod mounts;
 pub mod network;
 pub mod node;

@@ -16,7 +16,7 @@ use crate::{
         netlink::{Netlink, encode},
     },
     reconcile::sysctl_path,
-    state::baseline::{self, Baseline},
+    state::baseline::Baseline,
     vip,
 };
 
@@ -44,7 +44,7 @@ pub fn restore(baseline: &Baseline) -> Vec<Result<()>> {
             );
         }
     }
-    let active = baseline::active_swap();
+    let active = super::found::active_swap();
     for device in baseline
         .swap
         .iter()

@@ -232,7 +232,10 @@ impl Session {
     }
 
     fn note_baseline(&self) -> Result<()> {
-        baseline::note(self.directories.get().map_or(&[], Vec::as_slice))
+        baseline::note(
+            self.directories.get().map_or(&[], Vec::as_slice),
+            reset::found::take,
+        )
     }
 
     fn hold(&self, holder: &str) -> Result<Option<String>> {

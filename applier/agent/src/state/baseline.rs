@@ -2,7 +2,6 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    fs,
     path::{Path, PathBuf},
 };
 
@@ -10,46 +9,15 @@ use anyhow::Result;
 use kbundle_protocol::{Stored, paths};
 use serde::{Deserialize, Serialize};
 
-use crate::{
-    host::{files, systemd},
-    reconcile::sysctl_path,
-    reset::{mounts, network, node, rules},
-};
-
-/// Set by kbundle, its keeper, the kubelet or kube-proxy.
-const SYSCTLS: [&str; 23] = [
-    "kernel.keys.root_maxbytes",
-    "kernel.keys.root_maxkeys",
-    "kernel.panic",
-    "kernel.panic_on_oops",
-    "net.bridge.bridge-nf-call-ip6tables",
-    "net.bridge.bridge-nf-call-iptables",
-    "net.ipv4.conf.all.arp_announce",
-    "net.ipv4.conf.all.arp_ignore",
-    "net.ipv4.conf.all.route_localnet",
-    "net.ipv4.ip_forward",
-    "net.ipv4.vs.conn_reuse_mode",
-    "net.ipv4.vs.conntrack",
-    "net.ipv4.vs.expire_nodest_conn",
-    "net.ipv4.vs.expire_quiescent_template",
-    "net.ipv4.vs.sloppy_tcp",
-    "net.ipv6.conf.all.forwarding",
-    "net.ipv6.conf.default.forwarding",
-    "net.netfilter.nf_conntrack_max",
-    "net.netfilter.nf_conntrack_tcp_timeout_close_wait",
-    "net.netfilter.nf_conntrack_tcp_timeout_established",
-    "net.netfilter.nf_conntrack_udp_timeout",
-    "vm.overcommit_memory",
-    "vm.panic_on_oom",
-];
+use crate::host::files;
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case", default)]
 pub struct Baseline {
     /// The directories that were looked at.
-    watched: BTreeSet<PathBuf>,
+    pub watched: BTreeSet<PathBuf>,
     /// Those of them that existed, with their entries and ancestors.
-    existing: BTreeSet<PathBuf>,
+    pub existing: BTreeSet<PathBuf>,
     /// It was in a cluster, so what a node leaves behind goes although it was there.
     pub was_node: bool,
     pub had_bridge: bool,
@@ -62,7 +30,7 @@ pub struct Baseline {
     /// Outlives the manifest that names it.
     pub etcd_data: Option<PathBuf>,
     /// It stands for one that was damaged or deleted, and knows nothing of what was there before.
-    is_lost: bool,
+    pub is_lost: bool,
 }
 
 impl Stored for Baseline {
@@ -96,8 +64,8 @@ pub fn note_new_user(name: &str) -> Result<()> {
 }
 
 /// Takes the baseline before the first installation. Later ones only add directories that are new to it.
-pub fn note(directories: &[PathBuf]) -> Result<()> {
-    let mut baseline = read()?.map_or_else(Baseline::take, Ok)?;
+pub fn note(directories: &[PathBuf], take: fn() -> Result<Baseline>) -> Result<()> {
+    let mut baseline = read()?.map_or_else(take, Ok)?;
     if baseline.is_lost {
         return Ok(());
     }
@@ -115,41 +83,7 @@ pub fn note(directories: &[PathBuf]) -> Result<()> {
     files::write_versioned(&location(), &baseline)
 }
 
-pub fn active_swap() -> Vec<PathBuf> {
-    let table = fs::read(Path::new("/proc/swaps")).unwrap_or_default();
-    let rows = table.split(|&byte| byte == b'\n').skip(1);
-    let names = rows.filter_map(|row| row.split(u8::is_ascii_whitespace).next());
-    names
-        .filter(|name| !name.is_empty())
-        .map(mounts::unescape)
-        .collect()
-}
-
 impl Baseline {
-    fn take() -> Result<Self> {
-        let value = |key: &str| {
-            Some((
-                key.to_owned(),
-                fs::read_to_string(sysctl_path(key)).ok()?.trim().to_owned(),
-            ))
-        };
-        let units = ["containerd.service", "kubelet.service"];
-        let enabled = units
-            .iter()
-            .zip(systemd::states(&units)?)
-            .filter(|(_, state)| state.enabled);
-        Ok(Self {
-            was_node: node::is_in_a_cluster(),
-            had_bridge: Path::new("/sys/class/net").join(network::BRIDGE).exists(),
-            sysctls: SYSCTLS.into_iter().filter_map(value).collect(),
-            swap: active_swap(),
-            enabled_units: enabled.map(|(&unit, _)| unit.to_owned()).collect(),
-            // Where nft does not work, it removes no table either.
-            nft_tables: rules::nft_tables().unwrap_or_default(),
-            ..Self::default()
-        })
-    }
-
     fn watch(&mut self, directory: PathBuf) {
         if !self.watched.contains(&directory) {
             let ancestors = directory.ancestors().filter(|path| files::occupied(path));
@@ -201,6 +135,8 @@ pub const SHARED_DIRECTORIES: [&str; 13] = [
 
 #[cfg(test)]
 mod tests {
+    use std::fs;
+
     use super::*;
 
     #[test]

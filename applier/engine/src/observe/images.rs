@@ -7,7 +7,7 @@ use futures_util::future::try_join_all;
 use kbundle_manifests::Check;
 use kbundle_planner::{
     Problem,
-    diff::NodeDiff,
+    diff::{NodeDiff, change},
     kube::{
         ClusterState,
         objects::{self, KubeNode, containers, controller, full_name, text},
@@ -67,6 +67,12 @@ fn is_replaced(desired: &DesiredState, object: &Value) -> bool {
     // A Deployment names its ReplicaSet so.
     let revision = format!("-{}", text(&metadata["labels"]["pod-template-hash"]));
     let name = owner.strip_suffix(&revision).unwrap_or(owner);
+    let is_kubeadms =
+        metadata["namespace"] == "kube-system" && ["coredns", "kube-proxy"].contains(&name);
+    let settings = &desired.settings;
+    if is_kubeadms && settings.ours && settings.record.addons != change::addons(desired.lock) {
+        return true;
+    }
     let mut installed = desired.addons.iter().flat_map(|due| &due.installed);
     installed.any(|key| {
         key.workload_path().is_some()

@@ -1,7 +1,7 @@
 use std::collections::BTreeSet;
 
 use super::*;
-use crate::{AgentError, ErrorKind, HostFile, Place, Request};
+use crate::{AgentError, ErrorKind, HostFile, Place, Request, Secret};
 
 const TOKEN: &str = "abcdef.0123456789abcdef";
 

@@ -1,5 +1,7 @@
 //! Every modelled command, against simulated hosts.
 
+mod histories;
+mod interruptions;
 mod plans;
 mod sequences;
 

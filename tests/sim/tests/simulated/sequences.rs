@@ -1,6 +1,13 @@
 //! Orders of commands that need a particular answer.
 
-use kbundle_sim::{Command, Command::*, Fault::*, Moment::Named, Release::*, Simulation};
+use kbundle_protocol::Unfinished;
+use kbundle_sim::{
+    Command::{self, *},
+    Fault::*,
+    Moment::{Named, Step},
+    Release::*,
+    Simulation,
+};
 
 fn backed_up(names: &[&'static str]) -> Simulation {
     let mut simulation = Simulation::installed(names);
@@ -80,4 +87,35 @@ fn swapped_addresses_are_called_that() {
     for command in [Apply(First), Restore, Remove("w1"), Reset] {
         is_refused(&mut simulation, command, "check the addresses");
     }
+}
+
+#[test]
+fn a_restored_control_plane_has_its_pod_network_before_a_worker_waits_for_its_probe() {
+    let mut simulation = backed_up(&["cp1", "w1"]);
+    let steps = simulation.plan(Apply(Minor)).steps;
+    let drain = steps
+        .iter()
+        .rposition(|step| step.name == "drain" || step.name == "switch")
+        .unwrap();
+    simulation.run_with(Apply(Minor), Some(Kill(Step(drain))));
+    assert!(
+        simulation
+            .world
+            .host("w1")
+            .receipt
+            .unfinished
+            .contains(&Unfinished::Return)
+    );
+    simulation.run(Restore).success();
+}
+
+#[test]
+fn a_control_plane_that_was_lost_in_an_upgrade_joins_with_the_new_bundle() {
+    let mut simulation = backed_up(&["cp1", "cp2", "cp3"]);
+    simulation.run_with(Apply(Patch), Some(Kill(Named("switch"))));
+    simulation.world.wipe("cp3");
+    is_refused(&mut simulation, Apply(Patch), "`kbundle remove cp3`");
+    simulation.run(Remove("cp3")).success();
+    simulation.listed.push("cp3");
+    simulation.run(Apply(Patch)).success();
 }

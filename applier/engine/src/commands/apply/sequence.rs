@@ -1,6 +1,5 @@
 //! Connect, inspect, check, plan, then act.
 
-
 use kbundle_bundles::{Bundle, Lock};
 use kbundle_planner::{
     Problem,

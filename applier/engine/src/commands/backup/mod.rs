@@ -16,7 +16,6 @@ use std::{
 use anyhow::{Context, Result};
 use archive::{PKI, Saved, Writer};
 use base64::prelude::{BASE64_STANDARD, Engine};
-use futures_util::StreamExt;
 use kbundle_bundles::{Blob, Digest};
 use kbundle_manifests::Check;
 use kbundle_planner::{

@@ -12,12 +12,7 @@ use kbundle_planner::{
 
 use crate::{
     commands::{reroute, teardown::erase},
-    kube::{
-        self, admission, drain,
-        etcd::remove,
-        placement::Stranded,
-        quorum,
-    },
+    kube::{self, admission, drain, etcd::remove, placement::Stranded, quorum},
     operator::Event,
     runner::{Cause, Executor, Operation},
     session::Session,

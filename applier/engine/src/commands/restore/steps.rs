@@ -1,6 +1,5 @@
 //! Performs the steps of a restore.
 
-
 use anyhow::{Context, Result};
 use kbundle_planner::{
     model::Node,

@@ -7,12 +7,8 @@ mod transfer;
 
 pub use shared::Delivery;
 
-
 use anyhow::Result;
-use kbundle_planner::{
-    diff::NodeDiff,
-    plan::StepId,
-};
+use kbundle_planner::{diff::NodeDiff, plan::StepId};
 use kbundle_protocol::{KeepAgent, KeepContents};
 use relay::close_unattended;
 use transfer::Transfer;

@@ -8,11 +8,7 @@ use std::{
 use anyhow::{Context, Result};
 use kbundle_planner::{
     diff::{NodeDiff, change::Change},
-    kube::{
-        ApiEndpoint, ETCD_PORT,
-        etcd::Remainder,
-        objects::Pod,
-    },
+    kube::{ApiEndpoint, ETCD_PORT, etcd::Remainder, objects::Pod},
     model::{HostId, Node, membership},
     plan::apply,
     render::{

@@ -1,6 +1,5 @@
 //! Switches a node to the bundle's programs, and back if it does not return.
 
-
 use anyhow::Result;
 use kbundle_bundles::Purpose;
 use kbundle_planner::{
@@ -8,9 +7,7 @@ use kbundle_planner::{
     model::{Runtime, RuntimeKind, facts_request::facts_request},
     render::artifacts,
 };
-use kbundle_protocol::{
-    Import, Outdate, PartKind, Release, Rollback, Unfinished,
-};
+use kbundle_protocol::{Import, Outdate, PartKind, Release, Rollback, Unfinished};
 
 use super::{
     checkpoint::{self, SERVICES},

@@ -2,10 +2,7 @@
 
 use anyhow::{Context, Result, ensure};
 use kbundle_planner::{
-    diff::NodeDiff,
-    kube::Overlay,
-    model::facts_request::facts_request,
-    plan::adopt::SEALOS_POD,
+    diff::NodeDiff, kube::Overlay, model::facts_request::facts_request, plan::adopt::SEALOS_POD,
     render::kubelet,
 };
 use kbundle_protocol::{Checkpoint, Displace, PartKind, Record, Release, Unfinished};

@@ -4,10 +4,7 @@ use kbundle_bundles::SiteHook;
 use kbundle_manifests::inventory::{Hook, Upgrade};
 use kbundle_protocol::{Part, PartKind};
 
-use crate::{
-    model::PendingAddon,
-    plan::graph::Limit,
-};
+use crate::{model::PendingAddon, plan::graph::Limit};
 
 #[derive(Clone, Copy)]
 pub enum Action<'a> {

@@ -215,6 +215,9 @@ impl<'a> Planner<'a> {
             self.configure(lane, PartKind::Mounts, &[]);
             // Before any probe needs them.
             self.configure(lane, PartKind::PodRoutes, &[]);
+            if diff.drifted(PartKind::PodNetwork).is_some() {
+                self.then(lane, Action::PodNetwork, &[]);
+            }
             if !switches {
                 self.configure(lane, PartKind::Containerd, &[]);
             }
@@ -345,9 +348,8 @@ impl<'a> Planner<'a> {
                 && node
                     .object
                     .is_some_and(|object| !object.spec.pod_cidrs.is_empty());
-            if has_network && (!has_range || diff.drifted(PartKind::PodNetwork).is_some()) {
-                let step = self.then(lane, Action::PodNetwork, &[]);
-                new_ranges.extend((!has_range).then_some(step));
+            if has_network && !has_range {
+                new_ranges.push(self.then(lane, Action::PodNetwork, &[]));
             }
             if diff
                 .drifted(PartKind::RootKubeconfig)

@@ -3,10 +3,7 @@
 use kbundle_protocol::PartKind;
 
 use super::planner::{Lane, Planner};
-use crate::{
-    model::RuntimeKind,
-    render::extras,
-};
+use crate::{model::RuntimeKind, render::extras};
 
 impl Planner<'_> {
     pub(super) fn warn(&mut self) {

@@ -1,0 +1,71 @@
+//! One cluster's life, on real hosts and in the simulator, whose plans must agree.
+
+use kbundle_sim::{Command, Release, Simulation};
+use kbundle_tests::{KUBERNETES, Lab, bundle_of, prove_cluster, standard_bundle};
+
+use crate::upgrade::{assert_runs, inventory_of};
+
+#[test]
+#[ignore = "needs root and the lab: run tests/run"]
+fn a_cluster_is_upgraded_restored_shrunk_and_reset_as_the_simulator_plans_it() {
+    let (old, lab) = (bundle_of("1.34.0"), Lab::new());
+    let hosts = lab.boot_all(["cp1", "w1"]);
+    let [cp1, w1] = &hosts;
+    let mut inventory = inventory_of(&lab, &hosts);
+    let mut simulation = Simulation::of(&["cp1", "w1"]);
+    simulation.settings = format!("cluster.corefile = {:?}", lab.path("Corefile"));
+
+    let (mut real, mut simulated) = (String::new(), String::new());
+    let mut both = |line: &str, command: Command| {
+        let reports = lab.run(&format!("{line} --json")).success().stdout.clone();
+        let report: serde_json::Value =
+            serde_json::from_str(reports.lines().last().unwrap()).unwrap();
+        for step in report["steps"].as_array().into_iter().flatten() {
+            let host = step["host"].as_str().unwrap_or("cluster");
+            real += &format!(
+                "{command:?}: {host} {} {} {}\n",
+                step["name"], step["needs"], step["disruptive"]
+            );
+        }
+        for step in simulation.run(command).success().steps {
+            let (host, needs) = (
+                step.host.as_deref().unwrap_or("cluster"),
+                serde_json::json!(step.needs),
+            );
+            simulated += &format!(
+                "{command:?}: {host} {:?} {needs} {}\n",
+                step.name, step.disruptive
+            );
+        }
+    };
+
+    both(
+        &format!("apply {}", old.display()),
+        Command::Apply(Release::First),
+    );
+    both(
+        &format!("apply --yes {}", standard_bundle().display()),
+        Command::Apply(Release::Patch),
+    );
+    assert_runs(KUBERNETES, &lab, &hosts);
+
+    cp1.kubectl("create configmap before");
+    both("backup -o lab.backup", Command::Backup);
+    cp1.kubectl("create configmap after");
+    both("restore lab.backup --confirm lab --yes", Command::Restore);
+    let maps = cp1.kubectl("get configmaps -o name");
+    assert!(maps.contains("before") && !maps.contains("after"), "{maps}");
+    prove_cluster(cp1, &["cp1", "w1"]);
+
+    both("remove w1 --yes", Command::Remove("w1"));
+    assert_eq!(cp1.kubectl("get nodes -o name"), "node/cp1");
+    inventory.remove(w1).write();
+    both("reset --confirm lab", Command::Reset);
+    for host in &hosts {
+        host.sh("test ! -e /etc/kubernetes; test ! -e /var/lib/etcd; test ! -e /var/lib/kbundle; ! pgrep 'etcd|kube'");
+    }
+    assert!(
+        real.contains("switch") && real == simulated,
+        "on real hosts:\n{real}\nsimulated:\n{simulated}"
+    );
+}
