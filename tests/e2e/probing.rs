@@ -338,6 +338,7 @@ chmod +x bridge"#,
         let hook = json!({"name": "a.example.com", "admissionReviewVersions": ["v1"], "sideEffects": "None", "clientConfig": service, "rules": [rule]});
         cluster.create(json!({"apiVersion": version, "kind": "ValidatingWebhookConfiguration", "metadata": {"name": "site"}, "webhooks": [hook]}));
         _ = cluster.await_problem("admission: the API takes no pod");
+        cluster.apply("").exits(1).says("the API takes no pod");
         cluster.kubectl("delete validatingwebhookconfiguration site");
     }
 

@@ -1,7 +1,7 @@
 //! What add-ons, files and hooks do to a cluster that runs, and what they leave alone.
 
 mod sweep {
-    use kbundle_tests::Run;
+    use kbundle_tests::{BUSYBOX, Run};
     use serde_json::{Value, json};
 
     use crate::{
@@ -247,6 +247,74 @@ mod sweep {
             cluster.kubectl("get deployment edited -o 'jsonpath={..env[*].value}'"),
             "2 site"
         );
+    }
+
+    fn what_changes_hands_or_only_looks_like_its_own_stays(cluster: &Cluster) {
+        cluster.deploy(
+            "placed",
+            0,
+            json!({"nodeSelector": {"disk": "ssd"}}),
+            json!({}),
+        );
+        cluster.kubectl("create configmap released");
+        cluster.kubectl("annotate configmap released meta.helm.sh/release-name=plain meta.helm.sh/release-namespace=default");
+        let moving = || vec![object("v1", "Secret", "moving", json!({}))];
+        let plain = vec![
+            object(
+                "apps/v1",
+                "Deployment",
+                "placed",
+                json!({"spec": {"template": {"spec": {"nodeSelector": {"role": "infra"}}}}}),
+            ),
+            object("v1", "ConfigMap", "released", json!({"data": {"a": "b"}})),
+        ];
+        Release {
+            plain,
+            templates: moving(),
+            ..Release::default()
+        }
+        .apply(cluster, "1.0.0")
+        .success();
+        Release {
+            plain: moving(),
+            ..Release::default()
+        }
+        .apply(cluster, "1.0.0")
+        .success();
+        let left = [
+            "get deployment placed -o 'jsonpath={..nodeSelector}'",
+            "get configmap released --ignore-not-found -o name",
+            "get secret moving --ignore-not-found -o name",
+        ];
+        assert_eq!(
+            left.map(|it| cluster.kubectl(it)),
+            [r#"{"disk":"ssd"}"#, "configmap/released", "secret/moving"]
+        );
+        cluster.apply("--yes").success();
+    }
+
+    fn an_add_on_that_breaks_only_workers_fails(cluster: &Cluster) {
+        let path = "/etc/cni/net.d/00-bad.conflist";
+        let config = r#"{"cniVersion": "0.4.0", "name": "bad", "plugins": [{"type": "gone"}]}"#;
+        let container = json!({
+            "name": "main", "image": BUSYBOX, "command": ["sh", "-c", format!("echo '{config}' >{path}; sleep 3600")],
+            "volumeMounts": [{"name": "cni", "mountPath": "/etc/cni"}],
+        });
+        let spec = json!({"containers": [container], "terminationGracePeriodSeconds": 0, "volumes": [{"name": "cni", "hostPath": {"path": "/etc/cni"}}]});
+        let labels = json!({"app": "bad"});
+        let set = json!({"spec": {"selector": {"matchLabels": labels}, "template": {"metadata": {"labels": labels}, "spec": spec}}});
+        let plain = vec![object("apps/v1", "DaemonSet", "bad", set)];
+        cluster.give_up_soon();
+        Release {
+            plain,
+            ..Release::default()
+        }
+        .apply(cluster, "1.0.0")
+        .exits(1)
+        .says("w1: probe");
+        cluster.hosts[1].sh(&format!("rm {path}"));
+        cluster.inventory.write();
+        cluster.apply("--yes").success();
     }
 
     fn others_crds_are_never_downgraded(cluster: &Cluster) {
@@ -557,6 +625,14 @@ mod sweep {
                 ("others' objects", objects_of_others_get_their_fields_back),
                 ("a shared object", two_add_ons_share_an_object),
                 ("an edited list", the_sites_later_edits_to_a_list_stay),
+                (
+                    "changing hands",
+                    what_changes_hands_or_only_looks_like_its_own_stays,
+                ),
+                (
+                    "an add-on that breaks workers",
+                    an_add_on_that_breaks_only_workers_fails,
+                ),
                 ("others' CRDs", others_crds_are_never_downgraded),
                 (
                     "a StatefulSet's claims",

@@ -34,9 +34,13 @@ mod sweep {
 
         cp1.sh("rm /var/lib/kbundle/baseline.json");
         w1.sh("cd /var/lib/kbundle; truncate -s0 receipt.json baseline.json");
-        lab.run("reset --confirm lab").success();
+        w1.sh("cp /etc/containerd/config.toml /etc/containerd/config.toml.bak");
+        lab.run("reset --confirm lab")
+            .success()
+            .says("its baseline was lost");
+        w1.sh("rm /etc/containerd/config.toml.bak");
         for host in &hosts {
-            let left = "find /etc/kubernetes /etc/kbundle /etc/cni /etc/containerd /opt /usr/local/bin /var/lib/etcd /var/lib/kbundle /var/lib/containerd ! -type d 2>/dev/null | sort
+            let left = "find /etc/kubernetes /etc/kbundle /etc/cni /etc/containerd /opt /usr/local/bin /var/lib/etcd /var/lib/kbundle  ! -type d 2>/dev/null | sort
                         find /etc/systemd/system -name 'k[bu]*' -o -name 'containerd*'; pgrep -l 'etcd|kube|containerd' || true";
             assert_eq!(
                 host.sh(&format!("set +e +o pipefail; {left}")),

@@ -8,8 +8,8 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Context, Result};
-use kbundle_protocol::{ApiName, SystemSettings, paths};
+use anyhow::{Context, Result, anyhow};
+use kbundle_protocol::{ApiName, Stored, SystemSettings, paths};
 
 use crate::{
     host::{command, facts, files, hosts_file},
@@ -22,21 +22,42 @@ const INTERVAL: Duration = Duration::from_secs(5);
 struct Wanted {
     system: SystemSettings,
     api_name: Option<ApiName>,
+    /// The files that are damaged. What they govern is left as it is, until `apply` writes them again.
+    damaged: Vec<&'static str>,
+}
+
+/// Notes a damaged file, and takes it for absent.
+fn read<T: Stored>(path: &'static str, damaged: &mut Vec<&'static str>) -> Result<Option<T>> {
+    match files::read_versioned(Path::new(path)) {
+        Err(error) if files::is_damage(&error) => {
+            damaged.push(path);
+            Ok(None)
+        }
+        result => result,
+    }
 }
 
 impl Wanted {
     fn read() -> Result<Self> {
+        let mut damaged = Vec::new();
         let mut system: SystemSettings =
-            files::read_versioned(Path::new(paths::SYSTEM_SETTINGS))?.unwrap_or_default();
-        system.network.pod_routes =
-            files::read_versioned(Path::new(paths::POD_ROUTES))?.unwrap_or_default();
-        system.network.pod_sources =
-            files::read_versioned::<BTreeSet<_>>(Path::new(paths::POD_SOURCES))?
-                .map(Vec::from_iter);
+            read(paths::SYSTEM_SETTINGS, &mut damaged)?.unwrap_or_default();
+        system.network.pod_routes = read(paths::POD_ROUTES, &mut damaged)?.unwrap_or_default();
+        let sources: Option<BTreeSet<_>> = read(paths::POD_SOURCES, &mut damaged)?;
+        system.network.pod_sources = sources.map(Vec::from_iter);
         Ok(Self {
             system,
-            api_name: files::read_versioned(Path::new(paths::API_NAME))?,
+            api_name: read(paths::API_NAME, &mut damaged)?,
+            damaged,
         })
+    }
+
+    fn knows_network(&self) -> bool {
+        self.damaged.iter().all(|&path| path == paths::API_NAME)
+    }
+
+    fn knows_api_name(&self) -> bool {
+        !self.damaged.contains(&paths::API_NAME)
     }
 
     /// The effective value counts, whatever the files in `sysctl.d` say.
@@ -64,8 +85,19 @@ impl Wanted {
         if self.swap_is_unwanted() {
             results.push(command::run("swapoff", &["--all"]).map(drop));
         }
-        results.push(hosts_file::ensure(self.api_name.as_ref()));
-        results.push(net::ensure(&self.system.network));
+        results.extend(
+            self.knows_api_name()
+                .then(|| hosts_file::ensure(self.api_name.as_ref())),
+        );
+        results.extend(
+            self.knows_network()
+                .then(|| net::ensure(&self.system.network)),
+        );
+        results.extend(
+            self.damaged
+                .iter()
+                .map(|path| Err(anyhow!("{path} is damaged: run `kbundle apply`"))),
+        );
         results.push(probe::sweep());
         results
             .into_iter()
@@ -108,12 +140,11 @@ pub fn run() -> Result<()> {
 }
 
 pub fn differences() -> Result<Vec<String>> {
-    let wanted = match Wanted::read() {
-        // The part that has this file differs, and writes it again.
-        Err(error) if files::is_damage(&error) => return Ok(Vec::new()),
-        wanted => wanted?,
+    let wanted = Wanted::read()?;
+    let mut found = match wanted.knows_network() {
+        true => net::differences(&wanted.system.network)?,
+        false => Vec::new(),
     };
-    let mut found = net::differences(&wanted.system.network)?;
     found.extend(
         wanted
             .differing_sysctls()
@@ -122,7 +153,7 @@ pub fn differences() -> Result<Vec<String>> {
     if wanted.swap_is_unwanted() {
         found.push("swap off".to_owned());
     }
-    if !hosts_file::holds(wanted.api_name.as_ref())? {
+    if wanted.knows_api_name() && !hosts_file::holds(wanted.api_name.as_ref())? {
         found.push("the API's name in /etc/hosts".to_owned());
     }
     Ok(found)

@@ -1,7 +1,6 @@
-//! Takes a bundle to hosts: connects, inspects, checks, plans and executes.
+//! Runs kbundle's commands against hosts, on one thread. What they do is decided in `kbundle_planner`.
 //!
-//! [`apply`] has the sequence. `site`, `render` and `plan` decide without I/O;
-//! `access`, `preflight`, `cluster` and `execute` talk to hosts. All of it runs on one thread.
+//! Each of `commands` connects through `transport`, looks through `observe` and `kube`, and has `runner` take its `steps`.
 
 mod bundle_source;
 mod clock;

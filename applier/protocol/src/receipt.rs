@@ -33,6 +33,8 @@ pub struct Receipt {
     pub hooks: BTreeSet<Digest>,
     /// The node has passed the probe since it last changed.
     pub proven: bool,
+    /// It stands for one that was lost, so `paths` may lack some.
+    pub rebuilt: bool,
 }
 
 impl Receipt {

@@ -305,7 +305,7 @@ fn inherit(table: &Spanned<Table>, shared: &Shared, source: &Source) -> Result<T
         skip_checks: layers
             .iter()
             .flat_map(|layer| &layer.skip_checks)
-            .map(|waiver| waiver.0.clone())
+            .map(|waiver| waiver.0)
             .collect(),
         merges: [&shared.merge]
             .into_iter()

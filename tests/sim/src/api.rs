@@ -52,7 +52,7 @@ impl<'a> Request<'a> {
     fn selects(&self, object: &Value) -> bool {
         let holds = |(key, term): &(&str, String)| {
             let Some((field, wanted)) = term.split_once('=') else {
-                return true;
+                return !object["metadata"]["labels"][term].is_null();
             };
             let (is_negated, field) = (field.ends_with('!'), field.trim_end_matches('!'));
             let found = match *key {

@@ -38,6 +38,9 @@ const NETWORK_ADDONS: [&str; 9] = [
     "weave",
 ];
 
+const LOST_BASELINE: &str = "its baseline was lost, so what may have been there before stays: containerd's and the kubelet's data, logs \
+    and the bridge. Sysctls, swap and the host's own containerd are not put back";
+
 /// Returns what could not be undone, and does not stand in the way of the rest.
 pub fn erase(store: &Store, dirs: &DataDirs) -> Result<Vec<String>> {
     let receipt = receipt::read()?;
@@ -51,7 +54,10 @@ pub fn erase(store: &Store, dirs: &DataDirs) -> Result<Vec<String>> {
         let failures = uninstall(store, dirs, &receipt, &baseline)?
             .into_iter()
             .filter_map(Result::err);
-        left.extend(failures.map(|error| format!("{error:#}")));
+        left.extend(
+            failures.map(|error| format!("a reboot clears what is left after this: {error:#}")),
+        );
+        left.extend(baseline.is_lost.then(|| LOST_BASELINE.to_owned()));
     } else {
         release_files(&receipt)?;
         release_directories(&receipt)?;
@@ -67,16 +73,24 @@ pub fn erase(store: &Store, dirs: &DataDirs) -> Result<Vec<String>> {
         .root()
         .parent()
         .map_or(Ok(()), mounts::remove_if_empty)?;
+    let copies = Path::new(paths::STATE).join("replaced");
+    let is_known = |copy: &Path| {
+        receipt
+            .paths
+            .values()
+            .any(|it| *it == Origin::Replaced(copy.to_owned()))
+    };
+    mounts::clear(&copies, |copy| !receipt.rebuilt || is_known(copy))?;
+    mounts::remove_if_empty(&copies)?;
+    if copies.exists() {
+        left.push(format!(
+            "its receipt was lost, so the files that kbundle replaced stay in {}",
+            copies.display()
+        ));
+    }
     files::remove(&baseline::location())?;
     clear_own(paths::STATE, |name| {
-        [
-            "baseline.json",
-            "checkpoints",
-            "renewal.json",
-            "replaced",
-            "runs.json",
-        ]
-        .contains(&name)
+        ["baseline.json", "checkpoints", "renewal.json", "runs.json"].contains(&name)
     })?;
     clear_own(paths::STATE, |name| name == "receipt.json")?;
     files::remove(Path::new(paths::LOCK))?;

@@ -174,6 +174,27 @@ impl<R: Read> Read for Heard<R> {
 }
 
 fn for_the_wire(error: anyhow::Error) -> AgentError {
-    let typed = error.downcast_ref::<AgentError>();
+    let wrapped = || error.downcast_ref::<io::Error>()?.get_ref()?.downcast_ref();
+    let typed = error.downcast_ref::<AgentError>().or_else(wrapped);
     AgentError::new(typed.map_or(ErrorKind::Other, |it| it.kind), error)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_error_keeps_its_kind_through_io_and_context() {
+        let corrupt = || AgentError::new(ErrorKind::Corrupt, "it rotted");
+        for error in [
+            anyhow::Error::from(corrupt()),
+            io::Error::other(corrupt()).into(),
+        ] {
+            let sent = for_the_wire(error.context("installing"));
+            assert_eq!(
+                (sent.kind, sent.message.expose()),
+                (ErrorKind::Corrupt, "installing: it rotted")
+            );
+        }
+    }
 }

@@ -45,6 +45,7 @@ pub fn location() -> PathBuf {
 pub fn read() -> Result<Option<Baseline>> {
     let lost = || Baseline {
         is_lost: true,
+        had_bridge: true,
         ..Baseline::default()
     };
     let stored = files::read_unless_damaged(&location())?;
@@ -96,8 +97,9 @@ impl Baseline {
         }
     }
 
+    /// It was there, or may have been.
     pub fn had(&self, path: &Path) -> bool {
-        self.existing.contains(path)
+        self.is_lost || self.existing.contains(path)
     }
 
     /// Known not to have been there. Of a path that nobody looked at, nothing is known.

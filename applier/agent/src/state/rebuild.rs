@@ -12,7 +12,9 @@ use std::{
 use anyhow::Result;
 use kbundle_bundles::Digest;
 use kbundle_protocol::{AdoptedConfig, Entry, HEADER, Membership, Origin, Receipt, Stage, paths};
+use serde_json::{Map, Value};
 
+use super::runs;
 use crate::{
     host::{files, unit_file},
     store::Store,
@@ -29,6 +31,13 @@ const SHARED_DIRECTORIES: [&str; 8] = [
     "/etc/systemd/system",
     paths::COMMANDS,
 ];
+const UPSTREAM_NAMES: [&str; 5] = [
+    "10-kubeadm.conf",
+    "config.toml",
+    "containerd.service",
+    "hosts.toml",
+    "kubelet.service",
+];
 /// These have no header.
 const JSON_FILES: [&str; 2] = ["10-kbundle.conflist", "kbundle-lvscare.yaml"];
 const PLUGINS: &str = "/opt/cni/bin";
@@ -44,7 +53,7 @@ pub fn receipt() -> Result<Receipt> {
     let Ok(in_use) = fs::read_link(paths::CURRENT) else {
         return Ok(Receipt::default());
     };
-    let paths = own_paths();
+    let mut paths = own_paths();
     let command = |unit: &str| match paths.contains_key(Path::new(unit)) {
         true => unit_file::command(&fs::read_to_string(unit).unwrap_or_default()),
         false => Vec::new(),
@@ -62,14 +71,28 @@ pub fn receipt() -> Result<Receipt> {
             .filter(|it| in_use.ends_with(it.generation.short()));
         candidates.extend(share.map(|it| (bundle, it.generation)));
     }
+    // Of several with these programs, one may only have been staged, and must not count as having run.
+    let applied = runs::read()?
+        .into_iter()
+        .rev()
+        .filter(|run| run.command != "stage");
+    let bundle = match candidates[..] {
+        [(only, _)] => Some(only),
+        _ => applied
+            .filter_map(|run| run.bundle)
+            .find(|id| candidates.iter().any(|it| it.0 == *id)),
+    };
+    let membership = membership(&command(paths::KUBELET_UNIT), &paths);
+    // An adopted cluster's key is the site's.
+    let key = PathBuf::from(paths::ENCRYPTION_CONFIG);
+    if key.exists() && membership.as_ref().is_some_and(|it| it.adopted.is_none()) {
+        paths.extend(key.ancestors().take(2).map(|path| origin(path.to_owned())));
+    }
     Ok(Receipt {
-        // Of several with these programs, one may only have been staged, and must not count as having run.
-        bundle: candidates
-            .first()
-            .filter(|_| candidates.len() == 1)
-            .map(|it| it.0),
+        bundle,
+        rebuilt: true,
         generation: candidates.first().map(|it| it.1),
-        membership: membership(&command(paths::KUBELET_UNIT), &paths),
+        membership,
         paths,
         ..Receipt::default()
     })
@@ -81,9 +104,12 @@ fn membership(kubelet: &[String], own: &BTreeMap<PathBuf, Origin>) -> Option<Mem
         .iter()
         .find_map(|flag| flag.strip_prefix("--hostname-override="))?;
     let is_own = |path: &str| own.contains_key(Path::new(path));
-    // Only an adopted kubelet is not told its cgroup driver.
-    let is_adopted =
-        fs::read_to_string(paths::KUBELET_CONFIG).is_ok_and(|it| !it.contains("cgroupDriver"));
+    // Only an adopted kubelet is left its own cgroup driver and resolver.
+    let config: Option<Map<String, Value>> = fs::read(paths::KUBELET_CONFIG)
+        .ok()
+        .and_then(|json| serde_json::from_slice(&json).ok());
+    let is_adopted = config
+        .is_some_and(|it| !(it.contains_key("cgroupDriver") && it.contains_key("resolvConf")));
     let further_flags = kubelet
         .iter()
         .skip_while(|flag| !flag.starts_with("--node-ip="))
@@ -113,7 +139,7 @@ fn own_paths() -> BTreeMap<PathBuf, Origin> {
     let leads_to =
         |path: &Path, target: &str| path.read_link().is_ok_and(|it| it.starts_with(target));
     let is_marked = |path: &PathBuf| {
-        has_header(path)
+        (has_own_name(path) && has_header(path))
             || JSON_FILES.contains(&files::name_of(path))
             || leads_to(path, paths::CURRENT)
     };
@@ -128,7 +154,7 @@ fn own_paths() -> BTreeMap<PathBuf, Origin> {
             .into_iter()
             .filter(|path| !path.is_dir()),
     );
-    own.extend([paths::MANIFESTS_KEEPER, paths::ENCRYPTION_CONFIG].map(PathBuf::from));
+    own.push(paths::MANIFESTS_KEEPER.into());
     own.extend(
         leads_to(paths::ROOT_KUBECONFIG.as_ref(), paths::ADMIN_KUBECONFIG)
             .then(|| paths::ROOT_KUBECONFIG.into()),
@@ -137,20 +163,29 @@ fn own_paths() -> BTreeMap<PathBuf, Origin> {
     own.retain(|path| files::occupied(path));
     // These go only once they are empty.
     let is_made_for_them = |directory: &&Path| {
-        directory.starts_with(paths::CONFIG)
-            || directory.ends_with("encryption")
-            || files::name_of(directory).ends_with(".service.d")
+        directory.starts_with(paths::CONFIG) || files::name_of(directory).ends_with(".service.d")
     };
     let directories = Vec::from_iter(
         own.iter()
             .flat_map(|path| path.ancestors().skip(1).take_while(is_made_for_them))
             .map(Path::to_owned),
     );
-    let origin = |path: PathBuf| match copy_of(&path) {
+    own.into_iter().chain(directories).map(origin).collect()
+}
+
+fn origin(path: PathBuf) -> (PathBuf, Origin) {
+    match copy_of(&path) {
         copy if files::occupied(&copy) => (path, Origin::Replaced(copy)),
         _ => (path, Origin::Created),
-    };
-    own.into_iter().chain(directories).map(origin).collect()
+    }
+}
+
+/// A copy that someone has made of such a file has its header too.
+fn has_own_name(path: &Path) -> bool {
+    let name = files::name_of(path);
+    let is_branded =
+        name.contains("kbundle") && [".conf", ".service"].iter().any(|it| name.ends_with(it));
+    is_branded || UPSTREAM_NAMES.contains(&name)
 }
 
 /// A plugin that the host came with is older than every generation.

@@ -43,9 +43,10 @@ pub fn claim<'a>(paths: impl IntoIterator<Item = &'a Path>) -> Result<()> {
                 continue;
             }
             if files::occupied(path) {
+                let copy = set_aside(path, receipt.rebuilt)?;
                 receipt
                     .paths
-                    .insert(path.to_owned(), Origin::Replaced(set_aside(path)?));
+                    .insert(path.to_owned(), Origin::Replaced(copy));
             }
             for created in path.ancestors().take_while(|path| !files::occupied(path)) {
                 receipt.paths.insert(created.to_owned(), Origin::Created);
@@ -55,8 +56,12 @@ pub fn claim<'a>(paths: impl IntoIterator<Item = &'a Path>) -> Result<()> {
     })
 }
 
-fn set_aside(path: &Path) -> Result<PathBuf> {
+/// With a `rebuilt` receipt, the file may be kbundle's own, and the copy that exists the original.
+fn set_aside(path: &Path, rebuilt: bool) -> Result<PathBuf> {
     let copy = rebuild::copy_of(path);
+    if rebuilt && files::occupied(&copy) {
+        return Ok(copy);
+    }
     copy_as_is(path, &copy).with_context(|| format!("keeping a copy of {}", path.display()))?;
     Ok(copy)
 }

@@ -189,7 +189,10 @@ impl Store {
                 "{} was damaged on this host and is now discarded",
                 path.display()
             );
-            return Err(io::Error::new(io::ErrorKind::InvalidData, problem));
+            return Err(io::Error::new(
+                io::ErrorKind::InvalidData,
+                AgentError::new(ErrorKind::Corrupt, problem),
+            ));
         }
         Ok(())
     }

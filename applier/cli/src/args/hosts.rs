@@ -112,6 +112,11 @@ fn agents() -> Agents {
     Agents::find(AGENT, &std::env::current_exe().unwrap_or_default())
 }
 
+fn waivable() -> impl TypedValueParser<Value = Check> {
+    PossibleValuesParser::new(Check::waivable_names())
+        .try_map(|name| Check::waivable(&name).ok_or("it cannot be waived"))
+}
+
 #[cfg(test)]
 mod tests {
     /// It crosses the network to every host.
@@ -120,9 +125,4 @@ mod tests {
         let size = zstd::encode_all(super::AGENT, 9).unwrap().len();
         assert!((500_000..2_000_000).contains(&size), "{size}");
     }
-}
-
-fn waivable() -> impl TypedValueParser<Value = Check> {
-    PossibleValuesParser::new(Check::waivable_names())
-        .try_map(|name| Check::waivable(&name).ok_or("it cannot be waived"))
 }

@@ -23,10 +23,7 @@ pub async fn erase(session: &Session<'_>, index: HostId) -> Result<()> {
         .send(Erase { dirs }, &[], CLEANING_TIME)
         .await?
     {
-        let warning = format!(
-            "{}: a reboot clears what is left after this: {left}",
-            host.name(inventory)
-        );
+        let warning = format!("{}: {left}", host.name(inventory));
         session.access.operator.show(Event::Warning(&warning));
     }
     Ok(())

@@ -169,11 +169,13 @@ async fn is_scaled_below(api: &Api<'_>, pod: &Value, ready: usize) -> Result<boo
 }
 
 /// Cordons the node, and returns when its pods are gone and replaced. It names those that it found no room for.
+/// `spared` are those that the plan said would stay, although an earlier drain may since have made room for them.
 pub async fn drain(
     api: &Api<'_>,
     node: &str,
     limit: Duration,
     stranded: Stranded,
+    spared: &[Value],
     turns: &Turns,
 ) -> Result<Vec<String>> {
     cordon(api, node).await?;
@@ -184,7 +186,12 @@ pub async fn drain(
         .node_pods(api, node, stranded)
         .await?;
     let mut by_owner: BTreeMap<String, Vec<Value>> = BTreeMap::new();
-    for pod in node_pods.leaving {
+    let is_spared = |pod: &Value| {
+        spared
+            .iter()
+            .any(|it| it["metadata"]["uid"] == pod["metadata"]["uid"])
+    };
+    for pod in node_pods.leaving.into_iter().filter(|pod| !is_spared(pod)) {
         let owner = text(&controller(&pod).unwrap_or(&pod["metadata"])["uid"]).to_owned();
         by_owner.entry(owner).or_default().push(pod);
     }

@@ -13,8 +13,8 @@ use kbundle_planner::{
     },
     model::{DesiredState, Node},
 };
-use kbundle_protocol::API_COMPONENTS;
-use serde_json::Value;
+use kbundle_protocol::{API_COMPONENTS, PROBE_PREFIX};
+use serde_json::{Value, json};
 
 use super::addons::installed;
 use crate::{
@@ -59,18 +59,19 @@ pub async fn find(
         "%3DPending"
     };
     let pods = format!("/api/v1/pods?fieldSelector=status.phase{pending}");
-    let (alarms, pods, proxies, addons) = futures_util::try_join!(
+    let (alarms, pods, proxies, addons, admission) = futures_util::try_join!(
         alarms,
         api.list(&pods),
         kube_proxy::pods(api, None),
-        installed::problems(api, &scope.addons)
+        installed::problems(api, &scope.addons),
+        of_admission(api)
     )?;
     found.extend(
         alarms
             .iter()
             .map(|(member, alarm)| of_alarm(cluster, member, alarm)),
     );
-    found.extend(addons);
+    found.extend(addons.into_iter().chain(admission));
     found.extend(pulls(&pods, scope));
     if desired.has_kube_proxy() {
         found.extend(of_kube_proxy(cluster, &proxies, scope));
@@ -79,6 +80,23 @@ pub async fn find(
         found.push(of_dns(cluster));
     }
     Ok(found)
+}
+
+/// A rule that refuses a pod is the site's wish. A webhook that is down refuses every pod.
+async fn of_admission(api: &Api<'_>) -> Result<Option<Problem>> {
+    let trial = json!({"metadata": {"generateName": PROBE_PREFIX}, "spec": {"containers": [{"name": "trial", "image": "none"}]}});
+    let path = "/api/v1/namespaces/default/pods?dryRun=All&timeout=4s";
+    let refusal = api.try_create(path, &trial).await?.err();
+    let remedy = "bring that webhook's pods back, or delete its configuration";
+    Ok(refusal
+        .filter(|it| it.contains("failed calling webhook"))
+        .map(|it| {
+            Problem::new(
+                Check::Admission,
+                format!("the API takes no pod: {it}"),
+                remedy,
+            )
+        }))
 }
 
 pub fn of_node(object: &KubeNode) -> Vec<Problem> {

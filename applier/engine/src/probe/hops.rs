@@ -20,7 +20,7 @@ use kbundle_protocol::{ConnectFromProbe, FirstCniConfig, PROBE_PORT, ResolveInPr
 use tokio::time::{Instant, sleep};
 
 use super::{
-    outcome::{Failure, Gap, Hop, Outcome},
+    outcome::{Failure, Gap, Hop},
     pod::{Pod, Start, sweep},
     request::Probe,
     scheduling,
@@ -37,7 +37,7 @@ const UNROUTED_PATIENCE: Duration = Duration::from_secs(10);
 
 impl Probe<'_> {
     /// A hop that fails for good is a [`Failure`].
-    pub async fn run(&self) -> Result<Outcome> {
+    pub async fn run(&self) -> Result<Option<Gap>> {
         sweep(self.api, Some(self.node)).await?;
         let (pod, peer) = (Pod::new(self, self.node)?, RefCell::new(None));
         let scheduling = async {
@@ -54,10 +54,7 @@ impl Probe<'_> {
         let gap = outcome?;
         scheduled?;
         ended.context("removing the probe's pod")?;
-        Ok(Outcome {
-            gap,
-            refusal: pod.refusal(),
-        })
+        Ok(gap)
     }
 
     async fn until_passed<'p>(

@@ -9,6 +9,12 @@ mod request;
 mod scheduling;
 
 pub use outcome::{Failure, Gap, Hop, problem};
-pub use pod::sweep;
+
 pub use request::Probe;
 pub use scheduling::prove;
+
+/// Deletes what probes that were cut off have left in the cluster.
+pub async fn sweep(api: &crate::kube::api::Api<'_>) -> anyhow::Result<()> {
+    pod::sweep(api, None).await?;
+    scheduling::sweep(api).await
+}

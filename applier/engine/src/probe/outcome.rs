@@ -100,13 +100,6 @@ impl Gap {
     }
 }
 
-#[derive(Default)]
-pub struct Outcome {
-    pub gap: Option<Gap>,
-    /// Why the API took no pod, so that a static one was used.
-    pub refusal: Option<String>,
-}
-
 /// A probe's error, where no step reports it.
 pub fn problem(error: &anyhow::Error) -> Problem {
     let hop = error.downcast_ref::<Failure>().map(|failure| failure.hop);

@@ -1,9 +1,6 @@
 //! The probe's pod. It goes through the API like any other, and where admission refuses or alters it, runs as a static pod.
 
-use std::{
-    cell::{Cell, RefCell},
-    time::Duration,
-};
+use std::{cell::Cell, time::Duration};
 
 use anyhow::{Context, Result};
 use kbundle_bundles::Purpose;
@@ -37,12 +34,12 @@ pub enum Start {
     Full(String),
 }
 
-#[derive(Clone)]
+#[derive(Clone, Copy)]
 enum Way {
     Untried,
     Api,
-    /// Why not through the API.
-    Static(String),
+    /// Admission refuses or alters it.
+    Static,
 }
 
 pub struct Pod<'a> {
@@ -51,7 +48,7 @@ pub struct Pod<'a> {
     api: &'a Api<'a>,
     agent: &'a Agent,
     image: String,
-    way: RefCell<Way>,
+    way: Cell<Way>,
     /// After a first try that failed by chance, the kubelet would wait ten seconds. Another pod need not.
     retries: Cell<u8>,
     /// When it was made, or its events were last read.
@@ -90,7 +87,7 @@ impl<'a> Pod<'a> {
             api: probe.api,
             agent: probe.fleet.agent(node.id()),
             image: image.name(),
-            way: RefCell::new(Way::Untried),
+            way: Cell::new(Way::Untried),
             retries: Cell::new(2),
             checked: Cell::new(Instant::now()),
         })
@@ -123,22 +120,15 @@ impl<'a> Pod<'a> {
 
     /// The name of its object, which for a static pod is the kubelet's mirror of it.
     fn object_name(&self) -> String {
-        match *self.way.borrow() {
-            Way::Static(_) => format!("{}-{}", self.name, self.node.name),
+        match self.way.get() {
+            Way::Static => format!("{}-{}", self.name, self.node.name),
             _ => self.name.clone(),
-        }
-    }
-
-    pub fn refusal(&self) -> Option<String> {
-        match &*self.way.borrow() {
-            Way::Static(refusal) => Some(refusal.clone()),
-            _ => None,
         }
     }
 
     /// Takes it one step towards running.
     pub async fn start(&self) -> Result<Start> {
-        let way = self.way.borrow().clone();
+        let way = self.way.get();
         if let Way::Untried = way {
             return self.create().await;
         } else if let Some(addresses) = self
@@ -158,7 +148,7 @@ impl<'a> Pod<'a> {
         Ok(match (pod, way) {
             (Some(pod), Way::Api) if has_ended(&pod) => {
                 delete(self.api, &self.name).await?;
-                self.way.replace(Way::Untried);
+                self.way.set(Way::Untried);
                 let (reason, message) = (
                     text(&pod["status"]["reason"]),
                     text(&pod["status"]["message"]),
@@ -171,7 +161,7 @@ impl<'a> Pod<'a> {
             (Some(pod), Way::Api) if self.retries.get() > 0 && self.has_failed_once(&pod).await => {
                 self.retries.update(|left| left - 1);
                 delete(self.api, &self.name).await?;
-                self.way.replace(Way::Untried);
+                self.way.set(Way::Untried);
                 waiting()
             }
             (Some(pod), _) => Start::Waiting(
@@ -183,7 +173,7 @@ impl<'a> Pod<'a> {
             ),
             // Another run's probe has taken it for a leftover.
             (None, Way::Api) => {
-                self.way.replace(Way::Untried);
+                self.way.set(Way::Untried);
                 waiting()
             }
             (None, _) => waiting(),
@@ -217,19 +207,15 @@ impl<'a> Pod<'a> {
             ])
         };
         // A webhook that does not answer is given less time than the agent gives the API.
-        let refusal = match self
+        let stored = self
             .api
             .try_create(&format!("{SYSTEM_PODS}?timeout=4s"), &manifest)
-            .await?
-        {
-            Ok(stored) if essence(&stored) == essence(&manifest) => {
-                self.way.replace(Way::Api);
-                self.checked.set(Instant::now());
-                return Ok(waiting);
-            }
-            Ok(_) => "admission changes what it runs".to_owned(),
-            Err(refusal) => refusal,
-        };
+            .await?;
+        if stored.is_ok_and(|stored| essence(&stored) == essence(&manifest)) {
+            self.way.set(Way::Api);
+            self.checked.set(Instant::now());
+            return Ok(waiting);
+        }
         delete(self.api, &self.name).await?;
         // The kubelet would evict another pod to make room for a static one.
         let node: KubeNode = self.api.get(&format!("{NODES}/{}", self.node.name)).await?;
@@ -240,7 +226,7 @@ impl<'a> Pod<'a> {
                 "it runs {running} pods, of at most {most}"
             )));
         }
-        self.way.replace(Way::Static(refusal));
+        self.way.set(Way::Static);
         let start = StartStaticProbe {
             name: self.name.clone(),
             manifest: manifest.to_string(),

@@ -75,3 +75,8 @@ async fn remove(api: &Api<'_>, selector: &str) -> Result<()> {
     }
     Ok(())
 }
+
+/// Deletes those of all nodes.
+pub async fn sweep(api: &Api<'_>) -> Result<()> {
+    remove(api, &format!("labelSelector={LABEL}")).await
+}

@@ -185,11 +185,16 @@ pub async fn run_plan<T: Work>(
     let run = async {
         join_all(keepers.iter().map(|keeper| note(keeper, record.clone()))).await;
         operator.show(Event::Running(&report.steps));
-        for step in &declined {
-            states[step.id] = State::Declined;
-            operator.show(Event::Skipped(step.id));
-        }
-        schedule::run(plan, executor, operator, &mut states, &mut report.failures).await;
+        let declined = Vec::from_iter(declined.iter().map(|step| step.id));
+        schedule::run(
+            plan,
+            &declined,
+            executor,
+            operator,
+            &mut states,
+            &mut report.failures,
+        )
+        .await;
     };
     if session.race(run).await.is_none() {
         operator.show(Event::Note("Interrupted: stopping"));

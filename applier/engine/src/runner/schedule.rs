@@ -24,6 +24,7 @@ pub enum State {
 /// `states` and `failures` are the caller's, so that they outlast an interruption.
 pub async fn run<T: Work>(
     plan: &Plan<T>,
+    declined: &[StepId],
     executor: &impl Executor<T>,
     operator: &Operator,
     states: &mut [State],
@@ -50,9 +51,13 @@ pub async fn run<T: Work>(
             {
                 states[id] = State::Skipped;
                 operator.show(Event::Skipped(id));
-            } else if step.needs.iter().chain(&step.after).all(has_ended)
-                && limit(step).is_none_or(has_room)
-            {
+            } else if !step.needs.iter().chain(&step.after).all(has_ended) {
+                continue;
+            } else if declined.contains(&id) {
+                // Only now, since what follows it counts on what came before it.
+                states[id] = State::Declined;
+                operator.show(Event::Skipped(id));
+            } else if limit(step).is_none_or(has_room) {
                 states[id] = State::Running;
                 in_use.extend(limit(step));
                 operator.show(Event::Started(id));
@@ -92,4 +97,64 @@ fn limit<T: Work>(step: &Step<T>) -> Option<Limit> {
     step.task
         .limit()
         .or(step.disruptive.then_some(Limit::Disruption))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use super::*;
+    use crate::operator::Console;
+
+    struct Fails(bool);
+    struct Quiet;
+
+    impl Work for Fails {
+        fn host(&self) -> Option<String> {
+            None
+        }
+    }
+
+    impl Executor<Fails> for Quiet {
+        fn operation<'s>(&'s self, _: StepId, step: &'s Step<Fails>) -> Operation<'s> {
+            Operation::new("step", "", async {
+                anyhow::ensure!(!step.task.0, "it failed");
+                Ok(())
+            })
+        }
+    }
+
+    impl Console for Quiet {
+        fn show(&self, _: Event<'_>) {}
+        fn confirm(&self, _: &str) -> Option<bool> {
+            None
+        }
+        fn ask_secret(&self, _: &str) -> Option<String> {
+            None
+        }
+    }
+
+    #[tokio::test]
+    async fn what_follows_a_declined_step_depends_on_what_came_before_it() {
+        for (fails, expected) in [
+            (false, [State::Done, State::Declined, State::Done]),
+            (true, [State::Failed, State::Skipped, State::Skipped]),
+        ] {
+            let mut plan = Plan::default();
+            let first = plan.add(Fails(fails), []);
+            let declined = plan.add(Fails(true), [Some(first)]);
+            plan.add(Fails(false), [Some(declined)]);
+            let mut states = [State::Waiting; 3];
+            run(
+                &plan,
+                &[declined],
+                &Quiet,
+                &Operator(Arc::new(Quiet)),
+                &mut states,
+                &mut Vec::new(),
+            )
+            .await;
+            assert_eq!(states, expected);
+        }
+    }
 }

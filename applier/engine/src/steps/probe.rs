@@ -1,6 +1,6 @@
 //! The probe as a step, and as the judge of a change to a member.
 
-use std::{slice, time::Duration};
+use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 use futures_util::future::try_join_all;
@@ -10,7 +10,7 @@ use kbundle_planner::{
     diff::NodeDiff,
     kube::objects::text,
     model::{JoinState, Node},
-    plan::apply::{Action, is_guarded},
+    plan::apply::{Action, is_guarded, sample_workers},
     render::artifacts,
 };
 use kbundle_protocol::{Import, Membership, NoteProven, PartKind, Record, Unfinished};
@@ -53,9 +53,12 @@ fn strict<'a>(run: &ApplyContext<'a>, diff: &NodeDiff<'a>) -> Probe<'a> {
 }
 
 /// Before what may break the pods of these members, so that the next run probes them if this one does not get that far.
-pub async fn doubt(run: &ApplyContext<'_>, diffs: &[NodeDiff<'_>]) -> Result<()> {
+pub async fn doubt<'a>(
+    run: &ApplyContext<'_>,
+    diffs: impl IntoIterator<Item = &'a NodeDiff<'a>>,
+) -> Result<()> {
     let members = diffs
-        .iter()
+        .into_iter()
         .filter(|diff| diff.node.join_state == JoinState::Member);
     let unproven = || NoteProven {
         proven: false,
@@ -75,9 +78,14 @@ pub async fn doubt_before(
     match action {
         Action::RestoreAddon(_) => doubt(run, run.diffs).await,
         Action::Addon(pending) if pending.addon.pod_network => doubt(run, run.diffs).await,
-        Action::Addon(_) | Action::Configure(_) if action.may_break_pods() => {
-            doubt(run, slice::from_ref(diff)).await
+        Action::Addon(_) => {
+            doubt(
+                run,
+                sample_workers(run.diffs.iter()).into_iter().chain([diff]),
+            )
+            .await
         }
+        Action::Configure(_) if action.may_break_pods() => doubt(run, [diff]).await,
         _ => Ok(()),
     }
 }
@@ -121,6 +129,7 @@ pub async fn judge_scheduling<'a>(
     if node.waives(Check::Probe) {
         return Ok(());
     }
+    run.has_probed.set(true);
     let mut probe = strict(run, diff);
     probe.limit = probe.limit.min(ELECTION_TIME);
     let Err(error) = prove_scheduling(&probe).await else {
@@ -196,10 +205,10 @@ async fn perform(
     if node.waives(Check::Probe) {
         return Ok(None);
     }
-    doubt(run, slice::from_ref(diff)).await?;
+    doubt(run, [diff]).await?;
     import_pause(run, diff).await?;
     run.has_probed.set(true);
-    let gap = probe.run().await?.gap;
+    let gap = probe.run().await?;
     if let Some(rebuilt) = node.membership.filter(|it| it.cluster_name().is_none()) {
         let membership = Membership {
             cluster: run.desired.settings.name.clone(),

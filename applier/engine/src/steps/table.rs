@@ -42,7 +42,7 @@ impl<'a> Executor<Task<'a>> for ApplyContext<'a> {
             credentials::revoke(self).await?;
         }
         if self.has_probed.get() {
-            crate::probe::sweep(self.api, None).await?;
+            crate::probe::sweep(self.api).await?;
         }
         Ok(())
     }
@@ -177,7 +177,7 @@ fn on_host<'a>(
         Action::SetConfig { upgrades } => Operation::new("set-config", "update the cluster's configuration", settings::set_config(run, diff, upgrades)).remedy(CORRECT_INVENTORY),
         Action::UpgradeControlPlane { first } => Operation::new("upgrade-control-plane", "upgrade its control plane (kubeadm upgrade)", control_plane::upgrade(run, diff, first)).remedy(ROLLOUT_STOPPED),
         Action::Hook(hook) => Operation::new(hook.name(), format!("run the {} hook", hook.name()), service::hook(run, node, hook)),
-        Action::Drain => Operation::new("drain", "cordon and drain it", service::drain(run, node)),
+        Action::Drain => Operation::new("drain", "cordon and drain it", service::drain(run, diff)),
         Action::Switch => Operation::new("switch", "switch to the new programs", switch::switch(run, diff)).remedy(ROLLOUT_STOPPED),
         Action::Uncordon => Operation::new("uncordon", "let pods return", service::uncordon(run, node)),
         Action::Reconfigure => Operation::new("reconfigure", "give its control plane the new settings", settings::reconfigure(run, diff)).remedy(CORRECT_INVENTORY),

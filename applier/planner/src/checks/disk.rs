@@ -117,7 +117,7 @@ pub fn check(desired: &DesiredState, diff: &NodeDiff, installing: bool) -> Vec<P
     // What else lies there on a host that kbundle has installed before was let in then.
     let is_taken = |it: &Directory| {
         (it.has_etcd_member && !node.rejoins)
-            || (it.has_content && node.facts().receipt.bundle.is_none())
+            || (it.has_content && node.facts().receipt.generation.is_none())
     };
     let has_data = find(&desired.settings.etcd_directory).is_some_and(is_taken);
     if installing && new_etcd && has_data {

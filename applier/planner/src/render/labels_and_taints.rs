@@ -36,7 +36,7 @@ fn identity(taint: &Value) -> String {
     format!("{}:{}", part("key"), part("effect"))
 }
 
-fn listed_taints(node: &Node) -> Vec<Value> {
+pub fn listed_taints(node: &Node) -> Vec<Value> {
     let taint = |taint: &kbundle_manifests::inventory::Taint| match taint.value.as_str() {
         "" => json!({"key": taint.key, "effect": taint.effect}),
         value => json!({"key": taint.key, "value": value, "effect": taint.effect}),

@@ -43,7 +43,7 @@ pub fn mounted_files(desired: &DesiredState, node: &Node) -> Option<Part> {
     .flat_map(|it| &it.files);
     let files = mounted.map(|file| HostFile::private(file.to.as_str(), file.text.clone()));
     let files: Vec<_> = files.chain(cis::audit_policy(desired)).collect();
-    (node.is_control_plane() && !files.is_empty()).then(|| Part {
+    (node.is_control_plane() && !files.is_empty()).then_some(Part {
         kind: PartKind::MountedFiles,
         files,
         service: None,
@@ -56,7 +56,7 @@ fn root_kubeconfig(node: &Node) -> Option<Part> {
         paths::ROOT_KUBECONFIG,
         paths::ADMIN_KUBECONFIG,
     )];
-    node.is_control_plane().then(|| Part {
+    node.is_control_plane().then_some(Part {
         kind: PartKind::RootKubeconfig,
         files,
         service: None,

@@ -158,9 +158,12 @@ impl Unpacker {
         let (found, _) = hasher.finish();
         if found != blob {
             self.spoiled = Some(blob);
-            return Err(io::Error::other(format!(
-                "expected {}, found {}: discarded",
-                blob.digest, found.digest
+            return Err(io::Error::other(AgentError::new(
+                ErrorKind::Corrupt,
+                format!(
+                    "expected {}, found {}: discarded",
+                    blob.digest, found.digest
+                ),
             )));
         }
         Ok(file)

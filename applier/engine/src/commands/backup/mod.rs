@@ -222,7 +222,7 @@ async fn choose(session: &Session<'_>, cluster: &ClusterState) -> Result<Source,
         session.blocked(vec![Problem::new(
             Check::Etcd,
             cause,
-            "bring one up, or adopt one",
+            "bring one up, or adopt one; if its receipt was lost, run `kbundle apply` first",
         )])
     })
 }

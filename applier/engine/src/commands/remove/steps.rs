@@ -35,7 +35,8 @@ impl Remover<'_> {
         for name in self.drained {
             drain::cordon(api, name).await?;
         }
-        let drained = drain::drain(api, &target.name, limit, Stranded::Leave, &self.turns).await;
+        let drained =
+            drain::drain(api, &target.name, limit, Stranded::Leave, &[], &self.turns).await;
         if drained
             .as_ref()
             .is_err_and(|error| error.is::<drain::Stuck>())

@@ -152,6 +152,23 @@ async fn found<'m>(
         session,
         silent.chain(strangers(&fleet.hosts, inventory, backup)),
     )?;
+    let is_unknown = |host: &&ObservedHost| {
+        let receipt = &host.facts.receipt;
+        host.selected
+            && !host.is_control_plane()
+            && receipt.membership.is_some()
+            && receipt.bundle.is_none()
+    };
+    let unknown = |host: &ObservedHost| {
+        let remedy = "leave it out with --exclude, and afterwards run `kbundle apply`";
+        Problem::new(
+            Check::Bundle,
+            "its receipt was lost, and nothing shows which bundle it runs",
+            remedy,
+        )
+        .on(host.name(inventory))
+    };
+    refuse(session, fleet.hosts.iter().filter(is_unknown).map(unknown))?;
     let source = session.guard(source(backup, media, session)).await?;
     let password = session.guard(fleet.registry_password(inventory)).await?;
 

@@ -97,7 +97,7 @@ pub async fn probe(access: &Access<'_>) -> Result<(Vec<Problem>, Vec<String>), E
                 .await?
             {
                 match outcome {
-                    Ok(outcome) => unproven.extend(outcome.gap.map(|gap| gap.on(node))),
+                    Ok(gap) => unproven.extend(gap.map(|gap| gap.on(node))),
                     Err(error) => failures.push(probe::problem(&error).on(&node.name)),
                 }
             }

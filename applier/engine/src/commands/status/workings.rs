@@ -74,25 +74,9 @@ pub async fn of_nodes(desired: &DesiredState<'_>, fleet: &Fleet<'_>, api: &Api<'
     for (node, outcome) in probes {
         match outcome {
             Err(error) => found.problems.push(probe::problem(&error).on(&node.name)),
-            Ok(outcome) => {
-                found.notes.extend(
-                    outcome
-                        .gap
-                        .map(|gap| format!("{} was not probed: {gap}", node.name)),
-                );
-                // A rule that refuses the probe is the site's wish. A webhook that is down refuses every pod.
-                let broken = outcome
-                    .refusal
-                    .filter(|refusal| refusal.contains("failed calling webhook"));
-                let remedy = "bring that webhook's pods back, or delete its configuration";
-                found.problems.extend(broken.map(|refusal| {
-                    Problem::new(
-                        Check::Admission,
-                        format!("the API takes no pod: {refusal}"),
-                        remedy,
-                    )
-                }));
-            }
+            Ok(gap) => found
+                .notes
+                .extend(gap.map(|gap| format!("{} was not probed: {gap}", node.name))),
         }
     }
     found

@@ -3,12 +3,15 @@
 use base64::prelude::{BASE64_STANDARD, Engine};
 use kbundle_addons::Document;
 use kbundle_planner::kube::objects::items;
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 
 use super::managers;
 
 /// In a field set, this and the item's key fields as JSON name an item of a list that is merged.
 const ITEM: &str = "k:";
+
+/// Wraps, in a list, a map that the API replaces as a whole, such as a selector.
+const ATOMIC: &str = "kbundle/atomic";
 
 fn key_fields(name: &str) -> Option<Map<String, Value>> {
     serde_json::from_str(name.strip_prefix(ITEM)?).ok()
@@ -27,11 +30,16 @@ pub fn keyed(object: &Value, live: &Value) -> Value {
 fn with_keys(value: &Value, set: &Value) -> Value {
     let entries = || set.as_object().into_iter().flatten();
     match value {
-        Value::Object(fields) => Value::from_iter(
-            fields
-                .iter()
-                .map(|(key, inner)| (key.clone(), with_keys(inner, &set[format!("f:{key}")]))),
-        ),
+        Value::Object(fields) => Value::from_iter(fields.iter().map(|(key, inner)| {
+            let set = &set[format!("f:{key}")];
+            let is_atomic = *set == json!({}) && inner.as_object().is_some_and(|it| !it.is_empty());
+            let inner = if is_atomic {
+                json!([{ATOMIC: inner}])
+            } else {
+                with_keys(inner, set)
+            };
+            (key.clone(), inner)
+        })),
         Value::Array(_) if entries().any(|(name, _)| name != ".") => {
             let item = |(name, inner): (&String, &Value)| {
                 let key = key_fields(name)?;
@@ -54,7 +62,7 @@ fn with_keys(value: &Value, set: &Value) -> Value {
 /// Back in the API's form.
 pub fn unkeyed(value: &Value) -> Value {
     let Some(fields) = value.as_object() else {
-        return value.clone();
+        return value[0].get(ATOMIC).unwrap_or(value).clone();
     };
     let item = |(name, inner): (&String, &Value)| {
         let mut item = Value::from(key_fields(name)?);
@@ -182,8 +190,6 @@ pub fn add(values: &mut Value, more: Value) {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
-
     use super::*;
 
     const OWN: &str = "kbundle/own";
@@ -228,6 +234,17 @@ mod tests {
             unkeyed(&replaced(&new, &old, OWN)),
             json!({"ports": [port(2, "b")]})
         );
+    }
+
+    #[test]
+    fn a_map_that_is_replaced_whole_is_remembered_whole() {
+        let old = live(
+            json!({"selector": {"disk": "ssd"}}),
+            "site",
+            json!({"f:selector": {}}),
+        );
+        let noted = replaced(&json!({"selector": {"role": "infra"}}), &old, OWN);
+        assert_eq!(unkeyed(&noted), json!({"selector": {"disk": "ssd"}}));
     }
 
     #[test]

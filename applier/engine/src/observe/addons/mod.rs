@@ -9,18 +9,16 @@ pub mod pruning;
 pub mod rehearsal;
 mod values;
 
-use std::collections::BTreeSet;
-
 use anyhow::Result;
 use kbundle_bundles::{Addon, Digest};
 use kbundle_manifests::{Check, inventory::SiteAddon};
 use kbundle_planner::{
     Problem,
-    kube::ObjectKey,
     model::{DesiredState, Note, PendingAddon, installs_a_network},
     text::is_lower,
 };
 use notes::Release;
+use pruning::Installer;
 use serde_json::json;
 
 use super::bundles;
@@ -149,8 +147,10 @@ pub async fn examine<'a>(
             session,
             notes
                 .values()
-                .flat_map(Note::all_objects)
-                .cloned()
+                .flat_map(|note| {
+                    note.all_objects()
+                        .map(|key| (key.clone(), Installer::of(note.release.is_some())))
+                })
                 .collect(),
         )
         .await?;
@@ -166,7 +166,7 @@ async fn rehearse(
     desired: &mut DesiredState<'_>,
     source: &BundleSource<'_>,
     session: &Session<'_>,
-    mut wanted: BTreeSet<ObjectKey>,
+    mut wanted: pruning::Wanted,
 ) -> Result<()> {
     let renderer = rehearsal::Renderer::new(desired, source, session.fleet);
     let (mut renderings, mut problems) = (Vec::new(), Vec::new());
@@ -190,12 +190,13 @@ async fn rehearse(
             ));
             None
         });
+        let by = |key| (key, Installer::of(due.addon.chart.is_some()));
         match &rendered {
             Some(documents) => {
                 problems.extend(rehearsal::problems(desired, due, documents));
-                wanted.extend(pruning::objects(due, documents).into_keys());
+                wanted.extend(pruning::objects(due, documents).into_keys().map(by));
             }
-            None => wanted.extend(due.installed.iter().cloned()),
+            None => wanted.extend(due.installed.iter().cloned().map(by)),
         }
         renderings.push(rendered);
     }

@@ -21,6 +21,22 @@ pub const HELM_POLICY: &str = "helm.sh/resource-policy";
 /// Beside it, where kbundle set it and not the chart.
 pub const KEPT: &str = "kbundle/kept";
 
+/// What applies an add-on's objects.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Installer {
+    Helm,
+    Kubectl,
+}
+
+impl Installer {
+    pub fn of(is_chart: bool) -> Self {
+        if is_chart { Self::Helm } else { Self::Kubectl }
+    }
+}
+
+/// The objects of all add-ons once the run is over.
+pub type Wanted = BTreeSet<(ObjectKey, Installer)>;
+
 pub fn objects<'a>(
     due: &PendingAddon,
     documents: &'a [Document],
@@ -57,11 +73,11 @@ fn is_still_kbundles(object: &Value) -> bool {
     managers::of(object).next().is_none() || managers::of(object).any(managers::is_an_addon)
 }
 
-/// `wanted` has the objects of all add-ons once the run is over. With `goes_back`, the bundle is older than the one that runs.
+///  With `goes_back`, the bundle is older than the one that runs.
 pub async fn plan(
     due: &PendingAddon<'_>,
     documents: &[Document],
-    wanted: &BTreeSet<ObjectKey>,
+    wanted: &Wanted,
     goes_back: bool,
     finder: &Finder<'_>,
 ) -> Result<(Pruning, Option<Problem>)> {
@@ -75,8 +91,19 @@ pub async fn plan(
         let annotations = &object["metadata"]["annotations"];
         let is_same =
             |other: &ObjectKey| other == key || (!found.is_namespaced() && other.has_name_of(key));
-        // Helm deletes what its chart drops, whoever else wants it.
-        let is_helms = annotations["meta.helm.sh/release-name"] == due.addon.name;
+        // The site may have a release of the add-on's name.
+        let mut homes = due
+            .former
+            .release
+            .as_deref()
+            .into_iter()
+            .chain(is_chart.then(|| due.addon.namespace()));
+        let is_helms = annotations["meta.helm.sh/release-name"] == due.addon.name
+            && homes.any(|namespace| annotations["meta.helm.sh/release-namespace"] == namespace);
+        // Another chart can have it only once it is gone.
+        let is_taken = wanted
+            .iter()
+            .any(|(other, by)| is_same(other) && (!is_helms || *by == Installer::Kubectl));
         let is_created = match due.former.created.contains(key) {
             _ if is_helms => true,
             true => is_still_kbundles(object),
@@ -85,13 +112,12 @@ pub async fn plan(
         let manager = managers::of_addon(&due.addon.name);
         let is_shared = due.former.replaced_values(key).is_some()
             && managers::of(object).any(|other| other != manager && managers::is_an_addon(other));
-        let moves = !is_chart && !is_helms && !is_shared && wanted.iter().any(is_same);
+        let moves = !is_chart && !is_helms && !is_shared && is_taken;
         if own.keys().any(is_same) || moves {
             continue;
         }
         let is_protected = annotations[HELM_POLICY] == "keep" && annotations[KEPT].is_null();
-        let (set, line) = if is_chart && (!is_created || (!is_helms && wanted.iter().any(is_same)))
-        {
+        let (set, line) = if is_chart && (!is_created || is_taken) {
             (
                 &mut pruning.foreign,
                 format!("keep {title}, which is no longer its own"),

@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result};
 use kbundle_manifests::inventory::HookPlace;
-use kbundle_planner::{model::Node, plan::apply::DrainHook};
+use kbundle_planner::{diff::NodeDiff, model::Node, plan::apply::DrainHook};
 use kbundle_protocol::{Checkpoint, Release, Script, Unfinished, paths};
 
 use crate::{
@@ -20,13 +20,15 @@ pub async fn note_absence(run: &ApplyContext<'_>, node: &Node<'_>) -> Result<()>
         .await
 }
 
-pub async fn drain(run: &ApplyContext<'_>, node: &Node<'_>) -> Result<()> {
+pub async fn drain(run: &ApplyContext<'_>, diff: &NodeDiff<'_>) -> Result<()> {
+    let node = diff.node;
     note_absence(run, node).await?;
     match drain::drain(
         run.api,
         node.name.as_str(),
         run.desired.inventory.upgrade.drain_timeout,
         placement::Stranded::Stay,
+        &diff.node_pods.staying,
         &run.turns,
     )
     .await

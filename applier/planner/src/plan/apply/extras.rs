@@ -1,5 +1,7 @@
 //! The steps for what a bundle holds besides Kubernetes: packages, files, hooks and add-ons.
 
+use std::collections::BTreeSet;
+
 use kbundle_bundles::When;
 use kbundle_manifests::Check;
 use kbundle_protocol::{Entry, Unfinished};
@@ -9,7 +11,7 @@ use super::{
     planner::Planner,
     rollout::is_guarded,
 };
-use crate::{diff::NodeDiff, model::PendingAddon};
+use crate::{diff::NodeDiff, model::PendingAddon, render::labels_and_taints};
 
 /// Hooks come last, since they may need the packages and the files.
 fn extras<'a>(diff: &'a NodeDiff<'a>) -> Vec<(Action<'a>, Vec<String>)> {
@@ -28,6 +30,26 @@ fn extras<'a>(diff: &'a NodeDiff<'a>) -> Vec<(Action<'a>, Vec<String>)> {
         .chain(changes.map(|(action, details)| (action, details.clone())))
         .chain(hooks.map(|hook| (Action::SiteHook(hook), Vec::new())))
         .collect()
+}
+
+/// One worker for each set of labels and taints. An add-on's pods may run on those alone, and break them.
+pub fn sample_workers<'a, 'b>(
+    diffs: impl Iterator<Item = &'b NodeDiff<'a>>,
+) -> Vec<&'b NodeDiff<'a>> {
+    let mut workers = Vec::from_iter(
+        diffs.filter(|diff| !diff.node.is_control_plane() && !diff.node.waives(Check::Probe)),
+    );
+    workers.sort_by_key(|diff| (!diff.node.worked(), diff.node.id()));
+    let mut seen = BTreeSet::new();
+    workers.retain(|diff| {
+        let taints = Vec::from_iter(
+            labels_and_taints::listed_taints(diff.node)
+                .iter()
+                .map(ToString::to_string),
+        );
+        seen.insert((labels_and_taints::labels(diff.node), taints))
+    });
+    workers
 }
 
 impl<'a> Planner<'a> {
@@ -130,13 +152,15 @@ impl<'a> Planner<'a> {
 
     /// An add-on can break what all pods depend on, such as DNS.
     pub(super) fn probe_addons(&mut self, addons: &[PendingAddon]) {
-        let is_due = |&lane: &usize| {
-            !addons.is_empty()
-                && self.desired.can_run_pods()
-                && !self.lanes[lane].diff.node.waives(Check::Probe)
-        };
-        if let Some(lane) = self.installer().filter(is_due) {
-            self.lanes[lane].is_probed_last = true;
+        let is_due = !addons.is_empty() && self.desired.can_run_pods();
+        if let Some(installer) = self.installer().filter(|_| is_due) {
+            let samples = sample_workers(self.lanes.iter().map(|lane| lane.diff));
+            for (index, lane) in self.lanes.iter_mut().enumerate() {
+                let node = lane.diff.node;
+                let is_sampled = samples.iter().any(|it| it.node.id() == node.id());
+                lane.is_probed_last |=
+                    (index == installer || is_sampled) && !node.waives(Check::Probe);
+            }
         }
         let needs = Vec::from_iter(self.gate.iter().copied().map(Some));
         for lane in self.lanes(|lane| lane.is_probed_last) {

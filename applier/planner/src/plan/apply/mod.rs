@@ -12,6 +12,7 @@ mod task;
 mod warnings;
 
 pub use action::{Action, CoreAddon, DrainHook, ProbeAfter};
+pub use extras::sample_workers;
 pub use inputs::inputs;
 pub use rollout::{is_guarded, old_snapshots};
 pub use safeguards::{Safeguard, safeguards};
