@@ -303,15 +303,23 @@ mod sweep {
         let spec = json!({"containers": [container], "terminationGracePeriodSeconds": 0, "volumes": [{"name": "cni", "hostPath": {"path": "/etc/cni"}}]});
         let labels = json!({"app": "bad"});
         let set = json!({"spec": {"selector": {"matchLabels": labels}, "template": {"metadata": {"labels": labels}, "spec": spec}}});
-        let plain = vec![object("apps/v1", "DaemonSet", "bad", set)];
-        cluster.give_up_soon();
-        Release {
-            plain,
+        let bundle = Release {
+            files: vec![(
+                "bad.yaml",
+                &object("apps/v1", "DaemonSet", "bad", set).to_string(),
+            )],
+            manifest: "[[addon]]\nname = 'bad'\nmanifests = 'bad.yaml'\n",
             ..Release::default()
         }
-        .apply(cluster, "1.0.0")
-        .exits(1)
-        .says("w1: probe");
+        .build("1.0.0");
+        let apply = |cluster: &Cluster| cluster.lab.run_with("apply --yes", &bundle);
+        // So that the add-on is all that changes, and no step is the worker's.
+        cluster
+            .run_with_settings("addon.bad.enabled = false", apply)
+            .success();
+        cluster.give_up_soon();
+        apply(cluster).exits(1).says("w1: probe");
+        cluster.kubectl("delete daemonset bad --cascade foreground");
         cluster.hosts[1].sh(&format!("rm {path}"));
         cluster.inventory.write();
         cluster.apply("--yes").success();

@@ -34,7 +34,7 @@ impl<'a> BundleSource<'a> {
         }
     }
 
-    /// From the first host that keeps it.
+    /// A bundle without its media, from the first host that keeps it.
     pub async fn stored(fleet: &Fleet<'_>, id: Digest) -> Result<Option<Self>> {
         for host in &fleet.hosts {
             let contents = fleet

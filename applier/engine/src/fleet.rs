@@ -54,6 +54,7 @@ pub struct Absent<'a> {
 }
 
 impl<'a> Fleet<'a> {
+    /// Connects to the hosts and gathers their facts.
     /// With `lock`, no other run can change the managed hosts until this one ends.
     pub async fn connect(access: &Access<'a>, lock: bool) -> Result<Self, Error> {
         let Access {

@@ -61,7 +61,7 @@ impl Operator {
         self.0.show(event);
     }
 
-    /// On a thread of its own, so that heartbeats go on while a person thinks.
+    /// Asks for a yes or a no. On a thread of its own, so that heartbeats go on while a person thinks.
     pub(crate) async fn confirm(&self, question: String) -> Option<bool> {
         let console = self.0.clone();
         tokio::task::spawn_blocking(move || console.confirm(&question))

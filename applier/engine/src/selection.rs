@@ -55,7 +55,7 @@ impl Selection {
         self.unmatched(&hosts).next().is_some()
     }
 
-    /// A misspelt `--exclude` must not let a run change the host that it meant.
+    /// Refuses an entry that means no host. A misspelt `--exclude` must not let a run change the host that it meant.
     pub fn check(&self, hosts: &[(&Host, Option<&str>)]) -> Result<(), Error> {
         match self.unmatched(hosts).next() {
             None => Ok(()),

@@ -25,7 +25,7 @@ pub struct Session<'a> {
     interrupts: &'a Interrupts,
 }
 
-/// With `lock`, no other run can change the managed hosts until this one ends.
+/// Runs a command in a session. With `lock`, no other run can change the managed hosts until this one ends.
 pub async fn with_hosts<T>(
     access: &Access<'_>,
     lock: bool,
@@ -45,12 +45,12 @@ pub async fn with_hosts<T>(
 }
 
 impl Session<'_> {
-    /// `None` if a signal came first. The work is dropped then.
+    /// Runs work until Ctrl-C. `None` if a signal came first. The work is dropped then.
     pub async fn race<T>(&self, work: impl Future<Output = T>) -> Option<T> {
         self.interrupts.race(work).await
     }
 
-    /// For the stretches of a run in which nothing has changed yet.
+    /// Runs work that changes nothing, and turns Ctrl-C into an error.
     pub async fn guard<T>(
         &self,
         work: impl Future<Output = Result<T, impl Into<Error>>>,
@@ -65,7 +65,7 @@ impl Session<'_> {
         self.interrupts.guard(async { Ok(work.await) }).await
     }
 
-    /// `None` when no control plane is part of a cluster.
+    /// Reads the cluster's state. `None` when no control plane is part of a cluster.
     pub async fn find_cluster(&self) -> Result<Option<ClusterState>, Error> {
         let read = kube::read(self.fleet, &self.api, &self.access.operator);
         let cluster = self

@@ -100,7 +100,7 @@ pub fn name_of(path: &Path) -> &str {
         .unwrap_or_default()
 }
 
-/// Sorted, and empty for a directory that cannot be read.
+/// A directory's entries, sorted. None for one that cannot be read.
 pub fn entries(directory: &Path) -> Vec<PathBuf> {
     let entries = fs::read_dir(directory).into_iter().flatten().flatten();
     let mut paths: Vec<_> = entries.map(|entry| entry.path()).collect();
@@ -139,7 +139,7 @@ pub fn relabel<'a>(paths: impl IntoIterator<Item = &'a Path>) -> Result<()> {
         .map(drop)
 }
 
-/// `None` if there is no such file.
+/// Reads a stored file. `None` if there is none.
 pub fn read_versioned<T: Stored>(path: &Path) -> Result<Option<T>> {
     let read = || {
         anyhow::Ok(

@@ -100,7 +100,7 @@ fn runs_another(unit: &str, path: &Path, digest: Digest) -> Result<bool> {
     Ok(started_here && digest_of(&running).is_some_and(|found| found != digest))
 }
 
-/// Each file is renamed into place, so a program that runs is not disturbed.
+/// Replaces damaged programs. Each file is renamed into place, so a program that runs is not disturbed.
 pub fn repair(store: &Store, agent: Digest, call: &Repair) -> Result<()> {
     let Damage {
         files: damaged,

@@ -101,6 +101,7 @@ pub fn missing(store: &Store, set: &ImageSet) -> Result<Vec<String>> {
     Ok(missing.map(|image| image.name().to_owned()).collect())
 }
 
+/// Imports and pins the images that containerd lacks.
 /// An earlier bundle's images stay listed until they are collected: the node may still run them, or go back.
 pub fn import(store: &Store, mut set: ImageSet) -> Result<()> {
     import_lacking(store, &set)?;

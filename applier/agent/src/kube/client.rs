@@ -28,7 +28,7 @@ pub fn run(store: &Store, call: Client) -> Result<Printed> {
     finish(client, &home, &call.inputs, call.limit)
 }
 
-/// Without a kubeconfig, so it changes nothing.
+/// Runs Helm without a kubeconfig, so that it only renders.
 pub fn render(call: RenderChart, chart: &[u8]) -> Result<Printed> {
     let (chart, home) = (files::in_memory(chart)?, tempfile::tempdir_in("/run")?);
     let mut helm = command::new(Path::new(paths::CURRENT).join("bin/helm"));

@@ -17,6 +17,7 @@ const GRACE: Duration = Duration::from_secs(10);
 /// The kubelet backs off before it starts a container that has ended before.
 const PATIENCE: Duration = Duration::from_secs(150);
 
+/// The processes of a control plane's component.
 /// A workload may run a program of the same name, but not on the host's network with kubeadm's files.
 pub fn processes(name: &str) -> Vec<Pid> {
     let network = |process: &Path| fs::read_link(process.join("ns/net")).ok();

@@ -16,7 +16,7 @@ impl Repair {
         }
     }
 
-    /// For a difference that only the operator can cure.
+    /// A repair that fails, for a difference that only the operator can cure.
     pub fn impossible(difference: String, reason: anyhow::Error) -> Self {
         Self::new(difference, || Err(reason))
     }

@@ -129,7 +129,7 @@ pub fn hiding<T: Send>(
     thread::scope(|scope| scope.spawn(inside).join()).map_err(|_| anyhow!("its thread died"))?
 }
 
-/// A directory that holds something, is a link, or has a disk of its own, stays.
+/// Removes a directory. A directory that holds something, is a link, or has a disk of its own, stays.
 pub fn remove_if_empty(directory: &Path) -> Result<()> {
     use io::ErrorKind::{DirectoryNotEmpty, NotADirectory, NotFound, ResourceBusy};
     match fs::remove_dir(directory) {

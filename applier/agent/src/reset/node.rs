@@ -101,7 +101,7 @@ pub fn leave(dirs: &DataDirs, baseline: &Baseline) -> Result<()> {
     remove_certificates()
 }
 
-/// Those of kubeadm and the kubelet. A site's own files beside them stay.
+/// Removes the certificates of kubeadm and the kubelet. A site's own files beside them stay.
 pub fn remove_certificates() -> Result<()> {
     let kubelets = Path::new(KUBELET).join("pki");
     mounts::clear(&kubelets, |entry| name_of(entry).starts_with("kubelet"))?;
@@ -139,6 +139,7 @@ fn remove_pods(socket: &Path) -> Result<()> {
         .map(drop)
 }
 
+/// Copies a tree into a directory.
 /// With owners, modes and links as they are. The copy gets its name once it is whole and on the disk.
 pub fn copy_into(path: &Path, directory: &Path) -> Result<()> {
     let (unfinished, copy) = (
@@ -162,7 +163,7 @@ fn processes() -> impl Iterator<Item = (Pid, PathBuf)> {
         .filter_map(process)
 }
 
-/// For what a runtime that is down or broken has left running.
+/// Kills the processes in the matching cgroups, which a runtime that is down or broken has left running.
 pub fn kill_all_in(is_unwanted: impl Fn(&str) -> bool) -> Result<()> {
     let is_inside = |process: &Path| {
         let cgroups = fs::read_to_string(process.join("cgroup")).unwrap_or_default();

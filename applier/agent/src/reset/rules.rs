@@ -96,7 +96,7 @@ pub fn remove(baseline: &Baseline) -> Vec<Result<()>> {
     results
 }
 
-/// Each as `FAMILY NAME`.
+/// The nftables tables, each as `FAMILY NAME`.
 pub fn nft_tables() -> Result<Vec<String>> {
     let listing =
         Tool::find("nft").map_or(Ok(String::new()), |nft| nft.run(&["list", "tables"], ""))?;

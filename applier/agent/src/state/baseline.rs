@@ -41,7 +41,7 @@ pub fn location() -> PathBuf {
     Path::new(paths::STATE).join("baseline.json")
 }
 
-/// `None` until a program has been installed.
+/// The host's baseline. `None` until a program has been installed.
 pub fn read() -> Result<Option<Baseline>> {
     let lost = || Baseline {
         is_lost: true,
@@ -97,7 +97,7 @@ impl Baseline {
         }
     }
 
-    /// It was there, or may have been.
+    /// Whether a path was there, or may have been.
     pub fn had(&self, path: &Path) -> bool {
         self.is_lost || self.existing.contains(path)
     }

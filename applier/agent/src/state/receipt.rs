@@ -18,6 +18,7 @@ fn location() -> PathBuf {
     Path::new(paths::STATE).join("receipt.json")
 }
 
+/// The host's receipt.
 /// One that is damaged or deleted is rebuilt from what the host shows, and stored with the next change.
 pub fn read() -> Result<Receipt> {
     files::read_unless_damaged(&location())?.map_or_else(rebuild::receipt, Ok)

@@ -138,7 +138,7 @@ impl Ipvs {
     }
 }
 
-/// For taking a node apart.
+/// Removes the IPVS services of a node that is taken apart.
 pub fn remove_virtual_servers(is_unwanted: impl Fn(SocketAddr) -> bool) -> Result<()> {
     // Asking for IPVS would load it.
     if !kernel::ipvs_is_loaded() {

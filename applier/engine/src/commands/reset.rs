@@ -23,6 +23,7 @@ use crate::{
     session::{Session, with_hosts},
 };
 
+/// Returns the selected hosts to how kbundle found them.
 /// `confirmed` is the cluster's name as the operator gave it. A dry run needs none.
 pub async fn reset(
     access: &Access<'_>,

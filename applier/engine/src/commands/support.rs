@@ -71,6 +71,7 @@ pub struct Support {
     pub missed: Vec<Problem>,
 }
 
+/// Collects a support archive's files.
 /// `inventory` is the text of `hosts.toml`, and `table` draws the status as the command of that name does.
 pub async fn support(
     access: &Access<'_>,

@@ -29,7 +29,7 @@ pub async fn erase(session: &Session<'_>, index: HostId) -> Result<()> {
     Ok(())
 }
 
-/// `None` is for dry runs.
+/// A problem unless the operator has named this cluster. A dry run names none.
 pub fn check_confirmation(given: Option<&str>, cluster: &str) -> Option<Problem> {
     let given = given.filter(|&given| given != cluster)?;
     Some(Problem::new(

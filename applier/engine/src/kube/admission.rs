@@ -93,7 +93,7 @@ pub async fn set_network_policies_refused(api: &Api<'_>, refused: bool) -> Resul
     .await
 }
 
-/// A removed host that was not cleaned still has its kubelet's certificate, and its old pod range.
+/// Keeps a removed node from registering. A host that was not cleaned still has its kubelet's certificate, and its old pod range.
 pub async fn fence(api: &Api<'_>, node: &str) -> Result<()> {
     let name = fence_name(node);
     let message = format!(

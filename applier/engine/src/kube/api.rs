@@ -56,7 +56,7 @@ impl<'a> Api<'a> {
         }
     }
 
-    /// Only these control planes are asked.
+    /// A client that asks only these control planes.
     pub fn through(fleet: &'a Fleet<'a>, endpoints: impl IntoIterator<Item = ApiEndpoint>) -> Self {
         Self {
             fleet,
@@ -183,7 +183,7 @@ impl<'a> Api<'a> {
         })
     }
 
-    /// An object of that name is replaced.
+    /// Creates an object, or patches the one of its name.
     pub async fn put(&self, collection: &str, object: &Value) -> Result<()> {
         let create = Request::new("POST", collection, Some(object));
         if self.unless(409, create).await?.is_none() {
@@ -199,7 +199,7 @@ impl<'a> Api<'a> {
         Ok(self.unless(409, request).await?.is_some())
     }
 
-    /// It is no error if the object is gone already.
+    /// Deletes an object, unless it is gone already.
     pub async fn delete(&self, path: &str) -> Result<()> {
         self.unless(404, Request::new("DELETE", path, None))
             .await

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::api::Api;
 
-/// As the quorum has it, never one member's stale view: data is discarded on the strength of this list.
+/// etcd's members as the quorum has them, never one member's stale view: data is discarded on the strength of this list.
 pub async fn members(api: &Api<'_>) -> Result<Vec<Member>> {
     #[derive(Deserialize)]
     struct Reply {
@@ -22,7 +22,7 @@ pub async fn members(api: &Api<'_>) -> Result<Vec<Member>> {
         .members)
 }
 
-/// etcd itself refuses a removal that would cost it quorum.
+/// Takes a member out of etcd. etcd itself refuses a removal that would cost it quorum.
 pub async fn remove(api: &Api<'_>, member: &Member) -> Result<()> {
     api.etcd("/v3/cluster/member/remove", &json!({"ID": member.id}))
         .await?;
@@ -38,7 +38,7 @@ pub async fn remove(api: &Api<'_>, member: &Member) -> Result<()> {
     Ok(())
 }
 
-/// Each with the ID of the member that raised it.
+/// etcd's alarms, each after the ID of the member that raised it.
 pub async fn alarms(api: &Api<'_>) -> Result<Vec<(String, String)>> {
     let reply = api
         .etcd("/v3/maintenance/alarm", &json!({"action": "GET"}))

@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::{api::Api, requests::SYSTEM_PODS};
 
-/// Those of one node, or of all, that are not on their way out.
+/// kube-proxy's pods on one node or on all, but for those that are ending.
 pub async fn pods(api: &Api<'_>, node: Option<&str>) -> Result<Vec<Value>> {
     let place = node
         .map(|node| format!("&fieldSelector=spec.nodeName%3D{node}"))

@@ -39,6 +39,7 @@ pub async fn ask(api: &Api<'_>, member: &Member, path: &str, body: Option<Value>
     Ok(serde_json::from_str(reply.body.expose())?)
 }
 
+/// etcd's voting members, with their health.
 /// A healthy voter has just served a read through the quorum. A full database still votes.
 pub async fn voters(api: &Api<'_>) -> Result<Vec<Voter>> {
     let examine = async |member: Member| {

@@ -32,7 +32,7 @@ const COMPONENT_PODS: &str =
 /// How long control planes get to come back, as they do after a power cut.
 const PATIENCE: Duration = Duration::from_secs(90);
 
-/// `None` when no control plane is part of a cluster.
+/// Reads the cluster's state. `None` when no control plane is part of a cluster.
 pub async fn read(
     fleet: &Fleet<'_>,
     api: &Api<'_>,

@@ -34,7 +34,7 @@ pub async fn pods_on(api: &Api<'_>, node: &str) -> Result<Vec<Value>> {
     .await
 }
 
-/// With its pods, which a node of the same name would otherwise inherit.
+/// Deletes a Node and its pods, which a node of the same name would otherwise inherit.
 pub async fn delete_node(api: &Api<'_>, name: &str) -> Result<()> {
     api.delete(&format!("{NODES}/{name}")).await?;
     for pod in pods_on(api, name).await? {

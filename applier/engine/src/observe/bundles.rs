@@ -40,6 +40,7 @@ pub fn signers(desired: &DesiredState) -> Result<Option<String>> {
     desired.inventory.signers.as_deref().map(read).transpose()
 }
 
+/// Checks the bundle's signature.
 /// Where the run names no signers, those that the cluster remembers must have signed the bundle.
 pub async fn check_signature(
     desired: &DesiredState<'_>,

@@ -37,7 +37,7 @@ pub struct Scope<'a> {
     pub all_pods: bool,
 }
 
-/// `cluster` may be newer than the site's.
+/// The trouble that the API shows. `cluster` may be newer than the site's.
 pub async fn find(
     desired: &DesiredState<'_>,
     api: &Api<'_>,

@@ -179,6 +179,7 @@ fn founding_problem(desired: &DesiredState, fleet: &Fleet) -> Option<Problem> {
     }
 }
 
+/// A blocker if a host cannot get the whole bundle.
 /// Without the media a host must hold all that it needs, and with a delta all that the base has.
 pub fn supplied(source: &BundleSource, diff: &NodeDiff) -> Option<Problem> {
     let Some(bundle) = source.media else {

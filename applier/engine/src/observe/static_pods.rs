@@ -14,6 +14,7 @@ use kbundle_protocol::{RenderManifests, Unfinished};
 
 use crate::transport::Agent;
 
+/// The edits made by hand to a control plane's manifests.
 /// None are found on a node in the middle of a change, whose manifests rightly differ.
 pub async fn edits(
     desired: &DesiredState<'_>,

@@ -84,7 +84,7 @@ pub fn ready_api<'a>(
     Api::through(session.fleet, servers.values().flatten().copied())
 }
 
-/// `None` when `api` has no server.
+/// Reads the cluster's state, within a time limit. `None` when `api` has no server.
 pub async fn cluster(
     session: &Session<'_>,
     api: &Api<'_>,

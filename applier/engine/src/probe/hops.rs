@@ -36,7 +36,7 @@ const PEERS: usize = 3;
 const UNROUTED_PATIENCE: Duration = Duration::from_secs(10);
 
 impl Probe<'_> {
-    /// A hop that fails for good is a [`Failure`].
+    /// Probes the node, and returns what could not be shown. A hop that fails for good is a [`Failure`].
     pub async fn run(&self) -> Result<Option<Gap>> {
         sweep(self.api, Some(self.node)).await?;
         let (pod, peer) = (Pod::new(self, self.node)?, RefCell::new(None));

@@ -98,7 +98,7 @@ impl<'a> Pod<'a> {
         json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": self.spec()})
     }
 
-    /// It meets the `restricted` level of Pod Security.
+    /// The pod's spec. It meets the `restricted` level of Pod Security.
     pub fn spec(&self) -> Value {
         json!({
             "nodeName": self.node.name.as_str(),

@@ -55,13 +55,13 @@ impl<'a> Operation<'a> {
         }
     }
 
-    /// For a failure that has no known [`Cause`].
+    /// Sets the remedy for a failure that has no known [`Cause`].
     pub fn remedy(mut self, remedy: &'static str) -> Self {
         self.remedies.usual = Some(remedy);
         self
     }
 
-    /// In place of this cause's own.
+    /// Sets a remedy in place of this cause's own.
     pub fn remedy_for(mut self, cause: Cause, remedy: &'static str) -> Self {
         self.remedies.special = Some((cause, remedy));
         self

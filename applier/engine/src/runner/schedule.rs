@@ -21,7 +21,7 @@ pub enum State {
     Declined,
 }
 
-/// `states` and `failures` are the caller's, so that they outlast an interruption.
+/// Runs a plan's steps. `states` and `failures` are the caller's, so that they outlast an interruption.
 pub async fn run<T: Work>(
     plan: &Plan<T>,
     declined: &[StepId],

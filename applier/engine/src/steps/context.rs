@@ -86,7 +86,7 @@ impl<'a> ApplyContext<'a> {
         kube::write_record(self.api, &record).await
     }
 
-    /// Nothing happens if the host has no such part.
+    /// Has the host set up one of its parts, if it has such a part.
     pub async fn configure(&self, diff: &NodeDiff<'_>, part: PartKind) -> Result<()> {
         match diff.part(part).cloned() {
             Some(part) => self.agent(diff.node).call(Configure { part }).await,
@@ -105,7 +105,7 @@ impl<'a> ApplyContext<'a> {
     }
 }
 
-/// For work that grows with the host's share of the bundle: ten minutes, and a second for each megabyte.
+/// The time limit for work that grows with the host's share of the bundle: ten minutes, and a second for each megabyte.
 pub fn time_for(diff: &NodeDiff) -> Duration {
     Duration::from_secs(600 + (diff.artifacts.size() >> 20))
 }

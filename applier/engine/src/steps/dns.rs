@@ -53,6 +53,7 @@ fn apart() -> Value {
     json!({"affinity": {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}})
 }
 
+/// Gives CoreDNS kbundle's settings.
 /// After kubeadm has made it. Otherwise both replicas land on the first node to turn ready, and DNS dies with it.
 pub async fn set_up(run: &ApplyContext<'_>) -> Result<()> {
     let desired = run.desired;
@@ -100,6 +101,7 @@ pub async fn set_corefile(run: &ApplyContext<'_>) -> Result<()> {
     .await
 }
 
+/// Restarts CoreDNS for another Corefile.
 /// After an add-on. If it has replaced the `former` Corefile, CoreDNS would load the new one only after the run.
 pub async fn take_up_corefile(run: &ApplyContext<'_>, former: Option<String>) -> Result<()> {
     match read_corefile(run)

@@ -60,7 +60,7 @@ pub async fn run(
     Ok(())
 }
 
-/// One of the bundle's. If it fails or is cut off, the next run tries it again.
+/// Runs one of the bundle's hooks, and records that. If it fails or is cut off, the next run tries it again.
 pub async fn once(run: &ApplyContext<'_>, node: &Node<'_>, hook: &SiteHook) -> Result<()> {
     let source = Source::from_bytes(
         hook.name.as_ref(),

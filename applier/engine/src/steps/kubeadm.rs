@@ -24,7 +24,7 @@ pub async fn run(
     run_from(None, run, node, arguments, config).await
 }
 
-/// With the bundle's kubeadm, which may not be the one in use yet.
+/// Like [`run`], with the bundle's kubeadm, which may not be the one in use yet.
 pub async fn run_staged(
     run: &ApplyContext<'_>,
     diff: &NodeDiff<'_>,
@@ -133,6 +133,7 @@ pub async fn phases(
     self::run(run, node, &arguments, config).await.map(drop)
 }
 
+/// Has kubeadm check the inventory's merges.
 /// kubeadm and the kubelet would only warn of a misspelt setting, and go on without it.
 pub async fn validate(run: &ApplyContext<'_>, node: &Node<'_>, laid: Option<Digest>) -> Result<()> {
     let cluster = &run.desired.inventory.cluster.merge;

@@ -97,7 +97,9 @@ pub async fn pod_routes(run: &ApplyContext<'_>, node: &Node<'_>) -> Result<()> {
         .await
 }
 
-/// Such a pod keeps the copy of `/etc/hosts` that it started with. kube-proxy would stay tied to the peer that the node joined through.
+/// Deletes the node's DaemonSet pods that use the host's network.
+/// Such a pod keeps the copy of `/etc/hosts` that it started with. kube-proxy would stay tied to the peer that the node joined
+/// through.
 pub async fn replace_host_network_daemons(run: &ApplyContext<'_>, node: &Node<'_>) -> Result<()> {
     let pods = kube::pods_on(run.api, node.name.as_str()).await?;
     for pod in pods.iter().filter(|pod| pod["spec"]["hostNetwork"] == true) {
@@ -117,6 +119,7 @@ pub async fn replace_host_network_daemons(run: &ApplyContext<'_>, node: &Node<'_
     Ok(())
 }
 
+/// Waits until the node is ready, with its address and its kube-proxy.
 /// A node without an address, or without kube-proxy, calls itself ready all the same.
 pub async fn await_ready(run: &ApplyContext<'_>, node: &Node<'_>) -> Result<()> {
     let proxies = format!(

@@ -52,7 +52,8 @@ fn strict<'a>(run: &ApplyContext<'a>, diff: &NodeDiff<'a>) -> Probe<'a> {
     }
 }
 
-/// Before what may break the pods of these members, so that the next run probes them if this one does not get that far.
+/// Marks these members as unproven before what may break their pods, so that the next run probes them if this one does not get
+/// that far.
 pub async fn doubt<'a>(
     run: &ApplyContext<'_>,
     diffs: impl IntoIterator<Item = &'a NodeDiff<'a>>,
@@ -69,7 +70,7 @@ pub async fn doubt<'a>(
         .map(drop)
 }
 
-/// Before a step whose harm the agent cannot foresee. It notes the other changes itself.
+/// Marks members as unproven before a step whose harm the agent cannot foresee. It notes the other changes itself.
 pub async fn doubt_before(
     run: &ApplyContext<'_>,
     diff: &NodeDiff<'_>,
@@ -90,7 +91,7 @@ pub async fn doubt_before(
     }
 }
 
-/// After a change that another node's turn waits for.
+/// Probes a node after a change that another node's turn waits for.
 pub async fn prove<'a>(run: &ApplyContext<'a>, diff: &NodeDiff<'a>) -> Result<()> {
     perform(run, diff, strict(run, diff)).await.map(drop)
 }
@@ -119,7 +120,8 @@ pub async fn judge<'a>(
     Ok(())
 }
 
-/// After new settings for a controller manager or a scheduler. Only the leader works, so a failure counts against that one.
+/// Proves scheduling after new settings for a controller manager or a scheduler. Only the leader works, so a failure counts
+/// against that one.
 pub async fn judge_scheduling<'a>(
     run: &ApplyContext<'a>,
     diff: &NodeDiff<'a>,
@@ -144,7 +146,7 @@ pub async fn judge_scheduling<'a>(
     }
 }
 
-/// At the end of a run. A node that fails as it joins a cluster is cordoned until it passes.
+/// Probes a node at the end of a run. One that fails as it joins a cluster is cordoned until it passes.
 pub async fn conclude<'a>(run: &ApplyContext<'a>, diff: &NodeDiff<'a>) -> Result<()> {
     let (desired, node, name) = (run.desired, diff.node, diff.node.name.as_str());
     let is_new = node.join_state != JoinState::Member;

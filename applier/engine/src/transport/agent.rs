@@ -73,7 +73,7 @@ impl Agent {
         self.send(call, &[], USUAL_TIME_LIMIT).await
     }
 
-    /// For what may rightly take any time. It is queued at once, and a lost connection still ends it.
+    /// Makes a call without a time limit. It is queued at once, and a lost connection still ends it.
     pub fn call_at_length<C: Call>(
         &self,
         call: C,

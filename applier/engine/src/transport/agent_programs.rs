@@ -79,7 +79,7 @@ impl Agents {
         )
     }
 
-    /// For a host whose `uname -m` says `machine`.
+    /// The agent for a host whose `uname -m` says `machine`.
     pub(super) fn for_machine(&self, machine: &str) -> Result<(Platform, &Program), Denial> {
         let unsupported = || {
             Denial::refused(

@@ -135,7 +135,7 @@ impl Settings {
     }
 }
 
-/// `-G` only prints settings, and connects to nothing.
+/// The ciphers of an ssh without configuration. `-G` only prints settings, and connects to nothing.
 pub async fn default_ciphers() -> Option<String> {
     let mut ssh = Command::new("ssh");
     let output = ssh

@@ -23,7 +23,7 @@ impl Passwords {
         }
     }
 
-    /// `remedy` says what to do when there is no source and nobody to ask.
+    /// Reads a password, or asks for it once. `remedy` says what to do when there is no source and nobody to ask.
     pub async fn get(
         &self,
         what: &str,

@@ -16,7 +16,7 @@ use crate::{
     problem::Problem,
 };
 
-/// With `installing` off, only what a delivery needs is checked.
+/// Every blocker that no host waives. With `installing` off, only what a delivery needs is checked.
 pub fn run(
     desired: &DesiredState,
     diffs: &[NodeDiff],

@@ -94,7 +94,7 @@ pub fn check_node(diff: &NodeDiff) -> Option<Problem> {
     })
 }
 
-/// Only `adopt` finishes what it began.
+/// A blocker for each adoption that was cut off. Only `adopt` finishes what it began.
 pub fn unfinished_adoptions(desired: &DesiredState) -> impl Iterator<Item = Problem> {
     let midway = desired
         .selected()

@@ -57,6 +57,7 @@ impl Change {
     }
 }
 
+/// The components that are not at the bundle's version.
 /// Each as `NAME FROM → TO`. An etcd that is newer than the bundle's stays.
 pub fn outdated_components(desired: &DesiredState, node: &Node) -> Vec<String> {
     let outdated = |(name, pod): (&String, &StaticPod)| {

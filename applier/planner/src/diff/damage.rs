@@ -2,7 +2,7 @@
 
 use kbundle_protocol::Damage;
 
-/// The images cannot be listed then.
+/// Whether `ctr` is damaged, without which images cannot be listed.
 pub fn includes_ctr(damage: &Damage) -> bool {
     damage.files.iter().any(|path| path.ends_with("bin/ctr"))
 }

@@ -73,6 +73,7 @@ impl<'a> NodeDiff<'a> {
         self.parts.iter().find(|part| part.kind == kind)
     }
 
+    /// Whether the switch to new programs restarts this part's service.
     /// After a switch that was cut off, there is no telling which containerd runs.
     pub fn restarts_on_switch(&self, part: PartKind) -> bool {
         let is_new = self

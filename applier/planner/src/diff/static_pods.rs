@@ -65,6 +65,7 @@ impl Edit {
             .then_some(edit)
     }
 
+    /// The edit that remains.
     /// Without what the inventory has a say in. `None` if writing the manifest anew would then lose nothing.
     pub fn unless_listed(mut self, desired: &DesiredState) -> Option<Self> {
         let (wanted, applied) = (

@@ -155,7 +155,7 @@ impl Pod {
             && ready(&self.status.conditions).is_some_and(|ready| ready.status == "True")
     }
 
-    /// It has a node, is not ready, and is not on its way out.
+    /// Whether it has a node, is not ready, and is not on its way out.
     pub fn is_starting(&self) -> bool {
         let scheduled = self
             .status
@@ -254,7 +254,7 @@ pub fn has_ended(pod: &Value) -> bool {
     ["Succeeded", "Failed"].contains(&text(&pod["status"]["phase"]))
 }
 
-/// Those of a pod's spec.
+/// The images of a pod's spec.
 pub fn images(spec: &Value) -> impl Iterator<Item = &str> {
     containers(spec).filter_map(|container| container["image"].as_str())
 }

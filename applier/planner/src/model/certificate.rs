@@ -61,7 +61,7 @@ impl State {
 }
 
 impl Certificate {
-    /// `now` is by the host's clock.
+    /// Reads a certificate. `now` is by the host's clock.
     pub fn new(host: &str, found: &HostCertificate, now: SystemTime) -> Self {
         let mut certificate = Self {
             host: host.to_owned(),
@@ -114,7 +114,7 @@ impl Certificate {
         Ok(())
     }
 
-    /// Nothing can be done with it any more.
+    /// Whether nothing can be done with it any more.
     pub fn has_lapsed(&self) -> bool {
         matches!(self.state, State::Expired | State::Unreadable)
     }

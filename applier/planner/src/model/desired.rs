@@ -157,6 +157,7 @@ impl<'a> DesiredState<'a> {
             .filter(|addon| listed.get(&addon.name).is_none_or(|it| it.enabled))
     }
 
+    /// Whether the cluster has or gets a pod network.
     /// Without a pod network no node turns ready, and there is nothing to wait for.
     pub fn can_run_pods(&self) -> bool {
         self.settings.has_default_network()

@@ -20,7 +20,7 @@ impl HostHealth<'_> {
         self.host.is_control_plane()
     }
 
-    /// It has joined a cluster, to the end.
+    /// Whether it has joined a cluster, to the end.
     pub fn is_member(&self) -> bool {
         let facts = &self.host.facts;
         let finished = facts

@@ -28,7 +28,7 @@ pub struct ClusterIdentity<'a> {
 }
 
 impl<'a> ClusterIdentity<'a> {
-    /// `None` for a host that is in no cluster.
+    /// The cluster that a host is in. `None` for a host that is in no cluster.
     pub fn of(host: &'a ObservedHost) -> Option<Self> {
         let facts = &host.facts;
         let noted = facts
@@ -117,6 +117,7 @@ fn other_cluster(host: &ObservedHost) -> Problem {
     )
 }
 
+/// A problem if a host has joined under another name or role than its entry has.
 /// A node's name and role are in certificates and in etcd, so they stay.
 pub fn other_node(config: &Host, joined: &Membership) -> Option<Problem> {
     let settled = &joined.node;
@@ -136,6 +137,7 @@ pub fn other_node(config: &Host, joined: &Membership) -> Option<Problem> {
     Some(Problem::new(Check::FixedSetting, cause, remedy))
 }
 
+/// A problem for each host whose Node is another machine's.
 /// For members that have no cluster's ID to show: the Node of their name must be this machine, or at its address.
 pub fn unregistered(hosts: &[ObservedHost], nodes: &[KubeNode]) -> Vec<Problem> {
     let is_anothers = |host: &&ObservedHost| {
@@ -162,6 +164,7 @@ pub fn unregistered(hosts: &[ObservedHost], nodes: &[KubeNode]) -> Vec<Problem> 
         .collect()
 }
 
+/// A problem for each of a member's `dirs` that the inventory moves.
 /// A service would start on an empty directory, beside the pods that the old one still runs.
 pub fn moved_directories(host: &ObservedHost) -> Vec<Problem> {
     let (listed, facts) = (&host.config, &host.facts);

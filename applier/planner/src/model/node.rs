@@ -167,7 +167,7 @@ impl<'a> Node<'a> {
             && !self.networks().any(|own| own.address.addr() == ip)
     }
 
-    /// It is unfinished, and past the point from which it could start over.
+    /// Whether it is unfinished, and past the point from which it could start over.
     pub fn is_prepared(&self) -> bool {
         matches!(self.join_state, JoinState::Unfinished(_, Stage::Prepared))
     }
@@ -181,7 +181,7 @@ impl<'a> Node<'a> {
         !self.rejoins && self.facts().receipt.unfinished.contains(&change)
     }
 
-    /// Its adoption is planned, or was cut off.
+    /// Whether its adoption is planned, or was cut off.
     pub fn is_being_adopted(&self) -> bool {
         self.is_midway(Unfinished::Adoption)
             || (self.membership.is_some() && self.facts().receipt.membership.is_none())

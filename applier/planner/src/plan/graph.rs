@@ -90,7 +90,7 @@ impl<T: Work> Plan<T> {
         self.steps.len() - 1
     }
 
-    /// `describe` gives a step's name and title.
+    /// The steps as people and pipelines see them. `describe` gives a step's name and title.
     pub fn summaries(
         &self,
         describe: impl Fn(StepId, &Step<T>) -> (&'static str, String),

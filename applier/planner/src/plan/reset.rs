@@ -64,6 +64,7 @@ pub fn is_reset(member: &Member, hosts: &[ObservedHost]) -> bool {
     addresses.any(|own| member.is_at(own.address.addr()))
 }
 
+/// A problem if the reset would cost etcd its quorum.
 /// A reset takes no member out of etcd, so those that stay need a majority of all. Ending the whole cluster is no harm.
 pub fn harm(
     hosts: &[ObservedHost],

@@ -105,7 +105,7 @@ pub struct Update {
     pub evicts: bool,
 }
 
-/// `None` if the Node has them.
+/// Compares a Node's labels and taints with the inventory's. `None` if it has them.
 pub fn update(desired: &DesiredState, node: &Node, object: &KubeNode) -> Option<Update> {
     // Unless the inventory speaks, the control planes' own taint is left as people have set it.
     let schedules = desired

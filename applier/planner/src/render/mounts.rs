@@ -60,7 +60,7 @@ fn etcd_directory(desired: &DesiredState, node: &Node) -> Option<PathBuf> {
     }
 }
 
-/// For a control plane whose etcd has run.
+/// The link to etcd's database, for a control plane whose etcd has run.
 pub fn etcd_guard(desired: &DesiredState, node: &Node) -> Option<HostFile> {
     Some(HostFile::link(
         paths::ETCD_GUARD,

@@ -18,7 +18,7 @@ use crate::{
 
 pub const CONFIG: &str = "10-kbundle.conflist";
 
-/// `None` until the cluster has given the node its range.
+/// The node's CNI configuration. `None` until the cluster has given the node its range.
 pub fn bridge(node: &Node, object: &KubeNode) -> Option<Part> {
     let ranges = &object.spec.pod_cidrs;
     let everywhere =

@@ -21,7 +21,9 @@ pub fn of<'a>(desired: &DesiredState<'a>, node: &Node) -> Option<&'a Registry> {
         .filter(|_| node.runtime.kind == RuntimeKind::Bundled)
 }
 
-/// An image without a tag is asked for by upstream's digest, which the registry may not serve. So is one whose digest an add-on names.
+/// Whether the node takes this image from the site's registry.
+/// An image without a tag is asked for by upstream's digest, which the registry may not serve. So is one whose digest an add-on
+/// names.
 pub fn serves(desired: &DesiredState, node: &Node, image: &Image) -> bool {
     let mut sightings = desired
         .lock

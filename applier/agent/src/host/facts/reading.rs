@@ -26,7 +26,7 @@ pub fn flag<'a>(command: &'a [String], names: &[&str]) -> Option<&'a str> {
     })
 }
 
-/// Of the one that systemd started: a pod may run its own.
+/// The command line of the process of this name that systemd started. A pod may run another.
 pub fn command_line(program: &str) -> Vec<String> {
     let is_it = |process: &PathBuf| {
         text(process.join("comm")) == format!("{program}\n")

@@ -62,7 +62,7 @@ pub fn install(store: &Store, packages: &Packages) -> Result<()> {
     Ok(())
 }
 
-/// An estimate, since a package's file does not say until it has arrived.
+/// Estimates the room that packages take, since a package's file does not say until it has arrived.
 pub fn installed_bytes(set: &Packages) -> u64 {
     3 * set.files.iter().map(|file| file.size).sum::<u64>()
 }

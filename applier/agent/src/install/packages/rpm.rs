@@ -36,6 +36,7 @@ pub fn query_file(path: &Path, format: &str) -> Result<String> {
     )
 }
 
+/// The version that the lock wants.
 /// Only the file has the epoch. Until that has arrived, the epoch is taken to be the installed one.
 pub fn locked_version(
     store: &Store,

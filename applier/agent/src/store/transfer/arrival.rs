@@ -50,7 +50,7 @@ impl Arrival {
         lock(&self.state).held
     }
 
-    /// A failure reaches the readers too, who would otherwise wait for good.
+    /// Adds bytes to the pack. A failure reaches the readers too, who would otherwise wait for good.
     pub fn append(&self, offset: u64, bytes: &[u8]) -> Result<()> {
         let mut state = lock(&self.state);
         let written = self.write(&mut state, offset, bytes);
@@ -124,6 +124,7 @@ impl Arrival {
         self.changed.notify_all();
     }
 
+    /// Deletes the pack's file.
     /// A pack that is passed on lives on as an open file without a name, so it goes with the agent, however that ends.
     pub fn remove(&self, pass_on: bool) -> Result<()> {
         if !pass_on {

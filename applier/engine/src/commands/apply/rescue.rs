@@ -13,7 +13,7 @@ use crate::{
     session::Session,
 };
 
-/// A run that was cut off while it tried new settings may have left the cluster without an API server.
+/// Puts back the settings that a cut-off run was trying, if no API server answers.
 pub async fn rescue(
     source: &BundleSource<'_>,
     session: &Session<'_>,

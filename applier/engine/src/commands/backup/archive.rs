@@ -243,7 +243,7 @@ impl Backup {
             .map_or("", Secret::expose)
     }
 
-    /// A cluster's ID starts as the digest of its key for service accounts.
+    /// Which cluster this is a backup of. A cluster's ID starts as the digest of its key for service accounts.
     pub(crate) fn identity(&self) -> ClusterIdentity<'_> {
         let key = self.files.get(Path::new(paths::SERVICE_ACCOUNT_KEY));
         ClusterIdentity {

@@ -68,7 +68,7 @@ struct Source {
     bundle: Digest,
 }
 
-/// `path` gets the file only once all of it has been read back and checked.
+/// Saves the cluster's data and keys. `path` gets the file only once all of it has been read back and checked.
 pub async fn backup(access: &Access<'_>, path: &Path) -> Result<Summary, Error> {
     let writing = || format!("writing {}", path.display());
     let absolute = std::path::absolute(path).with_context(writing)?;

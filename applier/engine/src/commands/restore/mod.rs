@@ -44,6 +44,7 @@ struct Founding<'a> {
     to_probe: Vec<String>,
 }
 
+/// Rebuilds the control plane from a backup.
 /// `confirmed` is the cluster's name as the operator gave it. A dry run needs none.
 pub async fn restore(
     backup: &Backup,

@@ -21,7 +21,8 @@ use crate::{
     wait::{TIME_LIMIT, until_within},
 };
 
-/// One that joined after the backup has registered anew, and may have another pod range. Every node learns of those.
+/// Gives every node routes to these workers. One that joined after the backup has registered anew, and may have another pod
+/// range.
 pub async fn route(access: &Access<'_>, labels: &[String]) -> Result<(), Error> {
     with_hosts(access, true, async |session| {
         let fleet = session.fleet;
@@ -57,7 +58,7 @@ pub async fn route(access: &Access<'_>, labels: &[String]) -> Result<(), Error> 
     .await
 }
 
-/// Each with the pause image of the bundle that it runs. Returns the failures, and what could not be proven.
+/// Probes the selected workers, each with the pause image of its own bundle. Returns the failures, and what could not be proven.
 pub async fn probe(access: &Access<'_>) -> Result<(Vec<Problem>, Vec<String>), Error> {
     with_hosts(access, false, async |session| {
         let (fleet, cluster) = (session.fleet, session.cluster().await?);

@@ -18,6 +18,7 @@ const APPLY: &str = "run `kbundle apply`";
 const QUORUM: &str = "more than half of the control planes must run; see `systemctl status containerd kubelet` \
                       and /var/log/pods on each, or run `kbundle support`";
 
+/// Asks a host's own etcd for its health.
 /// `None` for a host without an etcd of its own. A healthy member has a quorum and no alarm.
 pub async fn etcd(session: &Session<'_>, health: &HostHealth<'_>) -> Option<Result<()>> {
     let has_etcd = health

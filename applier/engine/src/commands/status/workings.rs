@@ -29,7 +29,7 @@ pub struct Findings {
     pub notes: Vec<String>,
 }
 
-/// For the site's selected nodes.
+/// Probes the selected nodes, and compares their manifests with the cluster's configuration.
 pub async fn of_nodes(desired: &DesiredState<'_>, fleet: &Fleet<'_>, api: &Api<'_>) -> Findings {
     // One that is down has been reported as that.
     let probed = desired

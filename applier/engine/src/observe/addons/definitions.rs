@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use kbundle_planner::kube::objects::{items, text};
 use serde_json::Value;
 
+/// Whether a CRD is older than the live one.
 /// It lacks a field or a later version that `live` has, and brings nothing new. The API would drop those from stored objects.
 pub fn is_older(new: &Value, live: &Value) -> bool {
     has_more(live, new) && !has_more(new, live)

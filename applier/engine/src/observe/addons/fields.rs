@@ -117,6 +117,7 @@ pub fn replaced(new: &Value, live: &Value, manager: &str) -> Value {
     )
 }
 
+/// The object as the API stores it.
 /// With a Secret's `stringData` under `data`. The API would move it there, and not note who has set those keys.
 pub fn as_stored(object: &Value) -> Value {
     let mut stored = object.clone();

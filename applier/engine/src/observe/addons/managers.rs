@@ -27,7 +27,7 @@ pub fn of(object: &Value) -> impl Iterator<Item = &str> {
         .filter(|&manager| manager != "kube-controller-manager")
 }
 
-/// For an object of which no note says who created it.
+/// Whether only add-ons have set an object's fields. That decides where no record says who created it.
 pub fn are_all_addons(object: &Value) -> bool {
     of(object).next().is_some() && of(object).all(is_an_addon)
 }

@@ -29,6 +29,7 @@ impl Installer<'_> {
         Ok([values, self.due.values.texts.clone()].concat())
     }
 
+    /// Installs or upgrades the Helm release.
     /// With `spares_definitions`, some CRDs were left out of `rendered`, and Helm must not install those either.
     pub async fn upgrade_release(
         &self,

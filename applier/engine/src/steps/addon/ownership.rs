@@ -33,7 +33,7 @@ const RESTORER: &str = "before-kbundle";
 const READS_AT_ONCE: usize = 8;
 
 impl Installer<'_> {
-    /// Before manifests are applied, while it still shows who has made what.
+    /// Records which objects the add-on creates and which it borrows. That shows only before its manifests are applied.
     pub async fn note_owners(
         &self,
         objects: &BTreeMap<ObjectKey, &Value>,
@@ -116,7 +116,8 @@ impl Installer<'_> {
         Ok(found)
     }
 
-    /// Before Helm runs. It is not only what the plan keeps: a chart may drop more once it can look at the cluster.
+    /// Marks what Helm must not delete. It is not only what the plan keeps: a chart may drop more once it can look at the
+    /// cluster.
     pub async fn protect_data(&self, note: &mut Note) -> Result<()> {
         let (finder, api) = (Finder::new(self.run.api), self.run.api);
         let may_hold_data = |key: &&ObjectKey| {
@@ -150,7 +151,7 @@ impl Installer<'_> {
         Ok(())
     }
 
-    /// `own` are the objects that it has now.
+    /// Deletes, or gives up, the objects that the plan named. `own` are the objects that it has now.
     pub async fn prune(&self, own: &BTreeSet<ObjectKey>, note: &mut Note) -> Result<()> {
         let (addon, pruning, api) = (self.due.addon, &self.due.pruning, self.run.api);
         // Helm has the last word on what its release has.

@@ -185,6 +185,7 @@ impl<'a> Relay<'a> {
     }
 }
 
+/// Ends a host's transfers.
 /// Nobody waits for the answer, as the host may have stalled. If this fails, the agent's end does the same.
 pub fn close_unattended(agent: &Agent) {
     drop(agent.call_at_length(ClosePacks { suspect: false }));

@@ -53,7 +53,7 @@ impl<'a> Delivery<'a> {
         })
     }
 
-    /// In the plan's order.
+    /// What each host got, in the plan's order.
     pub fn finished(&self) -> Vec<Delivered> {
         let mut finished = self.finished.take();
         finished.sort_by_key(|&(step, _)| step);

@@ -19,6 +19,7 @@ use crate::{
     steps::{context::ApplyContext, dns, kubeadm},
 };
 
+/// Whether kubeadm is to migrate the Corefile.
 /// kubeadm rewrites a Corefile for a newer CoreDNS. It cannot for an older one, and must not where the inventory has it.
 pub fn migrates_corefile(run: &ApplyContext) -> bool {
     let running = run
@@ -88,7 +89,8 @@ fn retagged(run: &ApplyContext, image: &str, purpose: Purpose) -> String {
         .map_or(image.to_owned(), |tag| format!("{repository}:{tag}"))
 }
 
-/// For one whose workload has been deleted. kubeadm would put its defaults in place of the configuration.
+/// Makes CoreDNS or kube-proxy again after its workload was deleted. kubeadm alone would put its defaults in place of the
+/// configuration.
 pub async fn restore(run: &ApplyContext<'_>, diff: &NodeDiff<'_>, addon: CoreAddon) -> Result<()> {
     let cluster = run.desired.cluster.context("there is no cluster")?;
     let config = core_addons(run.desired, diff.node, cluster);

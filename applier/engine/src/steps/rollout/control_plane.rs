@@ -87,8 +87,9 @@ pub async fn upgrade(run: &ApplyContext<'_>, diff: &NodeDiff<'_>, first: bool) -
         .await
 }
 
-/// Another kubelet may hash the same manifests otherwise, and then restarts their pods some seconds after it has
-/// reported in. By then the next control plane's etcd would be down, and the quorum with it.
+/// Waits until the static pods are ready under a new kubelet.
+/// Another kubelet may hash the same manifests otherwise, and then restarts their pods some seconds after it has reported in. By
+/// then the next control plane's etcd would be down, and the quorum with it.
 pub async fn await_static_pods(run: &ApplyContext<'_>, node: &Node<'_>) -> Result<()> {
     if !node.is_control_plane() {
         return Ok(());
@@ -132,7 +133,7 @@ pub async fn await_static_pods(run: &ApplyContext<'_>, node: &Node<'_>) -> Resul
     .await
 }
 
-/// For `kubeadm upgrade`, on any node.
+/// The flags of `kubeadm upgrade`, on any node.
 pub fn options(run: &ApplyContext, node: &Node, first: bool) -> Vec<String> {
     let ignored = [
         // It needs a node that takes pods within 15 seconds, and kbundle has gates of its own.
@@ -159,7 +160,7 @@ pub fn options(run: &ApplyContext, node: &Node, first: bool) -> Vec<String> {
     options
 }
 
-/// kubeadm writes its files with the modes that it likes.
+/// Under the CIS profile, tightens the modes of kubeadm's files.
 pub async fn restrict(run: &ApplyContext<'_>, node: &Node<'_>) -> Result<()> {
     if !cis::is_on(run.desired) {
         return Ok(());

@@ -37,7 +37,7 @@ pub async fn service<'a>(
         .context("no other node was restarted after this one")
 }
 
-/// On a member that works, [`judge_files`] follows.
+/// Writes the bundle's files. On a member that works, [`judge_files`] follows.
 pub async fn place_files(run: &ApplyContext<'_>, diff: &NodeDiff<'_>) -> Result<()> {
     let (node, files) = (diff.node, diff.artifacts.extras.files.clone());
     if is_guarded(run.desired, node, Unfinished::Files) {

@@ -59,7 +59,7 @@ pub async fn drain(run: &ApplyContext<'_>, diff: &NodeDiff<'_>) -> Result<()> {
     }
 }
 
-/// After a failure, when the steps that would do this are skipped.
+/// Returns a node to service after a failure, when the steps that would do so are skipped.
 pub async fn give_back(run: &ApplyContext<'_>, node: &Node<'_>) -> Result<()> {
     uncordon(run, node).await?;
     hook(run, node, DrainHook::AfterReturn).await

@@ -80,6 +80,7 @@ async fn go_forward(run: &ApplyContext<'_>, diff: &NodeDiff<'_>) -> Result<()> {
     probe::judge(run, diff, Unfinished::Programs).await
 }
 
+/// Restarts containerd with its new settings.
 /// Another containerd may give its sandbox image another name, where an inherited configuration names none.
 pub async fn restart_runtime(run: &ApplyContext<'_>, diff: &NodeDiff<'_>) -> Result<()> {
     let (node, agent) = (diff.node, run.agent(diff.node));

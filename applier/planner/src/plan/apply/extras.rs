@@ -53,7 +53,7 @@ pub fn sample_workers<'a, 'b>(
 }
 
 impl<'a> Planner<'a> {
-    /// For a host that has yet to join.
+    /// Plans the hostname, packages, files and hooks of a host that has yet to join.
     pub(super) fn plan_extras(&mut self, lane: usize) {
         for (action, details) in extras(self.lanes[lane].diff) {
             let step = self.then(lane, action, &[]);
@@ -101,7 +101,7 @@ impl<'a> Planner<'a> {
         }
     }
 
-    /// Those of the moment `after-join`.
+    /// Plans the `after-join` hooks that members have not run.
     pub(super) fn run_hooks_on_members(&mut self) {
         let hooks =
             |diff: &'a NodeDiff<'a>| diff.artifacts.extras.hooks_due(diff.node, When::AfterJoin);
@@ -129,7 +129,7 @@ impl<'a> Planner<'a> {
         })
     }
 
-    /// No host is changed until this has passed.
+    /// Plans the check of add-ons' images. No host is changed until it has passed.
     pub(super) fn rehearse_addons(&mut self) {
         if let Some(lane) = self
             .installer()
@@ -150,7 +150,7 @@ impl<'a> Planner<'a> {
         )
     }
 
-    /// An add-on can break what all pods depend on, such as DNS.
+    /// Plans the probes that follow the add-ons. An add-on can break what all pods depend on, such as DNS.
     pub(super) fn probe_addons(&mut self, addons: &[PendingAddon]) {
         let is_due = !addons.is_empty() && self.desired.can_run_pods();
         if let Some(installer) = self.installer().filter(|_| is_due) {

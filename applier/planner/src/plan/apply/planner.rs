@@ -337,7 +337,7 @@ impl<'a> Planner<'a> {
         }
     }
 
-    /// With `all_routes`, also on the members whose routes only differ.
+    /// Plans pod networks, labels, taints and routes. With `all_routes`, also on the members whose routes only differ.
     pub fn settle_nodes(&mut self, all_routes: bool) {
         let has_network = self.desired.settings.has_default_network();
         let mut new_ranges = Vec::new();

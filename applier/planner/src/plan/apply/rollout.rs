@@ -21,7 +21,7 @@ use crate::{
 /// Snapshots that a control plane keeps, the new one among them.
 const SNAPSHOTS: usize = 3;
 
-/// Those that are deleted once a new one is saved.
+/// The snapshots that are deleted once a new one is saved.
 pub fn old_snapshots<'a>(node: &Node<'a>) -> &'a [String] {
     let all = &node.facts().snapshots;
     &all[..all.len().saturating_sub(SNAPSHOTS - 1)]
@@ -407,7 +407,8 @@ impl<'a> Planner<'a> {
 }
 
 impl Lane<'_> {
-    /// A control plane that does not goes first: it has nothing to lose, and the others cannot be spared before it is back.
+    /// Whether its API server listens. One that does not goes first: it has nothing to lose, and the others cannot be spared
+    /// before it is back.
     pub fn serves(&self) -> bool {
         let node = self.diff.node;
         let address = node.kubernetes_files().and_then(|it| it.api_server);

@@ -35,7 +35,7 @@ impl Safeguard {
     }
 }
 
-/// Those that are missing, or no longer wanted.
+/// The safeguards that are missing, or no longer wanted.
 pub fn safeguards(desired: &DesiredState) -> Vec<Safeguard> {
     let blank = ClusterState::default();
     let (cluster, refuses) = (
@@ -121,7 +121,7 @@ impl Planner<'_> {
         lacks_dns || lacks_proxy
     }
 
-    /// A new cluster of several hosts has this from its start.
+    /// Plans to spread CoreDNS over the nodes. A new cluster of several hosts has this from its start.
     pub(super) fn spread_dns(&mut self) {
         let desired = self.desired;
         let Some(dns) = desired.cluster.and_then(|cluster| cluster.dns.as_ref()) else {

@@ -158,7 +158,7 @@ impl<'a> Target<'a> {
         })
     }
 
-    /// Its host keeps its kubelet's certificate, and may boot again.
+    /// Whether its host keeps its kubelet's certificate, and may boot again.
     pub fn needs_fence(&self, hosts: &[ObservedHost]) -> bool {
         !self.needs_cleaning
             && self

@@ -52,12 +52,12 @@ pub fn init(desired: &DesiredState, node: &Node) -> Secret {
     ])
 }
 
-/// For a cluster that has its configuration already.
+/// The input of `init` for a cluster that has its configuration already.
 pub fn init_again(desired: &DesiredState, node: &Node, cluster: Value, kubelet: Value) -> Secret {
     documents(&[init_document(desired, node), cluster, kubelet])
 }
 
-/// For single phases of `init` on a control plane that is a member already, and runs this version.
+/// The input of single phases of `init`, on a control plane that is a member already and runs this version.
 pub fn reconfigure(
     desired: &DesiredState,
     node: &Node,
@@ -76,7 +76,7 @@ pub fn reconfigure(
     documents(&[init, cluster])
 }
 
-/// For the phases of `init` that make CoreDNS and kube-proxy.
+/// The input of the phases of `init` that make CoreDNS and kube-proxy.
 pub fn core_addons(desired: &DesiredState, node: &Node, cluster: &ClusterState) -> Secret {
     let proxy = cluster
         .kube_proxy
@@ -129,7 +129,7 @@ fn init_document(desired: &DesiredState, node: &Node) -> Value {
     merged(init, node.config().merges.iter().map(|merge| &merge.init))
 }
 
-/// For `upload-certs` on a control plane whose API server listens at `address`.
+/// The input of `upload-certs` on a control plane whose API server listens at `address`.
 pub fn upload_certs(node: &Node, address: SocketAddr, cluster: Value, key: Secret) -> Secret {
     let init = InitConfiguration {
         api_version: API_VERSION,
@@ -194,6 +194,7 @@ pub fn discovery(desired: &DesiredState, ca: &str) -> String {
     )
 }
 
+/// Whether kubeadm's check of the kernel is skipped.
 /// In a container, kubeadm looks for a kernel configuration that only the machine has.
 pub fn skips_system_verification(node: &Node) -> bool {
     node.facts().kernel.shared || node.waives(Check::Kernel) || node.waives(Check::CgroupV1)
