@@ -151,5 +151,5 @@ fn explore(histories: u32) {
 
 #[test]
 fn none_loses_data_or_ends_in_a_dead_end() {
-    explore(200);
+    explore(400);
 }
