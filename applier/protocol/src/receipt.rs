@@ -51,6 +51,32 @@ impl Receipt {
         self.membership = Some(membership);
     }
 
+    /// Takes back what `change` did since `before`, once these paths are as they were then.
+    pub fn roll_back(&mut self, change: Unfinished, before: Self, paths: &[PathBuf]) {
+        for path in paths {
+            match before.paths.get(path) {
+                Some(origin) => self.paths.insert(path.clone(), origin.clone()),
+                None => self.paths.remove(path),
+            };
+        }
+        // No checkpoint holds these, which another command may have changed since.
+        let later = [PartKind::PodRoutes, PartKind::Vip].map(|kind| self.parts.remove_entry(&kind));
+        match change {
+            Unfinished::Containerd | Unfinished::Kubelet => self.parts = before.parts,
+            Unfinished::Files => self.files = before.files,
+            _ => {
+                *self = Self {
+                    paths: std::mem::take(&mut self.paths),
+                    unfinished: std::mem::take(&mut self.unfinished),
+                    settings: std::mem::take(&mut self.settings),
+                    proven: false,
+                    ..before
+                }
+            }
+        }
+        self.parts.extend(later.into_iter().flatten());
+    }
+
     /// Notes that the host has left its cluster, to enter it again. What was unfinished there has ended with it.
     pub fn set_aside(&mut self) {
         self.membership = None;

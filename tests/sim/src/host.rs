@@ -266,6 +266,7 @@ impl Host {
             .get(&change)
             .cloned()
             .ok_or("the host has no checkpoint")?;
+        let paths = Vec::from_iter(files.iter().map(|(path, _)| path.clone()));
         for (path, file) in files {
             match file {
                 Some(file) => self.files.insert(path, file),
@@ -273,24 +274,7 @@ impl Host {
             };
         }
         units.iter().for_each(|unit| self.restart(unit));
-        let now = self.receipt.clone();
-        self.receipt = match change {
-            Unfinished::Containerd | Unfinished::Kubelet => Receipt {
-                parts: before.parts,
-                ..now
-            },
-            Unfinished::Files => Receipt {
-                files: before.files,
-                ..now
-            },
-            _ => Receipt {
-                paths: now.paths,
-                unfinished: now.unfinished,
-                settings: now.settings,
-                proven: false,
-                ..before
-            },
-        };
+        self.receipt.roll_back(change, before, &paths);
         Ok(())
     }
 

@@ -113,25 +113,7 @@ pub fn roll_back(change: Unfinished, units: &[String]) -> Result<()> {
     }
     units.iter().try_for_each(|unit| systemd::restart(unit))?;
     receipt::update(|receipt| {
-        for path in &paths {
-            match before.paths.get(path) {
-                Some(origin) => receipt.paths.insert(path.clone(), origin.clone()),
-                None => receipt.paths.remove(path),
-            };
-        }
-        match change {
-            Unfinished::Containerd | Unfinished::Kubelet => receipt.parts = before.parts,
-            Unfinished::Files => receipt.files = before.files,
-            _ => {
-                *receipt = Receipt {
-                    paths: std::mem::take(&mut receipt.paths),
-                    unfinished: std::mem::take(&mut receipt.unfinished),
-                    settings: std::mem::take(&mut receipt.settings),
-                    proven: false,
-                    ..before
-                }
-            }
-        }
+        receipt.roll_back(change, before, &paths);
         Ok(())
     })
 }

@@ -253,7 +253,13 @@ fn join_state(
                 .and_then(Membership::cluster_name)
                 .map(|name| format!(" ({name})"))
                 .unwrap_or_default();
-            let remedy = "take it out of the inventory, or list its cluster's control planes; if that cluster is gone, run `kubeadm reset` on the host";
+            let reset = match membership {
+                Some(_) => format!("`kbundle reset --limit {}`", host.label()),
+                None => "`kubeadm reset` on the host".to_owned(),
+            };
+            let remedy = format!(
+                "take it out of the inventory, or list its cluster's control planes; if that cluster is gone, run {reset}"
+            );
             Err(Problem::new(
                 Check::OtherCluster,
                 format!("it belongs to another cluster{which}"),

@@ -1,6 +1,10 @@
 //! Random histories of commands, faults and mistakes. One that fails is shrunk, and printed.
 
-use kbundle_sim::{Command, Command::*, Fault, Moment, Outcome, Release, Simulation};
+use kbundle_protocol::Stage;
+use kbundle_sim::{
+    Command::{self, *},
+    Fault, Moment, Outcome, Release, Simulation,
+};
 use proptest::{
     prelude::*,
     sample::select,
@@ -48,7 +52,22 @@ fn live_through(simulation: &mut Simulation, event: Event) {
         simulation.log.push(format!("{event:?}"));
     }
     match event {
-        Event::Run(command, fault) => _ = simulation.run_with(command, fault),
+        Event::Run(command, fault) => {
+            // For a host that has yet to join, another name is no mistake.
+            let world = &mut simulation.world;
+            let mut has_joined = |name| {
+                world
+                    .host(name)
+                    .receipt
+                    .membership
+                    .as_ref()
+                    .is_some_and(|it| it.stage == Stage::Done)
+            };
+            simulation.swapped = simulation
+                .swapped
+                .filter(|both| both.iter().all(|name| has_joined(name)));
+            simulation.run_with(command, fault);
+        }
         Event::PowerOff(name) => simulation.world.host(name).power_off(),
         Event::PowerOn => FIVE
             .into_iter()
@@ -101,6 +120,18 @@ fn recover(simulation: &mut Simulation) {
             release
         };
         let outcome = simulation.run(command);
+        // An inventory of a cluster that has ended is not modelled, so a new disk stands for that reset.
+        let left_over = outcome
+            .problems
+            .iter()
+            .find(|it| it.remedy.contains("an inventory of its own cluster"));
+        if let Some(problem) = left_over {
+            problem
+                .hosts
+                .iter()
+                .for_each(|name| simulation.world.wipe(name));
+            continue;
+        }
         command = match (outcome.succeeded(), command) {
             (true, Apply(_)) => return,
             (true, _) => Apply(release),
@@ -128,7 +159,7 @@ fn explore(histories: u32) {
         let config = Config {
             cases: histories / SHARES,
             failure_persistence: None,
-            max_shrink_iters: 30,
+            max_shrink_iters: 12,
             ..Config::default()
         };
         let mut runner = TestRunner::new_with_rng(

@@ -4,7 +4,7 @@ use kbundle_protocol::Unfinished;
 use kbundle_sim::{
     Command::{self, *},
     Fault::*,
-    Moment::{Named, Step},
+    Moment::{Change, Named, Step},
     Release::*,
     Simulation,
 };
@@ -118,4 +118,20 @@ fn a_control_plane_that_was_lost_in_an_upgrade_joins_with_the_new_bundle() {
     simulation.run(Remove("cp3")).success();
     simulation.listed.push("cp3");
     simulation.run(Apply(Patch)).success();
+}
+
+#[test]
+fn going_back_forgets_no_routes_that_a_removal_has_changed() {
+    let mut simulation = backed_up(&["cp1", "cp2", "cp3", "w1"]);
+    simulation.run_with(Apply(Patch), Some(Kill(Change(24))));
+    assert!(
+        simulation
+            .world
+            .host("cp1")
+            .receipt
+            .unfinished
+            .contains(&Unfinished::Programs)
+    );
+    simulation.run(Remove("cp3")).success();
+    simulation.run(Apply(Minor)).success();
 }
