@@ -319,7 +319,7 @@ mod sweep {
             .success();
         cluster.give_up_soon();
         apply(cluster).exits(1).says("w1: probe");
-        cluster.kubectl("delete daemonset bad --cascade foreground");
+        cluster.kubectl("delete daemonset bad --cascade=foreground");
         cluster.hosts[1].sh(&format!("rm {path}"));
         cluster.inventory.write();
         cluster.apply("--yes").success();
