@@ -71,7 +71,10 @@ mod sweep {
             shell.arg(kbundle_bin()).run().success();
             match word {
                 "apply" => {
-                    insta::assert_snapshot!(without_numbers(&lab.run("status").text()));
+                    // Either member may lead.
+                    let status = without_numbers(&lab.run("status").text());
+                    assert_eq!(status.matches(", leader").count(), 1, "{status}");
+                    insta::assert_snapshot!(status.replace(", leader", ""));
                     shapes += &shapes_of_a_cluster(&lab);
                     insta::assert_snapshot!("json", shapes);
                     outputs_replace_only_what_is_spare(&lab);
