@@ -4,14 +4,16 @@ use std::path::Path;
 
 use kbundle_bundles::{Lock, Platform};
 use kbundle_manifests::{Check, inventory::Inventory};
-use kbundle_protocol::{Content, Directory, Facts, InterfaceAddress, Kernel, PartKind};
+use kbundle_protocol::{
+    Content, Directory, EtcdData, Facts, InterfaceAddress, Kernel, PartKind, Unfinished,
+};
 use serde_json::{Value, json};
 
 use crate::{
     checks,
     diff::NodeDiff,
     kube::Record,
-    model::{DesiredState, Note, ObservedHost, facts_request},
+    model::{DesiredState, JoinState, Note, ObservedHost, facts_request},
     plan::{
         Work,
         apply::{self, Action, ClusterAction, Task},
@@ -202,6 +204,29 @@ fn a_restores_copies_and_sudos_log_of_them_need_room() {
     assert_eq!(short(&world, 450), ["cp1: disk"]);
     world.hosts[0].facts.input_log = Some(roomy("/var/log/sudo-io".into()));
     assert_eq!(short(&world, 400), ["cp1: disk"]);
+}
+
+#[test]
+fn an_upgrades_snapshot_and_kubeadms_copy_need_room() {
+    let is_short = |gigabytes: u64, upgrading: bool| {
+        let mut world = World::new(HOSTS);
+        let facts = &mut world.hosts[0].facts;
+        facts.etcd = Some(EtcdData {
+            directory: None,
+            database_bytes: Some(gigabytes << 30),
+            total_bytes: gigabytes << 30,
+        });
+        let unfinished = upgrading.then_some(Unfinished::ControlPlane);
+        facts.receipt.unfinished.extend(unfinished);
+        let mut desired = world.desired();
+        desired.nodes[0].join_state = JoinState::Member;
+        let problems = checks::run(&desired, &blank(&desired), Vec::new(), true);
+        problems.iter().any(|it| it.name.to_string() == "disk")
+    };
+    // Of 1024 GB, the kubelet keeps 154.
+    assert!(!is_short(450, false));
+    assert!(!is_short(400, true));
+    assert!(is_short(450, true));
 }
 
 #[test]

@@ -79,6 +79,16 @@ mod tests {
     use super::*;
 
     #[test]
+    fn an_open_input_log_is_found_by_its_timing_file() {
+        let log = tempfile::tempdir().unwrap();
+        let directory = Some(log.path().canonicalize().unwrap());
+        let _input = fs::File::create(log.path().join("stdin")).unwrap();
+        assert_ne!(input_log(), directory);
+        fs::write(log.path().join("timing"), "").unwrap();
+        assert_eq!(input_log(), directory);
+    }
+
+    #[test]
     fn awkward_paths_are_read_back() {
         let unit = r#"ExecStart=/bin/kubelet $ARGS "--root-dir=/my \"100%%\" $$data" --v=2"#;
         assert_eq!(command(unit)[2], r#"--root-dir=/my "100%" $data"#);
