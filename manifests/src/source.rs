@@ -7,6 +7,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use annotate_snippets::{AnnotationKind, Group, Level, Renderer, Snippet};
 use kbundle_bundles::{limits, printable};
 use serde::de::DeserializeOwned;
 
@@ -103,18 +104,12 @@ impl Source {
         let shown = |text: &str| printable(text).replace('\t', " ");
         let marked = shown(after.get(..span.len()).unwrap_or(after));
         let (before, after) = (shown(before), shown(after));
-        let indent = before.chars().count().min(80);
-        let before: String = before
-            .chars()
-            .skip(before.chars().count() - indent)
-            .collect();
-        let after: String = after.chars().take(120).collect();
-        let carets = "^".repeat(marked.chars().count().clamp(1, 120));
-        let gutter = " ".repeat(number.to_string().len());
-        Error(printable(&format!(
-            "{place}: {message}\n {number} | {before}{after}\n {gutter} | {:indent$}{carets}",
-            ""
-        )))
+        let span = before.len()..before.len() + marked.len();
+        let line = Snippet::source(before + &after)
+            .line_start(number)
+            .annotation(AnnotationKind::Primary.span(span));
+        let excerpt = Renderer::plain().render(&[Group::with_level(Level::ERROR).element(line)]);
+        Error(printable(&format!("{place}: {message}\n{excerpt}")))
     }
 
     /// A path written in this file: relative to the file, with `~` for the home directory.
@@ -278,7 +273,7 @@ mod tests {
     fn a_misspelt_key_is_shown_with_the_right_one() {
         assert_eq!(
             parse("\nnode_ip = \"a\"").unwrap_err(),
-            "a.toml:2:1: unknown key `node_ip`; did you mean `node-ip`?\n 2 | node_ip = \"a\"\n   | ^^^^^^^"
+            "a.toml:2:1: unknown key `node_ip`; did you mean `node-ip`?\n  |\n2 | node_ip = \"a\"\n  | ^^^^^^^"
         );
         assert!(
             parse("verison = \"a\"")

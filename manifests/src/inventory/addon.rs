@@ -7,6 +7,7 @@ use std::{
     time::Duration,
 };
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use toml::Spanned;
 
@@ -16,7 +17,7 @@ use super::{
     ssh,
     upgrade::{Length, or_minutes},
 };
-use crate::{Error, Source};
+use crate::{Error, Source, schema::shapes};
 
 #[derive(Clone)]
 pub struct SiteAddon {
@@ -33,7 +34,9 @@ pub struct SiteAddon {
 }
 
 /// The kinds of object that hold data, and so are kept unless the inventory names them.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
 #[serde(rename_all = "kebab-case")]
 pub enum DataKind {
     Claims,
@@ -67,16 +70,25 @@ impl SiteAddon {
     }
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case", deny_unknown_fields)]
 pub(super) struct Table {
+    /// `false` leaves it out at this site.
     enabled: Option<bool>,
+    /// Such as "90s" or "10m".
+    #[schemars(with = "Option<String>")]
     timeout: Option<Length>,
+    #[schemars(with = "Option<String>")]
     values_file: Option<Spanned<PathBuf>>,
+    /// These outrank the bundle's values.
     #[serde(default)]
+    #[schemars(with = "shapes::AnyTable")]
     values: toml::Table,
+    /// Values from a prompt, a variable or a file.
     #[serde(default)]
+    #[schemars(with = "shapes::AnyTable")]
     secrets: BTreeMap<Spanned<String>, toml::Value>,
+    /// What may be deleted once the add-on drops it.
     #[serde(default)]
     prune: BTreeSet<DataKind>,
 }

@@ -3,11 +3,12 @@
 use std::{fs, net::IpAddr, path::PathBuf};
 
 use ipnet::IpNet;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use toml::Spanned;
 
 use super::{DnsName, Endpoint, Flags, HostMerge, HostPath, PerFamily, San};
-use crate::{Error, Source};
+use crate::{Error, Source, schema::shapes};
 
 /// What is `None` here is read from the cluster if it exists, and otherwise has a default.
 #[derive(Debug, Clone, Default)]
@@ -37,14 +38,14 @@ pub struct Cluster {
     pub merge: ClusterMerge,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum PodNetwork {
     Default,
     None,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum KubeProxy {
     Iptables,
@@ -54,7 +55,7 @@ pub enum KubeProxy {
 }
 
 /// What the API does with a NetworkPolicy that nothing would enforce.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum NetworkPolicy {
     Refuse,
@@ -62,7 +63,7 @@ pub enum NetworkPolicy {
 }
 
 /// Where a node without a `name` gets one.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum NodeNames {
     #[default]
@@ -70,14 +71,14 @@ pub enum NodeNames {
     Ip,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Profile {
     Cis,
 }
 
 /// A site's CA. Its files are read only to create the cluster, so later runs do without the key.
-#[derive(Debug, Clone, Deserialize)]
+#[derive(Debug, Clone, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Authority {
     pub cert: PathBuf,
@@ -103,10 +104,12 @@ impl std::fmt::Debug for MountedFile {
     }
 }
 
-#[derive(Debug, Clone, Default, Deserialize)]
+#[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "kebab-case", deny_unknown_fields)]
 pub struct Etcd {
+    #[schemars(with = "shapes::FlagTable")]
     pub args: Flags,
+    #[schemars(with = "Option<String>")]
     pub data_dir: Option<HostPath>,
 }
 
@@ -117,14 +120,26 @@ pub struct ClusterMerge {
     pub kube_proxy: toml::Table,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "kebab-case", deny_unknown_fields)]
 pub(super) struct MergeTable {
+    /// kubeadm's ClusterConfiguration.
+    #[schemars(with = "shapes::AnyTable")]
     cluster: toml::Table,
+    /// KubeProxyConfiguration.
+    #[schemars(with = "shapes::AnyTable")]
     kube_proxy: toml::Table,
+    /// kubeadm's InitConfiguration.
+    #[schemars(with = "shapes::AnyTable")]
     init: toml::Table,
+    /// kubeadm's JoinConfiguration.
+    #[schemars(with = "shapes::AnyTable")]
     join: toml::Table,
+    /// KubeletConfiguration.
+    #[schemars(with = "shapes::AnyTable")]
     kubelet: toml::Table,
+    /// containerd's config.toml.
+    #[schemars(with = "shapes::AnyTable")]
     containerd: toml::Table,
 }
 
@@ -153,25 +168,41 @@ impl MergeTable {
     }
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "kebab-case", deny_unknown_fields)]
 pub(super) struct Table {
+    #[schemars(with = "Option<String>")]
     name: Option<DnsName>,
+    #[schemars(with = "Option<shapes::PerFamily>")]
     pod_cidr: Option<PerFamily<IpNet>>,
+    #[schemars(with = "Option<shapes::PerFamily>")]
     service_cidr: Option<PerFamily<IpNet>>,
+    #[schemars(with = "Option<String>")]
     dns_domain: Option<DnsName>,
+    /// The API's name in each host's /etc/hosts.
+    #[schemars(with = "Option<String>")]
     api_name: Option<DnsName>,
+    /// The virtual IP inside each worker.
     vip: Option<IpAddr>,
+    /// `host:port` of the site's own load balancer.
+    #[schemars(with = "Option<String>")]
     endpoint: Option<Spanned<Endpoint>>,
     pod_network: Option<PodNetwork>,
+    /// Further addresses and ranges that may connect to pods.
+    #[schemars(with = "Vec<String>")]
     pod_sources: Vec<Range>,
     network_policy: Option<NetworkPolicy>,
     kube_proxy: Option<KubeProxy>,
+    /// A file that replaces CoreDNS's configuration.
+    #[schemars(with = "Option<String>")]
     corefile: Option<Spanned<PathBuf>>,
     node_names: NodeNames,
+    /// Control planes run ordinary pods.
     schedule_on_control_planes: Option<bool>,
     profile: Option<Profile>,
     ca: Option<Authority>,
+    /// Further names in the API server's certificate.
+    #[schemars(with = "Vec<String>")]
     cert_sans: Vec<San>,
     api_server: ComponentTable,
     controller_manager: ComponentTable,
@@ -179,17 +210,21 @@ pub(super) struct Table {
     etcd: Etcd,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 struct ComponentTable {
+    #[schemars(with = "shapes::FlagTable")]
     args: Flags,
+    /// Mounted at the same path.
     files: Vec<FileTable>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct FileTable {
+    #[schemars(with = "String")]
     from: Spanned<PathBuf>,
+    #[schemars(with = "String")]
     to: HostPath,
 }
 

@@ -7,6 +7,7 @@ use std::{
     ops::Range,
 };
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 use toml::Spanned;
 
@@ -17,6 +18,7 @@ use super::{
 use crate::{
     Error, Source,
     check::{Check, Waiver},
+    schema::shapes,
 };
 
 #[derive(Debug, Clone)]
@@ -98,51 +100,82 @@ impl fmt::Display for Role {
     }
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum CgroupDriver {
     Systemd,
     Cgroupfs,
 }
 
-#[derive(Debug, Clone, Default, Deserialize)]
+#[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Directories {
+    #[schemars(with = "Option<String>")]
     pub containerd: Option<HostPath>,
+    #[schemars(with = "Option<String>")]
     pub kubelet: Option<HostPath>,
     /// kbundle's store.
+    #[schemars(with = "Option<String>")]
     pub store: Option<HostPath>,
 }
 
 /// Settings in upstream's own spelling, merged into what kbundle generates.
-#[derive(Debug, Clone, Default, Deserialize)]
+#[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct HostMerge {
+    /// kubeadm's InitConfiguration.
+    #[schemars(with = "shapes::AnyTable")]
     pub init: toml::Table,
+    /// kubeadm's JoinConfiguration.
+    #[schemars(with = "shapes::AnyTable")]
     pub join: toml::Table,
+    /// KubeletConfiguration.
+    #[schemars(with = "shapes::AnyTable")]
     pub kubelet: toml::Table,
+    /// containerd's config.toml.
+    #[schemars(with = "shapes::AnyTable")]
     pub containerd: toml::Table,
 }
 
 /// A `[[host]]`, a `[group.NAME]` or `[defaults]`.
-#[derive(Debug, Clone, Default, Deserialize)]
+#[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "kebab-case", deny_unknown_fields)]
 pub(super) struct Table {
+    /// The node's name, perhaps with a range: `w[01-20]`.
+    #[schemars(with = "Option<String>")]
     name: Option<Spanned<String>>,
+    /// `[user@]host[:port]`, perhaps with a range: `10.0.0.[21-40]`.
+    #[schemars(with = "Option<String>")]
     address: Option<Spanned<String>>,
+    #[schemars(with = "Option<shapes::PerFamily>")]
     node_ip: Option<Spanned<toml::Value>>,
+    /// This is the machine that kbundle runs on.
+    #[schemars(with = "Option<bool>")]
     local: Option<Spanned<bool>>,
+    #[schemars(with = "Option<Vec<String>>")]
     groups: Option<Spanned<Vec<String>>>,
+    #[schemars(with = "Option<shapes::RoleName>")]
     role: Option<Role>,
+    /// `false` for a node that kbundle must never change.
     managed: Option<bool>,
+    /// Make its hostname its node's name.
     set_hostname: Option<bool>,
     ssh: ssh::Table,
+    #[schemars(with = "BTreeMap<String, String>")]
     labels: BTreeMap<LabelKey, LabelValue>,
+    /// Each as `key=value:Effect`.
+    #[schemars(with = "Vec<String>")]
     taints: Vec<Taint>,
+    #[schemars(with = "shapes::FlagTable")]
     kubelet_args: Flags,
+    /// Data directories.
     dirs: Directories,
+    /// A runtime that the site installed.
+    #[schemars(with = "Option<String>")]
     cri_socket: Option<Socket>,
     cgroup_driver: Option<CgroupDriver>,
+    /// Checks to waive.
+    #[schemars(with = "Vec<shapes::CheckName>")]
     skip_checks: Vec<Waiver>,
     merge: HostMerge,
 }

@@ -17,8 +17,11 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 use toml::Spanned;
+
+use crate::{Error, Source, schema::shapes};
 
 pub use addon::{DataKind, SiteAddon};
 pub use cluster::*;
@@ -29,8 +32,6 @@ pub use relay::Relay;
 pub use ssh::{Destination, Password, Ssh};
 pub use upgrade::{Hook, HookPlace, Upgrade};
 pub use values::*;
-
-use crate::{Error, Source};
 
 const SCHEMA: u32 = 1;
 
@@ -55,29 +56,39 @@ struct Versioned {
     schema: Option<Spanned<u32>>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case", deny_unknown_fields)]
-struct File {
+#[schemars(title = "hosts.toml", extend("required" = ["host"]))]
+pub(crate) struct File {
     #[serde(rename = "schema")]
+    #[schemars(with = "Option<shapes::FormatVersion>")]
     _schema: Option<u32>,
+    /// An allowed-signers file: only bundles that it vouches for are taken.
     signers: Option<PathBuf>,
     #[serde(default)]
     cluster: cluster::Table,
     #[serde(default)]
     ssh: ssh::Table,
+    /// Settings in upstream's spelling.
     #[serde(default)]
     merge: cluster::MergeTable,
+    /// Hosts pull the bundle's images from here.
     registry: Option<registry::Table>,
     #[serde(default)]
     relay: Relay,
     #[serde(default)]
     upgrade: upgrade::Table,
+    /// By the name of one of the bundle's add-ons.
     #[serde(default)]
     addon: BTreeMap<String, addon::Table>,
+    #[schemars(with = "Option<host::Table>")]
     defaults: Option<Spanned<host::Table>>,
+    /// What the hosts of a group, or of a role, inherit.
     #[serde(default)]
+    #[schemars(with = "BTreeMap<String, host::Table>")]
     group: BTreeMap<String, Spanned<host::Table>>,
     #[serde(default)]
+    #[schemars(with = "Vec<host::Table>")]
     host: Vec<Spanned<host::Table>>,
 }
 

@@ -2,11 +2,12 @@
 
 use std::path::PathBuf;
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 use toml::Spanned;
 
 use super::{Endpoint, Password, cluster, ssh, values::split_port};
-use crate::{Error, Source};
+use crate::{Error, Source, schema::shapes};
 
 #[derive(Debug, Clone)]
 pub struct Registry {
@@ -62,12 +63,17 @@ impl TryFrom<String> for RegistryAddress {
     }
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Table {
+    /// As given to `kbundle push`.
+    #[schemars(with = "String")]
     address: RegistryAddress,
+    /// A file.
+    #[schemars(with = "Option<String>")]
     ca: Option<Spanned<PathBuf>>,
     username: Option<String>,
+    #[schemars(with = "Option<shapes::SecretSource>")]
     password: Option<Spanned<toml::Value>>,
 }
 

@@ -2,17 +2,19 @@
 
 use std::num::NonZeroU16;
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 const DEFAULT_PORT: NonZeroU16 = NonZeroU16::new(10444).unwrap();
 
-#[derive(Debug, Clone, Copy, Deserialize)]
+#[derive(Debug, Clone, Copy, Deserialize, JsonSchema)]
 #[serde(
     default,
     deny_unknown_fields,
     expecting = "a table such as { enabled = true }"
 )]
 pub struct Relay {
+    /// Hosts pass the bundle on to each other.
     pub enabled: bool,
     pub port: NonZeroU16,
 }

@@ -2,11 +2,12 @@
 
 use std::{fmt, net::IpAddr, num::NonZeroU16, path::PathBuf};
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 use toml::Spanned;
 
 use super::values::split_port;
-use crate::{Error, Source};
+use crate::{Error, Source, schema::shapes};
 
 /// What is unset here is left to OpenSSH and its configuration.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
@@ -105,16 +106,23 @@ impl fmt::Display for Destination {
     }
 }
 
-#[derive(Debug, Clone, Default, Deserialize)]
+#[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case", deny_unknown_fields)]
 pub(super) struct Table {
+    /// Anyone but root needs sudo.
+    #[schemars(with = "Option<String>")]
     user: Option<User>,
     port: Option<NonZeroU16>,
     key: Option<PathBuf>,
     known_hosts: Option<PathBuf>,
+    /// Read in place of `~/.ssh/config`.
     config: Option<PathBuf>,
+    /// `[user@]host[:port]`.
+    #[schemars(with = "Option<String>")]
     jump: Option<Destination>,
+    #[schemars(with = "Option<shapes::SecretSource>")]
     password: Option<Spanned<toml::Value>>,
+    #[schemars(with = "Option<shapes::SecretSource>")]
     sudo_password: Option<Spanned<toml::Value>>,
 }
 

@@ -2,6 +2,7 @@
 
 use std::{num::NonZeroUsize, path::PathBuf, time::Duration};
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 use toml::Spanned;
 
@@ -35,7 +36,7 @@ impl std::fmt::Debug for Hook {
     }
 }
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum HookPlace {
     /// Any healthy one, where kubectl works.
@@ -44,26 +45,36 @@ pub enum HookPlace {
     Node,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "kebab-case", deny_unknown_fields)]
 pub(super) struct Table {
+    /// Workers out of service at once.
     batch: Option<NonZeroUsize>,
+    /// Such as "90s" or "10m".
+    #[schemars(with = "Option<String>")]
     drain_timeout: Option<Length>,
+    /// Such as "90s" or "10m".
+    #[schemars(with = "Option<String>")]
     return_timeout: Option<Length>,
+    /// Earlier bundles that each host keeps.
     keep: Option<usize>,
     before_drain: Option<HookTable>,
     after_return: Option<HookTable>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(
     deny_unknown_fields,
     expecting = "a table such as { script = \"wait.sh\" }"
 )]
 struct HookTable {
+    /// A file.
+    #[schemars(with = "String")]
     script: Spanned<PathBuf>,
     #[serde(default)]
     on: HookPlace,
+    /// Such as "90s" or "10m".
+    #[schemars(with = "Option<String>")]
     timeout: Option<Length>,
 }
 

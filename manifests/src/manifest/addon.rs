@@ -1,6 +1,7 @@
 //! `[[addon]]`: manifests and charts to install.
 
 use kbundle_bundles::{Audience, names};
+use schemars::JsonSchema;
 use serde::Deserialize;
 use toml::Spanned;
 
@@ -9,7 +10,7 @@ use super::{
     fields::{TextOr, audience, check},
     location::url_or_file,
 };
-use crate::{Error, Source};
+use crate::{Error, Source, schema::shapes};
 
 #[derive(Debug, Clone)]
 pub struct AddonRequest {
@@ -39,28 +40,41 @@ pub enum ChartRequest {
     },
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case", deny_unknown_fields)]
 pub(super) struct Table {
+    #[schemars(with = "String")]
     name: Spanned<String>,
+    #[schemars(with = "Option<String>")]
     namespace: Option<Spanned<String>>,
+    /// It replaces the default pod network.
     #[serde(default)]
     pod_network: bool,
+    /// It enforces NetworkPolicy.
     #[serde(default)]
     network_policy: bool,
+    /// Accept `imagePullPolicy: Always` and `:latest`.
     #[serde(default)]
     allow_pulls: bool,
+    #[schemars(with = "Option<shapes::Only>")]
     only: Option<Vec<String>>,
+    /// Names that are found but not needed.
     #[serde(default)]
+    #[schemars(with = "Vec<String>")]
     exclude_images: Vec<Spanned<String>>,
+    /// A path, a URL, or a chart in a repository.
+    #[schemars(with = "Option<shapes::TextOr<ChartTable>>")]
     chart: Option<Spanned<TextOr<ChartTable>>>,
+    #[schemars(with = "Option<shapes::OneOrMore>")]
     values: Option<Spanned<toml::Value>>,
+    #[schemars(with = "Option<shapes::OneOrMore>")]
     manifests: Option<Spanned<toml::Value>>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct ChartTable {
+    /// `https://` or `oci://`.
     repository: String,
     name: String,
     version: Option<String>,

@@ -8,7 +8,7 @@ mod location;
 mod packages;
 mod placed;
 mod program;
-mod raw;
+pub(crate) mod raw;
 #[cfg(test)]
 mod tests;
 

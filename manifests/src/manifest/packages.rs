@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use kbundle_bundles::{Audience, PackageFormat, names};
+use schemars::JsonSchema;
 use serde::Deserialize;
 use toml::Spanned;
 
@@ -10,7 +11,7 @@ use super::{
     fields::{audience, check},
     location::url_or_file,
 };
-use crate::{Error, Source};
+use crate::{Error, Source, schema::shapes};
 
 const DEB_FAMILY: [&str; 2] = ["debian", "ubuntu"];
 const RPM_FAMILY: [&str; 8] = [
@@ -44,13 +45,16 @@ impl PackageRequest {
 /// A list of names, or a table.
 pub(super) type Entry = toml::Value;
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-struct Table {
+pub(super) struct Table {
     names: BTreeSet<String>,
     #[serde(default)]
+    #[schemars(with = "shapes::OneOrMore")]
     from: Vec<String>,
+    /// Keys that vouch for the repositories.
     keyring: Option<String>,
+    #[schemars(with = "Option<shapes::Only>")]
     only: Option<Vec<String>>,
 }
 

@@ -1,6 +1,7 @@
 //! `[[file]]` and `[[hook]]`: what hosts get and run.
 
 use kbundle_bundles::{Audience, Mode, When, names};
+use schemars::JsonSchema;
 use serde::Deserialize;
 use toml::Spanned;
 
@@ -8,7 +9,7 @@ use super::{
     fields::{audience, check},
     location::url_or_file,
 };
-use crate::{Error, Source};
+use crate::{Error, Source, schema::shapes};
 
 /// What kbundle, kubeadm or the kubelet would fight over.
 const RESERVED: [&str; 25] = [
@@ -57,21 +58,33 @@ pub struct HookRequest {
     pub only: Audience,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct FileTable {
+    /// A path or a URL.
+    #[schemars(with = "String")]
     from: Spanned<String>,
+    /// An absolute path on the hosts.
+    #[schemars(with = "String")]
     to: Spanned<String>,
+    /// Such as "0644".
+    #[schemars(with = "Option<String>")]
+    #[schemars(pattern("^[0-7]{3,}$"))]
     mode: Option<Mode>,
+    #[schemars(with = "Option<shapes::Only>")]
     only: Option<Vec<String>>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct HookTable {
     name: Option<String>,
+    /// A path or a URL.
+    #[schemars(with = "String")]
     script: Spanned<String>,
+    #[schemars(with = "shapes::Moment")]
     when: When,
+    #[schemars(with = "Option<shapes::Only>")]
     only: Option<Vec<String>>,
 }
 

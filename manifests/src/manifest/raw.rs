@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use kbundle_bundles::{Digest, Platform, names};
+use schemars::JsonSchema;
 use serde::{Deserialize, de::IgnoredAny};
 use toml::Spanned;
 
@@ -12,82 +13,127 @@ use super::{
     packages, placed,
     program::parse_version,
 };
-use crate::{Error, Source, source::needs_quotes};
+use crate::{Error, Source, schema::shapes, source::needs_quotes};
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case", deny_unknown_fields)]
-struct Raw {
+#[schemars(title = "kbundle.toml")]
+pub struct Raw {
     #[serde(rename = "schema")]
+    #[schemars(with = "Option<shapes::FormatVersion>")]
     _schema: Option<IgnoredAny>,
+    /// The bundle's name.
+    #[schemars(with = "String")]
     name: Text,
+    /// The bundle's version.
+    #[schemars(with = "String")]
     version: Text,
+    /// Each host gets only its own.
+    #[schemars(with = "Option<Vec<shapes::PlatformName>>")]
     platforms: Option<Spanned<BTreeSet<Platform>>>,
+    /// Carry layers as upstream compressed them.
     #[serde(default)]
     original_layers: bool,
+    /// Images beyond those of Kubernetes and the add-ons.
     #[serde(default)]
+    #[schemars(with = "Vec<shapes::TextOr<Image>>")]
     images: Vec<Spanned<TextOr<Image>>>,
     kubernetes: Kubernetes,
     #[serde(default)]
     runtime: Runtime,
+    /// Programs from elsewhere than upstream.
     #[serde(default)]
+    #[schemars(with = "BTreeMap<Program, shapes::TextOr<Download>>")]
     sources: BTreeMap<Program, Spanned<TextOr<Download>>>,
+    /// Runs lvscare on workers, in place of kbundle's own keeper.
     lvscare: Option<Lvscare>,
+    /// Files with an image on each line.
     #[serde(default)]
+    #[schemars(with = "Vec<shapes::TextOr<ImageList>>")]
     image_lists: Vec<Spanned<TextOr<ImageList>>>,
+    /// Charts and manifests, in the order of installation.
     #[serde(default)]
+    #[schemars(with = "Vec<addon::Table>")]
     addon: Vec<Spanned<addon::Table>>,
+    /// OS packages, by release, such as "debian:12".
     #[serde(default)]
+    #[schemars(with = "BTreeMap<String, shapes::Either<Vec<String>, packages::Table>>")]
     packages: BTreeMap<String, Spanned<packages::Entry>>,
+    /// Files for the hosts.
     #[serde(default)]
+    #[schemars(with = "Vec<placed::FileTable>")]
     file: Vec<Spanned<placed::FileTable>>,
+    /// Scripts that run once on each host.
     #[serde(default)]
+    #[schemars(with = "Vec<placed::HookTable>")]
     hook: Vec<Spanned<placed::HookTable>>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct Kubernetes {
+    /// "1.34.3", or "1.34" for the newest patch.
+    #[schemars(with = "String")]
     version: Text,
+    /// The tag of the etcd image.
+    #[schemars(with = "Option<String>")]
     etcd: Option<Text>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case", deny_unknown_fields)]
 struct Runtime {
+    /// containerd's full version.
+    #[schemars(with = "Option<String>")]
     containerd: Option<Text>,
+    /// runc's full version.
+    #[schemars(with = "Option<String>")]
     runc: Option<Text>,
+    /// The CNI plugins' full version.
+    #[schemars(with = "Option<String>")]
     cni_plugins: Option<Text>,
+    /// A version, or `false` to leave it out.
+    #[schemars(with = "Option<shapes::TextOrFalse>")]
     crictl: Option<Spanned<toml::Value>>,
+    /// Helm's full version.
+    #[schemars(with = "Option<String>")]
     helm: Option<Text>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct Lvscare {
+    #[schemars(with = "shapes::TextOr<Image>")]
     image: Spanned<TextOr<Image>>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case", deny_unknown_fields)]
 struct Image {
+    /// What pods call it.
     name: String,
+    /// `oci:PATH` or `docker-archive:PATH`.
     from: Option<String>,
+    #[schemars(with = "Option<shapes::Only>")]
     only: Option<Vec<String>>,
     original_layers: Option<bool>,
 }
 
 /// A vendor's file with an image on each line.
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct ImageList {
     file: String,
+    #[schemars(with = "Option<shapes::Only>")]
     only: Option<Vec<String>>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct Download {
+    /// A URL or `file:PATH`.
     from: String,
+    /// By architecture.
     #[serde(default)]
     sha256: BTreeMap<String, String>,
 }

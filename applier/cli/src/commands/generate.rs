@@ -46,10 +46,10 @@ impl Args {
             }
             What::Schema {
                 file: Described::Kbundle,
-            } => ui.write(schema::MANIFEST.as_bytes()),
+            } => ui.write(schema::manifest().as_bytes()),
             What::Schema {
                 file: Described::Hosts,
-            } => ui.write(schema::INVENTORY.as_bytes()),
+            } => ui.write(schema::inventory().as_bytes()),
             What::Man { directory } => {
                 let written = fs::create_dir_all(&directory)
                     .and_then(|()| clap_mangen::generate_to(cli, &directory));

@@ -1,7 +1,39 @@
-//! JSON Schemas of the two files, for editors.
+//! JSON Schemas of the two files, for editors. They are derived from the types that read those files.
 
-pub const MANIFEST: &str = include_str!("../schemas/kbundle.schema.json");
-pub const INVENTORY: &str = include_str!("../schemas/hosts.schema.json");
+pub(crate) mod shapes;
+
+use schemars::{JsonSchema, Schema, generate::SchemaSettings, transform::RecursiveTransform};
+use serde_json::{Value, json};
+
+pub fn manifest() -> String {
+    of::<crate::manifest::raw::Raw>()
+}
+
+pub fn inventory() -> String {
+    of::<crate::inventory::File>()
+}
+
+fn of<T: JsonSchema>() -> String {
+    let settings = SchemaSettings::draft07().with(|it| it.inline_subschemas = true);
+    let generator = settings
+        .with_transform(RecursiveTransform(without_null))
+        .into_generator();
+    format!("{:#}\n", generator.into_root_schema_for::<T>().as_value())
+}
+
+/// TOML has no null: a key without a value is left out.
+fn without_null(schema: &mut Schema) {
+    schema.remove("default");
+    for (key, null) in [
+        ("type", json!("null")),
+        ("enum", Value::Null),
+        ("anyOf", json!({"type": "null"})),
+    ] {
+        if let Some(Value::Array(choices)) = schema.get_mut(key) {
+            choices.retain(|choice| *choice != null);
+        }
+    }
+}
 
 #[cfg(test)]
 mod tests {
@@ -14,15 +46,12 @@ mod tests {
     const STRANGER: &str = "zzzzzzzzzzzz";
 
     /// For each table below `schema`: its keys, and a value that puts an unknown key in it.
-    fn probes(root: &Value, schema: &Value) -> Vec<(BTreeSet<String>, Value)> {
-        if let Some(pointer) = schema["$ref"].as_str() {
-            return probes(root, root.pointer(&pointer[1..]).unwrap());
-        }
+    fn probes(schema: &Value) -> Vec<(BTreeSet<String>, Value)> {
         let mut found = Vec::new();
         let mut descend = |inner: &Value, wrap: &dyn Fn(Value) -> Value| {
             if inner.is_object() {
                 found.extend(
-                    probes(root, inner)
+                    probes(inner)
                         .into_iter()
                         .map(|(keys, value)| (keys, wrap(value))),
                 );
@@ -52,7 +81,7 @@ mod tests {
         read: impl Fn(Source) -> Result<T, Error>,
     ) {
         let root: Value = serde_json::from_str(schema).unwrap();
-        let probes = probes(&root, &root);
+        let probes = probes(&root);
         assert!(probes.len() > 15);
         for (keys, probe) in probes {
             let mut file: toml::Table = valid.parse().unwrap();
@@ -67,19 +96,16 @@ mod tests {
     #[test]
     fn the_schemas_have_the_keys_that_the_readers_have() {
         assert_same_keys(
-            super::MANIFEST,
+            &super::manifest(),
             "name = 'a'\nversion = '1'\nkubernetes.version = '1.34'",
             Manifest::parse,
         );
-        assert_same_keys(super::INVENTORY, "", |source| Inventory::parse(&source));
+        assert_same_keys(&super::inventory(), "", |source| Inventory::parse(&source));
     }
 
     #[test]
-    fn the_schema_offers_the_checks_that_can_be_waived() {
-        let root: Value = serde_json::from_str(super::INVENTORY).unwrap();
-        assert_eq!(
-            root["definitions"]["host"]["properties"]["skip-checks"]["items"]["enum"],
-            json!(crate::Check::waivable_names())
-        );
+    fn the_files_in_the_tree_are_what_kbundle_generate_schema_prints() {
+        assert!(super::manifest() == include_str!("../../schemas/kbundle.schema.json"));
+        assert!(super::inventory() == include_str!("../../schemas/hosts.schema.json"));
     }
 }
