@@ -2,24 +2,24 @@
 
 use kbundle_engine::Delivered;
 
+use super::table;
+
 pub fn table(deliveries: &[Delivered]) -> String {
-    let Some(longest) = deliveries.iter().map(|row| row.host.len()).max() else {
+    if deliveries.is_empty() {
         return String::new();
-    };
-    let width = longest.max("HOST".len());
-    let megabytes = |bytes: u64| bytes as f64 / 1e6;
-    let mut text = format!("{:width$}  SECONDS  MB BY SSH  MB BY RELAY  FROM\n", "HOST");
-    for row in deliveries {
-        let line = format!(
-            "{:width$}  {:7.1}  {:9.1}  {:11.1}  {}",
-            row.host,
-            row.seconds,
-            megabytes(row.ssh_bytes),
-            megabytes(row.relay_bytes),
-            row.sources.join(", ")
-        );
-        text += line.trim_end();
-        text.push('\n');
     }
-    text
+    let megabytes = |bytes: u64| bytes as f64 / 1e6;
+    let row = |it: &Delivered| {
+        [
+            it.host.clone(),
+            format!("{:7.1}", it.seconds),
+            format!("{:9.1}", megabytes(it.ssh_bytes)),
+            format!("{:11.1}", megabytes(it.relay_bytes)),
+            it.sources.join(", "),
+        ]
+    };
+    table::draw(
+        ["HOST", "SECONDS", "MB BY SSH", "MB BY RELAY", "FROM"],
+        deliveries.iter().map(row),
+    )
 }

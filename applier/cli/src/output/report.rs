@@ -148,24 +148,17 @@ fn timings(steps: &[StepSummary], timings: &[Timing]) -> String {
         .filter_map(|(step, timing)| Some((timing.start, timing.length?, step)))
         .collect();
     rows.sort_by_key(|&(start, ..)| start);
-    let width = steps
-        .iter()
-        .map(|step| progress::host(step).len())
-        .max()
-        .unwrap_or(0);
-    let heading = if rows.is_empty() {
-        String::new()
-    } else {
-        format!("  START  SECONDS  {:width$}  STEP\n", "HOST")
-    };
-    rows.into_iter()
-        .fold(heading, |text, (start, length, step)| {
-            text + &format!(
-                "{:7.1}  {:7.1}  {:width$}  {}\n",
-                start.as_secs_f64(),
-                length.as_secs_f64(),
-                progress::host(step),
-                step.title
-            )
-        })
+    if rows.is_empty() {
+        return String::new();
+    }
+    let seconds = |time: std::time::Duration| format!("{:7.1}", time.as_secs_f64());
+    let rows = rows.into_iter().map(|(start, length, step)| {
+        [
+            seconds(start),
+            seconds(length),
+            progress::host(step).to_owned(),
+            step.title.clone(),
+        ]
+    });
+    super::table::draw(["  START", "SECONDS", "HOST", "STEP"], rows)
 }
