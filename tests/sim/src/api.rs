@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use crate::{
     World,
-    store::{Store, name, text},
+    store::{Store, name, text, time},
 };
 
 struct Request<'a> {
@@ -120,7 +120,7 @@ impl World {
             });
             return (
                 200,
-                json!({"spec": {"renewTime": if renews { seconds / 10 + 1 } else { 0 }}}),
+                json!({"spec": {"renewTime": time(if renews { seconds / 10 + 1 } else { 0 })}}),
             );
         }
         let store = &mut self.clusters[cluster].store;

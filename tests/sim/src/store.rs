@@ -1,6 +1,9 @@
 //! The objects in one etcd.
 
-use std::collections::BTreeMap;
+use std::{
+    collections::BTreeMap,
+    time::{Duration, SystemTime},
+};
 
 use serde_json::{Value, json};
 
@@ -15,6 +18,12 @@ pub const SYSTEM: &str = "kube-system";
 
 pub fn text(value: &Value) -> &str {
     value.as_str().unwrap_or_default()
+}
+
+/// So many seconds after the epoch, as the API writes it.
+pub fn time(seconds: u64) -> String {
+    humantime::format_rfc3339_micros(SystemTime::UNIX_EPOCH + Duration::from_secs(seconds))
+        .to_string()
 }
 
 pub fn name(object: &Value) -> &str {
@@ -57,7 +66,7 @@ impl Store {
         let revision = self.revision.to_string();
         let objects = self.kinds.entry(plural.to_owned()).or_default();
         let object = objects.entry((namespace.to_owned(), name.to_owned())).or_insert_with(|| {
-            json!({"metadata": {"name": name, "namespace": namespace, "uid": revision, "creationTimestamp": format!("{revision:0>9}")}})
+            json!({"metadata": {"name": name, "namespace": namespace, "uid": revision, "creationTimestamp": time(self.revision)}})
         });
         merge(object, patch);
         object["metadata"]["resourceVersion"] = revision.into();

@@ -11,7 +11,7 @@ use kbundle_planner::{
 };
 use kbundle_protocol::{Configure, PartKind};
 
-use crate::{bundle_source::BundleSource, fleet::Fleet, kube::NODES, session::Session};
+use crate::{bundle_source::BundleSource, fleet::Fleet, kube, session::Session};
 
 /// The routes and the VIP of each selected member, for the cluster as it will be. Each is rendered from the bundle that it runs.
 pub async fn work_out(
@@ -71,10 +71,7 @@ pub async fn work_out(
 /// Like [`perform`], for a node whose own pod range may have changed too.
 pub async fn renew(session: &Session<'_>, reroute: &Reroute) -> Result<()> {
     if let Some((part, note)) = reroute.bridge.clone() {
-        session
-            .api
-            .patch(&format!("{NODES}/{}", reroute.name), &note)
-            .await?;
+        session.api.patch(&kube::node(&reroute.name), &note).await?;
         session
             .fleet
             .agent(reroute.index)

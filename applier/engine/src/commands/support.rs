@@ -6,6 +6,7 @@ use std::{collections::BTreeMap, time::Duration};
 
 use anyhow::Result;
 use futures_util::{future::join_all, join};
+use k8s_openapi::api::core::v1::{self, Node, Pod};
 use kbundle_planner::{
     Problem,
     kube::{ClusterState, etcd::Member, objects::List},
@@ -20,7 +21,10 @@ use tokio::time::timeout;
 use super::status::{self, Examination, Status};
 use crate::{
     fleet::{Access, Fleet},
-    kube::{NODES, api::Api},
+    kube::{
+        api::Api,
+        path::{self, ApiPath},
+    },
     operator::{Error, Event},
     session::with_hosts,
 };
@@ -187,20 +191,20 @@ async fn of_cluster(api: &Api<'_>, cluster: Option<&ClusterState>) -> Vec<Raw> {
         return Vec::new();
     };
     // No annotation, and nothing of a pod's spec: anyone may have put anything there.
-    let lists: [(&str, &str, &[&str]); 3] = [
+    let lists: [(&str, ApiPath, &[&str]); 3] = [
         (
             "nodes",
-            NODES,
+            path::all::<Node>(),
             &["/metadata/name", "/metadata/labels", "/spec", "/status"],
         ),
         (
             "pods",
-            "/api/v1/namespaces/kube-system/pods",
+            path::system::<Pod>(),
             &["/metadata/name", "/spec/nodeName", "/status"],
         ),
         (
             "events",
-            "/api/v1/namespaces/kube-system/events?limit=2000",
+            path::system::<v1::Event>().limit(2000),
             &[
                 "/lastTimestamp",
                 "/type",
@@ -211,9 +215,9 @@ async fn of_cluster(api: &Api<'_>, cluster: Option<&ClusterState>) -> Vec<Raw> {
             ],
         ),
     ];
-    let read = async |(name, path, fields): (&str, &str, &[&str])| {
+    let read = async |(name, path, fields): (&str, ApiPath, &[&str])| {
         let name = format!("cluster/{name}.json");
-        match timeout(REQUEST_TIME, list(api, path, fields))
+        match timeout(REQUEST_TIME, list(api, &path, fields))
             .await
             .unwrap_or_else(|late| Err(late.into()))
         {
@@ -233,7 +237,7 @@ async fn of_cluster(api: &Api<'_>, cluster: Option<&ClusterState>) -> Vec<Raw> {
     raw
 }
 
-async fn list(api: &Api<'_>, path: &str, fields: &[&str]) -> Result<Value> {
+async fn list(api: &Api<'_>, path: &ApiPath, fields: &[&str]) -> Result<Value> {
     let list: List<Value> = api.get(path).await?;
     let chosen = |item: &Value| {
         let field = |pointer: &&str| {

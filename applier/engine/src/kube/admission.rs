@@ -3,27 +3,34 @@
 use std::collections::BTreeSet;
 
 use anyhow::Result;
+use k8s_openapi::api::{
+    admissionregistration::v1::{ValidatingAdmissionPolicy, ValidatingAdmissionPolicyBinding},
+    networking::v1::NetworkPolicy,
+};
 use kbundle_planner::kube::{
     admission::{NETWORK_POLICIES, NETWORK_POLICY_REMEDY, fence_name},
     objects::{items, text},
 };
 use serde_json::{Value, json};
 
-use super::api::Api;
+use super::{
+    api::Api,
+    path::{self, ApiPath},
+};
 use crate::wait::until;
 
-const GROUP: &str = "/apis/admissionregistration.k8s.io/v1";
-const KINDS: [&str; 2] = [
-    "validatingadmissionpolicies",
-    "validatingadmissionpolicybindings",
-];
+/// Policies, and then their bindings.
+fn collections() -> [ApiPath; 2] {
+    [
+        path::all::<ValidatingAdmissionPolicy>(),
+        path::all::<ValidatingAdmissionPolicyBinding>(),
+    ]
+}
 
 /// The names of kbundle's that are in force.
 pub async fn names(api: &Api<'_>) -> Result<BTreeSet<String>> {
-    let path = format!(
-        "{GROUP}/{}?labelSelector=app.kubernetes.io%2Fmanaged-by%3Dkbundle",
-        KINDS[1]
-    );
+    let path = path::all::<ValidatingAdmissionPolicyBinding>()
+        .labels("app.kubernetes.io/managed-by=kbundle");
     let bindings = api.find::<Value>(&path).await?.unwrap_or_default();
     Ok(items(&bindings["items"])
         .iter()
@@ -44,21 +51,18 @@ async fn refuse(
         json!({"matchConstraints": {"resourceRules": [rule]}, "validations": [{"expression": allowed, "message": message}]}),
         json!({"policyName": name, "validationActions": ["Deny"]}),
     ];
-    for (kind, spec) in KINDS.into_iter().zip(specs) {
+    for (collection, spec) in collections().iter().zip(specs) {
         let metadata = json!({"name": name, "labels": {"app.kubernetes.io/managed-by": "kbundle"}});
-        api.put(
-            &format!("{GROUP}/{kind}"),
-            &json!({"metadata": metadata, "spec": spec}),
-        )
-        .await?;
+        api.put(collection, &json!({"metadata": metadata, "spec": spec}))
+            .await?;
     }
     Ok(())
 }
 
 /// The binding goes last, since it is what a later run looks for.
 pub async fn lift(api: &Api<'_>, name: &str) -> Result<()> {
-    for kind in KINDS {
-        api.delete(&format!("{GROUP}/{kind}/{name}")).await?;
+    for collection in collections() {
+        api.delete(&collection.named(name)).await?;
     }
     Ok(())
 }
@@ -83,7 +87,7 @@ pub async fn set_network_policies_refused(api: &Api<'_>, refused: bool) -> Resul
     }
     let trial = json!({"metadata": {"generateName": "kbundle-"}, "spec": {"podSelector": {}}});
     until(async || {
-        let path = "/apis/networking.k8s.io/v1/namespaces/kube-system/networkpolicies?dryRun=All";
+        let path = &path::system::<NetworkPolicy>().with("dryRun=All");
         Ok(match api.try_create(path, &trial).await? {
             Ok(_) if refused => Err("the API still takes a NetworkPolicy".to_owned()),
             Err(refusal) if !refused && refusal.contains(NETWORK_POLICIES) => Err(refusal),

@@ -3,6 +3,7 @@
 use std::{cell::RefCell, collections::VecDeque, net::SocketAddr, time::Duration};
 
 use anyhow::{Context, Result, bail};
+use k8s_openapi::api::core::v1::Pod;
 use kbundle_planner::{
     kube::{ApiEndpoint, ETCD_PORT},
     model::{HostId, ObservedHost, membership},
@@ -12,6 +13,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tokio::time::{Instant, sleep};
 
+use super::path::{self, ApiPath};
 use crate::{fleet::Fleet, transport::Agent};
 
 /// Long enough to ride out an etcd election or a change of members.
@@ -112,25 +114,26 @@ impl<'a> Api<'a> {
         alone.wait_until_ready(PATIENCE).await.is_ok()
     }
 
-    pub async fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T> {
+    pub async fn get<T: DeserializeOwned>(&self, path: &ApiPath) -> Result<T> {
         self.find(path)
             .await?
             .with_context(|| format!("the cluster has no {path}"))
     }
 
-    pub async fn find<T: DeserializeOwned>(&self, path: &str) -> Result<Option<T>> {
-        let body = self.unless(404, Request::new("GET", path, None)).await?;
+    pub async fn find<T: DeserializeOwned>(&self, path: &ApiPath) -> Result<Option<T>> {
+        let body = self
+            .unless(404, Request::new("GET", &path.url()?, None))
+            .await?;
         body.map(|body| serde_json::from_str(&body).with_context(|| format!("reading {path}")))
             .transpose()
     }
 
     /// All items of a collection, a page at a time.
-    pub async fn list<T: DeserializeOwned>(&self, collection: &str) -> Result<Vec<T>> {
-        let joint = if collection.contains('?') { '&' } else { '?' };
+    pub async fn list<T: DeserializeOwned>(&self, collection: &ApiPath) -> Result<Vec<T>> {
         let (mut items, mut token) = (Vec::new(), String::new());
         loop {
             let mut page: Value = self
-                .get(&format!("{collection}{joint}limit=200&continue={token}"))
+                .get(&collection.clone().limit(200).page(&token))
                 .await?;
             let more: Option<Vec<T>> = serde_json::from_value(page["items"].take())
                 .with_context(|| format!("reading {collection}"))?;
@@ -145,21 +148,24 @@ impl<'a> Api<'a> {
     /// The object as it was stored, or why it was refused.
     pub async fn try_create(
         &self,
-        collection: &str,
+        collection: &ApiPath,
         object: &Value,
     ) -> Result<Result<Value, String>> {
-        self.attempt(Request::new("POST", collection, Some(object)))
+        self.attempt(Request::new("POST", &collection.url()?, Some(object)))
             .await
     }
 
     /// A server-side apply that takes fields from other managers. It gives the object, or why it was refused.
     pub async fn try_apply(
         &self,
-        path: &str,
+        path: &ApiPath,
         manager: &str,
         object: &Value,
     ) -> Result<Result<Value, String>> {
-        let path = format!("{path}?fieldManager={manager}&force=true");
+        let path = path
+            .clone()
+            .with(format!("fieldManager={manager}&force=true"))
+            .url()?;
         self.attempt(Request {
             content_type: "application/apply-patch+yaml",
             ..Request::new("PATCH", &path, Some(object))
@@ -184,39 +190,42 @@ impl<'a> Api<'a> {
     }
 
     /// Creates an object, or patches the one of its name.
-    pub async fn put(&self, collection: &str, object: &Value) -> Result<()> {
-        let create = Request::new("POST", collection, Some(object));
-        if self.unless(409, create).await?.is_none() {
+    pub async fn put(&self, collection: &ApiPath, object: &Value) -> Result<()> {
+        let url = collection.url()?;
+        if self
+            .unless(409, Request::new("POST", &url, Some(object)))
+            .await?
+            .is_none()
+        {
             let name = object["metadata"]["name"].as_str().unwrap_or_default();
-            self.patch(&format!("{collection}/{name}"), object).await?;
+            self.patch(&collection.clone().named(name), object).await?;
         }
         Ok(())
     }
 
     /// A JSON merge patch. False when it names a `resourceVersion` that is no longer the latest.
-    pub async fn patch(&self, path: &str, patch: &Value) -> Result<bool> {
-        let request = Request::new("PATCH", path, Some(patch));
+    pub async fn patch(&self, path: &ApiPath, patch: &Value) -> Result<bool> {
+        let url = path.url()?;
+        let request = Request::new("PATCH", &url, Some(patch));
         Ok(self.unless(409, request).await?.is_some())
     }
 
     /// Deletes an object, unless it is gone already.
-    pub async fn delete(&self, path: &str) -> Result<()> {
-        self.unless(404, Request::new("DELETE", path, None))
+    pub async fn delete(&self, path: &ApiPath) -> Result<()> {
+        self.unless(404, Request::new("DELETE", &path.url()?, None))
             .await
             .map(drop)
     }
 
     /// Asks a pod to leave. `Some` says why it may not yet.
     pub async fn evict(&self, pod: &Value) -> Result<Option<String>> {
-        let [namespace, name] =
-            ["namespace", "name"].map(|key| pod[key].as_str().unwrap_or_default());
         let eviction = serde_json::json!({
             "apiVersion": "policy/v1",
             "kind": "Eviction",
-            "metadata": {"name": name},
+            "metadata": {"name": pod["name"]},
             "deleteOptions": {"preconditions": {"uid": pod["uid"]}},
         });
-        let path = format!("/api/v1/namespaces/{namespace}/pods/{name}/eviction");
+        let path = path::of::<Pod>(pod).subresource("/eviction").url()?;
         let request = Request::new("POST", &path, Some(&eviction));
         let (_, reply) = self.send(&request, PATIENCE).await?;
         match reply.status {

@@ -1,42 +1,50 @@
 //! The pods behind the cluster's DNS Service.
 
 use anyhow::Result;
-use kbundle_planner::kube::{
-    dns::Server,
-    objects::{items, text},
+use k8s_openapi::api::{
+    discovery::v1::{Endpoint, EndpointSlice},
+    policy::v1::PodDisruptionBudget,
 };
-use serde_json::Value;
+use kbundle_planner::kube::dns::Server;
 
-use super::api::Api;
+use super::{api::Api, path};
 
 /// Also in the selector of its pods.
 pub const SERVICE: &str = "kube-dns";
-pub const BUDGETS: &str = "/apis/policy/v1/namespaces/kube-system/poddisruptionbudgets";
 
 pub async fn servers(api: &Api<'_>) -> Result<Vec<Server>> {
-    let slices = format!(
-        "/apis/discovery.k8s.io/v1/namespaces/kube-system/endpointslices?labelSelector=kubernetes.io%2Fservice-name%3D{SERVICE}"
-    );
-    let slices = api.list::<Value>(&slices).await?;
-    let server = |endpoint: &Value| {
+    let slices =
+        path::system::<EndpointSlice>().labels(&format!("kubernetes.io/service-name={SERVICE}"));
+    let server = |endpoint: Endpoint| {
         Some(Server {
-            node: text(&endpoint["nodeName"]).to_owned(),
-            ip: text(&endpoint["addresses"][0]).parse().ok()?,
+            node: endpoint.node_name.unwrap_or_default(),
+            ip: endpoint.addresses.first()?.parse().ok()?,
         })
     };
-    let endpoints = slices.iter().flat_map(|slice| items(&slice["endpoints"]));
-    Ok(endpoints
-        .filter(|it| it["conditions"]["ready"] != false)
-        .filter_map(server)
-        .collect())
+    let is_ready = |it: &Endpoint| {
+        it.conditions
+            .as_ref()
+            .is_none_or(|it| it.ready != Some(false))
+    };
+    let endpoints = api
+        .list::<EndpointSlice>(&slices)
+        .await?
+        .into_iter()
+        .flat_map(|slice| slice.endpoints);
+    Ok(endpoints.filter(is_ready).filter_map(server).collect())
 }
 
 /// Whether any disruption budget may cover them. The API evicts no pod that has two.
 pub async fn has_budget(api: &Api<'_>) -> Result<bool> {
-    let may_cover = |budget: &Value| {
-        let selector = &budget["spec"]["selector"];
-        let mut labels = selector["matchLabels"].as_object().into_iter().flatten();
-        selector.is_object() && labels.all(|(key, value)| key == "k8s-app" && value == SERVICE)
-    };
-    Ok(api.list(BUDGETS).await?.iter().any(may_cover))
+    let budgets: Vec<PodDisruptionBudget> =
+        api.list(&path::system::<PodDisruptionBudget>()).await?;
+    let mut selectors = budgets
+        .into_iter()
+        .filter_map(|budget| budget.spec?.selector);
+    Ok(selectors.any(|it| {
+        it.match_labels
+            .iter()
+            .flatten()
+            .all(|(key, value)| key == "k8s-app" && value == SERVICE)
+    }))
 }

@@ -9,7 +9,7 @@ use std::{
 
 use anyhow::{Result, bail};
 use kbundle_planner::kube::objects::{
-    CORDONED, controller, full_name, has_ended, is_ready, items, text, trouble,
+    CORDONED, KubeNode, controller, full_name, has_ended, is_ready, items, text, trouble,
 };
 use serde_json::{Value, json};
 use tokio::{
@@ -19,8 +19,9 @@ use tokio::{
 
 use super::{
     api::Api,
+    path,
     placement::{Placement, Stranded, siblings},
-    requests::{NODES, pods_on},
+    requests::{self, pods_on},
 };
 
 /// How long a replacement may find no node, or an unknown controller make none, before that is taken for good.
@@ -34,8 +35,8 @@ pub struct Stuck {
 }
 
 pub async fn cordon(api: &Api<'_>, node: &str) -> Result<()> {
-    let path = format!("{NODES}/{node}");
-    if api.get::<Value>(&path).await?["spec"]["unschedulable"] != true {
+    let path = requests::node(node);
+    if !api.get::<KubeNode>(&path).await?.unschedulable {
         let patch = json!({"metadata": {"annotations": {CORDONED: "true"}}, "spec": {"unschedulable": true}});
         api.patch(&path, &patch).await?;
     }
@@ -44,8 +45,13 @@ pub async fn cordon(api: &Api<'_>, node: &str) -> Result<()> {
 
 /// Lifts only kbundle's own cordon.
 pub async fn uncordon(api: &Api<'_>, node: &str) -> Result<()> {
-    let path = format!("{NODES}/{node}");
-    if api.get::<Value>(&path).await?["metadata"]["annotations"][CORDONED].is_string() {
+    let path = requests::node(node);
+    if api
+        .get::<KubeNode>(&path)
+        .await?
+        .annotations
+        .contains_key(CORDONED)
+    {
         let patch =
             json!({"metadata": {"annotations": {CORDONED: null}}, "spec": {"unschedulable": null}});
         api.patch(&path, &patch).await?;
@@ -155,15 +161,13 @@ async fn is_scaled_below(api: &Api<'_>, pod: &Value, ready: usize) -> Result<boo
     let Some(owner) = controller(pod).filter(|owner| owner["apiVersion"] == "apps/v1") else {
         return Ok(false);
     };
-    let (namespace, kind) = (
-        text(&pod["metadata"]["namespace"]),
-        text(&owner["kind"]).to_lowercase(),
+    let owners = path::built_in(
+        "apps",
+        text(&owner["kind"]),
+        pod["metadata"]["namespace"].as_str(),
     );
     let found = api
-        .find::<Value>(&format!(
-            "/apis/apps/v1/namespaces/{namespace}/{kind}s/{}",
-            text(&owner["name"])
-        ))
+        .find::<Value>(&owners.named(text(&owner["name"])))
         .await?;
     Ok(found.is_none_or(|owner| owner["spec"]["replicas"].as_u64() < Some(ready as u64)))
 }

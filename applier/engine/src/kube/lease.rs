@@ -1,21 +1,24 @@
 //! Tells whether a kubelet has come back.
 
 use anyhow::Result;
-use serde_json::Value;
+use k8s_openapi::{api::coordination::v1, apimachinery::pkg::apis::meta::v1::MicroTime};
 
-use super::api::Api;
+use super::{
+    api::Api,
+    path::{self, ApiPath},
+};
 
 /// A kubelet's lease as it was at one moment. A kubelet that has died stays Ready for a while, but renews no lease.
 pub struct Lease<'a> {
     api: &'a Api<'a>,
-    path: String,
-    /// Null for a node that has only just joined.
-    renewed: Value,
+    path: ApiPath,
+    /// `None` for a node that has only just joined.
+    renewed: Option<MicroTime>,
 }
 
 impl<'a> Lease<'a> {
     pub async fn read(api: &'a Api<'a>, node: &str) -> Result<Self> {
-        let path = format!("/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases/{node}");
+        let path = path::within::<v1::Lease>("kube-node-lease").named(node);
         Ok(Self {
             renewed: renewal(api, &path).await?,
             api,
@@ -32,6 +35,9 @@ impl<'a> Lease<'a> {
     }
 }
 
-async fn renewal(api: &Api<'_>, path: &str) -> Result<Value> {
-    Ok(api.find::<Value>(path).await?.unwrap_or_default()["spec"]["renewTime"].take())
+async fn renewal(api: &Api<'_>, path: &ApiPath) -> Result<Option<MicroTime>> {
+    Ok(api
+        .find::<v1::Lease>(path)
+        .await?
+        .and_then(|lease| lease.spec?.renew_time))
 }

@@ -7,6 +7,7 @@ pub mod drain;
 pub mod etcd;
 pub mod kube_proxy;
 mod lease;
+pub mod path;
 pub mod placement;
 pub mod quorum;
 mod reading;
@@ -16,6 +17,6 @@ pub mod resources;
 pub use lease::Lease;
 pub use reading::{read, state};
 pub use requests::{
-    COREDNS, KUBE_PROXY, NODES, SYSTEM_CONFIG_MAPS, SYSTEM_PODS, SYSTEM_SECRETS,
-    UNFINISHED_RESTORE, delete_node, forget_restore, nodes, pods_on, tokens, write_record,
+    UNFINISHED_RESTORE, config_map, coredns, delete_node, entry, forget_restore, kube_proxy_set,
+    node, nodes, pods_on, tokens, write_record,
 };

@@ -3,16 +3,18 @@
 use std::collections::{BTreeMap, btree_map::Entry};
 
 use anyhow::Result;
+use k8s_openapi::api::core::v1::{PersistentVolume, Pod};
 use kbundle_planner::kube::{
     NodePods,
     objects::{KubeNode, controller, has_ended, text},
     room::Room,
-    scheduling::{self, VOLUMES, are_siblings},
+    scheduling::{self, are_siblings},
 };
 use serde_json::Value;
 
 use super::{
     api::Api,
+    path,
     requests::{nodes, pods_on},
 };
 
@@ -32,7 +34,8 @@ pub struct Placement {
 
 impl Placement {
     pub async fn read(api: &Api<'_>) -> Result<Self> {
-        let (nodes, volumes) = futures_util::try_join!(nodes(api), api.list(VOLUMES))?;
+        let volumes = path::all::<PersistentVolume>();
+        let (nodes, volumes) = futures_util::try_join!(nodes(api), api.list(&volumes))?;
         Ok(Self { nodes, volumes })
     }
 
@@ -50,11 +53,7 @@ impl Placement {
                 && !has_ended(pod)
                 && !text(&pod["metadata"]["name"]).starts_with(kbundle_protocol::PROBE_PREFIX)
         };
-        let others = || {
-            self.nodes
-                .iter()
-                .filter(|other| other.metadata.name != node)
-        };
+        let others = || self.nodes.iter().filter(|other| other.name != node);
         let (mut leaving, mut staying) = (Vec::new(), Vec::new());
         let mut rooms = BTreeMap::new();
         for pod in all.iter().filter(is_movable) {
@@ -69,10 +68,10 @@ impl Placement {
                 if leaves {
                     break;
                 }
-                let room = match rooms.entry(&other.metadata.name) {
+                let room = match rooms.entry(&other.name) {
                     Entry::Occupied(known) => known.into_mut(),
                     Entry::Vacant(new) => {
-                        new.insert(Room::of(other, &pods_on(api, &other.metadata.name).await?))
+                        new.insert(Room::of(other, &pods_on(api, &other.name).await?))
                     }
                 };
                 leaves = room.fits(pod);
@@ -141,16 +140,11 @@ impl Placement {
 /// The pods of its controller, itself among them.
 pub async fn siblings(api: &Api<'_>, pod: &Value) -> Result<Vec<Value>> {
     let metadata = &pod["metadata"];
-    let revision = metadata["labels"]["pod-template-hash"].as_str();
-    let selector = revision
-        .map(|hash| format!("?labelSelector=pod-template-hash%3D{hash}"))
-        .unwrap_or_default();
-    let mut pods = api
-        .list(&format!(
-            "/api/v1/namespaces/{}/pods{selector}",
-            text(&metadata["namespace"])
-        ))
-        .await?;
+    let mut path = path::within::<Pod>(text(&metadata["namespace"]));
+    if let Some(hash) = metadata["labels"]["pod-template-hash"].as_str() {
+        path = path.labels(&format!("pod-template-hash={hash}"));
+    }
+    let mut pods = api.list(&path).await?;
     pods.retain(|other| are_siblings(pod, other));
     Ok(pods)
 }

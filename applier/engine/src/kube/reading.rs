@@ -3,12 +3,16 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use k8s_openapi::api::{
+    apps::v1::DaemonSet,
+    core::v1::{ConfigMap, Pod},
+};
 use kbundle_manifests::Check;
 use kbundle_planner::{
     Problem,
     kube::{
         ClusterState, Record, kube_proxy,
-        objects::{ConfigMap, List, Token},
+        objects::{List, Token},
     },
     model::membership::{self, ca_of, endpoints},
 };
@@ -18,16 +22,13 @@ use serde_json::Value;
 use super::{
     admission,
     api::{Api, ApiError},
-    dns, etcd,
-    requests::{COREDNS, RECORD, SYSTEM_CONFIG_MAPS, nodes, tokens},
+    dns, etcd, path,
+    requests::{self, RECORD, config_map, entry, nodes, tokens},
 };
 use crate::{
     fleet::Fleet,
     operator::{Event, Operator},
 };
-
-const COMPONENT_PODS: &str =
-    "/api/v1/namespaces/kube-system/pods?labelSelector=tier%3Dcontrol-plane";
 
 /// How long control planes get to come back, as they do after a power cut.
 const PATIENCE: Duration = Duration::from_secs(90);
@@ -90,21 +91,25 @@ pub async fn read(
 }
 
 pub async fn state(api: &Api<'_>, ca: &str) -> Result<ClusterState> {
-    let config_map = async |name: &str| {
-        api.find::<ConfigMap>(&format!("{SYSTEM_CONFIG_MAPS}/{name}"))
-            .await
-    };
+    let read = async |name: &str, key| entry(api, &config_map(name), key).await;
+    let cluster_info = path::within::<ConfigMap>("kube-public").named("cluster-info");
+    let (coredns, daemon_sets, components) = (
+        requests::coredns(),
+        path::all::<DaemonSet>(),
+        path::system::<Pod>().labels("tier=control-plane"),
+    );
+    let record = config_map(RECORD);
     let maps = async {
         futures_util::try_join!(
-            config_map("kubeadm-config"),
-            api.get::<ConfigMap>("/api/v1/namespaces/kube-public/configmaps/cluster-info"),
-            config_map(RECORD),
-            config_map("coredns"),
-            config_map("kube-proxy")
+            read("kubeadm-config", "ClusterConfiguration"),
+            entry(api, &cluster_info, "kubeconfig"),
+            api.find::<ConfigMap>(&record),
+            read("coredns", "Corefile"),
+            read("kube-proxy", "config.conf")
         )
     };
     let (
-        (config, info, record, coredns, mut proxy),
+        (config, info, record, corefile, proxy),
         dns,
         dns_servers,
         dns_has_budget,
@@ -115,33 +120,31 @@ pub async fn state(api: &Api<'_>, ca: &str) -> Result<ClusterState> {
         components,
     ) = futures_util::try_join!(
         maps,
-        api.find::<Value>(COREDNS),
+        api.find::<Value>(&coredns),
         dns::servers(api),
         dns::has_budget(api),
         admission::names(api),
         nodes(api),
-        api.get::<List<Value>>("/apis/apps/v1/daemonsets"),
+        api.get::<List<Value>>(&daemon_sets),
         tokens(api),
-        api.get::<List<Value>>(COMPONENT_PODS)
+        api.get::<List<Value>>(&components)
     )?;
-    if let Some((map, former)) = proxy
-        .as_mut()
-        .zip(daemon_sets.items.iter().find_map(kube_proxy::former))
-    {
-        map.data.insert("config.conf".to_owned(), former.config);
-    }
-    let yaml = |map: Option<&ConfigMap>, key: &str| {
-        let text = map
-            .and_then(|map| map.data.get(key))
-            .with_context(|| format!("the cluster holds no {key}"))?;
+    let former = daemon_sets.items.iter().find_map(kube_proxy::former);
+    let proxy = proxy.map(|live| former.map_or(live, |it| it.config));
+    let yaml = |text: Option<String>, key: &str| {
+        let text = &text.with_context(|| format!("the cluster holds no {key}"))?;
         yaml_serde::from_str::<Value>(text).with_context(|| format!("reading the cluster's {key}"))
     };
-    let config = yaml(config.as_ref(), "ClusterConfiguration")?;
-    let server = yaml(Some(&info), "kubeconfig")?["clusters"][0]["cluster"]["server"]
+    let config = yaml(config, "ClusterConfiguration")?;
+    let server = yaml(info, "kubeconfig")?["clusters"][0]["cluster"]["server"]
         .as_str()
         .map(str::to_owned);
     let record = record.map(|map| {
-        let json = map.data.get("record").map_or("", String::as_str);
+        let json = map
+            .data
+            .unwrap_or_default()
+            .remove("record")
+            .unwrap_or_default();
         Record::parse(json.as_bytes()).context("reading the ConfigMap kube-system/kbundle")
     });
     Ok(ClusterState {
@@ -155,14 +158,14 @@ pub async fn state(api: &Api<'_>, ca: &str) -> Result<ClusterState> {
         },
         config,
         nodes,
-        corefile: coredns.and_then(|mut map| map.data.remove("Corefile")),
+        corefile,
         dns,
         dns_servers,
         dns_has_budget,
         policies,
         daemon_sets: daemon_sets.items,
         components: components.items,
-        kube_proxy: yaml(proxy.as_ref(), "config.conf").ok(),
+        kube_proxy: yaml(proxy, "config.conf").ok(),
         has_leftovers: tokens.iter().any(Token::is_ours),
     })
 }

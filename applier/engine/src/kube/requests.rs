@@ -1,9 +1,15 @@
 //! Requests that several commands make.
 
+use std::fmt::Display;
+
 use anyhow::Result;
+use k8s_openapi::api::{
+    apps::v1::{DaemonSet, Deployment},
+    core::v1::{ConfigMap, Node, Pod, Secret},
+};
 use kbundle_planner::{
     kube::{
-        Record,
+        Record, kube_proxy,
         objects::{KubeNode, List, Token},
     },
     text,
@@ -11,55 +17,69 @@ use kbundle_planner::{
 use kbundle_protocol::Stored;
 use serde_json::{Value, json};
 
-use super::api::Api;
+use super::{
+    api::Api,
+    path::{self, ApiPath},
+};
 
-pub const SYSTEM_CONFIG_MAPS: &str = "/api/v1/namespaces/kube-system/configmaps";
-pub const SYSTEM_SECRETS: &str = "/api/v1/namespaces/kube-system/secrets";
-pub const SYSTEM_PODS: &str = "/api/v1/namespaces/kube-system/pods";
-pub const NODES: &str = "/api/v1/nodes";
-pub const COREDNS: &str = "/apis/apps/v1/namespaces/kube-system/deployments/coredns";
-pub const KUBE_PROXY: &str = "/apis/apps/v1/namespaces/kube-system/daemonsets/kube-proxy";
 pub const RECORD: &str = "kbundle";
 /// A ConfigMap that says which snapshot the cluster came from, until all control planes have joined.
 pub const UNFINISHED_RESTORE: &str = "kbundle-restore";
 
+pub fn node(name: impl Display) -> ApiPath {
+    path::all::<Node>().named(name)
+}
+
+/// A ConfigMap in `kube-system`.
+pub fn config_map(name: &str) -> ApiPath {
+    path::system::<ConfigMap>().named(name)
+}
+
+pub fn coredns() -> ApiPath {
+    path::system::<Deployment>().named("coredns")
+}
+
+pub fn kube_proxy_set() -> ApiPath {
+    path::system::<DaemonSet>().named(kube_proxy::NAME)
+}
+
+/// One entry of a ConfigMap, if both exist.
+pub async fn entry(api: &Api<'_>, map: &ApiPath, key: &str) -> Result<Option<String>> {
+    Ok(api
+        .find::<ConfigMap>(map)
+        .await?
+        .and_then(|map| map.data?.remove(key)))
+}
+
 pub async fn nodes(api: &Api<'_>) -> Result<Vec<KubeNode>> {
-    Ok(api.get::<List<KubeNode>>(NODES).await?.items)
+    Ok(api.get::<List<KubeNode>>(&path::all::<Node>()).await?.items)
 }
 
 pub async fn pods_on(api: &Api<'_>, node: &str) -> Result<Vec<Value>> {
-    api.list(&format!(
-        "/api/v1/pods?fieldSelector=spec.nodeName%3D{node}"
-    ))
-    .await
+    api.list(&path::all::<Pod>().on_node(Some(node))).await
 }
 
 /// Deletes a Node and its pods, which a node of the same name would otherwise inherit.
 pub async fn delete_node(api: &Api<'_>, name: &str) -> Result<()> {
-    api.delete(&format!("{NODES}/{name}")).await?;
+    api.delete(&node(name)).await?;
     for pod in pods_on(api, name).await? {
-        let [namespace, name] =
-            ["namespace", "name"].map(|key| pod["metadata"][key].as_str().unwrap_or_default());
-        api.delete(&format!(
-            "/api/v1/namespaces/{namespace}/pods/{name}?gracePeriodSeconds=0"
-        ))
-        .await?;
+        api.delete(&path::of::<Pod>(&pod["metadata"]).with("gracePeriodSeconds=0"))
+            .await?;
     }
     Ok(())
 }
 
 pub async fn tokens(api: &Api<'_>) -> Result<Vec<Token>> {
-    let path = format!("{SYSTEM_SECRETS}?fieldSelector=type%3Dbootstrap.kubernetes.io%2Ftoken");
+    let path = path::system::<Secret>().fields("type=bootstrap.kubernetes.io/token");
     Ok(api.get::<List<Token>>(&path).await?.items)
 }
 
 pub async fn forget_restore(api: &Api<'_>) -> Result<()> {
-    api.delete(&format!("{SYSTEM_CONFIG_MAPS}/{UNFINISHED_RESTORE}"))
-        .await
+    api.delete(&config_map(UNFINISHED_RESTORE)).await
 }
 
 pub async fn write_record(api: &Api<'_>, record: &Record) -> Result<()> {
     let data = json!({"record": text::json(&record.versioned())});
     let object = json!({"metadata": {"name": RECORD}, "data": data});
-    api.put(SYSTEM_CONFIG_MAPS, &object).await
+    api.put(&path::system::<ConfigMap>(), &object).await
 }

@@ -3,19 +3,29 @@
 use std::{cell::RefCell, collections::BTreeMap};
 
 use anyhow::Result;
+use k8s_openapi::{
+    apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
+    apimachinery::pkg::apis::meta::v1::{APIGroup, APIResourceList},
+};
 use kbundle_planner::kube::{
     ObjectKey,
-    objects::{self, items, text},
+    objects::{self, text},
 };
+use kube_core::{ApiResource, GroupVersionKind};
 use serde_json::Value;
 
-use super::api::Api;
+use super::{
+    api::Api,
+    path::{self, ApiPath},
+};
 
-pub const DEFINITIONS: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
+pub fn definition(name: &str) -> ApiPath {
+    path::all::<CustomResourceDefinition>().named(name)
+}
 
 /// An object that exists.
 pub struct Found {
-    pub path: String,
+    pub path: ApiPath,
     pub object: Value,
     /// A CRD defines its kind.
     pub is_custom: bool,
@@ -39,8 +49,7 @@ impl Found {
 
 #[derive(Clone)]
 struct Resource {
-    root: String,
-    plural: String,
+    api: ApiResource,
     is_namespaced: bool,
     is_custom: bool,
 }
@@ -66,21 +75,14 @@ impl<'a> Finder<'a> {
             self.kinds.borrow_mut().insert(kind.clone(), resource);
         }
         let Some(Resource {
-            root,
-            plural,
+            api,
             is_namespaced,
             is_custom,
         }) = self.kinds.borrow()[&kind].clone()
         else {
             return Ok(None);
         };
-        // The names of roles may hold almost anything.
-        let name =
-            percent_encoding::utf8_percent_encode(key.name(), percent_encoding::NON_ALPHANUMERIC);
-        let path = match is_namespaced {
-            true => format!("{root}/namespaces/{}/{plural}/{name}", key.namespace()),
-            false => format!("{root}/{plural}/{name}"),
-        };
+        let path = path::dynamic(&api, is_namespaced.then(|| key.namespace())).named(key.name());
         Ok(self.api.find(&path).await?.map(|object| Found {
             path,
             object,
@@ -89,32 +91,41 @@ impl<'a> Finder<'a> {
     }
 
     async fn discover(&self, group: &str, kind: &str) -> Result<Option<Resource>> {
-        let roots = match group {
-            "" => vec!["/api/v1".to_owned()],
+        let (root, versions) = match group {
+            "" => ("/api".to_owned(), vec!["v1".to_owned()]),
             _ => {
-                let found: Value = self
+                let root = format!("/apis/{group}");
+                let found: APIGroup = self
                     .api
-                    .find(&format!("/apis/{group}"))
+                    .find(&ApiPath::raw(&root))
                     .await?
                     .unwrap_or_default();
-                items(&found["versions"])
-                    .iter()
-                    .map(|it| format!("/apis/{}", text(&it["groupVersion"])))
-                    .collect()
+                (
+                    root,
+                    found.versions.into_iter().map(|it| it.version).collect(),
+                )
             }
         };
-        for root in roots {
-            let listed: Value = self.api.find(&root).await?.unwrap_or_default();
-            let is_it = |it: &&Value| it["kind"] == kind && !text(&it["name"]).contains('/');
-            if let Some(resource) = items(&listed["resources"]).iter().find(is_it) {
-                let plural = text(&resource["name"]).to_owned();
-                let definition = format!("{DEFINITIONS}/{plural}.{group}");
+        for version in versions {
+            let listed: APIResourceList = self
+                .api
+                .find(&ApiPath::raw(format!("{root}/{version}")))
+                .await?
+                .unwrap_or_default();
+            if let Some(resource) = listed
+                .resources
+                .iter()
+                .find(|it| it.kind == kind && !it.name.contains('/'))
+            {
+                let definition = definition(&format!("{}.{group}", resource.name));
                 return Ok(Some(Resource {
+                    api: ApiResource::from_gvk_with_plural(
+                        &GroupVersionKind::gvk(group, &version, kind),
+                        &resource.name,
+                    ),
+                    is_namespaced: resource.namespaced,
                     is_custom: group.contains('.')
                         && self.api.find::<Value>(&definition).await?.is_some(),
-                    is_namespaced: resource["namespaced"] == true,
-                    root,
-                    plural,
                 }));
             }
         }

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
+use k8s_openapi::api::core::v1::Pod;
 use kbundle_bundles::Addon;
 use kbundle_manifests::Check;
 use kbundle_planner::{
@@ -18,7 +19,7 @@ use serde_json::{Value, json};
 
 use super::addons::installed;
 use crate::{
-    kube::{api::Api, etcd, kube_proxy},
+    kube::{api::Api, etcd, kube_proxy, path},
     probe::Hop,
 };
 
@@ -54,11 +55,11 @@ pub async fn find(
         }
     };
     let pending = if scope.all_pods {
-        "!%3DSucceeded"
+        "status.phase!=Succeeded"
     } else {
-        "%3DPending"
+        "status.phase=Pending"
     };
-    let pods = format!("/api/v1/pods?fieldSelector=status.phase{pending}");
+    let pods = path::all::<Pod>().fields(pending);
     let (alarms, pods, proxies, addons, admission) = futures_util::try_join!(
         alarms,
         api.list(&pods),
@@ -85,7 +86,7 @@ pub async fn find(
 /// A rule that refuses a pod is the site's wish. A webhook that is down refuses every pod.
 async fn of_admission(api: &Api<'_>) -> Result<Option<Problem>> {
     let trial = json!({"metadata": {"generateName": PROBE_PREFIX}, "spec": {"containers": [{"name": "trial", "image": "none"}]}});
-    let path = "/api/v1/namespaces/default/pods?dryRun=All&timeout=4s";
+    let path = &path::within::<Pod>("default").with("dryRun=All&timeout=4s");
     let refusal = api.try_create(path, &trial).await?.err();
     let remedy = "bring that webhook's pods back, or delete its configuration";
     Ok(refusal
@@ -109,17 +110,17 @@ pub fn of_node(object: &KubeNode) -> Vec<Problem> {
             "see `systemctl status containerd kubelet` there",
         ));
     }
-    let conditions = object.status.conditions.iter();
-    for pressure in conditions.filter(|it| it.kind.ends_with("Pressure") && it.status == "True") {
+    let conditions = object.conditions.iter();
+    for pressure in conditions.filter(|it| it.type_.ends_with("Pressure") && it.status == "True") {
         found.push(Problem::new(
             Check::Node,
-            &pressure.message,
+            pressure.message.as_ref().unwrap_or(&pressure.type_),
             "free some on the host: the kubelet evicts pods until then",
         ));
     }
     found
         .into_iter()
-        .map(|problem| problem.on(&object.metadata.name))
+        .map(|problem| problem.on(&object.name))
         .collect()
 }
 
@@ -129,8 +130,8 @@ impl Scope<'_> {
         let node = self
             .nodes
             .iter()
-            .find(|node| pod["spec"]["nodeName"] == *node.metadata.name)?;
-        node.is_ready().then_some(&node.metadata.name)
+            .find(|node| pod["spec"]["nodeName"] == *node.name)?;
+        node.is_ready().then_some(&node.name)
     }
 }
 
@@ -164,7 +165,7 @@ fn components(cluster: &ClusterState, scope: &Scope) -> Vec<Problem> {
 fn lost_components(desired: &DesiredState, cluster: &ClusterState, scope: &Scope) -> Vec<Problem> {
     let problem = |node: &Node| {
         let name = node.name.as_str();
-        scope.nodes.iter().find(|it| it.metadata.name == name)?;
+        scope.nodes.iter().find(|it| it.name == name)?;
         let has_pod = |component: &str| {
             cluster
                 .components
@@ -252,7 +253,7 @@ fn of_kube_proxy(cluster: &ClusterState, pods: &[Value], scope: &Scope) -> Vec<P
     }
     let by_node = BTreeMap::from_iter(pods.iter().map(|pod| (text(&pod["spec"]["nodeName"]), pod)));
     let problem = |node: &&KubeNode| {
-        let cause = match by_node.get(&*node.metadata.name) {
+        let cause = match by_node.get(&*node.name) {
             Some(pod) if is_ready(pod) => return None,
             Some(pod) => format!(
                 "it does not run: {}",
@@ -262,7 +263,7 @@ fn of_kube_proxy(cluster: &ClusterState, pods: &[Value], scope: &Scope) -> Vec<P
             ),
             None => "it has no pod there".to_owned(),
         };
-        Some(Problem::new(Check::KubeProxy, cause, Hop::KubeProxy.remedy()).on(&node.metadata.name))
+        Some(Problem::new(Check::KubeProxy, cause, Hop::KubeProxy.remedy()).on(&node.name))
     };
     scope
         .nodes

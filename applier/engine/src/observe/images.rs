@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
 use futures_util::future::try_join_all;
+use k8s_openapi::api::core::v1::Pod;
 use kbundle_manifests::Check;
 use kbundle_planner::{
     Problem,
@@ -19,7 +20,7 @@ use kbundle_planner::{
 use kbundle_protocol::Probe;
 use serde_json::Value;
 
-use crate::session::Session;
+use crate::{kube::path, session::Session};
 
 pub async fn check(
     desired: &DesiredState<'_>,
@@ -41,7 +42,7 @@ pub async fn check(
     };
     let pods: Vec<Value> = session
         .api
-        .list("/api/v1/pods?fieldSelector=status.phase%3DRunning")
+        .list(&path::all::<Pod>().fields("status.phase=Running"))
         .await?;
     let can_move = |pod: &&Value| {
         controller(pod).is_some_and(|owner| owner["kind"] != "DaemonSet" && owner["kind"] != "Node")
@@ -75,9 +76,7 @@ fn is_replaced(desired: &DesiredState, object: &Value) -> bool {
     }
     let mut installed = desired.addons.iter().flat_map(|due| &due.installed);
     installed.any(|key| {
-        key.workload_path().is_some()
-            && metadata["namespace"] == key.namespace()
-            && name == key.name()
+        key.is_workload() && metadata["namespace"] == key.namespace() && name == key.name()
     })
 }
 
@@ -141,7 +140,7 @@ async fn check_node(
 
 fn as_it_will_be(desired: &DesiredState, node: &Node) -> KubeNode {
     let mut object = KubeNode::default();
-    object.metadata.name = node.name.to_string();
+    object.name = node.name.to_string();
     let own = [
         ("kubernetes.io/os", "linux"),
         ("kubernetes.io/arch", node.host.platform.architecture()),
@@ -150,13 +149,13 @@ fn as_it_will_be(desired: &DesiredState, node: &Node) -> KubeNode {
     let role = node
         .is_control_plane()
         .then_some((objects::CONTROL_PLANE, ""));
-    object.metadata.labels = labels_and_taints::labels(node);
-    object.metadata.labels.extend(
+    object.labels = labels_and_taints::labels(node);
+    object.labels.extend(
         own.into_iter()
             .chain(role)
             .map(|(key, value)| (key.to_owned(), value.to_owned())),
     );
-    object.spec.taints = labels_and_taints::initial_taints(desired, node);
+    object.taints = labels_and_taints::initial_taints(desired, node);
     object
 }
 

@@ -27,7 +27,7 @@ use super::{
 };
 use crate::{
     clock,
-    kube::{NODES, dns, kube_proxy},
+    kube::{self, dns, kube_proxy},
 };
 
 /// How many pods on other nodes are tried. One that answers is enough.
@@ -99,7 +99,7 @@ impl Probe<'_> {
     }
 
     async fn object(&self) -> Result<KubeNode> {
-        self.api.get(&format!("{NODES}/{}", self.node.name)).await
+        self.api.get(&kube::node(&self.node.name)).await
     }
 
     /// A node that is busy is not broken, unless this run has taken room from it.
@@ -107,10 +107,10 @@ impl Probe<'_> {
         let Some(before) = self.node.object.filter(|_| self.node.worked()) else {
             return Ok(false);
         };
-        let now = self.object().await?.status.allocatable;
+        let now = self.object().await?.allocatable;
         Ok(["pods", "cpu", "memory"]
             .iter()
-            .all(|&key| now.get(key) == before.status.allocatable.get(key)))
+            .all(|&key| now.get(key) == before.allocatable.get(key)))
     }
 
     async fn hops<'p>(
@@ -122,7 +122,7 @@ impl Probe<'_> {
         let (desired, node) = (self.desired, self.node);
         // A network add-on may hand out addresses in its own way.
         if desired.settings.has_default_network() {
-            let ranges = self.object().await?.spec.pod_cidrs;
+            let ranges = self.object().await?.pod_cidrs;
             if let Some(range) = ranges
                 .iter()
                 .find(|range| !addresses.iter().any(|ip| range.contains(ip)))

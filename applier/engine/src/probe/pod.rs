@@ -3,6 +3,7 @@
 use std::{cell::Cell, time::Duration};
 
 use anyhow::{Context, Result};
+use k8s_openapi::api::core::v1;
 use kbundle_bundles::Purpose;
 use kbundle_planner::{
     kube::objects::{KubeNode, has_ended, images, text, trouble},
@@ -15,7 +16,7 @@ use tokio::time::Instant;
 
 use super::request::Probe;
 use crate::{
-    kube::{self, NODES, SYSTEM_PODS, api::Api},
+    kube::{self, api::Api, path},
     random::random_hex,
     transport::Agent,
 };
@@ -57,13 +58,9 @@ pub struct Pod<'a> {
 
 /// Deletes the pods of earlier probes, on one node or on all.
 pub async fn sweep(api: &Api<'_>, node: Option<&Node<'_>>) -> Result<()> {
-    let place = node
-        .map(|node| format!("&fieldSelector=spec.nodeName%3D{}", node.name))
-        .unwrap_or_default();
+    let pods = path::system::<v1::Pod>().labels(&format!("app.kubernetes.io/name={LABEL}"));
     for pod in api
-        .list::<Value>(&format!(
-            "{SYSTEM_PODS}?labelSelector=app.kubernetes.io%2Fname%3D{LABEL}{place}"
-        ))
+        .list::<Value>(&pods.on_node(node.map(|it| it.name.as_str())))
         .await?
     {
         delete(api, text(&pod["metadata"]["name"])).await?;
@@ -72,8 +69,12 @@ pub async fn sweep(api: &Api<'_>, node: Option<&Node<'_>>) -> Result<()> {
 }
 
 async fn delete(api: &Api<'_>, name: &str) -> Result<()> {
-    api.delete(&format!("{SYSTEM_PODS}/{name}?gracePeriodSeconds=0"))
-        .await
+    api.delete(
+        &path::system::<v1::Pod>()
+            .named(name)
+            .with("gracePeriodSeconds=0"),
+    )
+    .await
 }
 
 impl<'a> Pod<'a> {
@@ -142,7 +143,7 @@ impl<'a> Pod<'a> {
         }
         let pod = self
             .api
-            .find::<Value>(&format!("{SYSTEM_PODS}/{}", self.object_name()))
+            .find::<Value>(&path::system::<v1::Pod>().named(self.object_name()))
             .await?;
         let waiting = || Start::Waiting("its container has not started".to_owned());
         Ok(match (pod, way) {
@@ -209,7 +210,7 @@ impl<'a> Pod<'a> {
         // A webhook that does not answer is given less time than the agent gives the API.
         let stored = self
             .api
-            .try_create(&format!("{SYSTEM_PODS}?timeout=4s"), &manifest)
+            .try_create(&path::system::<v1::Pod>().with("timeout=4s"), &manifest)
             .await?;
         if stored.is_ok_and(|stored| essence(&stored) == essence(&manifest)) {
             self.way.set(Way::Api);
@@ -218,7 +219,7 @@ impl<'a> Pod<'a> {
         }
         delete(self.api, &self.name).await?;
         // The kubelet would evict another pod to make room for a static one.
-        let node: KubeNode = self.api.get(&format!("{NODES}/{}", self.node.name)).await?;
+        let node: KubeNode = self.api.get(&kube::node(&self.node.name)).await?;
         let pods = kube::pods_on(self.api, self.node.name.as_str()).await?;
         let running = pods.iter().filter(|pod| !has_ended(pod)).count() as u64;
         if let Some(most) = node.max_pods().filter(|&most| running + 2 > most) {
@@ -236,10 +237,10 @@ impl<'a> Pod<'a> {
 
     /// None if they cannot be read.
     async fn warnings(&self) -> Vec<Value> {
-        let path = format!(
-            "/api/v1/namespaces/kube-system/events?fieldSelector=type%3DWarning,involvedObject.name%3D{}",
+        let path = path::system::<v1::Event>().fields(&format!(
+            "type=Warning,involvedObject.name={}",
             self.object_name()
-        );
+        ));
         self.api.list(&path).await.unwrap_or_default()
     }
 

@@ -3,6 +3,10 @@
 //! It uses a Deployment whose pod fits no node, so nothing is started.
 
 use anyhow::{Context, Result};
+use k8s_openapi::api::{
+    apps::v1::{Deployment, ReplicaSet},
+    core::v1,
+};
 use kbundle_bundles::Digest;
 use kbundle_planner::kube::objects::items;
 use kbundle_protocol::PROBE_PREFIX;
@@ -14,12 +18,10 @@ use super::{
     request::Probe,
 };
 use crate::{
-    kube::{SYSTEM_PODS, api::Api},
+    kube::{api::Api, path},
     wait::until_within,
 };
 
-const DEPLOYMENTS: &str = "/apis/apps/v1/namespaces/kube-system/deployments";
-const REPLICA_SETS: &str = "/apis/apps/v1/namespaces/kube-system/replicasets";
 const LABEL: &str = "kbundle/probe";
 const NO_POD: &str = "the controller manager has made no pod for a Deployment";
 
@@ -38,14 +40,20 @@ pub async fn prove(probe: &Probe<'_>) -> Result<()> {
     ) = (Value::Null, Value::Null, labels.clone());
     let template = json!({"metadata": {"labels": labels}, "spec": spec});
     let deployment = json!({"metadata": {"name": name, "labels": labels}, "spec": {"selector": {"matchLabels": labels}, "template": template}});
-    let selector = format!("labelSelector={LABEL}%3D{name}");
+    let selector = format!("{LABEL}={name}");
 
     remove(api, &selector).await?;
     let seen = until_within(probe.limit, async || {
-        let Some(found) = api.find::<Value>(&format!("{DEPLOYMENTS}/{name}")).await? else {
+        let Some(found) = api
+            .find::<Value>(&path::system::<Deployment>().named(&name))
+            .await?
+        else {
             // What admission refuses cannot be tried.
             let created = api
-                .try_create(&format!("{DEPLOYMENTS}?timeout=4s"), &deployment)
+                .try_create(
+                    &path::system::<Deployment>().with("timeout=4s"),
+                    &deployment,
+                )
                 .await?;
             return Ok(created.map_or(Ok(()), |_| Err(NO_POD.to_owned())));
         };
@@ -54,7 +62,9 @@ pub async fn prove(probe: &Probe<'_>) -> Result<()> {
                 .iter()
                 .any(|it| it["type"] == kind)
         };
-        let pods: Vec<Value> = api.list(&format!("{SYSTEM_PODS}?{selector}")).await?;
+        let pods: Vec<Value> = api
+            .list(&path::system::<v1::Pod>().labels(&selector))
+            .await?;
         Ok(match pods.first() {
             Some(pod) if has(pod, "PodScheduled") => Ok(()),
             Some(_) => Err("the scheduler has not looked at a Deployment's pod".to_owned()),
@@ -70,13 +80,17 @@ pub async fn prove(probe: &Probe<'_>) -> Result<()> {
 
 /// It does not count on the garbage collector, which is among the controllers.
 async fn remove(api: &Api<'_>, selector: &str) -> Result<()> {
-    for collection in [DEPLOYMENTS, REPLICA_SETS, SYSTEM_PODS] {
-        api.delete(&format!("{collection}?{selector}")).await?;
+    for collection in [
+        path::system::<Deployment>(),
+        path::system::<ReplicaSet>(),
+        path::system::<v1::Pod>(),
+    ] {
+        api.delete(&collection.labels(selector)).await?;
     }
     Ok(())
 }
 
 /// Deletes those of all nodes.
 pub async fn sweep(api: &Api<'_>) -> Result<()> {
-    remove(api, &format!("labelSelector={LABEL}")).await
+    remove(api, LABEL).await
 }

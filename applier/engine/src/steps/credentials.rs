@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use k8s_openapi::api::core::v1;
 use kbundle_planner::{
     kube::objects::{JOIN_TOKEN, Token, UPLOAD_MARK},
     render::kubeadm,
@@ -15,7 +16,7 @@ use tokio::time::Instant;
 use super::context::ApplyContext;
 use crate::{
     clock,
-    kube::{self, SYSTEM_SECRETS, api},
+    kube::{self, api, path},
     random::{random_bytes, random_hex},
 };
 
@@ -112,7 +113,7 @@ pub async fn issue_token(api: &api::Api<'_>, description: &str, life: Duration) 
     }
     let metadata = json!({"name": format!("bootstrap-token-{id}")});
     api.put(
-        SYSTEM_SECRETS,
+        &path::system::<v1::Secret>(),
         &json!({"metadata": metadata, "type": "bootstrap.kubernetes.io/token", "stringData": data}),
     )
     .await?;
@@ -122,27 +123,29 @@ pub async fn issue_token(api: &api::Api<'_>, description: &str, life: Duration) 
 /// Deletes kbundle's credentials, this run's and any that a killed one left, and nobody else's.
 pub async fn revoke(run: &ApplyContext<'_>) -> Result<()> {
     let tokens = kube::tokens(run.api).await?;
-    let delete = async |name: &str| run.api.delete(&format!("{SYSTEM_SECRETS}/{name}")).await;
+    let delete = async |name: &str| {
+        run.api
+            .delete(&path::system::<v1::Secret>().named(name))
+            .await
+    };
     let marks = tokens
         .iter()
-        .filter(|token| token.description() == UPLOAD_MARK);
-    if let Some(since) = marks.map(|mark| &mark.metadata.creation_timestamp).min() {
+        .filter(|token| token.description == UPLOAD_MARK);
+    if let Some(since) = marks.map(|mark| &mark.created).min() {
         delete("kubeadm-certs").await?;
-        let owns_upload = |token: &&Token| {
-            token.description().contains(UPLOAD_OWNER)
-                && token.metadata.creation_timestamp >= *since
-        };
+        let owns_upload =
+            |token: &&Token| token.description.contains(UPLOAD_OWNER) && token.created >= *since;
         for owner in tokens.iter().filter(owns_upload) {
-            delete(&owner.metadata.name).await?;
+            delete(&owner.name).await?;
         }
     }
     // These go last: they are how the next run would know of the rest.
     let uploading = run.credentials.uploading.get();
     for token in tokens
         .iter()
-        .filter(|token| token.is_ours() && !(uploading && token.description() == UPLOAD_MARK))
+        .filter(|token| token.is_ours() && !(uploading && token.description == UPLOAD_MARK))
     {
-        delete(&token.metadata.name).await?;
+        delete(&token.name).await?;
     }
     anyhow::ensure!(!uploading, "kubeadm may still be uploading");
     Ok(())

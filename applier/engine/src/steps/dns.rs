@@ -1,34 +1,28 @@
 //! CoreDNS.
 
 use anyhow::Result;
+use k8s_openapi::api::{core::v1::Pod, policy::v1::PodDisruptionBudget};
 use kbundle_planner::kube::{
     dns,
-    objects::{ConfigMap, List, Pod, has_ready_replica, has_rolled_out},
+    objects::{List, PodState, has_ready_replica, has_rolled_out},
     scheduling::HOSTNAME,
 };
 use serde_json::{Value, json};
 
 use super::{context::ApplyContext, probe, rollout::undone};
 use crate::{
-    kube::{
-        COREDNS, SYSTEM_CONFIG_MAPS, SYSTEM_PODS,
-        dns::{BUDGETS, SERVICE},
-    },
+    kube::{self, dns::SERVICE, path},
     wait::{self, until_within},
 };
 
 pub async fn read_corefile(run: &ApplyContext<'_>) -> Result<Option<String>> {
-    let map = run
-        .api
-        .find::<ConfigMap>(&format!("{SYSTEM_CONFIG_MAPS}/coredns"))
-        .await?;
-    Ok(map.and_then(|mut map| map.data.remove("Corefile")))
+    kube::entry(run.api, &kube::config_map("coredns"), "Corefile").await
 }
 
 async fn write_corefile(run: &ApplyContext<'_>, corefile: &str) -> Result<()> {
     let patch = json!({"data": {"Corefile": corefile}});
     run.api
-        .patch(&format!("{SYSTEM_CONFIG_MAPS}/coredns"), &patch)
+        .patch(&kube::config_map("coredns"), &patch)
         .await
         .map(drop)
 }
@@ -42,7 +36,7 @@ async fn configure(run: &ApplyContext<'_>, corefile: Option<&str>, spec: Value) 
         template["metadata"] = json!({"annotations": {dns::IN_USE: dns::digest(corefile)}});
     }
     run.api
-        .patch(COREDNS, &json!({"spec": {"template": template}}))
+        .patch(&kube::coredns(), &json!({"spec": {"template": template}}))
         .await
         .map(drop)
 }
@@ -75,8 +69,9 @@ pub async fn set_up(run: &ApplyContext<'_>) -> Result<()> {
         .or(former)
         .or(standalone);
     // With kubeadm's period of ten seconds, a pod that works waits that long to get queries. It has as long to fail as before.
-    let mut containers =
-        run.api.get::<Value>(COREDNS).await?["spec"]["template"]["spec"]["containers"].take();
+    let mut containers = run.api.get::<Value>(&kube::coredns()).await?["spec"]["template"]["spec"]
+        ["containers"]
+        .take();
     if let Some(probe) = containers.pointer_mut("/0/readinessProbe") {
         (probe["periodSeconds"], probe["failureThreshold"]) = (2.into(), 15.into());
     }
@@ -121,7 +116,7 @@ pub async fn give_budget(run: &ApplyContext<'_>) -> Result<()> {
     let spec = json!({"maxUnavailable": 1, "unhealthyPodEvictionPolicy": "AlwaysAllow", "selector": {"matchLabels": {"k8s-app": SERVICE}}});
     run.api
         .put(
-            BUDGETS,
+            &path::system::<PodDisruptionBudget>(),
             &json!({"metadata": {"name": "kbundle-coredns"}, "spec": spec}),
         )
         .await
@@ -147,7 +142,7 @@ async fn change_from(
     {
         return forward.await;
     }
-    let before: Value = run.api.get(COREDNS).await?;
+    let before: Value = run.api.get(&kube::coredns()).await?;
     let witness = run
         .diffs
         .iter()
@@ -169,10 +164,10 @@ async fn change_from(
         if let Some(corefile) = &corefile {
             write_corefile(run, corefile).await?;
         }
-        let now: Value = run.api.get(COREDNS).await?;
+        let now: Value = run.api.get(&kube::coredns()).await?;
         let template = undoing(&now["spec"]["template"], &before["spec"]["template"]);
         run.api
-            .patch(COREDNS, &json!({"spec": {"template": template}}))
+            .patch(&kube::coredns(), &json!({"spec": {"template": template}}))
             .await?;
         await_ready(run).await
     };
@@ -200,12 +195,12 @@ pub async fn await_ready(run: &ApplyContext<'_>) -> Result<()> {
             .return_timeout
             .min(wait::TIME_LIMIT),
         async || {
-            let Some(deployment) = run.api.find::<Value>(COREDNS).await? else {
+            let Some(deployment) = run.api.find::<Value>(&kube::coredns()).await? else {
                 return Ok(Ok(()));
             };
             let pods = run
                 .api
-                .get::<List<Pod>>(&format!("{SYSTEM_PODS}?labelSelector=k8s-app%3Dkube-dns"))
+                .get::<List<PodState>>(&path::system::<Pod>().labels(&format!("k8s-app={SERVICE}")))
                 .await?
                 .items;
             // A replica that has no node to itself yet is not waited for.
@@ -215,7 +210,7 @@ pub async fn await_ready(run: &ApplyContext<'_>) -> Result<()> {
                 None => Err(pods
                     .iter()
                     .find(|pod| !pod.is_ready())
-                    .map_or("CoreDNS has no ready pod".to_owned(), Pod::trouble)),
+                    .map_or("CoreDNS has no ready pod".to_owned(), PodState::trouble)),
             })
         },
     )

@@ -21,7 +21,7 @@ use kbundle_protocol::{
 
 use super::{context::ApplyContext, credentials, dns, kubeadm, nodes};
 use crate::{
-    kube::{NODES, admission, etcd},
+    kube::{admission, etcd},
     operator::Event,
     random::{self, random_bytes},
     wait::CLEANING_TIME,
@@ -236,7 +236,7 @@ pub async fn forget(run: &ApplyContext<'_>, node: &Node<'_>) -> Result<()> {
 }
 
 async fn delete_node(run: &ApplyContext<'_>, node: &Node<'_>) -> Result<()> {
-    run.api.delete(&format!("{NODES}/{}", node.name)).await
+    run.api.delete(&crate::kube::node(&node.name)).await
 }
 
 fn has_own_etcd(run: &ApplyContext) -> bool {
@@ -391,7 +391,7 @@ async fn use_own_api(run: &ApplyContext<'_>, node: &Node<'_>) -> Result<()> {
 
 /// The kubelet has been asking an API server that was not up yet, and by now pauses for many seconds between tries.
 async fn hasten_kubelet(run: &ApplyContext<'_>, node: &Node<'_>) -> Result<()> {
-    let path = format!("{NODES}/{}", node.name);
+    let path = crate::kube::node(&node.name);
     if run.api.find::<KubeNode>(&path).await?.is_some() {
         return Ok(());
     }

@@ -3,8 +3,9 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use k8s_openapi::api::core::v1::Pod;
 use kbundle_planner::{
-    kube::objects::{KubeNode, List, Pod},
+    kube::objects::{KubeNode, List, PodState},
     model::Node,
     render::{
         labels_and_taints::{self, Update},
@@ -16,7 +17,7 @@ use semver::Version;
 
 use super::{context::ApplyContext, kubeadm::recent_logs};
 use crate::{
-    kube::{self, Lease, NODES, SYSTEM_PODS},
+    kube::{self, Lease, path},
     runner::reword,
     transport::Disconnected,
     wait::{TIME_LIMIT, until_within},
@@ -38,7 +39,7 @@ async fn until_node_within<T>(
 ) -> Result<T> {
     let result = until_within(limit, async || {
         run.agent(node).check_connected()?;
-        match run.api.find(&format!("{NODES}/{}", node.name)).await? {
+        match run.api.find(&kube::node(&node.name)).await? {
             Some(object) => attempt(object).await,
             None => Ok(Err("the node has not registered".to_owned())),
         }
@@ -58,10 +59,7 @@ pub async fn mark(run: &ApplyContext<'_>, node: &Node<'_>) -> Result<()> {
         else {
             return Ok(Ok(()));
         };
-        let applied = run
-            .api
-            .patch(&format!("{NODES}/{}", node.name), &patch)
-            .await?;
+        let applied = run.api.patch(&kube::node(&node.name), &patch).await?;
         Ok(if applied {
             Ok(())
         } else {
@@ -73,17 +71,14 @@ pub async fn mark(run: &ApplyContext<'_>, node: &Node<'_>) -> Result<()> {
 
 pub async fn pod_network(run: &ApplyContext<'_>, node: &Node<'_>) -> Result<()> {
     let part = until_node(run, node, async |object| {
-        let part = pod_network::bridge(node, &object).filter(|_| !object.ips().is_empty());
+        let part = pod_network::bridge(node, &object).filter(|_| !object.internal_ips.is_empty());
         Ok(part.ok_or_else(|| {
             "the cluster has given the node no pod range: pod-cidr may be used up".to_owned()
         }))
     });
     let part = part.await?;
     run.api
-        .patch(
-            &format!("{NODES}/{}", node.name),
-            &pod_network::address_note(node),
-        )
+        .patch(&kube::node(&node.name), &pod_network::address_note(node))
         .await?;
     run.agent(node).call(Configure { part }).await
 }
@@ -103,16 +98,9 @@ pub async fn pod_routes(run: &ApplyContext<'_>, node: &Node<'_>) -> Result<()> {
 pub async fn replace_host_network_daemons(run: &ApplyContext<'_>, node: &Node<'_>) -> Result<()> {
     let pods = kube::pods_on(run.api, node.name.as_str()).await?;
     for pod in pods.iter().filter(|pod| pod["spec"]["hostNetwork"] == true) {
-        let metadata = &pod["metadata"];
-        if let (Some("DaemonSet"), Some(namespace), Some(name)) = (
-            metadata["ownerReferences"][0]["kind"].as_str(),
-            metadata["namespace"].as_str(),
-            metadata["name"].as_str(),
-        ) {
+        if pod["metadata"]["ownerReferences"][0]["kind"] == "DaemonSet" {
             run.api
-                .delete(&format!(
-                    "/api/v1/namespaces/{namespace}/pods/{name}?gracePeriodSeconds=1"
-                ))
+                .delete(&path::of::<Pod>(&pod["metadata"]).with("gracePeriodSeconds=1"))
                 .await?;
         }
     }
@@ -122,17 +110,16 @@ pub async fn replace_host_network_daemons(run: &ApplyContext<'_>, node: &Node<'_
 /// Waits until the node is ready, with its address and its kube-proxy.
 /// A node without an address, or without kube-proxy, calls itself ready all the same.
 pub async fn await_ready(run: &ApplyContext<'_>, node: &Node<'_>) -> Result<()> {
-    let proxies = format!(
-        "{SYSTEM_PODS}?labelSelector=k8s-app%3Dkube-proxy&fieldSelector=spec.nodeName%3D{}",
-        node.name
-    );
+    let proxies = path::system::<Pod>()
+        .labels("k8s-app=kube-proxy")
+        .on_node(Some(node.name.as_str()));
     until_node(run, node, async |object| {
         if !object.is_ready() {
             return Ok(Err(format!(
                 "the node is not ready: {}",
                 object.readiness()
             )));
-        } else if !object.ips().contains(&node.ip()) {
+        } else if !object.internal_ips.contains(&node.ip()) {
             return Ok(Err(format!(
                 "the node does not report its address {}",
                 node.ip()
@@ -141,7 +128,7 @@ pub async fn await_ready(run: &ApplyContext<'_>, node: &Node<'_>) -> Result<()> 
             return Ok(Ok(()));
         }
         Ok(
-            match run.api.get::<List<Pod>>(&proxies).await?.items.first() {
+            match run.api.get::<List<PodState>>(&proxies).await?.items.first() {
                 Some(proxy) if proxy.is_ready() => Ok(()),
                 Some(proxy) => Err(proxy.trouble()),
                 None => Err("kube-proxy has no pod there".to_owned()),
@@ -175,10 +162,7 @@ pub async fn await_return(
             } else if version
                 .is_some_and(|version| object.kubelet_version().as_ref() != Some(version))
             {
-                Err(format!(
-                    "the node still reports kubelet {}",
-                    object.status.node_info.kubelet_version
-                ))
+                Err(format!("the node still reports kubelet {}", object.kubelet))
             } else if was_ready && !object.is_ready() {
                 Err(format!("the node is not ready: {}", object.readiness()))
             } else {

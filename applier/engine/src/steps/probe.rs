@@ -21,7 +21,7 @@ use super::{
     rollout,
 };
 use crate::{
-    kube::{NODES, drain},
+    kube::{self, drain},
     probe::{Failure, Gap, Hop, Probe, prove as prove_scheduling},
     transport::Disconnected,
 };
@@ -33,15 +33,12 @@ const ELECTION_TIME: Duration = Duration::from_secs(90);
 
 fn is_unrouted(node: &Node) -> bool {
     node.object
-        .is_some_and(|it| it.metadata.annotations.contains_key(UNROUTED))
+        .is_some_and(|it| it.annotations.contains_key(UNROUTED))
 }
 
 async fn note_unrouted(run: &ApplyContext<'_>, node: &str, is_so: bool) -> Result<()> {
     let patch = json!({"metadata": {"annotations": {UNROUTED: is_so.then_some("true")}}});
-    run.api
-        .patch(&format!("{NODES}/{node}"), &patch)
-        .await
-        .map(drop)
+    run.api.patch(&kube::node(node), &patch).await.map(drop)
 }
 
 fn strict<'a>(run: &ApplyContext<'a>, diff: &NodeDiff<'a>) -> Probe<'a> {
@@ -137,7 +134,7 @@ pub async fn judge_scheduling<'a>(
     let Err(error) = prove_scheduling(&probe).await else {
         return Ok(());
     };
-    let lease = format!("/apis/coordination.k8s.io/v1/namespaces/kube-system/leases/{component}");
+    let lease = kube::path::system::<k8s_openapi::api::coordination::v1::Lease>().named(component);
     let lease: Value = run.api.find(&lease).await?.unwrap_or_default();
     let leader = text(&lease["spec"]["holderIdentity"]).rsplit_once('_');
     match leader {
@@ -154,12 +151,8 @@ pub async fn conclude<'a>(run: &ApplyContext<'a>, diff: &NodeDiff<'a>) -> Result
         .cluster
         .into_iter()
         .flat_map(|cluster| &cluster.nodes);
-    let leaves_out = others.any(|it| {
-        it.is_ready()
-            && desired
-                .selected()
-                .all(|node| node.name.as_str() != it.metadata.name)
-    });
+    let leaves_out = others
+        .any(|it| it.is_ready() && desired.selected().all(|node| node.name.as_str() != it.name));
     let mut probe = strict(run, diff);
     let is_scaled_down = desired
         .cluster
@@ -191,7 +184,7 @@ pub async fn conclude<'a>(run: &ApplyContext<'a>, diff: &NodeDiff<'a>) -> Result
             Err(error.context("it has joined, and is cordoned until it passes"))
         }
         Ok(Some(Gap::Unrouted(_))) => drain::cordon(run.api, name).await,
-        Ok(None) if node.object.is_some_and(|it| it.spec.unschedulable) && !is_new => {
+        Ok(None) if node.object.is_some_and(|it| it.unschedulable) && !is_new => {
             drain::uncordon(run.api, name).await
         }
         result => result.map(drop),

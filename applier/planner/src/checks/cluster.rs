@@ -144,7 +144,7 @@ pub fn check_node(desired: &DesiredState, diff: &NodeDiff) -> Vec<Problem> {
 
     // A Node of this name at this very address is the host's former self, and is replaced.
     for other in &cluster.nodes {
-        let (name, ips) = (&other.metadata.name, other.ips());
+        let (name, ips) = (&other.name, &other.internal_ips);
         if !ips.is_empty() && (name == node.name.as_str()) != ips.contains(&node.ip()) {
             let remedy = format!(
                 "give this host another name or address, or run `kbundle remove {name}` if that node is gone"

@@ -142,10 +142,10 @@ pub fn check_node(desired: &DesiredState, node: &Node) -> Vec<Problem> {
         !desired
             .nodes
             .iter()
-            .any(|peer| peer.name.as_str() == object.metadata.name)
+            .any(|peer| peer.name.as_str() == object.name)
     });
-    let mut peers = others
-        .chain(objects.map(|object| (&*object.metadata.name, pod_network::addresses_of(object))));
+    let mut peers =
+        others.chain(objects.map(|object| (&*object.name, pod_network::addresses_of(object))));
     let is_far =
         |(_, ips): &(&str, Vec<_>)| !ips.is_empty() && !ips.iter().any(|&ip| node.is_beside(ip));
     if let Some((far, _)) = peers

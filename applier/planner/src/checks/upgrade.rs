@@ -181,7 +181,7 @@ fn control_planes(desired: &DesiredState, cluster: &ClusterState) -> Vec<Problem
     let target = &desired.lock.kubernetes;
     let mut problems = Vec::new();
     for object in &cluster.nodes {
-        let name = &object.metadata.name;
+        let name = &object.name;
         let node = desired.nodes.iter().find(|node| node.name.as_str() == name);
         let is_resumed = node.is_some_and(|node| node.is_midway(Unfinished::Programs));
         let (cause, remedy) = if object.is_control_plane() && !object.is_ready() && !is_resumed {

@@ -44,18 +44,8 @@ impl ObjectKey {
         self.1 == other.1
     }
 
-    /// Its place in the API, if it is a Deployment, a DaemonSet or a StatefulSet.
-    pub fn workload_path(&self) -> Option<String> {
-        let is_workload = self.group() == "apps"
-            && ["DaemonSet", "Deployment", "StatefulSet"].contains(&self.kind());
-        is_workload.then(|| {
-            format!(
-                "/apis/apps/v1/namespaces/{}/{}s/{}",
-                self.0,
-                self.kind().to_lowercase(),
-                self.name()
-            )
-        })
+    pub fn is_workload(&self) -> bool {
+        self.group() == "apps" && ["DaemonSet", "Deployment", "StatefulSet"].contains(&self.kind())
     }
 }
 

@@ -1,13 +1,15 @@
-//! The few fields of Kubernetes objects that kbundle reads.
+//! What kbundle reads from Kubernetes objects. It writes only patches, since a typed object drops the fields that it does not know.
 
 use std::{collections::BTreeMap, net::IpAddr};
 
-use base64::prelude::{BASE64_STANDARD, Engine};
 use ipnet::IpNet;
-use kbundle_protocol::Secret;
+use k8s_openapi::{
+    api::core::v1::{Node, NodeCondition, PodStatus, Secret},
+    apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time},
+};
 use semver::Version;
 use serde::Deserialize;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 pub const CONTROL_PLANE: &str = "node-role.kubernetes.io/control-plane";
 
@@ -19,173 +21,161 @@ pub struct List<T> {
     pub items: Vec<T>,
 }
 
+/// A Node, with its optional fields filled in.
 #[derive(Debug, Clone, Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct Metadata {
+#[serde(from = "Node")]
+pub struct KubeNode {
     pub name: String,
     pub resource_version: String,
-    /// RFC 3339 in UTC, so text order is time order.
-    pub creation_timestamp: String,
-    pub deletion_timestamp: Option<String>,
     pub labels: BTreeMap<String, String>,
     pub annotations: BTreeMap<String, String>,
-}
-
-#[derive(Debug, Deserialize)]
-pub struct ConfigMap {
-    #[serde(default)]
-    pub data: BTreeMap<String, String>,
-}
-
-#[derive(Debug, Clone, Default, Deserialize)]
-#[serde(default)]
-pub struct KubeNode {
-    pub metadata: Metadata,
-    pub spec: NodeSpec,
-    pub status: NodeStatus,
-}
-
-#[derive(Debug, Clone, Default, Deserialize)]
-#[serde(default)]
-pub struct NodeSpec {
-    #[serde(rename = "podCIDRs")]
     pub pod_cidrs: Vec<IpNet>,
     /// Whole, because the list can only be written back whole.
     pub taints: Vec<Value>,
     pub unschedulable: bool,
-}
-
-#[derive(Debug, Clone, Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct NodeStatus {
-    pub addresses: Vec<NodeAddress>,
-    pub conditions: Vec<Condition>,
-    pub node_info: NodeInfo,
+    pub internal_ips: Vec<IpAddr>,
+    pub conditions: Vec<NodeCondition>,
     pub allocatable: BTreeMap<String, String>,
-}
-
-#[derive(Debug, Clone, Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct NodeInfo {
-    pub kubelet_version: String,
-    #[serde(rename = "machineID")]
+    /// These two are versions, as the Node gives them.
+    pub kubelet: String,
+    pub runtime: String,
     pub machine_id: String,
-    pub container_runtime_version: String,
 }
 
-#[derive(Debug, Clone, Deserialize)]
-pub struct NodeAddress {
-    #[serde(rename = "type")]
-    pub kind: String,
-    pub address: String,
-}
-
-#[derive(Debug, Clone, Default, Deserialize)]
-#[serde(default)]
-pub struct Condition {
-    #[serde(rename = "type")]
-    pub kind: String,
-    pub status: String,
-    pub message: String,
-}
-
-fn ready(conditions: &[Condition]) -> Option<&Condition> {
-    conditions
-        .iter()
-        .find(|condition| condition.kind == "Ready")
+impl From<Node> for KubeNode {
+    fn from(
+        Node {
+            metadata,
+            spec,
+            status,
+        }: Node,
+    ) -> Self {
+        let (spec, status) = (spec.unwrap_or_default(), status.unwrap_or_default());
+        let info = status.node_info.unwrap_or_default();
+        let internal = status
+            .addresses
+            .iter()
+            .flatten()
+            .filter(|it| it.type_ == "InternalIP");
+        Self {
+            name: metadata.name.unwrap_or_default(),
+            resource_version: metadata.resource_version.unwrap_or_default(),
+            labels: metadata.labels.unwrap_or_default(),
+            annotations: metadata.annotations.unwrap_or_default(),
+            pod_cidrs: spec
+                .pod_cidrs
+                .iter()
+                .flatten()
+                .filter_map(|it| it.parse().ok())
+                .collect(),
+            taints: spec
+                .taints
+                .iter()
+                .flatten()
+                .map(|taint| json!(taint))
+                .collect(),
+            unschedulable: spec.unschedulable == Some(true),
+            internal_ips: internal.filter_map(|it| it.address.parse().ok()).collect(),
+            conditions: status.conditions.unwrap_or_default(),
+            allocatable: status
+                .allocatable
+                .into_iter()
+                .flatten()
+                .map(|(name, amount)| (name, amount.0))
+                .collect(),
+            kubelet: info.kubelet_version,
+            runtime: info.container_runtime_version,
+            machine_id: info.machine_id,
+        }
+    }
 }
 
 impl KubeNode {
     /// Whether it is cordoned, and by kbundle.
     pub fn is_held(&self) -> bool {
-        self.spec.unschedulable && self.metadata.annotations.contains_key(CORDONED)
-    }
-
-    pub fn ips(&self) -> Vec<IpAddr> {
-        let internal = self
-            .status
-            .addresses
-            .iter()
-            .filter(|address| address.kind == "InternalIP");
-        internal
-            .filter_map(|address| address.address.parse().ok())
-            .collect()
+        self.unschedulable && self.annotations.contains_key(CORDONED)
     }
 
     pub fn is_control_plane(&self) -> bool {
-        self.metadata.labels.contains_key(CONTROL_PLANE)
+        self.labels.contains_key(CONTROL_PLANE)
+    }
+
+    fn ready(&self) -> Option<&NodeCondition> {
+        self.conditions.iter().find(|it| it.type_ == "Ready")
     }
 
     pub fn is_ready(&self) -> bool {
-        ready(&self.status.conditions).is_some_and(|ready| ready.status == "True")
+        self.ready().is_some_and(|ready| ready.status == "True")
     }
 
     pub fn kubelet_version(&self) -> Option<Version> {
-        version(&self.status.node_info.kubelet_version)
+        version(&self.kubelet)
     }
 
     pub fn max_pods(&self) -> Option<u64> {
-        quantity(self.status.allocatable.get("pods")?)
+        quantity(self.allocatable.get("pods")?)
     }
 
     /// Why it is ready or not, in the kubelet's words.
     pub fn readiness(&self) -> &str {
-        ready(&self.status.conditions)
-            .map_or("the kubelet has not reported", |ready| &ready.message)
+        self.ready().map_or("the kubelet has not reported", |it| {
+            it.message.as_deref().unwrap_or_default()
+        })
     }
 }
 
+/// A Pod without its spec.
 #[derive(Debug, Clone, Default, Deserialize)]
 #[serde(default)]
-pub struct Pod {
-    pub metadata: Metadata,
-    pub status: PodStatus,
+pub struct PodState {
+    metadata: ObjectMeta,
+    status: PodStatus,
 }
 
-#[derive(Debug, Clone, Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct PodStatus {
-    pub conditions: Vec<Condition>,
-    pub container_statuses: Vec<Value>,
-}
+impl PodState {
+    pub fn name(&self) -> &str {
+        self.metadata.name.as_deref().unwrap_or_default()
+    }
 
-impl Pod {
-    pub fn is_ready(&self) -> bool {
+    /// Whether it meets this condition, and is not on its way out.
+    fn is(&self, condition: &str) -> bool {
+        let mut conditions = self.status.conditions.iter().flatten();
         self.metadata.deletion_timestamp.is_none()
-            && ready(&self.status.conditions).is_some_and(|ready| ready.status == "True")
+            && conditions.any(|it| it.type_ == condition && it.status == "True")
     }
 
-    /// Whether it has a node, is not ready, and is not on its way out.
+    pub fn is_ready(&self) -> bool {
+        self.is("Ready")
+    }
+
     pub fn is_starting(&self) -> bool {
-        let scheduled = self
-            .status
-            .conditions
-            .iter()
-            .any(|it| it.kind == "PodScheduled" && it.status == "True");
-        scheduled && !self.is_ready() && self.metadata.deletion_timestamp.is_none()
+        self.is("PodScheduled") && !self.is_ready()
     }
 
+    /// Why it is not ready, after its name.
     pub fn trouble(&self) -> String {
-        let waiting = self
-            .status
-            .container_statuses
-            .iter()
-            .find_map(|status| status["state"]["waiting"].as_object());
-        let words = waiting
-            .into_iter()
-            .flat_map(|waiting| ["reason", "message"].map(|key| waiting.get(key)));
-        let unmet = self
+        let mut containers = self.status.container_statuses.iter().flatten();
+        let waiting = containers.find_map(|it| it.state.as_ref()?.waiting.as_ref());
+        let words = Vec::from_iter(
+            waiting
+                .iter()
+                .flat_map(|it| [&it.reason, &it.message])
+                .flatten()
+                .cloned(),
+        );
+        let mut unmet = self
             .status
             .conditions
             .iter()
-            .find(|condition| condition.status != "True" && !condition.message.is_empty());
-        let words: Vec<_> = words.filter_map(|word| word?.as_str()).collect();
-        let why = if words.is_empty() {
-            unmet.map_or("starting", |unmet| &unmet.message).to_owned()
-        } else {
-            words.join(": ")
+            .flatten()
+            .filter(|it| it.status != "True");
+        let why = match words.is_empty() {
+            true => unmet
+                .find_map(|it| it.message.clone())
+                .unwrap_or("starting".to_owned()),
+            false => words.join(": "),
         };
-        format!("{}: {why}", self.metadata.name)
+        format!("{}: {why}", self.name())
     }
 }
 
@@ -242,12 +232,12 @@ pub fn controller(pod: &Value) -> Option<&Value> {
 }
 
 pub fn is_ready(pod: &Value) -> bool {
-    Pod::deserialize(pod).is_ok_and(|pod| pod.is_ready())
+    PodState::deserialize(pod).is_ok_and(|pod| pod.is_ready())
 }
 
 /// Why a pod is not ready, after its name.
 pub fn trouble(pod: &Value) -> String {
-    Pod::deserialize(pod).unwrap_or_default().trouble()
+    PodState::deserialize(pod).unwrap_or_default().trouble()
 }
 
 pub fn has_ended(pod: &Value) -> bool {
@@ -275,12 +265,28 @@ pub fn has_ready_replica(deployment: &Value) -> bool {
     deployment["status"]["readyReplicas"].as_u64() > Some(0) || deployment["spec"]["replicas"] == 0
 }
 
-/// A bootstrap token's Secret.
+/// A bootstrap token, without its secret.
 #[derive(Debug, Deserialize)]
+#[serde(from = "Secret")]
 pub struct Token {
-    pub metadata: Metadata,
-    #[serde(default)]
-    data: BTreeMap<String, Secret>,
+    pub name: String,
+    pub created: Option<Time>,
+    pub description: String,
+}
+
+impl From<Secret> for Token {
+    fn from(secret: Secret) -> Self {
+        let description = secret
+            .data
+            .unwrap_or_default()
+            .remove("description")
+            .unwrap_or_default();
+        Self {
+            name: secret.metadata.name.unwrap_or_default(),
+            created: secret.metadata.creation_timestamp,
+            description: String::from_utf8_lossy(&description.0).into_owned(),
+        }
+    }
 }
 
 /// By these descriptions a later run knows what a killed one left.
@@ -288,15 +294,7 @@ pub const JOIN_TOKEN: &str = "kbundle: joins nodes";
 pub const UPLOAD_MARK: &str = "kbundle: marks uploaded certificates";
 
 impl Token {
-    pub fn description(&self) -> String {
-        let bytes = self
-            .data
-            .get("description")
-            .and_then(|text| BASE64_STANDARD.decode(text.expose()).ok());
-        String::from_utf8_lossy(&bytes.unwrap_or_default()).into_owned()
-    }
-
     pub fn is_ours(&self) -> bool {
-        [JOIN_TOKEN, UPLOAD_MARK].contains(&&*self.description())
+        [JOIN_TOKEN, UPLOAD_MARK].contains(&&*self.description)
     }
 }

@@ -14,7 +14,7 @@ pub struct Room {
 
 impl Room {
     pub fn of(node: &KubeNode, pods: &[Value]) -> Self {
-        let allocatable = node.status.allocatable.iter();
+        let allocatable = node.allocatable.iter();
         let mut room = Self {
             free: allocatable
                 .filter_map(|(name, text)| Some((name.clone(), amount(text)?)))

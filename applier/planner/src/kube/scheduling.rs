@@ -6,7 +6,6 @@ use serde_json::Value;
 
 use super::objects::{KubeNode, controller, items, text};
 
-pub const VOLUMES: &str = "/api/v1/persistentvolumes";
 pub const HOSTNAME: &str = "kubernetes.io/hostname";
 
 /// Whether the node's labels and taints let a pod of this spec in.
@@ -20,13 +19,9 @@ pub fn admits(node: &KubeNode, spec: &Value) -> bool {
                 .iter()
                 .any(|it| tolerates(it, taint))
     };
-    selector.all(|(key, value)| {
-        node.metadata
-            .labels
-            .get(key)
-            .is_some_and(|own| value == own)
-    }) && selects(affinity, node)
-        && node.spec.taints.iter().all(is_tolerated)
+    selector.all(|(key, value)| node.labels.get(key).is_some_and(|own| value == own))
+        && selects(affinity, node)
+        && node.taints.iter().all(is_tolerated)
 }
 
 fn tolerates(toleration: &Value, taint: &Value) -> bool {
@@ -40,10 +35,9 @@ fn tolerates(toleration: &Value, taint: &Value) -> bool {
 
 /// A selector that is absent selects every node.
 fn selects(selector: &Value, node: &KubeNode) -> bool {
-    let fields = BTreeMap::from([("metadata.name".to_owned(), node.metadata.name.clone())]);
+    let fields = BTreeMap::from([("metadata.name".to_owned(), node.name.clone())]);
     let holds = |term: &Value| {
-        all_hold(&term["matchExpressions"], &node.metadata.labels)
-            && all_hold(&term["matchFields"], &fields)
+        all_hold(&term["matchExpressions"], &node.labels) && all_hold(&term["matchFields"], &fields)
     };
     selector.is_null() || items(&selector["nodeSelectorTerms"]).iter().any(holds)
 }
@@ -102,11 +96,10 @@ pub fn can_move(pod: &Value, node: &KubeNode, neighbours: &[Value], volumes: &[V
             && all_hold(&selector["matchExpressions"], &own_labels)
     };
     let apart = &pod["spec"]["affinity"]["podAntiAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"];
-    let is_there = |other: &Value| {
-        other["spec"]["nodeName"] == *node.metadata.name && are_siblings(pod, other)
-    };
+    let is_there =
+        |other: &Value| other["spec"]["nodeName"] == *node.name && are_siblings(pod, other);
     node.is_ready()
-        && !node.spec.unschedulable
+        && !node.unschedulable
         && admits(node, &pod["spec"])
         && volumes
             .iter()

@@ -95,6 +95,6 @@ impl ClusterState {
     }
 
     pub fn node(&self, name: &str) -> Option<&KubeNode> {
-        self.nodes.iter().find(|node| node.metadata.name == name)
+        self.nodes.iter().find(|node| node.name == name)
     }
 }

@@ -261,7 +261,7 @@ impl<'a> DesiredState<'a> {
             .into_iter()
             .flat_map(|cluster| &cluster.nodes)
             .filter(|node| node.is_control_plane());
-        let existing = existing.filter_map(|node| node.ips().first().copied());
+        let existing = existing.filter_map(|node| node.internal_ips.first().copied());
         let planned = self
             .selected()
             .filter(|node| node.is_control_plane())

@@ -143,7 +143,7 @@ pub fn unregistered(hosts: &[ObservedHost], nodes: &[KubeNode]) -> Vec<Problem> 
     let is_anothers = |host: &&ObservedHost| {
         let object = host
             .settled_membership()
-            .and_then(|joined| nodes.iter().find(|it| it.metadata.name == joined.node));
+            .and_then(|joined| nodes.iter().find(|it| it.name == joined.node));
         let has = |ip: &std::net::IpAddr| {
             host.facts
                 .addresses
@@ -151,8 +151,7 @@ pub fn unregistered(hosts: &[ObservedHost], nodes: &[KubeNode]) -> Vec<Problem> 
                 .any(|own| own.address.addr() == *ip)
         };
         object.is_some_and(|object| {
-            object.status.node_info.machine_id != host.facts.machine_id
-                && !object.ips().iter().any(has)
+            object.machine_id != host.facts.machine_id && !object.internal_ips.iter().any(has)
         })
     };
     let unnamed = hosts

@@ -84,7 +84,7 @@ impl<'a> Node<'a> {
         let object = cluster.and_then(|cluster| cluster.node(name.as_str()));
         let registered = object
             .filter(|_| join_state == JoinState::Member)
-            .map(KubeNode::ips)
+            .map(|it| it.internal_ips.clone())
             .unwrap_or_default();
         let node = Self {
             host: observed,

@@ -137,7 +137,7 @@ fn membership(
     let object = cluster
         .nodes
         .iter()
-        .find(|object| object.ips().iter().any(has));
+        .find(|object| object.internal_ips.iter().any(has));
     let object = object.ok_or_else(|| {
         refuse(
             "the cluster has no Node at any of its addresses",
@@ -147,7 +147,7 @@ fn membership(
     if object.kubelet_version().as_ref() != Some(&lock.kubernetes) {
         let cause = format!(
             "its kubelet is {}, and the bundle's v{}",
-            object.status.node_info.kubelet_version, lock.kubernetes
+            object.kubelet, lock.kubernetes
         );
         return Err(refuse(
             &cause,
@@ -199,7 +199,7 @@ fn membership(
     Ok(Membership {
         cluster: name.to_owned(),
         cluster_id: None,
-        node: object.metadata.name.clone(),
+        node: object.name.clone(),
         entry: if facts.kubernetes.api_server.is_some() {
             Entry::ControlPlaneJoin
         } else {

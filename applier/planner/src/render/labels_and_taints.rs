@@ -83,9 +83,7 @@ pub fn labels(node: &Node) -> BTreeMap<String, String> {
 }
 
 fn note(object: &KubeNode) -> Option<Result<Owned, Unreadable>> {
-    Some(Owned::parse(
-        object.metadata.annotations.get(OWNED)?.as_bytes(),
-    ))
+    Some(Owned::parse(object.annotations.get(OWNED)?.as_bytes()))
 }
 
 /// Why this release can neither compare nor set a Node's labels and taints, if a later one has noted them.
@@ -127,14 +125,14 @@ pub fn update(desired: &DesiredState, node: &Node, object: &KubeNode) -> Option<
     for key in owned
         .labels
         .iter()
-        .filter(|&key| !labels.contains_key(key) && object.metadata.labels.contains_key(key))
+        .filter(|&key| !labels.contains_key(key) && object.labels.contains_key(key))
     {
         label_patch.insert(key.clone(), Value::Null);
         changes.push(format!("remove label {key}"));
     }
     for (key, value) in labels
         .iter()
-        .filter(|&(key, value)| object.metadata.labels.get(key) != Some(value))
+        .filter(|&(key, value)| object.labels.get(key) != Some(value))
     {
         label_patch.insert(key.clone(), json!(value));
         changes.push(format!("label {key}={value}"));
@@ -149,7 +147,7 @@ pub fn update(desired: &DesiredState, node: &Node, object: &KubeNode) -> Option<
             identities.contains(&identity(taint)) || owned.taints.contains(&identity(taint));
         !is_ours || taints.iter().any(|wanted| same(wanted, taint))
     };
-    let (kept, dropped): (Vec<_>, Vec<_>) = object.spec.taints.iter().partition(stays);
+    let (kept, dropped): (Vec<_>, Vec<_>) = object.taints.iter().partition(stays);
     let added: Vec<_> = taints
         .iter()
         .filter(|wanted| !kept.iter().any(|taint| same(wanted, taint)))
@@ -166,7 +164,7 @@ pub fn update(desired: &DesiredState, node: &Node, object: &KubeNode) -> Option<
     );
 
     let evicts = added.iter().any(|taint| taint["effect"] == "NoExecute");
-    let note = object.metadata.annotations.get(OWNED);
+    let note = object.annotations.get(OWNED);
     let nothing_to_note = note.is_none() && labels.is_empty() && taints.is_empty();
     let new_note = json!(
         Owned {
@@ -177,7 +175,7 @@ pub fn update(desired: &DesiredState, node: &Node, object: &KubeNode) -> Option<
     )
     .to_string();
     let patch = json!({
-        "metadata": {"resourceVersion": object.metadata.resource_version, "labels": label_patch, "annotations": {OWNED: new_note}},
+        "metadata": {"resourceVersion": object.resource_version, "labels": label_patch, "annotations": {OWNED: new_note}},
         "spec": {"taints": ([kept, added].concat())},
     });
 

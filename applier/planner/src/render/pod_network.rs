@@ -20,7 +20,7 @@ pub const CONFIG: &str = "10-kbundle.conflist";
 
 /// The node's CNI configuration. `None` until the cluster has given the node its range.
 pub fn bridge(node: &Node, object: &KubeNode) -> Option<Part> {
-    let ranges = &object.spec.pod_cidrs;
+    let ranges = &object.pod_cidrs;
     let everywhere =
         |range: &IpNet| json!({"dst": if range.addr().is_ipv6() { "::/0" } else { "0.0.0.0/0" }});
     let interface = node
@@ -65,14 +65,14 @@ pub const ADDRESSES: &str = "kbundle/addresses";
 /// The Node's own addresses first.
 pub fn addresses_of(object: &KubeNode) -> Vec<IpAddr> {
     let noted = object
-        .metadata
         .annotations
         .get(ADDRESSES)
         .into_iter()
         .flat_map(|list| list.split(','));
     object
-        .ips()
-        .into_iter()
+        .internal_ips
+        .iter()
+        .copied()
         .chain(noted.filter_map(|ip| ip.parse().ok()))
         .collect()
 }
@@ -84,7 +84,7 @@ pub fn address_note(node: &Node) -> serde_json::Value {
 
 /// Whether kbundle has given this node the default pod network.
 pub fn is_on(object: &KubeNode) -> bool {
-    object.metadata.annotations.contains_key(ADDRESSES)
+    object.annotations.contains_key(ADDRESSES)
 }
 
 /// The routes to other nodes' pods, and who may connect to this one's.
@@ -92,9 +92,9 @@ pub fn routes(desired: &DesiredState, node: &Node, objects: &[KubeNode]) -> Part
     let mut routes = Vec::new();
     for other in objects
         .iter()
-        .filter(|other| other.metadata.name != node.name.as_str())
+        .filter(|other| other.name != node.name.as_str())
     {
-        for &range in &other.spec.pod_cidrs {
+        for &range in &other.pod_cidrs {
             let in_family = |ip: &IpAddr| ip.is_ipv6() == range.addr().is_ipv6();
             let candidates: Vec<_> = addresses_of(other).into_iter().filter(in_family).collect();
             let via = candidates

@@ -28,12 +28,7 @@ pub async fn trouble(
 ) -> Vec<Problem> {
     let look = async |cluster: &ClusterState| {
         let in_run = BTreeSet::from_iter(desired.selected().map(|node| node.name.as_str()));
-        let nodes = Vec::from_iter(
-            cluster
-                .nodes
-                .iter()
-                .filter(|it| in_run.contains(&*it.metadata.name)),
-        );
+        let nodes = Vec::from_iter(cluster.nodes.iter().filter(|it| in_run.contains(&*it.name)));
         let mut found = Vec::from_iter(
             nodes
                 .iter()

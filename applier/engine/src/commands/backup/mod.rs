@@ -21,7 +21,7 @@ use kbundle_manifests::Check;
 use kbundle_planner::{
     Problem,
     checks::disk,
-    kube::{ClusterState, ETCD_PORT, objects::ConfigMap},
+    kube::{ClusterState, ETCD_PORT},
     model::{DesiredState, HostId, Intent, data_dirs, identity, membership},
     text,
 };
@@ -35,7 +35,7 @@ use serde_json::Value;
 use crate::{
     bundle_source::BundleSource,
     fleet::Access,
-    kube::{SYSTEM_CONFIG_MAPS, quorum},
+    kube::{self, quorum},
     observe::static_pods,
     operator::{Error, Event},
     session::{Session, with_hosts},
@@ -228,13 +228,8 @@ async fn choose(session: &Session<'_>, cluster: &ClusterState) -> Result<Source,
 }
 
 async fn describe(session: &Session<'_>, cluster: &ClusterState, bundle: Digest) -> Result<Saved> {
-    let map: ConfigMap = session
-        .api
-        .get(&format!("{SYSTEM_CONFIG_MAPS}/kubelet-config"))
-        .await?;
-    let kubelet = map
-        .data
-        .get("kubelet")
+    let kubelet = &kube::entry(&session.api, &kube::config_map("kubelet-config"), "kubelet")
+        .await?
         .context("the cluster holds no configuration for kubelets")?;
     Ok(Saved {
         cluster: cluster.config["clusterName"]

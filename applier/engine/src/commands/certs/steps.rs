@@ -4,6 +4,7 @@ use std::{cell::Cell, net::SocketAddr, time::Duration};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use futures_util::future::try_join_all;
+use k8s_openapi::api::core::v1;
 use kbundle_manifests::Check;
 use kbundle_planner::{
     Problem,
@@ -23,7 +24,7 @@ use kbundle_protocol::{
 use serde_json::{Value, json};
 
 use crate::{
-    kube::{self, Lease, SYSTEM_SECRETS},
+    kube::{self, Lease, path},
     operator::Event,
     runner::{Executor, Operation},
     session::Session,
@@ -288,8 +289,8 @@ impl Renewal<'_> {
         }
         let api = &self.session.api;
         for token in kube::tokens(api).await? {
-            if token.description() == JOIN_TOKEN {
-                api.delete(&format!("{SYSTEM_SECRETS}/{}", token.metadata.name))
+            if token.description == JOIN_TOKEN {
+                api.delete(&path::system::<v1::Secret>().named(token.name))
                     .await?;
             }
         }

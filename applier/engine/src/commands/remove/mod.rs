@@ -145,9 +145,8 @@ async fn find_losses(session: &Session<'_>, targets: &mut [Target<'_>]) -> Resul
             let node_pods = placement
                 .node_pods(&session.api, &target.name, Stranded::Leave)
                 .await?;
-            target.volumes = placement.local_volumes(object, &node_pods, |node| {
-                !names.contains(&node.metadata.name)
-            });
+            target.volumes =
+                placement.local_volumes(object, &node_pods, |node| !names.contains(&node.name));
             target.lost_with_pods = node_pods.describe();
         }
     }
@@ -163,7 +162,7 @@ async fn with_a_kubelet<'a>(
         let ip = *target
             .object
             .filter(|object| object.is_ready())?
-            .ips()
+            .internal_ips
             .first()?;
         Some(SocketAddr::new(ip, KUBELET_PORT).to_string())
     };

@@ -11,14 +11,13 @@ use kbundle_manifests::{
 use kbundle_planner::{
     Problem,
     diff::{NodeDiff, change},
-    kube::objects::ConfigMap,
     model::{ObservedHost, RuntimeKind, identity::ClusterIdentity},
 };
 
 use crate::{
     bundle_source::BundleSource,
     commands::backup::Backup,
-    kube::{SYSTEM_CONFIG_MAPS, UNFINISHED_RESTORE},
+    kube::{self, UNFINISHED_RESTORE},
     operator::Error,
     session::Session,
 };
@@ -103,16 +102,17 @@ pub async fn was_begun(backup: &Backup, session: &Session<'_>) -> Result<bool> {
     if is_down().await {
         return Ok(false);
     }
-    let mark = session
-        .api
-        .find::<ConfigMap>(&format!("{SYSTEM_CONFIG_MAPS}/{UNFINISHED_RESTORE}"))
-        .await;
+    let mark = kube::entry(
+        &session.api,
+        &kube::config_map(UNFINISHED_RESTORE),
+        "snapshot",
+    )
+    .await;
     // An API server calls itself ready for some seconds after etcd has lost its quorum.
     if mark.is_err() && is_down().await {
         return Ok(false);
     }
-    Ok(mark?
-        .is_some_and(|mark| mark.data.get("snapshot") == Some(&backup.snapshot.digest.to_string())))
+    Ok(mark? == Some(backup.snapshot.digest.to_string()))
 }
 
 pub fn shortcoming(control_planes: &[NodeDiff]) -> Option<Problem> {

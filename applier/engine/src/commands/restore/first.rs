@@ -3,6 +3,7 @@
 use std::{net::SocketAddr, time::Duration};
 
 use anyhow::{Context, Result};
+use k8s_openapi::api::core::v1::{ConfigMap, Pod};
 use kbundle_bundles::Purpose;
 use kbundle_planner::{
     kube::{ETCD_PORT, objects::KubeNode},
@@ -14,7 +15,7 @@ use serde_json::{Value, json};
 
 use crate::{
     commands::backup::Backup,
-    kube::{self, NODES, SYSTEM_CONFIG_MAPS, UNFINISHED_RESTORE},
+    kube::{self, UNFINISHED_RESTORE, path},
     random::random_hex,
     steps::{ApplyContext, join, kubeadm::phases},
     wait::until,
@@ -84,30 +85,27 @@ pub async fn start(run: &ApplyContext<'_>, node: &Node<'_>, backup: &Backup) -> 
     phases(run, node, "init", &SKIPPED, config(run, node, backup)).await?;
     run.api.add(join::endpoint(node));
     for former in kube::nodes(run.api).await? {
-        if former.is_control_plane() && former.metadata.name != node.name.as_str() {
-            kube::delete_node(run.api, &former.metadata.name).await?;
+        if former.is_control_plane() && former.name != node.name.as_str() {
+            kube::delete_node(run.api, &former.name).await?;
         }
     }
     until(async || shows_its_address(run, node).await).await?;
     let mark = json!({"metadata": {"name": UNFINISHED_RESTORE}, "data": {"snapshot": backup.snapshot.digest}});
-    run.api.put(SYSTEM_CONFIG_MAPS, &mark).await?;
+    run.api.put(&path::system::<ConfigMap>(), &mark).await?;
     join::note_settings(run, node, &run.desired.settings.record.applied).await?;
     join::finish(run, node).await
 }
 
 /// The backup may know its name at another address. Joining control planes find etcd by its pod.
 async fn shows_its_address(run: &ApplyContext<'_>, node: &Node<'_>) -> Result<Result<(), String>> {
-    let object = run
-        .api
-        .find::<KubeNode>(&format!("{NODES}/{}", node.name))
-        .await?;
+    let object = run.api.find::<KubeNode>(&kube::node(&node.name)).await?;
     let pod = run
         .api
-        .find::<Value>(&format!("{}/etcd-{}", kube::SYSTEM_PODS, node.name))
+        .find::<Value>(&path::system::<Pod>().named(format!("etcd-{}", node.name)))
         .await?
         .unwrap_or_default();
     let url = format!("https://{}", SocketAddr::new(node.ip(), ETCD_PORT));
-    let shows = object.is_some_and(|object| object.ips().contains(&node.ip()))
+    let shows = object.is_some_and(|object| object.internal_ips.contains(&node.ip()))
         && pod["metadata"]["annotations"]["kubeadm.kubernetes.io/etcd.advertise-client-urls"]
             == url;
     Ok(shows.then_some(()).ok_or_else(|| {

@@ -11,7 +11,7 @@ use serde_json::Value;
 use super::first;
 use crate::{
     commands::{backup::Backup, reroute},
-    kube::{Lease, NODES},
+    kube::{self, Lease},
     operator::Event,
     runner::{Executor, Operation},
     session::Session,
@@ -90,7 +90,7 @@ impl Restorer<'_> {
         until(async || {
             let is_back = lease.is_renewed().await?.is_ok()
                 && api
-                    .find::<Value>(&format!("{NODES}/{}", worker.name))
+                    .find::<Value>(&kube::node(&worker.name))
                     .await?
                     .is_some();
             Ok(is_back

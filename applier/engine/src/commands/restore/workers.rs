@@ -33,15 +33,13 @@ pub async fn route(access: &Access<'_>, labels: &[String]) -> Result<(), Error> 
         let names = Vec::from_iter(hosts.map(|host| host.name(access.inventory)));
         let have_ranges = until_within(TIME_LIMIT, async || {
             let nodes = kube::nodes(&session.api).await?;
-            let gives_ranges = nodes.iter().any(|it| !it.spec.pod_cidrs.is_empty());
+            let gives_ranges = nodes.iter().any(|it| !it.pod_cidrs.is_empty());
             let mut own = nodes
                 .iter()
-                .filter(|it| gives_ranges && names.contains(&it.metadata.name));
+                .filter(|it| gives_ranges && names.contains(&it.name));
             Ok(own
-                .find(|it| it.spec.pod_cidrs.is_empty())
-                .map_or(Ok(()), |it| {
-                    Err(format!("{} has no pod range", it.metadata.name))
-                }))
+                .find(|it| it.pod_cidrs.is_empty())
+                .map_or(Ok(()), |it| Err(format!("{} has no pod range", it.name))))
         });
         session.guard(have_ranges).await?;
         let cluster = session.cluster().await?;

@@ -176,7 +176,7 @@ pub fn unlisted(object: &KubeNode) -> Problem {
         "the cluster has this Node, and the inventory does not",
         remedy,
     )
-    .on(&object.metadata.name)
+    .on(&object.name)
 }
 
 pub fn of_cluster(cluster: &ClusterState) -> Vec<Problem> {
@@ -196,7 +196,7 @@ pub fn of_cluster(cluster: &ClusterState) -> Vec<Problem> {
                 "finish its join with `kbundle apply`",
             ));
         } else if !control_planes()
-            .flat_map(KubeNode::ips)
+            .flat_map(|it| it.internal_ips.clone())
             .any(|ip| member.is_at(ip))
         {
             let remedy = "it counts against the quorum: join that host with `kbundle apply`, or take it out with `kbundle remove`";

@@ -104,15 +104,15 @@ pub async fn examine<'a>(session: &Session<'a>) -> Examination<'a> {
     for listed in &session.access.inventory.hosts {
         let examined = answered.next_if(|(health, _)| health.host.config.label() == listed.label());
         let object = nodes.iter().find(|object| match examined {
-            Some((health, _)) => object.metadata.name == health.name,
+            Some((health, _)) => object.name == health.name,
             None => may_be(listed, object),
         });
-        claimed.extend(object.map(|object| &object.metadata.name));
+        claimed.extend(object.map(|object| &object.name));
         if examined.is_none()
             && session
                 .access
                 .selection
-                .excludes(listed, object.map(|it| &*it.metadata.name))
+                .excludes(listed, object.map(|it| &*it.name))
         {
             continue;
         }
@@ -138,7 +138,7 @@ pub async fn examine<'a>(session: &Session<'a>) -> Examination<'a> {
     }
     let unlisted = nodes
         .iter()
-        .filter(|object| !claimed.contains(&&object.metadata.name));
+        .filter(|object| !claimed.contains(&&object.name));
     problems.extend(unlisted.map(health::unlisted));
     problems.extend(cluster.iter().flat_map(health::of_cluster));
     let whole = async {
@@ -199,12 +199,11 @@ pub async fn examine<'a>(session: &Session<'a>) -> Examination<'a> {
     }
     let cordoned = nodes.iter().filter(|object| {
         object
-            .spec
             .taints
             .iter()
             .any(|taint| taint["key"] == "node.kubernetes.io/unschedulable")
     });
-    notes.extend(cordoned.map(|object| format!("{} is cordoned.", object.metadata.name)));
+    notes.extend(cordoned.map(|object| format!("{} is cordoned.", object.name)));
     let name = membership::cluster_name(&session.fleet.hosts);
     let status = Status {
         cluster: name.map(str::to_owned),
@@ -225,7 +224,7 @@ pub async fn examine<'a>(session: &Session<'a>) -> Examination<'a> {
 
 /// Whether a Node is that of a host which has not said its name.
 fn may_be(host: &Host, object: &KubeNode) -> bool {
-    let (name, ips) = (&object.metadata.name, object.ips());
+    let (name, ips) = (&object.name, &object.internal_ips);
     if let Some(given) = &host.name {
         return given.as_str() == name;
     }
@@ -245,13 +244,12 @@ fn may_be(host: &Host, object: &KubeNode) -> bool {
 
 impl HostStatus {
     fn of(host: &Host, object: Option<&KubeNode>) -> Self {
-        let info = object.map(|object| &object.status.node_info);
         Self {
-            name: object.map_or_else(|| host.label(), |object| object.metadata.name.clone()),
+            name: object.map_or_else(|| host.label(), |object| object.name.clone()),
             role: host.role.as_str(),
             ready: object.map(KubeNode::is_ready),
-            kubelet_version: info.map(|info| info.kubelet_version.clone()),
-            runtime_version: info.map(|info| info.container_runtime_version.clone()),
+            kubelet_version: object.map(|it| it.kubelet.clone()),
+            runtime_version: object.map(|it| it.runtime.clone()),
             ..Self::default()
         }
     }

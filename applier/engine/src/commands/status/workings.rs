@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use futures_util::{future::join_all, join};
+use k8s_openapi::api::networking::v1::NetworkPolicy;
 use kbundle_manifests::Check;
 use kbundle_planner::{
     Problem,
@@ -12,7 +13,7 @@ use kbundle_planner::{
 
 use crate::{
     fleet::Fleet,
-    kube::api::Api,
+    kube::{api::Api, path},
     observe::{
         health::{self, Scope},
         static_pods,
@@ -91,15 +92,15 @@ pub async fn of_cluster(
     let nodes = cluster
         .nodes
         .iter()
-        .filter(|node| is_covered(&node.metadata.name))
+        .filter(|node| is_covered(&node.name))
         .collect();
     let scope = Scope {
         nodes,
         addons: desired.enabled_addons().collect(),
         all_pods: true,
     };
-    let policies =
-        api.get::<List<serde_json::Value>>("/apis/networking.k8s.io/v1/networkpolicies?limit=1");
+    let policies = path::all::<NetworkPolicy>().limit(1);
+    let policies = api.get::<List<serde_json::Value>>(&policies);
     let (problems, policies) = join!(health::find(desired, api, cluster, &scope), policies);
     let is_enforced = !desired.settings.has_default_network()
         || desired.enabled_addons().any(|addon| addon.network_policy);

@@ -10,7 +10,7 @@ use kbundle_planner::{Problem, kube::ObjectKey, model::Note};
 use serde_json::Value;
 
 use super::notes::{self, Release};
-use crate::kube::api::Api;
+use crate::kube::{api::Api, path};
 
 /// What the last installation that succeeded has made.
 pub fn objects(
@@ -28,9 +28,12 @@ pub async fn workloads<'a>(
     api: &Api<'_>,
     objects: &'a BTreeSet<ObjectKey>,
 ) -> Result<Vec<(&'a ObjectKey, Option<Value>)>> {
-    let paths = objects
-        .iter()
-        .filter_map(|key| Some((key, key.workload_path()?)));
+    let paths = objects.iter().filter(|key| key.is_workload()).map(|key| {
+        (
+            key,
+            path::built_in(key.group(), key.kind(), Some(key.namespace())).named(key.name()),
+        )
+    });
     try_join_all(paths.map(async |(key, path)| Ok((key, api.find(&path).await?)))).await
 }
 

@@ -273,7 +273,7 @@ fn hold_back<'a>(desired: &mut DesiredState<'a>, warn: impl Fn(String)) -> Vec<&
         .flat_map(|cluster| &cluster.nodes)
         .filter(|it| is_partial && it.is_ready());
     let mut awaited: Vec<_> = nodes
-        .map(|it| &*it.metadata.name)
+        .map(|it| &*it.name)
         .filter(|name| desired.selected().all(|node| node.name.as_str() != *name))
         .collect();
     if awaited.is_empty() && !desired.selected().any(|node| node.is_control_plane()) {

@@ -8,33 +8,34 @@ use std::{
 use anyhow::{Context, Result};
 use base64::{Engine, engine::general_purpose::STANDARD};
 use flate2::read::GzDecoder;
+use k8s_openapi::api::core::v1::Secret;
 use kbundle_addons::{Document, documents};
 use kbundle_planner::{
     kube::{ObjectKey, objects::List},
     model::Note,
 };
 use kbundle_protocol::Stored;
+use kube_core::ResourceExt;
 use serde_json::{Value, json};
 
-use crate::kube::{SYSTEM_SECRETS, api::Api};
+use crate::kube::{
+    api::Api,
+    path::{self, ApiPath},
+};
 
 /// A Secret, since a fingerprint would let its reader guess at secret values.
 const NAME: &str = "kbundle-addons";
 
 pub async fn read(api: &Api<'_>) -> Result<BTreeMap<String, Note>> {
-    let secret: Value = api
-        .find(&format!("{SYSTEM_SECRETS}/{NAME}"))
+    let secret: Secret = api
+        .find(&path::system::<Secret>().named(NAME))
         .await?
         .unwrap_or_default();
-    let note = |(name, text): (&String, &Value)| {
-        let json = STANDARD.decode(text.as_str().unwrap_or_default())?;
-        Ok((name.clone(), Note::parse(&json)?))
-    };
-    let notes: Result<_> = secret["data"]
-        .as_object()
+    let notes: Result<_> = secret
+        .data
         .into_iter()
         .flatten()
-        .map(note)
+        .map(|(name, json)| Ok((name, Note::parse(&json.0)?)))
         .collect();
     notes.with_context(|| format!("reading the Secret kube-system/{NAME}"))
 }
@@ -42,7 +43,7 @@ pub async fn read(api: &Api<'_>) -> Result<BTreeMap<String, Note>> {
 pub async fn write(api: &Api<'_>, addon: &str, note: &Note) -> Result<()> {
     let data = json!({addon: STANDARD.encode(serde_json::to_vec(&note.versioned())?)});
     api.put(
-        SYSTEM_SECRETS,
+        &path::system::<Secret>(),
         &json!({"metadata": {"name": NAME}, "data": data}),
     )
     .await
@@ -50,36 +51,31 @@ pub async fn write(api: &Api<'_>, addon: &str, note: &Note) -> Result<()> {
 
 /// A revision of a release, as Helm keeps it.
 pub struct Release {
-    pub path: String,
+    pub path: ApiPath,
     status: String,
     /// This revision and the one that is deployed, as Helm encodes them, each with its status.
-    revisions: Vec<(String, String)>,
+    revisions: Vec<(String, Vec<u8>)>,
 }
 
 impl Release {
     pub async fn latest(api: &Api<'_>, name: &str, namespace: &str) -> Result<Option<Self>> {
-        let secrets = format!("/api/v1/namespaces/{namespace}/secrets");
-        let selector = format!("owner%3Dhelm,name%3D{name},status!%3Dsuperseded");
-        let revisions = api
-            .get::<List<Value>>(&format!("{secrets}?labelSelector={selector}"))
-            .await?
-            .items;
-        let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
+        let secrets = path::within::<Secret>(namespace);
+        let selected = secrets
+            .clone()
+            .labels(&format!("owner=helm,name={name},status!=superseded"));
+        let revisions = api.get::<List<Secret>>(&selected).await?.items;
+        let label =
+            |secret: &Secret, key: &str| secret.labels().get(key).cloned().unwrap_or_default();
+        let encoded = |secret: &Secret| Some(secret.data.as_ref()?.get("release")?.0.clone());
         let latest = revisions
             .iter()
-            .map(|it| &it["metadata"])
-            .max_by_key(|it| text(&it["labels"]["version"]).parse::<u64>().ok());
+            .max_by_key(|it| label(it, "version").parse::<u64>().ok());
         Ok(latest.map(|it| Self {
-            path: format!("{secrets}/{}", text(&it["name"])),
-            status: text(&it["labels"]["status"]),
+            path: secrets.named(it.name_any()),
+            status: label(it, "status"),
             revisions: revisions
                 .iter()
-                .map(|it| {
-                    (
-                        text(&it["metadata"]["labels"]["status"]),
-                        text(&it["data"]["release"]),
-                    )
-                })
+                .map(|it| (label(it, "status"), encoded(it).unwrap_or_default()))
                 .collect(),
         }))
     }
@@ -92,7 +88,7 @@ impl Release {
             .iter()
             .filter(|(status, _)| attempted || status == "deployed")
         {
-            let zipped = STANDARD.decode(STANDARD.decode(encoded)?)?;
+            let zipped = STANDARD.decode(encoded)?;
             let release: Value = serde_json::from_reader(BufReader::new(GzDecoder::new(&*zipped)))
                 .context("reading a Helm release")?;
             let documents = documents(release["manifest"].as_str().unwrap_or_default())?;

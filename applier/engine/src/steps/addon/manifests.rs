@@ -1,12 +1,13 @@
 //! An add-on that is plain manifests.
 
 use anyhow::Result;
+use k8s_openapi::api::core::v1::Namespace;
 use kbundle_addons::{Document, ObjectName};
 use kbundle_planner::{kube::ObjectKey, model::Note};
 use serde_json::{Value, json};
 
 use super::{Installer, readiness::has_condition, words};
-use crate::{observe::addons::fields::text_to_apply, wait::until_within};
+use crate::{kube::path, observe::addons::fields::text_to_apply, wait::until_within};
 
 /// An operator in the same manifests may have yet to register its kinds, or to serve its webhook.
 const PASSING: [&str; 2] = ["no matches for kind", "failed calling webhook"];
@@ -16,7 +17,10 @@ impl Installer<'_> {
         if let Some(name) = &self.due.addon.namespace {
             self.run
                 .api
-                .put("/api/v1/namespaces", &json!({"metadata": {"name": name}}))
+                .put(
+                    &path::all::<Namespace>(),
+                    &json!({"metadata": {"name": name}}),
+                )
                 .await?;
         }
         let is_first = |document: &&Document| {
@@ -77,7 +81,7 @@ impl Installer<'_> {
             {
                 self.run
                     .api
-                    .delete(&format!("{path}?propagationPolicy=Background"))
+                    .delete(&path.with("propagationPolicy=Background"))
                     .await?;
                 any = true;
             }

@@ -22,7 +22,7 @@ use super::{
     hooks::MARGIN,
 };
 use crate::{
-    kube::resources::DEFINITIONS,
+    kube::resources::definition,
     observe::addons::{definitions, filled, managers, notes, pruning, rehearsal},
     runner::reword,
     transport::Disconnected,
@@ -138,11 +138,7 @@ impl Installer<'_> {
         for (key, new) in pruning::objects(self.due, rendered) {
             if key.kind() == "CustomResourceDefinition"
                 && !(self.due.addon.chart.is_some() && self.due.installed.contains(&key))
-                && let Some(live) = self
-                    .run
-                    .api
-                    .find(&format!("{DEFINITIONS}/{}", key.name()))
-                    .await?
+                && let Some(live) = self.run.api.find(&definition(key.name())).await?
                 && definitions::is_older(new, &live)
             {
                 newer.insert(key.name().to_owned());

@@ -166,7 +166,7 @@ impl Installer<'_> {
         let finder = Finder::new(api);
         for key in pruning.delete.difference(&released) {
             if let Some(found) = finder.find(key).await? {
-                api.delete(&format!("{}?propagationPolicy=Background", found.path))
+                api.delete(&found.path.with("propagationPolicy=Background"))
                     .await?;
             }
         }

@@ -3,12 +3,16 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Result, bail};
+use k8s_openapi::api::core::v1::{Event, Pod};
 use kbundle_addons::{Document, ObjectName};
-use kbundle_planner::kube::objects::{List, Pod};
+use kbundle_planner::kube::objects::{List, PodState};
 use serde_json::Value;
 
 use super::Installer;
-use crate::wait::until_within;
+use crate::{
+    kube::path::{self, ApiPath},
+    wait::until_within,
+};
 
 /// Lines of each kind in an explanation.
 const SHOWN: usize = 8;
@@ -44,13 +48,10 @@ impl Installer<'_> {
             .flat_map(|cluster| &cluster.nodes)
             .filter(|it| name.kind == "DaemonSet" && !it.is_ready());
         for dead in nodes
-            .map(|it| &it.metadata.name)
+            .map(|it| &it.name)
             .filter(|dead| desired.selected().all(|node| node.name.as_str() != *dead))
         {
-            let path = format!(
-                "/api/v1/namespaces/{}/pods?fieldSelector=spec.nodeName%3D{dead}",
-                self.namespace_of(name)
-            );
+            let path = path::within::<Pod>(&self.namespace_of(name)).on_node(Some(dead));
             let pods = self.run.api.get::<List<Value>>(&path).await?.items;
             count += u64::from(
                 pods.iter()
@@ -61,17 +62,15 @@ impl Installer<'_> {
     }
 
     /// `None` for a kind that is ready once it exists.
-    pub fn path(&self, name: &ObjectName) -> Option<String> {
-        let (namespace, plural) = (self.namespace_of(name), name.kind.to_lowercase() + "s");
-        Some(match (&*name.group, &*name.kind) {
-            _ if name.is_definition() => format!("/apis/{}/v1/{plural}/{}", name.group, name.name),
-            ("apps", "DaemonSet" | "Deployment" | "StatefulSet") | ("batch", "Job") => format!(
-                "/apis/{}/v1/namespaces/{namespace}/{plural}/{}",
-                name.group, name.name
-            ),
-            ("", "Pod") => format!("/api/v1/namespaces/{namespace}/pods/{}", name.name),
+    pub fn path(&self, name: &ObjectName) -> Option<ApiPath> {
+        let namespace = match (&*name.group, &*name.kind) {
+            _ if name.is_definition() => None,
+            ("apps", "DaemonSet" | "Deployment" | "StatefulSet")
+            | ("batch", "Job")
+            | ("", "Pod") => Some(self.namespace_of(name)),
             _ => return None,
-        })
+        };
+        Some(path::built_in(&name.group, &name.kind, namespace.as_deref()).named(&name.name))
     }
 
     /// Its pods that are not ready, and the latest warnings about its objects. What cannot be read is left out.
@@ -85,19 +84,18 @@ impl Installer<'_> {
             .map(|it| self.namespace_of(it))
             .collect::<BTreeSet<_>>()
         {
-            let base = format!("/api/v1/namespaces/{namespace}");
             let found = api
-                .get::<List<Pod>>(&format!(
-                    "{base}/pods?fieldSelector=status.phase!%3DSucceeded"
-                ))
+                .get::<List<PodState>>(
+                    &path::within::<Pod>(&namespace).fields("status.phase!=Succeeded"),
+                )
                 .await;
             let troubled = found
                 .into_iter()
                 .flat_map(|list| list.items)
-                .filter(|pod| is_ours(&pod.metadata.name) && !pod.is_ready());
+                .filter(|pod| is_ours(pod.name()) && !pod.is_ready());
             pods.extend(troubled.map(|pod| format!("\npod {}", pod.trouble())));
             let events = api
-                .get::<List<Value>>(&format!("{base}/events?fieldSelector=type%3DWarning"))
+                .get::<List<Value>>(&path::within::<Event>(&namespace).fields("type=Warning"))
                 .await;
             for event in events.into_iter().flat_map(|list| list.items) {
                 let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();

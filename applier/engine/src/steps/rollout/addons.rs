@@ -15,7 +15,7 @@ use super::{
     workload::{IMAGE, set_image},
 };
 use crate::{
-    kube::{COREDNS, KUBE_PROXY},
+    kube,
     steps::{context::ApplyContext, dns, kubeadm},
 };
 
@@ -47,13 +47,18 @@ pub async fn upgrade(run: &ApplyContext<'_>, diff: &NodeDiff<'_>) -> Result<()> 
         .await
         .map(drop),
     };
-    if run.api.find::<Value>(KUBE_PROXY).await?.is_some() {
+    if run
+        .api
+        .find::<Value>(&kube::kube_proxy_set())
+        .await?
+        .is_some()
+    {
         kube_proxy::change(run, |setup| {
             setup.image = retagged(run, &setup.image, Purpose::KubeProxy)
         })
         .await?;
     }
-    if let Some(before) = run.api.find::<Value>(COREDNS).await? {
+    if let Some(before) = run.api.find::<Value>(&kube::coredns()).await? {
         let forward = async {
             if migrates_corefile(run) {
                 phase("coredns").await?;
@@ -61,7 +66,7 @@ pub async fn upgrade(run: &ApplyContext<'_>, diff: &NodeDiff<'_>) -> Result<()> 
                 let affinity = &before["spec"]["template"]["spec"]["affinity"];
                 run.api
                     .patch(
-                        COREDNS,
+                        &kube::coredns(),
                         &json!({"spec": {"template": {"spec": {"affinity": affinity}}}}),
                     )
                     .await?;
@@ -70,7 +75,12 @@ pub async fn upgrade(run: &ApplyContext<'_>, diff: &NodeDiff<'_>) -> Result<()> 
                 .pointer(IMAGE)
                 .map(text)
                 .context("CoreDNS has no image")?;
-            set_image(run, COREDNS, &retagged(run, image, Purpose::Coredns)).await
+            set_image(
+                run,
+                &kube::coredns(),
+                &retagged(run, image, Purpose::Coredns),
+            )
+            .await
         };
         dns::change(run, forward).await?;
     }

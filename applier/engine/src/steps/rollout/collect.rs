@@ -3,20 +3,19 @@
 use std::collections::BTreeSet;
 
 use anyhow::Result;
+use k8s_openapi::api::{
+    apps::v1::{DaemonSet, Deployment, StatefulSet},
+    batch::v1::CronJob,
+    core::v1::Pod,
+};
 use kbundle_planner::diff::NodeDiff;
 use kbundle_protocol::GarbageCollect;
 use serde_json::Value;
 
-use crate::steps::context::{ApplyContext, time_for};
-
-/// Those that have no pod now, such as a CronJob between its runs, need their images later.
-const WORKLOADS: [&str; 5] = [
-    "/api/v1/pods",
-    "/apis/apps/v1/daemonsets",
-    "/apis/apps/v1/deployments",
-    "/apis/apps/v1/statefulsets",
-    "/apis/batch/v1/cronjobs",
-];
+use crate::{
+    kube::path,
+    steps::context::{ApplyContext, time_for},
+};
 
 pub async fn collect(run: &ApplyContext<'_>, diff: &NodeDiff<'_>) -> Result<()> {
     let spared = run
@@ -36,7 +35,14 @@ pub async fn collect(run: &ApplyContext<'_>, diff: &NodeDiff<'_>) -> Result<()> 
 
 async fn images_in_use(run: &ApplyContext<'_>) -> Result<Vec<String>> {
     let mut images = BTreeSet::new();
-    for collection in WORKLOADS {
+    // Those that have no pod now, such as a CronJob between its runs, need their images later.
+    for collection in &[
+        path::all::<Pod>(),
+        path::all::<DaemonSet>(),
+        path::all::<Deployment>(),
+        path::all::<StatefulSet>(),
+        path::all::<CronJob>(),
+    ] {
         for item in run.api.list::<Value>(collection).await? {
             find_images(&item["spec"], &mut images);
         }

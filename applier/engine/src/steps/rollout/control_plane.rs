@@ -6,9 +6,10 @@ use std::{
 };
 
 use anyhow::{Context, Result};
+use k8s_openapi::api::core::v1::Pod;
 use kbundle_planner::{
     diff::{NodeDiff, change::Change},
-    kube::{ApiEndpoint, ETCD_PORT, etcd::Remainder, objects::Pod},
+    kube::{ApiEndpoint, ETCD_PORT, etcd::Remainder, objects::is_ready},
     model::{HostId, Node, membership},
     plan::apply,
     render::{
@@ -20,12 +21,11 @@ use kbundle_planner::{
 use kbundle_protocol::{
     Checkpoint, DropSnapshot, Release, Restrict, SaveSnapshot, Unfinished, paths,
 };
-use serde::Deserialize;
 use serde_json::Value;
 
 use super::{addons, checkpoint};
 use crate::{
-    kube::{self, SYSTEM_PODS, api::Api, quorum},
+    kube::{self, api::Api, path, quorum},
     operator::Event,
     steps::{context::ApplyContext, kubeadm},
     wait::until_within,
@@ -99,7 +99,7 @@ pub async fn await_static_pods(run: &ApplyContext<'_>, node: &Node<'_>) -> Resul
         // A kubelet that has just started may not answer, or may give null for its pods.
         let own: Value = match run
             .api
-            .get(&format!("{}/{name}/proxy/pods", kube::NODES))
+            .get(&kube::node(name).subresource("/proxy/pods"))
             .await
         {
             Ok(own) => own,
@@ -109,7 +109,7 @@ pub async fn await_static_pods(run: &ApplyContext<'_>, node: &Node<'_>) -> Resul
             let pod = format!("{component}-{name}");
             let mirror: Value = run
                 .api
-                .find(&format!("{SYSTEM_PODS}/{pod}"))
+                .find(&path::system::<Pod>().named(&pod))
                 .await?
                 .unwrap_or_default();
             let hash = |pod: &Value| {
@@ -123,7 +123,7 @@ pub async fn await_static_pods(run: &ApplyContext<'_>, node: &Node<'_>) -> Resul
                 .flatten()
                 .find(|it| it["metadata"]["name"] == *pod)
                 .and_then(hash);
-            let is_ready = Pod::deserialize(&mirror).is_ok_and(|it| it.is_ready());
+            let is_ready = is_ready(&mirror);
             if wanted.is_none() || wanted != hash(&mirror) || !is_ready {
                 return Ok(Err(format!("{pod} is not ready under the new kubelet")));
             }

@@ -4,13 +4,14 @@
 //! none, and kbundle deletes them in turn.
 
 use anyhow::{Context, Result};
+use k8s_openapi::api::core::v1::Pod;
 use kbundle_bundles::Digest;
 use kbundle_planner::{
     diff::change,
     kube::{
         Overlay,
         kube_proxy::{self, FORMER, NAME, Setup},
-        objects::{ConfigMap, is_ready, text},
+        objects::{is_ready, text},
     },
 };
 use serde_json::{Value, json};
@@ -21,7 +22,7 @@ use super::{
 };
 use crate::{
     clock::now_ahead_by,
-    kube::{self, KUBE_PROXY, SYSTEM_CONFIG_MAPS, SYSTEM_PODS},
+    kube::{self, path},
     probe::{Failure, Hop},
     steps::{context::ApplyContext, probe},
     wait::until_within,
@@ -73,16 +74,13 @@ pub async fn change(run: &ApplyContext<'_>, edit: impl FnOnce(&mut Setup)) -> Re
 
 /// As it was before any change that is unfinished.
 async fn read(run: &ApplyContext<'_>) -> Result<Setup> {
-    let set: Value = run.api.get(KUBE_PROXY).await?;
+    let set: Value = run.api.get(&kube::kube_proxy_set()).await?;
     if let Some(former) = kube_proxy::former(&set) {
         return Ok(former);
     }
-    let mut map: ConfigMap = run.api.get(&format!("{SYSTEM_CONFIG_MAPS}/{NAME}")).await?;
+    let config = kube::entry(run.api, &kube::config_map(NAME), "config.conf").await?;
     Ok(Setup {
-        config: map
-            .data
-            .remove("config.conf")
-            .context("kube-proxy has no config.conf")?,
+        config: config.context("kube-proxy has no config.conf")?,
         image: set
             .pointer(IMAGE)
             .map(text)
@@ -97,19 +95,22 @@ async fn read(run: &ApplyContext<'_>) -> Result<Setup> {
 
 async fn remember(run: &ApplyContext<'_>, former: Value, strategy: &Value) -> Result<()> {
     let patch = json!({"metadata": {"annotations": {FORMER: former}}, "spec": {"updateStrategy": strategy}});
-    run.api.patch(KUBE_PROXY, &patch).await.map(drop)
+    run.api
+        .patch(&kube::kube_proxy_set(), &patch)
+        .await
+        .map(drop)
 }
 
 async fn roll(run: &ApplyContext<'_>, setup: &Setup, probes: bool) -> Result<()> {
     let api = run.api;
     api.patch(
-        &format!("{SYSTEM_CONFIG_MAPS}/{NAME}"),
+        &kube::config_map(NAME),
         &json!({"data": {"config.conf": setup.config}}),
     )
     .await?;
-    set_image(run, KUBE_PROXY, &setup.image).await?;
+    set_image(run, &kube::kube_proxy_set(), &setup.image).await?;
     api.patch(
-        KUBE_PROXY,
+        &kube::kube_proxy_set(),
         &json!({"spec": {"template": {"metadata": {"annotations": {MARK: setup.mark}}}}}),
     )
     .await?;
@@ -124,9 +125,9 @@ async fn roll(run: &ApplyContext<'_>, setup: &Setup, probes: bool) -> Result<()>
     for object in kube::nodes(api)
         .await?
         .iter()
-        .filter(|it| it.is_ready() && places.contains(&*it.metadata.name))
+        .filter(|it| it.is_ready() && places.contains(&*it.name))
     {
-        let name = &*object.metadata.name;
+        let name = &*object.name;
         let diff = run
             .diffs
             .iter()
@@ -138,8 +139,7 @@ async fn roll(run: &ApplyContext<'_>, setup: &Setup, probes: bool) -> Result<()>
             let pods = crate::kube::kube_proxy::pods(api, Some(name)).await?;
             match pods.first() {
                 Some(pod) if !is_current(pod) => {
-                    api.delete(&format!("{SYSTEM_PODS}/{}", text(&pod["metadata"]["name"])))
-                        .await?;
+                    api.delete(&path::of::<Pod>(&pod["metadata"])).await?;
                     Ok(Err("its former pod is still there".to_owned()))
                 }
                 // Waiting for more crashes would only keep the node's Services stale.

@@ -3,12 +3,16 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow};
+use k8s_openapi::api::core::v1::{Pod, Secret};
 use kbundle_planner::{
     diff::{
         NodeDiff,
         change::{self, Change},
     },
-    kube::{Overlay, objects::Pod},
+    kube::{
+        Overlay,
+        objects::{is_ready, trouble},
+    },
     model::Node,
     render::overlay::Aspect,
 };
@@ -20,7 +24,7 @@ use serde_json::{Value, json};
 
 use super::control_plane;
 use crate::{
-    kube::{SYSTEM_CONFIG_MAPS, SYSTEM_PODS, api::Api},
+    kube::{self, api::Api, path},
     steps::{context::ApplyContext, join, kubeadm, nodes::await_ready, probe},
     wait::until_within,
 };
@@ -41,7 +45,7 @@ pub async fn set_config(run: &ApplyContext<'_>, diff: &NodeDiff<'_>, upgrades: b
     let text = yaml_serde::to_string(&cluster_config(run, upgrades)?)?;
     run.api
         .patch(
-            &format!("{SYSTEM_CONFIG_MAPS}/kubeadm-config"),
+            &kube::config_map("kubeadm-config"),
             &json!({"data": {"ClusterConfiguration": text}}),
         )
         .await?;
@@ -184,7 +188,7 @@ async fn go_forward(run: &ApplyContext<'_>, diff: &NodeDiff<'_>, aspects: &[Aspe
     if aspects.contains(&Aspect::ApiServer) {
         // An API server without the right key is ready all the same.
         let own = Api::through(run.fleet, [control_plane::own_endpoint(node)?]);
-        own.get::<Value>("/api/v1/secrets?limit=20")
+        own.get::<Value>(&path::all::<Secret>().limit(20))
             .await
             .context("its API server cannot read the cluster's Secrets")?;
     }
@@ -214,7 +218,7 @@ async fn manifest(run: &ApplyContext<'_>, node: &Node<'_>, component: &str) -> R
 
 async fn mirror(run: &ApplyContext<'_>, node: &Node<'_>, component: &str) -> Result<Value> {
     run.api
-        .get(&format!("{SYSTEM_PODS}/{component}-{}", node.name))
+        .get(&path::system::<Pod>().named(format!("{component}-{}", node.name)))
         .await
 }
 
@@ -238,10 +242,7 @@ async fn await_component(
             Ok(pod) if command(&pod) != wanted || container(&pod) == *former => {
                 Err(format!("{component} has not started again"))
             }
-            Ok(pod) => {
-                let pod: Pod = serde_json::from_value(pod)?;
-                pod.is_ready().then_some(()).ok_or_else(|| pod.trouble())
-            }
+            Ok(pod) => is_ready(&pod).then_some(()).ok_or_else(|| trouble(&pod)),
         })
     });
     if let Err(error) = ready.await {

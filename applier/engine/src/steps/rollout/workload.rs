@@ -3,12 +3,12 @@
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
 
-use crate::{steps::context::ApplyContext, wait::until};
+use crate::{kube::path::ApiPath, steps::context::ApplyContext, wait::until};
 
 pub const IMAGE: &str = "/spec/template/spec/containers/0/image";
 
 /// Keeps all else that people have set in the workload.
-pub async fn set_image(run: &ApplyContext<'_>, path: &str, image: &str) -> Result<()> {
+pub async fn set_image(run: &ApplyContext<'_>, path: &ApiPath, image: &str) -> Result<()> {
     until(async || {
         let mut workload: Value = run.api.get(path).await?;
         *workload

@@ -347,7 +347,7 @@ impl<'a> Planner<'a> {
             let has_range = entry.is_none()
                 && node
                     .object
-                    .is_some_and(|object| !object.spec.pod_cidrs.is_empty());
+                    .is_some_and(|object| !object.pod_cidrs.is_empty());
             if has_network && !has_range {
                 new_ranges.push(self.then(lane, Action::PodNetwork, &[]));
             }

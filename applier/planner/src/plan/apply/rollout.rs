@@ -203,9 +203,9 @@ impl<'a> Planner<'a> {
                 let was_upgraded = object.kubelet_version().as_ref()
                     == Some(&desired.lock.kubernetes)
                     && images.first() != former.first();
-                !is_in_run(&object.metadata.name) && !was_upgraded
+                !is_in_run(&object.name) && !was_upgraded
             });
-            let lacking: Vec<_> = lacking.map(|object| &*object.metadata.name).collect();
+            let lacking: Vec<_> = lacking.map(|object| &*object.name).collect();
             match control_plane.filter(|_| lacking.is_empty()) {
                 Some(lane) => self.disrupt(
                     lane,

@@ -62,7 +62,7 @@ pub fn safeguards(desired: &DesiredState) -> Vec<Safeguard> {
     let fenced = cluster
         .nodes
         .iter()
-        .map(|node| &node.metadata.name)
+        .map(|node| &node.name)
         .filter(|name| cluster.is_fenced(name));
     own.chain(fenced.cloned().map(Safeguard::Unfence)).collect()
 }

@@ -58,7 +58,7 @@ impl Planner<'_> {
             .into_iter()
             .flat_map(|cluster| &cluster.nodes);
         let unlisted: Vec<_> = objects
-            .map(|object| &*object.metadata.name)
+            .map(|object| &*object.name)
             .filter(|name| !is_listed(name))
             .collect();
         if knows_all && desired.settings.ours && !unlisted.is_empty() {
@@ -75,7 +75,7 @@ impl Planner<'_> {
             .cluster
             .into_iter()
             .flat_map(|cluster| &cluster.nodes)
-            .map(|object| &*object.metadata.name);
+            .map(|object| &*object.name);
         let outside: Vec<_> = outside.filter(|name| !in_run(name)).collect();
         if !outside.is_empty()
             && (desired.settings.has_default_network()

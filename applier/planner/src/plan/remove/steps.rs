@@ -113,14 +113,13 @@ pub fn warnings(targets: &[Target], reroutes: &[Reroute], cluster: &ClusterState
             ));
         }
     }
-    let is_missed = |node: &&KubeNode| {
-        stays(node, targets) && !reroutes.iter().any(|it| it.name == node.metadata.name)
-    };
+    let is_missed =
+        |node: &&KubeNode| stays(node, targets) && !reroutes.iter().any(|it| it.name == node.name);
     let missed: Vec<_> = cluster
         .nodes
         .iter()
         .filter(is_missed)
-        .map(|node| &*node.metadata.name)
+        .map(|node| &*node.name)
         .collect();
     if !missed.is_empty() && targets.iter().any(|target| target.object.is_some()) {
         warnings.push(format!(

@@ -64,11 +64,11 @@ impl<'a> Target<'a> {
         let at_address = cluster
             .nodes
             .iter()
-            .find(|node| address.is_some_and(|ip| node.ips().contains(&ip)));
+            .find(|node| address.is_some_and(|ip| node.internal_ips.contains(&ip)));
         let given = cluster
             .node(who)
             .or(at_address)
-            .map(|node| node.metadata.name.clone());
+            .map(|node| node.name.clone());
         let observed = match &given {
             Some(name) => hosts.iter().find(|host| host.name(inventory) == *name),
             None => hosts
@@ -98,7 +98,7 @@ impl<'a> Target<'a> {
                 *selected && is_here
             },
         );
-        let mut ips: Vec<_> = object.map(KubeNode::ips).unwrap_or_default();
+        let mut ips: Vec<_> = object.map(|it| it.internal_ips.clone()).unwrap_or_default();
         let listed = listed.or_else(|| {
             let is_it = |host: &&Host| {
                 host.name.as_ref().map_or_else(
@@ -133,11 +133,7 @@ impl<'a> Target<'a> {
             let remedy = "adopt it first; or take it out of the inventory, and kbundle removes it from the cluster without touching the host";
             return Err(Problem::new(Check::NotManaged, "it has managed = false", remedy).on(name));
         } else if listed.is_none() && object.is_none() && members.is_empty() {
-            let names: Vec<_> = cluster
-                .nodes
-                .iter()
-                .map(|node| &*node.metadata.name)
-                .collect();
+            let names: Vec<_> = cluster.nodes.iter().map(|node| &*node.name).collect();
             let cause = format!("neither the cluster nor the inventory has a node {who}");
             return Err(Problem::new(
                 Check::UnknownNode,
@@ -186,9 +182,7 @@ pub fn member_ids<'a>(targets: &'a [Target]) -> Vec<&'a str> {
 }
 
 pub fn stays(node: &KubeNode, targets: &[Target]) -> bool {
-    !targets
-        .iter()
-        .any(|target| target.name == node.metadata.name)
+    !targets.iter().any(|target| target.name == node.name)
 }
 
 /// Why the cluster cannot do without these nodes.
@@ -207,7 +201,7 @@ pub fn harm(
     let holds_endpoint = |target: &&Target| {
         target
             .object
-            .is_some_and(|node| node.ips().iter().any(is_endpoint))
+            .is_some_and(|node| node.internal_ips.iter().any(is_endpoint))
     };
     if !cluster
         .nodes
