@@ -291,6 +291,12 @@ mod sweep {
             .set("ssh.user = 'ops'")
             .write();
 
+        w1.sh("mkdir -p /var/log/sudo-io; mount -t tmpfs -o size=20m small /var/log/sudo-io");
+        lab.apply(&["--dry-run"])
+            .exits(3)
+            .says("w1: disk")
+            .says("/var/log/sudo-io");
+        w1.sh("umount -l /var/log/sudo-io");
         lab.apply(&[]).success();
         cp1.kubectl(&format!(
             "create secret generic site --from-literal=key={VALUE}"

@@ -82,6 +82,22 @@ mod sweep {
         lab.run_with("apply --yes", &old).success();
         lab.run_with("apply", &old).success().says("Nothing to do");
 
+        // A receipt that is rebuilt tells the inventory's flags from those that the kubelet came with.
+        inventory
+            .clone()
+            .set_host(w1, "kubelet-args.v = '1'")
+            .write();
+        lab.run_with("apply --yes", &old).success();
+        w1.sh("rm /var/lib/kbundle/receipt.json");
+        lab.run_with("apply --yes", &old).success();
+        let flags = || {
+            w1.sh("grep -oE -- '--(v|max-pods)=[0-9]+' /etc/systemd/system/kubelet.service | xargs")
+        };
+        assert_eq!(flags(), "--max-pods=77 --v=1");
+        inventory.write();
+        lab.run_with("apply --yes", &old).success();
+        assert_eq!(flags(), "--max-pods=77");
+
         inventory
             .set("cluster.cert-sans = ['api.example.com']")
             .write();

@@ -105,6 +105,44 @@ mod sweep {
         w1.sh("rm /var/filler");
     }
 
+    fn snapshots_and_a_restores_copies_count_against_the_reserve(cluster: &Cluster) {
+        let (lab, cp1) = (&cluster.lab, &cluster.hosts[0]);
+        // Each of these is refused, with 30 MB to spare. They give the megabytes that they need.
+        let needs = |lines: &[&str]| {
+            cp1.sh("fallocate -l $(($(stat -f -c '(%a - %b * 15 / 100) * %S' /var) - 30000000)) /var/filler");
+            let needed = |line: &&str| -> u32 {
+                let printed = lab.run(line).exits(3).says("cp1: disk").printed();
+                printed
+                    .split("cp1: disk")
+                    .nth(1)
+                    .unwrap()
+                    .split_whitespace()
+                    .skip_while(|it| *it != "needs")
+                    .nth(1)
+                    .unwrap()
+                    .parse()
+                    .unwrap()
+            };
+            let all = Vec::from_iter(lines.iter().map(needed));
+            cp1.sh("rm /var/filler");
+            all
+        };
+        let upgrade = &*format!("apply --dry-run {}", standard_bundle().display());
+        let before = needs(&[upgrade])[0];
+        cp1.sh("head -c 1000000 /dev/urandom >/root/bulk; for i in $(seq 50); do kubectl create configmap bulk-$i --from-file /root/bulk; done");
+        lab.run("backup -o large.backup").success();
+        let after = needs(&[
+            upgrade,
+            "backup -o refused.backup",
+            "restore large.backup --dry-run",
+        ]);
+        assert!(
+            after[0] >= before + 45 && after[1] >= 50 && after[2] >= 100,
+            "{before}, then {after:?}"
+        );
+        cluster.kubectl("delete configmap $(seq -f bulk-%g 50)");
+    }
+
     fn a_flag_added_by_hand_blocks_an_upgrade_and_is_in_the_backup(cluster: &Cluster) {
         let (lab, cp1) = (&cluster.lab, &cluster.hosts[0]);
         let key = json!({"secretbox": {"keys": [{"name": "own", "secret": "MDEyMzQ1Njc4OTAxMjM0NTY3ODkwMTIzNDU2Nzg5MDE="}]}});
@@ -181,6 +219,7 @@ mod sweep {
                 |lab, hosts, inventory| {
                     lab.certificate_authority("site", None);
                     inventory.set("cluster.ca = { cert = 'site.crt', key = 'site.key' }");
+                    hosts[0].shrink_disk(6000);
                     hosts[1].shrink_disk(3000);
                 },
             )
@@ -189,6 +228,10 @@ mod sweep {
             start,
             &[
                 ("the disk's reserve", a_member_keeps_the_kubelets_reserve),
+                (
+                    "snapshots",
+                    snapshots_and_a_restores_copies_count_against_the_reserve,
+                ),
                 ("a shared CA", a_shared_ca_and_name_make_no_two_clusters_one),
                 ("an empty etcd", etcd_never_starts_empty),
                 (

@@ -55,6 +55,11 @@ mod sweep {
             .never_says("probe")
             .never_says("manifests");
         inventory.worker(w2).write();
+        // The others have the first release's agent, which learns no routes.
+        lab.run_with("apply --limit w2", &first)
+            .success()
+            .says("w2 is not proven");
+        assert_eq!(cp1.node_field("w2", ".spec.unschedulable"), "true");
         lab.run_with("apply", &first)
             .success()
             .says("Left for a later run: spread CoreDNS");

@@ -53,6 +53,8 @@ pub fn a_stranger_reaches_a_pod(lab: &Lab, control_plane: &Host) -> bool {
 }
 
 mod sweep {
+    use kbundle_tests::{Stepped, wait_until};
+
     use super::*;
 
     fn a_node_that_joins_and_does_not_work_fails_until_it_does(cluster: &Cluster) {
@@ -277,13 +279,7 @@ chmod +x bridge"#,
     fn a_removed_node_that_boots_stays_out_until_it_is_joined(cluster: &Cluster) {
         let (cp1, gone) = (&cluster.hosts[0], cluster.lab.boot("gone"));
         cluster.inventory.clone().worker(&gone).write();
-        cluster
-            .apply("--limit gone")
-            .success()
-            .says("gone is not proven");
-        assert_eq!(cp1.node_field("gone", ".spec.unschedulable"), "true");
-        cluster.apply("").success().never_says("not proven");
-        assert_eq!(cp1.node_field("gone", ".spec.unschedulable"), "");
+        cluster.apply("").success();
         gone.power_off();
         cluster.lab.run("remove gone --yes --no-drain").success();
         gone.power_on();
@@ -301,6 +297,59 @@ chmod +x bridge"#,
                 .contains("removed")
         );
         gone.power_off();
+    }
+
+    fn nodes_that_are_off_or_left_out_learn_of_a_new_one(cluster: &Cluster) {
+        let ([cp1, w1], new) = (
+            [&cluster.hosts[0], &cluster.hosts[1]],
+            cluster.lab.boot("new"),
+        );
+        cluster.inventory.clone().worker(&new).write();
+        cluster.kubectl("drain w1 --ignore-daemonsets --force --grace-period 1");
+        w1.power_off();
+        cluster
+            .apply("--limit new")
+            .success()
+            .never_says("not proven")
+            .never_says("no route");
+        let route = format!(
+            "ip route | grep '^{} via {}'",
+            cp1.node_field("new", ".spec.podCIDR"),
+            new.ip
+        );
+        cp1.sh(&route);
+        w1.power_on();
+        retry("w1 has learnt the route", 60, || w1.try_sh(&route).result());
+        cluster.kubectl("uncordon w1");
+        prove_cluster(cp1, &["w1", "new"]);
+        retry("the hosts are as they should be", 60, || {
+            cluster.apply("").result()
+        });
+        cluster.apply("").success().says("Nothing to do");
+
+        new.power_off();
+        cluster.kubectl("delete node new");
+        retry("w1 has dropped the route", 10, || {
+            w1.try_sh(&route).result().err().ok_or("it is there")
+        });
+    }
+
+    fn ctrl_c_leaves_no_probe(cluster: &Cluster) {
+        let w1 = &cluster.hosts[1];
+        w1.sh("iptables -I FORWARD -j REJECT; rm /etc/sysctl.d/*kbundle*");
+        let mut run = Stepped::start(cluster.lab.apply_command(&["--json"]), Vec::new());
+        wait_until("the probe's pod is there", 30, || {
+            !probe_leftovers(&cluster.hosts).is_empty()
+        });
+        run.signal(libc::SIGINT);
+        let (status, printed) = run.wait();
+        assert_eq!(
+            (status, &*probe_leftovers(&cluster.hosts)),
+            (Some(130), ""),
+            "{printed}"
+        );
+        w1.sh("iptables -D FORWARD -j REJECT");
+        cluster.apply("").success();
     }
 
     fn the_probe_works_under_admission_rules_and_leaves_nothing(cluster: &Cluster) {
@@ -434,6 +483,8 @@ chmod +x bridge"#,
                     "a removed node",
                     a_removed_node_that_boots_stays_out_until_it_is_joined,
                 ),
+                ("routes", nodes_that_are_off_or_left_out_learn_of_a_new_one),
+                ("Ctrl-C", ctrl_c_leaves_no_probe),
                 ("etcd's alarm", a_full_etcd_is_reported),
             ],
         );

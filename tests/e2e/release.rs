@@ -131,6 +131,25 @@ mod sweep {
         );
         lab.apply(&[]).success().says("Nothing to do");
 
+        // Of two images that the bundle lacks, a new node can only hope for the one whose registry the site's stands in for.
+        let images = ["docker.io/library/side:1", "apps.example.com/side:1"];
+        for (name, image) in ["mirrored", "other"].into_iter().zip(images) {
+            w1.sh(&format!(
+                "ctr -n k8s.io images tag docker.io/library/busybox:1.37 {image}"
+            ));
+            cp1.kubectl(&format!(
+                "create deployment {name} --image {image} -- sleep 3600"
+            ));
+            cp1.kubectl(&format!("rollout status --timeout 60s deployment {name}"));
+        }
+        inventory.clone().worker(&lab.boot("w2")).write();
+        lab.apply(&["--dry-run"])
+            .exits(3)
+            .says(images[1])
+            .never_says(images[0]);
+        cp1.kubectl("delete deployment mirrored other");
+        inventory.write();
+
         // The second user is `fetcher`, with the same password.
         let lives = || {
             [

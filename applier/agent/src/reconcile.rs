@@ -1,19 +1,24 @@
-//! Puts back what a reboot, cloud-init or a network restart takes away.
+//! Puts back what a reboot, cloud-init or a network restart takes away, and keeps the routes to other nodes' pods current.
 
 use std::{
     collections::BTreeSet,
-    fs,
+    fs::{self, File},
     path::{Path, PathBuf},
+    sync::mpsc::{self, RecvTimeoutError},
     thread,
     time::Duration,
 };
 
-use anyhow::{Context, Result, anyhow};
-use kbundle_protocol::{ApiName, Stored, SystemSettings, paths};
+use anyhow::{Context, Result, anyhow, bail};
+use kbundle_protocol::{ApiName, Content, HostFile, Stored, SystemSettings, paths, peer_files};
 
 use crate::{
     host::{command, facts, files, hosts_file},
-    kube::{etcd_guard, probe},
+    kube::{
+        etcd_guard,
+        node_watch::{self, Nodes},
+        probe,
+    },
     net,
 };
 
@@ -44,12 +49,34 @@ impl Wanted {
             read(paths::SYSTEM_SETTINGS, &mut damaged)?.unwrap_or_default();
         system.network.pod_routes = read(paths::POD_ROUTES, &mut damaged)?.unwrap_or_default();
         let sources: Option<BTreeSet<_>> = read(paths::POD_SOURCES, &mut damaged)?;
-        system.network.pod_sources = sources.map(Vec::from_iter);
+        let nodes: BTreeSet<_> = read(paths::NODE_ADDRESSES, &mut damaged)?.unwrap_or_default();
+        system.network.pod_sources = sources.map(|sources| Vec::from_iter(&sources | &nodes));
         Ok(Self {
             system,
             api_name: read(paths::API_NAME, &mut damaged)?,
             damaged,
         })
+    }
+
+    /// Writes the files that `apply` would write for these Nodes, so that they also hold through a reboot.
+    fn learn(&mut self, nodes: &Nodes) -> Result<()> {
+        let ranges = &self.system.network.masquerade;
+        // Without the cluster's ranges, every route would be dropped.
+        if ranges.is_empty() || !Path::new(paths::POD_SOURCES).exists() {
+            return Ok(());
+        }
+        for HostFile { path, content } in
+            peer_files(&nodes.own_name, &net::addresses()?, ranges, &nodes.peers)
+        {
+            if let Content::Text { text, mode } = content
+                && fs::read(&path).ok().as_deref() != Some(text.expose().as_bytes())
+            {
+                files::write(&path, text.expose().as_bytes(), mode)?;
+                files::relabel([&*path])?;
+                *self = Self::read()?;
+            }
+        }
+        Ok(())
     }
 
     fn knows_network(&self) -> bool {
@@ -113,33 +140,55 @@ pub fn sysctl_path(key: &str) -> PathBuf {
     names.fold(PathBuf::from("/proc/sys"), |path, name| path.join(name))
 }
 
+/// Held while the service's files or the kernel change, so that nobody sees the one without the other.
+pub fn take_turn() -> Result<Option<File>> {
+    let directory = files::if_present(File::open(paths::CONFIG))?;
+    directory
+        .iter()
+        .try_for_each(File::lock)
+        .context("waiting for the upkeep service")?;
+    Ok(directory)
+}
+
 pub fn run() -> Result<()> {
-    let wanted = Wanted::read()?;
+    let mut wanted = Wanted::read()?;
     for module in &wanted.system.modules {
         if let Err(error) = command::run("modprobe", &[module]) {
             eprintln!("{error:#}");
         }
     }
     thread::spawn(|| etcd_guard::watch());
+    let (sender, news) = mpsc::channel();
+    thread::spawn(move || node_watch::run(&sender));
     let mut reported = Vec::new();
-    let mut pass = || {
-        let problems = wanted.restore();
+    let mut pass = |nodes: Option<&Nodes>| {
+        let _turn = take_turn()?;
+        let unlearnt = nodes.and_then(|nodes| wanted.learn(nodes).err());
+        let mut problems = wanted.restore();
+        problems.extend(unlearnt.map(|error| format!("{error:#}")));
         problems
             .iter()
             .filter(|&problem| !reported.contains(problem))
             .for_each(|problem| eprintln!("{problem}"));
         reported = problems;
+        anyhow::Ok(())
     };
     // A problem does not hold up the boot: an interface may be late, and the next pass tries again.
-    pass();
+    pass(None)?;
     net::notify_ready()?;
+    let mut nodes = None;
     loop {
-        thread::sleep(INTERVAL);
-        pass();
+        match news.recv_timeout(INTERVAL) {
+            Ok(first) => nodes = news.try_iter().last().unwrap_or(first),
+            Err(RecvTimeoutError::Timeout) => {}
+            Err(RecvTimeoutError::Disconnected) => bail!("the watch on the Nodes has died"),
+        }
+        pass(nodes.as_ref())?;
     }
 }
 
 pub fn differences() -> Result<Vec<String>> {
+    let _turn = take_turn()?;
     let wanted = Wanted::read()?;
     let mut found = match wanted.knows_network() {
         true => net::differences(&wanted.system.network)?,

@@ -47,6 +47,7 @@ macro_rules! calls {
 }
 
 calls! {
+    // Looking at a host
     Gather {
         commands: Vec<String>,
         units: Vec<String>,
@@ -83,6 +84,7 @@ calls! {
         body: Option<Secret>,
     } -> HttpReply;
 
+    // Reading its store
     /// The list of contents of a bundle that the store keeps.
     ReadContents { bundle: Digest } -> Option<String>;
     /// A blob of the store, checked and in hex.
@@ -90,6 +92,7 @@ calls! {
     /// The latest runs that changed this host, oldest first.
     ReadRuns {} -> Vec<RunRecord>;
 
+    // Its health
     /// Hashes `blobs`, the agent and, if it is the installed one, the generation; with `plugins`, also kbundle's copies of them.
     Rehash { generation: Generation, plugins: bool, blobs: Vec<Blob> } -> crate::Damage;
     /// Certificates, components and the VIP. It needs no cluster.
@@ -97,11 +100,13 @@ calls! {
     /// Recent logs and the state of the system, by file name. They may hold secrets.
     Diagnose {} -> BTreeMap<String, Secret>;
 
+    // Rendering
     /// The manifests that the installed kubeadm would write with this configuration, by component.
     RenderManifests { config: Secret } -> BTreeMap<String, crate::StaticPod>;
     /// Runs the installed Helm, with the frame's attachment as the chart. It must only render.
     RenderChart { arguments: Vec<String>, values: Vec<Secret> } -> Printed;
 
+    // The probe
     /// Has the kubelet run the probe's pod as a static one, until `EndProbe` or the agent's end.
     StartStaticProbe { name: String, manifest: String } -> ();
     /// The addresses of the probe's pod once its container runs. It then answers on [`PROBE_PORT`].
@@ -117,6 +122,7 @@ calls! {
     /// Takes the host's lock for the life of the agent, or says who has it.
     AcquireLock { holder: String } -> Option<String>;
 
+    // Delivery
     /// Expects these packs, and says how many bytes of each are here.
     OpenPacks { packs: Vec<Blob> } -> Vec<u64>;
     /// Appends the frame's attachment.
@@ -133,6 +139,8 @@ calls! {
     KeepAgent {} -> ();
     /// Keeps the frame's attachment as a bundle's list of contents, so that later runs need no media.
     KeepContents { bundle: Digest, share: Share } -> ();
+
+    // Installing
     /// Puts a generation's programs beside those in use.
     StageBinaries { generation: Generation } -> ();
     /// Starts each program of a laid generation once, and then installs the agent.
@@ -158,6 +166,8 @@ calls! {
         inputs: Vec<(String, Secret)>,
         limit: Duration,
     } -> Printed;
+
+    // kubeadm and scripts
     /// Writes files that are kubeadm's input, and that no later run compares.
     Place { files: Vec<HostFile> } -> ();
     /// Keeps kubeadm's files to root, and gives etcd's data, if named, to a user `etcd`.
@@ -175,6 +185,8 @@ calls! {
     StagedKubeadm { generation: Digest, call: Kubeadm } -> Finished;
     /// Runs an operator's script as root. It never touches a disk.
     Script { text: Secret, environment: BTreeMap<String, String>, limit: Duration } -> Finished;
+
+    // Changing a member
     /// Notes that a change begins, and keeps copies of these files. The copies of an earlier attempt stay.
     Checkpoint { change: Unfinished, paths: Vec<PathBuf> } -> ();
     NoteProven { proven: bool, cluster_id: Option<Digest> } -> ();
@@ -193,18 +205,23 @@ calls! {
     SaveSnapshot { address: SocketAddr, name: String } -> PathBuf;
     /// Ends these control-plane containers, and returns when the kubelet has started them again.
     RestartComponents { names: Vec<String> } -> ();
+
+    // Repair and renewal
     /// Replaces the files that `Rehash` found damaged, and restarts the services that it named.
     Repair { generation: Generation, damage: crate::Damage } -> ();
     /// Notes what a renewal of certificates has yet to do, so that a later run can resume it.
     NoteRenewal { pending: Option<crate::Pending> } -> ();
     /// Restarts the kubelet. It makes itself a new serving certificate if `serving`, and asks for a client certificate with `token`.
     RestartKubelet { serving: bool, token: Option<Secret> } -> ();
+
+    // Runs and membership
     /// Adds a run to the host's record, or replaces the entry with its start and operator.
     NoteRun { run: RunRecord } -> ();
     Record { membership: Membership } -> ();
     /// Removes what an unfinished init or join left. The receipt must show that this is kbundle's own.
     Discard { leftover: Leftover } -> ();
 
+    // Recovery
     /// Returns the host to how kbundle found it, and says what could not be undone.
     Erase { dirs: DataDirs } -> Vec<String>;
     /// Ends a control plane's pods and membership, keeps its programs, and says where its etcd data and certificates now lie.
@@ -213,7 +230,6 @@ calls! {
     DropSnapshot { name: String } -> ();
     /// Makes etcd's data from a snapshot that has arrived as a pack does, with the tool in etcd's image.
     RestoreEtcd { snapshot: Blob, member: FirstMember, image: String, socket: PathBuf, snapshotter: Option<String> } -> ();
-
 }
 
 /// The probe's container has its pod's name in this variable.

@@ -35,3 +35,26 @@ pub struct InterfaceAddress {
     /// The address with its network's prefix length.
     pub address: IpNet,
 }
+
+impl InterfaceAddress {
+    /// Whether another machine could reach it.
+    pub fn is_routable(&self) -> bool {
+        let ip = self.address.addr();
+        !ip.is_loopback() && !matches!(ip, IpAddr::V6(ip) if ip.is_unicast_link_local())
+    }
+
+    /// Whether it is on one of the site's networks, and not on one of the cluster's.
+    pub fn is_the_sites(&self) -> bool {
+        self.is_routable() && !["cni0", "kube-ipvs0"].contains(&&*self.interface)
+    }
+}
+
+/// Whether another host's address is on one of the networks of `own`. One that both have, like Docker's bridge, is not.
+pub fn is_beside(own: &[InterfaceAddress], ip: IpAddr) -> bool {
+    let networks = || {
+        own.iter()
+            .filter(|it| it.is_the_sites())
+            .map(|it| it.address)
+    };
+    networks().any(|it| it.contains(&ip)) && !networks().any(|it| it.addr() == ip)
+}

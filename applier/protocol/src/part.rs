@@ -64,6 +64,18 @@ pub struct Part {
     pub service: Option<Service>,
 }
 
+impl Part {
+    pub fn digest(&self) -> Digest {
+        // A further file that must be absent is no reason to restart.
+        let present = Vec::from_iter(
+            self.files
+                .iter()
+                .filter(|file| file.content != Content::Absent),
+        );
+        Digest::of(serde_json::to_vec(&present).expect("its paths are text"))
+    }
+}
+
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct HostFile {
     pub path: PathBuf,

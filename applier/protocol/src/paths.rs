@@ -21,6 +21,8 @@ pub const KUBELET_CONFIG: &str = "/etc/kbundle/kubelet.conf.d/50-kbundle.conf";
 pub const SYSTEM_SETTINGS: &str = "/etc/kbundle/system.json";
 pub const API_NAME: &str = "/etc/kbundle/api-name.json";
 pub const POD_ROUTES: &str = "/etc/kbundle/pod-routes.json";
+pub const NODE_ADDRESSES: &str = "/etc/kbundle/node-addresses.json";
+/// Who may connect to pods besides those.
 pub const POD_SOURCES: &str = "/etc/kbundle/pod-sources.json";
 /// A link to etcd's database, once the host has joined. While it dangles, the kubelet does not run.
 pub const ETCD_GUARD: &str = "/etc/kbundle/etcd-database";

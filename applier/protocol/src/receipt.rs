@@ -8,7 +8,7 @@ use std::{
 use kbundle_bundles::Digest;
 use serde::{Deserialize, Serialize};
 
-use crate::{PartKind, Unfinished};
+use crate::{Part, PartKind, Run, Service, Unfinished};
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case", default)]
@@ -41,6 +41,25 @@ impl Receipt {
     /// Whether the host runs this bundle, or has run it and still keeps it.
     pub fn has_run(&self, bundle: Digest) -> bool {
         self.bundle == Some(bundle) || self.earlier.contains(&bundle)
+    }
+
+    /// Whether the part's service has started with these files. The routes are also rewritten by the service itself.
+    pub fn has_loaded(&self, part: &Part) -> bool {
+        self.parts
+            .get(&part.kind)
+            .is_some_and(|noted| part.kind == PartKind::PodRoutes || *noted == part.digest())
+    }
+
+    /// Whether a service should be running on this host.
+    pub fn must_run(&self, service: &Service) -> bool {
+        match service.run {
+            Run::Always | Run::Upkeep => true,
+            Run::OnceJoined => self
+                .membership
+                .as_ref()
+                .is_some_and(|it| it.stage == Stage::Done),
+            Run::AtBoot => false,
+        }
     }
 
     /// Notes how far the host has come into its cluster.

@@ -6,7 +6,7 @@ use ipnet::IpNet;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::Value;
 
-use crate::{ApiName, ImageSet, PodRoute, Receipt, RunRecord, Share, SystemSettings};
+use crate::{ApiName, HostFile, ImageSet, PodRoute, Receipt, RunRecord, Share, SystemSettings};
 
 /// Something that a later release must be able to read.
 pub trait Stored: Serialize + DeserializeOwned {
@@ -78,7 +78,15 @@ impl Stored for Vec<RunRecord> {
     const FORMAT: u32 = 1;
 }
 
-/// The sources that may reach pods.
+/// Sources that may reach pods.
 impl Stored for BTreeSet<IpNet> {
     const FORMAT: u32 = 1;
+}
+
+impl HostFile {
+    pub fn stored(path: &str, content: impl Stored) -> Self {
+        let json = serde_json::to_string_pretty(&content.versioned())
+            .expect("maps with text keys always serialise");
+        Self::public(path, json + "\n")
+    }
 }

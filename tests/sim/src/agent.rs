@@ -12,8 +12,8 @@ use kbundle_protocol::{frame::Keys, *};
 use serde_json::{Value, json};
 
 use crate::{
-    Host, Result, World, controllers,
-    host::{KUBELET, KUBELET_CONFIG, KUBELET_KUBECONFIG},
+    Host, Result, World, bundles, controllers,
+    host::{KUBELET_CONFIG, KUBELET_KUBECONFIG},
     kubeadm,
     store::{SYSTEM, Store, text},
 };
@@ -29,7 +29,7 @@ pub fn is_a_change(request: &Request) -> bool {
         | PodLogs(_) | ReadContents(_) | ReadRuns(_) | Rehash(_) | ReadVitals(_)
         | RenderManifests(_) | FindProbe(_) | ConnectFromProbe(_) | ResolveInProbe(_)
         | EndProbe(_) | FirstCniConfig(_) | AcquireLock(_) | OpenPacks(_) | WritePack(_)
-        | ClosePacks(_) | ReadSnapshot(_) | NoteRun(_) => false,
+        | ClosePacks(_) | ReadBlob(_) | Diagnose(_) | ReadSnapshot(_) | NoteRun(_) => false,
         _ => true,
     }
 }
@@ -84,6 +84,8 @@ impl World {
             PodLogs(_) => String::new().into(),
             Http(call) => self.http(call, seconds)?,
             ReadContents(call) => host.bundles.get(&call.bundle).map(|(contents, _)| contents.clone()),
+            ReadBlob(call) => hex::encode(bundles::blob(*host.blobs.get(&call.blob.digest).ok_or("the store lacks it")?)).into(),
+            Diagnose(_) => Default::default(),
             ReadRuns(_) => host.runs.clone(),
             NoteRun(call) => {
                 host.runs.retain(|run| run.result != RunResult::Unfinished);
@@ -127,7 +129,11 @@ impl World {
             Configure(call) => host.configure(&call.part),
             Place(call) => host.place(&call.files),
             Outdate(call) => host.receipt.parts.retain(|name, _| !call.parts.contains(name)),
-            RestartKubelet(_) => host.restart(KUBELET),
+            RestartKubelet(call) => self.restart_kubelet(index, call),
+            RestartComponents(_) => host.expired.in_use = host.expired.files,
+            NoteRenewal(call) => host.renewal = call.pending,
+            Displace(call) => host.remove(call.path),
+            Client(call) => self.kubectl(index, &call, cut),
 
             Kubeadm(call) => {
                 let release = host.release().ok_or("this host has no kubeadm")?;
@@ -187,6 +193,13 @@ impl World {
             .unwrap_or_default();
         let (status, body) = match call.server {
             Server::Etcd => self.ask_etcd(call.address.ip(), &call.path, &body)?,
+            Server::Api
+                if self
+                    .host_at(call.address.ip())
+                    .is_some_and(|it| self.hosts[it].expired.in_use) =>
+            {
+                (401, json!({"message": "Unauthorized"}))
+            }
             Server::Api => {
                 let cluster = self
                     .host_at(call.address.ip())
@@ -216,6 +229,11 @@ impl World {
             )
         };
         Vitals {
+            certificates: host.certificates(),
+            renewal: host.renewal,
+            api_version: host
+                .pod("kube-apiserver")
+                .and_then(|it| Some(it.image.rsplit_once(':')?.1.to_owned())),
             components: API_COMPONENTS
                 .into_iter()
                 .filter(|name| host.runs(name))
@@ -286,7 +304,7 @@ fn finished(outcome: Result<()>) -> Finished {
 }
 
 fn read(host: &Host, path: &Path) -> Option<String> {
-    match host.files.get(path)? {
+    match host.files.get(path.as_os_str())? {
         crate::File::Text(text) => Some(text.clone()),
         crate::File::Link(target) => read(host, target),
         crate::File::Pod(pod) => {
@@ -324,10 +342,7 @@ fn facts(host: &Host, asked: Gather) -> Facts {
         cpus: 4,
         memory_bytes: 8 << 30,
         systemd: true,
-        addresses: vec![InterfaceAddress {
-            interface: "eth0".into(),
-            address: ipnet::IpNet::new(host.ip, 24).unwrap(),
-        }],
+        addresses: vec![host.address()],
         listening_ports: ports
             .into_iter()
             .filter_map(|(port, listens)| listens.then_some(port))
@@ -350,6 +365,7 @@ fn facts(host: &Host, asked: Gather) -> Facts {
                 .map(|(name, pod)| (name.to_owned(), pod.clone()))
                 .collect(),
             service_account_key: host.text(paths::SERVICE_ACCOUNT_KEY).map(Digest::of),
+            kubelet_command: host.kubelet_command(),
             ..KubernetesFiles::default()
         },
         etcd: host.pod("etcd").map(|pod| EtcdData {
@@ -445,7 +461,7 @@ fn discard(host: &mut Host, leftover: Leftover) -> Result<()> {
             .map(|it| (it.entry, it.stage)),
     ) {
         (Leftover::Credentials, Some((_, Stage::Started))) if host.pod("etcd").is_none() => {
-            let config = host.files.remove(Path::new(KUBELET_CONFIG));
+            let config = host.files.remove(Path::new(KUBELET_CONFIG).as_os_str());
             host.leave_cluster();
             host.files
                 .extend(config.map(|it| (KUBELET_CONFIG.into(), it)));

@@ -4,8 +4,8 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 
 use crate::{
-    World,
-    store::{Store, name, text, time},
+    World, kubectl,
+    store::{SYSTEM, Store, name, text, time},
 };
 
 struct Request<'a> {
@@ -74,7 +74,7 @@ fn refusal(status: u16, message: &str) -> (u16, Value) {
     (status, json!({"message": message}))
 }
 
-/// The message of the admission policy that refuses it. Only the two kinds of rule that kbundle writes are known.
+/// The message of the admission policy that refuses it. Only the two kinds of rule that kbundle writes for new objects are known.
 pub fn admission<'a>(store: &'a Store, plural: &str, new_name: &str) -> Option<&'a str> {
     let bindings = store.all("validatingadmissionpolicybindings");
     let policies =
@@ -111,17 +111,23 @@ impl World {
         if url == "/readyz" {
             return (200, json!("ok"));
         }
+        if let Some(found) = kubectl::discovery(url) {
+            return (200, found);
+        }
         let request @ Request {
             plural, namespace, ..
         } = &Request::parse(url);
-        if let ("leases", Some(node)) = (*plural, request.name) {
-            let renews = (0..self.hosts.len()).any(|host| {
-                self.hosts[host].name == node && self.cluster_of(host) == Some(cluster)
-            });
-            return (
-                200,
-                json!({"spec": {"renewTime": time(if renews { seconds / 10 + 1 } else { 0 })}}),
-            );
+        if let ("leases", Some(name)) = (*plural, request.name) {
+            let holder = match *namespace {
+                SYSTEM => self.leader(cluster, name),
+                _ => (0..self.hosts.len())
+                    .find(|&host| {
+                        self.hosts[host].name == name && self.cluster_of(host) == Some(cluster)
+                    })
+                    .map(|host| &self.hosts[host]),
+            };
+            let spec = json!({"holderIdentity": holder.map(|it| format!("{}_1", it.name)), "renewTime": time(holder.map_or(0, |_| seconds / 10 + 1))});
+            return (200, json!({"spec": spec}));
         }
         let store = &mut self.clusters[cluster].store;
         let not_found = || refusal(404, "not found");

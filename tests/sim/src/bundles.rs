@@ -14,6 +14,17 @@ pub enum Release {
     Minor,
 }
 
+static BUNDLES: LazyLock<[[(Bundle, Blobs); 2]; 3]> =
+    LazyLock::new(|| Release::ALL.map(|release| [false, true].map(|addon| build(release, addon))));
+
+pub(crate) fn blob(digest: Digest) -> &'static [u8] {
+    BUNDLES
+        .iter()
+        .flatten()
+        .find_map(|(_, blobs)| blobs.0.get(&digest))
+        .unwrap()
+}
+
 impl Release {
     pub const ALL: [Self; 3] = [Self::First, Self::Patch, Self::Minor];
 
@@ -22,8 +33,12 @@ impl Release {
     }
 
     pub fn bundle(self) -> &'static Bundle {
-        static BUNDLES: LazyLock<[Bundle; 3]> = LazyLock::new(|| Release::ALL.map(build));
-        &BUNDLES[self as usize]
+        &BUNDLES[self as usize][0].0
+    }
+
+    /// The same with an add-on: a Deployment, and a ConfigMap that has another name in each release.
+    pub fn with_addon(self) -> &'static Bundle {
+        &BUNDLES[self as usize][1].0
     }
 
     /// The one whose kubelet has this digest.
@@ -65,6 +80,17 @@ impl Blobs {
         })
     }
 
+    fn addon(&mut self, version: &str) -> Value {
+        let pod = json!({"metadata": {"labels": {"release": version}}, "spec": {"containers": [{"name": "web", "image": "registry.k8s.io/pause:3.10"}]}});
+        let objects = [
+            json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": format!("web-{version}")}}),
+            json!({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": "web"}, "spec": {"replicas": 1, "template": pod}}),
+        ];
+        let Descriptor { size, digest, .. } =
+            self.add("a/b", objects.map(|it| format!("---\n{it}\n")).concat());
+        json!({"name": "web", "manifests": [{"source": "file:web.yaml", "size": size, "digest": digest}]})
+    }
+
     fn image(&mut self, (name, tag, only): (&str, &str, &[&str])) -> Value {
         let layer = self.add(oci::PLAIN_LAYER, content(name, tag));
         let config = self.add(
@@ -94,7 +120,7 @@ impl Blobs {
     }
 }
 
-fn build(release: Release) -> Bundle {
+fn build(release: Release, has_addon: bool) -> (Bundle, Blobs) {
     let (version, mut blobs) = (release.kubernetes(), Blobs::default());
     let binaries: [(_, _, &[_]); 6] = [
         ("cni-plugins", "1.8.0", &["cni/bridge"]),
@@ -118,6 +144,7 @@ fn build(release: Release) -> Bundle {
         "format": 1, "name": "sim", "version": format!("{}.0.0", release as usize + 1), "kubernetes": version,
         "platforms": ["linux/amd64"], "recipe": "v1-zstd-1.6.0", "kubeadm-images": [],
         "binary": binaries.map(|it| blobs.binary(it)), "image": images.map(|it| blobs.image(it)),
+        "addon": Vec::from_iter(has_addon.then(|| blobs.addon(version))),
     }))
     .unwrap();
 
@@ -139,5 +166,5 @@ fn build(release: Release) -> Bundle {
     let listed = packs.iter().map(|(pack, _)| pack.clone()).collect();
     write_bundle(&lock, level, None, listed, open, &mut file).unwrap();
     file.flush().unwrap();
-    Bundle::open(file.path()).unwrap()
+    (Bundle::open(file.path()).unwrap(), blobs)
 }

@@ -39,6 +39,9 @@ impl World {
         }
         let clusters = Vec::from_iter((0..self.hosts.len()).map(|host| self.cluster_of(host)));
         for cluster in self.serving() {
+            self.elect(cluster, "kube-controller-manager");
+            self.elect(cluster, "kube-scheduler");
+            let makes_pods = self.makes_pods(cluster);
             let own = self
                 .hosts
                 .iter_mut()
@@ -53,11 +56,14 @@ impl World {
             let store = &mut etcd.store;
             kubelets.retain(|name, _| store.get("nodes", "", name).is_some());
             report_nodes(store, &kubelets);
-            run_daemon_sets(store);
-            run_deployments(store, &kubelets);
+            if makes_pods {
+                run_daemon_sets(store);
+                run_deployments(store, &kubelets);
+            }
             report_pods(store, &kubelets);
             report_deployments(store);
         }
+        self.learn_routes(&clusters);
     }
 }
 
@@ -242,22 +248,36 @@ fn report_pods(store: &mut Store, kubelets: &Kubelets) {
     }
 }
 
+fn ready_pods<'a>(store: &'a Store, workload: &'a Value) -> impl Iterator<Item = &'a Value> {
+    store
+        .all("pods")
+        .filter(|pod| is_owned_by(pod, workload) && is_ready(pod))
+}
+
 fn report_deployments(store: &mut Store) {
+    let count = |it: &Value| {
+        (
+            text(&it["metadata"]["namespace"]).to_owned(),
+            name(it).to_owned(),
+            ready_pods(store, it).count(),
+        )
+    };
+    for (namespace, name, ready) in Vec::from_iter(store.all("deployments").map(count)) {
+        let counts = [
+            "replicas",
+            "readyReplicas",
+            "availableReplicas",
+            "updatedReplicas",
+        ]
+        .map(|key| (key, ready));
+        store.set_status("deployments", &namespace, &name, Value::from_iter(counts));
+    }
     let Some(dns) = store.get("deployments", SYSTEM, "coredns") else {
         return store.retain("endpointslices", |_| false);
     };
-    let ready = store
-        .all("pods")
-        .filter(|pod| is_owned_by(pod, dns) && is_ready(pod));
-    let endpoints = Vec::from_iter(ready.map(
+    let endpoints = Vec::from_iter(ready_pods(store, dns).map(
         |pod| json!({"nodeName": pod["spec"]["nodeName"], "addresses": [pod["status"]["podIP"]]}),
     ));
-    store.set_status(
-        "deployments",
-        SYSTEM,
-        "coredns",
-        json!({"readyReplicas": endpoints.len()}),
-    );
     let metadata = json!({"labels": {"kubernetes.io/service-name": "kube-dns"}});
     store.put(
         "endpointslices",

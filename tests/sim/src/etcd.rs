@@ -1,6 +1,6 @@
 //! etcd's membership and quorum, and its HTTP gateway.
 
-use std::net::IpAddr;
+use std::{collections::BTreeMap, net::IpAddr};
 
 use serde_json::{Value, json};
 
@@ -19,6 +19,8 @@ pub struct Etcd {
     pub store: Store,
     /// The controller manager hands out pod ranges in turn, and forgets its place when it restarts.
     pub next_range: u8,
+    /// The host that leads, by component.
+    pub leaders: BTreeMap<&'static str, usize>,
 }
 
 impl World {

@@ -2,17 +2,19 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    ffi::OsString,
     net::IpAddr,
     path::{Path, PathBuf},
+    sync::LazyLock,
 };
 
 use kbundle_bundles::Digest;
 use kbundle_protocol::{
-    Content, Difference, Drift, HostFile, HostImage, Origin, Part, Receipt, Run, RunRecord,
-    Service, Share, Stage, StaticPod, Unfinished, paths,
+    Content, Difference, Drift, HostFile, HostImage, Origin, Part, Peer, Pending, Receipt,
+    RunRecord, Service, Share, StaticPod, Unfinished, paths,
 };
 
-use crate::{Release, Result};
+use crate::{Release, Result, certificates::Expired};
 
 pub const KUBELET: &str = "kubelet.service";
 pub const KUBELET_CONFIG: &str = "/var/lib/kubelet/config.yaml";
@@ -43,7 +45,8 @@ pub struct Host {
     pub name: String,
     pub ip: IpAddr,
     pub is_on: bool,
-    pub files: BTreeMap<PathBuf, File>,
+    /// By path, as bytes, which compare faster.
+    pub files: BTreeMap<OsString, File>,
     pub receipt: Receipt,
     pub etcd: Option<EtcdData>,
     pub active: BTreeSet<String>,
@@ -57,6 +60,12 @@ pub struct Host {
     pub(crate) uploads: BTreeMap<Digest, Vec<u8>>,
     pub(crate) snapshots: BTreeMap<String, Vec<u8>>,
     pub(crate) runs: Vec<RunRecord>,
+    /// What its agent has last written routes for.
+    pub(crate) peers: Vec<Peer>,
+    pub(crate) expired: Expired,
+    pub(crate) renewal: Option<Pending>,
+    /// The programs that it had before kbundle came.
+    pub(crate) packaged: Option<Release>,
     checkpoints: BTreeMap<Unfinished, Checkpoint>,
 }
 
@@ -79,6 +88,10 @@ impl Host {
             uploads: BTreeMap::new(),
             snapshots: BTreeMap::new(),
             runs: Vec::new(),
+            peers: Vec::new(),
+            expired: Expired::default(),
+            renewal: None,
+            packaged: None,
             checkpoints: BTreeMap::new(),
         }
     }
@@ -95,30 +108,35 @@ impl Host {
     pub fn power_on(&mut self) {
         if !self.is_on {
             (self.is_on, self.has_registered, self.active) = (true, false, self.enabled.clone());
+            self.expired.in_use = self.expired.files;
         }
     }
 
     pub fn has(&self, path: impl AsRef<Path>) -> bool {
-        self.files.contains_key(path.as_ref())
+        self.files.contains_key(path.as_ref().as_os_str())
     }
 
     pub fn text(&self, path: impl AsRef<Path>) -> Option<&str> {
-        match self.files.get(path.as_ref())? {
+        match self.files.get(path.as_ref().as_os_str())? {
             File::Text(text) => Some(text),
             _ => None,
         }
     }
 
     pub fn write(&mut self, path: impl Into<PathBuf>, text: impl Into<String>) {
-        self.files.insert(path.into(), File::Text(text.into()));
+        self.files
+            .insert(path.into().into(), File::Text(text.into()));
     }
 
     pub fn remove(&mut self, path: impl AsRef<Path>) {
-        self.files.remove(path.as_ref());
+        self.files.remove(path.as_ref().as_os_str());
     }
 
     pub fn pod(&self, component: &str) -> Option<&StaticPod> {
-        match self.files.get(&paths::manifest(component))? {
+        static PATHS: LazyLock<[PathBuf; 4]> =
+            LazyLock::new(|| paths::COMPONENTS.map(paths::manifest));
+        let path = &PATHS[paths::COMPONENTS.iter().position(|it| *it == component)?];
+        match self.files.get(path.as_os_str())? {
             File::Pod(pod) => Some(pod),
             _ => None,
         }
@@ -132,7 +150,11 @@ impl Host {
 
     /// That of the programs in use.
     pub fn release(&self) -> Option<Release> {
-        self.generations.get(&self.receipt.generation?).copied()
+        let own = self
+            .receipt
+            .generation
+            .and_then(|id| self.generations.get(&id));
+        own.copied().or(self.packaged)
     }
 
     pub fn has_image(&self, name: &str) -> bool {
@@ -160,21 +182,9 @@ impl Host {
         match &file.content {
             Content::Text { text, .. } => self.text(&file.path) == Some(text.expose()),
             Content::Link(target) => {
-                matches!(self.files.get(&file.path), Some(File::Link(own)) if own == target)
+                matches!(self.files.get(file.path.as_os_str()), Some(File::Link(own)) if own == target)
             }
             Content::Absent => !self.receipt.paths.contains_key(&file.path),
-        }
-    }
-
-    fn must_run(&self, service: &Service) -> bool {
-        match service.run {
-            Run::Always | Run::Upkeep => true,
-            Run::OnceJoined => self
-                .receipt
-                .membership
-                .as_ref()
-                .is_some_and(|it| it.stage == Stage::Done),
-            Run::AtBoot => false,
         }
     }
 
@@ -193,13 +203,13 @@ impl Host {
             );
         }
         if let Some(service @ Service { unit, .. }) = &part.service {
-            if drift.differences.is_empty()
-                && self.receipt.parts.get(&part.kind) != Some(&digest(part))
-            {
+            if drift.differences.is_empty() && !self.receipt.has_loaded(part) {
                 drift.differences.push(Difference::Restart(unit.clone()));
             }
             drift.restarts = self.active.contains(unit) && !drift.differences.is_empty();
-            if drift.differences.is_empty() && self.must_run(service) && !self.active.contains(unit)
+            if drift.differences.is_empty()
+                && self.receipt.must_run(service)
+                && !self.active.contains(unit)
             {
                 drift.differences.push(Difference::Start(unit.clone()));
             }
@@ -218,7 +228,7 @@ impl Host {
                 }
             };
             self.receipt.paths.insert(path.clone(), Origin::Created);
-            self.files.insert(path.clone(), file);
+            self.files.insert(path.into(), file);
         }
     }
 
@@ -231,12 +241,14 @@ impl Host {
     pub(crate) fn configure(&mut self, part: &Part) {
         let restarts = self.drift(part).is_some_and(|drift| drift.restarts);
         self.place(&part.files);
+        self.peers.clear();
         if let Some(service) = &part.service {
             self.enabled.insert(service.unit.clone());
-            if restarts || (self.must_run(service) && !self.active.contains(&service.unit)) {
+            if restarts || (self.receipt.must_run(service) && !self.active.contains(&service.unit))
+            {
                 self.restart(&service.unit);
             }
-            self.receipt.parts.insert(part.kind, digest(part));
+            self.receipt.parts.insert(part.kind, part.digest());
         }
     }
 
@@ -244,7 +256,7 @@ impl Host {
         if !self.receipt.unfinished.contains(&change) {
             let files = paths
                 .into_iter()
-                .map(|path| (path.clone(), self.files.get(&path).cloned()))
+                .map(|path| (path.clone(), self.files.get(path.as_os_str()).cloned()))
                 .collect();
             self.checkpoints.insert(
                 change,
@@ -269,8 +281,8 @@ impl Host {
         let paths = Vec::from_iter(files.iter().map(|(path, _)| path.clone()));
         for (path, file) in files {
             match file {
-                Some(file) => self.files.insert(path, file),
-                None => self.files.remove(&path),
+                Some(file) => self.files.insert(path.into(), file),
+                None => self.files.remove(path.as_os_str()),
             };
         }
         units.iter().for_each(|unit| self.restart(unit));
@@ -286,6 +298,7 @@ impl Host {
     /// Stops the kubelet, and removes what kubeadm wrote but for etcd's data.
     pub(crate) fn leave_cluster(&mut self) {
         self.active.remove(KUBELET);
+        (self.expired, self.renewal) = Default::default();
         let manifests = paths::COMPONENTS.map(paths::manifest);
         manifests.iter().for_each(|path| self.remove(path));
         paths::kubeconfigs()
@@ -294,13 +307,4 @@ impl Host {
         self.remove(KUBELET_CONFIG);
         self.release_path(paths::ETCD_GUARD.as_ref());
     }
-}
-
-fn digest(part: &Part) -> Digest {
-    let present = Vec::from_iter(
-        part.files
-            .iter()
-            .filter(|file| file.content != Content::Absent),
-    );
-    Digest::of(serde_json::to_vec(&present).unwrap())
 }

@@ -12,6 +12,7 @@ use crate::{
     store::{SYSTEM, Store, text},
 };
 
+const KUBECONFIG: &str = "clusters: [cluster: {}]";
 const INIT: [&str; 11] = [
     "preflight",
     "certs",
@@ -158,6 +159,10 @@ impl World {
                 .try_for_each(|phase| run.upgrade(phase, release)),
             ["upgrade", "node"] => run.upgrade("control-plane", release),
             ["config", "validate"] => Ok(()),
+            ["certs", "renew", "all"] => {
+                run.host().expired.files = false;
+                Ok(())
+            }
             other => panic!("the simulated kubeadm has no {other:?}"),
         }
     }
@@ -206,7 +211,7 @@ impl Invocation<'_> {
     fn write_manifests(&mut self, config: &Value, chosen: impl Fn(&str) -> bool) {
         for component in paths::COMPONENTS.into_iter().filter(|it| chosen(it)) {
             self.host().files.insert(
-                paths::manifest(component),
+                paths::manifest(component).into(),
                 File::Pod(manifest(config, component)),
             );
         }
@@ -255,7 +260,7 @@ impl Invocation<'_> {
             }
             "kubeconfig" => [paths::ADMIN_KUBECONFIG, KUBELET_KUBECONFIG]
                 .into_iter()
-                .for_each(|path| self.host().write(path, "")),
+                .for_each(|path| self.host().write(path, KUBECONFIG)),
             "etcd" => self.write_manifests(&config, |it| it == "etcd"),
             "control-plane" => self.write_manifests(&config, |it| {
                 it != "etcd" && (part == "all" || it.ends_with(part))
@@ -369,6 +374,7 @@ impl Invocation<'_> {
                     self.host().write(path, text(content));
                 }
                 let config = self.stored_config()?;
+                self.host().write(paths::ADMIN_KUBECONFIG, KUBECONFIG);
                 self.write_manifests(&config, |it| it != "etcd");
             }
             "check-etcd" => {

@@ -5,22 +5,28 @@
 mod agent;
 mod api;
 mod bundles;
+mod certificates;
 mod commands;
 mod controllers;
+mod elections;
 mod etcd;
 mod fault;
+mod foreign;
 mod host;
 mod kubeadm;
+mod kubectl;
 mod network;
+mod simulation;
 mod soundness;
 mod store;
 mod transport;
 mod world;
 
 pub use bundles::Release;
-pub use commands::{Command, Outcome, Simulation};
+pub use commands::{Command, Outcome};
 pub use fault::{Fault, Moment};
 pub use host::{File, Host};
+pub use simulation::Simulation;
 pub use world::World;
 
 /// Why a simulated program or call failed.

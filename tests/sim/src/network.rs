@@ -6,15 +6,27 @@ use std::{
 };
 
 use ipnet::IpNet;
-use kbundle_protocol::{ApiName, PodRoute, Versioned, paths};
+use kbundle_protocol::{
+    ADDRESSES, ApiName, Content, InterfaceAddress, Peer, PodRoute, Versioned, paths, peer_files,
+};
 use serde_json::Value;
 
-use crate::{Host, World};
+use crate::{
+    Host, World,
+    store::{Store, name, text},
+};
 
 const BRIDGE: &str = "/etc/cni/net.d/10-kbundle.conflist";
 const VIP_UNIT: &str = "kbundle-vip.service";
 
 impl Host {
+    pub(crate) fn address(&self) -> InterfaceAddress {
+        InterfaceAddress {
+            interface: "eth0".into(),
+            address: IpNet::new(self.ip, 24).unwrap(),
+        }
+    }
+
     /// Where its pods get their addresses.
     pub fn pod_range(&self) -> Option<IpNet> {
         let config: Value = serde_json::from_str(self.text(BRIDGE)?).ok()?;
@@ -62,6 +74,53 @@ impl Host {
 }
 
 impl World {
+    /// Does what each agent does that can follow the Nodes of its cluster, which `clusters` gives by host.
+    pub(crate) fn learn_routes(&mut self, clusters: &[Option<usize>]) {
+        for (host, cluster) in self.hosts.iter_mut().zip(clusters) {
+            let may_list = |store: &&Store| {
+                store
+                    .all("clusterrolebindings")
+                    .any(|it| it["subjects"][0]["name"] == "system:nodes")
+            };
+            let store = cluster.map(|it| &self.clusters[it].store).filter(may_list);
+            let Some(store) = store.filter(|it| {
+                host.has(paths::POD_SOURCES) && it.get("nodes", "", &host.name).is_some()
+            }) else {
+                continue;
+            };
+            let peer = |node: &Value| {
+                let range = text(&node["spec"]["podCIDRs"][0])
+                    .parse()
+                    .into_iter()
+                    .collect();
+                let address = text(&node["status"]["addresses"][0]["address"])
+                    .parse()
+                    .into_iter()
+                    .collect();
+                Peer::new(
+                    name(node).to_owned(),
+                    range,
+                    address,
+                    node["metadata"]["annotations"][ADDRESSES].as_str(),
+                )
+            };
+            let peers = Vec::from_iter(store.all("nodes").map(peer));
+            if host.peers != peers {
+                for file in peer_files(
+                    &host.name,
+                    &[host.address()],
+                    &["10.244.0.0/16".parse().unwrap()],
+                    &peers,
+                ) {
+                    if let Content::Text { text, .. } = file.content {
+                        host.write(file.path, text.expose());
+                    }
+                }
+                host.peers = peers;
+            }
+        }
+    }
+
     /// The host that gets a host's packets for a pod.
     pub(crate) fn route(&self, from: usize, pod: IpAddr) -> Option<&Host> {
         let has_it =

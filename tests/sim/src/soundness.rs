@@ -45,6 +45,27 @@ impl World {
         })
     }
 
+    /// What keeps the add-on from being this release's, with nothing left of another's.
+    pub(crate) fn addon_defects(&self, release: Release) -> Vec<String> {
+        let (version, store) = (
+            release.kubernetes(),
+            &self.clusters[self.serving().pop_first().unwrap()].store,
+        );
+        let maps = Vec::from_iter(
+            store
+                .all("configmaps")
+                .map(name)
+                .filter(|it| it.starts_with("web-")),
+        );
+        let runs = store.all("pods").any(|pod| {
+            pod["metadata"]["labels"]["release"] == version && controllers::is_ready(pod)
+        });
+        Vec::from_iter(
+            (!runs || maps != [format!("web-{version}")])
+                .then(|| format!("the add-on has {maps:?}, and runs: {runs}")),
+        )
+    }
+
     /// All that keeps these hosts from being a working cluster, of this release if one is given.
     pub fn defects(&mut self, names: &[&str], release: Option<Release>) -> Vec<String> {
         self.settle();
@@ -111,6 +132,10 @@ impl World {
                         || control_planes.is_subset(&host.api_servers().into_iter().collect()),
                     "lacks a control plane behind its VIP",
                 ),
+                (
+                    host.expired == Default::default(),
+                    "has an expired certificate",
+                ),
                 (release.is_none_or(has_version), "runs another release"),
                 (
                     release.is_none() || host.receipt.unfinished.is_empty(),
@@ -124,6 +149,7 @@ impl World {
                     .map(|(_, defect)| format!("{} {defect}", host.name)),
             );
         }
+        defects.extend((!self.makes_pods(cluster)).then(|| "no controller makes pods".to_owned()));
         let dns = store.get("deployments", SYSTEM, "coredns");
         defects.extend(
             dns.is_none_or(|it| it["status"]["readyReplicas"] == 0)

@@ -31,6 +31,11 @@ impl World {
             .expect("there is no such host")
     }
 
+    pub fn power_on(&mut self) {
+        self.is_settled = false;
+        self.hosts.iter_mut().for_each(Host::power_on);
+    }
+
     /// Gives a host a new disk. With the last copy of etcd's data, there is none left to protect.
     pub fn wipe(&mut self, name: &str) {
         self.host(name).wipe();
@@ -51,7 +56,7 @@ impl World {
     /// The cluster that this host's own API server serves now.
     pub(crate) fn served_by(&self, host: usize) -> Option<usize> {
         self.served_by_etcd(host)
-            .filter(|_| self.hosts[host].runs("kube-apiserver"))
+            .filter(|_| self.hosts[host].runs("kube-apiserver") && !self.hosts[host].expired.in_use)
     }
 
     /// The control plane that answers when this host asks for the API by its name, and has this CA.
@@ -69,9 +74,9 @@ impl World {
     /// The cluster that this host's kubelet reports to now.
     pub(crate) fn cluster_of(&self, index: usize) -> Option<usize> {
         let host = &self.hosts[index];
-        let ca = host
-            .text(paths::CLUSTER_CA)
-            .filter(|_| host.kubelet_runs() && host.has(KUBELET_KUBECONFIG))?;
+        let ca = host.text(paths::CLUSTER_CA).filter(|_| {
+            host.kubelet_runs() && host.has(KUBELET_KUBECONFIG) && !host.expired.kubelet
+        })?;
         self.served_by(self.api_server_for(index, ca)?)
     }
 

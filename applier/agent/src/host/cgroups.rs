@@ -5,29 +5,33 @@
 
 use std::fs;
 
-use super::files;
+use procfs_core::ProcessCGroup;
+
+use super::process::Process;
 
 pub fn gather_strays() {
-    for process in files::entries("/proc".as_ref()) {
-        let cgroups = fs::read_to_string(process.join("cgroup")).unwrap_or_default();
-        if let (Some(home), Some(pid)) = (home_of_stray(&cgroups), process.file_name()) {
+    for process in Process::all() {
+        if let Some(home) = home_of_stray(&process.cgroups()) {
             // It may have ended since, and at worst its pod restarts.
             fs::write(
                 format!("/sys/fs/cgroup/devices{home}/cgroup.procs"),
-                pid.as_encoded_bytes(),
+                process.0.as_raw_nonzero().to_string(),
             )
             .ok();
         }
     }
 }
 
-fn home_of_stray(cgroups: &str) -> Option<&str> {
+fn home_of_stray(cgroups: &[ProcessCGroup]) -> Option<&str> {
     let of = |hierarchy| {
-        cgroups
-            .lines()
-            .find_map(|line| Some(line.split_once(hierarchy)?.1))
+        Some(
+            &*cgroups
+                .iter()
+                .find(|it| it.controllers == [hierarchy])?
+                .pathname,
+        )
     };
-    let home = of(":name=systemd:")?;
+    let home = of("name=systemd")?;
     let (pod, scope) = home.rsplit_once('/')?;
-    (scope.starts_with("cri-containerd-") && of(":devices:")? == pod).then_some(home)
+    (scope.starts_with("cri-containerd-") && of("devices")? == pod).then_some(home)
 }

@@ -8,6 +8,7 @@ pub mod files;
 pub mod hosts_file;
 pub mod logs;
 pub mod own_program;
+pub mod process;
 pub mod script;
 pub mod systemd;
 pub mod unit_file;

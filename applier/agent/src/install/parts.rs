@@ -3,10 +3,7 @@
 use std::{collections::BTreeMap, fs, os::unix::fs::MetadataExt};
 
 use anyhow::{Result, ensure};
-use kbundle_bundles::Digest;
-use kbundle_protocol::{
-    Content, Difference, Drift, HostFile, Part, PartKind, Receipt, Run, Service, Stage, paths,
-};
+use kbundle_protocol::{Content, Difference, Drift, HostFile, Part, PartKind, Receipt, Run, paths};
 
 use crate::{
     host::{
@@ -16,16 +13,6 @@ use crate::{
     reconcile,
     state::receipt,
 };
-
-fn digest(part: &Part) -> Result<Digest> {
-    // A further file that must be absent is no reason to restart.
-    let present: Vec<_> = part
-        .files
-        .iter()
-        .filter(|file| file.content != Content::Absent)
-        .collect();
-    Ok(Digest::of(serde_json::to_vec(&present)?))
-}
 
 fn holds(receipt: &Receipt, file: &HostFile) -> bool {
     let path = &file.path;
@@ -37,17 +24,6 @@ fn holds(receipt: &Receipt, file: &HostFile) -> bool {
         }
         Content::Link(target) => fs::read_link(path).is_ok_and(|found| found == *target),
         Content::Absent => !receipt.paths.contains_key(path),
-    }
-}
-
-fn must_run(service: &Service, receipt: &Receipt) -> bool {
-    match service.run {
-        Run::Always | Run::Upkeep => true,
-        Run::OnceJoined => receipt
-            .membership
-            .as_ref()
-            .is_some_and(|it| it.stage == Stage::Done),
-        Run::AtBoot => false,
     }
 }
 
@@ -115,14 +91,14 @@ fn compare(receipt: &Receipt, part: &Part, state: UnitState) -> Result<Drift> {
     };
     let unit = &service.unit;
     // The files may be right while the service has yet to read them: a run was cut off in between.
-    if drift.differences.is_empty() && receipt.parts.get(&part.kind) != Some(&digest(part)?) {
+    if drift.differences.is_empty() && !receipt.has_loaded(part) {
         drift.differences.push(Difference::Restart(unit.clone()));
     }
     drift.restarts = state.active && !drift.differences.is_empty();
     if drift.differences.is_empty() {
         if !state.enabled {
             drift.differences.push(Difference::Enable(unit.clone()));
-        } else if must_run(service, receipt) && !state.active {
+        } else if receipt.must_run(service) && !state.active {
             drift.differences.push(Difference::Start(unit.clone()));
         }
     }
@@ -173,10 +149,10 @@ pub fn configure(part: &Part) -> Result<()> {
         return if rereads { systemd::reread() } else { Ok(()) };
     };
     let unit = &service.unit;
-    let (receipt, digest) = (receipt::read()?, digest(part)?);
-    let changed = receipt.parts.get(&part.kind) != Some(&digest)
-        || !part.files.iter().all(|file| holds(&receipt, file));
+    let receipt = receipt::read()?;
+    let changed = !receipt.has_loaded(part) || !part.files.iter().all(|file| holds(&receipt, file));
     if changed {
+        let _turn = reconcile::take_turn()?;
         outdate(std::slice::from_ref(&part.kind))?;
         place(&part.files)?;
     }
@@ -202,7 +178,7 @@ pub fn configure(part: &Part) -> Result<()> {
     let restart = match state.active {
         true if changed => service.run != Run::AtBoot,
         true => service.run == Run::Upkeep && !reconcile::differences()?.is_empty(),
-        false => must_run(service, &receipt),
+        false => receipt.must_run(service),
     };
     if restart {
         systemd::restart(unit)?;
@@ -217,7 +193,7 @@ pub fn configure(part: &Part) -> Result<()> {
         );
     }
     receipt::update(|receipt| {
-        receipt.parts.insert(part.kind, digest);
+        receipt.parts.insert(part.kind, part.digest());
         Ok(())
     })
 }

@@ -98,18 +98,21 @@ pub fn kubeconfig(path: &Path) -> Result<Value> {
     parsed.with_context(|| format!("{} is damaged", path.display()))
 }
 
-fn read(path: &Path) -> Result<Vec<u8>> {
-    let pem = if path.extension().is_some_and(|ending| ending == "conf") {
-        let config = kubeconfig(path)?;
-        let field = |name: &str| config["users"][0]["user"][name].as_str();
-        match (
-            field("client-certificate-data"),
-            field("client-certificate"),
-        ) {
+/// The `client-certificate` or `client-key` that a kubeconfig holds or names. Empty if it has none.
+pub fn user_pem(path: &Path, key: &str) -> Result<Vec<u8>> {
+    let user = &kubeconfig(path)?["users"][0]["user"];
+    Ok(
+        match (user[format!("{key}-data")].as_str(), user[key].as_str()) {
             (Some(embedded), _) => BASE64_STANDARD.decode(embedded).unwrap_or_default(),
             (None, Some(file)) => bytes(&path.with_file_name("").join(file))?,
             (None, None) => Vec::new(),
-        }
+        },
+    )
+}
+
+fn read(path: &Path) -> Result<Vec<u8>> {
+    let pem = if path.extension().is_some_and(|ending| ending == "conf") {
+        user_pem(path, "client-certificate")?
     } else {
         bytes(path)?
     };

@@ -10,7 +10,7 @@ use std::{
 use anyhow::{Result, ensure};
 use rustix::process::{Pid, Signal, kill_process};
 
-use crate::host::files;
+use crate::host::process::Process;
 
 /// The API server waits up to a minute for its clients' watches, which only move elsewhere once it is gone.
 const GRACE: Duration = Duration::from_secs(10);
@@ -20,19 +20,17 @@ const PATIENCE: Duration = Duration::from_secs(150);
 /// The processes of a control plane's component.
 /// A workload may run a program of the same name, but not on the host's network with kubeadm's files.
 pub fn processes(name: &str) -> Vec<Pid> {
-    let network = |process: &Path| fs::read_link(process.join("ns/net")).ok();
-    let own_network = network(Path::new("/proc/self"));
-    let component = |process: &Path| {
-        let pid = Pid::from_raw(process.file_name()?.to_str()?.parse().ok()?)?;
-        let line = fs::read_to_string(process.join("cmdline")).ok()?;
-        let program = Path::new(line.split('\0').next()?).file_name()?;
-        (program == name && line.contains("=/etc/kubernetes/") && network(process) == own_network)
-            .then_some(pid)
+    let network = |process: Process| fs::read_link(process.path("ns/net")).ok();
+    let own_network = network(Process::own());
+    let is_it = |process: &Process| {
+        let words = process.words("cmdline");
+        words
+            .first()
+            .is_some_and(|program| Path::new(program).ends_with(name))
+            && words.iter().any(|word| word.contains("=/etc/kubernetes/"))
+            && network(*process) == own_network
     };
-    files::entries(Path::new("/proc"))
-        .iter()
-        .filter_map(|process| component(process))
-        .collect()
+    Process::all().filter(is_it).map(|it| it.0).collect()
 }
 
 pub fn restart(names: &[String]) -> Result<()> {

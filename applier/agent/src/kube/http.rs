@@ -1,14 +1,14 @@
-//! Speaks to this control plane's own API server and etcd, so their credentials never leave it.
+//! Speaks to the API and to etcd from this host, so their credentials never leave it.
 
 use std::{fs, sync::Arc, time::Duration};
 
-use anyhow::{Context, Result};
-use base64::prelude::{BASE64_STANDARD, Engine};
+use anyhow::{Context, Result, ensure};
 use kbundle_protocol::{AgentError, ErrorKind, Http, HttpReply, Server, paths};
-use serde_json::Value;
 use ureq::tls::{
     self, Certificate, ClientCert, PemItem, PrivateKey, RootCerts, TlsConfig, TlsConfigBuilder,
 };
+
+use super::certificates::{KUBELET_KUBECONFIG, user_pem};
 
 const TIME_LIMIT: Duration = Duration::from_secs(10);
 const MAX_BODY: u64 = 48 << 20;
@@ -37,18 +37,17 @@ fn credentials(server: Server) -> Result<Credentials> {
             key,
         });
     }
-    let unusable = || format!("{} holds no client certificate", paths::ADMIN_KUBECONFIG);
-    // The parser's own message could quote the key.
-    let kubeconfig: Value = yaml_serde::from_slice(&read(paths::ADMIN_KUBECONFIG)?)
-        .ok()
-        .with_context(unusable)?;
-    let field = |name: &str| {
-        let encoded = kubeconfig["users"][0]["user"][name].as_str();
-        encoded
-            .and_then(|text| BASE64_STANDARD.decode(text).ok())
-            .with_context(unusable)
-    };
-    let (certificate, key) = (field("client-certificate-data")?, field("client-key-data")?);
+    of_kubeconfig(paths::ADMIN_KUBECONFIG)
+}
+
+fn of_kubeconfig(path: &str) -> Result<Credentials> {
+    let [certificate, key] =
+        ["client-certificate", "client-key"].map(|key| user_pem(path.as_ref(), key));
+    let (certificate, key) = (certificate?, key?);
+    ensure!(
+        !certificate.is_empty() && !key.is_empty(),
+        "{path} holds no client certificate"
+    );
     Ok(Credentials {
         ca: read(paths::CLUSTER_CA)?,
         certificate,
@@ -77,11 +76,22 @@ pub fn tls() -> TlsConfigBuilder {
 }
 
 pub fn client(server: Server, limit: Duration) -> Result<ureq::Agent> {
-    let Credentials {
+    client_with(credentials(server)?, limit)
+}
+
+/// A client with the kubelet's identity.
+pub fn kubelets_client(limit: Duration) -> Result<ureq::Agent> {
+    client_with(of_kubeconfig(KUBELET_KUBECONFIG)?, limit)
+}
+
+fn client_with(
+    Credentials {
         ca,
         certificate,
         key,
-    } = credentials(server)?;
+    }: Credentials,
+    limit: Duration,
+) -> Result<ureq::Agent> {
     let identity =
         ClientCert::new_with_certs(&certificates(&certificate), PrivateKey::from_pem(&key)?);
     let tls = tls()

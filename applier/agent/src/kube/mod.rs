@@ -7,6 +7,7 @@ pub mod etcd_guard;
 pub mod etcd_restore;
 pub mod http;
 pub mod kubeadm;
+pub mod node_watch;
 pub mod probe;
 pub mod renewal;
 pub mod snapshot;

@@ -20,7 +20,7 @@ use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 use simple_dns::{CLASS, Name, Packet, PacketFlag, Question, RCODE, TYPE, rdata::RData};
 
 use crate::{
-    host::{facts, files},
+    host::{facts, files, process::Process},
     net::{self, reach},
 };
 
@@ -122,18 +122,18 @@ impl Probes {
 impl Pod {
     fn find(name: &str) -> Option<Self> {
         let variable = format!("{PROBE_VARIABLE}={name}");
-        let is_it = |process: &PathBuf| {
-            let read = |file| fs::read(process.join(file)).unwrap_or_default();
-            // Reading another's environment can block, so only containers are asked.
-            String::from_utf8_lossy(&read("cgroup")).contains("kubepods")
-                && read("environ")
-                    .split(|&byte| byte == 0)
-                    .any(|it| it == variable.as_bytes())
+        // Reading another's environment can block, so only containers are asked.
+        let is_it = |process: &Process| {
+            process
+                .cgroups()
+                .iter()
+                .any(|it| it.pathname.contains("kubepods"))
+                && process.words("environ").contains(&variable)
         };
-        let process = files::entries(Path::new("/proc")).into_iter().find(is_it)?;
-        let resolver = fs::read_to_string(process.join("root/etc/resolv.conf")).ok()?;
+        let process = Process::all().find(is_it)?;
+        let resolver = fs::read_to_string(process.path("root/etc/resolv.conf")).ok()?;
         Some(Self {
-            network: File::open(process.join("ns/net")).ok()?,
+            network: File::open(process.path("ns/net")).ok()?,
             name_servers: facts::servers(&resolver),
         })
     }

@@ -10,13 +10,14 @@ use std::{
 
 use anyhow::{Result, bail};
 use kbundle_protocol::{DataDirs, PROBE_PREFIX, paths};
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::{Signal, kill_process};
 
 use super::mounts;
 use crate::{
     host::{
         command, facts,
         files::{self, name_of},
+        process::Process,
         systemd,
     },
     state::{
@@ -156,40 +157,28 @@ pub fn copy_into(path: &Path, directory: &Path) -> Result<()> {
     Ok(fs::rename(unfinished, copy)?)
 }
 
-fn processes() -> impl Iterator<Item = (Pid, PathBuf)> {
-    let process = |path: PathBuf| Some((Pid::from_raw(name_of(&path).parse().ok()?)?, path));
-    files::entries(Path::new("/proc"))
-        .into_iter()
-        .filter_map(process)
-}
-
 /// Kills the processes in the matching cgroups, which a runtime that is down or broken has left running.
 pub fn kill_all_in(is_unwanted: impl Fn(&str) -> bool) -> Result<()> {
-    let is_inside = |process: &Path| {
-        let cgroups = fs::read_to_string(process.join("cgroup")).unwrap_or_default();
-        let lives = fs::read_link(process.join("exe")).is_ok();
-        lives
-            && cgroups
-                .lines()
-                .filter_map(|line| line.splitn(3, ':').nth(2))
-                .any(&is_unwanted)
+    let is_inside = |process: &Process| {
+        let lives = fs::read_link(process.path("exe")).is_ok();
+        lives && process.cgroups().iter().any(|it| is_unwanted(&it.pathname))
     };
     // A host that is itself a pod has such a cgroup around everything.
-    if is_inside(Path::new("/proc/self")) {
+    if is_inside(&Process::own()) {
         return Ok(());
     }
     for round in 0.. {
-        let found: Vec<_> = processes().filter(|(_, path)| is_inside(path)).collect();
+        let found: Vec<_> = Process::all().filter(is_inside).collect();
         match found.first() {
             None => break,
-            Some((_, path)) if round == 300 => bail!(
+            Some(process) if round == 300 => bail!(
                 "the pod's process {} does not end; reboot the host",
-                name_of(path)
+                process.0.as_raw_nonzero()
             ),
             // It fails only for a process that has just ended.
             Some(_) => found
                 .iter()
-                .for_each(|&(pid, _)| kill_process(pid, Signal::KILL).unwrap_or_default()),
+                .for_each(|process| kill_process(process.0, Signal::KILL).unwrap_or_default()),
         }
         thread::sleep(Duration::from_millis(100));
     }
@@ -198,8 +187,8 @@ pub fn kill_all_in(is_unwanted: impl Fn(&str) -> bool) -> Result<()> {
 
 fn remove_unused_network_namespaces() -> Result<()> {
     let inode = |path: &Path| path.metadata().ok().map(|found| found.ino());
-    let used: Vec<_> = processes()
-        .filter_map(|(_, path)| inode(&path.join("ns/net")))
+    let used: Vec<_> = Process::all()
+        .filter_map(|it| inode(&it.path("ns/net")))
         .collect();
     mounts::clear(Path::new("/run/netns"), |entry| {
         name_of(entry).starts_with("cni-")

@@ -38,17 +38,18 @@ pub async fn names(api: &Api<'_>) -> Result<BTreeSet<String>> {
         .collect())
 }
 
-/// Has the API refuse to create an object for which `allowed` is false.
-async fn refuse(
-    api: &Api<'_>,
-    name: &str,
-    (group, resource): (&str, &str),
-    allowed: &str,
-    message: &str,
-) -> Result<()> {
-    let rule = json!({"apiGroups": [group], "apiVersions": ["*"], "operations": ["CREATE"], "resources": [resource]});
+/// The spec of a policy that refuses what `rule` matches, unless `allowed` is true of it.
+pub fn refusal(rule: Value, allowed: &str, message: &str) -> Value {
+    json!({"matchConstraints": {"resourceRules": [rule]}, "validations": [{"expression": allowed, "message": message}]})
+}
+
+fn creation(group: &str, resource: &str) -> Value {
+    json!({"apiGroups": [group], "apiVersions": ["*"], "operations": ["CREATE"], "resources": [resource]})
+}
+
+pub async fn enforce(api: &Api<'_>, name: &str, policy: Value) -> Result<()> {
     let specs = [
-        json!({"matchConstraints": {"resourceRules": [rule]}, "validations": [{"expression": allowed, "message": message}]}),
+        policy,
         json!({"policyName": name, "validationActions": ["Deny"]}),
     ];
     for (collection, spec) in collections().iter().zip(specs) {
@@ -74,12 +75,14 @@ pub async fn set_network_policies_refused(api: &Api<'_>, refused: bool) -> Resul
     );
     match refused {
         true => {
-            refuse(
+            enforce(
                 api,
                 NETWORK_POLICIES,
-                ("networking.k8s.io", "networkpolicies"),
-                "false",
-                &message,
+                refusal(
+                    creation("networking.k8s.io", "networkpolicies"),
+                    "false",
+                    &message,
+                ),
             )
             .await?
         }
@@ -103,12 +106,11 @@ pub async fn fence(api: &Api<'_>, node: &str) -> Result<()> {
     let message = format!(
         "the node {node} was removed; join it again with `kbundle apply`, or delete the ValidatingAdmissionPolicyBinding {name}"
     );
-    refuse(
+    let allowed = format!("object.metadata.name != {}", json!(node));
+    enforce(
         api,
         &name,
-        ("", "nodes"),
-        &format!("object.metadata.name != {}", json!(node)),
-        &message,
+        refusal(creation("", "nodes"), &allowed, &message),
     )
     .await
 }

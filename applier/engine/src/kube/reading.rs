@@ -22,7 +22,7 @@ use serde_json::Value;
 use super::{
     admission,
     api::{Api, ApiError},
-    dns, etcd, path,
+    dns, etcd, node_access, path,
     requests::{self, RECORD, config_map, entry, nodes, tokens},
 };
 use crate::{
@@ -113,6 +113,7 @@ pub async fn state(api: &Api<'_>, ca: &str) -> Result<ClusterState> {
         dns,
         dns_servers,
         dns_has_budget,
+        shares_nodes,
         policies,
         nodes,
         daemon_sets,
@@ -123,6 +124,7 @@ pub async fn state(api: &Api<'_>, ca: &str) -> Result<ClusterState> {
         api.find::<Value>(&coredns),
         dns::servers(api),
         dns::has_budget(api),
+        node_access::is_granted(api),
         admission::names(api),
         nodes(api),
         api.get::<List<Value>>(&daemon_sets),
@@ -162,6 +164,7 @@ pub async fn state(api: &Api<'_>, ca: &str) -> Result<ClusterState> {
         dns,
         dns_servers,
         dns_has_budget,
+        shares_nodes,
         policies,
         daemon_sets: daemon_sets.items,
         components: components.items,

@@ -16,5 +16,6 @@ pub use scheduling::prove;
 /// Deletes what probes that were cut off have left in the cluster.
 pub async fn sweep(api: &crate::kube::api::Api<'_>) -> anyhow::Result<()> {
     pod::sweep(api, None).await?;
-    scheduling::sweep(api).await
+    scheduling::sweep(api).await?;
+    crate::kube::election::sweep(api).await
 }

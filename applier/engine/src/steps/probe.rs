@@ -3,30 +3,31 @@
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
-use futures_util::future::try_join_all;
+use futures_util::future::{join_all, try_join_all};
 use kbundle_bundles::Purpose;
 use kbundle_manifests::Check;
 use kbundle_planner::{
     diff::NodeDiff,
-    kube::objects::text,
     model::{JoinState, Node},
     plan::apply::{Action, is_guarded, sample_workers},
     render::artifacts,
 };
-use kbundle_protocol::{Import, Membership, NoteProven, PartKind, Record, Unfinished};
-use serde_json::{Value, json};
+use kbundle_protocol::{
+    AdoptedConfig, Import, Membership, NoteProven, PartKind, Record, Unfinished,
+};
+use serde_json::json;
 
 use super::{
     context::{ApplyContext, time_for},
     rollout,
 };
 use crate::{
-    kube::{self, drain},
+    kube::{self, drain, election},
     probe::{Failure, Gap, Hop, Probe, prove as prove_scheduling},
     transport::Disconnected,
 };
 
-/// On a Node that joined in a run which left others out, until a run includes them all.
+/// On a Node that joined in a run which left out others that may not learn its routes, until a run includes them all.
 const UNROUTED: &str = "kbundle/unrouted";
 /// Enough for a lease to run out, and for the new leader to start work.
 const ELECTION_TIME: Duration = Duration::from_secs(90);
@@ -117,30 +118,32 @@ pub async fn judge<'a>(
     Ok(())
 }
 
-/// Proves scheduling after new settings for a controller manager or a scheduler. Only the leader works, so a failure counts
-/// against that one.
+/// Proves scheduling after new settings for a controller manager or a scheduler, with this node's `components` in the lead.
 pub async fn judge_scheduling<'a>(
     run: &ApplyContext<'a>,
     diff: &NodeDiff<'a>,
-    component: &str,
+    components: &[&'static str],
 ) -> Result<()> {
-    let node = diff.node;
-    if node.waives(Check::Probe) {
+    let (node, mut probe) = (diff.node, strict(run, diff));
+    if components.is_empty() || node.waives(Check::Probe) {
         return Ok(());
     }
     run.has_probed.set(true);
-    let mut probe = strict(run, diff);
+    let contested = components
+        .iter()
+        .filter(|_| run.desired.has_standby_control_planes());
+    let terms = join_all(contested.map(|it| election::elect(run.api, node, it, probe.limit))).await;
+    let terms = Result::<Vec<_>>::from_iter(terms)?;
     probe.limit = probe.limit.min(ELECTION_TIME);
-    let Err(error) = prove_scheduling(&probe).await else {
-        return Ok(());
-    };
-    let lease = kube::path::system::<k8s_openapi::api::coordination::v1::Lease>().named(component);
-    let lease: Value = run.api.find(&lease).await?.unwrap_or_default();
-    let leader = text(&lease["spec"]["holderIdentity"]).rsplit_once('_');
-    match leader {
-        Some((leader, _)) if !leader.eq_ignore_ascii_case(&node.facts().hostname) => Ok(()),
-        _ => Err(error),
-    }
+    prove_scheduling(&probe).await?;
+    try_join_all(
+        terms
+            .iter()
+            .flatten()
+            .map(|term| term.confirm(run.api, probe.limit)),
+    )
+    .await
+    .map(drop)
 }
 
 /// Probes a node at the end of a run. One that fails as it joins a cluster is cordoned until it passes.
@@ -161,6 +164,7 @@ pub async fn conclude<'a>(run: &ApplyContext<'a>, diff: &NodeDiff<'a>) -> Result
     probe.resolves |= desired.settings.ours && desired.has_dns() && !is_scaled_down;
     let has_new_range = is_new || diff.drifted(PartKind::PodNetwork).is_some();
     let is_unreached = desired.settings.has_default_network()
+        && !desired.all_learn_routes()
         && leaves_out
         && (has_new_range || is_unrouted(node));
     if is_unreached != is_unrouted(node) {
@@ -207,6 +211,10 @@ async fn perform(
     if let Some(rebuilt) = node.membership.filter(|it| it.cluster_name().is_none()) {
         let membership = Membership {
             cluster: run.desired.settings.name.clone(),
+            adopted: node.adopted_config().map(|it| AdoptedConfig {
+                kubelet_flags: Vec::from_iter(node.inherited_kubelet_flags().cloned()),
+                ..it.clone()
+            }),
             ..rebuilt.clone()
         };
         run.agent(node).call(Record { membership }).await?;

@@ -7,7 +7,7 @@ use kbundle_planner::{
 };
 
 use super::{context::ApplyContext, dns};
-use crate::kube::admission;
+use crate::kube::{admission, node_access};
 
 pub async fn set(run: &ApplyContext<'_>) -> Result<()> {
     for safeguard in safeguards(run.desired) {
@@ -20,6 +20,7 @@ pub async fn set(run: &ApplyContext<'_>) -> Result<()> {
                 admission::set_network_policies_refused(run.api, refused).await?
             }
             Safeguard::DnsBudget => dns::give_budget(run).await?,
+            Safeguard::ShareNodes => node_access::grant(run.api).await?,
             Safeguard::Unfence(node) => admission::lift(run.api, &fence_name(&node)).await?,
         }
     }

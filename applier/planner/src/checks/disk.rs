@@ -114,34 +114,33 @@ pub fn check(desired: &DesiredState, diff: &NodeDiff, installing: bool) -> Vec<P
         has_kubelet,
     ));
 
+    if installing && new_etcd {
+        let path = &desired.settings.etcd_directory;
+        problems.extend(of_new_etcd(node, path, find(path)));
+    }
+    problems
+}
+
+/// Whether a new member of etcd may keep its data at `path`.
+fn of_new_etcd(node: &Node, path: &Path, found: Option<&Directory>) -> Option<Problem> {
     // What else lies there on a host that kbundle has installed before was let in then.
     let is_taken = |it: &Directory| {
         (it.has_etcd_member && !node.rejoins)
             || (it.has_content && node.facts().receipt.generation.is_none())
     };
-    let has_data = find(&desired.settings.etcd_directory).is_some_and(is_taken);
-    if installing && new_etcd && has_data {
-        let cause = format!(
-            "{} is not empty, and may hold another cluster's data",
-            desired.settings.etcd_directory.display()
-        );
-        problems.push(Problem::new(
-            Check::EtcdData,
-            cause,
-            "kbundle never deletes it: move it away, or empty it",
-        ));
-    } else if installing && new_etcd && find(&desired.settings.etcd_directory).is_none() {
-        let cause = format!(
-            "the cluster keeps etcd's data in {}",
-            desired.settings.etcd_directory.display()
-        );
-        problems.push(Problem::new(
-            Check::EtcdData,
-            cause,
+    let path = path.display();
+    let (cause, remedy) = match found {
+        None => (
+            format!("the cluster keeps etcd's data in {path}"),
             "set data-dir under [cluster.etcd] to that, so that it can be checked",
-        ));
-    }
-    problems
+        ),
+        Some(it) if is_taken(it) => (
+            format!("{path} is not empty, and may hold another cluster's data"),
+            "kbundle never deletes it: move it away, or empty it",
+        ),
+        Some(_) => return None,
+    };
+    Some(Problem::new(Check::EtcdData, cause, remedy))
 }
 
 /// The file systems that lack room for these writes. With `has_kubelet`, room is what it leaves before it evicts pods.

@@ -145,7 +145,7 @@ pub fn check_node(desired: &DesiredState, node: &Node) -> Vec<Problem> {
             .any(|peer| peer.name.as_str() == object.name)
     });
     let mut peers =
-        others.chain(objects.map(|object| (&*object.name, pod_network::addresses_of(object))));
+        others.chain(objects.map(|object| (&*object.name, pod_network::peer(object).addresses)));
     let is_far =
         |(_, ips): &(&str, Vec<_>)| !ips.is_empty() && !ips.iter().any(|&ip| node.is_beside(ip));
     if let Some((far, _)) = peers

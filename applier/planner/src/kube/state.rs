@@ -29,6 +29,8 @@ pub struct ClusterState {
     pub dns: Option<Value>,
     pub dns_servers: Vec<dns::Server>,
     pub dns_has_budget: bool,
+    /// Kubelets may read every Node.
+    pub shares_nodes: bool,
     /// The names of kbundle's admission policies.
     pub policies: BTreeSet<String>,
     pub daemon_sets: Vec<Value>,

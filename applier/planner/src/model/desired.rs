@@ -196,6 +196,22 @@ impl<'a> DesiredState<'a> {
                 || self.cluster.is_none_or(|it| it.kube_proxy_set().is_some()))
     }
 
+    /// Whether some controller managers and schedulers wait for the lead.
+    pub fn has_standby_control_planes(&self) -> bool {
+        self.cluster.is_some_and(|it| {
+            it.nodes
+                .iter()
+                .filter(|node| node.is_control_plane())
+                .count()
+                > 1
+        })
+    }
+
+    /// Whether every node is known to learn of new pod ranges by itself. The first release's agent does not.
+    pub fn all_learn_routes(&self) -> bool {
+        self.settings.record.revision >= 1 && self.inventory.hosts.iter().all(|host| host.managed)
+    }
+
     pub fn refuses_network_policies(&self) -> bool {
         let is_asked = match self.inventory.cluster.network_policy {
             Some(wish) => wish == NetworkPolicy::Refuse,

@@ -153,18 +153,14 @@ impl<'a> Node<'a> {
 
     /// Its addresses on the site's networks, without those that an earlier life as a node left.
     pub fn networks(&self) -> impl Iterator<Item = &'a InterfaceAddress> + use<'a> {
-        let is_the_clusters =
-            |own: &InterfaceAddress| ["cni0", "kube-ipvs0"].contains(&&*own.interface);
         self.facts()
             .addresses
             .iter()
-            .filter(move |own| is_routable(own.address.addr()) && !is_the_clusters(own))
+            .filter(|own| own.is_the_sites())
     }
 
-    /// Whether another host's address is on one of its networks. One that it has too, like Docker's bridge, is not.
     pub fn is_beside(&self, ip: IpAddr) -> bool {
-        self.networks().any(|own| own.address.contains(&ip))
-            && !self.networks().any(|own| own.address.addr() == ip)
+        kbundle_protocol::is_beside(&self.facts().addresses, ip)
     }
 
     /// Whether it is unfinished, and past the point from which it could start over.
@@ -175,6 +171,24 @@ impl<'a> Node<'a> {
     /// What it keeps of its former set-up, if it was adopted.
     pub fn adopted_config(&self) -> Option<&'a AdoptedConfig> {
         self.membership?.adopted.as_ref()
+    }
+
+    /// The flags that its kubelet had when it was adopted. A rebuilt receipt takes the inventory's for such, too.
+    pub fn inherited_kubelet_flags(&self) -> impl Iterator<Item = &'a String> {
+        let is_rebuilt = self
+            .membership
+            .is_some_and(|it| it.cluster_name().is_none());
+        let is_listed = |flag: &str| {
+            self.config()
+                .kubelet_args
+                .keys()
+                .any(|it| flag.split('=').next() == Some(&format!("--{it}")))
+        };
+        let flags = self
+            .adopted_config()
+            .into_iter()
+            .flat_map(|it| &it.kubelet_flags);
+        flags.filter(move |flag| !(is_rebuilt && is_listed(flag)))
     }
 
     pub fn is_midway(&self, change: Unfinished) -> bool {
@@ -269,10 +283,6 @@ fn join_state(
     }
 }
 
-fn is_routable(ip: IpAddr) -> bool {
-    !ip.is_loopback() && !matches!(ip, IpAddr::V6(ip) if ip.is_unicast_link_local())
-}
-
 /// For each family: the one given, or registered, or else the one on the interface that SSH arrived by.
 fn addresses(
     observed: &ObservedHost,
@@ -288,7 +298,7 @@ fn addresses(
     let own: Vec<_> = facts
         .addresses
         .iter()
-        .filter(|own| is_routable(own.address.addr()))
+        .filter(|own| own.is_routable())
         .collect();
     let interface_of = |ip: IpAddr| {
         own.iter()

@@ -1,13 +1,5 @@
 //! Text that several parts write.
 
-use kbundle_protocol::{HostFile, Stored};
-
-use crate::text::json;
-
-pub fn versioned(path: &str, content: impl Stored) -> HostFile {
-    HostFile::public(path, json(&content.versioned()))
-}
-
 pub fn joined(items: &[impl ToString]) -> String {
     items
         .iter()

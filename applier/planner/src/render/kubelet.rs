@@ -114,10 +114,9 @@ pub fn part(desired: &DesiredState, node: &Node) -> Part {
         format!("--node-ip={}", joined(&node.ips)),
     ];
     command.extend(
-        node.adopted_config()
-            .into_iter()
-            .flat_map(|it| it.kubelet_flags.clone())
-            .filter(|flag| desired.minor().has_cadvisor_flags() || !is_cadvisors(flag)),
+        node.inherited_kubelet_flags()
+            .filter(|flag| desired.minor().has_cadvisor_flags() || !is_cadvisors(flag))
+            .cloned(),
     );
     command.extend(
         node.config()

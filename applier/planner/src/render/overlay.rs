@@ -202,6 +202,12 @@ impl Overlay {
 }
 
 impl Aspect {
+    /// Its component, if that works on only one control plane at a time.
+    pub fn electing(self) -> Option<&'static str> {
+        self.component()
+            .filter(|_| matches!(self, Self::ControllerManager | Self::Scheduler))
+    }
+
     /// In the order in which they are changed.
     pub const ALL: [Self; 6] = [
         Self::EtcdCertificates,

@@ -1,15 +1,12 @@
 //! The default pod network: a bridge on each node, and a route to every other node's range.
 
-use std::{collections::BTreeSet, net::IpAddr};
+use std::collections::BTreeSet;
 
 use ipnet::IpNet;
-use kbundle_protocol::{HostFile, Part, PartKind, PodRoute, paths};
+use kbundle_protocol::{ADDRESSES, HostFile, Part, PartKind, Peer, paths, peer_files};
 use serde_json::json;
 
-use super::{
-    files::{self, versioned},
-    system,
-};
+use super::{files, system};
 use crate::{
     kube::objects::KubeNode,
     model::{DesiredState, Node},
@@ -59,22 +56,14 @@ pub fn bridge(node: &Node, object: &KubeNode) -> Option<Part> {
     })
 }
 
-/// An annotation with all of a node's addresses. Any that lies on a peer's network can carry pods' traffic.
-pub const ADDRESSES: &str = "kbundle/addresses";
-
-/// The Node's own addresses first.
-pub fn addresses_of(object: &KubeNode) -> Vec<IpAddr> {
-    let noted = object
-        .annotations
-        .get(ADDRESSES)
-        .into_iter()
-        .flat_map(|list| list.split(','));
-    object
-        .internal_ips
-        .iter()
-        .copied()
-        .chain(noted.filter_map(|ip| ip.parse().ok()))
-        .collect()
+pub fn peer(object: &KubeNode) -> Peer {
+    let noted = object.annotations.get(ADDRESSES).map(String::as_str);
+    Peer::new(
+        object.name.clone(),
+        object.pod_cidrs.clone(),
+        object.internal_ips.clone(),
+        noted,
+    )
 }
 
 pub fn address_note(node: &Node) -> serde_json::Value {
@@ -89,27 +78,16 @@ pub fn is_on(object: &KubeNode) -> bool {
 
 /// The routes to other nodes' pods, and who may connect to this one's.
 pub fn routes(desired: &DesiredState, node: &Node, objects: &[KubeNode]) -> Part {
-    let mut routes = Vec::new();
-    for other in objects
-        .iter()
-        .filter(|other| other.name != node.name.as_str())
-    {
-        for &range in &other.pod_cidrs {
-            let in_family = |ip: &IpAddr| ip.is_ipv6() == range.addr().is_ipv6();
-            let candidates: Vec<_> = addresses_of(other).into_iter().filter(in_family).collect();
-            let via = candidates
-                .iter()
-                .find(|&&ip| node.is_beside(ip))
-                .or(candidates.first())
-                .copied();
-            routes.extend(via.map(|via| PodRoute { range, via }));
-        }
-    }
-    routes.sort();
-    let nodes = objects.iter().flat_map(addresses_of).map(IpNet::from);
-    let sources =
-        BTreeSet::from_iter(nodes.chain(desired.inventory.cluster.pod_sources.iter().copied()));
-    let mut part = system::upkeep_part(PartKind::PodRoutes, versioned(paths::POD_ROUTES, routes));
-    part.files.push(versioned(paths::POD_SOURCES, sources));
+    let peers = Vec::from_iter(objects.iter().map(peer));
+    let [routes, addresses] = peer_files(
+        node.name.as_str(),
+        &node.facts().addresses,
+        &desired.settings.pod_cidrs,
+        &peers,
+    );
+    let sources = BTreeSet::from_iter(desired.inventory.cluster.pod_sources.iter().copied());
+    let mut part = system::upkeep_part(PartKind::PodRoutes, routes);
+    part.files
+        .extend([addresses, HostFile::stored(paths::POD_SOURCES, sources)]);
     part
 }

@@ -8,7 +8,7 @@ use kbundle_protocol::{
     ApiName, HEADER, HostFile, Network, Part, PartKind, Run, Service, SystemSettings, paths,
 };
 
-use super::{cis, files::versioned, kubelet, unit::Unit};
+use super::{cis, kubelet, unit::Unit};
 use crate::model::{DesiredState, Node, facts_request};
 
 pub const UNIT: &str = "kbundle-upkeep.service";
@@ -150,7 +150,7 @@ pub fn part(desired: &DesiredState, node: &Node) -> Part {
         let text = format!("{HEADER}[keyfile]\nunmanaged-devices+={devices}\n");
         files.push(HostFile::public(paths::NETWORK_MANAGER_CONFIG, text));
     }
-    files.push(versioned(paths::SYSTEM_SETTINGS, wanted));
+    files.push(HostFile::stored(paths::SYSTEM_SETTINGS, wanted));
 
     let unit = Unit {
         name: UNIT,
@@ -182,7 +182,7 @@ pub fn upkeep_part(kind: PartKind, file: HostFile) -> Part {
 pub fn api_name(desired: &DesiredState, address: IpAddr) -> Part {
     upkeep_part(
         PartKind::ApiName,
-        versioned(
+        HostFile::stored(
             paths::API_NAME,
             ApiName {
                 name: desired.settings.endpoint.host.clone(),

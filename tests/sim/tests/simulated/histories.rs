@@ -1,9 +1,8 @@
 //! Random histories of commands, faults and mistakes. One that fails is shrunk, and printed.
 
-use kbundle_protocol::Stage;
 use kbundle_sim::{
     Command::{self, *},
-    Fault, Moment, Outcome, Release, Simulation,
+    Fault, Moment, Release, Simulation,
 };
 use proptest::{
     prelude::*,
@@ -12,7 +11,7 @@ use proptest::{
 };
 use rayon::prelude::*;
 
-use crate::FIVE;
+use crate::{FIVE, remedies::recover};
 
 #[derive(Debug, Clone, Copy)]
 enum Event {
@@ -29,7 +28,7 @@ fn event() -> impl Strategy<Value = Event> {
     let command = prop_oneof![
         4 => select(&Release::ALL[..]).prop_map(Apply),
         3 => host().prop_map(Remove),
-        4 => select(&[Status, Backup, Restore, Restore, Reset][..]),
+        5 => select(&[Status, Backup, Restore, Restore, Reset, Renew, Stage(Release::Patch), Adopt(Release::First)][..]),
     ];
     let moment = || (0..90usize).prop_map(Moment::Change);
     let fault = prop_oneof![
@@ -61,7 +60,7 @@ fn live_through(simulation: &mut Simulation, event: Event) {
                     .receipt
                     .membership
                     .as_ref()
-                    .is_some_and(|it| it.stage == Stage::Done)
+                    .is_some_and(|it| it.stage == kbundle_protocol::Stage::Done)
             };
             simulation.swapped = simulation
                 .swapped
@@ -69,9 +68,7 @@ fn live_through(simulation: &mut Simulation, event: Event) {
             simulation.run_with(command, fault);
         }
         Event::PowerOff(name) => simulation.world.host(name).power_off(),
-        Event::PowerOn => FIVE
-            .into_iter()
-            .for_each(|name| simulation.world.host(name).power_on()),
+        Event::PowerOn => simulation.world.power_on(),
         Event::Wipe(name) => simulation.world.wipe(name),
         Event::List(name) if !simulation.listed.contains(&name) => simulation.listed.push(name),
         Event::List(_) => {}
@@ -79,78 +76,12 @@ fn live_through(simulation: &mut Simulation, event: Event) {
     }
 }
 
-/// The command that an operator would take from the first remedy that names one.
-fn advice(outcome: &Outcome, release: Release, has_tried_restore: bool) -> Option<Command> {
-    outcome.problems.iter().find_map(|problem| {
-        let says = |words: &str| problem.remedy.contains(words);
-        let named = |name: &&str| {
-            says(&format!("`kbundle remove {name}`")) || problem.hosts.iter().any(|it| it == name)
-        };
-        let later = Release::ALL
-            .into_iter()
-            .find(|it| *it != release && problem.cause.contains(it.kubernetes()));
-        match FIVE.into_iter().find(named) {
-            _ if says("apply a bundle of") || says("bundle of the cluster's version") => {
-                later.map(Apply)
-            }
-            _ if says("the bundle that began it") => Release::ALL
-                .into_iter()
-                .find(|it| says(&it.bundle().id().short()))
-                .map(Apply),
-            Some(name) if says("`kbundle remove") => Some(Remove(name)),
-            _ if says("`kbundle restore") && !has_tried_restore => Some(Restore),
-            _ if says("`kbundle reset") => Some(Reset),
-            _ if says("run the same command again") || says("`kbundle apply") => {
-                Some(Apply(release))
-            }
-            _ => None,
-        }
-    })
-}
-
-/// With the hosts on and the inventory right, the remedies must lead to a cluster that works.
-fn recover(simulation: &mut Simulation) {
-    live_through(simulation, Event::PowerOn);
-    simulation.swapped = None;
-    let (mut release, mut command) = (Release::First, Apply(Release::First));
-    for _ in 0..12 {
-        release = if let Apply(release) = command {
-            release
-        } else {
-            release
-        };
-        let outcome = simulation.run(command);
-        // An inventory of a cluster that has ended is not modelled, so a new disk stands for that reset.
-        let left_over = outcome
-            .problems
-            .iter()
-            .find(|it| it.remedy.contains("an inventory of its own cluster"));
-        if let Some(problem) = left_over {
-            problem
-                .hosts
-                .iter()
-                .for_each(|name| simulation.world.wipe(name));
-            continue;
-        }
-        command = match (outcome.succeeded(), command) {
-            (true, Apply(_)) => return,
-            (true, _) => Apply(release),
-            (false, _) => {
-                match advice(&outcome, release, command == Restore && outcome.was_refused) {
-                    Some(next) => next,
-                    None => break,
-                }
-            }
-        };
-    }
-    panic!("the remedies lead nowhere\n\n{}", simulation.log.join("\n"));
-}
-
 /// `KBUNDLE_HISTORY_SEED` gives other histories.
 fn explore(histories: u32) {
     const SHARES: u32 = 8;
     let mut start = Simulation::of(&FIVE);
     start.listed.pop();
+    start.has_addon = true;
     start.run(Apply(Release::First)).success();
     start.run(Backup).success();
     let seed = std::env::var("KBUNDLE_HISTORY_SEED").unwrap_or_default();
@@ -182,5 +113,12 @@ fn explore(histories: u32) {
 
 #[test]
 fn none_loses_data_or_ends_in_a_dead_end() {
-    explore(400);
+    explore(std::env::var("N").map_or(2000, |n| n.parse().unwrap()));
+}
+
+mod sweep {
+    #[test]
+    fn nor_do_ten_thousand() {
+        super::explore(10_000);
+    }
 }

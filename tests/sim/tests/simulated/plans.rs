@@ -35,6 +35,10 @@ fn transcripts(simulation: &Simulation) -> String {
         Apply(Patch),
         Stage(Minor),
         Status,
+        Certs,
+        Renew,
+        Kubeconfig,
+        Support,
         Backup,
         Restore,
         Remove("cp3"),
@@ -59,7 +63,9 @@ fn on_blank_hosts() {
         [
             Apply(First),
             Stage(First),
+            Adopt(First),
             Status,
+            Renew,
             Backup,
             Remove("w1"),
             Reset
@@ -97,6 +103,40 @@ fn with_changed_settings() {
     insta::assert_snapshot!(transcript(&simulation, Apply(First)));
 }
 
+#[test]
+fn with_expired_certificates() {
+    let mut simulation = sound();
+    simulation.world.expire_certificates();
+    insta::assert_snapshot!(
+        [Apply(First), Certs, Renew]
+            .map(|it| transcript(&simulation, it))
+            .concat()
+    );
+}
+
+#[test]
+fn on_a_cluster_that_others_built() {
+    let mut simulation = Simulation::installed(&["cp1", "cp2", "cp3", "w1"]);
+    simulation.world.disown();
+    let mut text = [Adopt(Patch), Adopt(First)]
+        .map(|it| transcript(&simulation, it))
+        .concat();
+    simulation.run(Adopt(First)).success();
+    text += &[Adopt(First), Apply(First)]
+        .map(|it| transcript(&simulation, it))
+        .concat();
+    insta::assert_snapshot!(text);
+}
+
+#[test]
+fn with_an_add_on() {
+    let mut simulation = Simulation::of(&["cp1", "w1"]);
+    simulation.has_addon = true;
+    let installation = transcript(&simulation, Apply(First));
+    simulation.run(Apply(First)).success();
+    insta::assert_snapshot!(installation + &transcript(&simulation, Apply(Patch)));
+}
+
 /// Hosts keep digests of these. With other bytes or another order of keys, the next `apply` would restart every service.
 #[test]
 fn files_and_digests_on_hosts() {
@@ -118,7 +158,7 @@ fn files_and_digests_on_hosts() {
             .keys()
             .filter(|path| !path.starts_with("/etc/kubernetes/encryption"))
         {
-            match &host.files[path] {
+            match &host.files[path.as_os_str()] {
                 File::Text(content) => writeln!(text, "== {}\n{content}", path.display()),
                 other => writeln!(text, "== {}: {other:?}", path.display()),
             }

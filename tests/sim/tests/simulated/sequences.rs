@@ -9,6 +9,8 @@ use kbundle_sim::{
     Simulation,
 };
 
+use crate::FIVE;
+
 fn backed_up(names: &[&'static str]) -> Simulation {
     let mut simulation = Simulation::installed(names);
     simulation.world.write_data("before");
@@ -134,4 +136,50 @@ fn going_back_forgets_no_routes_that_a_removal_has_changed() {
     );
     simulation.run(Remove("cp3")).success();
     simulation.run(Apply(Minor)).success();
+}
+
+#[test]
+fn nodes_that_are_off_or_left_out_learn_of_a_new_node() {
+    let mut simulation = Simulation::of(&FIVE);
+    simulation.listed.pop();
+    simulation.run(Apply(First)).success();
+    simulation.world.host("w1").power_off();
+    simulation.listed.push("w2");
+    simulation.limit.push("w2");
+    simulation.run(Apply(First)).success();
+    simulation.limit.clear();
+    simulation.world.host("w1").power_on();
+    simulation.run(Status).success();
+    assert!(simulation.plan(Apply(First)).success().steps.is_empty());
+}
+
+const IDLE_CONTROLLERS: &str = "cluster.controller-manager.args.controllers = 'none'";
+
+fn idle_controller_managers(simulation: &Simulation) -> usize {
+    let pods = simulation
+        .world
+        .hosts
+        .iter()
+        .filter_map(|host| host.pod("kube-controller-manager"));
+    pods.filter(|pod| pod.flag("controllers").is_some()).count()
+}
+
+#[test]
+fn a_setting_that_only_a_leader_shows_stays_on_no_control_plane() {
+    let mut simulation = Simulation::installed(&["cp1", "cp2", "cp3"]);
+    simulation.settings = IDLE_CONTROLLERS.into();
+    let outcome = simulation.run(Apply(First));
+    assert!(outcome.to_string().contains("has made no pod"), "{outcome}");
+    assert_eq!(idle_controller_managers(&simulation), 0);
+}
+
+#[test]
+fn a_bad_setting_that_came_with_an_upgrade_goes_with_the_next_run() {
+    let mut simulation = Simulation::installed(&["cp1", "cp2", "cp3"]);
+    simulation.settings = IDLE_CONTROLLERS.into();
+    assert!(!simulation.run(Apply(Patch)).succeeded());
+    assert_eq!(idle_controller_managers(&simulation), 1);
+    simulation.settings.clear();
+    simulation.run(Apply(Patch)).success();
+    assert_eq!(idle_controller_managers(&simulation), 0);
 }

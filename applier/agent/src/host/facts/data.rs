@@ -8,7 +8,7 @@ use std::{
 use kbundle_protocol::{DataDirectories, EtcdData, Receipt, StaticPod, host_path, paths};
 
 use super::reading::text;
-use crate::host::{files, unit_file::command};
+use crate::host::{files, process::Process, unit_file::command};
 
 pub fn directories(receipt: &Receipt) -> DataDirectories {
     let own = |path: &str| {
@@ -57,16 +57,10 @@ pub fn etcd(pod: &StaticPod) -> EtcdData {
 
 /// The directory of sudo's I/O log, if a process above the agent writes one.
 pub fn input_log() -> Option<PathBuf> {
-    let parent = |process: &PathBuf| {
-        let status = text(process.join("status"));
-        let pid = status
-            .lines()
-            .find_map(|line| line.strip_prefix("PPid:"))?
-            .trim();
-        (pid != "0" && pid != "1").then(|| Path::new("/proc").join(pid))
-    };
-    let ancestors = std::iter::successors(Some(PathBuf::from("/proc/self")), parent);
-    let open = ancestors.flat_map(|process| files::entries(&process.join("fd")));
+    let ancestors = std::iter::successors(Some(Process::own()), |it| it.parent());
+    let open = ancestors
+        .take_while(|it| !it.0.is_init())
+        .flat_map(|it| files::entries(&it.path("fd")));
     let is_log = |file: &PathBuf| file.ends_with("stdin") && file.with_file_name("timing").exists();
     let log = open
         .filter_map(|link| fs::read_link(link).ok())

@@ -1,7 +1,6 @@
 //! Gathers the facts that every command starts from.
 
 use std::{
-    collections::BTreeSet,
     net::{IpAddr, SocketAddr, UdpSocket},
     os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
@@ -20,7 +19,7 @@ use super::{
     resolver,
 };
 use crate::{
-    host::{command, files, systemd},
+    host::{command, files, process, systemd},
     kube::snapshot,
     net,
     state::receipt,
@@ -75,7 +74,7 @@ pub fn gather(store: &Store, asked: Gather) -> Result<Facts> {
         mtus: addresses.iter().filter_map(mtu).collect(),
         addresses,
         outbound: outbound(),
-        listening_ports: listening_ports(),
+        listening_ports: process::listening_ports()?,
         resolver: resolver::find(),
         commands: asked
             .commands
@@ -116,27 +115,10 @@ fn outbound() -> Option<IpAddr> {
         })
 }
 
+/// As kubeadm counts it.
 fn memory_bytes() -> u64 {
-    let info = text("/proc/meminfo");
-    let total = info
-        .lines()
-        .find_map(|line| line.strip_prefix("MemTotal:")?.split_whitespace().next());
-    total
-        .and_then(|kilobytes| kilobytes.parse::<u64>().ok())
-        .unwrap_or(0)
-        * 1024
-}
-
-fn listening_ports() -> BTreeSet<u16> {
-    const LISTENING: &str = "0A";
-    let port = |row: &str| match row.split_whitespace().collect::<Vec<_>>()[..] {
-        [_, local, _, LISTENING, ..] => u16::from_str_radix(local.rsplit_once(':')?.1, 16).ok(),
-        _ => None,
-    };
-    (text("/proc/net/tcp") + &text("/proc/net/tcp6"))
-        .lines()
-        .filter_map(port)
-        .collect()
+    let info = rustix::system::sysinfo();
+    info.totalram * u64::from(info.mem_unit)
 }
 
 pub fn directory(path: PathBuf) -> Result<Directory> {

@@ -7,7 +7,7 @@ use rustix::thread::{CapabilitySet, capabilities};
 
 use super::reading::text;
 use crate::{
-    host::{command, files},
+    host::{command, files, process::Process},
     vip,
 };
 
@@ -49,11 +49,10 @@ pub fn swap_is_on() -> bool {
 }
 
 fn v1_controllers() -> BTreeSet<String> {
-    let groups = text("/proc/self/cgroup");
-    let lists = groups.lines().filter_map(|line| line.split(':').nth(1));
-    lists
-        .flat_map(|list| list.split(','))
-        .map(str::to_owned)
+    Process::own()
+        .cgroups()
+        .into_iter()
+        .flat_map(|it| it.controllers)
         .collect()
 }
 

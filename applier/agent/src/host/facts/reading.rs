@@ -1,11 +1,8 @@
 //! Reads small files and command lines.
 
-use std::{
-    fs,
-    path::{Path, PathBuf},
-};
+use std::{fs, path::Path};
 
-use crate::host::files;
+use crate::host::process::Process;
 
 /// Empty for a file that this host lacks.
 pub fn text(path: impl AsRef<Path>) -> String {
@@ -28,13 +25,13 @@ pub fn flag<'a>(command: &'a [String], names: &[&str]) -> Option<&'a str> {
 
 /// The command line of the process of this name that systemd started. A pod may run another.
 pub fn command_line(program: &str) -> Vec<String> {
-    let is_it = |process: &PathBuf| {
-        text(process.join("comm")) == format!("{program}\n")
-            && text(process.join("status")).contains("\nPPid:\t1\n")
+    let is_it = |process: &Process| {
+        process
+            .stat()
+            .is_some_and(|it| it.comm == program && it.ppid == 1)
     };
-    let process = files::entries(Path::new("/proc")).into_iter().find(is_it);
-    let line = process
-        .map(|process| text(process.join("cmdline")))
-        .unwrap_or_default();
-    line.split_terminator('\0').map(str::to_owned).collect()
+    Process::all()
+        .find(is_it)
+        .map(|it| it.words("cmdline"))
+        .unwrap_or_default()
 }

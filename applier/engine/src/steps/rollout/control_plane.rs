@@ -15,11 +15,12 @@ use kbundle_planner::{
     render::{
         cis,
         kubeadm::{patches, skips_system_verification},
+        overlay::Aspect,
     },
     text,
 };
 use kbundle_protocol::{
-    Checkpoint, DropSnapshot, Release, Restrict, SaveSnapshot, Unfinished, paths,
+    Checkpoint, DropSnapshot, NoteSettings, Release, Restrict, SaveSnapshot, Unfinished, paths,
 };
 use serde_json::Value;
 
@@ -58,8 +59,9 @@ pub async fn upgrade(run: &ApplyContext<'_>, diff: &NodeDiff<'_>, first: bool) -
         &run.desired.lock.kubernetes,
     );
     await_others(run, node, true).await?;
+    let change = Change::of(run.desired, diff);
     // kubeadm also rewrites the kubelet's files, which go back with the programs.
-    if Change::of(run.desired, diff).programs {
+    if change.programs {
         checkpoint::take(run, diff).await?;
     }
     agent
@@ -68,6 +70,10 @@ pub async fn upgrade(run: &ApplyContext<'_>, diff: &NodeDiff<'_>, first: bool) -
             paths: paths::COMPONENTS.map(paths::manifest).into(),
         })
         .await?;
+
+    if let Some(aspects) = &change.settings {
+        forget_settings(run, node, aspects).await?;
+    }
 
     let version = format!("v{target}");
     let mut arguments = if first {
@@ -85,6 +91,17 @@ pub async fn upgrade(run: &ApplyContext<'_>, diff: &NodeDiff<'_>, first: bool) -
             change: Unfinished::ControlPlane,
         })
         .await
+}
+
+/// Notes that it is unknown which settings these run with, so that the next run sets them whatever the inventory says then.
+pub async fn forget_settings(
+    run: &ApplyContext<'_>,
+    node: &Node<'_>,
+    aspects: &[Aspect],
+) -> Result<()> {
+    let mut settings = node.facts().receipt.settings.clone();
+    settings.retain(|name, _| !aspects.iter().any(|aspect| aspect.name() == name));
+    run.agent(node).call(NoteSettings { settings }).await
 }
 
 /// Waits until the static pods are ready under a new kubelet.

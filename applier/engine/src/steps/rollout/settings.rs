@@ -84,7 +84,12 @@ fn replaced_paths(diff: &NodeDiff, aspects: &[Aspect]) -> Vec<PathBuf> {
 
 pub async fn reconfigure(run: &ApplyContext<'_>, diff: &NodeDiff<'_>) -> Result<()> {
     let (node, agent) = (diff.node, run.agent(diff.node));
-    let aspects = Change::of(run.desired, diff).settings.unwrap_or_default();
+    let Change {
+        settings,
+        control_plane: was_upgraded,
+        ..
+    } = Change::of(run.desired, diff);
+    let aspects = settings.unwrap_or_default();
     let roll_back = || {
         agent.call(Rollback {
             change: CHANGE,
@@ -105,11 +110,7 @@ pub async fn reconfigure(run: &ApplyContext<'_>, diff: &NodeDiff<'_>) -> Result<
             paths: replaced_paths(diff, &aspects),
         })
         .await?;
-    // If this is cut off, nobody knows what they run with, whatever the inventory says next.
-    let former = &node.facts().receipt.settings;
-    let mut certain = former.clone();
-    certain.retain(|name, _| !aspects.iter().any(|aspect| aspect.name() == name));
-    agent.call(NoteSettings { settings: certain }).await?;
+    control_plane::forget_settings(run, node, &aspects).await?;
 
     let Err(error) = go_forward(run, diff, &aspects).await else {
         join::note_settings(run, node, &Overlay::wanted(run.desired)).await?;
@@ -121,10 +122,10 @@ pub async fn reconfigure(run: &ApplyContext<'_>, diff: &NodeDiff<'_>) -> Result<
             await_component(run, node, component, &Value::Null).await?;
         }
         // A component that took a new file keeps it until it restarts, so those stay to be done.
-        if diff.drifted(PartKind::MountedFiles).is_none() {
+        if diff.drifted(PartKind::MountedFiles).is_none() && !was_upgraded {
             agent
                 .call(NoteSettings {
-                    settings: former.clone(),
+                    settings: node.facts().receipt.settings.clone(),
                 })
                 .await?;
         }
@@ -135,14 +136,11 @@ pub async fn reconfigure(run: &ApplyContext<'_>, diff: &NodeDiff<'_>) -> Result<
             false => Ok(()),
         }
     };
-    Err(probe::take_back(
-        run,
-        diff,
-        error,
-        "it went back to its former settings",
-        undo,
-    )
-    .await)
+    let outcome = match was_upgraded {
+        true => "it has had these settings since its upgrade, and keeps them until the next run",
+        false => "it went back to its former settings",
+    };
+    Err(probe::take_back(run, diff, error, outcome, undo).await)
 }
 
 async fn go_forward(run: &ApplyContext<'_>, diff: &NodeDiff<'_>, aspects: &[Aspect]) -> Result<()> {
@@ -192,14 +190,8 @@ async fn go_forward(run: &ApplyContext<'_>, diff: &NodeDiff<'_>, aspects: &[Aspe
             .await
             .context("its API server cannot read the cluster's Secrets")?;
     }
-    let elects = |aspect: &&Aspect| matches!(aspect, Aspect::ControllerManager | Aspect::Scheduler);
-    for component in aspects
-        .iter()
-        .filter(elects)
-        .filter_map(|aspect| aspect.component())
-    {
-        probe::judge_scheduling(run, diff, component).await?;
-    }
+    let electing = Vec::from_iter(aspects.iter().filter_map(|it| it.electing()));
+    probe::judge_scheduling(run, diff, &electing).await?;
     probe::judge(run, diff, CHANGE).await
 }
 

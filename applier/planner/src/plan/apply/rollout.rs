@@ -171,7 +171,17 @@ impl<'a> Planner<'a> {
                         aspect.name().replace("-cert", " cert")
                     ),
                 });
-                self.disrupt(lane, Action::Reconfigure, files.chain(changes).collect());
+                let elections = aspects.iter().filter_map(|it| it.electing()).filter(|_| {
+                    desired.has_standby_control_planes() && !diff.node.waives(Check::Probe)
+                });
+                let elections = elections.map(|it| {
+                    format!("try its {it} as the leader, which restarts the one that leads")
+                });
+                self.disrupt(
+                    lane,
+                    Action::Reconfigure,
+                    files.chain(changes).chain(elections).collect(),
+                );
             }
             // Settings that no control plane has run with yet do not reach the cluster's configuration.
             set_config(self, lane);

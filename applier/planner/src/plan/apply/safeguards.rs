@@ -1,4 +1,4 @@
-//! What the cluster holds so that it refuses what would not work, and keeps DNS through a drain.
+//! What the cluster holds so that it refuses what would not work, keeps DNS through a drain, and keeps its routes current.
 
 use super::{
     action::{Action, CoreAddon},
@@ -15,6 +15,7 @@ pub enum Safeguard {
     RequireSigners,
     RefuseNetworkPolicies(bool),
     DnsBudget,
+    ShareNodes,
     /// A removal was cut off before it deleted this Node.
     Unfence(String),
 }
@@ -30,6 +31,7 @@ impl Safeguard {
             }
             Self::RefuseNetworkPolicies(false) => "no longer refuse a NetworkPolicy".to_owned(),
             Self::DnsBudget => "give CoreDNS a disruption budget".to_owned(),
+            Self::ShareNodes => "let nodes read each other's pod ranges".to_owned(),
             Self::Unfence(node) => format!("let {node} register again"),
         }
     }
@@ -54,6 +56,10 @@ pub fn safeguards(desired: &DesiredState) -> Vec<Safeguard> {
         (
             Safeguard::DnsBudget,
             can_spread_dns(desired) && !cluster.dns_has_budget,
+        ),
+        (
+            Safeguard::ShareNodes,
+            desired.settings.has_default_network() && !cluster.shares_nodes,
         ),
     ];
     let own = own

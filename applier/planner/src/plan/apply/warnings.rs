@@ -78,11 +78,11 @@ impl Planner<'_> {
             .map(|object| &*object.name);
         let outside: Vec<_> = outside.filter(|name| !in_run(name)).collect();
         if !outside.is_empty()
-            && (desired.settings.has_default_network()
+            && ((desired.settings.has_default_network() && !desired.all_learn_routes())
                 || (first.is_control_plane() && desired.settings.record.vip.is_some()))
         {
             warnings.push(format!(
-                "this run does not change {}, so they get no route to the new nodes' pods and no word of a new control plane: \
+                "this run does not change {}, so they get no word of a new control plane, and may get no route to the new nodes' pods: \
                  apply to them later or, where they are not managed, add the routes yourself",
                 outside.join(", ")
             ));
