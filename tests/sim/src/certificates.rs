@@ -6,19 +6,9 @@ use kbundle_protocol::{CertificateUse, HostCertificate, RestartKubelet, paths};
 
 use crate::{
     Host, World,
-    host::{KUBELET, KUBELET_KUBECONFIG},
+    host::{Expired, KUBELET, KUBELET_KUBECONFIG},
     store::SYSTEM,
 };
-
-/// Which of a host's have expired.
-#[derive(Clone, Copy, Default, PartialEq)]
-pub struct Expired {
-    /// The control plane's, on the disk.
-    pub files: bool,
-    /// Those that its components have read.
-    pub in_use: bool,
-    pub kubelet: bool,
-}
 
 /// One that is valid, and one that has expired.
 static SAMPLES: LazyLock<[Vec<u8>; 2]> = LazyLock::new(|| {

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use crate::{
     Host, World, api,
-    etcd::Etcd,
+    cluster::Etcd,
     store::{SYSTEM, Store, name, text},
 };
 

@@ -1,27 +1,15 @@
 //! etcd's membership and quorum, and its HTTP gateway.
 
-use std::{collections::BTreeMap, net::IpAddr};
+use std::net::IpAddr;
 
 use serde_json::{Value, json};
 
-use crate::{Result, World, host::EtcdData, store::Store};
-
-#[derive(Clone)]
-pub struct Member {
-    pub id: u64,
-    pub name: String,
-    pub ip: IpAddr,
-}
-
-#[derive(Clone, Default)]
-pub struct Etcd {
-    pub members: Vec<Member>,
-    pub store: Store,
-    /// The controller manager hands out pod ranges in turn, and forgets its place when it restarts.
-    pub next_range: u8,
-    /// The host that leads, by component.
-    pub leaders: BTreeMap<&'static str, usize>,
-}
+use crate::{
+    Result, World,
+    cluster::{Etcd, Member},
+    host::EtcdData,
+    store::Store,
+};
 
 impl World {
     /// Gives the host the data of a new etcd, of which it is the only member.

@@ -14,7 +14,7 @@ use kbundle_protocol::{
     RunRecord, Service, Share, StaticPod, Unfinished, paths,
 };
 
-use crate::{Release, Result, certificates::Expired};
+use crate::{Release, Result};
 
 pub const KUBELET: &str = "kubelet.service";
 pub const KUBELET_CONFIG: &str = "/var/lib/kubelet/config.yaml";
@@ -32,6 +32,16 @@ pub enum File {
 pub struct EtcdData {
     pub cluster: usize,
     pub member: u64,
+}
+
+/// Which of a host's certificates have expired.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub struct Expired {
+    /// The control plane's, on the disk.
+    pub files: bool,
+    /// Those that its components have read.
+    pub in_use: bool,
+    pub kubelet: bool,
 }
 
 #[derive(Clone)]

@@ -6,6 +6,7 @@ mod agent;
 mod api;
 mod bundles;
 mod certificates;
+mod cluster;
 mod commands;
 mod controllers;
 mod elections;

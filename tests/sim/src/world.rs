@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use kbundle_protocol::paths;
 
-use crate::{Host, etcd::Etcd, fault::Injection, host::KUBELET_KUBECONFIG};
+use crate::{Host, cluster::Etcd, fault::Injection, host::KUBELET_KUBECONFIG};
 
 #[derive(Clone, Default)]
 pub struct World {

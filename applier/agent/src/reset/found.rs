@@ -1,9 +1,6 @@
 //! Looks at a host before the first installation, for its baseline.
 
-use std::{
-    fs,
-    path::{Path, PathBuf},
-};
+use std::{fs, path::Path};
 
 use anyhow::Result;
 
@@ -41,16 +38,6 @@ const SYSCTLS: [&str; 23] = [
     "vm.panic_on_oom",
 ];
 
-pub fn active_swap() -> Vec<PathBuf> {
-    let table = fs::read(Path::new("/proc/swaps")).unwrap_or_default();
-    let rows = table.split(|&byte| byte == b'\n').skip(1);
-    let names = rows.filter_map(|row| row.split(u8::is_ascii_whitespace).next());
-    names
-        .filter(|name| !name.is_empty())
-        .map(mounts::unescape)
-        .collect()
-}
-
 pub fn take() -> Result<Baseline> {
     let value = |key: &str| {
         Some((
@@ -67,7 +54,7 @@ pub fn take() -> Result<Baseline> {
         was_node: node::is_in_a_cluster(),
         had_bridge: Path::new("/sys/class/net").join(network::BRIDGE).exists(),
         sysctls: SYSCTLS.into_iter().filter_map(value).collect(),
-        swap: active_swap(),
+        swap: mounts::active_swap(),
         enabled_units: enabled.map(|(&unit, _)| unit.to_owned()).collect(),
         // Where nft does not work, it removes no table either.
         nft_tables: rules::nft_tables().unwrap_or_default(),

@@ -16,8 +16,9 @@ use rustix::{
 
 use crate::host::files;
 
-/// The kernel writes a space, tab, newline or backslash as three octal digits.
-pub fn unescape(mut field: &[u8]) -> PathBuf {
+/// The kernel writes a space, tab, newline or backslash as three octal digits. `procfs-core` leaves those, and refuses other
+/// names than UTF-8.
+fn unescape(mut field: &[u8]) -> PathBuf {
     let mut bytes = Vec::new();
     while let [first, rest @ ..] = field {
         let digits = rest.get(..3).filter(|_| *first == b'\\');
@@ -27,6 +28,16 @@ pub fn unescape(mut field: &[u8]) -> PathBuf {
         field = &rest[if code.is_some() { 3 } else { 0 }..];
     }
     OsString::from_vec(bytes).into()
+}
+
+pub fn active_swap() -> Vec<PathBuf> {
+    let table = fs::read(Path::new("/proc/swaps")).unwrap_or_default();
+    let rows = table.split(|&byte| byte == b'\n').skip(1);
+    let names = rows.filter_map(|row| row.split(u8::is_ascii_whitespace).next());
+    names
+        .filter(|name| !name.is_empty())
+        .map(unescape)
+        .collect()
 }
 
 fn mounts(is_wanted: impl Fn(&Path) -> bool) -> Result<Vec<PathBuf>> {

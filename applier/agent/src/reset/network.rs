@@ -44,7 +44,7 @@ pub fn restore(baseline: &Baseline) -> Vec<Result<()>> {
             );
         }
     }
-    let active = super::found::active_swap();
+    let active = super::mounts::active_swap();
     for device in baseline
         .swap
         .iter()

@@ -113,7 +113,7 @@ fn explore(histories: u32) {
 
 #[test]
 fn none_loses_data_or_ends_in_a_dead_end() {
-    explore(std::env::var("N").map_or(2000, |n| n.parse().unwrap()));
+    explore(2000);
 }
 
 mod sweep {

@@ -1,0 +1,22 @@
+//! One cluster: its etcd, and what its controllers remember.
+
+use std::{collections::BTreeMap, net::IpAddr};
+
+use crate::store::Store;
+
+#[derive(Clone)]
+pub struct Member {
+    pub id: u64,
+    pub name: String,
+    pub ip: IpAddr,
+}
+
+#[derive(Clone, Default)]
+pub struct Etcd {
+    pub members: Vec<Member>,
+    pub store: Store,
+    /// The controller manager hands out pod ranges in turn, and forgets its place when it restarts.
+    pub next_range: u8,
+    /// The host that leads, by component.
+    pub leaders: BTreeMap<&'static str, usize>,
+}
