@@ -46,6 +46,18 @@ mod sweep {
         });
     }
 
+    fn services_wait_for_a_mount_that_fails(cluster: &Cluster) {
+        let w1 = &cluster.hosts[1];
+        let reboot_after = |script: &str| {
+            w1.sh(script);
+            w1.power_off();
+            w1.power_on();
+        };
+        reboot_after("echo 'none /var/lib/containerd no-such-type nofail' >>/etc/fstab");
+        w1.sh("systemctl is-system-running --wait || true; systemctl is-failed var-lib-containerd.mount; ! pgrep -x containerd");
+        reboot_after("sed -i /no-such-type/d /etc/fstab");
+    }
+
     fn a_shared_ca_and_name_make_no_two_clusters_one(cluster: &Cluster) {
         let (lab, twin) = (&cluster.lab, cluster.lab.boot("twin"));
         lab.run("backup -o first.backup").success();
@@ -232,6 +244,7 @@ mod sweep {
                     "snapshots",
                     snapshots_and_a_restores_copies_count_against_the_reserve,
                 ),
+                ("a failed mount", services_wait_for_a_mount_that_fails),
                 ("a shared CA", a_shared_ca_and_name_make_no_two_clusters_one),
                 ("an empty etcd", etcd_never_starts_empty),
                 (

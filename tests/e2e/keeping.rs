@@ -293,7 +293,8 @@ mod sweep {
             .set_host(&own, "dirs.kubelet = '/var/data'")
             .write();
         cluster.apply("").success();
-        let theirs = "/var/data/pv/rows /var/data/pki/site.crt /var/lib/kubelet/notes /var/log/pods/notes /var/log/kubernetes/site.log \
+        own.sh("mkdir /var/data/empty");
+        let theirs = "/var/data/pv/rows /var/data/checkpoints/model /var/data/pki/site.crt /var/lib/kubelet/notes /var/log/pods/notes /var/log/kubernetes/site.log \
             /etc/cni/net.d/87-podman.conflist /etc/kubernetes/tmp/notes /etc/kubernetes/manifests/.site /etc/kubernetes/pki/site.crt \
             /opt/kbundle/edge.backup /opt/kbundle/bin/kbundle /var/lib/kbundle/backups/one";
         own.sh(&format!(
@@ -322,7 +323,7 @@ mod sweep {
         ));
         assert_eq!(
             own.sh("ls /var/data /var/lib/kubelet | xargs; ! pgrep -x 'pause|kube-proxy'"),
-            "/var/data: pki pv /var/lib/kubelet: mounted notes"
+            "/var/data: checkpoints empty pki pv /var/lib/kubelet: mounted notes"
         );
         own.power_off();
     }

@@ -17,25 +17,33 @@ fn a_cluster_is_upgraded_restored_shrunk_and_reset_as_the_simulator_plans_it() {
 
     let (mut real, mut simulated) = (String::new(), String::new());
     let mut both = |line: &str, command: Command| {
-        let reports = lab.run(&format!("{line} --json")).success().stdout.clone();
-        let report: serde_json::Value =
-            serde_json::from_str(reports.lines().last().unwrap()).unwrap();
-        for step in report["steps"].as_array().into_iter().flatten() {
-            let host = step["host"].as_str().unwrap_or("cluster");
-            real += &format!(
-                "{command:?}: {host} {} {} {}\n",
-                step["name"], step["needs"], step["disruptive"]
-            );
-        }
-        for step in simulation.run(command).success().steps {
-            let (host, needs) = (
-                step.host.as_deref().unwrap_or("cluster"),
-                serde_json::json!(step.needs),
-            );
-            simulated += &format!(
-                "{command:?}: {host} {:?} {needs} {}\n",
-                step.name, step.disruptive
-            );
+        // A restore's report has only its second half, and its dry run the first.
+        let dry_run = (command == Command::Restore)
+            .then(|| (format!("{line} --dry-run"), simulation.plan(command)));
+        for (line, outcome) in dry_run
+            .into_iter()
+            .chain([(line.to_owned(), simulation.run(command))])
+        {
+            let reports = lab.run(&format!("{line} --json")).success().stdout.clone();
+            let report: serde_json::Value =
+                serde_json::from_str(reports.lines().last().unwrap()).unwrap();
+            for step in report["steps"].as_array().into_iter().flatten() {
+                let host = step["host"].as_str().unwrap_or("cluster");
+                real += &format!(
+                    "{command:?}: {host} {} {} {}\n",
+                    step["name"], step["needs"], step["disruptive"]
+                );
+            }
+            for step in outcome.success().steps {
+                let (host, needs) = (
+                    step.host.as_deref().unwrap_or("cluster"),
+                    serde_json::json!(step.needs),
+                );
+                simulated += &format!(
+                    "{command:?}: {host} {:?} {needs} {}\n",
+                    step.name, step.disruptive
+                );
+            }
         }
     };
 
@@ -60,6 +68,7 @@ fn a_cluster_is_upgraded_restored_shrunk_and_reset_as_the_simulator_plans_it() {
     both("remove w1 --yes", Command::Remove("w1"));
     assert_eq!(cp1.kubectl("get nodes -o name"), "node/cp1");
     inventory.remove(w1).write();
+    cp1.sh("truncate -s0 /var/lib/kbundle/receipt.json");
     both("reset --confirm lab", Command::Reset);
     for host in &hosts {
         host.sh("test ! -e /etc/kubernetes; test ! -e /var/lib/etcd; test ! -e /var/lib/kbundle; ! pgrep 'etcd|kube'");

@@ -16,6 +16,7 @@ mod health;
 mod ipvs;
 mod keeping;
 mod lab;
+mod leading;
 mod lifecycle;
 mod manual;
 mod migration;

@@ -60,6 +60,7 @@ mod sweep {
             .success()
             .says("w2 is not proven");
         assert_eq!(cp1.node_field("w2", ".spec.unschedulable"), "true");
+        lab.run("remove w2 --yes").success();
         lab.run_with("apply", &first)
             .success()
             .says("Left for a later run: spread CoreDNS");

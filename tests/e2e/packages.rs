@@ -49,12 +49,13 @@ mod sweep {
             std::fs::write(vendor.path("site.toml"), sets).unwrap();
             vendor.build("", &format!("{suite}.kb")).success();
         }
-        let hosts = lab.boot_all(["cp1"]);
-        let [cp1] = &hosts;
+        let hosts = lab.boot_all(["cp1", "w1"]);
+        let [cp1, w1] = &hosts;
         inventory_of(&lab, &hosts);
         let apply =
             |flags: &str, bundle| lab.run_with(&format!("apply {flags}"), &vendor.path(bundle));
         apply("--yes", "old.kb").success();
+        inventory_of(&lab, &hosts[..1]);
         pretend(cp1, "rocky", "9.4");
         apply("--dry-run", "old.kb").success().says("rising 1.9-1");
         apply("--yes", "old.kb").success();
@@ -91,9 +92,11 @@ mod sweep {
             "/etc/apt/preferences.d/site",
             "Package: rising\nPin: version 1:1.9-1\nPin-Priority: 1001\n",
         );
+        inventory_of(&lab, &hosts);
         apply("--yes", "new.kb")
             .exits(1)
             .says(&format!("did not install {rises}"));
+        assert_eq!(w1.sh("dpkg-query -W -f '${Version}' rising"), "1:1.9-1");
         cp1.sh("rm /etc/apt/preferences.d/site");
         ends_at_the_higher_versions("dpkg-query -W -f '${Version} '");
     }

@@ -345,7 +345,7 @@ chmod +x bridge"#,
         let (status, printed) = run.wait();
         assert_eq!(
             (status, &*probe_leftovers(&cluster.hosts)),
-            (Some(130), ""),
+            (Some(1), ""),
             "{printed}"
         );
         w1.sh("iptables -D FORWARD -j REJECT");
@@ -412,6 +412,9 @@ chmod +x bridge"#,
 
     fn strangers_reach_no_pod_unless_they_are_listed(cluster: &Cluster) {
         let reaches = || a_stranger_reaches_a_pod(&cluster.lab, &cluster.hosts[0]);
+        cluster.hosts.iter().for_each(|host| {
+            _ = host.sh("iptables -P FORWARD DROP; systemctl restart kbundle-upkeep")
+        });
         assert!(!reaches());
         cluster
             .run_with_settings(
@@ -422,6 +425,9 @@ chmod +x bridge"#,
         assert!(reaches());
         cluster.apply("").success();
         assert!(!reaches());
+        cluster.hosts.iter().for_each(|host| {
+            _ = host.sh("iptables -P FORWARD ACCEPT; systemctl restart kbundle-upkeep")
+        });
     }
 
     fn a_network_policy_is_refused_unless_the_inventory_ignores_it(cluster: &Cluster) {

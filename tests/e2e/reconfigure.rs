@@ -63,23 +63,6 @@ mod sweep {
         };
         assert_eq!(restarted(cp2, refused), [""; 0]);
         assert!(!config().contains("no-such-flag"));
-
-        // Only the leader would show this.
-        inventory.clone().set("cluster.controller-manager.args.controllers = 'tokencleaner'\nupgrade.return-timeout = '45s'").write();
-        lab.apply(&["--yes"])
-            .exits(1)
-            .says("cp1: reconfigure")
-            .says("has made no pod")
-            .says("went back")
-            .never_says("failed too");
-        for host in &hosts {
-            host.sh("! grep -q controllers=tokencleaner /etc/kubernetes/manifests/kube-controller-manager.yaml");
-        }
-        assert!(
-            !cp2.kubectl("get validatingadmissionpolicies -o name")
-                .contains("elect")
-        );
-
         inventory
             .clone()
             .set("merge.cluster.imageRepository = 'example.com'")

@@ -73,9 +73,10 @@ impl Wanted {
             {
                 files::write(&path, text.expose().as_bytes(), mode)?;
                 files::relabel([&*path])?;
-                *self = Self::read()?;
             }
         }
+        // Also without a write of its own: an `apply` may have written the same, and been cut off.
+        *self = Self::read()?;
         Ok(())
     }
 

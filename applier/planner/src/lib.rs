@@ -2,6 +2,10 @@
 //!
 //! `model` says what is there and what should be, `render` what each host must hold, and `diff` how it differs.
 //! `checks` finds what blocks a run, and `plan` turns the differences into steps.
+#![cfg_attr(
+    test,
+    allow(clippy::disallowed_methods, reason = "tests read their input")
+)]
 
 pub mod checks;
 pub mod diff;

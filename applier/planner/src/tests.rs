@@ -364,7 +364,7 @@ fn what_the_first_release_left_in_a_cluster_is_read_whole() {
 }
 
 #[test]
-fn the_founder_installs_first_unless_the_bundle_is_large() {
+fn the_init_node_installs_first_unless_the_bundle_is_large() {
     let waits = |world: &World| {
         let desired = world.desired();
         let mut hosts = blank(&desired);

@@ -69,7 +69,7 @@ calls! {
     /// Accepts connections on those of the addresses that are free, until called again.
     Listen { addresses: Vec<SocketAddr> } -> ();
     /// Tries a TCP connection to each `host:port`, and says why for each that fails.
-    Probe { targets: Vec<String> } -> BTreeMap<String, crate::ConnectError>;
+    TryConnect { targets: Vec<String> } -> BTreeMap<String, crate::ConnectError>;
     ReadFile { path: PathBuf } -> Option<Secret>;
     Journal { unit: String } -> Secret;
     /// The last lines of the failing containers of the system pods whose names start so.
@@ -217,6 +217,7 @@ calls! {
     // Runs and membership
     /// Adds a run to the host's record, or replaces the entry with its start and operator.
     NoteRun { run: RunRecord } -> ();
+    NoteSigners { signers: Option<String> } -> ();
     Record { membership: Membership } -> ();
     /// Removes what an unfinished init or join left. The receipt must show that this is kbundle's own.
     Discard { leftover: Leftover } -> ();

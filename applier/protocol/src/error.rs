@@ -20,6 +20,7 @@ pub enum ErrorKind {
     Corrupt,
     /// A TLS handshake failed over a certificate's dates.
     CertificateExpired,
+    NoSpace,
     Other,
 }
 

@@ -35,6 +35,9 @@ pub struct Receipt {
     pub proven: bool,
     /// It stands for one that was lost, so `paths` may lack some.
     pub rebuilt: bool,
+    /// On a control plane, the cluster's allowed signers. A backup may be older than they are.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub signers: Option<String>,
 }
 
 impl Receipt {
@@ -83,11 +86,13 @@ impl Receipt {
         match change {
             Unfinished::Containerd | Unfinished::Kubelet => self.parts = before.parts,
             Unfinished::Files => self.files = before.files,
+            Unfinished::Settings => self.proven = false,
             _ => {
                 *self = Self {
                     paths: std::mem::take(&mut self.paths),
                     unfinished: std::mem::take(&mut self.unfinished),
                     settings: std::mem::take(&mut self.settings),
+                    signers: self.signers.take(),
                     proven: false,
                     ..before
                 }

@@ -18,6 +18,10 @@ pub const SCENARIOS: &[Scenario] = &[
         "a chart's own CRD",
         a_chart_that_would_downgrade_its_own_crd_is_refused,
     ),
+    (
+        "a renamed field",
+        a_crd_stays_ahead_however_often_an_older_chart_is_applied,
+    ),
 ];
 
 fn others_crds_are_never_downgraded(cluster: &Cluster) {
@@ -47,6 +51,29 @@ fn others_crds_are_never_downgraded(cluster: &Cluster) {
     cluster.apply("--yes").success();
     cluster.kubectl("get crd dials.example.com");
     assert_eq!([has_new("levers"), has_new("knobs")], [true, true]);
+}
+
+fn a_crd_stays_ahead_however_often_an_older_chart_is_applied(cluster: &Cluster) {
+    let release = |field, version| {
+        Release {
+            crds: vec![definition("Valve", &[field])],
+            ..Release::default()
+        }
+        .build(version)
+    };
+    cluster
+        .lab
+        .run_with("apply --yes", &release("renamed", "3.0.0"))
+        .success();
+    let older = release("old", "1.0.0");
+    for line in ["apply --yes", "apply --yes --repair"] {
+        cluster.lab.run_with(line, &older).success();
+        assert_eq!(
+            cluster.kubectl("get crd valves.example.com -o 'jsonpath={..properties.renamed.type}'"),
+            "string"
+        );
+    }
+    cluster.apply("--yes").success();
 }
 
 fn a_stateful_set_that_would_take_its_claims_along_is_kept(cluster: &Cluster) {

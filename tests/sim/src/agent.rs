@@ -25,11 +25,11 @@ pub fn is_a_change(request: &Request) -> bool {
         Http(call) => {
             call.method != "GET" && (call.server == Server::Api || call.path.ends_with("/remove"))
         }
-        Gather(_) | ReadClock(_) | Survey(_) | Listen(_) | Probe(_) | ReadFile(_) | Journal(_)
-        | PodLogs(_) | ReadContents(_) | ReadRuns(_) | Rehash(_) | ReadVitals(_)
+        Gather(_) | ReadClock(_) | Survey(_) | Listen(_) | TryConnect(_) | ReadFile(_)
+        | Journal(_) | PodLogs(_) | ReadContents(_) | ReadRuns(_) | Rehash(_) | ReadVitals(_)
         | RenderManifests(_) | FindProbe(_) | ConnectFromProbe(_) | ResolveInProbe(_)
-        | EndProbe(_) | FirstCniConfig(_) | AcquireLock(_) | OpenPacks(_) | WritePack(_)
-        | ClosePacks(_) | ReadBlob(_) | Diagnose(_) | ReadSnapshot(_) | NoteRun(_) => false,
+        | EndProbe(_) | FirstCniConfig(_) | AcquireLock(_) | OpenPacks(_) | ClosePacks(_)
+        | ReadBlob(_) | Diagnose(_) | ReadSnapshot(_) | NoteRun(_) => false,
         _ => true,
     }
 }
@@ -78,7 +78,7 @@ impl World {
             ReadClock(_) => SystemTime::now(),
             Survey(call) => survey(host, call),
             Listen(_) => (),
-            Probe(call) => call.targets.into_iter().filter(|it| !self.connects(index, it)).map(|it| (it, ConnectError { refused: false, message: "no answer".into() })).collect(),
+            TryConnect(call) => call.targets.into_iter().filter(|it| !self.connects(index, it)).map(|it| (it, ConnectError { refused: false, message: "no answer".into() })).collect(),
             ReadFile(call) => read(host, &call.path).map(Into::into),
             Journal(_) => String::new().into(),
             PodLogs(_) => String::new().into(),
@@ -130,7 +130,10 @@ impl World {
             Place(call) => host.place(&call.files),
             Outdate(call) => host.receipt.parts.retain(|name, _| !call.parts.contains(name)),
             RestartKubelet(call) => self.restart_kubelet(index, call),
-            RestartComponents(_) => host.expired.in_use = host.expired.files,
+            RestartComponents(call) => {
+                host.expired.in_use = host.expired.files;
+                call.names.into_iter().for_each(|name| *host.restarts.entry(name).or_default() += 1)
+            },
             NoteRenewal(call) => host.renewal = call.pending,
             Displace(call) => host.remove(call.path),
             Client(call) => self.kubectl(index, &call, cut),
@@ -145,6 +148,7 @@ impl World {
             },
             Record(call) => host.receipt.record(call.membership),
             Discard(call) => discard(host, call.leftover)?,
+            NoteSigners(call) => host.receipt.signers = call.signers,
             NoteSettings(call) => host.receipt.settings = call.settings,
             NoteProven(call) => {
                 host.receipt.proven = call.proven;
@@ -351,6 +355,7 @@ fn facts(host: &Host, asked: Gather) -> Facts {
         directories: asked.directories.into_iter().map(directory).collect(),
         kernel: Kernel {
             cgroup_v2: true,
+            ipvs: host.has_ipvs,
             cgroup_controllers: ["cpu", "cpuset", "memory", "pids"].map(String::from).into(),
             modules: asked.modules.into_iter().collect(),
             ..Kernel::default()

@@ -8,6 +8,9 @@ use crate::{
     store::{SYSTEM, Store, name, text, time},
 };
 
+/// Seconds after the epoch. The engine reads the real clock, by which a lease that is held must be fresh.
+const FAR_AHEAD: u64 = 1 << 33;
+
 struct Request<'a> {
     plural: &'a str,
     namespace: &'a str,
@@ -126,7 +129,7 @@ impl World {
                     })
                     .map(|host| &self.hosts[host]),
             };
-            let spec = json!({"holderIdentity": holder.map(|it| format!("{}_1", it.name)), "renewTime": time(holder.map_or(0, |_| seconds / 10 + 1))});
+            let spec = json!({"holderIdentity": holder.map(|it| format!("{}_{}-{:?}", it.name, it.pod(name).map_or(0, |pod| pod.flags.len()), it.restarts.get(name))), "renewTime": time(holder.map_or(0, |_| FAR_AHEAD + seconds / 10))});
             return (200, json!({"spec": spec}));
         }
         let store = &mut self.clusters[cluster].store;

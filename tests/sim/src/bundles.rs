@@ -36,7 +36,7 @@ impl Release {
         &BUNDLES[self as usize][0].0
     }
 
-    /// The same with an add-on: a Deployment, and a ConfigMap that has another name in each release.
+    /// The same with lvscare and an add-on: a Deployment, and a ConfigMap that has another name in each release.
     pub fn with_addon(self) -> &'static Bundle {
         &BUNDLES[self as usize][1].0
     }
@@ -131,7 +131,7 @@ fn build(release: Release, has_addon: bool) -> (Bundle, Blobs) {
         ("runc", "1.3.3", &["bin/runc"]),
     ];
     let (tag, control_planes) = (&*format!("v{version}"), &["control-plane"][..]);
-    let images = [
+    let mut images = vec![
         ("coredns/coredns", "v1.12.0", &[][..]),
         ("etcd", "3.5.21-0", control_planes),
         ("kube-apiserver", tag, control_planes),
@@ -140,10 +140,13 @@ fn build(release: Release, has_addon: bool) -> (Bundle, Blobs) {
         ("kube-scheduler", tag, control_planes),
         ("pause", "3.10", &[]),
     ];
+    if has_addon {
+        images.insert(6, ("lvscare", tag, &["worker"]));
+    }
     let lock: Lock = serde_json::from_value(json!({
         "format": 1, "name": "sim", "version": format!("{}.0.0", release as usize + 1), "kubernetes": version,
         "platforms": ["linux/amd64"], "recipe": "v1-zstd-1.6.0", "kubeadm-images": [],
-        "binary": binaries.map(|it| blobs.binary(it)), "image": images.map(|it| blobs.image(it)),
+        "binary": binaries.map(|it| blobs.binary(it)), "image": Vec::from_iter(images.into_iter().map(|it| blobs.image(it))),
         "addon": Vec::from_iter(has_addon.then(|| blobs.addon(version))),
     }))
     .unwrap();

@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 
-use kbundle_protocol::{CertificateUse, HostCertificate, RestartKubelet, paths};
+use kbundle_protocol::{CertificateUse, HostCertificate, RestartKubelet, Stage, paths};
 
 use crate::{
     Host, World,
@@ -56,7 +56,13 @@ impl World {
     /// More than a year passes.
     pub fn expire_certificates(&mut self) {
         self.is_settled = false;
-        for host in &mut self.hosts {
+        let has_joined = |host: &&mut Host| {
+            host.receipt
+                .membership
+                .as_ref()
+                .is_none_or(|it| it.stage == Stage::Done)
+        };
+        for host in self.hosts.iter_mut().filter(has_joined) {
             let is_control_plane = host.has(paths::SERVICE_ACCOUNT_KEY);
             host.expired = Expired {
                 files: is_control_plane,

@@ -36,6 +36,8 @@ pub struct Outcome {
     pub steps: Vec<StepSummary>,
     /// Failures, or blockers.
     pub problems: Vec<Problem>,
+    /// What it says that it has left for a later run.
+    pub left: Vec<String>,
     pub was_refused: bool,
     pub was_killed: bool,
     /// The names of the steps that started.
@@ -166,6 +168,7 @@ impl Command {
         Ok(Outcome {
             steps: report.steps,
             problems: report.failures,
+            left: report.left,
             ..Outcome::default()
         })
     }

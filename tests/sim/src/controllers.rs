@@ -10,6 +10,8 @@ use crate::{
     store::{SYSTEM, Store, name, text},
 };
 
+pub const LVSCARE: &str = "/etc/kubernetes/manifests/kbundle-lvscare.yaml";
+
 /// By their Nodes' names.
 type Kubelets<'a> = BTreeMap<&'a str, &'a Host>;
 
@@ -60,7 +62,7 @@ impl World {
                 run_daemon_sets(store);
                 run_deployments(store, &kubelets);
             }
-            report_pods(store, &kubelets);
+            report_pods(store, &kubelets, self.crashing_image);
             report_deployments(store);
         }
         self.learn_routes(&clusters);
@@ -114,6 +116,26 @@ fn report_nodes(store: &mut Store, kubelets: &Kubelets) {
             "allocatable": {"cpu": "4", "memory": "8Gi", "pods": "110"},
         });
         store.set_status("nodes", "", node, status);
+        if let Some(mut pod) = host
+            .text(LVSCARE)
+            .and_then(|it| serde_json::from_str::<Value>(it).ok())
+        {
+            let name = format!("{}-{node}", name(&pod));
+            pod["spec"]["nodeName"] = (**node).into();
+            if store
+                .get("pods", SYSTEM, &name)
+                .is_none_or(|mirror| mirror["spec"] != pod["spec"])
+            {
+                store.delete("pods", SYSTEM, &name);
+                let metadata = json!({"ownerReferences": [{"kind": "Node", "controller": true}]});
+                store.put(
+                    "pods",
+                    SYSTEM,
+                    &name,
+                    json!({"metadata": metadata, "spec": pod["spec"]}),
+                );
+            }
+        }
         for (component, pod) in host.components() {
             let flags = Vec::from_iter(
                 pod.flags
@@ -125,7 +147,7 @@ fn report_nodes(store: &mut Store, kubelets: &Kubelets) {
                 "annotations": {"kubernetes.io/config.hash": "1", "kubeadm.kubernetes.io/etcd.advertise-client-urls": format!("https://{}:2379", host.ip)},
                 "ownerReferences": [{"kind": "Node", "controller": true}],
             });
-            let spec = json!({"nodeName": node, "hostNetwork": true, "containers": [{"image": pod.image, "command": flags}]});
+            let spec = json!({"nodeName": node, "restarts": host.restarts.get(component).unwrap_or(&0), "hostNetwork": true, "containers": [{"image": pod.image, "command": flags}]});
             let name = format!("{component}-{node}");
             if store
                 .get("pods", SYSTEM, &name)
@@ -216,7 +238,7 @@ fn run_deployments(store: &mut Store, kubelets: &Kubelets) {
     }
 }
 
-fn report_pods(store: &mut Store, kubelets: &Kubelets) {
+fn report_pods(store: &mut Store, kubelets: &Kubelets, crashing_image: Option<&str>) {
     let status = |pod: &Value| {
         let (spec, uid) = (&pod["spec"], text(&pod["metadata"]["uid"]));
         let host = kubelets
@@ -231,6 +253,12 @@ fn report_pods(store: &mut Store, kubelets: &Kubelets) {
         }
         let scheduled = json!({"type": "PodScheduled", "status": if spec["nodeName"].is_null() { "False" } else { "True" }});
         let container = json!({"containerID": uid, "restartCount": 0, "state": {"running": {"startedAt": "2020-01-01T00:00:00Z"}}});
+        let container = match crashing_image == spec["containers"][0]["image"].as_str() {
+            true => {
+                json!({"restartCount": 3, "state": {"waiting": {"reason": "CrashLoopBackOff"}}})
+            }
+            false => container,
+        };
         let status = json!({
             "phase": if ip.is_some() { "Running" } else { "Pending" },
             "podIP": ip,

@@ -47,5 +47,6 @@ impl World {
             .leader(cluster, component)
             .and_then(|it| it.pod(component));
         pod.is_some_and(|it| it.flag("controllers").is_none())
+            && self.leader(cluster, "kube-scheduler").is_some()
     }
 }

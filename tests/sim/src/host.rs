@@ -55,6 +55,8 @@ pub struct Host {
     pub name: String,
     pub ip: IpAddr,
     pub is_on: bool,
+    /// With it, a worker runs lvscare where the bundle has one.
+    pub has_ipvs: bool,
     /// By path, as bytes, which compare faster.
     pub files: BTreeMap<OsString, File>,
     pub receipt: Receipt,
@@ -72,6 +74,8 @@ pub struct Host {
     pub(crate) runs: Vec<RunRecord>,
     /// What its agent has last written routes for.
     pub(crate) peers: Vec<Peer>,
+    /// How often each component has been restarted with the same manifest.
+    pub(crate) restarts: BTreeMap<String, u32>,
     pub(crate) expired: Expired,
     pub(crate) renewal: Option<Pending>,
     /// The programs that it had before kbundle came.
@@ -85,6 +89,7 @@ impl Host {
             name: name.to_owned(),
             ip,
             is_on: true,
+            has_ipvs: false,
             files: BTreeMap::new(),
             receipt: Receipt::default(),
             etcd: None,
@@ -99,6 +104,7 @@ impl Host {
             snapshots: BTreeMap::new(),
             runs: Vec::new(),
             peers: Vec::new(),
+            restarts: BTreeMap::new(),
             expired: Expired::default(),
             renewal: None,
             packaged: None,

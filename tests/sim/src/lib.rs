@@ -9,6 +9,7 @@ mod certificates;
 mod cluster;
 mod commands;
 mod controllers;
+mod data;
 mod elections;
 mod etcd;
 mod fault;

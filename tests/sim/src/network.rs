@@ -84,7 +84,9 @@ impl World {
             };
             let store = cluster.map(|it| &self.clusters[it].store).filter(may_list);
             let Some(store) = store.filter(|it| {
-                host.has(paths::POD_SOURCES) && it.get("nodes", "", &host.name).is_some()
+                host.active.contains("kbundle-upkeep.service")
+                    && host.has(paths::POD_SOURCES)
+                    && it.get("nodes", "", &host.name).is_some()
             }) else {
                 continue;
             };

@@ -14,6 +14,7 @@ use kbundle_protocol::Unfinished;
 use crate::{
     Fault, Host, Release, World,
     commands::{self, CLUSTER, Command, Outcome},
+    data::Data,
     fault::Injection,
     transport::Simulated,
 };
@@ -33,6 +34,7 @@ pub struct Simulation {
     /// The bundles have an add-on.
     pub has_addon: bool,
     backup: Option<commands::Saved>,
+    pub(crate) data: Data,
     /// The commands so far, for a failure's message.
     pub log: Vec<String>,
 }
@@ -85,6 +87,7 @@ impl Simulation {
             limit: Vec::new(),
             has_addon: false,
             backup: None,
+            data: Data::default(),
             log: Vec::new(),
         }
     }
@@ -109,6 +112,17 @@ impl Simulation {
     /// Panics if the command does what none may do, or reports a success that the model does not bear out.
     #[track_caller]
     pub fn run_with(&mut self, command: Command, fault: Option<Fault>) -> Outcome {
+        self.data.write(&mut self.world);
+        let served = self.world.serves();
+        let is_gentle = matches!(
+            command,
+            Command::Remove(_)
+                | Command::Renew
+                | Command::Adopt(_)
+                | Command::Stage(_)
+                | Command::Backup
+        );
+        let was_sound = is_gentle && self.world.defects(&self.listed, None).is_empty();
         let outcome = self.execute(command, fault, false);
         self.log.push(format!(
             "{command:?} {fault:?} after {:?}: {outcome}",
@@ -117,11 +131,18 @@ impl Simulation {
         let mut wrongs = std::mem::take(&mut self.world.violations);
         if outcome.succeeded() {
             wrongs.extend(
-                self.after_success(command)
+                self.after_success(command, &outcome, was_sound)
                     .into_iter()
                     .map(|defect| format!("it reported success, and {defect}")),
             );
         }
+        wrongs.extend(self.data.check(
+            &mut self.world,
+            command,
+            &outcome,
+            served,
+            self.limit.is_empty(),
+        ));
         assert!(
             wrongs.is_empty(),
             "{}\n\n{}",
@@ -131,15 +152,54 @@ impl Simulation {
         outcome
     }
 
+    /// Whether a remedy may cost the cluster its data: it is down, or the operator has begun to replace or end it.
+    pub fn may_lose_data(&mut self) -> bool {
+        !self.world.serves() || self.data.is_given_up()
+    }
+
     /// A dry run.
     pub fn plan(&self, command: Command) -> Outcome {
         self.clone().execute(command, None, true)
     }
 
-    fn after_success(&mut self, command: Command) -> Vec<String> {
+    /// What is wrong after a command that has succeeded. With `must_be_sound`, the cluster was so before.
+    fn after_success(
+        &mut self,
+        command: Command,
+        outcome: &Outcome,
+        must_be_sound: bool,
+    ) -> Vec<String> {
+        let mut wrongs = self.broken_promises(command);
+        if must_be_sound {
+            wrongs.extend(self.world.defects(&self.listed, None));
+        }
+        if matches!(
+            command,
+            Command::Apply(_) | Command::Stage(_) | Command::Adopt(_)
+        ) && outcome.left.is_empty()
+        {
+            let left = self.plan(command).steps;
+            wrongs.extend(
+                left.first()
+                    .map(|step| format!("the next plan has {} on {:?}", step.name, step.host)),
+            );
+        }
+        wrongs
+    }
+
+    fn broken_promises(&mut self, command: Command) -> Vec<String> {
         match command {
             // The other hosts may be in any state.
-            Command::Apply(_) if !self.limit.is_empty() => self.world.defects(&self.limit, None),
+            Command::Apply(_) if !self.limit.is_empty() => {
+                let all = self.world.defects(&self.listed, None).into_iter();
+                all.filter(|it| {
+                    self.limit.iter().any(|name| it.starts_with(name))
+                        && !it.contains("another node's pods")
+                        && !it.contains("behind its VIP")
+                })
+                .collect()
+            }
+            _ if !self.limit.is_empty() => Vec::new(),
             Command::Adopt(release) => {
                 let is_adopted = |name: &&&str| {
                     self.world.hosts.iter().any(|it| {
@@ -174,15 +234,10 @@ impl Simulation {
             }
             Command::Apply(release) => {
                 self.world.has_data = true;
-                let left = self.plan(command).steps;
                 let mut defects = self.world.defects(&self.listed, Some(release));
                 if self.has_addon {
                     defects.extend(self.world.addon_defects(release));
                 }
-                defects.extend(
-                    left.first()
-                        .map(|step| format!("the next plan has {} on {:?}", step.name, step.host)),
-                );
                 defects
             }
             Command::Status | Command::Restore => {
@@ -316,7 +371,8 @@ impl Simulation {
             },
         });
         outcome.started = self.world.injection.steps.clone();
-        self.world.has_data &= command != Command::Reset || outcome.started.is_empty();
+        self.world.has_data &=
+            command != Command::Reset || self.world.hosts.iter().any(|it| it.etcd.is_some());
         outcome
     }
 }

@@ -28,12 +28,28 @@ impl World {
         }
     }
 
+    /// Whether an API server answers.
+    pub fn serves(&mut self) -> bool {
+        self.settle();
+        !self.serving().is_empty()
+    }
+
     /// Stores something as a user of the cluster would.
     pub fn write_data(&mut self, name: &str) {
         let cluster = self.serving().pop_first().expect("no cluster serves");
         self.clusters[cluster]
             .store
             .put("configmaps", "default", name, json!({}));
+    }
+
+    /// As `kubectl delete` would.
+    pub fn delete(&mut self, plural: &str, namespace: &str, name: &str) {
+        let cluster = self.serving().pop_first().expect("no cluster serves");
+        self.clusters[cluster]
+            .store
+            .delete(plural, namespace, name)
+            .expect("there is no such object");
+        self.is_settled = false;
     }
 
     pub fn has_datum(&self, name: &str) -> bool {
@@ -131,6 +147,13 @@ impl World {
                     is_control_plane
                         || control_planes.is_subset(&host.api_servers().into_iter().collect()),
                     "lacks a control plane behind its VIP",
+                ),
+                (
+                    release.is_none()
+                        || host
+                            .pod("kube-controller-manager")
+                            .is_none_or(|it| it.flag("controllers").is_none()),
+                    "would make no pods as the leader",
                 ),
                 (
                     host.expired == Default::default(),

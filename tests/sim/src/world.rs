@@ -9,6 +9,8 @@ use crate::{Host, cluster::Etcd, fault::Injection, host::KUBELET_KUBECONFIG};
 #[derive(Clone, Default)]
 pub struct World {
     pub hosts: Vec<Host>,
+    /// Its containers end as they start.
+    pub crashing_image: Option<&'static str>,
     pub(crate) clusters: Vec<Etcd>,
     /// A cluster has worked, and nobody has asked to end it.
     pub(crate) has_data: bool,

@@ -3,8 +3,10 @@
 use std::{collections::BTreeMap, fs, os::unix::fs::MetadataExt};
 
 use anyhow::{Result, ensure};
+use kbundle_bundles::Digest;
 use kbundle_protocol::{Content, Difference, Drift, HostFile, Part, PartKind, Receipt, Run, paths};
 
+use super::programs;
 use crate::{
     host::{
         files, logs,
@@ -138,7 +140,7 @@ pub fn outdate(parts: &[PartKind]) -> Result<()> {
     })
 }
 
-pub fn configure(part: &Part) -> Result<()> {
+pub fn configure(agent: Digest, part: &Part) -> Result<()> {
     let Some(service) = &part.service else {
         let receipt = receipt::read()?;
         let is_unread =
@@ -180,6 +182,10 @@ pub fn configure(part: &Part) -> Result<()> {
         true => service.run == Run::Upkeep && !reconcile::differences()?.is_empty(),
         false => receipt.must_run(service),
     };
+    if restart && service.run == Run::Upkeep {
+        // An earlier release's agent would not know all of these files.
+        programs::install_agent(agent)?;
+    }
     if restart {
         systemd::restart(unit)?;
     }

@@ -117,8 +117,7 @@ pub fn try_out(agent: Digest, generation: &Generation) -> Result<()> {
                 .with_context(|| format!("the bundle's {name} does not run on this host"))?;
         }
     }
-    install_agent(agent)?;
-    files::relabel([Path::new(paths::AGENTS)])
+    install_agent(agent)
 }
 
 pub fn install(store: &Store, agent: Digest, call: &Install) -> Result<()> {
@@ -180,12 +179,15 @@ pub fn copy_out(store: &Store, file: &InstalledFile, path: &Path) -> Result<()> 
     Ok(files::sync(directory)?)
 }
 
-fn install_agent(agent: Digest) -> Result<()> {
+pub fn install_agent(agent: Digest) -> Result<()> {
     let path = agent_path(agent);
     if !path.exists() {
         files::write_from(&path, own_program::open()?, 0o755)?;
     }
-    files::link(Path::new(paths::AGENT), &path)?;
+    if !points_to(paths::AGENT, &path) {
+        files::relabel([Path::new(paths::AGENTS)])?;
+        files::link(Path::new(paths::AGENT), &path)?;
+    }
     let others = files::entries(Path::new(paths::AGENTS)).into_iter();
     others
         .filter(|other| *other != path && is_an_agent(files::final_name(other)))

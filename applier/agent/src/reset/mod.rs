@@ -187,11 +187,15 @@ fn uninstall(
         .iter()
         .chain(&SHARED_DIRECTORIES)
         .map(Path::new);
-    for directory in usual
-        .chain([&*dirs.kubelet, &dirs.containerd])
+    for directory in usual {
+        prune(directory, baseline)?;
+    }
+    // The site may have made anything in these, such as the directory of a volume that is still empty.
+    for directory in [&*dirs.kubelet, &dirs.containerd]
+        .into_iter()
         .chain(etcd.as_deref())
     {
-        prune(directory, baseline)?;
+        prune_upwards(directory, baseline)?;
     }
     // They may have held one of those until now.
     release_directories(receipt)?;
@@ -330,13 +334,17 @@ fn prune(directory: &Path, baseline: &Baseline) -> Result<()> {
         found.extend(deeper.into_iter().filter(|entry| is_directory(entry)));
         next += 1;
     }
-    let above = directory
-        .ancestors()
-        .take_while(|path| baseline.is_new(path));
     found
         .iter()
         .rev()
-        .map(|path| &**path)
-        .chain(above)
-        .try_for_each(mounts::remove_if_empty)
+        .try_for_each(|path| mounts::remove_if_empty(path))?;
+    prune_upwards(directory, baseline)
+}
+
+/// Removes `directory` and those above it, as far as they are new and empty.
+fn prune_upwards(directory: &Path, baseline: &Baseline) -> Result<()> {
+    let mut new = directory
+        .ancestors()
+        .take_while(|path| baseline.is_new(path));
+    new.try_for_each(mounts::remove_if_empty)
 }

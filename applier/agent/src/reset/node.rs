@@ -37,10 +37,9 @@ const STATIC_PODS: [&str; 4] = [
     "kube-scheduler.yaml",
 ];
 /// What the kubelet makes in its `--root-dir`. A site may keep anything else there.
-const KUBELET_STATE: [&str; 13] = [
+const KUBELET_STATE: [&str; 12] = [
     "actuated_pods_state",
     "allocated_pods_state",
-    "checkpoints",
     "cpu_manager_state",
     "device-plugins",
     "dra_manager_state",
@@ -87,6 +86,14 @@ pub fn leave(dirs: &DataDirs, baseline: &Baseline) -> Result<()> {
     remove_unused_network_namespaces()?;
     for directory in directories {
         mounts::clear(directory, is_kubelets)?;
+        // The kubelet makes this directory, but its name invites others.
+        let checkpoints = directory.join("checkpoints");
+        if baseline.was_node || !baseline.had(&checkpoints) {
+            mounts::clear(&checkpoints, |entry| {
+                name_of(entry).starts_with("checkpoint-") && name_of(entry).ends_with(".tar")
+            })?;
+            mounts::remove_if_empty(&checkpoints)?;
+        }
     }
     mounts::clear(Path::new(KUBELET), |entry| {
         KUBELET_CONFIGS.contains(&name_of(entry))

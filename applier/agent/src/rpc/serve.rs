@@ -176,7 +176,16 @@ impl<R: Read> Read for Heard<R> {
 fn for_the_wire(error: anyhow::Error) -> AgentError {
     let wrapped = || error.downcast_ref::<io::Error>()?.get_ref()?.downcast_ref();
     let typed = error.downcast_ref::<AgentError>().or_else(wrapped);
-    AgentError::new(typed.map_or(ErrorKind::Other, |it| it.kind), error)
+    let is_full = error
+        .chain()
+        .filter_map(|it| it.downcast_ref::<io::Error>())
+        .any(|it| it.kind() == io::ErrorKind::StorageFull);
+    let untyped = if is_full {
+        ErrorKind::NoSpace
+    } else {
+        ErrorKind::Other
+    };
+    AgentError::new(typed.map_or(untyped, |it| it.kind), error)
 }
 
 #[cfg(test)]

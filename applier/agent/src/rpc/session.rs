@@ -75,7 +75,7 @@ impl Session {
                 listeners.extend(reach::listen(&call.addresses));
                 Ok(())
             }),
-            Request::Probe(call) => reply(call, |call| Ok(reach::probe(&call.targets))),
+            Request::TryConnect(call) => reply(call, |call| Ok(reach::probe(&call.targets))),
             Request::ReadFile(call) => reply(call, |call| {
                 Ok(files::read_if_present(&call.path)?.map(Into::into))
             }),
@@ -154,7 +154,9 @@ impl Session {
                 self.note_baseline()?;
                 programs::install(store, self.agent, &call)
             }),
-            Request::Configure(call) => self.change(call, |call| parts::configure(&call.part)),
+            Request::Configure(call) => {
+                self.change(call, |call| parts::configure(self.agent, &call.part))
+            }
             Request::Import(call) => self.change(call, |call| images::import(store, call.set)),
             Request::Place(call) => self.change(call, |call| parts::place(&call.files)),
             Request::Restrict(call) => {
@@ -197,6 +199,12 @@ impl Session {
             Request::NoteSettings(call) => {
                 self.change(call, |call| kubeadm::note_settings(call.settings))
             }
+            Request::NoteSigners(call) => self.change(call, |call| {
+                receipt::update(|receipt| {
+                    receipt.signers = call.signers;
+                    Ok(())
+                })
+            }),
             Request::GarbageCollect(call) => self.change(call, |call| collect::run(store, call)),
             Request::Record(call) => self.disturb(call, |call| kubeadm::record(call.membership)),
             Request::Discard(call) => self.change(call, |call| kubeadm::discard(&call.leftover)),

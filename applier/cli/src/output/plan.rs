@@ -11,16 +11,7 @@ const MANY: usize = 4;
 
 /// The steps of each host in order. Hosts work at the same time, except where a step waits for another's.
 pub fn of(report: &Report, in_full: bool) -> String {
-    let mut head = String::new();
-    if let Some(next) = &report.to {
-        let running = Vec::from_iter(report.from.iter().map(ToString::to_string));
-        let running = if running.is_empty() {
-            "no bundle".to_owned()
-        } else {
-            running.join("\n  and ")
-        };
-        head = format!("Runs now: {running}\nTo come:  {next}\n");
-    }
+    let mut head = report.bundles();
     head.extend(
         report
             .concerns
@@ -113,6 +104,7 @@ mod tests {
             disruptive: false,
             routine: Vec::new(),
             is_delivery: false,
+            deletes: false,
         };
         let hosts = ["cp1", "w1", "w2", "w3", "w4", "w5", "w6"];
         let steps: Vec<_> = hosts.into_iter().enumerate().map(step).collect();

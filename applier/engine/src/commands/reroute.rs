@@ -43,7 +43,7 @@ pub async fn work_out(
                 && node.facts().receipt.bundle == Some(bundle)
             {
                 reroutes.push(Reroute {
-                    index: node.id(),
+                    host: node.id(),
                     name: node.name.to_string(),
                     bridge: node
                         .object
@@ -64,7 +64,7 @@ pub async fn work_out(
             }
         }
     }
-    reroutes.sort_by_key(|reroute| reroute.index);
+    reroutes.sort_by_key(|reroute| reroute.host);
     Ok(reroutes)
 }
 
@@ -74,7 +74,7 @@ pub async fn renew(session: &Session<'_>, reroute: &Reroute) -> Result<()> {
         session.api.patch(&kube::node(&reroute.name), &note).await?;
         session
             .fleet
-            .agent(reroute.index)
+            .agent(reroute.host)
             .call(Configure { part })
             .await?;
     }
@@ -84,7 +84,7 @@ pub async fn renew(session: &Session<'_>, reroute: &Reroute) -> Result<()> {
 pub async fn perform(fleet: &Fleet<'_>, reroute: &Reroute) -> Result<()> {
     for part in reroute.vip.iter().chain(&reroute.routes) {
         fleet
-            .agent(reroute.index)
+            .agent(reroute.host)
             .call(Configure { part: part.clone() })
             .await?;
     }

@@ -103,7 +103,7 @@ impl<'a> Api<'a> {
         succeeded(&request, reply).map(|_| endpoint)
     }
 
-    /// Waits for one particular control plane, which need not be among the voices yet.
+    /// Waits for one particular control plane, which need not be among the endpoints yet.
     pub async fn await_own(&self, endpoint: ApiEndpoint) -> Result<()> {
         let alone = Self::through(self.fleet, [endpoint]);
         alone.wait_until_ready(4 * PATIENCE).await.map(drop)

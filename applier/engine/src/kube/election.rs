@@ -2,7 +2,7 @@
 //!
 //! For a moment the API refuses the lease to all others. The leader then gives up as if it had been cut off, so two never lead.
 
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, ensure};
 use k8s_openapi::api::coordination::v1::{Lease, LeaseSpec};
@@ -46,16 +46,9 @@ pub async fn elect(
     let Some(before) = lease(api, component).await? else {
         return Ok(None);
     };
-    let length = Duration::from_secs(
-        before
-            .lease_duration_seconds
-            .unwrap_or(0)
-            .unsigned_abs()
-            .into(),
-    );
-    let limit = limit.min(MARGIN + 2 * length);
+    let limit = limit.min(MARGIN + 2 * length(&before));
     // A holder is named `HOSTNAME_UUID`.
-    let own = format!("{}_", node.facts().hostname.to_ascii_lowercase());
+    let own = format!("{}_", node.hostname());
     // The policy lapses by itself, in case this run is killed.
     let end = text::timestamp(clock::now_ahead_by(node.host.clock.0) + limit);
     let allowed = format!(
@@ -94,6 +87,26 @@ pub async fn elect(
     let term = elected?;
     lifted.context("ending the election")?;
     Ok(Some(term))
+}
+
+/// Whether the lease ran out so long ago that any working candidate would have taken it.
+pub async fn is_vacant(api: &Api<'_>, component: &str, now: SystemTime) -> Result<bool> {
+    let lease = lease(api, component).await?.unwrap_or_default();
+    let renewed = lease.renew_time.as_ref().map(|it| SystemTime::from(it.0));
+    Ok(renewed.is_some_and(|renewed| {
+        now.duration_since(renewed)
+            .is_ok_and(|age| age > MARGIN + length(&lease))
+    }))
+}
+
+fn length(lease: &LeaseSpec) -> Duration {
+    Duration::from_secs(
+        lease
+            .lease_duration_seconds
+            .unwrap_or(0)
+            .unsigned_abs()
+            .into(),
+    )
 }
 
 impl Term {

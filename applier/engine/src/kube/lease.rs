@@ -1,38 +1,40 @@
 //! Tells whether a kubelet has come back.
 
+use std::time::Duration;
+
 use anyhow::Result;
 use k8s_openapi::{api::coordination::v1, apimachinery::pkg::apis::meta::v1::MicroTime};
+use kbundle_planner::kube::objects::KubeNode;
 
 use super::{
     api::Api,
     path::{self, ApiPath},
+    requests,
 };
+use crate::wait::until_within;
 
-/// A kubelet's lease as it was at one moment. A kubelet that has died stays Ready for a while, but renews no lease.
-pub struct Lease<'a> {
-    api: &'a Api<'a>,
-    path: ApiPath,
-    /// `None` for a node that has only just joined.
-    renewed: Option<MicroTime>,
-}
-
-impl<'a> Lease<'a> {
-    pub async fn read(api: &'a Api<'a>, node: &str) -> Result<Self> {
-        let path = path::within::<v1::Lease>("kube-node-lease").named(node);
-        Ok(Self {
-            renewed: renewal(api, &path).await?,
-            api,
-            path,
+/// Waits until the node's kubelet renews its lease, and `check` is content with its Node.
+/// A kubelet that has died stays Ready for a while, but renews no lease.
+pub async fn await_kubelet(
+    api: &Api<'_>,
+    node: &str,
+    limit: Duration,
+    check: impl Fn(Option<&KubeNode>) -> Result<Result<(), String>>,
+) -> Result<()> {
+    let path = path::within::<v1::Lease>("kube-node-lease").named(node);
+    let before = renewal(api, &path).await?;
+    until_within(limit, async || {
+        let object = api.find::<KubeNode>(&requests::node(node)).await?;
+        let checked = check(object.as_ref())?;
+        Ok(match object {
+            None => Err("the node has not registered".to_owned()),
+            Some(_) if renewal(api, &path).await? == before => {
+                Err("the kubelet has not come back".to_owned())
+            }
+            Some(_) => checked,
         })
-    }
-
-    /// One attempt of a wait: whether the kubelet has renewed it since.
-    pub async fn is_renewed(&self) -> Result<Result<(), String>> {
-        let has_changed = renewal(self.api, &self.path).await? != self.renewed;
-        Ok(has_changed
-            .then_some(())
-            .ok_or_else(|| "the kubelet has not come back".to_owned()))
-    }
+    })
+    .await
 }
 
 async fn renewal(api: &Api<'_>, path: &ApiPath) -> Result<Option<MicroTime>> {

@@ -3,8 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
+use futures_util::future::try_join_all;
 use k8s_openapi::api::core::v1::Pod;
-use kbundle_bundles::Addon;
+use kbundle_bundles::{Addon, Purpose};
 use kbundle_manifests::Check;
 use kbundle_planner::{
     Problem,
@@ -13,13 +14,15 @@ use kbundle_planner::{
         objects::{self, KubeNode, full_name, is_ready, items, text},
     },
     model::{DesiredState, Node},
+    render::{overlay::Aspect, vip},
 };
 use kbundle_protocol::{API_COMPONENTS, PROBE_PREFIX};
 use serde_json::{Value, json};
 
 use super::addons::installed;
 use crate::{
-    kube::{api::Api, etcd, kube_proxy, path},
+    clock,
+    kube::{api::Api, election, etcd, kube_proxy, path},
     probe::Hop,
 };
 
@@ -38,14 +41,15 @@ pub struct Scope<'a> {
     pub all_pods: bool,
 }
 
-/// The trouble that the API shows. `cluster` may be newer than the site's.
+/// The trouble that the API shows. `cluster` may be newer than the one in `desired`.
 pub async fn find(
     desired: &DesiredState<'_>,
     api: &Api<'_>,
     cluster: &ClusterState,
     scope: &Scope<'_>,
 ) -> Result<Vec<Problem>> {
-    let mut found = components(cluster, scope);
+    let mut found = crashing(&cluster.components, scope);
+    found.extend(of_members(cluster));
     found.extend(lost_components(desired, cluster, scope));
     let alarms = async {
         if cluster.etcd.is_some() {
@@ -60,13 +64,16 @@ pub async fn find(
         "status.phase=Pending"
     };
     let pods = path::all::<Pod>().fields(pending);
-    let (alarms, pods, proxies, addons, admission) = futures_util::try_join!(
+    let (alarms, pods, proxies, addons, admission, idle, lvscare) = futures_util::try_join!(
         alarms,
         api.list(&pods),
         kube_proxy::pods(api, None),
         installed::problems(api, &scope.addons),
-        of_admission(api)
+        of_admission(api),
+        leaderless(api, cluster),
+        lvscare_pods(desired, api)
     )?;
+    found.extend(idle.into_iter().chain(crashing(&lvscare, scope)));
     found.extend(
         alarms
             .iter()
@@ -143,8 +150,8 @@ fn waiting(pod: &Value) -> impl Iterator<Item = (&str, &Value)> {
     statuses.filter_map(|status| Some((status["state"]["waiting"]["reason"].as_str()?, status)))
 }
 
-/// One that is only starting is left alone: it turns ready many seconds after it works.
-fn components(cluster: &ClusterState, scope: &Scope) -> Vec<Problem> {
+/// A problem for each static pod that is down. One that is only starting is left alone: it turns ready many seconds after it works.
+fn crashing(static_pods: &[Value], scope: &Scope) -> Vec<Problem> {
     let problem = |pod: &Value| {
         let has_ended = pod["status"]["containerStatuses"][0]["state"]["terminated"].is_object();
         let is_down = has_ended || waiting(pod).any(|(reason, _)| reason != "ContainerCreating");
@@ -158,10 +165,10 @@ fn components(cluster: &ClusterState, scope: &Scope) -> Vec<Problem> {
             .on(node),
         )
     };
-    cluster.components.iter().filter_map(problem).collect()
+    static_pods.iter().filter_map(problem).collect()
 }
 
-/// Those that had no manifest when the command began, and have no pod now.
+/// A problem for each control plane with a component that has neither a manifest nor a pod.
 fn lost_components(desired: &DesiredState, cluster: &ClusterState, scope: &Scope) -> Vec<Problem> {
     let problem = |node: &Node| {
         let name = node.name.as_str();
@@ -185,6 +192,87 @@ fn lost_components(desired: &DesiredState, cluster: &ClusterState, scope: &Scope
         .iter()
         .filter(|node| node.is_control_plane() && node.config().managed && node.worked());
     members.filter_map(problem).collect()
+}
+
+/// Members of etcd that count against its quorum, and do not help it.
+fn of_members(cluster: &ClusterState) -> Vec<Problem> {
+    let mut found = Vec::new();
+    let control_planes = || {
+        cluster
+            .nodes
+            .iter()
+            .filter(|object| object.is_control_plane())
+    };
+    for member in cluster.etcd.iter().flatten() {
+        let place = member.peer_urls.join(", ");
+        if member.is_learner {
+            found.push(Problem::new(
+                Check::Etcd,
+                format!("the member at {place} is still a learner"),
+                "finish its join with `kbundle apply`",
+            ));
+        } else if !control_planes()
+            .flat_map(|it| it.internal_ips.clone())
+            .any(|ip| member.is_at(ip))
+        {
+            let remedy = "it counts against the quorum: join that host with `kbundle apply`, or take it out with `kbundle remove`";
+            found.push(Problem::new(
+                Check::Etcd,
+                format!("the member at {place} is on no control plane"),
+                remedy,
+            ));
+        }
+    }
+    found
+}
+
+/// A problem for each of the controller manager and the scheduler whose lease nobody renews.
+async fn leaderless(api: &Api<'_>, cluster: &ClusterState) -> Result<Vec<Problem>> {
+    let now = clock::now_ahead_by(api.host().map_or(0.0, |it| it.clock.0));
+    let has_other_lease = |pod: &Value| {
+        let mut flags = items(&pod["spec"]["containers"][0]["command"])
+            .iter()
+            .map(text);
+        flags.any(|it| it == "--leader-elect=false" || it.starts_with("--leader-elect-resource"))
+    };
+    let problem = async |component: &str| {
+        let mut pods = cluster
+            .components
+            .iter()
+            .filter(|pod| pod["metadata"]["labels"]["component"] == component);
+        let is_idle =
+            !pods.any(has_other_lease) && election::is_vacant(api, component, now).await?;
+        let remedy = "see its logs in /var/log/pods on the control planes, and their clocks";
+        anyhow::Ok(is_idle.then(|| {
+            Problem::new(
+                Check::Components,
+                format!("no {component} leads, so none works"),
+                remedy,
+            )
+        }))
+    };
+    let found = try_join_all(
+        Aspect::ALL
+            .into_iter()
+            .filter_map(Aspect::electing)
+            .map(problem),
+    )
+    .await?;
+    Ok(found.into_iter().flatten().collect())
+}
+
+async fn lvscare_pods(desired: &DesiredState<'_>, api: &Api<'_>) -> Result<Vec<Value>> {
+    if desired
+        .lock
+        .images
+        .iter()
+        .all(|it| it.purpose != Purpose::Lvscare)
+    {
+        return Ok(Vec::new());
+    }
+    let mut pods: Vec<Value> = api.list(&path::system::<Pod>()).await?;
+    pods.retain(|pod| text(&pod["metadata"]["name"]).starts_with(vip::POD_NAME));
+    Ok(pods)
 }
 
 fn of_alarm(cluster: &ClusterState, member: &str, alarm: &str) -> Problem {

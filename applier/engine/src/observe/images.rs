@@ -17,7 +17,7 @@ use kbundle_planner::{
     model::{DesiredState, JoinState, Node},
     render::{labels_and_taints, registry},
 };
-use kbundle_protocol::Probe;
+use kbundle_protocol::TryConnect;
 use serde_json::Value;
 
 use crate::{kube::path, session::Session};
@@ -121,7 +121,7 @@ async fn check_node(
     let unreachable = session
         .fleet
         .agent(diff.node.id())
-        .call(Probe { targets })
+        .call(TryConnect { targets })
         .await?;
     lacking.retain(|image, _| {
         never_pulled.contains(image) || unreachable.contains_key(&registry_of(image))
@@ -139,8 +139,6 @@ async fn check_node(
 }
 
 fn as_it_will_be(desired: &DesiredState, node: &Node) -> KubeNode {
-    let mut object = KubeNode::default();
-    object.name = node.name.to_string();
     let own = [
         ("kubernetes.io/os", "linux"),
         ("kubernetes.io/arch", node.host.platform.architecture()),
@@ -149,14 +147,18 @@ fn as_it_will_be(desired: &DesiredState, node: &Node) -> KubeNode {
     let role = node
         .is_control_plane()
         .then_some((objects::CONTROL_PLANE, ""));
-    object.labels = labels_and_taints::labels(node);
-    object.labels.extend(
+    let mut labels = labels_and_taints::labels(node);
+    labels.extend(
         own.into_iter()
             .chain(role)
             .map(|(key, value)| (key.to_owned(), value.to_owned())),
     );
-    object.taints = labels_and_taints::initial_taints(desired, node);
-    object
+    KubeNode {
+        name: node.name.to_string(),
+        labels,
+        taints: labels_and_taints::initial_taints(desired, node),
+        ..KubeNode::default()
+    }
 }
 
 /// As `host:port`.

@@ -1,4 +1,4 @@
-//! What a run finds out before it plans: how the hosts differ from the site, and what blocks it.
+//! What a run finds out before it plans: how the hosts differ from the desired state, and what blocks it.
 
 use futures_util::future::join_all;
 use kbundle_manifests::{Check, Source, inventory::Role};
@@ -6,9 +6,9 @@ use kbundle_planner::{
     Problem,
     checks::{self, upgrade},
     diff::{NodeDiff, change::Change},
-    model::{DesiredState, Goal, Node, membership},
+    model::{Certificate, DesiredState, Goal, JoinState, Node, State, membership},
 };
-use kbundle_protocol::paths;
+use kbundle_protocol::{CertificateUse, ReadVitals, paths};
 
 use super::{
     images, reach, static_pods,
@@ -16,13 +16,14 @@ use super::{
 };
 use crate::{
     bundle_source::BundleSource,
+    clock,
     fleet::Fleet,
     kube::placement::{Placement, Stranded},
     operator::Error,
     session::Session,
 };
 
-/// Compares the hosts with the site, and stops with all blockers if there is any.
+/// Compares the hosts with the desired state, and stops with all blockers if there is any.
 pub async fn inspect<'a>(
     source: &'a BundleSource<'a>,
     session: &Session<'_>,
@@ -42,6 +43,7 @@ pub async fn inspect<'a>(
         found.extend(reach::check(desired, fleet).await);
         found.extend(images::check(desired, &hosts, session).await?);
         found.extend(hand_edits(desired, &hosts, fleet).await);
+        found.extend(shut_out_kubelets(desired, fleet).await);
         let members = desired.selected().filter(|node| !node.rejoins);
         found.extend(members.filter_map(|node| membership::lost_data(&fleet.hosts[node.id()])));
     }
@@ -67,6 +69,41 @@ pub async fn inspect<'a>(
         }
     }
     Ok(hosts)
+}
+
+/// A problem for each member that is not ready and whose kubelet's certificate has expired, which no step would mend.
+async fn shut_out_kubelets(desired: &DesiredState<'_>, fleet: &Fleet<'_>) -> Vec<Problem> {
+    let check = async |node: &Node<'_>| {
+        // A host that does not answer fails its own steps.
+        let vitals = fleet.agent(node.id()).call(ReadVitals {}).await.ok()?;
+        let own = vitals
+            .certificates
+            .iter()
+            .find(|it| it.purpose == CertificateUse::KubeletClient)?;
+        let state = Certificate::new(
+            node.name.as_str(),
+            own,
+            clock::now_ahead_by(node.host.clock.0),
+        )
+        .state;
+        let remedy = "run `kbundle certs --renew`, or leave it out with --exclude";
+        (state == State::Expired).then(|| {
+            Problem::new(
+                Check::Certificates,
+                "its kubelet's certificate has expired",
+                remedy,
+            )
+            .on(&node.name)
+        })
+    };
+    let down = desired
+        .selected()
+        .filter(|it| it.join_state == JoinState::Member && !it.worked());
+    join_all(down.map(check))
+        .await
+        .into_iter()
+        .flatten()
+        .collect()
 }
 
 /// What was added to a manifest by hand, and would be lost when it is written anew, or be missing on a control plane that joins.

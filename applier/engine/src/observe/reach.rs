@@ -9,7 +9,7 @@ use kbundle_planner::{
     checks::reach::{ports, targets},
     model::{DesiredState, KUBELET_PORT, Node},
 };
-use kbundle_protocol::{Listen, Probe};
+use kbundle_protocol::{Listen, TryConnect};
 
 use crate::fleet::Fleet;
 
@@ -40,7 +40,7 @@ pub async fn check(desired: &DesiredState<'_>, fleet: &Fleet<'_>) -> Vec<Problem
     let probe = async |node: &Node<'_>| {
         let targets = Some(targets(desired, node))
             .filter(|targets| !targets.is_empty() && !node.waives(Check::Reachability))?;
-        let mut failures = match fleet.agent(node.id()).call(Probe { targets }).await {
+        let mut failures = match fleet.agent(node.id()).call(TryConnect { targets }).await {
             Ok(failures) => failures,
             Err(error) => return Some(lost(node, error)),
         };

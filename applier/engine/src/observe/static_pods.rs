@@ -36,7 +36,8 @@ pub async fn edits(
         && desired.settings.ours
         && facts.receipt.generation.is_some()
         && !changes.iter().any(|&change| node.is_midway(change))
-        && node.object.and_then(|it| it.kubelet_version()) == release;
+        && // The installed kubeadm is the kubelet's, and renders alike within its minor.
+node.object.and_then(|it| it.kubelet_version()).map(|it| it.minor) == release.as_ref().map(|it| it.minor);
     let Some((cluster, release)) = desired.cluster.zip(release).filter(|_| is_settled) else {
         return Ok(Vec::new());
     };

@@ -16,7 +16,7 @@ use kbundle_protocol::{Damage, Generation, Rehash, Survey};
 
 use crate::{bundle_source::BundleSource, fleet::Fleet, transport::Agent};
 
-/// Network add-ons overwrite CNI plugins with their own, so `plugins` is for the default pod network only.
+/// Has the host hash its files, and returns the damage. `plugins` includes the CNI plugins, which a network add-on may overwrite.
 pub async fn find(
     agent: &Agent,
     generation: Generation,

@@ -21,7 +21,7 @@ use crate::{
 
 const CLUSTER_TIME: Duration = Duration::from_secs(20);
 
-/// The hosts, and a problem for each that is missing among them.
+/// Reads each host's vitals, with a problem for each host that gave none.
 pub async fn hosts<'a>(session: &Session<'a>) -> (Vec<HostHealth<'a>>, Vec<Problem>) {
     let fleet = session.fleet;
     let examine = async |host: &'a ObservedHost| -> Result<HostHealth<'a>, Problem> {

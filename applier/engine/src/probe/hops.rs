@@ -10,7 +10,7 @@ use std::{
 use anyhow::{Context, Result};
 use kbundle_planner::{
     kube::{
-        kube_proxy::{NAME, doubt, has_never_ended},
+        kube_proxy::{NAME, has_never_ended, instability},
         objects::KubeNode,
     },
     model::{JoinState, Node},
@@ -42,7 +42,7 @@ impl Probe<'_> {
         let (pod, peer) = (Pod::new(self, self.node)?, RefCell::new(None));
         let scheduling = async {
             match self.schedules {
-                true => scheduling::prove(self).await,
+                true => scheduling::prove(self).await.map(drop),
                 false => Ok(()),
             }
         };
@@ -146,8 +146,8 @@ impl Probe<'_> {
             // A node that is joining has no rules but those that this kube-proxy writes, so the next hop vouches for it.
             let is_first =
                 node.join_state != JoinState::Member && pods.first().is_some_and(has_never_ended);
-            if let Some(doubt) =
-                doubt(pods.first(), clock::now_ahead_by(node.host.clock.0)).filter(|_| !is_first)
+            if let Some(doubt) = instability(pods.first(), clock::now_ahead_by(node.host.clock.0))
+                .filter(|_| !is_first)
             {
                 return failed(Hop::KubeProxy, doubt);
             }
@@ -233,7 +233,7 @@ impl Probe<'_> {
             match self
                 .fleet
                 .agent(other.id())
-                .call(kbundle_protocol::Probe { targets })
+                .call(kbundle_protocol::TryConnect { targets })
                 .await
             {
                 Ok(unreached) if unreached.is_empty() => return Ok(()),

@@ -11,7 +11,7 @@ mod scheduling;
 pub use outcome::{Failure, Gap, Hop, problem};
 
 pub use request::Probe;
-pub use scheduling::prove;
+pub use scheduling::{Shown, prove as prove_scheduling};
 
 /// Deletes what probes that were cut off have left in the cluster.
 pub async fn sweep(api: &crate::kube::api::Api<'_>) -> anyhow::Result<()> {

@@ -16,6 +16,7 @@ pub enum Hop {
     Inbound,
     Name,
     Scheduling,
+    Admission,
 }
 
 impl Hop {
@@ -42,6 +43,9 @@ impl Hop {
             Self::Name => {
                 "likely CoreDNS's configuration, or the kubelet's clusterDNS: check `corefile` in the inventory and `kubectl -n kube-system logs -l k8s-app=kube-dns`; then run `kbundle apply`"
             }
+            Self::Admission => {
+                "let `kbundle-probe-*` in kube-system pass the site's rules, or go without the proof with --skip-check probe; then run `kbundle apply`"
+            }
             Self::Scheduling => {
                 "likely the settings of the controller manager or the scheduler: check them in the inventory, and their logs in /var/log/pods; then run `kbundle apply`"
             }
@@ -60,7 +64,8 @@ impl fmt::Display for Hop {
             Self::Peer => "a pod there cannot reach a pod on another node",
             Self::Inbound => "other nodes cannot reach a pod there",
             Self::Name => "a pod there cannot resolve a Service's name",
-            Self::Scheduling => "the control plane runs no new workload",
+            Self::Admission => "the new settings cannot be tried, as admission refuses the probe's Deployment or its pod",
+Self::Scheduling => "the control plane runs no new workload",
         })
     }
 }

@@ -8,7 +8,7 @@ use k8s_openapi::api::{
     core::v1,
 };
 use kbundle_bundles::Digest;
-use kbundle_planner::kube::objects::items;
+use kbundle_planner::kube::objects::{items, text};
 use kbundle_protocol::PROBE_PREFIX;
 use serde_json::{Value, json};
 
@@ -25,7 +25,14 @@ use crate::{
 const LABEL: &str = "kbundle/probe";
 const NO_POD: &str = "the controller manager has made no pod for a Deployment";
 
-pub async fn prove(probe: &Probe<'_>) -> Result<()> {
+/// What was seen to work. Where admission refused the rest, its words are given.
+pub enum Shown {
+    Both,
+    Controllers(String),
+    Neither(String),
+}
+
+pub async fn prove(probe: &Probe<'_>) -> Result<Shown> {
     // Always the same for a node, so that its next probe finds what a killed run left.
     let name = format!(
         "{PROBE_PREFIX}{}",
@@ -44,38 +51,43 @@ pub async fn prove(probe: &Probe<'_>) -> Result<()> {
 
     remove(api, &selector).await?;
     let seen = until_within(probe.limit, async || {
-        let Some(found) = api
-            .find::<Value>(&path::system::<Deployment>().named(&name))
-            .await?
-        else {
-            // What admission refuses cannot be tried.
+        let path = path::system::<Deployment>().named(&name);
+        let Some(found) = api.find::<Value>(&path).await? else {
             let created = api
                 .try_create(
                     &path::system::<Deployment>().with("timeout=4s"),
                     &deployment,
                 )
                 .await?;
-            return Ok(created.map_or(Ok(()), |_| Err(NO_POD.to_owned())));
+            return Ok(match created {
+                // A request that was sent again is refused for its own sake.
+                Err(refusal) if api.find::<Value>(&path).await?.is_none() => {
+                    Ok(Shown::Neither(refusal))
+                }
+                _ => Err(NO_POD.to_owned()),
+            });
         };
-        let has = |object: &Value, kind: &str| {
-            items(&object["status"]["conditions"])
-                .iter()
-                .any(|it| it["type"] == kind)
+        let condition = |object: &Value, kind: &str| {
+            let mut all = items(&object["status"]["conditions"]).iter();
+            all.find(|it| it["type"] == kind)
+                .map(|it| text(&it["message"]).to_owned())
         };
         let pods: Vec<Value> = api
             .list(&path::system::<v1::Pod>().labels(&selector))
             .await?;
         Ok(match pods.first() {
-            Some(pod) if has(pod, "PodScheduled") => Ok(()),
+            Some(pod) if condition(pod, "PodScheduled").is_some() => Ok(Shown::Both),
             Some(_) => Err("the scheduler has not looked at a Deployment's pod".to_owned()),
-            None if has(&found, "ReplicaFailure") => Ok(()),
-            None => Err(NO_POD.to_owned()),
+            None => condition(&found, "ReplicaFailure")
+                .map(Shown::Controllers)
+                .ok_or(NO_POD.to_owned()),
         })
     })
     .await;
     let removed = remove(api, &selector).await;
-    seen.map_err(|error| Failure::new(Hop::Scheduling, format!("{error:#}")))?;
-    removed.context("removing the probe's Deployment")
+    let shown = seen.map_err(|error| Failure::new(Hop::Scheduling, format!("{error:#}")))?;
+    removed.context("removing the probe's Deployment")?;
+    Ok(shown)
 }
 
 /// It does not count on the garbage collector, which is among the controllers.

@@ -41,21 +41,19 @@ pub fn reword(error: Error, text: impl FnOnce(&str) -> String) -> Error {
 
 impl Cause {
     pub fn of(error: &Error) -> Option<Self> {
-        // Only the words of the kernel, the kubelet and kubeadm are read, as they reach kbundle through other programs.
+        let kind = error.downcast_ref().map(|it: &AgentError| it.kind);
+        // kubeadm, ctr and the kubelet have only words for these two.
         let text = format!("{error:#}");
         if error.is::<Disconnected>() {
             Some(Self::Disconnected)
-        } else if text.to_lowercase().contains("no space left") {
+        } else if kind == Some(ErrorKind::NoSpace) || text.to_lowercase().contains("no space left")
+        {
             Some(Self::NoSpace)
         } else if text.contains("ImagePull") {
             Some(Self::ImagePull)
         } else if let Some(Failure { hop, .. }) = error.downcast_ref() {
             Some(Self::Probe(*hop))
-        } else if let Some(AgentError {
-            kind: ErrorKind::Corrupt,
-            ..
-        }) = error.downcast_ref()
-        {
+        } else if kind == Some(ErrorKind::Corrupt) {
             Some(Self::Corrupt)
         } else if error.is::<Stuck>() {
             Some(Self::DrainStuck)

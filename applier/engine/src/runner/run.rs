@@ -73,6 +73,20 @@ pub struct Report {
     pub failed_steps: Vec<StepId>,
 }
 
+impl Report {
+    /// The lines that a plan begins with: the bundles that run, and the one that will.
+    pub fn bundles(&self) -> String {
+        let Some(next) = &self.to else {
+            return String::new();
+        };
+        let running = match &self.from[..] {
+            [] => "no bundle".to_owned(),
+            all => Vec::from_iter(all.iter().map(ToString::to_string)).join("\n  and "),
+        };
+        format!("Runs now: {running}\nTo come:  {next}\n")
+    }
+}
+
 /// Step failures, and Ctrl-C during the run, are in the report.
 pub async fn run_plan<T: Work>(
     session: &Session<'_>,
@@ -252,18 +266,19 @@ async fn consent(
             step.title
         )
     };
-    let disruptive: String = report
-        .steps
-        .iter()
-        .filter(|step| step.disruptive)
-        .map(line)
-        .collect();
-    let steps = (!disruptive.is_empty())
-        .then(|| format!("these steps interrupt something that works:{disruptive}"));
-    let summary = Vec::from_iter(report.concerns.iter().cloned().chain(steps)).join("\n");
-    if summary.is_empty() || control.yes {
+    let listed = |heading: &str, is_among: fn(&&StepSummary) -> bool| {
+        let lines: String = report.steps.iter().filter(is_among).map(line).collect();
+        (!lines.is_empty()).then(|| format!("{heading}:{lines}"))
+    };
+    let summary = |heading: &str| {
+        let steps = listed(heading, |step| step.disruptive);
+        Vec::from_iter(report.concerns.iter().cloned().chain(steps)).join("\n")
+    };
+    let cause = summary("these steps interrupt something that works");
+    if cause.is_empty() || control.yes {
         return Ok(true);
     }
+    let deletions = listed("\nThese delete something", |step| step.deletes).unwrap_or_default();
     let question = if is_needed {
         "Go on?"
     } else {
@@ -271,8 +286,9 @@ async fn consent(
     };
     let remedy = match operator
         .confirm(format!(
-            "{}\n{question}",
-            summary.replacen("these steps", "These steps", 1)
+            "{}{}{deletions}\n{question}",
+            report.bundles(),
+            summary("These steps interrupt something that works")
         ))
         .await
     {
@@ -281,7 +297,7 @@ async fn consent(
         Some(false) => "run this again when the time is right",
         None => "run this on a terminal, or with --yes",
     };
-    Err(Problem::new(Check::Consent, summary, remedy).into())
+    Err(Problem::new(Check::Consent, cause, remedy).into())
 }
 
 /// What one host got.

@@ -208,7 +208,12 @@ pub async fn init(run: &ApplyContext<'_>, node: &Node<'_>) -> Result<()> {
     };
     match attempt().await {
         // kubeadm can take the first attempt's pods for its own, and lose the API when the kubelet replaces them.
-        Err(error) if node.is_prepared() && !error.to_string().contains("wait-control-plane") => {
+        Err(error)
+            if node.is_prepared()
+                && !error
+                    .downcast_ref()
+                    .is_some_and(|it: &kubeadm::Failed| it.has_waited) =>
+        {
             attempt().await?
         }
         result => result?,

@@ -90,13 +90,21 @@ async fn run_from(
         } else {
             String::new()
         };
-        bail!(
-            "kubeadm {} failed:\n{}{logs}",
-            arguments[0],
-            complaint(&output)
-        );
+        let complaint = complaint(&output);
+        bail!(Failed {
+            has_waited: complaint.contains("wait-control-plane"),
+            message: format!("kubeadm {} failed:\n{complaint}{logs}", arguments[0])
+        });
     }
     Ok(output)
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("{message}")]
+pub struct Failed {
+    /// It gave up waiting for the control plane.
+    pub has_waited: bool,
+    message: String,
 }
 
 /// Runs `init` or `join` without some phases, nor those that the inventory skips.

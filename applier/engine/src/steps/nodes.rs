@@ -1,7 +1,5 @@
 //! What a node needs once it has joined.
 
-use std::time::Duration;
-
 use anyhow::{Context, Result};
 use k8s_openapi::api::core::v1::Pod;
 use kbundle_planner::{
@@ -17,7 +15,7 @@ use semver::Version;
 
 use super::{context::ApplyContext, kubeadm::recent_logs};
 use crate::{
-    kube::{self, Lease, path},
+    kube::{self, path},
     runner::reword,
     transport::Disconnected,
     wait::{TIME_LIMIT, until_within},
@@ -28,23 +26,18 @@ async fn until_node<T>(
     node: &Node<'_>,
     attempt: impl AsyncFn(KubeNode) -> Result<Result<T, String>>,
 ) -> Result<T> {
-    until_node_within(TIME_LIMIT, run, node, attempt).await
-}
-
-async fn until_node_within<T>(
-    limit: Duration,
-    run: &ApplyContext<'_>,
-    node: &Node<'_>,
-    attempt: impl AsyncFn(KubeNode) -> Result<Result<T, String>>,
-) -> Result<T> {
-    let result = until_within(limit, async || {
+    let result = until_within(TIME_LIMIT, async || {
         run.agent(node).check_connected()?;
         match run.api.find(&kube::node(&node.name)).await? {
             Some(object) => attempt(object).await,
             None => Ok(Err("the node has not registered".to_owned())),
         }
     });
-    match result.await {
+    with_logs(run, node, result.await).await
+}
+
+async fn with_logs<T>(run: &ApplyContext<'_>, node: &Node<'_>, result: Result<T>) -> Result<T> {
+    match result {
         Err(error) if !error.is::<Disconnected>() => {
             let logs = recent_logs(run, node).await;
             Err(reword(error, |text| format!("{text}{logs}")))
@@ -151,24 +144,26 @@ pub async fn await_return(
     version: Option<&Version>,
 ) -> Result<()> {
     let was_ready = node.object.is_some_and(KubeNode::is_ready);
-    let lease = Lease::read(run.api, node.name.as_str()).await?;
-    until_node_within(
-        run.desired.inventory.upgrade.return_timeout,
+    let check = |object: Option<&KubeNode>| {
+        run.agent(node).check_connected()?;
+        Ok(match object {
+            Some(it)
+                if version
+                    .is_some_and(|version| it.kubelet_version().as_ref() != Some(version)) =>
+            {
+                Err(format!("the node still reports kubelet {}", it.kubelet))
+            }
+            Some(it) if was_ready && !it.is_ready() => {
+                Err(format!("the node is not ready: {}", it.readiness()))
+            }
+            _ => Ok(()),
+        })
+    };
+    let limit = run.desired.inventory.upgrade.return_timeout;
+    with_logs(
         run,
         node,
-        async |object| {
-            Ok(if let Err(silence) = lease.is_renewed().await? {
-                Err(silence)
-            } else if version
-                .is_some_and(|version| object.kubelet_version().as_ref() != Some(version))
-            {
-                Err(format!("the node still reports kubelet {}", object.kubelet))
-            } else if was_ready && !object.is_ready() {
-                Err(format!("the node is not ready: {}", object.readiness()))
-            } else {
-                Ok(())
-            })
-        },
+        kube::await_kubelet(run.api, node.name.as_str(), limit, check).await,
     )
     .await
 }

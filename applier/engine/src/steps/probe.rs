@@ -1,9 +1,7 @@
 //! The probe as a step, and as the judge of a change to a member.
 
-use std::time::Duration;
-
 use anyhow::{Result, anyhow};
-use futures_util::future::{join_all, try_join_all};
+use futures_util::future::try_join_all;
 use kbundle_bundles::Purpose;
 use kbundle_manifests::Check;
 use kbundle_planner::{
@@ -22,15 +20,13 @@ use super::{
     rollout,
 };
 use crate::{
-    kube::{self, drain, election},
-    probe::{Failure, Gap, Hop, Probe, prove as prove_scheduling},
+    kube::{self, drain},
+    probe::{Failure, Gap, Hop, Probe},
     transport::Disconnected,
 };
 
 /// On a Node that joined in a run which left out others that may not learn its routes, until a run includes them all.
 const UNROUTED: &str = "kbundle/unrouted";
-/// Enough for a lease to run out, and for the new leader to start work.
-const ELECTION_TIME: Duration = Duration::from_secs(90);
 
 fn is_unrouted(node: &Node) -> bool {
     node.object
@@ -42,7 +38,7 @@ async fn note_unrouted(run: &ApplyContext<'_>, node: &str, is_so: bool) -> Resul
     run.api.patch(&kube::node(node), &patch).await.map(drop)
 }
 
-fn strict<'a>(run: &ApplyContext<'a>, diff: &NodeDiff<'a>) -> Probe<'a> {
+pub fn strict<'a>(run: &ApplyContext<'a>, diff: &NodeDiff<'a>) -> Probe<'a> {
     let limit = run.desired.inventory.upgrade.return_timeout;
     Probe {
         may_be_unrouted: is_unrouted(diff.node),
@@ -116,34 +112,6 @@ pub async fn judge<'a>(
         None => _ = run.proven_changes.borrow_mut().insert(change),
     }
     Ok(())
-}
-
-/// Proves scheduling after new settings for a controller manager or a scheduler, with this node's `components` in the lead.
-pub async fn judge_scheduling<'a>(
-    run: &ApplyContext<'a>,
-    diff: &NodeDiff<'a>,
-    components: &[&'static str],
-) -> Result<()> {
-    let (node, mut probe) = (diff.node, strict(run, diff));
-    if components.is_empty() || node.waives(Check::Probe) {
-        return Ok(());
-    }
-    run.has_probed.set(true);
-    let contested = components
-        .iter()
-        .filter(|_| run.desired.has_standby_control_planes());
-    let terms = join_all(contested.map(|it| election::elect(run.api, node, it, probe.limit))).await;
-    let terms = Result::<Vec<_>>::from_iter(terms)?;
-    probe.limit = probe.limit.min(ELECTION_TIME);
-    prove_scheduling(&probe).await?;
-    try_join_all(
-        terms
-            .iter()
-            .flatten()
-            .map(|term| term.confirm(run.api, probe.limit)),
-    )
-    .await
-    .map(drop)
 }
 
 /// Probes a node at the end of a run. One that fails as it joins a cluster is cordoned until it passes.

@@ -1,10 +1,12 @@
 //! Sets the safeguards that the cluster lacks.
 
 use anyhow::Result;
+use futures_util::future::try_join_all;
 use kbundle_planner::{
     kube::admission::fence_name,
     plan::apply::{Safeguard, safeguards},
 };
+use kbundle_protocol::NoteSigners;
 
 use super::{context::ApplyContext, dns};
 use crate::kube::{admission, node_access};
@@ -12,10 +14,7 @@ use crate::kube::{admission, node_access};
 pub async fn set(run: &ApplyContext<'_>) -> Result<()> {
     for safeguard in safeguards(run.desired) {
         match safeguard {
-            Safeguard::RequireSigners => {
-                run.amend_record(|record| record.signers.clone_from(&run.desired.signers))
-                    .await?
-            }
+            Safeguard::RequireSigners => write_record(run).await?,
             Safeguard::RefuseNetworkPolicies(refused) => {
                 admission::set_network_policies_refused(run.api, refused).await?
             }
@@ -25,4 +24,24 @@ pub async fn set(run: &ApplyContext<'_>) -> Result<()> {
         }
     }
     Ok(())
+}
+
+/// Writes the cluster's record with the run's signers, if it has any. The control planes note them first, for a restore.
+pub async fn write_record(run: &ApplyContext<'_>) -> Result<()> {
+    let signers = run
+        .desired
+        .signers
+        .clone()
+        .or(run.record.borrow().signers.clone());
+    let keepers = run
+        .desired
+        .selected()
+        .filter(|it| it.is_control_plane() && it.facts().receipt.signers != signers);
+    try_join_all(keepers.map(|node| {
+        run.agent(node).call(NoteSigners {
+            signers: signers.clone(),
+        })
+    }))
+    .await?;
+    run.amend_record(|record| record.signers = signers).await
 }

@@ -9,6 +9,7 @@ use kbundle_planner::{
         Step, StepId,
         apply::{Action, ClusterAction, CoreAddon, ProbeAfter, Task},
     },
+    render::vip,
     text::{count, megabytes},
 };
 use kbundle_protocol::{Part, PartKind, Unfinished};
@@ -18,7 +19,8 @@ use super::{
     context::ApplyContext,
     credentials, deliver, dns, hooks, install, join, nodes, probe,
     rollout::{
-        addons, collect, control_plane, kube_proxy, restart, service, settings, switch, take_over,
+        addons, collect, control_plane, drain, kube_proxy, lvscare, restart, settings, switch,
+        take_over,
     },
     safeguards,
 };
@@ -113,7 +115,7 @@ fn on_cluster<'a>(run: &'a ApplyContext<'a>, action: ClusterAction) -> Operation
         ClusterAction::RecordAdoption => Operation::new(
             "record",
             "note in the cluster that kbundle manages it",
-            run.amend_record(|_| {}),
+            safeguards::write_record(run),
         ),
     }
 }
@@ -171,15 +173,15 @@ fn on_host<'a>(
         }),
 
         Action::StageBinaries => Operation::new("lay", "lay the new programs beside the old, and try them", install::stage_binaries(run, diff))
-            .remedy("no node was changed: build the bundle with a release of that program that suits the hosts' OS"),
+            .remedy("no node was drained or switched: build the bundle with a release of that program that suits the hosts' OS"),
         Action::Rollback => Operation::new("go-back", "go back to its former programs", switch::roll_back(run, diff, Unfinished::Programs)),
         Action::Snapshot => Operation::new("snapshot", "save a snapshot of etcd", control_plane::snapshot(run, node)),
         Action::SetConfig { upgrades } => Operation::new("set-config", "update the cluster's configuration", settings::set_config(run, diff, upgrades)).remedy(CORRECT_INVENTORY),
         Action::UpgradeControlPlane { first } => Operation::new("upgrade-control-plane", "upgrade its control plane (kubeadm upgrade)", control_plane::upgrade(run, diff, first)).remedy(ROLLOUT_STOPPED),
-        Action::Hook(hook) => Operation::new(hook.name(), format!("run the {} hook", hook.name()), service::hook(run, node, hook)),
-        Action::Drain => Operation::new("drain", "cordon and drain it", service::drain(run, diff)),
+        Action::Hook(hook) => Operation::new(hook.name(), format!("run the {} hook", hook.name()), drain::hook(run, node, hook)),
+        Action::Drain => Operation::new("drain", "cordon and drain it", drain::drain(run, diff)),
         Action::Switch => Operation::new("switch", "switch to the new programs", switch::switch(run, diff)).remedy(ROLLOUT_STOPPED),
-        Action::Uncordon => Operation::new("uncordon", "let pods return", service::uncordon(run, node)),
+        Action::Uncordon => Operation::new("uncordon", "let pods return", drain::uncordon(run, node)),
         Action::Reconfigure => Operation::new("reconfigure", "give its control plane the new settings", settings::reconfigure(run, diff)).remedy(CORRECT_INVENTORY),
         Action::UpgradeAddons => Operation::new("upgrade-addons", "upgrade kube-proxy and CoreDNS", addons::upgrade(run, diff)),
         Action::RestoreAddon(addon) => {
@@ -223,6 +225,12 @@ fn configure<'a>(
         PartKind::Vip => "point the VIP at the control planes",
     };
     Operation::new(part.kind.into(), title, async move {
+        let drifted = diff.drifted(part.kind).filter(|_| disruptive);
+        if let Some((image, former)) =
+            drifted.and_then(|(part, drift)| vip::lvscare_change(part, drift))
+        {
+            return lvscare::replace(run, diff, &image, former).await;
+        }
         match part.kind.restart() {
             Some(change) if disruptive || diff.node.is_midway(change) => {
                 restart::service(run, diff, part, change).await

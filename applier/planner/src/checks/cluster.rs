@@ -67,7 +67,7 @@ fn duplicates(
         let problem = Problem::new(check, format!("they share the {what} {key}"), remedy);
         // Hosts with one name can only be told apart by their addresses.
         nodes.iter().fold(problem, |problem, node| {
-            if what == "name" {
+            if check == Check::NodeName {
                 problem.on(node.config().label())
             } else {
                 problem.on(&node.name)
@@ -77,7 +77,7 @@ fn duplicates(
     clashes.map(problem).collect()
 }
 
-/// Against a control plane, since certificates carry its time. The operator's own clock does not matter.
+/// A problem for each host whose clock differs from a control plane's, which dates the certificates.
 fn clocks(desired: &DesiredState) -> Vec<Problem> {
     let member = desired
         .nodes

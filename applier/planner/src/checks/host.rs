@@ -2,14 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use kbundle_manifests::{
-    Check,
-    inventory::{API_PORT, KubeProxy},
-};
+use kbundle_manifests::{Check, inventory::KubeProxy};
 use kbundle_protocol::paths;
 
 use crate::{
-    model::{DesiredState, JoinState, Node},
+    model::{DesiredState, JoinState, Node, ports},
     problem::Problem,
     render::{cis, extras},
 };
@@ -147,12 +144,12 @@ pub fn check(desired: &DesiredState, node: &Node) -> Vec<Problem> {
 }
 
 fn ports(desired: &DesiredState, node: &Node) -> BTreeSet<u16> {
-    let mut ports = BTreeSet::from([10248, 10250]);
+    let mut ports = BTreeSet::from(ports::KUBELET);
     if desired.settings.record.kube_proxy != KubeProxy::None {
-        ports.extend([10249, 10256]);
+        ports.extend(ports::KUBE_PROXY);
     }
     if node.is_control_plane() {
-        ports.extend([API_PORT, 2379, 2380, 2381, 10257, 10259]);
+        ports.extend(ports::CONTROL_PLANE);
     }
     ports
 }

@@ -63,7 +63,7 @@ pub fn is_waived(desired: &DesiredState, problem: &Problem) -> bool {
         .is_some_and(|check| is_waived_by(desired, check, problem))
 }
 
-/// The same, for a check that stands for several.
+/// Whether a host that the problem concerns waives `check`, whichever check found it.
 pub fn is_waived_by(desired: &DesiredState, check: Check, problem: &Problem) -> bool {
     let concerned = |node: &&model::Node| {
         problem.hosts.is_empty() || problem.hosts.contains(&node.name.to_string())

@@ -10,7 +10,7 @@ use crate::{
         change::{self, API_SERVER, Change, ETCD},
     },
     kube::{ClusterState, Overlay},
-    model::{DesiredState, JoinState},
+    model::{DesiredState, JoinState, Minor},
     problem::Problem,
 };
 
@@ -18,8 +18,6 @@ use crate::{
 const KUBELET_SKEW: u64 = 3;
 /// The least from which etcd can go to its next minor. An earlier 3.5 can bring removed members back.
 const ETCD_STEPPING_STONES: [Version; 2] = [Version::new(3, 5, 26), Version::new(3, 6, 11)];
-/// Only this minor's kubeadm takes `--pod-infra-container-image` out of a node's flags, and later kubelets refuse it.
-const UNSKIPPABLE_MINOR: u64 = 35;
 
 pub fn check(desired: &DesiredState, diffs: &[NodeDiff]) -> Vec<Problem> {
     let Some(cluster) = desired.cluster else {
@@ -197,13 +195,12 @@ fn control_planes(desired: &DesiredState, cluster: &ClusterState) -> Vec<Problem
                 format!("its kubelet, {old}, would be more than {KUBELET_SKEW} minors behind"),
                 "first apply the cluster's present bundle to it".to_owned(),
             )
-        } else if let Some(old) = object
-            .kubelet_version()
-            .filter(|version| version.minor < UNSKIPPABLE_MINOR && UNSKIPPABLE_MINOR < target.minor)
+        } else if let Some(old) = object.kubelet_version()
+            && let Some(stop) = Minor::of(&old).stop_before(desired.minor())
         {
             (
-                format!("its kubelet, {old}, cannot skip 1.{UNSKIPPABLE_MINOR}"),
-                format!("first apply a bundle of 1.{UNSKIPPABLE_MINOR} to it"),
+                format!("its kubelet, {old}, cannot skip 1.{stop}"),
+                format!("first apply a bundle of 1.{stop} to it"),
             )
         } else if !desired.minor().has_addon_phase() && !node.is_some_and(|node| node.selected) {
             ("before 1.32, kubeadm replaces kube-proxy on every node, and this one would lack the image".to_owned(), "upgrade all nodes in one run".to_owned())

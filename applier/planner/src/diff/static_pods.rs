@@ -17,6 +17,10 @@ const REPEATABLE_FLAGS: [&str; 3] = [
     "tls-sni-cert-key",
 ];
 
+fn is_repeatable(flag: &Flag) -> bool {
+    REPEATABLE_FLAGS.contains(&&*flag.name)
+}
+
 /// What someone has done to one manifest.
 #[derive(Debug, Default, PartialEq)]
 pub struct Edit {
@@ -76,7 +80,12 @@ impl Edit {
             Overlay::flags(&wanted, &self.component),
             Overlay::flags(applied, &self.component),
         );
+        // A listed flag replaces all that kubeadm would give of its name.
         let is_listed = |flag: &Flag| {
+            if is_repeatable(flag) {
+                let mut same = self.running.iter().filter(|it| it.name == flag.name);
+                return same.all(|it| listed.contains(it) || former.contains(it));
+            }
             listed
                 .iter()
                 .any(|it| it == flag || (it.name == flag.name && !former.contains(it)))
@@ -121,14 +130,26 @@ impl Edit {
             _ => ("scheduler", "scheduler"),
         };
         let mut lines = String::new();
-        if !self.flags.is_empty() {
+        let (repeated, single): (Vec<_>, Vec<_>) =
+            self.flags.iter().partition(|it| is_repeatable(it));
+        if !single.is_empty() {
             lines += &format!("\n[cluster.{table}.args]");
             let last = std::collections::BTreeMap::from_iter(
-                self.flags.iter().map(|flag| (&flag.name, &flag.value)),
+                single.iter().map(|flag| (&flag.name, &flag.value)),
             );
             lines.extend(
                 last.into_iter()
                     .map(|(name, value)| format!("\n{name} = {}", toml::Value::from(&**value))),
+            );
+        }
+        for flag in self
+            .running
+            .iter()
+            .filter(|it| repeated.iter().any(|flag| flag.name == it.name))
+        {
+            lines += &format!(
+                "\n[[merge.cluster.{section}.extraArgs]]\n{}",
+                toml::to_string(flag).unwrap_or_default().trim_end()
             );
         }
         for mount in self.mounts.iter().filter(|_| !section.is_empty()) {
@@ -154,17 +175,21 @@ impl Edit {
             Overlay::flags(config, &self.component),
             Overlay::mounts(config, &self.component),
         );
-        for Flag { name, .. } in &self.flags {
-            flags.retain(|flag| flag.name != *name);
-            let all = self.running.iter().rev().filter(|flag| flag.name == *name);
-            flags.extend(
-                all.take(if REPEATABLE_FLAGS.contains(&&**name) {
-                    usize::MAX
-                } else {
-                    1
-                })
-                .cloned(),
+        for edited in &self.flags {
+            flags.retain(|flag| flag.name != edited.name);
+            let all = Vec::from_iter(
+                self.running
+                    .iter()
+                    .filter(|flag| flag.name == edited.name)
+                    .cloned(),
             );
+            // The first issuer is the one that signs, and of other flags the last counts.
+            let overridden = if is_repeatable(edited) {
+                0
+            } else {
+                all.len() - 1
+            };
+            flags.extend(all.into_iter().skip(overridden));
         }
         mounts.retain(|mount| self.mounts.iter().all(|it| it.name != mount.name));
         mounts.extend(self.mounts.iter().cloned());
@@ -195,6 +220,25 @@ mod tests {
                 .map(|path| json!({"name": &path[1..], "mountPath": path})),
         );
         StaticPod::of(&json!({"spec": {"containers": [{"image": "a", "command": command, "volumeMounts": mounts}], "volumes": volumes}})).unwrap()
+    }
+
+    #[test]
+    fn a_repeated_flag_is_kept_with_all_of_its_values_in_order() {
+        let expected = pod(&["api", "--service-account-issuer=old"], &[]);
+        let running = pod(
+            &[
+                "api",
+                "--service-account-issuer=new",
+                "--service-account-issuer=old",
+            ],
+            &[],
+        );
+        let edit = Edit::between(API_SERVER, &expected, &running).unwrap();
+        let lines: Value = toml::from_str(edit.remedy().split_once('\n').unwrap().1).unwrap();
+        let mut config = json!({"apiServer": {}});
+        edit.fold_into(&mut config);
+        assert_eq!(config["apiServer"]["extraArgs"], json!(running.flags));
+        assert_eq!(lines, json!({"merge": {"cluster": config}}));
     }
 
     #[test]

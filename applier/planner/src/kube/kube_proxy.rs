@@ -10,7 +10,7 @@ use super::objects::{text, trouble};
 pub const NAME: &str = "kube-proxy";
 /// An annotation on the DaemonSet, from the start of a change to its end: the [`Setup`] to go back to.
 pub const FORMER: &str = "kbundle/former";
-/// It has no readiness probe, so one that dies of its settings is ready for a moment.
+/// How long a pod must run to count as up. Without a readiness probe, one that dies of its settings is ready for a moment.
 const LEAST_LIFE: Duration = Duration::from_secs(3);
 /// One that has run for this long did not die of starting.
 const SETTLED_LIFE: Duration = Duration::from_secs(60);
@@ -34,8 +34,8 @@ pub fn has_never_ended(pod: &Value) -> bool {
     status["restartCount"] == 0 && status["state"]["running"].is_object()
 }
 
-/// Why it cannot be said to stay up. `now` is by its node's clock.
-pub fn doubt(pod: Option<&Value>, now: SystemTime) -> Option<String> {
+/// Why a pod without a readiness probe cannot be said to stay up. `now` is by its node's clock.
+pub fn instability(pod: Option<&Value>, now: SystemTime) -> Option<String> {
     let Some(pod) = pod else {
         return Some("it has no pod there".to_owned());
     };
@@ -78,7 +78,7 @@ mod tests {
         let is_doubted = |last: Value, now| {
             let status = json!({"state": {"running": {"startedAt": at(30)}}, "lastState": {"terminated": last}});
             let pod = json!({"status": {"containerStatuses": [status]}});
-            doubt(Some(&pod), humantime::parse_rfc3339(&at(now)).unwrap()).is_some()
+            instability(Some(&pod), humantime::parse_rfc3339(&at(now)).unwrap()).is_some()
         };
         let ended = |reason| json!({"reason": reason, "startedAt": at(0), "finishedAt": at(10)});
         assert!(is_doubted(Value::Null, 31) && !is_doubted(Value::Null, 33));

@@ -9,7 +9,7 @@ use super::objects::{controller, full_name, items, text};
 pub struct NodePods {
     pub leaving: Vec<Value>,
     pub staying: Vec<Value>,
-    /// No other node takes ordinary pods, nor would start one of these but the cluster's own.
+    /// No other node takes ordinary pods, and only those of kube-system or without an owner could leave.
     pub have_nowhere_to_go: bool,
     pub all: Vec<Value>,
 }

@@ -2,13 +2,13 @@
 
 use std::{collections::BTreeSet, time::Duration};
 
-use kbundle_bundles::{Addon, Digest};
+use kbundle_bundles::{Addon, Digest, Lock};
 use kbundle_manifests::inventory::DataKind;
 use kbundle_protocol::{Secret, Stored};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::{kube::ObjectKey, secrets::hide};
+use crate::{kube::ObjectKey, secrets::hide, text::is_lower};
 
 /// An add-on to install or upgrade.
 pub struct PendingAddon<'a> {
@@ -57,6 +57,8 @@ pub struct Note {
     pub has_run: bool,
     /// The chart's.
     pub version: Option<String>,
+    /// The name and the highest version of the chart, or else the bundle, that its CRDs may have come from.
+    pub highest: Option<(String, String)>,
     /// The namespace of its Helm release.
     pub release: Option<String>,
     /// What its manifests have, but for namespaces, CRDs, volumes and claims.
@@ -69,6 +71,33 @@ pub struct Note {
 
 impl Stored for Note {
     const FORMAT: u32 = 1;
+}
+
+impl PendingAddon<'_> {
+    /// The name and version by which its CRDs' age is judged: its chart's, or else the bundle's.
+    fn origin(&self, lock: &Lock) -> (String, String) {
+        match &self.addon.chart {
+            Some(chart) => (chart.name.clone(), chart.version.clone()),
+            None => (lock.name.clone(), lock.version.clone()),
+        }
+    }
+
+    /// Whether the cluster has ever had it in a later version.
+    pub fn is_behind(&self, lock: &Lock) -> bool {
+        let (name, version) = self.origin(lock);
+        self.former
+            .highest
+            .as_ref()
+            .is_some_and(|(own, highest)| *own == name && is_lower(&version, highest))
+    }
+
+    /// [`Note::highest`] once this is installed.
+    pub fn highest(&self, lock: &Lock) -> Option<(String, String)> {
+        match self.is_behind(lock) {
+            true => self.former.highest.clone(),
+            false => Some(self.origin(lock)),
+        }
+    }
 }
 
 impl Note {

@@ -132,6 +132,8 @@ impl<'a> DesiredState<'a> {
             Intent::Restore(snapshot),
         );
         whole.nodes.retain(Node::is_control_plane);
+        let noted = hosts.iter().find_map(|it| it.facts.receipt.signers.clone());
+        whole.settings.record.signers = noted.or(whole.settings.record.signers);
         Self {
             cluster: None,
             cluster_id: snapshot.cluster_id,

@@ -6,6 +6,8 @@ use kbundle_bundles::Platform;
 use kbundle_manifests::inventory::{Host, Inventory, NodeName, NodeNames, Role};
 use kbundle_protocol::{Facts, Membership, Stage};
 
+use super::ports::KUBELET_PORT;
+
 /// A host's place among those that answered.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct HostId(pub usize);
@@ -45,6 +47,16 @@ pub struct ObservedHost {
 impl ObservedHost {
     pub fn is_control_plane(&self) -> bool {
         self.config.role == Role::ControlPlane
+    }
+
+    pub fn kubelet_runs(&self) -> bool {
+        self.facts.listening_ports.contains(&KUBELET_PORT)
+    }
+
+    /// Whether it has a cluster's CA, and no join of kbundle's is unfinished.
+    pub fn has_joined(&self) -> bool {
+        let membership = self.facts.receipt.membership.as_ref();
+        membership.is_none_or(|it| it.stage == Stage::Done) && self.facts.kubernetes.ca.is_some()
     }
 
     /// Its membership, once kbundle has brought it so far in that its name and role are fixed.

@@ -42,14 +42,8 @@ pub fn same_ca(one: &str, other: &str) -> bool {
 /// The control planes that can speak for the cluster.
 pub fn endpoints(hosts: &[ObservedHost]) -> Vec<HostId> {
     let speaks = |host: &ObservedHost| {
-        let finished = host
-            .facts
-            .receipt
-            .membership
-            .as_ref()
-            .is_none_or(|it| it.stage == Stage::Done);
-        host.config.role == Role::ControlPlane
-            && finished
+        host.is_control_plane()
+            && host.has_joined()
             && ca_of(host).is_some()
             && host.facts.kubernetes.api_server.is_some()
     };

@@ -1,4 +1,5 @@
-//! What differs between the Kubernetes minors that kbundle supports. Nothing else tests for a minor.
+//! What differs between the Kubernetes minors that kbundle supports. Only the builder's default versions are elsewhere, in
+//! `manifests/src/manifest`.
 
 use semver::Version;
 
@@ -28,6 +29,12 @@ impl Minor {
     /// Whether the kubelet still takes cAdvisor's flags.
     pub fn has_cadvisor_flags(self) -> bool {
         self.0 < 37
+    }
+
+    /// The minor that a kubelet cannot skip on its way from this one to `target`.
+    /// Only 1.35's kubeadm takes `--pod-infra-container-image` out of a node's flags, and later kubelets refuse it.
+    pub fn stop_before(self, target: Self) -> Option<u64> {
+        (self.0 < 35 && 35 < target.0).then_some(35)
     }
 
     /// Whether kubeadm's preflight checks insist on this command.

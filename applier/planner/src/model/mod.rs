@@ -13,6 +13,7 @@ mod intent;
 pub mod membership;
 mod minor;
 mod node;
+pub mod ports;
 mod runtime;
 mod settings;
 
@@ -24,6 +25,7 @@ pub use health::HostHealth;
 pub use host::{HostId, ObservedHost};
 pub use intent::{Adoption, Intent, Snapshot};
 pub use minor::Minor;
-pub use node::{JoinState, KUBELET_PORT, Node};
+pub use node::{JoinState, Node};
+pub use ports::KUBELET_PORT;
 pub use runtime::{Runtime, RuntimeKind, containerd_version, data_dirs_of};
 pub use settings::{Settings, default_vip, installs_a_network};

@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, net::IpAddr};
 
 use kbundle_manifests::{
     Check,
-    inventory::{API_PORT, Host, Inventory, NodeName, Role},
+    inventory::{Host, Inventory, NodeName, Role},
 };
 use kbundle_protocol::{
     AdoptedConfig, Entry, Facts, InterfaceAddress, KubernetesFiles, Membership, Stage, Unfinished,
@@ -14,7 +14,7 @@ use super::{
     host::{HostId, ObservedHost},
     identity,
     intent::Intent,
-    membership,
+    membership, ports,
     runtime::Runtime,
     settings::Settings,
 };
@@ -22,11 +22,6 @@ use crate::{
     kube::{ClusterState, objects::KubeNode},
     problem::Problem,
 };
-
-/// Those that a node holds until its pods have been ended.
-const NODE_PORTS: [u16; 10] = [
-    API_PORT, 2379, 2380, 2381, 10248, 10249, 10250, 10256, 10257, 10259,
-];
 
 /// A host as a node of the desired cluster.
 pub struct Node<'a> {
@@ -139,7 +134,7 @@ impl<'a> Node<'a> {
     pub fn taken_ports(&self) -> BTreeSet<u16> {
         let ports = self.facts().listening_ports.iter().copied();
         ports
-            .filter(|port| !(self.rejoins && NODE_PORTS.contains(port)))
+            .filter(|port| !(self.rejoins && ports::is_a_nodes(*port)))
             .collect()
     }
 
@@ -191,6 +186,14 @@ impl<'a> Node<'a> {
         flags.filter(move |flag| !(is_rebuilt && is_listed(flag)))
     }
 
+    /// In lower case, once the run has set it.
+    pub fn hostname(&self) -> String {
+        match self.selected && self.config().set_hostname {
+            true => self.name.to_string(),
+            false => self.facts().hostname.to_ascii_lowercase(),
+        }
+    }
+
     pub fn is_midway(&self, change: Unfinished) -> bool {
         !self.rejoins && self.facts().receipt.unfinished.contains(&change)
     }
@@ -204,7 +207,7 @@ impl<'a> Node<'a> {
     /// A member whose kubelet ran, and whose Node was ready, when the run began.
     pub fn worked(&self) -> bool {
         self.join_state == JoinState::Member
-            && self.facts().listening_ports.contains(&KUBELET_PORT)
+            && self.host.kubelet_runs()
             && self.object.is_some_and(KubeNode::is_ready)
     }
 
@@ -379,5 +382,3 @@ fn addresses(
         Ok(ips)
     }
 }
-
-pub const KUBELET_PORT: u16 = 10250;

@@ -10,7 +10,7 @@ pub trait Work {
     /// The node's name, or `None` for the cluster as a whole.
     fn host(&self) -> Option<String>;
 
-    /// Without one, disruptive steps take turns.
+    /// The limit that this task counts against. With `None`, disruptive steps run one at a time.
     fn limit(&self) -> Option<Limit> {
         None
     }
@@ -61,6 +61,8 @@ pub struct Step<T> {
     pub routine: Vec<String>,
     /// It interrupts something that works, so it is not taken without asking, nor after another such step failed.
     pub disruptive: bool,
+    /// Its details name what it deletes, so a question for consent lists it.
+    pub deletes: bool,
     /// The run can do without it: if nobody consents to the disruptive steps, it is left for later.
     pub optional: bool,
 }
@@ -85,6 +87,7 @@ impl<T: Work> Plan<T> {
             details: Vec::new(),
             disruptive: false,
             routine: Vec::new(),
+            deletes: false,
             optional: false,
         });
         self.steps.len() - 1
@@ -107,6 +110,7 @@ impl<T: Work> Plan<T> {
                 after: step.after.clone(),
                 disruptive: step.disruptive,
                 routine: step.routine.clone(),
+                deletes: step.deletes,
                 is_delivery: step.task.is_delivery(),
             }
         };
@@ -159,4 +163,6 @@ pub struct StepSummary {
     pub routine: Vec<String>,
     #[serde(skip)]
     pub is_delivery: bool,
+    #[serde(skip)]
+    pub deletes: bool,
 }

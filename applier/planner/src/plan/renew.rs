@@ -59,7 +59,7 @@ pub fn targets<'a>(hosts: &'a [HostHealth<'a>], ready: &[ApiEndpoint]) -> Vec<Ta
     let members = || {
         hosts
             .iter()
-            .filter(|health| health.host.selected && health.is_member())
+            .filter(|health| health.host.selected && health.host.has_joined())
     };
     let resumes = members().any(|health| health.vitals.renewal.is_some());
     let target = |health: &'a HostHealth<'a>| {

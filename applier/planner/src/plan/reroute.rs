@@ -6,8 +6,7 @@ use serde_json::Value;
 use crate::model::HostId;
 
 pub struct Reroute {
-    /// The host's place in the fleet.
-    pub index: HostId,
+    pub host: HostId,
     pub name: String,
     pub vip: Option<Part>,
     pub routes: Option<Part>,

@@ -102,6 +102,10 @@ pub fn erasures(host: &ObservedHost, inventory: &Inventory) -> Vec<String> {
             "deletes its pods, with their logs and their emptyDir data in {}",
             dirs.kubelet.join("pods").display()
         ));
+        lines.push(format!(
+            "deletes the kubelet's state beside that, such as {}",
+            dirs.kubelet.join("plugins").display()
+        ));
     }
     if let Some(root) = &facts.data_directories.containerd {
         lines.push(format!(

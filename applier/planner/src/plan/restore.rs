@@ -27,7 +27,7 @@ pub struct Contents<'a> {
     pub has_mounted_files: bool,
 }
 
-/// What can fail for lack of room comes before the first step that ends anything.
+/// Plans a restore's first half. Transfers come first, so that a full disk fails before anything is stopped.
 pub fn plan<'a>(
     desired: &'a DesiredState<'a>,
     control_planes: &'a [NodeDiff<'a>],
@@ -66,10 +66,13 @@ pub fn plan<'a>(
             }
             cleared.push(before);
         }
-        let prepared = apply::prepare(desired, first).steps.into_iter();
-        let prepared = prepared.map(|step| Task::Prepare(step.task));
-        for task in prepared.chain([Task::RestoreEtcd(init_node), Task::Start(init_node)]) {
-            last = Some(plan.add(task, std::mem::take(&mut cleared).into_iter().chain([last])));
+        for step in apply::prepare(desired, first).steps {
+            let id = plan.add(Task::Prepare(step.task), cleared.drain(..).chain([last]));
+            (plan.steps[id].details, plan.steps[id].routine) = (step.details, step.routine);
+            last = Some(id);
+        }
+        for task in [Task::RestoreEtcd(init_node), Task::Start(init_node)] {
+            last = Some(plan.add(task, cleared.drain(..).chain([last])));
         }
         let others = Vec::from_iter(others.iter().map(|diff| diff.node.name.as_str()));
         if let Some(start) = last.filter(|_| !others.is_empty()) {

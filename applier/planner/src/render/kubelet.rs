@@ -56,7 +56,7 @@ pub fn tolerates_swap(desired: &DesiredState, node: &Node) -> bool {
         || flags.any(|(flag, value)| flag.as_str() == "fail-swap-on" && value.0 == "false")
 }
 
-/// Kubelets from 1.37 on refuse these.
+/// Whether this is one of cAdvisor's flags, which kubelets refuse from 1.37 on.
 fn is_cadvisors(flag: &str) -> bool {
     let starts = [
         "--application-metrics-",

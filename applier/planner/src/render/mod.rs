@@ -19,7 +19,7 @@ pub mod pod_network;
 pub mod registry;
 mod system;
 mod unit;
-mod vip;
+pub mod vip;
 
 pub use files::joined;
 

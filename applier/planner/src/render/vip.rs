@@ -1,10 +1,10 @@
 //! The VIP through which a worker reaches the API: lvscare's static pod, or the built-in keeper.
 
-use std::net::SocketAddr;
+use std::{net::SocketAddr, path::Path};
 
 use kbundle_bundles::Purpose;
-use kbundle_protocol::{HostFile, Part, PartKind, Run, paths};
-use serde_json::json;
+use kbundle_protocol::{Content, Drift, HostFile, Part, PartKind, Run, Secret, paths};
+use serde_json::{Value, json};
 
 use super::{artifacts, unit::Unit};
 use crate::{
@@ -12,6 +12,7 @@ use crate::{
     text,
 };
 
+pub const POD_NAME: &str = "kbundle-lvscare";
 const STATIC_POD: &str = "/etc/kubernetes/manifests/kbundle-lvscare.yaml";
 
 pub fn part(desired: &DesiredState, node: &Node) -> Option<Part> {
@@ -68,11 +69,30 @@ pub fn part(desired: &DesiredState, node: &Node) -> Option<Part> {
     Some(unit.with_files(PartKind::Vip, vec![pod]))
 }
 
+/// If `part` gives a worker another lvscare: its image, and the part with the image that runs now.
+pub fn lvscare_change(part: &Part, drift: &Drift) -> Option<(String, Part)> {
+    let image_of = |text: &Secret| {
+        let pod: Value = serde_json::from_str(text.expose()).ok()?;
+        Some(pod["spec"]["containers"][0]["image"].as_str()?.to_owned())
+    };
+    let mut former = part.clone();
+    let file = former
+        .files
+        .iter_mut()
+        .find(|it| it.path == Path::new(STATIC_POD))?;
+    let Content::Text { text, .. } = &mut file.content else {
+        return None;
+    };
+    let (old, new) = (image_of(drift.texts.get(&file.path)?)?, image_of(text)?);
+    *text = text.expose().replace(&new, &old).into();
+    (old != new).then_some((new, former))
+}
+
 fn static_pod(image: &str, arguments: &[String]) -> String {
     text::json(&json!({
         "apiVersion": "v1",
         "kind": "Pod",
-        "metadata": {"name": "kbundle-lvscare", "namespace": "kube-system"},
+        "metadata": {"name": POD_NAME, "namespace": "kube-system"},
         "spec": {
             "hostNetwork": true,
             "priorityClassName": "system-node-critical",

@@ -11,7 +11,7 @@ use proptest::{
 };
 use rayon::prelude::*;
 
-use crate::{FIVE, remedies::recover};
+use crate::{FIVE, GOOD_SETTINGS, IDLE_CONTROLLERS, remedies::recover};
 
 #[derive(Debug, Clone, Copy)]
 enum Event {
@@ -21,6 +21,10 @@ enum Event {
     Wipe(&'static str),
     List(&'static str),
     SwapAddresses([&'static str; 2]),
+    Expire,
+    /// The next `apply` has this `--limit`.
+    Limit(&'static str),
+    Settings(&'static str),
 }
 
 fn event() -> impl Strategy<Value = Event> {
@@ -43,6 +47,8 @@ fn event() -> impl Strategy<Value = Event> {
         1 => host().prop_map(Event::Wipe),
         2 => host().prop_map(Event::List),
         1 => [host(), host()].prop_map(Event::SwapAddresses),
+        1 => host().prop_map(Event::Limit),
+        1 => select(&[Event::Expire, Event::Settings(GOOD_SETTINGS), Event::Settings(IDLE_CONTROLLERS)][..]),
     ]
 }
 
@@ -65,13 +71,24 @@ fn live_through(simulation: &mut Simulation, event: Event) {
             simulation.swapped = simulation
                 .swapped
                 .filter(|both| both.iter().all(|name| has_joined(name)));
+            let limit = std::mem::take(&mut simulation.limit);
+            if matches!(command, Apply(_)) {
+                simulation.limit = limit
+                    .into_iter()
+                    .filter(|it| simulation.listed.contains(it))
+                    .collect();
+            }
             simulation.run_with(command, fault);
+            simulation.limit.clear();
         }
         Event::PowerOff(name) => simulation.world.host(name).power_off(),
         Event::PowerOn => simulation.world.power_on(),
         Event::Wipe(name) => simulation.world.wipe(name),
         Event::List(name) if !simulation.listed.contains(&name) => simulation.listed.push(name),
         Event::List(_) => {}
+        Event::Expire => simulation.world.expire_certificates(),
+        Event::Limit(name) => simulation.limit = vec![name],
+        Event::Settings(lines) => simulation.settings = lines.into(),
         Event::SwapAddresses(both) => simulation.swapped = Some(both),
     }
 }
@@ -90,7 +107,7 @@ fn explore(histories: u32) {
         let config = Config {
             cases: histories / SHARES,
             failure_persistence: None,
-            max_shrink_iters: 12,
+            max_shrink_iters: 30,
             ..Config::default()
         };
         let mut runner = TestRunner::new_with_rng(

@@ -80,7 +80,7 @@ fn an_upgrade() {
 #[test]
 fn a_change_of_settings() {
     let (mut simulation, _) = case(Status);
-    simulation.settings = "cluster.scheduler.args.v = '2'\nmerge.kubelet.maxPods = 50\nmerge.kube-proxy.iptables.masqueradeAll = true".into();
+    simulation.settings = crate::GOOD_SETTINGS.into();
     interrupt((simulation, Apply(First)), &[Status]);
 }
 
@@ -102,6 +102,7 @@ fn a_renewal() {
 #[test]
 fn a_backup() {
     let (start, _) = case(Backup);
+    // It makes a snapshot, and deletes it.
     for fault in (0..2)
         .map(Moment::Change)
         .flat_map(|it| [Fault::Failure(it), Fault::Kill(it)])
@@ -151,7 +152,13 @@ mod sweep {
 
     #[test]
     fn every_command_follows_every_other_and_the_remedies_lead_to_a_sound_cluster() {
-        for (start, command) in CHANGES.map(case) {
+        let mut reconfigured = case(Status).0;
+        reconfigured.settings = crate::GOOD_SETTINGS.into();
+        for (start, command) in CHANGES
+            .map(case)
+            .into_iter()
+            .chain([(reconfigured, Apply(First))])
+        {
             after_each_fault(&start, command, |cut| {
                 for other in CHANGES
                     .into_iter()

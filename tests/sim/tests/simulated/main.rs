@@ -7,3 +7,5 @@ mod remedies;
 mod sequences;
 
 const FIVE: [&str; 5] = ["cp1", "cp2", "cp3", "w1", "w2"];
+const GOOD_SETTINGS: &str = "cluster.scheduler.args.v = '2'\nmerge.kubelet.maxPods = 50\nmerge.kube-proxy.iptables.masqueradeAll = true";
+const IDLE_CONTROLLERS: &str = "cluster.controller-manager.args.controllers = 'none'";

@@ -37,6 +37,7 @@ fn advice(outcome: &Outcome, release: Release, has_tried_restore: bool) -> Optio
             _ if says("run the same command again") || says("`kbundle apply") => {
                 Some(Apply(release))
             }
+            _ if says("`kbundle status`") => Some(Status),
             _ => None,
         }
     })
@@ -47,6 +48,7 @@ pub fn recover(simulation: &mut Simulation) {
     simulation.world.power_on();
     simulation.swapped = None;
     simulation.limit.clear();
+    simulation.settings.clear();
     let (mut release, mut command) = (Release::First, Apply(Release::First));
     for _ in 0..12 {
         release = if let Apply(release) = command {
@@ -68,11 +70,19 @@ pub fn recover(simulation: &mut Simulation) {
             continue;
         }
         command = match (outcome.succeeded(), command) {
-            (true, Apply(_)) => return,
+            (true, Apply(_)) if outcome.left.is_empty() => return,
             (true, _) => Apply(release),
             (false, _) => {
                 match advice(&outcome, release, command == Restore && outcome.was_refused) {
-                    Some(next) => next,
+                    Some(next) => {
+                        let is_costly = matches!(next, Reset | Restore) && command != Restore;
+                        assert!(
+                            !is_costly || simulation.may_lose_data(),
+                            "{next:?} is advised for a cluster that serves\n\n{}",
+                            simulation.log.join("\n")
+                        );
+                        next
+                    }
                     None => break,
                 }
             }

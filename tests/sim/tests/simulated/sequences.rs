@@ -9,7 +9,7 @@ use kbundle_sim::{
     Simulation,
 };
 
-use crate::FIVE;
+use crate::{FIVE, IDLE_CONTROLLERS};
 
 fn backed_up(names: &[&'static str]) -> Simulation {
     let mut simulation = Simulation::installed(names);
@@ -124,16 +124,18 @@ fn a_control_plane_that_was_lost_in_an_upgrade_joins_with_the_new_bundle() {
 
 #[test]
 fn going_back_forgets_no_routes_that_a_removal_has_changed() {
-    let mut simulation = backed_up(&["cp1", "cp2", "cp3", "w1"]);
-    simulation.run_with(Apply(Patch), Some(Kill(Change(24))));
-    assert!(
-        simulation
-            .world
+    let start = backed_up(&["cp1", "cp2", "cp3", "w1"]);
+    let cut_in_the_switch = |changes| {
+        let mut cut = start.clone();
+        cut.run_with(Apply(Patch), Some(Kill(Change(changes))));
+        cut.world
             .host("cp1")
             .receipt
             .unfinished
             .contains(&Unfinished::Programs)
-    );
+            .then_some(cut)
+    };
+    let mut simulation = (0..90).find_map(cut_in_the_switch).unwrap();
     simulation.run(Remove("cp3")).success();
     simulation.run(Apply(Minor)).success();
 }
@@ -152,8 +154,6 @@ fn nodes_that_are_off_or_left_out_learn_of_a_new_node() {
     simulation.run(Status).success();
     assert!(simulation.plan(Apply(First)).success().steps.is_empty());
 }
-
-const IDLE_CONTROLLERS: &str = "cluster.controller-manager.args.controllers = 'none'";
 
 fn idle_controller_managers(simulation: &Simulation) -> usize {
     let pods = simulation
@@ -179,7 +179,87 @@ fn a_bad_setting_that_came_with_an_upgrade_goes_with_the_next_run() {
     simulation.settings = IDLE_CONTROLLERS.into();
     assert!(!simulation.run(Apply(Patch)).succeeded());
     assert_eq!(idle_controller_managers(&simulation), 1);
+    assert_eq!(
+        simulation.world.defects(&[], None),
+        [""; 0],
+        "{}",
+        simulation.log.join("\n")
+    );
     simulation.settings.clear();
     simulation.run(Apply(Patch)).success();
     assert_eq!(idle_controller_managers(&simulation), 0);
+}
+
+#[test]
+fn an_apply_with_nothing_to_join_also_ends_a_restore() {
+    let mut simulation = backed_up(&["cp1", "w1"]);
+    simulation.run_with(Restore, Some(Kill(Named("reconnect"))));
+    simulation.run(Apply(First)).success();
+    simulation.world.write_data("after");
+    simulation.run(Restore).success();
+    assert!(!simulation.world.has_datum("after"));
+}
+
+#[test]
+fn an_lvscare_that_crashes_reaches_one_worker_and_is_taken_back() {
+    let mut simulation = Simulation::of(&["cp1", "w1", "w2"]);
+    simulation.has_addon = true;
+    simulation
+        .world
+        .hosts
+        .iter_mut()
+        .for_each(|host| host.has_ipvs = true);
+    simulation.run(Apply(First)).success();
+    simulation.world.crashing_image = Some("registry.k8s.io/lvscare:v1.33.4");
+    let outcome = simulation.run(Apply(Patch));
+    assert!(
+        outcome
+            .to_string()
+            .contains("went back to its former lvscare"),
+        "{outcome}"
+    );
+    assert_eq!(outcome.started.iter().filter(|it| **it == "vip").count(), 1);
+    let manifest = simulation
+        .world
+        .host("w1")
+        .text("/etc/kubernetes/manifests/kbundle-lvscare.yaml");
+    assert!(manifest.unwrap().contains("v1.33.1"));
+}
+
+#[test]
+fn a_restore_keeps_signers_that_are_newer_than_the_backup() {
+    let mut simulation = backed_up(&["cp1"]);
+    let signers = tempfile::NamedTempFile::new().unwrap();
+    simulation.settings = format!("signers = {:?}", signers.path());
+    simulation.run(Apply(First)).success();
+    simulation.settings.clear();
+    simulation.run(Restore).success();
+    is_refused(&mut simulation, Apply(Patch), "signers");
+}
+
+#[test]
+fn apply_does_not_pass_over_a_stray_etcd_member() {
+    let mut simulation = Simulation::installed(&["cp1", "cp2", "cp3"]);
+    simulation.world.wipe("cp3");
+    simulation.world.delete("nodes", "", "cp3");
+    simulation.listed.pop();
+    let outcome = simulation.run(Apply(First));
+    assert!(
+        outcome.to_string().contains("is on no control plane"),
+        "{outcome}"
+    );
+}
+
+#[test]
+fn a_run_that_holds_an_add_on_back_still_reports_its_loss() {
+    let mut simulation = Simulation::of(&["cp1", "w1"]);
+    simulation.has_addon = true;
+    simulation.run(Apply(First)).success();
+    simulation.world.delete("deployments", "default", "web");
+    simulation.limit.push("w1");
+    let outcome = simulation.run(Apply(First));
+    assert!(
+        outcome.to_string().contains("has lost its Deployment"),
+        "{outcome}"
+    );
 }

@@ -111,6 +111,8 @@ pub async fn converge(
         examined = session
             .guard(addons::examine(&mut desired, source, session, repair))
             .await?;
+    } else if goal == Goal::Apply && cluster.is_some() {
+        examined = session.guard(addons::begun(&desired, session)).await?;
     }
     let diffs = session
         .guard(preflight::inspect(source, session, &desired, goal, repair))
@@ -138,11 +140,19 @@ pub async fn converge(
     let mut report = run_plan(session, control, run_info, &plan, &run).await?;
     report.deliveries = run.delivery.finished();
     report.left.extend(run.unproven.take().into_values());
+    report
+        .left
+        .extend(apply::outdated_joins(&desired).filter(|_| goal == Goal::Apply));
     let completes = goal == Goal::Apply
         && !control.dry_run
         && report.failures.is_empty()
         && fleet.unreachable().is_empty();
-    if completes && (!with_addons || desired.entering().any(|node| node.is_control_plane())) {
+    let is_whole =
+        inventory.hosts.iter().filter(|it| it.managed).count() == desired.selected().count();
+    if completes
+        && with_addons
+        && (is_whole || desired.entering().any(|node| node.is_control_plane()))
+    {
         // This may have been the rest of a restore, which a later one must not take for its own beginning.
         kube::forget_restore(&session.api).await?;
     }

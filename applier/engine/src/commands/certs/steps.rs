@@ -18,19 +18,19 @@ use kbundle_planner::{
     text,
 };
 use kbundle_protocol::{
-    API_COMPONENTS, CertificateUse, Kubeadm, NoteRenewal, Pending, Probe, ReadVitals,
-    RestartComponents, RestartKubelet, Restrict, Secret,
+    API_COMPONENTS, CertificateUse, Kubeadm, NoteRenewal, Pending, ReadVitals, RestartComponents,
+    RestartKubelet, Restrict, Secret, TryConnect,
 };
 use serde_json::{Value, json};
 
 use crate::{
-    kube::{self, Lease, path},
+    kube::{self, path},
     operator::Event,
     runner::{Executor, Operation},
     session::Session,
     steps::issue_token,
     transport::{Agent, Disconnected},
-    wait::until,
+    wait::{TIME_LIMIT, until},
 };
 
 const TOKEN_LIFE: Duration = Duration::from_secs(15 * 60);
@@ -177,7 +177,7 @@ impl Renewal<'_> {
         }
 
         let lapsed = target.kubelet_has_lapsed();
-        if lapsed || !target.serves || !target.health.kubelet_runs() {
+        if lapsed || !target.serves || !target.health.host.kubelet_runs() {
             // This also ends the wait of up to five minutes before it starts a crashed etcd or API server again.
             let token = lapsed.then(|| PLACEHOLDER_TOKEN.to_owned().into());
             agent
@@ -225,7 +225,7 @@ impl Renewal<'_> {
         let kubelet = SocketAddr::new(endpoint.address.ip(), KUBELET_PORT).to_string();
         until(async || {
             let closed = agent
-                .call(Probe {
+                .call(TryConnect {
                     targets: vec![kubelet.clone()],
                 })
                 .await?;
@@ -264,18 +264,25 @@ impl Renewal<'_> {
             })
             .await?;
 
-        let lease = Lease::read(api, &target.health.name).await?;
-        until(async || {
+        let limit = self
+            .session
+            .access
+            .inventory
+            .upgrade
+            .return_timeout
+            .max(TIME_LIMIT);
+        let has_certificate = async || {
             let client = self
                 .certificates(target, CertificateUse::KubeletClient)
                 .await?;
             Ok(if client.iter().any(Certificate::has_lapsed) {
                 Err("the kubelet has been given no certificate: see `kubectl get csr`".to_owned())
             } else {
-                lease.is_renewed().await?
+                Ok(())
             })
-        })
-        .await?;
+        };
+        until(has_certificate).await?;
+        kube::await_kubelet(api, &target.health.name, limit, |_| Ok(Ok(()))).await?;
         if target.health.vitals.restricted {
             agent.call(Restrict { etcd: None }).await?;
         }

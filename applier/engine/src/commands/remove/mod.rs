@@ -14,7 +14,7 @@ use kbundle_planner::{
         reset::erasures,
     },
 };
-use kbundle_protocol::Probe;
+use kbundle_protocol::TryConnect;
 use steps::Remover;
 
 use super::{reroute, teardown::refuse};
@@ -115,7 +115,7 @@ async fn run(session: &Session<'_>, removal: &Removal) -> Result<Report, Error> 
         to: None,
         inputs: String::new(),
         hosts: hosts
-            .chain(reroutes.iter().map(|it| (it.name.clone(), Some(it.index))))
+            .chain(reroutes.iter().map(|it| (it.name.clone(), Some(it.host))))
             .collect(),
     };
     run_plan(
@@ -153,7 +153,7 @@ async fn find_losses(session: &Session<'_>, targets: &mut [Target<'_>]) -> Resul
     Ok(())
 }
 
-/// Those that can end their pods. A Node stays Ready for a while after its host has died.
+/// The targets whose kubelet answers, and so can be drained. Ready is not enough: it outlasts a dead host.
 async fn with_a_kubelet<'a>(
     session: &Session<'_>,
     targets: &'a [Target<'a>],
@@ -166,7 +166,7 @@ async fn with_a_kubelet<'a>(
             .first()?;
         Some(SocketAddr::new(ip, KUBELET_PORT).to_string())
     };
-    let probe = Probe {
+    let probe = TryConnect {
         targets: targets.iter().filter_map(kubelet).collect(),
     };
     let silent = session.api.agent()?.call(probe).await?;

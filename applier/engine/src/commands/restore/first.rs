@@ -22,7 +22,7 @@ use crate::{
 };
 
 const PEER_PORT: u16 = 2380;
-/// The restored data has what the others would create.
+/// The phases of `kubeadm init` to skip: the restored data has what they would create.
 const SKIPPED: [&str; 5] = [
     "preflight",
     "upload-certs",
@@ -41,8 +41,8 @@ fn config(run: &ApplyContext, node: &Node, backup: &Backup) -> kbundle_protocol:
     )
 }
 
-/// The data comes before the certificates: with those alone, a later `apply` would serve the workers an empty cluster.
-pub async fn seed(run: &ApplyContext<'_>, node: &Node<'_>, backup: &Backup) -> Result<()> {
+/// Restores etcd's data, then the certificates. With certificates alone, a later `apply` would start an empty cluster.
+pub async fn restore_etcd(run: &ApplyContext<'_>, node: &Node<'_>, backup: &Backup) -> Result<()> {
     let mark = Checkpoint {
         change: Unfinished::Rejoin,
         paths: Vec::new(),
@@ -90,13 +90,21 @@ pub async fn start(run: &ApplyContext<'_>, node: &Node<'_>, backup: &Backup) -> 
         }
     }
     until(async || shows_its_address(run, node).await).await?;
+    if backup
+        .saved
+        .record
+        .as_ref()
+        .is_some_and(|it| it.signers != run.desired.settings.record.signers)
+    {
+        run.amend_record(|_| {}).await?;
+    }
     let mark = json!({"metadata": {"name": UNFINISHED_RESTORE}, "data": {"snapshot": backup.snapshot.digest}});
     run.api.put(&path::system::<ConfigMap>(), &mark).await?;
     join::note_settings(run, node, &run.desired.settings.record.applied).await?;
     join::finish(run, node).await
 }
 
-/// The backup may know its name at another address. Joining control planes find etcd by its pod.
+/// Checks that the Node and its etcd pod, by which others join, show the host's address. The backup may have another.
 async fn shows_its_address(run: &ApplyContext<'_>, node: &Node<'_>) -> Result<Result<(), String>> {
     let object = run.api.find::<KubeNode>(&kube::node(&node.name)).await?;
     let pod = run

@@ -26,6 +26,7 @@ use super::{
 use crate::{
     bundle_source::BundleSource,
     fleet::Access,
+    kube,
     observe::{bundles, preflight},
     operator::Error,
     runner::{Report, RunInfo, RunOptions, run_plan},
@@ -35,7 +36,7 @@ use crate::{
 };
 
 /// How the first half went.
-struct Founding<'a> {
+struct FirstHalf<'a> {
     report: Report,
     source: BundleSource<'a>,
     /// The hosts for the second half.
@@ -57,9 +58,9 @@ pub async fn restore(
         return Err(problem.into());
     }
     let first = with_hosts(access, !control.dry_run, async |session| {
-        found(backup, media, session, control).await
+        restore_first(backup, media, session, control).await
     });
-    let Founding {
+    let FirstHalf {
         mut report,
         source,
         to_apply,
@@ -72,18 +73,22 @@ pub async fn restore(
         let second = join_others(&source, access, to_apply.clone(), control).await?;
         (report.steps, report.left) = (second.steps, second.left);
         report.deliveries.extend(second.deliveries);
-        if !second.failures.is_empty() || to_probe.is_empty() {
+        let is_cut = |it: &Problem| it.is(Check::Interrupted) || it.is(Check::Connect);
+        if !second.failed_steps.is_empty() || second.failures.iter().any(is_cut) {
             return Ok(second.failures);
+        } else if !second.failures.is_empty() || to_probe.is_empty() {
+            return finish(access, to_apply).await.map(|()| second.failures);
         }
         workers::route(access, &to_probe).await?;
         let (mut failures, unproven) = workers::probe(&limited(access, to_probe)).await?;
         // Some could not be proven while those workers had no route to them.
         if !report.left.is_empty() {
-            let again = join_others(&source, access, to_apply, control).await?;
+            let again = join_others(&source, access, to_apply.clone(), control).await?;
             report.left = again.left;
             failures.extend(again.failures);
         }
         report.left.extend(unproven);
+        finish(access, to_apply).await?;
         Ok(failures)
     };
     let failures = match rest.await {
@@ -99,6 +104,15 @@ pub async fn restore(
     Ok(report)
 }
 
+/// Deletes the mark by which the same command would resume. Until then, it keeps what is written to the restored cluster.
+async fn finish(access: &Access<'_>, hosts: Vec<String>) -> Result<(), Error> {
+    let first = hosts.into_iter().take(1).collect();
+    with_hosts(&limited(access, first), false, async |session| {
+        session.guard(kube::forget_restore(&session.api)).await
+    })
+    .await
+}
+
 fn limited<'a>(access: &Access<'a>, limit: Vec<String>) -> Access<'a> {
     Access {
         selection: Selection {
@@ -110,7 +124,7 @@ fn limited<'a>(access: &Access<'a>, limit: Vec<String>) -> Access<'a> {
     }
 }
 
-/// With fresh facts, as the hosts are no longer what they were.
+/// Runs `apply`'s sequence on these hosts, in a new session because the first half has changed them.
 async fn join_others(
     source: &BundleSource<'_>,
     access: &Access<'_>,
@@ -134,12 +148,12 @@ async fn join_others(
     .await
 }
 
-async fn found<'m>(
+async fn restore_first<'m>(
     backup: &Backup,
     media: Option<&'m Bundle>,
     session: &Session<'_>,
     control: RunOptions,
-) -> Result<Founding<'m>, Error> {
+) -> Result<FirstHalf<'m>, Error> {
     let (fleet, inventory) = (session.fleet, session.access.inventory);
     let silent = fleet
         .absent
@@ -271,7 +285,7 @@ async fn found<'m>(
     report
         .failures
         .splice(..0, Problem::merged(fleet.unreachable()));
-    Ok(Founding {
+    Ok(FirstHalf {
         report,
         source,
         to_apply,

@@ -6,18 +6,17 @@ use kbundle_planner::{
     plan::{Reroute, Step, StepId, restore::Task},
 };
 use kbundle_protocol::{HostFile, NoteProven, OpenPacks, Place, RestartKubelet, WritePack};
-use serde_json::Value;
 
 use super::first;
 use crate::{
     commands::{backup::Backup, reroute},
-    kube::{self, Lease},
+    kube,
     operator::Event,
     runner::{Executor, Operation},
     session::Session,
     steps::{self, ApplyContext, join},
     transport::pieces,
-    wait::until,
+    wait::TIME_LIMIT,
 };
 
 pub struct Restorer<'a> {
@@ -27,7 +26,7 @@ pub struct Restorer<'a> {
 }
 
 impl Restorer<'_> {
-    /// As a pack is, so a transfer that was cut off goes on from its last byte.
+    /// Uploads etcd's snapshot as a pack, so that a cut transfer resumes.
     async fn upload(&self, step: StepId, node: &Node<'_>) -> Result<()> {
         let (agent, pack) = (self.session.fleet.agent(node.id()), self.backup.snapshot);
         let held = agent.call(OpenPacks { packs: vec![pack] }).await?;
@@ -49,7 +48,7 @@ impl Restorer<'_> {
         pieces::transfer(held.first().copied().unwrap_or(0)..pack.size, send, show).await
     }
 
-    /// Those that the inventory has too are `apply`'s to write.
+    /// The backup's mounted files, without those that the inventory lists, which `apply` writes.
     fn files(&self) -> Vec<HostFile> {
         let cluster = &self.session.access.inventory.cluster;
         let listed = || {
@@ -68,36 +67,33 @@ impl Restorer<'_> {
         files
     }
 
-    /// A kubelet registers only as it starts, and its Node may be newer than the backup.
+    /// Points a worker at the restored cluster and restarts its kubelet, which registers only as it starts.
     async fn reconnect(&self, worker: &Reroute) -> Result<()> {
         let Session { fleet, api, .. } = self.session;
         reroute::perform(fleet, worker).await?;
         fleet
-            .agent(worker.index)
+            .agent(worker.host)
             .call(NoteProven {
                 proven: false,
                 cluster_id: None,
             })
             .await?;
         fleet
-            .agent(worker.index)
+            .agent(worker.host)
             .call(RestartKubelet {
                 serving: false,
                 token: None,
             })
             .await?;
-        let lease = Lease::read(api, &worker.name).await?;
-        until(async || {
-            let is_back = lease.is_renewed().await?.is_ok()
-                && api
-                    .find::<Value>(&kube::node(&worker.name))
-                    .await?
-                    .is_some();
-            Ok(is_back
-                .then_some(())
-                .ok_or_else(|| "its kubelet has not reached the restored cluster".to_owned()))
-        })
-        .await
+        let limit = self
+            .session
+            .access
+            .inventory
+            .upgrade
+            .return_timeout
+            .max(TIME_LIMIT);
+        let back = kube::await_kubelet(api, &worker.name, limit, |_| Ok(Ok(()))).await;
+        back.context("its kubelet has not reached the restored cluster")
     }
 }
 
@@ -111,7 +107,7 @@ impl<'a> Executor<Task<'a>> for Restorer<'a> {
             Task::PlaceFiles(node) => Operation::new("place-files", "write the backup's encryption key and mounted files", async {
                 run.agent(node).call(Place { files: self.files() }).await
             }),
-            Task::RestoreEtcd(node) => Operation::new("restore-etcd", "restore etcd's data and the certificates", first::seed(run, node, backup)),
+            Task::RestoreEtcd(node) => Operation::new("restore-etcd", "restore etcd's data and the certificates", first::restore_etcd(run, node, backup)),
             Task::Start(node) => Operation::new("init", "start the control plane (kubeadm init)", first::start(run, node, backup)),
             Task::Reconnect(worker) => Operation::new("reconnect", "point it at the restored cluster, and restart its kubelet", self.reconnect(worker))
                 .remedy("see `journalctl -u kubelet` there and, with a load balancer of the site's, its backends; then run `kbundle apply`"),

@@ -62,7 +62,11 @@ pub async fn probe(access: &Access<'_>) -> Result<(Vec<Problem>, Vec<String>), E
         let (fleet, cluster) = (session.fleet, session.cluster().await?);
         let workers = fleet.hosts.iter().filter(|host| host.selected);
         let bundles = BTreeSet::from_iter(workers.filter_map(|host| host.facts.receipt.bundle));
-        let (mut failures, mut unproven) = (Vec::new(), Vec::new());
+        let lost = fleet
+            .unreachable()
+            .into_iter()
+            .chain(fleet.blockers.iter().cloned());
+        let (mut failures, mut unproven) = (Vec::from_iter(lost), Vec::new());
         for id in bundles {
             let stored = async {
                 let source = BundleSource::stored(fleet, id).await?;

@@ -72,7 +72,7 @@ pub async fn find(
     for source in sources {
         let runs_it = |health: &&HostHealth| {
             health.host.selected
-                && health.is_member()
+                && health.host.has_joined()
                 && health.host.facts.receipt.bundle == Some(source.id)
         };
         let hosts: Vec<_> = hosts.iter().filter(runs_it).collect();
@@ -93,7 +93,7 @@ pub async fn find(
     Findings { problems, notes }
 }
 
-/// All that can be done without the cluster's settings.
+/// Hashes a host's installed programs and reports damage. It needs no cluster.
 async fn rehash(
     session: &Session<'_>,
     health: &HostHealth<'_>,

@@ -53,7 +53,7 @@ pub fn of_host(
     server: Option<&Result<ApiEndpoint>>,
     etcd: Option<&Result<()>>,
 ) -> Vec<Problem> {
-    if !health.is_member() {
+    if !health.host.has_joined() {
         let problem = match health.host.config.managed {
             true => Problem::new(
                 Check::NotJoined,
@@ -90,7 +90,7 @@ pub fn of_host(
         return vec![lost];
     }
     let mut found = Vec::new();
-    if !health.kubelet_runs() {
+    if !health.host.kubelet_runs() {
         let remedy = unless_expired(
             CertificateUse::KubeletClient,
             "see `journalctl -u kubelet` there; `kbundle apply` starts it",
@@ -166,7 +166,7 @@ pub fn registration(health: &HostHealth, object: Option<&KubeNode>) -> Option<Pr
             "restart its kubelet, which registers it again",
         )
     };
-    (health.is_member() && object.is_none()).then(|| problem().on(&health.name))
+    (health.host.has_joined() && object.is_none()).then(|| problem().on(&health.name))
 }
 
 pub fn unlisted(object: &KubeNode) -> Problem {
@@ -181,32 +181,6 @@ pub fn unlisted(object: &KubeNode) -> Problem {
 
 pub fn of_cluster(cluster: &ClusterState) -> Vec<Problem> {
     let mut found = Vec::new();
-    let control_planes = || {
-        cluster
-            .nodes
-            .iter()
-            .filter(|object| object.is_control_plane())
-    };
-    for member in cluster.etcd.iter().flatten() {
-        let place = member.peer_urls.join(", ");
-        if member.is_learner {
-            found.push(Problem::new(
-                Check::Etcd,
-                format!("the member at {place} is still a learner"),
-                "finish its join with `kbundle apply`",
-            ));
-        } else if !control_planes()
-            .flat_map(|it| it.internal_ips.clone())
-            .any(|ip| member.is_at(ip))
-        {
-            let remedy = "it counts against the quorum: join that host with `kbundle apply`, or take it out with `kbundle remove`";
-            found.push(Problem::new(
-                Check::Etcd,
-                format!("the member at {place} is on no control plane"),
-                remedy,
-            ));
-        }
-    }
     if !cluster.dns_is_ready() && !cluster.dns_servers.is_empty() {
         let remedy = "see `kubectl -n kube-system describe pods -l k8s-app=kube-dns`";
         found.push(Problem::new(
@@ -222,7 +196,7 @@ pub fn of_cluster(cluster: &ClusterState) -> Vec<Problem> {
 pub fn unfinished(health: &HostHealth, object: Option<&KubeNode>) -> Option<Problem> {
     let cause = if object.is_some_and(KubeNode::is_held) {
         "kbundle has cordoned it, and not let pods return"
-    } else if health.is_member()
+    } else if health.host.has_joined()
         && health
             .host
             .facts

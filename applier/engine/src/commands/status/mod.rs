@@ -192,7 +192,7 @@ pub async fn examine<'a>(session: &Session<'a>) -> Examination<'a> {
             sources.len()
         ));
     }
-    if cluster.is_none() && hosts.iter().any(HostHealth::is_member) {
+    if cluster.is_none() && hosts.iter().any(|it| it.host.has_joined()) {
         notes.push(
             "Without the API, readiness is unknown and configuration was not compared.".to_owned(),
         );

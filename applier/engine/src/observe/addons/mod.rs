@@ -138,7 +138,19 @@ pub async fn examine<'a>(
             pruning: Default::default(),
         });
     }
-    let held = hold_back(desired, warn);
+    // One that has failed or lost a workload is trouble even while it waits.
+    let is_broken = |due: &&PendingAddon| {
+        due.is_repair || (notes.contains_key(&due.addon.name) && due.former.fingerprint.is_none())
+    };
+    let broken = Vec::from_iter(
+        desired
+            .addons
+            .iter()
+            .filter(is_broken)
+            .map(|due| &*due.addon.name),
+    );
+    let mut held = hold_back(desired, warn);
+    held.retain(|name| !broken.contains(name));
     if !desired.addons.is_empty() {
         notes.retain(|name, _| desired.addons.iter().all(|due| due.addon.name != *name));
         rehearse(
@@ -158,6 +170,18 @@ pub async fn examine<'a>(
     Ok(desired
         .enabled_addons()
         .filter(|addon| !held.contains(&&*addon.name))
+        .collect())
+}
+
+/// The site's add-ons that the cluster has been given.
+pub async fn begun<'a>(
+    desired: &DesiredState<'a>,
+    session: &Session<'_>,
+) -> Result<Vec<&'a Addon>> {
+    let notes = notes::read(&session.api).await?;
+    Ok(desired
+        .enabled_addons()
+        .filter(|it| notes.contains_key(&it.name))
         .collect())
 }
 
@@ -212,7 +236,7 @@ async fn rehearse(
         due.is_unrehearsed = rendered.is_none() && (due.has_values || refuses_policies);
         if let Some(documents) = rendered.filter(|_| desired.cluster.is_some()) {
             let (pruning, problem) =
-                pruning::plan(due, &documents, &wanted, goes_back, &finder).await?;
+                pruning::plan(due, &documents, &wanted, goes_back, desired.lock, &finder).await?;
             due.pruning = pruning;
             problems.extend(problem);
         }

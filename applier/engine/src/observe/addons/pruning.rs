@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
 use kbundle_addons::{Document, ObjectName};
+use kbundle_bundles::Lock;
 use kbundle_manifests::{Check, inventory::DataKind};
 use kbundle_planner::{
     Problem,
@@ -73,12 +74,14 @@ fn is_still_kbundles(object: &Value) -> bool {
     managers::of(object).next().is_none() || managers::of(object).any(managers::is_an_addon)
 }
 
-///  With `goes_back`, the bundle is older than the one that runs.
+/// What becomes of each object, and a blocker if Helm would downgrade a CRD.
+/// With `goes_back`, the bundle is older than the one that runs.
 pub async fn plan(
     due: &PendingAddon<'_>,
     documents: &[Document],
     wanted: &Wanted,
     goes_back: bool,
+    lock: &Lock,
     finder: &Finder<'_>,
 ) -> Result<(Pruning, Option<Problem>)> {
     let (own, mut pruning) = (objects(due, documents), Pruning::default());
@@ -145,10 +148,12 @@ pub async fn plan(
     }
 
     let versions = due.addon.chart.as_ref().zip(due.former.version.as_ref());
-    let goes_back = versions.map_or(goes_back && !is_chart, |(chart, former)| {
-        is_lower(&chart.version, former)
-    });
-    let goes_forward = versions.is_some_and(|(chart, former)| is_lower(former, &chart.version));
+    let goes_back = due.is_behind(lock)
+        || versions.map_or(goes_back && !is_chart, |(chart, former)| {
+            is_lower(&chart.version, former)
+        });
+    let goes_forward =
+        !goes_back && versions.is_some_and(|(chart, former)| is_lower(former, &chart.version));
     let mut templated = Vec::new();
     for (key, new) in &own {
         let is_rerun =

@@ -96,6 +96,7 @@ impl Installer<'_> {
         let mut note = Note {
             fingerprint: None,
             release,
+            highest: self.due.highest(self.run.desired.lock),
             ..former.clone()
         };
         match addon.chart {

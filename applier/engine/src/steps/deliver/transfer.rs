@@ -93,12 +93,12 @@ impl<'a> Transfer<'a> {
 
     async fn by_any_way(&mut self) -> Result<()> {
         let (run, node) = (self.run, self.diff.node);
-        // Every later step waits for the founder, so it has the link to itself.
-        let is_founder = run
+        // Every later step waits for the init node, so it has the link to itself.
+        let is_init_node = run
             .desired
             .init_node()
             .is_some_and(|init_node| init_node.id() == node.id());
-        if is_founder && !run.delivery.staging {
+        if is_init_node && !run.delivery.staging {
             self.turn = Some(run.delivery.link.turn(true).await?);
         }
         let relayed = run.delivery.relay.includes(node);
@@ -263,6 +263,7 @@ impl<'a> Transfer<'a> {
         }
     }
 
+    /// Unlike that of [`pieces::transfer`], its window stays open from one pack to the next, so that small packs leave no gaps.
     async fn send(&mut self, pack: &'a Pack, mut offset: u64) -> Result<()> {
         let (run, blob) = (self.run, pack.compressed);
         if self.turn.is_none() {

@@ -152,7 +152,7 @@ async fn roll(run: &ApplyContext<'_>, setup: &Setup, probes: bool) -> Result<()>
                     Err(anyhow::anyhow!("it keeps failing"))
                 }
                 pod => Ok(
-                    kube_proxy::doubt(pod, now_ahead_by(ahead.unwrap_or_default()))
+                    kube_proxy::instability(pod, now_ahead_by(ahead.unwrap_or_default()))
                         .map_or(Ok(()), Err),
                 ),
             }

@@ -22,7 +22,7 @@ use kbundle_protocol::{
 };
 use serde_json::{Value, json};
 
-use super::control_plane;
+use super::{control_plane, scheduling};
 use crate::{
     kube::{self, api::Api, path},
     steps::{context::ApplyContext, join, kubeadm, nodes::await_ready, probe},
@@ -87,6 +87,7 @@ pub async fn reconfigure(run: &ApplyContext<'_>, diff: &NodeDiff<'_>) -> Result<
     let Change {
         settings,
         control_plane: was_upgraded,
+        programs: is_staged,
         ..
     } = Change::of(run.desired, diff);
     let aspects = settings.unwrap_or_default();
@@ -101,7 +102,7 @@ pub async fn reconfigure(run: &ApplyContext<'_>, diff: &NodeDiff<'_>) -> Result<
         roll_back().await?;
         release().await?;
     }
-    kubeadm::validate(run, node, None).await?;
+    kubeadm::validate(run, node, is_staged.then(|| diff.artifacts.generation.id())).await?;
     control_plane::await_others(run, node, aspects.contains(&Aspect::Etcd)).await?;
 
     agent
@@ -116,31 +117,61 @@ pub async fn reconfigure(run: &ApplyContext<'_>, diff: &NodeDiff<'_>) -> Result<
         join::note_settings(run, node, &Overlay::wanted(run.desired)).await?;
         return release().await;
     };
+    let noted = &node.facts().receipt.settings;
+    // Otherwise the manifests that it goes back to may have these settings too.
+    let has_former = !was_upgraded && aspects.iter().all(|it| noted.contains_key(it.name()));
+    let components = Vec::from_iter(aspects.iter().filter_map(|it| it.component()));
     let undo = async {
-        roll_back().await?;
-        for component in aspects.iter().filter_map(|aspect| aspect.component()) {
-            await_component(run, node, component, &Value::Null).await?;
+        let mut tried = Vec::new();
+        for &component in &components {
+            tried.push(manifest(run, node, component).await?);
         }
-        // A component that took a new file keeps it until it restarts, so those stay to be done.
-        if diff.drifted(PartKind::MountedFiles).is_none() && !was_upgraded {
+        roll_back().await?;
+        for (&component, tried) in components.iter().zip(tried) {
+            let mut former = Value::Null;
+            // The kubelet restarts it only for another manifest, and it has read the files that were taken back.
+            if diff.drifted(PartKind::MountedFiles).is_some()
+                && manifest(run, node, component).await? == tried
+            {
+                former = running_container(run, node, component).await;
+                restart(run, node, component).await?;
+            }
+            await_component(run, node, component, &former).await?;
+        }
+        if has_former {
             agent
                 .call(NoteSettings {
-                    settings: node.facts().receipt.settings.clone(),
+                    settings: noted.clone(),
                 })
                 .await?;
         }
         release().await?;
         // Its kubelet has been without an API server, perhaps for long enough to count as lost.
-        match node.object.is_some_and(|it| it.is_ready()) {
-            true => await_ready(run, node).await,
-            false => Ok(()),
+        if node.object.is_some_and(|it| it.is_ready()) {
+            await_ready(run, node).await?;
+        }
+        scheduling::regain(run, diff, &electing(&aspects), has_former).await
+    };
+    let outcome = match has_former {
+        true => "it went back to its former settings",
+        false => {
+            "it went back to its former manifests, which an earlier step may have given these settings; the next run sets them again"
         }
     };
-    let outcome = match was_upgraded {
-        true => "it has had these settings since its upgrade, and keeps them until the next run",
-        false => "it went back to its former settings",
-    };
     Err(probe::take_back(run, diff, error, outcome, undo).await)
+}
+
+fn electing(aspects: &[Aspect]) -> Vec<&'static str> {
+    aspects.iter().filter_map(|it| it.electing()).collect()
+}
+
+async fn restart(run: &ApplyContext<'_>, node: &Node<'_>, component: &str) -> Result<()> {
+    let names = vec![component.to_owned()];
+    run.agent(node).call(RestartComponents { names }).await
+}
+
+async fn running_container(run: &ApplyContext<'_>, node: &Node<'_>, component: &str) -> Value {
+    container(&mirror(run, node, component).await.unwrap_or_default())
 }
 
 async fn go_forward(run: &ApplyContext<'_>, diff: &NodeDiff<'_>, aspects: &[Aspect]) -> Result<()> {
@@ -151,8 +182,13 @@ async fn go_forward(run: &ApplyContext<'_>, diff: &NodeDiff<'_>, aspects: &[Aspe
         cluster_config(run, Change::of(run.desired, diff).control_plane)?,
         &run.desired.lock.kubernetes,
     );
+    let is_staged = Change::of(run.desired, diff).programs;
     let phase = async |group, name| {
-        kubeadm::run(run, node, &["init", "phase", group, name], config.clone()).await
+        let arguments = ["init", "phase", group, name];
+        match is_staged {
+            true => kubeadm::run_staged(run, diff, &arguments, config.clone()).await,
+            false => kubeadm::run(run, node, &arguments, config.clone()).await,
+        }
     };
     run.configure(diff, PartKind::MountedFiles).await?;
     for &aspect in aspects {
@@ -168,17 +204,13 @@ async fn go_forward(run: &ApplyContext<'_>, diff: &NodeDiff<'_>, aspects: &[Aspe
             continue;
         };
         let former_manifest = manifest(run, node, component).await?;
-        let former_container = container(&mirror(run, node, component).await.unwrap_or_default());
+        let former_container = running_container(run, node, component).await;
         match component.strip_prefix("kube-") {
             Some(name) => phase("control-plane", name).await?,
             None => phase("etcd", "local").await?,
         };
         if manifest(run, node, component).await? == former_manifest {
-            agent
-                .call(RestartComponents {
-                    names: vec![component.to_owned()],
-                })
-                .await?;
+            restart(run, node, component).await?;
         }
         await_component(run, node, component, &former_container).await?;
     }
@@ -190,8 +222,7 @@ async fn go_forward(run: &ApplyContext<'_>, diff: &NodeDiff<'_>, aspects: &[Aspe
             .await
             .context("its API server cannot read the cluster's Secrets")?;
     }
-    let electing = Vec::from_iter(aspects.iter().filter_map(|it| it.electing()));
-    probe::judge_scheduling(run, diff, &electing).await?;
+    scheduling::judge(run, diff, &electing(aspects)).await?;
     probe::judge(run, diff, CHANGE).await
 }
 

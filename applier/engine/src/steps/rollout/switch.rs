@@ -3,7 +3,7 @@
 use anyhow::Result;
 use kbundle_bundles::Purpose;
 use kbundle_planner::{
-    diff::NodeDiff,
+    diff::{NodeDiff, change::Change},
     model::{Runtime, RuntimeKind, facts_request::facts_request},
     render::artifacts,
 };
@@ -11,7 +11,7 @@ use kbundle_protocol::{Import, Outdate, PartKind, Release, Rollback, Unfinished}
 
 use super::{
     checkpoint::{self, SERVICES},
-    control_plane, service,
+    control_plane, drain,
 };
 use crate::steps::{context::ApplyContext, install, kubeadm, nodes, probe};
 
@@ -22,7 +22,7 @@ pub async fn switch(run: &ApplyContext<'_>, diff: &NodeDiff<'_>) -> Result<()> {
             change: Unfinished::Programs,
         })
     };
-    service::note_absence(run, node).await?;
+    drain::note_absence(run, node).await?;
     checkpoint::take(run, diff).await?;
     let Err(error) = go_forward(run, diff).await else {
         // The switch has brought the settings of any restart that was cut off.
@@ -39,13 +39,16 @@ pub async fn switch(run: &ApplyContext<'_>, diff: &NodeDiff<'_>) -> Result<()> {
         roll_back(run, diff, Unfinished::Programs).await?;
         nodes::await_return(run, node, None).await?;
         release().await?;
-        service::give_back(run, node).await
+        drain::give_back(run, node).await
     };
     Err(probe::take_back(
         run,
         diff,
         error,
-        "it went back to its former programs and settings, and is in service again",
+        match node.is_control_plane() && Change::of(run.desired, diff).control_plane {
+            true => "it went back to its former kubelet and runtime, and is in service again; its static pods stay at the new version",
+            false => "it went back to its former programs and settings, and is in service again",
+        },
         undo,
     )
     .await)

@@ -7,7 +7,7 @@ use kbundle_protocol::Entry;
 
 use super::{action::Action, planner::Planner, task::Task};
 
-/// Bytes on the founder. More take longer to install than `kubeadm init` does.
+/// Bytes on the init node. More take longer to install than `kubeadm init` does.
 const SMALL: u64 = 1_500_000_000;
 
 impl Planner<'_> {
@@ -20,7 +20,7 @@ impl Planner<'_> {
         let Some(init_node) = init_node.map(|lane| lane.diff.node.id()) else {
             return;
         };
-        // The founder's steps come first.
+        // The init node's steps come first.
         let mut import = None;
         for (id, step) in self.plan.steps.iter_mut().enumerate() {
             match step.task {

@@ -11,7 +11,7 @@ use super::{
 use crate::{
     diff::{NodeDiff, change::Change, damage},
     kube::objects::KubeNode,
-    model::{DesiredState, JoinState, KUBELET_PORT},
+    model::{DesiredState, JoinState},
     plan::graph::{Plan, StepId},
     render::{self, diff, labels_and_taints},
 };
@@ -19,7 +19,7 @@ use crate::{
 pub struct Planner<'a> {
     pub desired: &'a DesiredState<'a>,
     pub plan: Plan<Task<'a>>,
-    /// The founder first: everything else waits for it.
+    /// The init node first: everything else waits for it.
     pub lanes: Vec<Lane<'a>>,
     pub init: Option<StepId>,
     pub safeguards: Option<StepId>,
@@ -28,7 +28,7 @@ pub struct Planner<'a> {
     /// A step may break the pods of every node.
     pub changes_all: bool,
     token: Option<StepId>,
-    /// A node that is down may have been broken by the very change in hand, so no other gets it until these have passed.
+    /// The steps that wait for broken kubelets to return. Working nodes restart only after these, as the change may be what broke them.
     mended: Vec<StepId>,
     /// What the next stage of a rollout waits for.
     pub gate: Vec<StepId>,
@@ -45,7 +45,7 @@ pub struct Lane<'a> {
     /// How it enters the cluster, unless it is a member.
     pub entry: Option<Entry>,
     pub last: Option<StepId>,
-    /// What its next step waits for besides, and can do without.
+    /// Steps that must end, well or not, before this lane's next one.
     pub after: Vec<StepId>,
     /// The last of its steps so far that includes a probe.
     pub probe: Option<StepId>,
@@ -142,6 +142,8 @@ impl<'a> Planner<'a> {
                 self.plan.steps[step].disruptive = true;
                 self.plan.steps[step].needs.extend(&self.mended);
             }
+            self.plan.steps[step].disruptive |=
+                works && render::vip::lvscare_change(part, drift).is_some();
             if name == PartKind::System {
                 self.plan.steps[step]
                     .details
@@ -167,7 +169,7 @@ impl<'a> Planner<'a> {
             self.lanes(|lane| !lane.diff.packs.is_empty() || !lane.diff.findings.keeps_contents)
         {
             let step = self.then(lane, Action::Deliver, &[]);
-            // The founder has the link to itself, so that it can start while the others receive.
+            // The init node has the link to itself, so that it can start while the others receive.
             // In a relay they take its packs as those arrive, which costs the link nothing.
             if !self.desired.inventory.relay.enabled {
                 self.plan.steps[step].after.extend(init_delivery);
@@ -465,13 +467,7 @@ impl<'a> Planner<'a> {
 impl Lane<'_> {
     /// A member whose kubelet does not run. Its Node may well say Ready for a while.
     pub fn is_broken(&self) -> bool {
-        self.entry.is_none()
-            && !self
-                .diff
-                .node
-                .facts()
-                .listening_ports
-                .contains(&KUBELET_PORT)
+        self.entry.is_none() && !self.diff.node.host.kubelet_runs()
     }
 
     fn is_prepared(&self) -> bool {

@@ -131,12 +131,14 @@ impl<'a> Planner<'a> {
             .filter(|_| saves)
         {
             let old = old_snapshots(self.lanes[lane].diff.node).iter();
-            self.stage(
+            let deletes = old.len() > 0;
+            let step = self.stage(
                 lane,
                 Action::Snapshot,
                 old.map(|name| format!("delete the old snapshot {name}"))
                     .collect(),
             );
+            self.plan.steps[step].deletes = deletes;
         }
         for &lane in lanes {
             let Lane { diff, change, .. } = &self.lanes[lane];
@@ -158,7 +160,7 @@ impl<'a> Planner<'a> {
                     self.stage(lane, Action::Probe(ProbeAfter::Change), Vec::new());
                 }
             }
-            self.switch(lane);
+            // Before the drain, which needs controllers and a scheduler that work.
             if let Some(aspects) = aspects {
                 let files = diff
                     .drifted(PartKind::MountedFiles)
@@ -183,6 +185,7 @@ impl<'a> Planner<'a> {
                     files.chain(changes).chain(elections).collect(),
                 );
             }
+            self.switch(lane);
             // Settings that no control plane has run with yet do not reach the cluster's configuration.
             set_config(self, lane);
         }
@@ -339,10 +342,10 @@ impl<'a> Planner<'a> {
                         .into_iter()
                         .flat_map(|(part, drift)| diff::of_part(part, drift)),
                 );
-                let restart = format!("restart {name}.service");
+                let is_told = diff.drifted(name).is_some_and(|(_, drift)| drift.restarts);
                 details.extend(
-                    (diff.restarts_on_switch(name) && !details.contains(&restart))
-                        .then_some(restart),
+                    (diff.restarts_on_switch(name) && !is_told)
+                        .then(|| format!("restart {name}.service")),
                 );
             }
             if diff
@@ -375,6 +378,7 @@ impl<'a> Planner<'a> {
         for lane in self.lanes(|lane| lane.diff.earlier_bundles.len() > keep) {
             let needs: Vec<_> = self.gate.iter().copied().map(Some).collect();
             let step = self.then(lane, Action::GarbageCollect, &needs);
+            self.plan.steps[step].deletes = true;
             let old = self.lanes[lane].diff.earlier_bundles[keep..].iter();
             self.plan.steps[step].details = old
                 .map(|id| format!("delete the programs and images of bundle {}", id.short()))

@@ -96,7 +96,7 @@ impl Planner<'_> {
         }
     }
 
-    /// Returns whether any had been deleted.
+    /// Plans to make a deleted kube-proxy or CoreDNS again, and returns whether it planned either.
     pub(super) fn restore_core_addons(&mut self) -> bool {
         let desired = self.desired;
         let Some(cluster) = desired.cluster.filter(|it| {

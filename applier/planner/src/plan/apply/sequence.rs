@@ -30,7 +30,7 @@ pub fn apply<'a>(desired: &'a DesiredState<'a>, diffs: &'a [NodeDiff<'a>]) -> Pl
     planner.plan
 }
 
-/// The plan of `adopt`. `hosts` are those to take over, one at a time.
+/// The plan of `adopt`, which takes hosts over one at a time.
 pub fn adopt<'a>(desired: &'a DesiredState<'a>, diffs: &'a [NodeDiff<'a>]) -> Plan<Task<'a>> {
     let mut planner = Planner::new(desired, diffs);
     planner.deliver();

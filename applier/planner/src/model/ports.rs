@@ -1,0 +1,13 @@
+//! The ports that a node's programs listen on.
+
+use kbundle_manifests::inventory::API_PORT;
+
+pub const KUBELET_PORT: u16 = 10250;
+pub const KUBELET: [u16; 2] = [10248, KUBELET_PORT];
+pub const KUBE_PROXY: [u16; 2] = [10249, 10256];
+pub const CONTROL_PLANE: [u16; 6] = [API_PORT, 2379, 2380, 2381, 10257, 10259];
+
+/// Whether a node holds it until its pods have been ended.
+pub fn is_a_nodes(port: u16) -> bool {
+    KUBELET.contains(&port) || KUBE_PROXY.contains(&port) || CONTROL_PLANE.contains(&port)
+}
