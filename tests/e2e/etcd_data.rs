@@ -53,9 +53,12 @@ mod sweep {
             w1.power_off();
             w1.power_on();
         };
-        reboot_after("echo 'none /var/lib/containerd no-such-type nofail' >>/etc/fstab");
+        let unit = "/etc/systemd/system/var-lib-containerd.mount";
+        reboot_after(&format!(
+            "printf '[Mount]\\nWhat=none\\nWhere=/var/lib/containerd\\nType=no-such-type\\n' >{unit}"
+        ));
         w1.sh("systemctl is-system-running --wait || true; systemctl is-failed var-lib-containerd.mount; ! pgrep -x containerd");
-        reboot_after("sed -i /no-such-type/d /etc/fstab");
+        reboot_after(&format!("rm {unit}"));
     }
 
     fn a_shared_ca_and_name_make_no_two_clusters_one(cluster: &Cluster) {
@@ -117,7 +120,12 @@ mod sweep {
         w1.sh("rm /var/filler");
     }
 
-    fn snapshots_and_a_restores_copies_count_against_the_reserve(cluster: &Cluster) {
+    #[test]
+    #[ignore = "needs root and the lab: run tests/run --all"]
+    fn snapshots_and_a_restores_copies_count_against_the_reserve() {
+        let cluster = Cluster::with(&["cp1"], &bundle_of("1.34.0"), |_, hosts, _| {
+            hosts[0].shrink_disk(4000)
+        });
         let (lab, cp1) = (&cluster.lab, &cluster.hosts[0]);
         // Each of these is refused, with 30 MB to spare. They give the megabytes that they need.
         let needs = |lines: &[&str]| {
@@ -152,7 +160,6 @@ mod sweep {
             after[0] >= before + 45 && after[1] >= 50 && after[2] >= 100,
             "{before}, then {after:?}"
         );
-        cluster.kubectl("delete configmap $(seq -f bulk-%g 50)");
     }
 
     fn a_flag_added_by_hand_blocks_an_upgrade_and_is_in_the_backup(cluster: &Cluster) {
@@ -231,7 +238,7 @@ mod sweep {
                 |lab, hosts, inventory| {
                     lab.certificate_authority("site", None);
                     inventory.set("cluster.ca = { cert = 'site.crt', key = 'site.key' }");
-                    hosts[0].shrink_disk(6000);
+
                     hosts[1].shrink_disk(3000);
                 },
             )
@@ -240,10 +247,6 @@ mod sweep {
             start,
             &[
                 ("the disk's reserve", a_member_keeps_the_kubelets_reserve),
-                (
-                    "snapshots",
-                    snapshots_and_a_restores_copies_count_against_the_reserve,
-                ),
                 ("a failed mount", services_wait_for_a_mount_that_fails),
                 ("a shared CA", a_shared_ca_and_name_make_no_two_clusters_one),
                 ("an empty etcd", etcd_never_starts_empty),

@@ -217,7 +217,7 @@ calls! {
     // Runs and membership
     /// Adds a run to the host's record, or replaces the entry with its start and operator.
     NoteRun { run: RunRecord } -> ();
-    NoteSigners { signers: Option<String> } -> ();
+    NoteSigners { signers: Option<(u32, String)> } -> ();
     Record { membership: Membership } -> ();
     /// Removes what an unfinished init or join left. The receipt must show that this is kbundle's own.
     Discard { leftover: Leftover } -> ();

@@ -35,9 +35,10 @@ pub struct Receipt {
     pub proven: bool,
     /// It stands for one that was lost, so `paths` may lack some.
     pub rebuilt: bool,
-    /// On a control plane, the cluster's allowed signers. A backup may be older than they are.
+    /// On a control plane, the cluster's allowed signers. Each change has a higher number, since a backup or
+    /// another host may have older ones.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub signers: Option<String>,
+    pub signers: Option<(u32, String)>,
 }
 
 impl Receipt {

@@ -67,10 +67,8 @@ impl RunLog {
 
 /// A line of a user's file, as an error shows it. It may hold anything.
 fn is_excerpt(line: &str) -> bool {
-    line.starts_with(' ')
-        && line
-            .trim_start_matches(|c: char| c == ' ' || c.is_ascii_digit())
-            .starts_with("| ")
+    line.trim_start_matches(|c: char| c == ' ' || c.is_ascii_digit())
+        .starts_with('|')
 }
 
 fn directory() -> Option<PathBuf> {

@@ -7,6 +7,9 @@ use serde_json::{Value, json};
 
 use super::api::Api;
 
+/// The annotation on its pod by which kubeadm finds a member.
+pub const ADVERTISED_URLS: &str = "kubeadm.kubernetes.io/etcd.advertise-client-urls";
+
 /// etcd's members as the quorum has them, never one member's stale view: data is discarded on the strength of this list.
 pub async fn members(api: &Api<'_>) -> Result<Vec<Member>> {
     #[derive(Deserialize)]

@@ -1,6 +1,9 @@
 //! What a few reads of the API show to be wrong. `status` reports it, and `apply` does not succeed with it.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::SocketAddr,
+};
 
 use anyhow::Result;
 use futures_util::future::try_join_all;
@@ -197,12 +200,22 @@ fn lost_components(desired: &DesiredState, cluster: &ClusterState, scope: &Scope
 /// Members of etcd that count against its quorum, and do not help it.
 fn of_members(cluster: &ClusterState) -> Vec<Problem> {
     let mut found = Vec::new();
-    let control_planes = || {
-        cluster
-            .nodes
-            .iter()
-            .filter(|object| object.is_control_plane())
-    };
+    let control_planes = cluster.nodes.iter().filter(|it| it.is_control_plane());
+    // kubeadm can give etcd another address than the Node's.
+    let advertised = cluster.components.iter().filter_map(|pod| {
+        let url = text(&pod["metadata"]["annotations"][etcd::ADVERTISED_URLS]);
+        Some(
+            url.strip_prefix("https://")?
+                .parse::<SocketAddr>()
+                .ok()?
+                .ip(),
+        )
+    });
+    let addresses = Vec::from_iter(
+        control_planes
+            .flat_map(|it| it.internal_ips.clone())
+            .chain(advertised),
+    );
     for member in cluster.etcd.iter().flatten() {
         let place = member.peer_urls.join(", ");
         if member.is_learner {
@@ -211,10 +224,7 @@ fn of_members(cluster: &ClusterState) -> Vec<Problem> {
                 format!("the member at {place} is still a learner"),
                 "finish its join with `kbundle apply`",
             ));
-        } else if !control_planes()
-            .flat_map(|it| it.internal_ips.clone())
-            .any(|ip| member.is_at(ip))
-        {
+        } else if !addresses.iter().any(|&ip| member.is_at(ip)) {
             let remedy = "it counts against the quorum: join that host with `kbundle apply`, or take it out with `kbundle remove`";
             found.push(Problem::new(
                 Check::Etcd,

@@ -1,9 +1,10 @@
 //! Has a host install programs, images and packages from its store.
 
 use anyhow::Result;
-use kbundle_planner::{diff::NodeDiff, model::Node};
+use kbundle_planner::{diff::NodeDiff, model::Node, plan::apply::Action};
 use kbundle_protocol::{
-    Import, Install, InstallPackages, Repair, SetHostname, StageBinaries, TryPrograms,
+    Import, Install, InstallPackages, Part, PartKind, Record, Repair, SetHostname, StageBinaries,
+    TryPrograms,
 };
 
 use super::{
@@ -74,4 +75,27 @@ pub async fn repair(run: &ApplyContext<'_>, diff: &NodeDiff<'_>, restarts: bool)
 pub async fn set_hostname(run: &ApplyContext<'_>, node: &Node<'_>) -> Result<()> {
     let name = node.name.to_string();
     run.agent(node).call(SetHostname { name }).await
+}
+
+/// Corrects a rebuilt receipt's list of inherited flags, before the kubelet's unit is written from it.
+pub async fn settle_inherited_flags(
+    run: &ApplyContext<'_>,
+    node: &Node<'_>,
+    action: Action<'_>,
+) -> Result<()> {
+    let writes_unit = matches!(
+        action,
+        Action::Switch
+            | Action::Configure(Part {
+                kind: PartKind::Kubelet,
+                ..
+            })
+    );
+    match node
+        .rebuilt_membership()
+        .filter(|it| writes_unit && it.adopted.is_some())
+    {
+        Some(membership) => run.agent(node).call(Record { membership }).await,
+        None => Ok(()),
+    }
 }

@@ -10,9 +10,7 @@ use kbundle_planner::{
     plan::apply::{Action, is_guarded, sample_workers},
     render::artifacts,
 };
-use kbundle_protocol::{
-    AdoptedConfig, Import, Membership, NoteProven, PartKind, Record, Unfinished,
-};
+use kbundle_protocol::{Import, Membership, NoteProven, PartKind, Record, Unfinished};
 use serde_json::json;
 
 use super::{
@@ -176,14 +174,10 @@ async fn perform(
     import_pause(run, diff).await?;
     run.has_probed.set(true);
     let gap = probe.run().await?;
-    if let Some(rebuilt) = node.membership.filter(|it| it.cluster_name().is_none()) {
+    if let Some(rebuilt) = node.rebuilt_membership() {
         let membership = Membership {
             cluster: run.desired.settings.name.clone(),
-            adopted: node.adopted_config().map(|it| AdoptedConfig {
-                kubelet_flags: Vec::from_iter(node.inherited_kubelet_flags().cloned()),
-                ..it.clone()
-            }),
-            ..rebuilt.clone()
+            ..rebuilt
         };
         run.agent(node).call(Record { membership }).await?;
     }

@@ -28,11 +28,12 @@ pub async fn set(run: &ApplyContext<'_>) -> Result<()> {
 
 /// Writes the cluster's record with the run's signers, if it has any. The control planes note them first, for a restore.
 pub async fn write_record(run: &ApplyContext<'_>) -> Result<()> {
-    let signers = run
-        .desired
-        .signers
-        .clone()
-        .or(run.record.borrow().signers.clone());
+    let mut record = run.record.borrow().clone();
+    if run.desired.signers.is_some() && run.desired.signers != record.signers {
+        record.signers.clone_from(&run.desired.signers);
+        record.signers_serial += 1;
+    }
+    let signers = record.noted_signers();
     let keepers = run
         .desired
         .selected()
@@ -43,5 +44,6 @@ pub async fn write_record(run: &ApplyContext<'_>) -> Result<()> {
         })
     }))
     .await?;
-    run.amend_record(|record| record.signers = signers).await
+    run.amend_record(|it| (it.signers, it.signers_serial) = (record.signers, record.signers_serial))
+        .await
 }

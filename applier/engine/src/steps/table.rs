@@ -66,7 +66,8 @@ pub fn operation<'a>(
     match *task {
         Task::OnCluster(action) => on_cluster(run, action),
         Task::OnHost(diff, action) => on_host(run, id, diff, action, disruptive)
-            .preceded_by(probe::doubt_before(run, diff, action)),
+            .preceded_by(probe::doubt_before(run, diff, action))
+            .preceded_by(install::settle_inherited_flags(run, diff.node, action)),
     }
 }
 

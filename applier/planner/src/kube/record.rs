@@ -29,6 +29,9 @@ pub struct Record {
     /// The allowed signers that a bundle was last checked against. Later bundles must be signed too.
     #[serde(default)]
     pub signers: Option<String>,
+    /// How often they have changed.
+    #[serde(default)]
+    pub signers_serial: u32,
 }
 
 impl Stored for Record {
@@ -38,6 +41,11 @@ impl Stored for Record {
 impl Record {
     /// From 1 on, the API refuses a NetworkPolicy that nothing enforces, and CoreDNS is spread without asking.
     pub const REVISION: u32 = 1;
+
+    /// The signers as a control plane notes them.
+    pub fn noted_signers(&self) -> Option<(u32, String)> {
+        Some((self.signers_serial, self.signers.clone()?))
+    }
 }
 
 /// The inventory's say in kubeadm's and kube-proxy's configuration.

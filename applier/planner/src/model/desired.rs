@@ -132,8 +132,16 @@ impl<'a> DesiredState<'a> {
             Intent::Restore(snapshot),
         );
         whole.nodes.retain(Node::is_control_plane);
-        let noted = hosts.iter().find_map(|it| it.facts.receipt.signers.clone());
-        whole.settings.record.signers = noted.or(whole.settings.record.signers);
+        let record = &mut whole.settings.record;
+        let noted = hosts
+            .iter()
+            .filter_map(|it| it.facts.receipt.signers.clone());
+        if let Some((serial, signers)) = noted
+            .chain(record.noted_signers())
+            .max_by_key(|(serial, _)| *serial)
+        {
+            (record.signers_serial, record.signers) = (serial, Some(signers));
+        }
         Self {
             cluster: None,
             cluster_id: snapshot.cluster_id,

@@ -186,6 +186,18 @@ impl<'a> Node<'a> {
         flags.filter(move |flag| !(is_rebuilt && is_listed(flag)))
     }
 
+    /// The membership in a receipt that was rebuilt and not yet confirmed, with only the flags that its kubelet has inherited.
+    pub fn rebuilt_membership(&self) -> Option<Membership> {
+        let mut membership = self
+            .membership
+            .filter(|it| it.cluster_name().is_none())?
+            .clone();
+        if let Some(adopted) = &mut membership.adopted {
+            adopted.kubelet_flags = self.inherited_kubelet_flags().cloned().collect();
+        }
+        Some(membership)
+    }
+
     /// In lower case, once the run has set it.
     pub fn hostname(&self) -> String {
         match self.selected && self.config().set_hostname {

@@ -153,6 +153,7 @@ impl Settings {
                 revision: Record::REVISION,
                 encrypted: !has_own_encryption(wanted),
                 signers: None,
+                signers_serial: 0,
             },
         }
     }
@@ -214,6 +215,7 @@ impl Settings {
             revision: 0,
             encrypted: false,
             signers: None,
+            signers_serial: 0,
         });
         Self {
             // In a cluster that another created, the name is only the operator's label for it.

@@ -263,3 +263,23 @@ fn a_run_that_holds_an_add_on_back_still_reports_its_loss() {
         "{outcome}"
     );
 }
+
+#[test]
+fn a_control_plane_that_missed_new_signers_does_not_bring_the_old_ones_back() {
+    let mut simulation = Simulation::installed(&["cp1", "cp2", "cp3"]);
+    let signers = tempfile::NamedTempFile::new().unwrap();
+    simulation.settings = format!("signers = {:?}", signers.path());
+    for (key, limit) in [("revoked", vec![]), ("new", vec!["cp2"])] {
+        std::fs::write(&signers, key).unwrap();
+        simulation.limit = limit;
+        simulation.run(Apply(First)).success();
+    }
+    simulation.limit.clear();
+    simulation.settings.clear();
+    simulation.run(Backup).success();
+    simulation.run(Restore).success();
+    assert_eq!(
+        simulation.world.host("cp1").receipt.signers,
+        Some((2, "new".to_owned()))
+    );
+}

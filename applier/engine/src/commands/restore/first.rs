@@ -94,7 +94,7 @@ pub async fn start(run: &ApplyContext<'_>, node: &Node<'_>, backup: &Backup) -> 
         .saved
         .record
         .as_ref()
-        .is_some_and(|it| it.signers != run.desired.settings.record.signers)
+        .is_some_and(|it| it.noted_signers() != run.desired.settings.record.noted_signers())
     {
         run.amend_record(|_| {}).await?;
     }
@@ -114,8 +114,7 @@ async fn shows_its_address(run: &ApplyContext<'_>, node: &Node<'_>) -> Result<Re
         .unwrap_or_default();
     let url = format!("https://{}", SocketAddr::new(node.ip(), ETCD_PORT));
     let shows = object.is_some_and(|object| object.internal_ips.contains(&node.ip()))
-        && pod["metadata"]["annotations"]["kubeadm.kubernetes.io/etcd.advertise-client-urls"]
-            == url;
+        && pod["metadata"]["annotations"][kube::etcd::ADVERTISED_URLS] == url;
     Ok(shows.then_some(()).ok_or_else(|| {
         format!(
             "the cluster does not list the node and its etcd at {}",

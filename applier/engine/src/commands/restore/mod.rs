@@ -76,7 +76,7 @@ pub async fn restore(
         let is_cut = |it: &Problem| it.is(Check::Interrupted) || it.is(Check::Connect);
         if !second.failed_steps.is_empty() || second.failures.iter().any(is_cut) {
             return Ok(second.failures);
-        } else if !second.failures.is_empty() || to_probe.is_empty() {
+        } else if to_probe.is_empty() {
             return finish(access, to_apply).await.map(|()| second.failures);
         }
         workers::route(access, &to_probe).await?;
@@ -88,8 +88,9 @@ pub async fn restore(
             failures.extend(again.failures);
         }
         report.left.extend(unproven);
+        failures.extend(second.failures);
         finish(access, to_apply).await?;
-        Ok(failures)
+        Ok(Problem::merged(failures))
     };
     let failures = match rest.await {
         // By now something has changed, so this is no refusal.

@@ -148,12 +148,12 @@ pub async fn plan(
     }
 
     let versions = due.addon.chart.as_ref().zip(due.former.version.as_ref());
-    let goes_back = due.is_behind(lock)
-        || versions.map_or(goes_back && !is_chart, |(chart, former)| {
-            is_lower(&chart.version, former)
-        });
+    let goes_back = versions.map_or(goes_back && !is_chart, |(chart, former)| {
+        is_lower(&chart.version, former)
+    });
+    let is_behind = due.is_behind(lock);
     let goes_forward =
-        !goes_back && versions.is_some_and(|(chart, former)| is_lower(former, &chart.version));
+        !is_behind && versions.is_some_and(|(chart, former)| is_lower(former, &chart.version));
     let mut templated = Vec::new();
     for (key, new) in &own {
         let is_rerun =
@@ -169,7 +169,8 @@ pub async fn plan(
         let Some(live) = live else {
             continue;
         };
-        let is_older = definitions::is_older(new, &live.object);
+        let is_older = definitions::is_older(new, &live.object)
+            || (is_behind && definitions::has_more(&live.object, new));
         if is_chart && due.installed.contains(key) {
             let loses = (is_older && !goes_forward)
                 || (goes_back && definitions::has_more(&live.object, new));

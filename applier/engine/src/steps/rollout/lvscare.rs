@@ -4,6 +4,7 @@
 
 use anyhow::Result;
 use k8s_openapi::api::core::v1::Pod;
+use kbundle_manifests::Check;
 use kbundle_planner::{
     diff::NodeDiff,
     kube::{kube_proxy::instability, objects::images},
@@ -23,6 +24,9 @@ pub async fn replace(
 ) -> Result<()> {
     let node = diff.node;
     run.configure(diff, PartKind::Vip).await?;
+    if node.waives(Check::Probe) {
+        return Ok(());
+    }
     let path = path::system::<Pod>().named(format!("{POD_NAME}-{}", node.name));
     let stays_up = until_within(run.desired.inventory.upgrade.return_timeout, async || {
         let pod = run

@@ -2,10 +2,11 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use futures_util::future::{join_all, try_join_all};
 use kbundle_manifests::Check;
 use kbundle_planner::{diff::NodeDiff, model::Node};
+use tokio::time::{Instant, sleep};
 
 use crate::{
     kube::election::{self, Term},
@@ -15,6 +16,7 @@ use crate::{
 
 /// Enough for a lease to run out, and for the new leader to start work.
 const ELECTION_TIME: Duration = Duration::from_secs(90);
+const REFUSAL_TIME: Duration = Duration::from_secs(30);
 
 /// Proves scheduling with this node's `components` in the lead.
 pub async fn judge<'a>(
@@ -26,13 +28,19 @@ pub async fn judge<'a>(
         return Ok(());
     }
     let terms = elect(run, diff.node, components).await?;
-    let refusal = match prove(run, diff).await? {
-        Shown::Both => None,
-        Shown::Controllers(refusal) => components.contains(&"kube-scheduler").then_some(refusal),
-        Shown::Neither(refusal) => Some(refusal),
-    };
-    if let Some(refusal) = refusal {
-        return Err(Failure::new(Hop::Admission, refusal).into());
+    // A webhook or an API server that has just restarted refuses for a moment.
+    let start = Instant::now();
+    loop {
+        match prove(run, diff).await? {
+            Shown::Both => break,
+            Shown::Controllers(_) if !components.contains(&"kube-scheduler") => break,
+            Shown::Controllers(refusal) | Shown::Neither(refusal)
+                if start.elapsed() > REFUSAL_TIME =>
+            {
+                bail!(Failure::new(Hop::Admission, refusal))
+            }
+            _ => sleep(Duration::from_secs(2)).await,
+        }
     }
     try_join_all(
         terms

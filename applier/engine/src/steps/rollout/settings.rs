@@ -17,8 +17,8 @@ use kbundle_planner::{
     render::overlay::Aspect,
 };
 use kbundle_protocol::{
-    Checkpoint, Discard, Leftover, NoteSettings, PartKind, ReadFile, Release, RestartComponents,
-    Rollback, Unfinished, paths,
+    Checkpoint, Discard, Leftover, NoteSettings, PartKind, ReadFile, ReadVitals, Release,
+    RestartComponents, Rollback, Unfinished, paths,
 };
 use serde_json::{Value, json};
 
@@ -122,6 +122,8 @@ pub async fn reconfigure(run: &ApplyContext<'_>, diff: &NodeDiff<'_>) -> Result<
     let has_former = !was_upgraded && aspects.iter().all(|it| noted.contains_key(it.name()));
     let components = Vec::from_iter(aspects.iter().filter_map(|it| it.component()));
     let undo = async {
+        // One that crashes is started again by the kubelet, and ending it would only lengthen that wait.
+        let running = agent.call(ReadVitals {}).await?.components;
         let mut tried = Vec::new();
         for &component in &components {
             tried.push(manifest(run, node, component).await?);
@@ -130,7 +132,8 @@ pub async fn reconfigure(run: &ApplyContext<'_>, diff: &NodeDiff<'_>) -> Result<
         for (&component, tried) in components.iter().zip(tried) {
             let mut former = Value::Null;
             // The kubelet restarts it only for another manifest, and it has read the files that were taken back.
-            if diff.drifted(PartKind::MountedFiles).is_some()
+            if running.contains(component)
+                && diff.drifted(PartKind::MountedFiles).is_some()
                 && manifest(run, node, component).await? == tried
             {
                 former = running_container(run, node, component).await;

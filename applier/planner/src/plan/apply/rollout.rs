@@ -160,7 +160,12 @@ impl<'a> Planner<'a> {
                     self.stage(lane, Action::Probe(ProbeAfter::Change), Vec::new());
                 }
             }
-            // Before the drain, which needs controllers and a scheduler that work.
+            // Settings come before the drain, which needs controllers that work, unless only the switch can start the kubelet.
+            let switches_first =
+                self.lanes[lane].is_broken() || diff.node.is_midway(Unfinished::Programs);
+            if switches_first {
+                self.switch(lane);
+            }
             if let Some(aspects) = aspects {
                 let files = diff
                     .drifted(PartKind::MountedFiles)
@@ -185,7 +190,9 @@ impl<'a> Planner<'a> {
                     files.chain(changes).chain(elections).collect(),
                 );
             }
-            self.switch(lane);
+            if !switches_first {
+                self.switch(lane);
+            }
             // Settings that no control plane has run with yet do not reach the cluster's configuration.
             set_config(self, lane);
         }

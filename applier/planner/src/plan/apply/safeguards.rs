@@ -7,7 +7,7 @@ use super::{
 };
 use crate::{
     kube::{ClusterState, admission::NETWORK_POLICIES},
-    model::DesiredState,
+    model::{DesiredState, Node},
 };
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -44,10 +44,15 @@ pub fn safeguards(desired: &DesiredState) -> Vec<Safeguard> {
         desired.cluster.unwrap_or(&blank),
         desired.refuses_network_policies(),
     );
+    let noted = desired.settings.record.noted_signers();
+    let lacks_copy = |node: &Node| {
+        node.is_control_plane() && noted.is_some() && node.facts().receipt.signers != noted
+    };
     let own = [
         (
             Safeguard::RequireSigners,
-            desired.signers.is_some() && desired.signers != desired.settings.record.signers,
+            (desired.signers.is_some() && desired.signers != desired.settings.record.signers)
+                || desired.selected().any(lacks_copy),
         ),
         (
             Safeguard::RefuseNetworkPolicies(refuses),
