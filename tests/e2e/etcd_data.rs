@@ -47,18 +47,22 @@ mod sweep {
     }
 
     fn services_wait_for_a_mount_that_fails(cluster: &Cluster) {
-        let w1 = &cluster.hosts[1];
+        // The worker's small disk is held in memory, and would not outlast a reboot.
+        let cp1 = &cluster.hosts[0];
         let reboot_after = |script: &str| {
-            w1.sh(script);
-            w1.power_off();
-            w1.power_on();
+            cp1.sh(script);
+            cp1.power_off();
+            cp1.power_on();
         };
         let unit = "/etc/systemd/system/var-lib-containerd.mount";
         reboot_after(&format!(
             "printf '[Mount]\\nWhat=none\\nWhere=/var/lib/containerd\\nType=no-such-type\\n' >{unit}"
         ));
-        w1.sh("systemctl is-system-running --wait || true; systemctl is-failed var-lib-containerd.mount; ! pgrep -x containerd");
+        cp1.sh("systemctl is-system-running --wait || true; systemctl is-failed var-lib-containerd.mount; ! pgrep -x containerd");
         reboot_after(&format!("rm {unit}"));
+        retry("the cluster is well", 180, || {
+            cluster.lab.run("status").result()
+        });
     }
 
     fn a_shared_ca_and_name_make_no_two_clusters_one(cluster: &Cluster) {
