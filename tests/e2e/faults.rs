@@ -7,7 +7,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use kbundle_tests::{Host, Lab, Run, Stepped, prove_cluster, retry, wait_until};
+use kbundle_tests::{Host, Lab, Run, Stepped, kill_during, prove_cluster, retry, wait_until};
 use serde_json::Value;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -373,6 +373,25 @@ mod sweep {
         lab.apply(&[]).success().says("remove its former self");
         assert_eq!(etcd_members(&cp1), Ok((3, 0)));
         prove_cluster(&cp1, &["cp1"]);
+    }
+
+    #[test]
+    #[ignore = "needs root and the lab: run tests/run --all"]
+    fn a_join_that_resumes_gets_the_settings_that_have_changed_since() {
+        let lab = Lab::new();
+        let [cp1, cp2] = lab.boot_all(["cp1", "cp2"]);
+        let mut inventory = lab.inventory();
+        inventory.control_plane(&cp1).control_plane(&cp2).write();
+        kill_during(lab.apply_command(&["--json"]), "join-control-plane", 0.0);
+        inventory
+            .set(
+                "cluster.cert-sans = ['api.example.com']\ncluster.api-server.args.event-ttl = '2h'",
+            )
+            .write();
+        lab.apply(&["--yes"]).success();
+        cp2.sh("pgrep -f 'event-tt[l]=2h'");
+        cp2.sh("curl -sSf --cacert /etc/kubernetes/pki/ca.crt --connect-to ::127.0.0.1: https://api.example.com:6443/readyz");
+        lab.apply(&[]).success().says("Nothing to do");
     }
 
     #[test]

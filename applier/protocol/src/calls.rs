@@ -292,6 +292,6 @@ pub enum Leftover {
     Addressed,
     /// The data and manifest of an etcd that the cluster does not count as a member.
     EtcdLearner { data: PathBuf },
-    /// A certificate and its key, by their path without the ending. A checkpoint must hold copies.
+    /// A certificate and its key, by their path without the ending. On a member, a checkpoint must hold copies.
     Certificate(PathBuf),
 }

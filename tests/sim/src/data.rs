@@ -29,6 +29,9 @@ enum Restore {
 
 impl Data {
     pub fn write(&mut self, world: &mut World) {
+        if !world.has_data {
+            self.owed.clear();
+        }
         if world.serves() && world.has_data && world.serving().len() == 1 {
             world.write_data(&self.next.to_string());
             self.owed.push(self.next);
@@ -91,9 +94,7 @@ impl Data {
             Command::Apply(_) => self.restore = self.restore.in_doubt(),
             _ => {}
         }
-        if !world.has_data {
-            self.owed.clear();
-        }
+
         if !world.serves() {
             return Vec::new();
         }

@@ -26,9 +26,10 @@ const INIT: [&str; 11] = [
     "bootstrap-token",
     "addon",
 ];
-const JOIN: [&str; 6] = [
+const JOIN: [&str; 7] = [
     "preflight",
-    "control-plane-prepare",
+    "control-plane-prepare/download-certs",
+    "control-plane-prepare/control-plane",
     "check-etcd",
     "kubelet-start",
     "etcd-join",
@@ -133,11 +134,11 @@ impl World {
             .find_map(|it| it.strip_prefix("--skip-phases="))
             .unwrap_or_default();
         let phases = |all: &[&'static str]| {
-            let due = Vec::from_iter(
-                all.iter()
-                    .copied()
-                    .filter(|phase| skipped.split(',').all(|it| it != *phase)),
-            );
+            let due = Vec::from_iter(all.iter().copied().filter(|phase| {
+                skipped
+                    .split(',')
+                    .all(|it| it != *phase && phase.split('/').next() != Some(it))
+            }));
             due[..cut.map_or(due.len(), |cut| cut % (due.len() + 1))].to_vec()
         };
         match &Vec::from_iter(
@@ -364,7 +365,7 @@ impl Invocation<'_> {
                 self.start_kubelet();
             }
             _ if join["controlPlane"].is_null() => {}
-            "control-plane-prepare" => {
+            "control-plane-prepare/download-certs" => {
                 let upload = self
                     .store()?
                     .get("secrets", SYSTEM, "kubeadm-certs")
@@ -373,6 +374,8 @@ impl Invocation<'_> {
                 for (path, content) in upload["files"].as_object().into_iter().flatten() {
                     self.host().write(path, text(content));
                 }
+            }
+            "control-plane-prepare/control-plane" => {
                 let config = self.stored_config()?;
                 self.host().write(paths::ADMIN_KUBECONFIG, KUBECONFIG);
                 self.write_manifests(&config, |it| it != "etcd");

@@ -158,7 +158,8 @@ pub fn discard(leftover: &Leftover) -> Result<()> {
         }
         Leftover::Certificate(stem) => {
             ensure!(
-                receipt::read()?.unfinished.contains(&Unfinished::Settings),
+                progress == Some((Entry::ControlPlaneJoin, Stage::Prepared))
+                    || receipt::read()?.unfinished.contains(&Unfinished::Settings),
                 "no copy of the certificate is kept, so it was not removed"
             );
             ["crt", "key"]

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use k8s_openapi::{api::coordination::v1, apimachinery::pkg::apis::meta::v1::MicroTime};
+use kbundle_manifests::inventory::Inventory;
 use kbundle_planner::kube::objects::KubeNode;
 
 use super::{
@@ -11,7 +12,7 @@ use super::{
     path::{self, ApiPath},
     requests,
 };
-use crate::wait::until_within;
+use crate::wait::{TIME_LIMIT, until_within};
 
 /// Waits until the node's kubelet renews its lease, and `check` is content with its Node.
 /// A kubelet that has died stays Ready for a while, but renews no lease.
@@ -35,6 +36,12 @@ pub async fn await_kubelet(
         })
     })
     .await
+}
+
+/// Waits for a kubelet that was restarted with other credentials, or for another cluster.
+pub async fn await_reconnection(api: &Api<'_>, inventory: &Inventory, node: &str) -> Result<()> {
+    let limit = inventory.upgrade.return_timeout.max(TIME_LIMIT);
+    await_kubelet(api, node, limit, |_| Ok(Ok(()))).await
 }
 
 async fn renewal(api: &Api<'_>, path: &ApiPath) -> Result<Option<MicroTime>> {

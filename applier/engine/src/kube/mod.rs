@@ -16,7 +16,7 @@ mod reading;
 mod requests;
 pub mod resources;
 
-pub use lease::await_kubelet;
+pub use lease::{await_kubelet, await_reconnection};
 pub use reading::{read, state};
 pub use requests::{
     UNFINISHED_RESTORE, config_map, coredns, delete_node, entry, forget_restore, kube_proxy_set,

@@ -13,6 +13,10 @@ use serde_json::{Value, json};
 
 use super::{api::Api, etcd};
 
+/// The remedy while no API server is ready.
+pub const REGAIN: &str = "more than half of the control planes must run: bring them up, and see `systemctl status containerd kubelet` on each; \
+                          if their data is lost, run `kbundle restore`, or end the cluster with `kbundle reset`";
+
 /// A request to one member, from whichever control plane is in use.
 pub async fn ask(api: &Api<'_>, member: &Member, path: &str, body: Option<Value>) -> Result<Value> {
     let request = Http {

@@ -22,7 +22,7 @@ use serde_json::Value;
 use super::{
     admission,
     api::{Api, ApiError},
-    dns, etcd, node_access, path,
+    dns, etcd, node_access, path, quorum,
     requests::{self, RECORD, config_map, entry, nodes, tokens},
 };
 use crate::{
@@ -70,8 +70,7 @@ pub async fn read(
             let remedy = if has_expired {
                 "check the control planes' clocks, and run `kbundle certs`: its --renew also renews certificates that have expired"
             } else {
-                "more than half of the control planes must run: bring them up, and see `systemctl status containerd kubelet` on each; \
-                 if their data is lost, run `kbundle restore`, or end the cluster with `kbundle reset`"
+                quorum::REGAIN
             };
             return Err(Problem::new(
                 Check::Api,

@@ -307,6 +307,19 @@ pub async fn prepare_control_plane(run: &ApplyContext<'_>, node: &Node<'_>) -> R
     record(run, node, Stage::Prepared).await
 }
 
+/// Makes a prepared control plane's manifests again, and the certificates that it lacks.
+pub async fn prepare_again(run: &ApplyContext<'_>, node: &Node<'_>) -> Result<()> {
+    point_api_name(run, node, run.api.healthy().await?.address.ip()).await?;
+    let done = ["preflight", "control-plane-prepare/download-certs"];
+    join(
+        run,
+        node,
+        &[&done, JOIN_ETCD, JOIN_FINISH].concat(),
+        unused_key(),
+    )
+    .await
+}
+
 /// Before 1.33, and with the gate off, kubeadm adds the etcd member only in its last phases.
 fn joins_etcd_early(run: &ApplyContext) -> bool {
     let gate = |cluster: &kube::ClusterState| {

@@ -157,7 +157,13 @@ fn on_host<'a>(
         Action::Init => Operation::new("init", "create the cluster (kubeadm init)", join::init(run, node)).remedy(RESUMES),
         Action::Forget => Operation::new("forget", "remove its former self from the cluster", join::forget(run, node)),
         Action::PrepareControlPlane => Operation::new("prepare-control-plane", "fetch the cluster's certificates", join::prepare_control_plane(run, node)).remedy(RESUMES),
-        Action::JoinEtcd => Operation::new("join-etcd", "join etcd", join::join_etcd(run, node)).remedy(RESUMES),
+        Action::JoinEtcd => {
+            let effect = async move {
+                settings::catch_up(run, node).await?;
+                join::join_etcd(run, node).await
+            };
+            Operation::new("join-etcd", "join etcd", effect).remedy(RESUMES)
+        }
         Action::FinishControlPlane => Operation::new("join-control-plane", "join as a control plane", join::finish_control_plane(run, node)).remedy(RESUMES),
         Action::JoinWorker => Operation::new("join-worker", "join as a worker", join::join_worker(run, node)).remedy(RESUMES),
         Action::Mark => Operation::new("mark", "set labels and taints", nodes::mark(run, node)),

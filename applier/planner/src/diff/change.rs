@@ -80,15 +80,15 @@ fn changed_aspects(desired: &DesiredState, node: &Node) -> Option<Vec<Aspect>> {
     if !node.is_control_plane() || !desired.settings.ours {
         return None;
     }
-    let (wanted, noted) = (
-        Overlay::wanted(desired).digests(desired),
-        &node.facts().receipt.settings,
-    );
-    let changed: Vec<_> = Aspect::ALL
-        .into_iter()
-        .filter(|aspect| wanted.get(aspect.name()) != noted.get(aspect.name()))
-        .collect();
+    let changed = aspects_behind(desired, node, &Overlay::wanted(desired));
     (!changed.is_empty() || node.is_midway(Unfinished::Settings)).then_some(changed)
+}
+
+/// The aspects in which a control plane does not run with `overlay`.
+pub fn aspects_behind(desired: &DesiredState, node: &Node, overlay: &Overlay) -> Vec<Aspect> {
+    let (wanted, noted) = (overlay.digests(desired), &node.facts().receipt.settings);
+    let differs = |aspect: &Aspect| wanted.get(aspect.name()) != noted.get(aspect.name());
+    Aspect::ALL.into_iter().filter(differs).collect()
 }
 
 pub fn bundled_tag(lock: &Lock, purpose: Purpose) -> Option<&str> {

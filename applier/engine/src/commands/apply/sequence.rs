@@ -140,9 +140,7 @@ pub async fn converge(
     let mut report = run_plan(session, control, run_info, &plan, &run).await?;
     report.deliveries = run.delivery.finished();
     report.left.extend(run.unproven.take().into_values());
-    report
-        .left
-        .extend(apply::outdated_joins(&desired).filter(|_| goal == Goal::Apply));
+
     let completes = goal == Goal::Apply
         && !control.dry_run
         && report.failures.is_empty()

@@ -53,6 +53,7 @@ async fn renew(session: &Session<'_>, control: RunOptions) -> Result<Report, Err
         return Err(session.blocked(blockers));
     }
 
+    let is_down = ready.is_empty();
     let mut plan = plan(&targets, ready);
     let left_out = hosts.iter().filter(|health| !health.host.config.managed);
     plan.warnings.extend(left_out.map(|health| {
@@ -87,6 +88,7 @@ async fn renew(session: &Session<'_>, control: RunOptions) -> Result<Report, Err
         session,
         targets: &targets,
         settings,
+        is_down,
         made_tokens: Default::default(),
     };
     let mut report = run_plan(session, control, run_info, &plan, &renewal).await?;

@@ -24,13 +24,13 @@ use kbundle_protocol::{
 use serde_json::{Value, json};
 
 use crate::{
-    kube::{self, path},
+    kube::{self, path, quorum},
     operator::Event,
     runner::{Executor, Operation},
     session::Session,
     steps::issue_token,
     transport::{Agent, Disconnected},
-    wait::{TIME_LIMIT, until},
+    wait::until,
 };
 
 const TOKEN_LIFE: Duration = Duration::from_secs(15 * 60);
@@ -43,6 +43,8 @@ pub struct Renewal<'a> {
     pub targets: &'a [Target<'a>],
     /// Fields of kubeadm's ClusterConfiguration.
     pub settings: Value,
+    /// No API server was ready at the start.
+    pub is_down: bool,
     pub made_tokens: Cell<bool>,
 }
 
@@ -64,7 +66,11 @@ impl<'a> Executor<Task<'a>> for Renewal<'a> {
                 "restart the API server, controller manager and scheduler",
                 self.with_logs(target, self.restart(target)),
             )
-            .remedy(resumes),
+            .remedy(if self.is_down {
+                quorum::REGAIN
+            } else {
+                resumes
+            }),
             Task::Kubelet(target) => {
                 let title = if target.kubelet_has_lapsed() {
                     "get the kubelet a new client certificate, and restart it"
@@ -264,13 +270,6 @@ impl Renewal<'_> {
             })
             .await?;
 
-        let limit = self
-            .session
-            .access
-            .inventory
-            .upgrade
-            .return_timeout
-            .max(TIME_LIMIT);
         let has_certificate = async || {
             let client = self
                 .certificates(target, CertificateUse::KubeletClient)
@@ -282,7 +281,7 @@ impl Renewal<'_> {
             })
         };
         until(has_certificate).await?;
-        kube::await_kubelet(api, &target.health.name, limit, |_| Ok(Ok(()))).await?;
+        kube::await_reconnection(api, self.session.access.inventory, &target.health.name).await?;
         if target.health.vitals.restricted {
             agent.call(Restrict { etcd: None }).await?;
         }

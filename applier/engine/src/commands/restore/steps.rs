@@ -16,7 +16,6 @@ use crate::{
     session::Session,
     steps::{self, ApplyContext, join},
     transport::pieces,
-    wait::TIME_LIMIT,
 };
 
 pub struct Restorer<'a> {
@@ -85,14 +84,7 @@ impl Restorer<'_> {
                 token: None,
             })
             .await?;
-        let limit = self
-            .session
-            .access
-            .inventory
-            .upgrade
-            .return_timeout
-            .max(TIME_LIMIT);
-        let back = kube::await_kubelet(api, &worker.name, limit, |_| Ok(Ok(()))).await;
+        let back = kube::await_reconnection(api, self.session.access.inventory, &worker.name).await;
         back.context("its kubelet has not reached the restored cluster")
     }
 }

@@ -164,6 +164,37 @@ pub async fn reconfigure(run: &ApplyContext<'_>, diff: &NodeDiff<'_>) -> Result<
     Err(probe::take_back(run, diff, error, outcome, undo).await)
 }
 
+/// Gives a control plane that resumes its join the settings that the cluster has got since it was prepared.
+pub async fn catch_up(run: &ApplyContext<'_>, node: &Node<'_>) -> Result<()> {
+    let applied = run.record.borrow().applied.clone();
+    let aspects = change::aspects_behind(run.desired, node, &applied);
+    if !node.is_prepared() || aspects.is_empty() {
+        return Ok(());
+    }
+    // etcd's manifest is written as it joins.
+    let components = aspects.iter().filter(|&&it| it != Aspect::Etcd);
+    let mut former = Vec::new();
+    for component in components.filter_map(|it| it.component()) {
+        former.push((component, manifest(run, node, component).await?));
+    }
+    for &(stem, _) in aspects.iter().flat_map(|&it| certificates(it)) {
+        discard_certificate(run, node, stem).await?;
+    }
+    join::prepare_again(run, node).await?;
+    let running = run.agent(node).call(ReadVitals {}).await?.components;
+    for (component, former) in former {
+        if running.contains(component) && manifest(run, node, component).await? == former {
+            restart(run, node, component).await?;
+        }
+    }
+    join::note_settings(run, node, &applied).await
+}
+
+async fn discard_certificate(run: &ApplyContext<'_>, node: &Node<'_>, stem: &str) -> Result<()> {
+    let leftover = Leftover::Certificate(stem.into());
+    run.agent(node).call(Discard { leftover }).await
+}
+
 fn electing(aspects: &[Aspect]) -> Vec<&'static str> {
     aspects.iter().filter_map(|it| it.electing()).collect()
 }
@@ -178,7 +209,7 @@ async fn running_container(run: &ApplyContext<'_>, node: &Node<'_>, component: &
 }
 
 async fn go_forward(run: &ApplyContext<'_>, diff: &NodeDiff<'_>, aspects: &[Aspect]) -> Result<()> {
-    let (node, agent) = (diff.node, run.agent(diff.node));
+    let node = diff.node;
     let config = kbundle_planner::render::kubeadm::reconfigure(
         run.desired,
         node,
@@ -196,11 +227,7 @@ async fn go_forward(run: &ApplyContext<'_>, diff: &NodeDiff<'_>, aspects: &[Aspe
     run.configure(diff, PartKind::MountedFiles).await?;
     for &aspect in aspects {
         for &(stem, name) in certificates(aspect) {
-            agent
-                .call(Discard {
-                    leftover: Leftover::Certificate(stem.into()),
-                })
-                .await?;
+            discard_certificate(run, node, stem).await?;
             phase("certs", name).await?;
         }
         let Some(component) = aspect.component() else {

@@ -18,4 +18,3 @@ pub use rollout::{is_guarded, old_snapshots};
 pub use safeguards::{Safeguard, safeguards};
 pub use sequence::{adopt, apply, prepare, stage};
 pub use task::{ClusterAction, Task};
-pub use warnings::outdated_joins;

@@ -1,13 +1,9 @@
 //! What the operator should know about a plan, and that stops nothing.
 
-use kbundle_protocol::{Entry, PartKind, Stage};
+use kbundle_protocol::PartKind;
 
 use super::planner::{Lane, Planner};
-use crate::{
-    kube::Overlay,
-    model::{DesiredState, JoinState, Node, RuntimeKind},
-    render::extras,
-};
+use crate::{model::RuntimeKind, render::extras};
 
 impl Planner<'_> {
     pub(super) fn warn(&mut self) {
@@ -92,21 +88,4 @@ impl Planner<'_> {
             ));
         }
     }
-}
-
-/// A line for each control plane whose join was cut off before the settings changed. It can only go on with the former ones.
-pub fn outdated_joins<'a>(desired: &'a DesiredState) -> impl Iterator<Item = String> + 'a {
-    let is_outdated = |node: &&Node| {
-        let noted = &node.facts().receipt.settings;
-        node.join_state == JoinState::Unfinished(Entry::ControlPlaneJoin, Stage::Prepared)
-            && desired.settings.ours
-            && *noted != Overlay::wanted(desired).digests(desired)
-    };
-    let line = |node: &Node| {
-        format!(
-            "{}: the new settings, as its join began with others",
-            node.name
-        )
-    };
-    desired.selected().filter(is_outdated).map(line)
 }
