@@ -13,6 +13,11 @@ pub const PLAIN_LAYER: &str = "application/vnd.oci.image.layer.v1.tar";
 pub const DOCKER_INDEX: &str = "application/vnd.docker.distribution.manifest.list.v2+json";
 pub const DOCKER_MANIFEST: &str = "application/vnd.docker.distribution.manifest.v2+json";
 
+/// The `Accept` header of a request for a manifest or an index.
+pub fn accepted() -> String {
+    [INDEX, MANIFEST, DOCKER_INDEX, DOCKER_MANIFEST].join(", ")
+}
+
 /// One document's reference to another blob.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]

@@ -131,9 +131,25 @@ mod sweep {
         );
         lab.apply(&[]).success().says("Nothing to do");
 
-        // Of two images that the bundle lacks, a new node can only hope for the one whose registry the site's stands in for.
-        let images = ["docker.io/library/side:1", "apps.example.com/side:1"];
-        for (name, image) in ["mirrored", "other"].into_iter().zip(images) {
+        // Of the images that the bundle lacks, a new node can have only the one that the site's registry holds.
+        let images = [
+            "docker.io/coredns/coredns",
+            "docker.io/library/side:1",
+            "apps.example.com/side:1",
+        ];
+        let held = format!(
+            "{}:{}",
+            images[0],
+            cp1.kubectl("-n kube-system get deployment coredns -o jsonpath={..image}")
+                .rsplit(':')
+                .next()
+                .unwrap()
+        );
+        for (name, image) in [
+            ("held", &*held),
+            ("mirrored", images[1]),
+            ("other", images[2]),
+        ] {
             w1.sh(&format!(
                 "ctr -n k8s.io images tag docker.io/library/busybox:1.37 {image}"
             ));
@@ -146,8 +162,9 @@ mod sweep {
         lab.apply(&["--dry-run"])
             .exits(3)
             .says(images[1])
+            .says(images[2])
             .never_says(images[0]);
-        cp1.kubectl("delete deployment mirrored other");
+        cp1.kubectl("delete deployment held mirrored other");
         inventory.write();
 
         // The second user is `fetcher`, with the same password.

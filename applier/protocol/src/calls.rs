@@ -70,6 +70,8 @@ calls! {
     Listen { addresses: Vec<SocketAddr> } -> ();
     /// Tries a TCP connection to each `host:port`, and says why for each that fails.
     TryConnect { targets: Vec<String> } -> BTreeMap<String, crate::ConnectError>;
+    /// Those of the `manifests`, each `REPOSITORY/manifests/REFERENCE`, of which the registry says that it has none.
+    AskRegistry { registry: crate::SiteRegistry, accept: String, manifests: Vec<String> } -> Vec<String>;
     ReadFile { path: PathBuf } -> Option<Secret>;
     Journal { unit: String } -> Secret;
     /// The last lines of the failing containers of the system pods whose names start so.
@@ -288,7 +290,7 @@ pub struct Finished {
 pub enum Leftover {
     /// Certificates, kubeconfigs and manifests, from before any etcd ran here.
     Credentials,
-    /// The API server's certificate and the kubeconfigs of an unfinished init. The CAs stay, so they can be made again.
+    /// The servers' certificates and the kubeconfigs of an unfinished init. The CAs stay, so they can be made again.
     Addressed,
     /// The data and manifest of an etcd that the cluster does not count as a member.
     EtcdLearner { data: PathBuf },

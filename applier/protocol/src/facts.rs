@@ -9,7 +9,7 @@ use std::{
 use kbundle_bundles::Digest;
 use serde::{Deserialize, Serialize};
 
-use crate::{InterfaceAddress, Receipt, Secret, StaticPod};
+use crate::{InterfaceAddress, Pending, Receipt, Secret, StaticPod};
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Facts {
@@ -41,6 +41,8 @@ pub struct Facts {
     pub bundles: BTreeSet<Digest>,
     /// The names of the etcd snapshots that upgrades have saved, oldest first.
     pub snapshots: Vec<String>,
+    /// What a renewal of certificates has left to do.
+    pub renewal: Option<Pending>,
     pub data_directories: DataDirectories,
     pub etcd: Option<EtcdData>,
     /// Where sudo records all that the agent is sent, if it does.

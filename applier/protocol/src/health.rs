@@ -32,7 +32,7 @@ pub struct Vitals {
     pub missing_keys: Vec<PathBuf>,
     /// Only root can read kubeadm's files, as the CIS profile has it.
     pub restricted: bool,
-    pub renewal: Option<Pending>,
+
     /// The tag of the API server's image.
     pub api_version: Option<String>,
     /// Those of [`API_COMPONENTS`] that run.
@@ -67,4 +67,6 @@ pub enum Pending {
     /// And then the kubelet.
     ControlPlane,
     Kubelet,
+    /// Nothing here. Other hosts may not be done.
+    Others,
 }

@@ -44,6 +44,7 @@ pub const MANIFESTS_KEEPER: &str = "/etc/kubernetes/manifests/.kubelet-keep";
 pub const ADMIN_KUBECONFIG: &str = "/etc/kubernetes/admin.conf";
 pub const CLUSTER_CA: &str = "/etc/kubernetes/pki/ca.crt";
 pub const SERVICE_ACCOUNT_KEY: &str = "/etc/kubernetes/pki/sa.pub";
+pub const AUDIT_LOGS: &str = "/var/log/kubernetes/audit";
 pub const ENCRYPTION_CONFIG: &str = "/etc/kubernetes/encryption/config.json";
 
 /// In etcd's directory, so that finished data gets its name in one step.

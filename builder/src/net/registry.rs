@@ -47,15 +47,9 @@ impl<'a> Repository<'a> {
 
     /// `reference` is a tag or a digest.
     pub fn manifest(&self, reference: &str) -> Request<'static> {
-        let accepted = [
-            oci::INDEX,
-            oci::MANIFEST,
-            oci::DOCKER_INDEX,
-            oci::DOCKER_MANIFEST,
-        ];
         let url = format!("{}/manifests/{reference}", self.base);
         self.request(Method::GET, url)
-            .header("accept", accepted.join(", "))
+            .header("accept", oci::accepted())
     }
 
     pub fn blob(&self, digest: Digest) -> Request<'static> {

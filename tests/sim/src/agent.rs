@@ -25,11 +25,11 @@ pub fn is_a_change(request: &Request) -> bool {
         Http(call) => {
             call.method != "GET" && (call.server == Server::Api || call.path.ends_with("/remove"))
         }
-        Gather(_) | ReadClock(_) | Survey(_) | Listen(_) | TryConnect(_) | ReadFile(_)
-        | Journal(_) | PodLogs(_) | ReadContents(_) | ReadRuns(_) | Rehash(_) | ReadVitals(_)
-        | RenderManifests(_) | FindProbe(_) | ConnectFromProbe(_) | ResolveInProbe(_)
-        | EndProbe(_) | FirstCniConfig(_) | AcquireLock(_) | OpenPacks(_) | ClosePacks(_)
-        | ReadBlob(_) | Diagnose(_) | ReadSnapshot(_) | NoteRun(_) => false,
+        Gather(_) | ReadClock(_) | Survey(_) | Listen(_) | TryConnect(_) | AskRegistry(_)
+        | ReadFile(_) | Journal(_) | PodLogs(_) | ReadContents(_) | ReadRuns(_) | Rehash(_)
+        | ReadVitals(_) | RenderManifests(_) | FindProbe(_) | ConnectFromProbe(_)
+        | ResolveInProbe(_) | EndProbe(_) | FirstCniConfig(_) | AcquireLock(_) | OpenPacks(_)
+        | ClosePacks(_) | ReadBlob(_) | Diagnose(_) | ReadSnapshot(_) | NoteRun(_) => false,
         _ => true,
     }
 }
@@ -79,6 +79,7 @@ impl World {
             Survey(call) => survey(host, call),
             Listen(_) => (),
             TryConnect(call) => call.targets.into_iter().filter(|it| !self.connects(index, it)).map(|it| (it, ConnectError { refused: false, message: "no answer".into() })).collect(),
+            AskRegistry(_) => Vec::new(),
             ReadFile(call) => read(host, &call.path).map(Into::into),
             Journal(_) => String::new().into(),
             PodLogs(_) => String::new().into(),
@@ -234,7 +235,7 @@ impl World {
         };
         Vitals {
             certificates: host.certificates(),
-            renewal: host.renewal,
+
             api_version: host
                 .pod("kube-apiserver")
                 .and_then(|it| Some(it.image.rsplit_once(':')?.1.to_owned())),
@@ -380,6 +381,7 @@ fn facts(host: &Host, asked: Gather) -> Facts {
         }),
         receipt: host.receipt.clone(),
         bundles: host.bundles.keys().copied().collect(),
+        renewal: host.renewal,
         snapshots: host
             .snapshots
             .keys()

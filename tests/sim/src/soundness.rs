@@ -178,6 +178,15 @@ impl World {
             dns.is_none_or(|it| it["status"]["readyReplicas"] == 0)
                 .then(|| "there is no DNS".to_owned()),
         );
+        let proxy = store.get("daemonsets", SYSTEM, "kube-proxy");
+        let image =
+            proxy.and_then(|it| it["spec"]["template"]["spec"]["containers"][0]["image"].as_str());
+        defects.extend(
+            (release
+                .zip(image)
+                .is_some_and(|(release, image)| !image.ends_with(release.kubernetes())))
+            .then(|| "kube-proxy is of another release".to_owned()),
+        );
         let has_credentials = store
             .all("secrets")
             .any(|it| name(it).starts_with("bootstrap-token") || name(it) == "kubeadm-certs");

@@ -44,6 +44,11 @@ impl World {
         self.has_data &= self.hosts.iter().any(|host| host.etcd.is_some());
     }
 
+    /// Whether the last command came as far as its fault.
+    pub fn was_struck(&self) -> bool {
+        self.injection.fault.is_none()
+    }
+
     pub(crate) fn unique(&mut self) -> u64 {
         self.count += 1;
         self.count

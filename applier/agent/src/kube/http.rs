@@ -55,7 +55,7 @@ fn of_kubeconfig(path: &str) -> Result<Credentials> {
     })
 }
 
-fn certificates(pem: &[u8]) -> Vec<Certificate<'static>> {
+pub fn certificates(pem: &[u8]) -> Vec<Certificate<'static>> {
     let certificate = |item| match item {
         Ok(PemItem::Certificate(certificate)) => Some(certificate),
         _ => None,

@@ -151,9 +151,10 @@ pub fn discard(leftover: &Leftover) -> Result<()> {
         }
         Leftover::Addressed => {
             ensure!(progress == Some((Entry::Init, Stage::Prepared)), refusal);
-            let certificate = ["crt", "key"].map(|ending| format!("{PKI}/apiserver.{ending}"));
+            let certificates = ["apiserver", "etcd/server", "etcd/peer"]
+                .map(|stem| ["crt", "key"].map(|ending| format!("{PKI}/{stem}.{ending}")));
             paths::kubeconfigs()
-                .chain(certificate)
+                .chain(certificates.concat())
                 .try_for_each(|path| files::remove(Path::new(&path)))
         }
         Leftover::Certificate(stem) => {

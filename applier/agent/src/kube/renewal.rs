@@ -35,8 +35,10 @@ pub fn pending() -> Result<Option<Pending>> {
 }
 
 pub fn note(pending: Option<Pending>) -> Result<()> {
-    let Some(pending) = pending else {
+    if pending.is_none_or(|it| it == Pending::Others) {
         files::remove(Path::new(BOOTSTRAP_KUBECONFIG))?;
+    }
+    let Some(pending) = pending else {
         return files::remove(&location());
     };
     let earlier = files::read_unless_damaged::<Note>(&location())?;

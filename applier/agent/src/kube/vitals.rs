@@ -6,7 +6,7 @@ use anyhow::Result;
 use kbundle_protocol::{API_COMPONENTS, Vitals, paths};
 use serde_json::Value;
 
-use super::{certificates, components, renewal};
+use super::{certificates, components};
 use crate::vip;
 
 pub fn read() -> Result<Vitals> {
@@ -15,7 +15,7 @@ pub fn read() -> Result<Vitals> {
         certificates: certificates::list(),
         missing_keys: certificates::missing_keys(),
         restricted: fs::metadata(paths::CLUSTER_CA).is_ok_and(|found| found.mode() & 0o077 == 0),
-        renewal: renewal::pending()?,
+
         api_version: api_version(),
         components: API_COMPONENTS
             .into_iter()

@@ -9,6 +9,7 @@ pub mod netlink;
 pub mod nft;
 mod pod_traffic;
 pub mod reach;
+pub mod registry;
 mod repair;
 pub mod routes;
 pub mod tool;

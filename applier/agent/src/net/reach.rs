@@ -58,7 +58,7 @@ fn connect(target: &str) -> Result<()> {
 }
 
 /// A static program cannot use the host's name services, but `getent` can.
-fn resolve(target: &str) -> Result<SocketAddr> {
+pub fn resolve(target: &str) -> Result<SocketAddr> {
     if let Ok(address) = target.parse() {
         return Ok(address);
     }

@@ -240,7 +240,7 @@ fn remove_logs(baseline: &Baseline) -> Result<()> {
     mounts::clear(Path::new("/var/log/pods"), |entry| {
         is_a_pods(entry) && is_directory(entry)
     })?;
-    let audit = Path::new("/var/log/kubernetes/audit");
+    let audit = Path::new(paths::AUDIT_LOGS);
     mounts::clear(audit, |entry| {
         baseline.is_new(audit)
             && name_of(entry).starts_with("audit")

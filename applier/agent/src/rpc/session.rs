@@ -76,6 +76,7 @@ impl Session {
                 Ok(())
             }),
             Request::TryConnect(call) => reply(call, |call| Ok(reach::probe(&call.targets))),
+            Request::AskRegistry(call) => reply(call, crate::net::registry::lacking),
             Request::ReadFile(call) => reply(call, |call| {
                 Ok(files::read_if_present(&call.path)?.map(Into::into))
             }),

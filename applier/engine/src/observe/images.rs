@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::Result;
 use futures_util::future::try_join_all;
 use k8s_openapi::api::core::v1::Pod;
+use kbundle_bundles::oci;
 use kbundle_manifests::Check;
 use kbundle_planner::{
     Problem,
@@ -17,7 +18,7 @@ use kbundle_planner::{
     model::{DesiredState, JoinState, Node},
     render::{labels_and_taints, registry},
 };
-use kbundle_protocol::TryConnect;
+use kbundle_protocol::{AskRegistry, TryConnect};
 use serde_json::Value;
 
 use crate::{kube::path, session::Session};
@@ -94,14 +95,6 @@ async fn check_node(
             .flat_map(|set| &set.images)
             .any(|it| it.answers_to(image))
     };
-    // Nor what the site's registry holds, for the registries that it stands in for.
-    let mirrored = registry::of(desired, diff.node).map(|_| registry::upstreams(desired));
-    let is_mirrored = |image: &str| {
-        mirrored
-            .iter()
-            .flatten()
-            .any(|it| registry_of(&format!("{it}/")) == registry_of(image))
-    };
     let (mut lacking, mut never_pulled) = (BTreeMap::new(), BTreeSet::new());
     for (workload, spec) in workloads.iter().filter(|(_, spec)| admits(&object, spec)) {
         for container in containers(spec) {
@@ -109,22 +102,44 @@ async fn check_node(
                 text(&container["image"]),
                 container["imagePullPolicy"] != "Never",
             );
-            if !(is_bundled(image) || (pulls && is_mirrored(image))) {
+            if !is_bundled(image) {
                 lacking.entry(image).or_insert_with(|| full_name(workload));
                 never_pulled.extend((!pulls).then_some(image));
             }
         }
     }
-    let targets = BTreeSet::from_iter(lacking.keys().map(|image| registry_of(image)))
-        .into_iter()
-        .collect();
-    let unreachable = session
-        .fleet
-        .agent(diff.node.id())
-        .call(TryConnect { targets })
-        .await?;
-    lacking.retain(|image, _| {
-        never_pulled.contains(image) || unreachable.contains_key(&registry_of(image))
+    let (agent, site) = (
+        session.fleet.agent(diff.node.id()),
+        registry::access(desired, diff.node),
+    );
+    let mirrored = BTreeMap::from_iter(
+        lacking
+            .keys()
+            .filter(|_| site.is_some())
+            .filter_map(|&image| Some((image, registry::manifest_path(desired, image)?))),
+    );
+    let others = lacking
+        .keys()
+        .filter(|image| !mirrored.contains_key(*image));
+    let targets = Vec::from_iter(BTreeSet::from_iter(others.map(|image| registry_of(image))));
+    let unreachable = agent.call(TryConnect { targets }).await?;
+    let manifests = Vec::from_iter(mirrored.values().cloned());
+    let absent = match site {
+        Some(registry) => {
+            agent
+                .call(AskRegistry {
+                    registry,
+                    accept: oci::accepted(),
+                    manifests,
+                })
+                .await?
+        }
+        None => Vec::new(),
+    };
+    lacking.retain(|image, _| match mirrored.get(image) {
+        _ if never_pulled.contains(image) => true,
+        Some(manifest) => absent.contains(manifest),
+        None => unreachable.contains_key(&registry_of(image)),
     });
     let lines: String = lacking
         .iter()

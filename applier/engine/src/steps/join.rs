@@ -6,17 +6,17 @@
 
 use std::net::{IpAddr, SocketAddr};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use kbundle_manifests::{Source, inventory::API_PORT};
 use kbundle_planner::{
     diff::change,
     kube::{self, ApiEndpoint, Overlay, admission::fence_name, etcd::Member, objects::KubeNode},
-    model::{self, JoinState, Node},
+    model::{self, JoinState, Node, membership},
     render::{self, cis, encryption, mounts},
 };
 use kbundle_protocol::{
-    Configure, Discard, HostFile, Leftover, Membership, NoteSettings, Place, ReadFile, Record,
-    RestartKubelet, Restrict, Secret, SetAside, Stage, paths,
+    API_COMPONENTS, Configure, Discard, HostFile, Leftover, Membership, NoteSettings, Place,
+    ReadFile, Record, RestartComponents, RestartKubelet, Restrict, Secret, SetAside, Stage, paths,
 };
 
 use super::{context::ApplyContext, credentials, dns, kubeadm, nodes};
@@ -173,6 +173,7 @@ pub async fn prepare_init(run: &ApplyContext<'_>, node: &Node<'_>) -> Result<()>
 pub async fn init(run: &ApplyContext<'_>, node: &Node<'_>) -> Result<()> {
     let mut done = INIT_PREPARE;
     if node.is_prepared() {
+        check_ca(run, node)?;
         // The first attempt may have failed over an endpoint or a SAN that has since been corrected.
         run.agent(node)
             .call(Discard {
@@ -218,12 +219,52 @@ pub async fn init(run: &ApplyContext<'_>, node: &Node<'_>) -> Result<()> {
         }
         result => result?,
     }
+    if node.is_prepared() {
+        reread_mounted_files(run, node).await?;
+    }
     run.api.add(endpoint(node));
     run.amend_record(|record| *record = change::first_record(run.desired))
         .await?;
     note_settings(run, node, &Overlay::wanted(run.desired)).await?;
     dns::set_up(run).await?;
     finish(run, node).await
+}
+
+fn check_ca(run: &ApplyContext<'_>, node: &Node<'_>) -> Result<()> {
+    if let Some((wanted, held)) = run
+        .desired
+        .inventory
+        .cluster
+        .ca
+        .as_ref()
+        .zip(membership::ca_of(node.host))
+    {
+        ensure!(
+            membership::same_ca(Source::read(&wanted.cert)?.text(), held),
+            "the first attempt had another CA than `cluster.ca`; to use that one, begin again after `kbundle reset`"
+        );
+    }
+    Ok(())
+}
+
+/// Components that the first attempt started may have read files that have changed since.
+async fn reread_mounted_files(run: &ApplyContext<'_>, node: &Node<'_>) -> Result<()> {
+    let cluster = &run.desired.inventory.cluster;
+    let listed = [
+        &cluster.api_server,
+        &cluster.controller_manager,
+        &cluster.scheduler,
+    ];
+    let with_files = API_COMPONENTS
+        .into_iter()
+        .zip(listed)
+        .filter(|(_, it)| !it.files.is_empty());
+    let names = Vec::from_iter(with_files.map(|(name, _)| name.to_owned()));
+    if names.is_empty() {
+        return Ok(());
+    }
+    run.agent(node).call(RestartComponents { names }).await?;
+    run.api.await_own(endpoint(node)).await
 }
 
 /// The checks have found this host blank at its former address, so its former etcd member is gone for good.

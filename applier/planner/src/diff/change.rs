@@ -126,27 +126,41 @@ pub fn first_record(desired: &DesiredState) -> Record {
 pub fn cluster_config(desired: &DesiredState, cluster: &ClusterState, upgrades: bool) -> Value {
     let mut config =
         Overlay::wanted(desired).onto(&desired.settings.record.applied, &cluster.config);
-    // Without a tag, kubeadm would choose an etcd that the bundle may lack.
     let running = cluster
         .versions_of(ETCD)
         .into_iter()
-        .map(|(_, version)| version);
-    if let Some(newest) = running
-        .chain(bundled_etcd(desired))
-        .max()
-        .filter(|_| upgrades)
-        && let Some(local) = config
-            .pointer_mut("/etcd/local")
-            .and_then(Value::as_object_mut)
+        .map(|(_, version)| version)
+        .max();
+    let bundled = bundled_tag(desired.lock, Purpose::Etcd);
+    if let Some(local) = config
+        .pointer_mut("/etcd/local")
+        .and_then(Value::as_object_mut)
+        && let Some(tag) = etcd_tag(
+            local.get("imageTag").and_then(Value::as_str),
+            running,
+            bundled,
+            upgrades,
+        )
     {
-        let bundled = bundled_tag(desired.lock, Purpose::Etcd)
-            .filter(|tag| version(tag).as_ref() == Some(&newest));
-        local.insert(
-            "imageTag".to_owned(),
-            bundled.map_or(newest.to_string(), str::to_owned).into(),
-        );
+        local.insert("imageTag".to_owned(), tag.into());
     }
     config
+}
+
+/// The tag that is to replace the `configured` one, if any.
+/// Without one, an upgrade would choose an etcd that the bundle may lack. One that was given up leaves a tag that no member runs.
+fn etcd_tag(
+    configured: Option<&str>,
+    running: Option<Version>,
+    bundled: Option<&str>,
+    upgrades: bool,
+) -> Option<String> {
+    let wanted = match upgrades {
+        true => running.max(bundled.and_then(version))?,
+        false => running.filter(|it| configured.and_then(version).is_some_and(|tag| tag > *it))?,
+    };
+    let bundled = bundled.filter(|tag| version(tag).as_ref() == Some(&wanted));
+    Some(bundled.map_or(wanted.to_string(), str::to_owned))
 }
 
 /// kube-proxy's configuration as it should be, if the inventory has changed it.
@@ -167,4 +181,20 @@ pub fn kube_proxy_config(desired: &DesiredState, cluster: &ClusterState) -> Opti
         applied,
         &wanted,
     ))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn etcds_tag_rises_with_an_upgrade_and_returns_when_that_is_given_up() {
+        let (old, new) = (Some("3.5.21-0"), Some("3.5.24-0"));
+        let tag = |configured, bundled, upgrades| {
+            etcd_tag(configured, version("3.5.21-0"), bundled, upgrades)
+        };
+        assert_eq!(tag(old, new, true).as_deref(), new);
+        assert_eq!(tag(new, old, false).as_deref(), old);
+        assert_eq!([tag(old, new, false), tag(None, new, false)], [None, None]);
+    }
 }

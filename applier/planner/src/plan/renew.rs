@@ -6,9 +6,19 @@ use kbundle_protocol::{CertificateUse, Pending};
 use super::graph::{Limit, Plan, Work};
 use crate::{
     kube::ApiEndpoint,
-    model::{HostHealth, State},
+    model::{HostHealth, ObservedHost, State},
     problem::Problem,
 };
+
+pub const RENEW: &str = "run `kbundle certs --renew`";
+
+/// The problem of a host on which a renewal was cut off.
+pub fn unfinished(host: &ObservedHost) -> Option<Problem> {
+    let cause = "a renewal of certificates has not finished";
+    host.facts
+        .renewal
+        .map(|_| Problem::new(Check::Renewal, cause, RENEW))
+}
 
 /// A node whose certificates are to be renewed.
 pub struct Target<'a> {
@@ -37,6 +47,8 @@ pub enum Task<'a> {
     Restart(&'a Target<'a>),
     Kubelet(&'a Target<'a>),
     Revoke,
+    /// Takes the notes away, once every host is done.
+    Finish,
 }
 
 impl Work for Task<'_> {
@@ -45,7 +57,7 @@ impl Work for Task<'_> {
             Self::Renew(target, _) | Self::Restart(target) | Self::Kubelet(target) => {
                 Some(target.health.name.clone())
             }
-            Self::Note | Self::Revoke => None,
+            Self::Note | Self::Revoke | Self::Finish => None,
         }
     }
 
@@ -54,40 +66,38 @@ impl Work for Task<'_> {
     }
 }
 
-/// Every selected node or, after a renewal that was cut off, those that it left and any that cannot wait.
+/// Every selected node, with what a renewal that was cut off has left to do there, or more if that cannot wait.
 pub fn targets<'a>(hosts: &'a [HostHealth<'a>], ready: &[ApiEndpoint]) -> Vec<Target<'a>> {
-    let members = || {
-        hosts
-            .iter()
-            .filter(|health| health.host.selected && health.host.has_joined())
-    };
-    let resumes = members().any(|health| health.vitals.renewal.is_some());
     let target = |health: &'a HostHealth<'a>| {
+        let noted = health.host.facts.renewal;
         let is_due = |purpose| {
-            !resumes
-                || health
-                    .certificates
-                    .iter()
-                    .any(|it| it.purpose == purpose && it.state != State::Valid)
+            let mut certificates = health.certificates.iter();
+            noted.is_none()
+                || certificates.any(|it| it.purpose == purpose && it.state != State::Valid)
         };
-        let pending = if health.endpoint().is_some() && is_due(CertificateUse::ControlPlane) {
-            Pending::ControlPlane
-        } else {
-            let kubelet =
-                is_due(CertificateUse::KubeletClient) || is_due(CertificateUse::KubeletServing);
-            health
-                .vitals
-                .renewal
-                .or(kubelet.then_some(Pending::Kubelet))?
+        let pending = match noted {
+            _ if health.endpoint().is_some() && is_due(CertificateUse::ControlPlane) => {
+                Pending::ControlPlane
+            }
+            Some(Pending::Others)
+                if is_due(CertificateUse::KubeletClient)
+                    || is_due(CertificateUse::KubeletServing) =>
+            {
+                Pending::Kubelet
+            }
+            noted => noted.unwrap_or(Pending::Kubelet),
         };
         let serves = ready.iter().any(|endpoint| endpoint.host == health.host.id);
-        Some(Target {
+        Target {
             health,
             pending,
             serves,
-        })
+        }
     };
-    members().filter_map(target).collect()
+    let members = hosts
+        .iter()
+        .filter(|health| health.host.selected && health.host.has_joined());
+    members.map(target).collect()
 }
 
 pub fn blockers(target: &Target) -> Vec<Problem> {
@@ -117,7 +127,7 @@ pub fn blockers(target: &Target) -> Vec<Problem> {
                 "check the host's clock; kbundle does not replace a CA",
             )),
             // What a renewal that was cut off left empty is put back.
-            (CertificateUse::ControlPlane, State::Unreadable) if health.vitals.renewal.is_none() => found.push(Problem::new(
+            (CertificateUse::ControlPlane, State::Unreadable) if health.host.facts.renewal.is_none() => found.push(Problem::new(
                 Check::Certificates,
                 format!("kubeadm renews a certificate from the old one, and {}", certificate.error.as_deref().unwrap_or(name)),
                 "put the file back from a backup, or make it again with `kubeadm init phase certs` or `kubeconfig`",
@@ -158,6 +168,7 @@ pub fn plan<'a>(targets: &'a [Target<'a>], mut ready: Vec<ApiEndpoint>) -> Plan<
     let signer = plan.steps.len() - 1;
     let (lapsed, working): (Vec<_>, Vec<_>) = targets
         .iter()
+        .filter(|target| target.pending != Pending::Others)
         .partition(|target| target.kubelet_has_lapsed());
     let revived: Vec<_> = lapsed
         .into_iter()
@@ -165,10 +176,11 @@ pub fn plan<'a>(targets: &'a [Target<'a>], mut ready: Vec<ApiEndpoint>) -> Plan<
         .collect();
     if !revived.is_empty() {
         let step = plan.add(Task::Revoke, [Some(signer)]);
-        plan.steps[step].after = revived;
+        plan.steps[step].after.clone_from(&revived);
     }
     for target in working {
         in_turn(&mut plan, Task::Kubelet(target));
     }
+    plan.add(Task::Finish, revived.into_iter().chain([last]).map(Some));
     plan
 }

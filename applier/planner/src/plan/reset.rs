@@ -1,13 +1,16 @@
 //! The plan of `reset`.
 
+use std::path::PathBuf;
+
 use kbundle_manifests::{
     Check,
     inventory::{Inventory, Role},
 };
-use kbundle_protocol::paths;
+use kbundle_protocol::{Origin, paths};
 
 use super::graph::{Limit, Work};
 use crate::{
+    diff::change::API_SERVER,
     kube::etcd::{Member, Remainder, Voter},
     model::{HostId, ObservedHost, data_dirs, data_dirs_of, membership},
     problem::Problem,
@@ -97,7 +100,18 @@ pub fn erasures(host: &ObservedHost, inventory: &Inventory) -> Vec<String> {
     if facts.kubernetes.api_server.is_some() {
         lines.push("deletes its copy of etcd's data and of the cluster's keys".to_owned());
     }
+    let api_server = facts.kubernetes.components.get(API_SERVER);
+    if api_server
+        .and_then(|it| it.flag("audit-log-path"))
+        .is_some_and(|it| it.starts_with(paths::AUDIT_LOGS))
+    {
+        lines.push(format!("deletes its audit logs in {}", paths::AUDIT_LOGS));
+    }
+    let is_created = |path: &&PathBuf| facts.receipt.paths.get(*path) == Some(&Origin::Created);
+    let files = facts.receipt.files.iter().filter(is_created);
+    lines.extend(files.map(|path| format!("deletes {}, which came with a bundle", path.display())));
     if facts.receipt.membership.is_some() {
+        lines.push("deletes what network add-ons have put in /etc/cni/net.d".to_owned());
         lines.push(format!(
             "deletes its pods, with their logs and their emptyDir data in {}",
             dirs.kubelet.join("pods").display()

@@ -77,7 +77,7 @@ pub fn plan<'a>(
         let others = Vec::from_iter(others.iter().map(|diff| diff.node.name.as_str()));
         if let Some(start) = last.filter(|_| !others.is_empty()) {
             plan.steps[start].details = vec![format!(
-                "then these join it, as with `apply`: {}",
+                "then these join it, with the inventory's settings as in an `apply`: {}",
                 others.join(", ")
             )];
         }

@@ -3,8 +3,11 @@
 use std::collections::BTreeSet;
 
 use kbundle_bundles::Image;
-use kbundle_manifests::inventory::Registry;
-use kbundle_protocol::{HEADER, HostFile};
+use kbundle_manifests::{
+    inventory::{Registry, RegistryAddress},
+    manifest::ImageName,
+};
+use kbundle_protocol::{HEADER, HostFile, SiteRegistry};
 use serde_json::{Value, json};
 
 use crate::model::{DesiredState, Node, RuntimeKind};
@@ -40,6 +43,34 @@ pub fn serves(desired: &DesiredState, node: &Node, image: &Image) -> bool {
         && (is_asked_by_tag || (image.original_layers && image.index.is_none()))
 }
 
+fn url(address: &RegistryAddress) -> String {
+    format!(
+        "{}://{}/v2{}",
+        address.scheme, address.authority, address.prefix
+    )
+}
+
+/// How the node's agent reaches the site's registry.
+pub fn access(desired: &DesiredState, node: &Node) -> Option<SiteRegistry> {
+    let registry = of(desired, node)?;
+    let login = registry.login.as_ref().zip(desired.registry_password);
+    Some(SiteRegistry {
+        url: url(&registry.address),
+        ca: registry.ca.clone(),
+        login: login.map(|((user, _), password)| format!("{user}:{}", password.expose()).into()),
+    })
+}
+
+/// Where below its URL the site's registry would have an image, if it stands in for that image's registry.
+pub fn manifest_path(desired: &DesiredState, image: &str) -> Option<String> {
+    let name: ImageName = image.parse().ok()?;
+    let (upstream, path) = name.repository.split_once('/')?;
+    let reference = name.digest.map(|it| it.to_string()).or(name.tag)?;
+    upstreams(desired)
+        .contains(upstream)
+        .then(|| format!("{path}/manifests/{reference}"))
+}
+
 /// The CRI plugin's `registry` table.
 pub fn settings(desired: &DesiredState, node: &Node) -> Value {
     let mut settings = json!({ "config_path": HOSTS });
@@ -69,10 +100,7 @@ pub fn files(desired: &DesiredState, node: &Node) -> Vec<HostFile> {
             return HostFile::absent(path);
         };
         // Naming it as the server too keeps containerd from falling back on the internet.
-        let url = format!(
-            "{}://{}/v2{}",
-            address.scheme, address.authority, address.prefix
-        );
+        let url = url(address);
         let ca = if ca.is_some() {
             format!("ca = \"{CA}\"\n")
         } else {

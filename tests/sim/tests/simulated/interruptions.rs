@@ -109,6 +109,18 @@ fn a_backup() {
     {
         let mut cut = start.clone();
         cut.run_with(Backup, Some(fault));
+        for command in [
+            Apply(Minor),
+            Stage(Minor),
+            Renew,
+            Remove("cp1"),
+            Reset,
+            Certs,
+            Kubeconfig,
+            Support,
+        ] {
+            cut.clone().run(command).success();
+        }
         for command in [Backup, Restore, Status] {
             cut.run(command).success();
         }

@@ -4,6 +4,7 @@ mod histories;
 mod interruptions;
 mod plans;
 mod remedies;
+mod resuming;
 mod sequences;
 
 const FIVE: [&str; 5] = ["cp1", "cp2", "cp3", "w1", "w2"];

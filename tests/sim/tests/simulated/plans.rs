@@ -97,6 +97,25 @@ fn with_wiped_hosts() {
 }
 
 #[test]
+fn after_the_loss_of_every_host() {
+    let mut simulation = sound();
+    for name in simulation.listed.clone() {
+        simulation.world.wipe(name);
+    }
+    insta::assert_snapshot!(transcript(&simulation, Restore));
+}
+
+#[test]
+fn on_a_damaged_cluster_that_others_built() {
+    let mut simulation = Simulation::installed(&["cp1", "cp2", "cp3", "w1"]);
+    simulation.world.disown();
+    simulation.world.host("cp3").power_off();
+    let with_a_host_off = transcript(&simulation, Adopt(First));
+    simulation.world.wipe("w1");
+    insta::assert_snapshot!(with_a_host_off + &transcript(&simulation, Adopt(First)));
+}
+
+#[test]
 fn with_changed_settings() {
     let mut simulation = sound();
     simulation.settings = "cluster.api-server.args.v = '2'\nmerge.kubelet.maxPods = 50\nmerge.kube-proxy.iptables.masqueradeAll = true".into();

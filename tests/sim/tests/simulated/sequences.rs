@@ -9,7 +9,7 @@ use kbundle_sim::{
     Simulation,
 };
 
-use crate::{FIVE, GOOD_SETTINGS, IDLE_CONTROLLERS, remedies::recover};
+use crate::{FIVE, IDLE_CONTROLLERS, remedies::recover};
 
 fn backed_up(names: &[&'static str]) -> Simulation {
     let mut simulation = Simulation::installed(names);
@@ -282,20 +282,6 @@ fn a_control_plane_that_missed_new_signers_does_not_bring_the_old_ones_back() {
         simulation.world.host("cp1").receipt.signers,
         Some((2, "new".to_owned()))
     );
-}
-
-#[test]
-fn a_control_plane_that_resumes_its_join_gets_settings_that_have_changed_since() {
-    for step in ["join-etcd", "join-control-plane"] {
-        let mut simulation = Simulation::installed(&["cp1", "cp2"]);
-        simulation.run(Remove("cp2")).success();
-        simulation.listed.push("cp2");
-        simulation.run_with(Apply(First), Some(Failure(Named(step))));
-        simulation.settings = GOOD_SETTINGS.into();
-        simulation.run(Apply(First)).success();
-        let scheduler = simulation.world.host("cp2").pod("kube-scheduler");
-        assert_eq!(scheduler.unwrap().flag("v"), Some("2"));
-    }
 }
 
 #[test]

@@ -20,7 +20,7 @@ use super::{
 };
 use crate::{
     host::{command, files, process, systemd},
-    kube::snapshot,
+    kube::{renewal, snapshot},
     net,
     state::receipt,
     store::Store,
@@ -98,6 +98,7 @@ pub fn gather(store: &Store, asked: Gather) -> Result<Facts> {
         kubernetes,
         bundles: store.bundles(),
         snapshots: snapshot::of_upgrades(store),
+        renewal: renewal::pending()?,
         data_directories: data::directories(&receipt),
         input_log: data::input_log().map(directory).transpose()?,
         receipt,

@@ -54,7 +54,7 @@ pub async fn apply(
             }
         };
         Ok((
-            converge(&source, session, options, true).await?,
+            converge(&source, session, options, false).await?,
             source.lock,
         ))
     })
@@ -69,7 +69,7 @@ pub async fn converge(
         repair,
         control,
     }: Options,
-    with_addons: bool,
+    ends_restore: bool,
 ) -> Result<Report, Error> {
     let (inventory, fleet) = (session.access.inventory, session.fleet);
     if goal == Goal::Apply {
@@ -107,7 +107,7 @@ pub async fn converge(
         .await?;
     desired.problems.extend(unsigned);
     let mut examined = Vec::new();
-    if goal == Goal::Apply && with_addons {
+    if goal == Goal::Apply && !ends_restore {
         examined = session
             .guard(addons::examine(&mut desired, source, session, repair))
             .await?;
@@ -119,6 +119,7 @@ pub async fn converge(
         .await?;
 
     let (command, mut plan) = match goal {
+        Goal::Apply if ends_restore => ("apply", apply::rejoin(&desired, &diffs)),
         Goal::Apply => ("apply", apply::apply(&desired, &diffs)),
         Goal::Stage => ("stage", apply::stage(&desired, &diffs)),
         Goal::Adopt => ("adopt", apply::adopt(&desired, &diffs)),
@@ -148,7 +149,7 @@ pub async fn converge(
     let is_whole =
         inventory.hosts.iter().filter(|it| it.managed).count() == desired.selected().count();
     if completes
-        && with_addons
+        && !ends_restore
         && (is_whole || desired.entering().any(|node| node.is_control_plane()))
     {
         // This may have been the rest of a restore, which a later one must not take for its own beginning.

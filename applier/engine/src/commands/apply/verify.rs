@@ -8,6 +8,7 @@ use kbundle_planner::{
     Problem, checks,
     kube::ClusterState,
     model::{DesiredState, Node},
+    plan::renew,
 };
 use tokio::time::{Instant, sleep};
 
@@ -35,6 +36,11 @@ pub async fn trouble(
                 .filter(|_| desired.can_run_pods())
                 .flat_map(|it| health::of_node(it)),
         );
+        found.extend(
+            desired
+                .selected()
+                .filter_map(|node| Some(renew::unfinished(node.host)?.on(&node.name))),
+        );
         let scope = Scope {
             nodes,
             addons: addons.clone(),
@@ -59,7 +65,11 @@ pub async fn trouble(
                 Some(cluster) => look(cluster).await?,
                 None => look(&kube::state(&session.api, "").await?).await?,
             };
-            if found.iter().all(|it| it.is(Check::Images)) || start.elapsed() > patience {
+            if found
+                .iter()
+                .all(|it| it.is(Check::Images) || it.is(Check::Renewal))
+                || start.elapsed() > patience
+            {
                 return anyhow::Ok(found);
             }
             sleep(Duration::from_secs(1)).await;

@@ -7,6 +7,7 @@ use kbundle_manifests::Check;
 use kbundle_planner::{
     Problem,
     model::{Certificate, HostHealth, State},
+    plan::renew::{self as plan, RENEW},
 };
 use kbundle_protocol::CertificateUse;
 use serde::Serialize;
@@ -14,8 +15,6 @@ use serde::Serialize;
 use crate::{fleet::Access, observe::vitals, operator::Error, session::with_hosts};
 
 pub use renew::renew_certificates;
-
-const RENEW: &str = "run `kbundle certs --renew`";
 
 #[derive(Debug, Serialize)]
 pub struct Certificates {
@@ -52,7 +51,7 @@ pub fn problems(health: &HostHealth) -> Vec<Problem> {
             "approve the kubelet's request (see `kubectl get csr`), or replace the site's certificate"
         }
         CertificateUse::ControlPlane
-            if certificate.state == State::Unreadable && health.vitals.renewal.is_none() =>
+            if certificate.state == State::Unreadable && health.host.facts.renewal.is_none() =>
         {
             "put the file back from a backup, or make it again with `kubeadm init phase certs` or `kubeconfig`"
         }
@@ -83,17 +82,10 @@ pub fn problems(health: &HostHealth) -> Vec<Problem> {
             remedy,
         )
     };
-    let cut_off = health.vitals.renewal.map(|_| {
-        Problem::new(
-            Check::Renewal,
-            "a renewal of certificates has not finished",
-            RENEW,
-        )
-    });
     groups
         .into_iter()
         .map(problem)
-        .chain(cut_off)
+        .chain(plan::unfinished(health.host))
         .map(|problem| problem.on(&health.name))
         .collect()
 }

@@ -64,7 +64,7 @@ async fn renew(session: &Session<'_>, control: RunOptions) -> Result<Report, Err
     }));
     if hosts
         .iter()
-        .any(|health| health.host.selected && health.vitals.renewal.is_some())
+        .any(|health| health.host.selected && health.host.facts.renewal.is_some())
     {
         plan.warnings.push(
             "this finishes a renewal that was cut off, and passes over the hosts that are done"

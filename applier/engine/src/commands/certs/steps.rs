@@ -52,9 +52,11 @@ impl<'a> Executor<Task<'a>> for Renewal<'a> {
     fn operation<'s>(&'s self, _: StepId, step: &'s Step<Task<'a>>) -> Operation<'s> {
         let resumes = "see `kbundle status` and put that right, or leave the host out with --exclude; the same command resumes";
         match &step.task {
-            Task::Note => {
-                Operation::new("note-renewal", "note the renewal on each host", self.note())
-            }
+            Task::Note => Operation::new(
+                "note-renewal",
+                "note the renewal on each host",
+                self.note(|it| Some(it.pending)),
+            ),
             Task::Renew(target, gate) => Operation::new(
                 "renew",
                 "renew the control plane's certificates",
@@ -88,6 +90,11 @@ impl<'a> Executor<Task<'a>> for Renewal<'a> {
             }
             Task::Revoke => Operation::new("revoke", "delete the kubelets' tokens", self.revoke())
                 .remedy(EXPIRE),
+            Task::Finish => Operation::new(
+                "finish-renewal",
+                "note that the renewal has ended",
+                self.note(|_| None),
+            ),
         }
     }
 
@@ -108,10 +115,10 @@ impl Renewal<'_> {
         self.session.fleet.agent(target.health.host.id)
     }
 
-    async fn note(&self) -> Result<()> {
+    async fn note(&self, pending: fn(&Target) -> Option<Pending>) -> Result<()> {
         let note = async |target: &Target<'_>| {
             let noted = self.agent(target).call(NoteRenewal {
-                pending: Some(target.pending),
+                pending: pending(target),
             });
             noted
                 .await
@@ -285,7 +292,11 @@ impl Renewal<'_> {
         if target.health.vitals.restricted {
             agent.call(Restrict { etcd: None }).await?;
         }
-        agent.call(NoteRenewal { pending: None }).await
+        agent
+            .call(NoteRenewal {
+                pending: Some(Pending::Others),
+            })
+            .await
     }
 
     /// Also those of a run that was killed.

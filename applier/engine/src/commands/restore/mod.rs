@@ -144,7 +144,7 @@ async fn join_others(
     };
     with_hosts(&access, true, async |session| {
         // The add-ons are as the backup has them, and changing them is for a run that shows it.
-        apply::converge(source, session, options, false).await
+        apply::converge(source, session, options, true).await
     })
     .await
 }

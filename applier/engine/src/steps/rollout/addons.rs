@@ -35,6 +35,8 @@ pub fn migrates_corefile(run: &ApplyContext) -> bool {
 
 pub async fn upgrade(run: &ApplyContext<'_>, diff: &NodeDiff<'_>) -> Result<()> {
     let desired = run.desired;
+    // Whichever bundle comes after a cut must not take them for its own.
+    run.amend_record(|record| record.addons.clear()).await?;
     // Before 1.32 there is no such phase, and the control planes' upgrade has done it.
     let phase = async |name| match desired.minor().has_addon_phase() {
         false => Ok(()),

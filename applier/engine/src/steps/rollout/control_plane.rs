@@ -20,11 +20,12 @@ use kbundle_planner::{
     text,
 };
 use kbundle_protocol::{
-    Checkpoint, DropSnapshot, NoteSettings, Release, Restrict, SaveSnapshot, Unfinished, paths,
+    Checkpoint, Difference, DropSnapshot, NoteSettings, PartKind, Release, Restrict, Rollback,
+    SaveSnapshot, Unfinished, paths,
 };
 use serde_json::Value;
 
-use super::{addons, checkpoint};
+use super::{addons, checkpoint, undo::undone};
 use crate::{
     kube::{self, api::Api, path, quorum},
     operator::Event,
@@ -83,14 +84,60 @@ pub async fn upgrade(run: &ApplyContext<'_>, diff: &NodeDiff<'_>, first: bool) -
     };
     let options = options(run, node, first);
     arguments.extend(options.iter().map(String::as_str));
-    kubeadm::run_staged(run, diff, &arguments, String::new().into()).await?;
-    restrict(run, node).await?;
-    run.api.await_own(own_endpoint(node)?).await?;
+    let forward = async {
+        kubeadm::run_staged(run, diff, &arguments, String::new().into()).await?;
+        restrict(run, node).await?;
+        run.api.await_own(own_endpoint(node)?).await
+    };
+    match change.settings {
+        Some(_) => with_mounted_files(run, diff, forward).await?,
+        None => forward.await?,
+    }
     agent
         .call(Release {
             change: Unfinished::ControlPlane,
         })
         .await
+}
+
+/// Gives a control plane its new mounted files for `upgrade`, and the former ones if that fails.
+async fn with_mounted_files(
+    run: &ApplyContext<'_>,
+    diff: &NodeDiff<'_>,
+    upgrade: impl Future<Output = Result<()>>,
+) -> Result<()> {
+    let (agent, change) = (run.agent(diff.node), Unfinished::Settings);
+    let drifted = diff.drifted(PartKind::MountedFiles);
+    if drifted.is_none() && !diff.node.is_midway(change) {
+        return upgrade.await;
+    }
+    // A file that is new stays, as a manifest that kubeadm has finished may mount it.
+    let changed = |difference: &Difference| match difference {
+        Difference::Change(path) | Difference::Remove(path) => Some(path.clone()),
+        _ => None,
+    };
+    let differences = drifted
+        .into_iter()
+        .flat_map(|(_, drift)| &drift.differences);
+    let paths = differences.filter_map(changed).collect();
+    agent.call(Checkpoint { change, paths }).await?;
+    let forward = async {
+        run.configure(diff, PartKind::MountedFiles).await?;
+        upgrade.await
+    };
+    let Err(error) = forward.await else {
+        return agent.call(Release { change }).await;
+    };
+    let undo = async {
+        agent
+            .call(Rollback {
+                change,
+                units: Vec::new(),
+            })
+            .await?;
+        agent.call(Release { change }).await
+    };
+    Err(undone(error, "it has its former mounted files again", undo).await)
 }
 
 /// Notes that it is unknown which settings these run with, so that the next run sets them whatever the inventory says then.

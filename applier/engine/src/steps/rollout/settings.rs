@@ -98,7 +98,8 @@ pub async fn reconfigure(run: &ApplyContext<'_>, diff: &NodeDiff<'_>) -> Result<
         })
     };
     let release = || agent.call(Release { change: CHANGE });
-    if node.is_midway(CHANGE) {
+    // An upgrade has ended that change.
+    if node.is_midway(CHANGE) && !was_upgraded {
         roll_back().await?;
         release().await?;
     }
@@ -114,8 +115,9 @@ pub async fn reconfigure(run: &ApplyContext<'_>, diff: &NodeDiff<'_>) -> Result<
     control_plane::forget_settings(run, node, &aspects).await?;
 
     let Err(error) = go_forward(run, diff, &aspects).await else {
-        join::note_settings(run, node, &Overlay::wanted(run.desired)).await?;
-        return release().await;
+        // In this order, since the next run takes an unreleased change back.
+        release().await?;
+        return join::note_settings(run, node, &Overlay::wanted(run.desired)).await;
     };
     let noted = &node.facts().receipt.settings;
     // Otherwise the manifests that it goes back to may have these settings too.
@@ -171,6 +173,7 @@ pub async fn catch_up(run: &ApplyContext<'_>, node: &Node<'_>) -> Result<()> {
     if !node.is_prepared() || aspects.is_empty() {
         return Ok(());
     }
+    control_plane::forget_settings(run, node, &aspects).await?;
     // etcd's manifest is written as it joins.
     let components = aspects.iter().filter(|&&it| it != Aspect::Etcd);
     let mut former = Vec::new();

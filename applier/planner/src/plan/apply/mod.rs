@@ -16,5 +16,5 @@ pub use extras::sample_workers;
 pub use inputs::inputs;
 pub use rollout::{is_guarded, old_snapshots};
 pub use safeguards::{Safeguard, safeguards};
-pub use sequence::{adopt, apply, prepare, stage};
+pub use sequence::{adopt, apply, prepare, rejoin, stage};
 pub use task::{ClusterAction, Task};

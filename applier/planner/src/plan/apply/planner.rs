@@ -236,9 +236,8 @@ impl<'a> Planner<'a> {
                 let step = self.then(lane, Action::AwaitKubelet, &[]);
                 self.mended.push(step);
             }
-            // New settings bring their files along, so that both can be taken back. An upgrade needs them sooner.
-            let change = &self.lanes[lane].change;
-            if change.settings.is_none() || change.control_plane {
+            // New settings bring their files along, so that both can be taken back.
+            if self.lanes[lane].change.settings.is_none() {
                 self.configure(lane, PartKind::MountedFiles, &[]);
             }
             // A joining control plane points the name at a peer until it can serve itself.

@@ -13,7 +13,7 @@ use super::{
 use crate::{
     diff::change,
     kube::{ClusterState, Overlay},
-    model::{DesiredState, Node},
+    model::{DesiredState, JoinState, Node},
     plan::graph::StepId,
     render::{self, diff},
 };
@@ -122,7 +122,13 @@ impl<'a> Planner<'a> {
                 .is_midway(Unfinished::ControlPlane)
         };
         // The snapshot that counts is the one from before the first attempt.
-        let saves = upgrades && cluster.etcd.is_some() && !lanes.iter().any(is_resumed);
+        let is_done = |node: &Node| {
+            node.is_control_plane()
+                && node.join_state == JoinState::Member
+                && change::outdated_components(desired, node).is_empty()
+        };
+        let has_begun = lanes.iter().any(is_resumed) || desired.nodes.iter().any(is_done);
+        let saves = upgrades && cluster.etcd.is_some() && !has_begun;
         let mut first = cluster.version().as_ref() != Some(&desired.lock.kubernetes)
             || lanes.iter().any(is_resumed);
         if let Some(&lane) = lanes
@@ -144,6 +150,11 @@ impl<'a> Planner<'a> {
             let Lane { diff, change, .. } = &self.lanes[lane];
             let (diff, is_upgraded, aspects) =
                 (*diff, change.control_plane, change.settings.clone());
+            // The first step that restarts components with new settings brings their files.
+            let drifted = diff
+                .drifted(PartKind::MountedFiles)
+                .filter(|_| aspects.is_some());
+            let mut files = drifted.into_iter().flat_map(|(_, drift)| drift.describe());
             if is_upgraded {
                 set_config(self, lane);
                 let action = Action::UpgradeControlPlane {
@@ -152,7 +163,10 @@ impl<'a> Planner<'a> {
                 self.disrupt(
                     lane,
                     action,
-                    change::outdated_components(desired, diff.node),
+                    files
+                        .by_ref()
+                        .chain(change::outdated_components(desired, diff.node))
+                        .collect(),
                 );
                 if !self.lanes[lane].change.programs
                     && is_guarded(desired, diff.node, Unfinished::ControlPlane)
@@ -167,10 +181,6 @@ impl<'a> Planner<'a> {
                 self.switch(lane);
             }
             if let Some(aspects) = aspects {
-                let files = diff
-                    .drifted(PartKind::MountedFiles)
-                    .into_iter()
-                    .flat_map(|(_, drift)| drift.describe());
                 let changes = aspects.iter().map(|aspect| match aspect.component() {
                     Some(component) => format!("restart {component}"),
                     None => format!(

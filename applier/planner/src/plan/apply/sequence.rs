@@ -4,6 +4,17 @@ use super::{planner::Planner, task::Task};
 use crate::{diff::NodeDiff, model::DesiredState, plan::graph::Plan};
 
 pub fn apply<'a>(desired: &'a DesiredState<'a>, diffs: &'a [NodeDiff<'a>]) -> Plan<Task<'a>> {
+    let mut planner = converge(desired, diffs);
+    planner.collect();
+    planner.plan
+}
+
+/// The second half of `restore`. Nobody has seen this plan, so it deletes no bundle.
+pub fn rejoin<'a>(desired: &'a DesiredState<'a>, diffs: &'a [NodeDiff<'a>]) -> Plan<Task<'a>> {
+    converge(desired, diffs).plan
+}
+
+fn converge<'a>(desired: &'a DesiredState<'a>, diffs: &'a [NodeDiff<'a>]) -> Planner<'a> {
     let mut planner = Planner::new(desired, diffs);
     let (network, other_addons) = planner.addons_by_stage();
     planner.deliver();
@@ -25,9 +36,8 @@ pub fn apply<'a>(desired: &'a DesiredState<'a>, diffs: &'a [NodeDiff<'a>]) -> Pl
     planner.install_addons(other_addons);
     planner.probe_addons(other_addons);
     planner.spread_dns();
-    planner.collect();
     planner.warn();
-    planner.plan
+    planner
 }
 
 /// The plan of `adopt`, which takes hosts over one at a time.
