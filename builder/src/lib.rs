@@ -18,7 +18,7 @@ pub use net::{Endpoint, Mirror, Network};
 pub use pack::{BuildOptions, Built, merge};
 pub use progress::{Observer, Task};
 pub use push::{Pushed, PushedChart, push, push_charts};
-pub use resolve::{Pins, Stale, UnknownName};
+pub use resolve::{Pins, Rebuilt, Stale, UnknownName};
 pub use store::{Pruned, Store};
 
 /// The parsers of outside text, for fuzzing.

@@ -10,7 +10,7 @@ use crate::{Audience, Blob, Digest, Platform, names};
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Pinned {
-    /// Upstream's URL, `oci://REPOSITORY`, `file:PATH` or `iso:PATH#MEMBER`.
+    /// Upstream's URL, `oci://REPOSITORY`, `file:PATH`, `iso:PATH#MEMBER`, or `ready:NAME` for values that kbundle holds.
     #[serde(deserialize_with = "names::line")]
     pub source: String,
     pub size: u64,

@@ -1,8 +1,23 @@
 //! OS packages, through the real apt and Debian's build of the real dnf.
 
-mod sweep {
-    use kbundle_tests::{Host, Lab, Vendor};
+use kbundle_tests::Vendor;
 
+/// It has run `make-rpms.sh`, and then `script`.
+pub fn vendor_of_rpms(script: &str) -> Vendor {
+    let vendor = Vendor::start(&["dnf", "rpm"]);
+    let make_rpms = concat!(
+        env!("CARGO_MANIFEST_DIR"),
+        "/setup/install-packages apt-utils createrepo-c dnf dnf-plugins-core gpg gpg-agent libarchive-tools rpm\n",
+        include_str!("../fixtures/make-rpms.sh")
+    );
+    vendor.sh(&format!("{make_rpms}{script}"));
+    vendor
+}
+
+mod sweep {
+    use kbundle_tests::{Host, Lab};
+
+    use super::vendor_of_rpms;
     use crate::upgrade::inventory_of;
 
     const SOURCES: [(&str, &str); 4] = [
@@ -14,18 +29,6 @@ mod sweep {
         ("rhel:9", r#"from = "loose""#),
         ("ol:9", r#"from = ["loose", "served/rpms"]"#),
     ];
-
-    /// It has run `make-rpms.sh`, and then `script`.
-    fn vendor_of_rpms(script: &str) -> Vendor {
-        let vendor = Vendor::start(&["dnf", "rpm"]);
-        let make_rpms = concat!(
-            env!("CARGO_MANIFEST_DIR"),
-            "/setup/install-packages apt-utils createrepo-c dnf dnf-plugins-core gpg gpg-agent libarchive-tools rpm\n",
-            include_str!("../fixtures/make-rpms.sh")
-        );
-        vendor.sh(&format!("{make_rpms}{script}"));
-        vendor
-    }
 
     fn pretend(host: &Host, id: &str, version: &str) {
         host.sh(&format!("rm /etc/os-release; printf 'ID=\"{id}\"\nVERSION_ID=\"{version}\"\n' >/etc/os-release; mkdir -p /etc/dnf/vars; echo 9 >/etc/dnf/vars/releasever"));

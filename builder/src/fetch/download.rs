@@ -24,6 +24,17 @@ pub enum Expected {
     Pinned(Blob),
 }
 
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "{what} differs from {by}\n  expected {expected}\n  found    {found}\nCheck the server or the file"
+)]
+pub struct WrongChecksum {
+    what: String,
+    by: &'static str,
+    expected: Digest,
+    found: Digest,
+}
+
 impl Expected {
     pub fn digest(self) -> Option<Digest> {
         match self {
@@ -46,14 +57,15 @@ impl Expected {
             "{what} is far larger than expected"
         );
         match self {
-            Self::Checksum(digest, by) if digest != found.digest => bail!(
-                "{what} differs from {by}\n  expected {digest}\n  found    {}\n\
-                 Check the server or the file",
-                found.digest,
-            ),
+            Self::Checksum(expected, by) if expected != found.digest => bail!(WrongChecksum {
+                what: what.to_owned(),
+                by,
+                expected,
+                found: found.digest
+            }),
             Self::Pinned(blob) if blob != found => bail!(
                 "{what} differs from its pin\n  expected {blob}\n  found    {found}\n\
-                 Check the server or the file; if the change is meant, run `kbundle lock --update`",
+                 Check the server or the file; if the change is meant, give its name to `kbundle lock --update`",
             ),
             _ => Ok(found),
         }

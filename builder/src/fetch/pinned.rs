@@ -7,7 +7,7 @@ use std::{
 
 use anyhow::{Context, Result};
 use kbundle_bundles::{Artifact, Blob};
-use kbundle_manifests::Source;
+use kbundle_manifests::{Source, manifest::ready_values};
 
 use super::{chart, download::Expected, tools};
 use crate::{
@@ -40,6 +40,14 @@ impl Builder<'_> {
                 let repository = Repository::source(self.network, name.trim_start_matches('/'));
                 let digest = expected.digest().context("a registry is asked by digest")?;
                 self.download(&repository.blob(digest), expected, label)
+            }
+            Some(("ready", _)) => {
+                let open = || {
+                    ready_values(source)
+                        .map(Cursor::new)
+                        .context("a later kbundle made this lock; build with that one")
+                };
+                self.copy_in(open, expected, source)
             }
             Some(("iso", place)) => {
                 let (image, member) = place

@@ -46,30 +46,44 @@ impl Authorizations {
         scope: &str,
         refusal: &Response,
     ) -> Result<Option<String>> {
-        let headers = refusal.inner.headers().get_all("www-authenticate");
-        let challenges: Vec<_> = (headers.iter())
-            .filter_map(|header| http_auth::parse_challenges(header.to_str().ok()?).ok())
-            .flatten()
-            .collect();
-        let offered = |scheme| {
-            challenges
-                .iter()
-                .find(|it| it.scheme.eq_ignore_ascii_case(scheme))
-        };
         let credential = credential_for(url::authority(scope), observer)?;
-        let authorization = match (offered("bearer"), offered("basic"), &credential) {
-            (Some(challenge), ..) => {
-                let token = fetch_token(send, scope, challenge, credential);
-                token.with_context(|| format!("logging in to {}", url::authority(scope)))?
-            }
-            (_, Some(_), Some(DockerCredential::UsernamePassword(user, password))) => {
-                basic(user, password)
-            }
-            _ => return Ok(None),
+        let Some(authorization) = authorization(send, scope, refusal, credential)? else {
+            return Ok(None);
         };
         let mut known = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         known.insert(scope.to_owned(), authorization.clone());
         Ok(Some(authorization))
+    }
+}
+
+/// The header that answers a 401 with this credential, or anonymously.
+pub fn authorization(
+    send: Sender,
+    scope: &str,
+    refusal: &Response,
+    credential: Option<DockerCredential>,
+) -> Result<Option<String>> {
+    let headers = refusal.inner.headers().get_all("www-authenticate");
+    let challenges: Vec<_> = (headers.iter())
+        .filter_map(|header| http_auth::parse_challenges(header.to_str().ok()?).ok())
+        .flatten()
+        .collect();
+    let offered = |scheme| {
+        challenges
+            .iter()
+            .find(|it| it.scheme.eq_ignore_ascii_case(scheme))
+    };
+    match (offered("bearer"), offered("basic"), &credential) {
+        (Some(challenge), ..) => {
+            let token = fetch_token(send, scope, challenge, credential);
+            token
+                .map(Some)
+                .with_context(|| format!("logging in to {}", url::authority(scope)))
+        }
+        (_, Some(_), Some(DockerCredential::UsernamePassword(user, password))) => {
+            Ok(Some(basic(user, password)))
+        }
+        _ => Ok(None),
     }
 }
 

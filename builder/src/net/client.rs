@@ -6,7 +6,7 @@ use anyhow::{Result, bail, ensure};
 use ureq::http::{Method, StatusCode};
 
 use super::{
-    auth::Authorizations,
+    auth::{self, Authorizations},
     message::{Body, Request, Response},
     mirror::{self, Mirror},
     transport::{self, Transport},
@@ -70,8 +70,32 @@ impl<'a> Network<'a> {
         Ok(String::from_utf8_lossy(&bytes).into_owned())
     }
 
-    /// Sends a request, and again with credentials if its own server asks for them.
+    /// Sends a request, and logs in where that is asked for. A server that it was redirected to gets no credentials.
     pub(crate) fn send(&self, request: &Request) -> Result<Response> {
+        let response = self.send_with_credentials(request)?;
+        let is_redirected = request
+            .scope
+            .as_ref()
+            .is_some_and(|scope| !url::same_origin(&response.url, scope));
+        if !is_redirected
+            || response.status() != StatusCode::UNAUTHORIZED
+            || !request.method.is_safe()
+        {
+            return Ok(response);
+        }
+        let Some(token) = auth::authorization(&|it| self.send(it), &response.url, &response, None)?
+        else {
+            return Ok(response);
+        };
+        let moved = Request {
+            scope: Some(response.url.clone()),
+            url: response.url,
+            ..request.clone()
+        };
+        self.persist(&moved, Some(&token))
+    }
+
+    fn send_with_credentials(&self, request: &Request) -> Result<Response> {
         let Some(scope) = &request.scope else {
             return self.persist(request, None);
         };

@@ -1,15 +1,17 @@
 //! Pinning add-ons, and finding the images that they need.
 
-use anyhow::{Context, Result, bail, ensure};
+use std::collections::BTreeSet;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use kbundle_addons::{
-    ClusterFacts, Document, Found, ObjectName, apis, documents, helm, names_image,
+    ClusterFacts, Document, Found, ObjectName, answers_mention, apis, documents, helm, operators,
 };
-use kbundle_bundles::{Addon, Artifact, Binary, Chart, Pinned};
+use kbundle_bundles::{Addon, Artifact, Binary, Chart, Pinned, Sighting};
 use kbundle_manifests::manifest::{AddonRequest, ChartRequest, Program};
 use semver::Version;
 
 use super::Resolver;
-use crate::fetch::{chart::same_version, pinned::Reading};
+use crate::fetch::{chart::same_version, download::WrongChecksum, pinned::Reading};
 
 impl Resolver<'_> {
     pub(super) fn addons(&self, kubernetes: &Version, binaries: &[Binary]) -> Result<Vec<Addon>> {
@@ -37,6 +39,7 @@ impl Resolver<'_> {
         let old = self
             .old
             .and_then(|old| old.addons.iter().find(|it| it.name == request.name));
+        let request = &request.completed(old.filter(|_| !self.moves(|name| name == request.name)));
         let pin = |source: &String| self.pin(&request.name, source, Reading::Text);
         let mut manifests = Vec::new();
         for source in &request.manifests {
@@ -72,7 +75,15 @@ impl Resolver<'_> {
         }
         self.may_pin([format!("add-on {}, as it now is,", addon.name)])?;
         let rendered = self.render(&addon, &arguments, helms)?;
-        let found = Found::among(&rendered, &addon.excluded)?;
+        let mut found = Found::among(&rendered, &addon.excluded)?;
+        found.mentions.extend(operators::started(&addon, &found));
+        if let Some(doubt) =
+            operators::doubt(&rendered, &found).filter(|_| addon.excluded.is_empty())
+        {
+            self.builder
+                .observer
+                .warn(&format!("add-on {}: {doubt}", addon.name));
+        }
         self.check_pulls(&addon, &found)?;
         (addon.images, addon.mentions, addon.apis) =
             (found.images, found.mentions, apis(&rendered));
@@ -164,7 +175,11 @@ impl Resolver<'_> {
         );
         let blob = self
             .builder
-            .bring(&self.manifest.source, &source, Reading::Bytes, expected)?;
+            .bring(&self.manifest.source, &source, Reading::Bytes, expected)
+            .map_err(|error| match error.is::<WrongChecksum>() && !source.starts_with("oci:") {
+                true => anyhow!("{error:#}; if the index is out of date, pin the archive as it is with chart = \"{source}\""),
+                false => error,
+            })?;
         let chart = self
             .builder
             .describe_chart(Some(repository.clone()), Pinned::new(source, blob))?;
@@ -219,7 +234,13 @@ impl Resolver<'_> {
         let program = self.runnable(Program::Helm, version, helms)?;
         let values: Vec<_> = addon.values.iter().map(text).collect::<Result<_>>()?;
         let archive = self.builder.store.path(chart.archive.digest);
-        helm::render_both(&program, arguments, &archive, &values)
+        helm::render_both(&program, arguments, &archive, &values).map_err(|error| {
+            anyhow!(
+                "{error:#}\nIf it lacks a value that only the site has, such as a password, give a placeholder in `values`, \
+                 and the real one under [addon.{}] in hosts.toml",
+                addon.name
+            )
+        })
     }
 
     fn check_pulls(&self, addon: &Addon, found: &Found) -> Result<()> {
@@ -250,20 +271,22 @@ impl Resolver<'_> {
 
 /// Each name that looks like an image must be among the `bundled`, unless the manifest excludes it.
 pub(super) fn check_mentions(addons: &[Addon], bundled: &[String]) -> Result<()> {
-    let mut undecided = String::new();
+    let (mut undecided, mut seen) = (String::new(), BTreeSet::new());
     for addon in addons {
-        let lacking = addon
-            .mentions
-            .iter()
-            .filter(|it| !bundled.iter().any(|image| names_image(&it.image, image)));
-        undecided.extend(
-            lacking.map(|it| format!("\n  {}  (add-on {}, {})", it.image, addon.name, it.place)),
-        );
+        for Sighting { image, place } in &addon.mentions {
+            if seen.insert(image) && !bundled.iter().any(|it| answers_mention(image, it)) {
+                let advice = operators::missing_part(image)
+                    .map(|it| format!("; {it}"))
+                    .unwrap_or_default();
+                undecided += &format!("  \"{image}\", # {}: {place}{advice}\n", addon.name);
+            }
+        }
     }
     ensure!(
         undecided.is_empty(),
-        "these look like images that an add-on starts by itself, and the bundle would lack them:{undecided}\n\
-         Add each to `images`, or to its add-on's `exclude-images` if it is no image or is never used"
+        "add-ons seem to start these images by themselves, and the bundle would lack them:\nimages = [\n{undecided}]\n\
+         Put that list above the manifest's first table, or join it with its own. \
+         A name that is no image, or is never used, goes in its add-on's `exclude-images` instead"
     );
     Ok(())
 }

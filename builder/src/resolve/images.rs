@@ -3,13 +3,14 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, anyhow, ensure};
+use kbundle_addons::is_bare;
 use kbundle_bundles::{Addon, Audience, Descriptor, Image, Layer, Platform, Purpose, oci};
 use kbundle_manifests::manifest::{ImageName, ImageRequest, Location, expand};
 
-use super::{Resolver, addons};
+use super::{Rebuilt, Resolver, addons};
 use crate::{
     builder::concurrently,
-    fetch::{download::Expected, image_source::ImageSource},
+    fetch::image_source::ImageSource,
     image_names::{name_of, selects},
 };
 
@@ -110,7 +111,12 @@ impl Resolver<'_> {
     /// An image that the manifest lists as well keeps the source and the hosts that it is listed with.
     fn add_addon_images(&self, addons: &[Addon], wanted: &mut Vec<Wanted>) -> Result<()> {
         for (addon, request) in addons.iter().zip(&self.manifest.addons) {
-            for found in &addon.images {
+            // kbundle vouches for what a ready add-on starts by itself.
+            let started = addon
+                .mentions
+                .iter()
+                .filter(|it| request.ready.is_some() && !is_bare(&it.image));
+            for found in addon.images.iter().chain(started) {
                 let mut name: ImageName = found.image.parse().map_err(anyhow::Error::msg)?;
                 // A tag has one digest in a bundle, and a pod that names a digest asks for nothing else.
                 if name.digest.is_some()
@@ -234,7 +240,16 @@ impl Resolver<'_> {
                 Some(from),
                 pin.platform,
             )?;
-            Expected::Pinned(pin.top().blob()).check(source.top()?.blob(), path)?;
+            let (expected, found) = (pin.top().digest, source.top()?.blob().digest);
+            ensure!(
+                found == expected,
+                Rebuilt {
+                    path: path.to_owned(),
+                    image: request.name.to_string(),
+                    expected,
+                    found
+                }
+            );
         }
         Ok(())
     }

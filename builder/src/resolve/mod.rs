@@ -13,7 +13,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use kbundle_bundles::{Lock, Recipe};
+use kbundle_bundles::{Digest, Lock, Recipe};
 use kbundle_manifests::{
     Manifest,
     manifest::{KubernetesVersion, Program},
@@ -42,6 +42,18 @@ pub enum Pins {
 #[derive(Debug, thiserror::Error)]
 #[error("the lock does not match the manifest; run `kbundle lock`\n  {}", .0.join("\n  "))]
 pub struct Stale(pub Vec<String>);
+
+/// A local image is not the pinned one.
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "{path} differs from its pin\n  expected {expected}\n  found    {found}\nIf it was rebuilt on purpose, run `kbundle lock --update {image}`"
+)]
+pub struct Rebuilt {
+    path: String,
+    image: String,
+    expected: Digest,
+    found: Digest,
+}
 
 #[derive(Debug, thiserror::Error)]
 #[error(

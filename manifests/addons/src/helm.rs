@@ -11,7 +11,7 @@ use anyhow::{Context, Result, ensure};
 use kbundle_bundles::Addon;
 use semver::Version;
 
-use crate::{Document, documents};
+use crate::{Document, built_in, documents};
 
 /// Helm's arguments, up to the chart and its values. Hooks are rendered; tests are not, since no installation runs them.
 pub fn template_arguments(addon: &Addon, kubernetes: &Version, all: &[Addon]) -> Vec<String> {
@@ -33,7 +33,11 @@ pub fn template_arguments(addon: &Addon, kubernetes: &Version, all: &[Addon]) ->
     arguments
         .map(str::to_owned)
         .into_iter()
-        .chain(earlier.map(|api| format!("--api-versions={api}")))
+        .chain(
+            built_in::apis(kubernetes.minor)
+                .chain(earlier.cloned())
+                .map(|api| format!("--api-versions={api}")),
+        )
         .collect()
 }
 

@@ -87,7 +87,15 @@ impl Found {
                 mentioned.entry(image).or_insert(place.clone());
             }
         }
-        mentioned.retain(|image, _| !images.contains_key(image));
+        let whole = Vec::from_iter(mentioned.keys().filter(|it| !is_bare(it)).cloned());
+        let is_part = |name: &str| {
+            is_bare(name)
+                && whole.iter().any(|it| {
+                    it.strip_prefix(name)
+                        .is_some_and(|rest| rest.starts_with([':', '@']))
+                })
+        };
+        mentioned.retain(|image, _| !images.contains_key(image) && !is_part(image));
         let list = |found: BTreeMap<_, _>| {
             found
                 .into_iter()
@@ -161,4 +169,17 @@ pub fn names_image(name: &str, image: &str) -> bool {
         Some(digest) => named.repository == found.repository && found.digest == Some(digest),
         None => named.repository == found.repository && named.tag == found.tag,
     }
+}
+
+/// Whether `image` is the one that a mention means. Operators of drivers end the tag with the host's OS.
+pub fn answers_mention(mention: &str, image: &str) -> bool {
+    const SYSTEMS: [&str; 9] = [
+        "amzn", "centos", "debian", "flatcar", "rhcos", "rhel", "rocky", "sles", "ubuntu",
+    ];
+    let ending = image
+        .strip_prefix(mention)
+        .and_then(|it| it.strip_prefix('-'))
+        .filter(|_| !is_bare(mention));
+    names_image(mention, image)
+        || ending.is_some_and(|ending| SYSTEMS.iter().any(|it| ending.starts_with(it)))
 }

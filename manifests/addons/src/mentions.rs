@@ -5,7 +5,7 @@
 use std::collections::BTreeSet;
 
 use kbundle_manifests::manifest::ImageName;
-use serde_json::{Map, Value};
+use serde_json::Value;
 
 use crate::ObjectName;
 
@@ -41,6 +41,8 @@ pub struct Mentions {
     pub images: BTreeSet<String>,
     /// Those that stand beside a pull policy, or could, with that policy.
     pub policies: Vec<(String, Option<String>)>,
+    /// The registry and the tag that the tables around this place give to all their images.
+    shared: Option<(String, String)>,
 }
 
 pub fn in_object(object: &Value) -> Mentions {
@@ -64,7 +66,18 @@ fn in_defaults(schema: &Value, property: &str, found: &mut Mentions) {
             for (key, inner) in fields {
                 match &**key {
                     "default" if inner.get("type").is_none() => {
-                        in_value(inner, Hint::of(property), found)
+                        // The tag of such a default is usually a property of its own.
+                        let is_repository = inner.as_str().is_some_and(|it| it.contains('/'));
+                        let hint = Hint::of(property);
+                        in_value(
+                            inner,
+                            if is_repository && hint == Hint::Certain {
+                                Hint::Likely
+                            } else {
+                                hint
+                            },
+                            found,
+                        )
                     }
                     _ => in_defaults(inner, key, found),
                 }
@@ -87,8 +100,12 @@ fn in_value(value: &Value, hint: Hint, found: &mut Mentions) {
                 own = flag.map_or(hint, Hint::of);
             }
         }
+        Value::Object(fields) if fields.contains_key("image") && value["enabled"] == false => {}
         Value::Object(fields) => {
-            let whole = joined(fields, hint).and_then(|name| candidate(&name, Hint::Likely));
+            let outer = found.shared.clone();
+            found.shared = shared(value).or(shared(&value["global"])).or(outer.clone());
+            let whole = joined(value, hint, found.shared.as_ref())
+                .and_then(|name| candidate(&name, Hint::Likely));
             for (key, inner) in fields {
                 let hint = match (&**key, fields.get("name").and_then(Value::as_str)) {
                     ("metadata", _) => continue,
@@ -113,18 +130,42 @@ fn in_value(value: &Value, hint: Hint, found: &mut Mentions) {
                 .policies
                 .extend(own.map(|image| (image, policy.map(str::to_owned))));
             found.images.extend(whole);
+            found.shared = outer;
         }
         _ => {}
     }
 }
 
-/// An image that is spread over several keys, as in `{repository: …, tag: …}`.
-fn joined(fields: &Map<String, Value>, hint: Hint) -> Option<String> {
-    let text = |key| match fields.get(key)? {
+fn field(table: &Value, key: &str) -> Option<String> {
+    match &table[key] {
         Value::String(text) if !text.is_empty() => Some(text.clone()),
         Value::Number(number) => Some(number.to_string()),
         _ => None,
-    };
+    }
+}
+
+/// As in Istio's `{hub: …, tag: …, variant: …}`.
+fn shared(table: &Value) -> Option<(String, String)> {
+    let variant = field(table, "variant").map(|it| format!("-{it}"));
+    Some((
+        field(table, "hub")?,
+        field(table, "tag")? + &variant.unwrap_or_default(),
+    ))
+}
+
+/// An image that is spread over several keys, as in `{repository: …, tag: …}`.
+fn joined(table: &Value, hint: Hint, shared: Option<&(String, String)>) -> Option<String> {
+    let text = |key| field(table, key);
+    if let Some((hub, tag)) = shared.filter(|_| text("registry").or(text("repository")).is_none())
+        && let Some(image) = text("image").filter(|it| !it.contains(['/', ':']))
+    {
+        let own = text("tag").filter(|_| text("hub").is_none());
+        return Some(format!(
+            "{}/{image}:{}",
+            text("hub").as_ref().unwrap_or(hub),
+            own.as_ref().unwrap_or(tag)
+        ));
+    }
     let tag = text("tag").or(text("version"))?;
     let last = text("image")
         .or(text("name").filter(|_| hint != Hint::None && text("repository").is_none()));
@@ -144,16 +185,17 @@ fn in_text(text: &str, hint: Hint, found: &mut Mentions) {
     if is_document && let Ok(inner @ Value::Object(_)) = yaml_serde::from_str(text) {
         return in_value(&inner, Hint::None, found);
     }
+    let (text, actions) = without_actions(text);
+    found
+        .images
+        .extend(words(&actions).filter_map(|word| candidate(word, Hint::None)));
     for line in text.lines() {
         let mut own = if is_document && hint == Hint::Certain {
             Hint::Likely
         } else {
             hint
         };
-        for word in line
-            .split(|c: char| c.is_whitespace() || "\"'=,;()[]{}<>`".contains(c))
-            .filter(|it| !it.is_empty())
-        {
+        for word in words(line) {
             found.images.extend(candidate(word, own));
             // In prose, any word may follow "image".
             own = match (Hint::of(word), hint) {
@@ -163,6 +205,24 @@ fn in_text(text: &str, hint: Hint, found: &mut Mentions) {
             };
         }
     }
+}
+
+fn words(text: &str) -> impl Iterator<Item = &str> {
+    text.split(|c: char| c.is_whitespace() || "\"'=,;()[]{}<>`".contains(c))
+        .filter(|it| !it.is_empty())
+}
+
+/// A template's text with `$`, which no image's name has, for each `{{ … }}`; and what was inside those.
+fn without_actions(mut rest: &str) -> (String, String) {
+    let (mut text, mut actions) = (String::new(), String::new());
+    while let Some((before, after)) = rest.split_once("{{")
+        && let Some((action, after)) = after.split_once("}}")
+    {
+        text.extend([before, "$"]);
+        actions.extend([action, " "]);
+        rest = after;
+    }
+    (text + rest, actions)
 }
 
 fn candidate(word: &str, hint: Hint) -> Option<String> {

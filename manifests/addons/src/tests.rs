@@ -188,3 +188,83 @@ fn facts_are_filled_in_and_a_misspelt_one_is_refused() {
         "{error}"
     );
 }
+
+#[test]
+fn a_registry_and_a_tag_are_shared_with_the_tables_below_and_beside() {
+    let settings = json!({
+        "global": {"hub": "example.com/mesh", "tag": "2.0", "variant": "slim", "proxy": {"image": "proxy"}},
+        "pilot": {"hub": "", "tag": "", "image": "pilot"},
+        "gate": {"tag": "3", "image": "gate"},
+    });
+    let spec = json!({"a": settings.to_string(), "b": {"image": "org/other:1"}});
+    let found = found("ConfigMap", spec);
+    let mesh =
+        ["gate:3", "pilot:2.0-slim", "proxy:2.0-slim"].map(|it| format!("example.com/mesh/{it}"));
+    assert_eq!(
+        names(&found.mentions),
+        ["org/other:1", &mesh[0], &mesh[1], &mesh[2]]
+    );
+    assert!(found.pulls.is_empty());
+}
+
+#[test]
+fn a_template_gives_only_the_whole_names_in_it() {
+    let text = "{{- if .Wanted }}\n- image: \"{{ choose .Settings }}\"\n- image: org/{{ .Name }}:1\n- image: {{ .It | default \"org/real:1\" }}\n{{- end }}\n";
+    assert_eq!(
+        names(&found("ConfigMap", json!({"recipe": text})).mentions),
+        ["org/real:1"]
+    );
+}
+
+#[test]
+fn a_drivers_image_is_asked_for_once_and_may_end_with_an_os() {
+    let schema = json!({"properties": {"image": {"default": "example.com/driver"}}});
+    let spec = json!({
+        "driver": {"repository": "example.com", "image": "driver", "version": "7.1"},
+        "splitter": {"enabled": false, "image": "splitter"},
+    });
+    let objects = [("CustomResourceDefinition", schema), ("Card", spec)].map(|(kind, spec)| {
+        json!({"apiVersion": "v1", "kind": kind, "metadata": {"name": "x"}, "spec": spec})
+            .to_string()
+    });
+    let found = Found::among(&documents(&objects.join("\n---\n")).unwrap(), &[]).unwrap();
+    assert_eq!(names(&found.mentions), ["example.com/driver:7.1"]);
+    let answers = ["7.1", "7.1-debian12", "7.1-alpine", "7.10-debian12"].map(|tag| {
+        answers_mention(
+            "example.com/driver:7.1",
+            &format!("example.com/driver:{tag}"),
+        )
+    });
+    assert_eq!(answers, [true, true, false, false]);
+}
+
+#[test]
+fn known_operators_give_the_images_that_they_have_compiled_in() {
+    let started = |image: &str, chart: Value| {
+        let addon =
+            json!({"name": "a", "chart": chart, "excluded": ["ghcr.io/cloudnative-pg/pgbouncer"]});
+        let found = found("Pod", json!({"containers": [{"image": image}]}));
+        let all = operators::started(&serde_json::from_value(addon).unwrap(), &found);
+        Vec::from_iter(all.into_iter().map(|it| it.image))
+    };
+    let archive =
+        json!({"source": "file:chart", "size": 0, "digest": kbundle_bundles::Digest::of("")});
+    let chart = json!({"name": "tigera-operator", "version": "v3.32.1", "archive": archive});
+    for (operator, chart, image) in [
+        ("v1.42.3", chart, "quay.io/calico/whisker:v3.32.1"),
+        ("v1.36.5", Value::Null, "docker.io/calico/node"),
+        ("v1.50.0", Value::Null, "quay.io/calico"),
+    ] {
+        let all = started(&format!("quay.io/tigera/operator:{operator}"), chart);
+        assert!(all.iter().any(|it| it == image), "{all:?}");
+    }
+    for (operator, tag) in [("1.30.0", ":18.4-system-trixie"), ("9.0.0", "")] {
+        assert_eq!(
+            started(
+                &format!("ghcr.io/cloudnative-pg/cloudnative-pg:{operator}"),
+                Value::Null
+            ),
+            [format!("ghcr.io/cloudnative-pg/postgresql{tag}")]
+        );
+    }
+}

@@ -9,12 +9,15 @@ use super::{
     ImageName,
     fields::{TextOr, audience, check},
     location::url_or_file,
+    ready::{Ready, ReadyRequest},
 };
 use crate::{Error, Source, schema::shapes};
 
 #[derive(Debug, Clone)]
 pub struct AddonRequest {
     pub name: String,
+    /// Its sources are then left to [`Self::completed`].
+    pub ready: Option<ReadyRequest>,
     pub namespace: Option<String>,
     pub pod_network: bool,
     pub network_policy: bool,
@@ -43,8 +46,15 @@ pub enum ChartRequest {
 #[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case", deny_unknown_fields)]
 pub(super) struct Table {
-    #[schemars(with = "String")]
-    name: Spanned<String>,
+    /// Default: that of `ready`.
+    #[schemars(with = "Option<String>")]
+    name: Option<Spanned<String>>,
+    /// An add-on that kbundle knows, such as "metallb".
+    #[schemars(with = "Option<String>")]
+    ready: Option<Spanned<String>>,
+    /// Another version of the `ready` add-on.
+    #[schemars(with = "Option<String>")]
+    version: Option<Spanned<String>>,
     #[schemars(with = "Option<String>")]
     namespace: Option<Spanned<String>>,
     /// It replaces the default pod network.
@@ -86,7 +96,27 @@ pub(super) fn resolve(
 ) -> Result<Vec<AddonRequest>, Error> {
     let mut addons: Vec<AddonRequest> = Vec::new();
     for table in tables {
-        let (span, table) = (table.get_ref().name.span(), table.into_inner());
+        let (whole, table) = (table.span(), table.into_inner());
+        let Some(name) = table.name.or(table.ready.clone()) else {
+            return Err(source.error(whole, "an add-on needs a `name`, or `ready`"));
+        };
+        let span = name.span();
+        let known = table
+            .ready
+            .map(|it| check(source, it, |name: String| Ready::named(&name)))
+            .transpose()?;
+        let version = table
+            .version
+            .map(|it| {
+                check(source, it, |text: String| match known {
+                    Some(_) => full_version(&text).map(|()| text),
+                    None => Err(
+                        "`version` goes with `ready`; a chart's stands inside `chart = { … }`"
+                            .to_owned(),
+                    ),
+                })
+            })
+            .transpose()?;
         let label = |text| {
             check(source, text, |text: String| {
                 names::LABEL.check(&text).map(|()| text)
@@ -99,10 +129,15 @@ pub(super) fn resolve(
             .into_iter()
             .map(|text| check(source, text, |text| text.parse::<ImageName>().map(|_| text)));
         let addon = AddonRequest {
-            name: label(table.name)?,
-            namespace: table.namespace.map(label).transpose()?,
-            pod_network: table.pod_network,
-            network_policy: table.network_policy,
+            name: label(name)?,
+            ready: known.map(|addon| ReadyRequest { addon, version }),
+            namespace: table
+                .namespace
+                .map(label)
+                .transpose()?
+                .or(known.map(|it| it.namespace.to_owned())),
+            pod_network: table.pod_network || known.is_some_and(|it| it.is_pod_network),
+            network_policy: table.network_policy || known.is_some_and(|it| it.enforces_policy),
             allow_pulls: table.allow_pulls,
             only: audience(table.only).map_err(|problem| source.error(span.clone(), problem))?,
             excluded: excluded.collect::<Result<_, _>>()?,
@@ -110,9 +145,14 @@ pub(super) fn resolve(
             values: files(table.values)?,
             manifests: files(table.manifests)?,
         };
-        let problem = if addon.chart.is_some() != addon.manifests.is_empty() {
-            "an add-on has either `manifests` or a `chart`"
-        } else if addon.chart.is_none() && !addon.values.is_empty() {
+        let origins = [
+            addon.chart.is_some(),
+            !addon.manifests.is_empty(),
+            known.is_some(),
+        ];
+        let problem = if origins.into_iter().filter(|&it| it).count() != 1 {
+            "an add-on has either `manifests` or a `chart`, or is `ready`"
+        } else if addon.completed(None).chart.is_none() && !addon.values.is_empty() {
             "only a chart takes `values`"
         } else if addons.iter().any(|other| other.name == addon.name) {
             "another add-on has this name"
@@ -141,6 +181,13 @@ fn sources(value: toml::Value) -> Result<Vec<String>, String> {
     }
 }
 
+fn full_version(text: &str) -> Result<(), String> {
+    let parsed = semver::Version::parse(text.trim_start_matches('v'));
+    parsed
+        .map(drop)
+        .map_err(|_| r#"expected a full version, such as "1.2.3""#.to_owned())
+}
+
 fn chart(chart: TextOr<ChartTable>) -> Result<ChartRequest, String> {
     let ChartTable {
         repository,
@@ -155,12 +202,7 @@ fn chart(chart: TextOr<ChartTable>) -> Result<ChartRequest, String> {
     };
     let repository = repository.trim_end_matches('/').to_owned();
     names::WORD.check(&name)?;
-    if version
-        .as_ref()
-        .is_some_and(|it| semver::Version::parse(it.trim_start_matches('v')).is_err())
-    {
-        return Err("expected a chart's full version, such as \"1.2.3\"".to_owned());
-    }
+    version.as_deref().map_or(Ok(()), full_version)?;
     match repository.strip_prefix("oci://") {
         Some(_) if version.is_none() => {
             return Err("a chart in a registry needs a `version`".to_owned());

@@ -9,6 +9,7 @@ mod packages;
 mod placed;
 mod program;
 pub(crate) mod raw;
+mod ready;
 #[cfg(test)]
 mod tests;
 
@@ -21,6 +22,8 @@ pub use location::{Location, expand};
 pub use packages::PackageRequest;
 pub use placed::{FileRequest, HookRequest};
 pub use program::{KubernetesVersion, Program};
+
+pub use ready::ready_values;
 
 use crate::{Error, Source};
 

@@ -152,7 +152,9 @@ pub fn parse(source: Source) -> Result<Manifest, Error> {
     };
     let kubernetes = check(&source, raw.kubernetes.version, |text| text.parse())?;
     let addons = addon::resolve(raw.addon, &source)?;
-    let has_chart = addons.iter().any(|addon| addon.chart.is_some());
+    let has_chart = addons
+        .iter()
+        .any(|addon| addon.completed(None).chart.is_some());
     let programs = programs(&source, raw.runtime, &kubernetes, has_chart)?;
 
     let mut sources = BTreeMap::new();

@@ -154,15 +154,42 @@ fn credentials_in_a_url_are_refused_and_not_repeated() {
 }
 
 #[test]
-fn the_ready_networks_are_marked_as_such() {
+fn a_ready_add_on_takes_one_line() {
+    let addon = |lines: &str| {
+        Ok::<_, String>(parse("", &format!("[[addon]]\n{lines}"))?.addons[0].completed(None))
+    };
     for network in ["calico", "cilium", "flannel"] {
-        let path = format!(
-            "{}/ready/{network}/kbundle.toml",
-            env!("CARGO_MANIFEST_DIR")
+        let addon = addon(&format!("ready = '{network}'")).unwrap();
+        assert_eq!(
+            (&*addon.name, addon.pod_network, addon.network_policy),
+            (network, true, network != "flannel")
         );
-        let addon = &Manifest::read(path.as_ref()).unwrap().addons[0];
-        assert!(addon.pod_network);
-        assert_eq!(addon.network_policy, network != "flannel");
+    }
+    let own = addon("ready = 'traefik'\nname = 'door'\nnamespace = 'edge'\nversion = '40.0.0'\nvalues = 'own.yaml'").unwrap();
+    assert_eq!(
+        (&*own.name, own.namespace.as_deref()),
+        ("door", Some("edge"))
+    );
+    assert_eq!(own.values, ["ready:traefik-1", "file:own.yaml"]);
+    assert!(
+        matches!(own.chart, Some(ChartRequest::Named { version: Some(version), .. }) if version == "40.0.0")
+    );
+    for (lines, error) in [
+        ("ready = 'metal'", "local-path, metallb"),
+        ("ready = 'metallb'\nchart = 'chart'", "or is `ready`"),
+        (
+            "ready = 'calico'\nvalues = 'own.yaml'",
+            "only a chart takes",
+        ),
+        ("ready = 'metallb'\nversion = 'latest'", "a full version"),
+        (
+            "name = 'a'\nchart = 'chart'\nversion = '1.0.0'",
+            "goes with `ready`",
+        ),
+        ("chart = 'chart'", "needs a `name`"),
+    ] {
+        let found = addon(lines).unwrap_err();
+        assert!(found.contains(error), "{found}");
     }
 }
 

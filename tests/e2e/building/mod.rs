@@ -3,6 +3,7 @@
 mod registries;
 mod reproducing;
 mod review;
+mod vendors;
 
 use std::path::{Path, PathBuf};
 use std::process::Command;

@@ -72,7 +72,7 @@ fn the_schemas_take_valid_files_and_refuse_a_misspelt_key() {
     let valid = r#"kbundle init new/site; kbundle init new/local --local
         for old in Clusterfile kubekey.yaml kubespray/hosts.yaml; do kbundle init "new/${old%/*}" --from "$fixtures/imports/$old"; done
         check hosts new/*/hosts.toml "$fixtures/formats/inventory-v1.toml"
-        check kbundle new/*/kbundle.toml "$root"/manifests/ready/{*.toml,*/kbundle.toml} "$fixtures/formats/manifest-v1.toml""#;
+        check kbundle new/*/kbundle.toml "$root"/manifests/ready/*.toml "$fixtures/formats/manifest-v1.toml""#;
     desk.sh(&format!("{prelude}\n{valid}")).success();
     desk.sh(&format!(
         "{prelude}\nsed s/^role/rol/ new/site/hosts.toml >wrong.toml; check hosts wrong.toml"

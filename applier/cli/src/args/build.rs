@@ -7,7 +7,7 @@ use std::{
 };
 
 use anyhow::{Context, anyhow};
-use kbundle_builder::{Builder, Built, Network, Pins, Stale, UnknownName, review};
+use kbundle_builder::{Builder, Built, Network, Pins, Rebuilt, Stale, UnknownName, review};
 use kbundle_bundles::{Bundle, Lock, Output};
 use kbundle_manifests::{Manifest, Source, lock_path, lock_text, parse_lock};
 use serde_json::json;
@@ -69,7 +69,9 @@ impl Project {
         }
         let resolved = builder.resolve(&self.manifest, self.lock.as_ref().or(fallback), pins);
         let lock = resolved.map_err(|error| match error {
-            _ if error.is::<Stale>() => Failure::refused(error),
+            _ if error.is::<Stale>() || (error.is::<Rebuilt>() && *pins == Pins::Frozen) => {
+                Failure::refused(error)
+            }
             _ if error.is::<UnknownName>() => Failure::misuse(error),
             _ => error.into(),
         })?;

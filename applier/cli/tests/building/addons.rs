@@ -147,3 +147,77 @@ fn files_and_hooks_are_carried_and_rebuilt_without_their_sources() {
         .sh("rm *.conf go.sh; kbundle build --locked --offline --from 1.kb -o 2.kb; cmp 1.kb 2.kb")
         .ok();
 }
+
+#[test]
+fn the_list_of_hidden_images_can_be_pasted() {
+    let world = World::new();
+    world
+        .server
+        .image("helper:3", "helper", &BOTH, Flavour::Oci);
+    world.write(
+        "web/pod.yaml",
+        pod("image: 'example.com/web:1', args: ['--helper=example.com/helper:3']"),
+    );
+    world.manifest("", ADDON);
+    world.sh("kbundle lock 2>&1 | sed -n '/^images = /,/^]/p' | cat - kbundle.toml >pasted; mv pasted kbundle.toml").ok();
+    world.run("lock").ok().says("example.com/helper:3");
+}
+
+#[test]
+fn an_operator_that_names_no_image_is_pointed_out() {
+    let world = World::new();
+    world
+        .server
+        .image("operator:1", "operator", &BOTH, Flavour::Oci);
+    world.write("web/pod.yaml", pod("image: 'example.com/operator:1'"));
+    world.manifest("", ADDON);
+    world.run("lock").ok().never_says("may start images");
+    world.write(
+        "web/own.yaml",
+        "{apiVersion: example.com/v1, kind: Network, metadata: {name: main}}",
+    );
+    world
+        .run("lock")
+        .ok()
+        .says("may start images for Network/main");
+}
+
+#[test]
+fn a_ready_add_on_brings_its_hidden_images_and_keeps_its_locked_version() {
+    let world = World::new();
+    world
+        .server
+        .image("helper:3", "helper", &BOTH, Flavour::Oci);
+    for version in ["1.1.1", "2.0.0"] {
+        let container = format!(
+            "image: 'example.com/web:1', args: ['{version}', '--helper=example.com/helper:3']"
+        );
+        world.server.put(
+            &format!("/raw/kubernetes-sigs/kube-network-policies/v{version}/install.yaml"),
+            pod(&container),
+        );
+    }
+    let locks = |flags: &str, version: &str| {
+        world
+            .run(&format!(
+                "lock{flags} --mirror https://raw.githubusercontent.com={}/raw",
+                world.server.url()
+            ))
+            .ok();
+        let addon = &world.lock().addons[0];
+        assert!(
+            addon.network_policy && addon.manifests[0].source.contains(version),
+            "{addon:?}"
+        );
+    };
+    let ready = "[[addon]]\nready = 'kube-network-policies'";
+    world.manifest("", &format!("{ready}\nversion = 'v2.0.0'"));
+    locks("", "2.0.0");
+    assert_eq!(
+        world.image("example.com/helper:3").purpose,
+        kbundle_bundles::Purpose::Addon
+    );
+    world.manifest("", ready);
+    locks(" --check", "2.0.0");
+    locks(" --update kube-network-policies", "1.1.1");
+}

@@ -166,6 +166,31 @@ fn credentials_never_follow_a_redirect_to_another_host() {
 }
 
 #[test]
+fn a_host_that_a_registry_redirects_to_is_asked_for_an_anonymous_token() {
+    let world = World::new();
+    log_in(&world);
+    let storage = world.server.twin();
+    let (elsewhere, challenge) = (
+        storage.url(),
+        format!(r#"Bearer realm="{}/token""#, storage.url()),
+    );
+    world.server.hook(
+        move |request, reply| match request.path.starts_with("/v2/") {
+            true => Reply::new(307, "").header("Location", &format!("{elsewhere}{}", request.path)),
+            false => reply,
+        },
+    );
+    storage.hook(
+        move |request, reply| match request.header("authorization") {
+            None if request.path.starts_with("/token") => Reply::new(200, r#"{"token": "anyone"}"#),
+            Some("Bearer anyone") => reply,
+            _ => Reply::new(401, "").header("WWW-Authenticate", &challenge),
+        },
+    );
+    world.run("build").ok();
+}
+
+#[test]
 fn busy_and_failing_servers_are_tried_again() {
     let world = World::new();
     let mut statuses = vec![503, 500, 429];

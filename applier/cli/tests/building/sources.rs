@@ -224,10 +224,14 @@ fn a_docker_archive_is_read_and_noticed_when_it_changes() {
     world.write("app.tar.gz", docker_archive("rebuilt"));
     world
         .run("lock --check")
-        .exits(1)
+        .exits(3)
         .says("app.tar.gz differs from its pin");
     world
-        .run("lock --update app")
+        .run("lock")
+        .exits(1)
+        .says("`kbundle lock --update docker.io/library/app:1`");
+    world
+        .run("lock --update docker.io/library/app:1")
         .ok()
         .says("~ docker.io/library/app");
     world.edit("kbundle.toml", "app:1", "app:2");

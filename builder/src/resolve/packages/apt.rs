@@ -104,7 +104,10 @@ fn repositories(request: &PackageRequest, platform: Platform) -> Result<Vec<Stri
     let mut lines = Vec::new();
     for line in &request.from {
         if line != PackageRequest::DEFAULT {
-            lines.push(line.clone());
+            lines.push(
+                line.replace("$(ARCH)", "{arch}")
+                    .replace("{arch}", platform.architecture()),
+            );
             continue;
         }
         let known = CODE_NAMES

@@ -1,6 +1,7 @@
 //! The RPM family: dnf resolves among repositories, ISOs and directories.
 
 use std::{
+    collections::BTreeSet,
     fs,
     os::unix::fs::symlink,
     path::{Path, PathBuf},
@@ -139,35 +140,76 @@ fn closure(
         scratch.join("dnf.conf"),
         [main].into_iter().chain(repositories).collect::<String>(),
     )?;
-    let mut dnf = Command::new("dnf");
-    dnf.arg("--quiet")
-        .arg("--config")
-        .arg(scratch.join("dnf.conf"))
-        .arg("--installroot")
-        .arg(scratch.join("root"));
-    dnf.args([
-        "--releasever",
-        request.distribution.rsplit(':').next().unwrap_or_default(),
-        "--forcearch",
-        machine,
-    ]);
-    dnf.args([
-        "download",
-        "--resolve",
-        "--alldeps",
-        "--url",
-        "--arch",
-        machine,
-        "--arch",
-        "noarch",
-    ])
-    .args(&request.names);
-    let printed = run(dnf, "dnf and dnf-plugins-core")?;
-    printed
-        .lines()
-        .filter(|line| line.ends_with(".rpm"))
-        .map(|url| source_of(url, &places))
-        .collect()
+    let dnf = |arguments: &[&str], names: &BTreeSet<String>| {
+        let release = request.distribution.rsplit(':').next().unwrap_or_default();
+        let mut dnf = Command::new("dnf");
+        dnf.arg("--quiet")
+            .arg("--config")
+            .arg(scratch.join("dnf.conf"))
+            .arg("--installroot")
+            .arg(scratch.join("root"));
+        dnf.args(["--releasever", release, "--forcearch", machine])
+            .args(arguments)
+            .args(names);
+        run(dnf, "dnf and dnf-plugins-core")
+    };
+    let mut names = request.names.clone();
+    loop {
+        let download = [
+            "download",
+            "--resolve",
+            "--alldeps",
+            "--url",
+            "--arch",
+            machine,
+            "--arch",
+            "noarch",
+        ];
+        let printed = dnf(&download, &names)?;
+        let urls = printed.lines().filter(|line| line.ends_with(".rpm"));
+        let sources: Vec<_> = urls
+            .map(|url| source_of(url, &places))
+            .collect::<Result<_>>()?;
+        let chosen = Vec::from_iter(sources.iter().filter_map(|it| name_and_version(it)));
+        let exact = chosen
+            .iter()
+            .map(|(name, version)| format!("{name}-{version}"))
+            .collect();
+
+        // dnf leaves out `(A if B)` while B is not among them, and a host may have B.
+        let required = dnf(&["repoquery", "--requires"], &exact)?;
+        let conditional = Vec::from_iter(required.lines().filter_map(conditional_need)).join(",");
+        if conditional.is_empty() {
+            return Ok(sources);
+        }
+        let providers = dnf(
+            &[
+                "repoquery",
+                "--queryformat",
+                "%{name}\n",
+                "--whatprovides",
+                &conditional,
+            ],
+            &BTreeSet::new(),
+        )?;
+        let is_new = |name: &&str| !names.contains(*name) && chosen.iter().all(|it| it.0 != *name);
+        let further = Vec::from_iter(
+            providers
+                .split_whitespace()
+                .filter(is_new)
+                .map(str::to_owned),
+        );
+        if further.is_empty() {
+            return Ok(sources);
+        }
+        names.extend(further);
+    }
+}
+
+/// The `A` of a requirement such as `(A = 1 if B)`.
+fn conditional_need(requirement: &str) -> Option<&str> {
+    let (needed, _) = requirement.strip_prefix('(')?.split_once(" if ")?;
+    needed.trim_start_matches('(').split(' ').next()
 }
 
 /// The URLs that dnf is given for a source, each with what it stands for. Local ones are made at `scratch`.

@@ -1,0 +1,4 @@
+helperImage:
+  tag: "1.37"
+storageClass:
+  defaultClass: true

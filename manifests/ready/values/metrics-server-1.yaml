@@ -1,0 +1,2 @@
+args:
+  - --kubelet-insecure-tls # kubeadm's kubelets sign their own serving certificates
