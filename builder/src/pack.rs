@@ -175,10 +175,10 @@ fn systems(artifact: Artifact<'_>) -> (Option<Platform>, Option<&str>) {
     }
 }
 
-/// Restores the full bundle that a delta was made from, byte for byte.
+/// Restores the full bundle of `lock` from a base and its deltas, byte for byte.
 pub fn merge(
-    base: &Bundle,
-    delta: &Bundle,
+    lock: &Lock,
+    chain: &[Bundle],
     options: &BuildOptions,
     observer: &dyn Observer,
 ) -> Result<Built> {
@@ -194,11 +194,17 @@ pub fn merge(
         network,
         observer,
     };
-    builder.assemble(delta.lock(), options, |needed| {
-        builder.import(delta)?;
-        builder.import(base)?;
+    builder.assemble(lock, options, |needed| {
+        chain
+            .iter()
+            .rev()
+            .try_for_each(|bundle| builder.import(bundle))?;
         for blob in needed {
-            ensure!(store.has(*blob), "neither bundle holds {}", blob.digest);
+            ensure!(
+                store.has(*blob),
+                "none of these bundles holds {}",
+                blob.digest
+            );
         }
         Ok(())
     })

@@ -10,7 +10,7 @@ use crate::{Audience, Blob, Digest, Platform, names};
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Pinned {
-    /// Upstream's URL, `oci://REPOSITORY`, `file:PATH`, `iso:PATH#MEMBER`, or `ready:NAME` for values that kbundle holds.
+    /// Upstream's URL, `oci://REPOSITORY`, `file:PATH`, `iso:PATH#MEMBER`, `kustomize:PATH`, or `ready:NAME` for values that kbundle holds.
     #[serde(deserialize_with = "names::line")]
     pub source: String,
     pub size: u64,
@@ -101,12 +101,15 @@ pub struct Chart {
 
 /// An image's name, and the object of an add-on that has it.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
+#[serde(rename_all = "kebab-case", deny_unknown_fields)]
 pub struct Sighting {
     #[serde(deserialize_with = "names::line")]
     pub image: String,
     #[serde(deserialize_with = "names::line")]
     pub place: String,
+    /// It is a driver's, whose operator may end the tag with the host's OS.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub os_suffix: bool,
 }
 
 /// The packages for one release of a distribution on one platform, with all that they depend on.

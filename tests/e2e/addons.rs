@@ -35,7 +35,7 @@ mod sweep {
         vendor
             .build("", "1.kb")
             .exits(1)
-            .says("apps.example.com/driver:1  (add-on extras, Gadget/first)");
+            .says(r#""apps.example.com/driver:1", # extras: Gadget/first"#);
         vendor.build(DRIVER, "1.kb").success();
         let (first, second) = (vendor.path("1.kb"), vendor.path("2.kb"));
         lab.run_with("inspect", &first)

@@ -1,9 +1,9 @@
 //! Helm charts: in repositories, in registries and in directories.
 
 use std::{
-    collections::HashMap,
+    collections::{BTreeMap, HashMap},
     fs,
-    io::{self, Read},
+    io::Read,
     path::Path,
 };
 
@@ -163,20 +163,35 @@ impl Builder<'_> {
     }
 
     fn chart_yaml(&self, archive: Blob) -> Result<String> {
-        let fence = Fence::default();
-        let plain = decompressed(self.stored_file(archive)?)?.take(8 * limits::TEXT);
-        for entry in fence.archive(plain).entries()? {
-            let entry = entry?;
-            fence.pass(&entry)?;
-            if String::from_utf8_lossy(&entry.path_bytes())
-                .split_once('/')
-                .is_some_and(|(_, rest)| rest == "Chart.yaml")
-            {
-                return Ok(io::read_to_string(entry)?);
-            }
-        }
-        anyhow::bail!("it has no Chart.yaml")
+        let mut members = members(self.stored_file(archive)?)?;
+        Ok(String::from_utf8(
+            members
+                .remove("Chart.yaml")
+                .context("it has no Chart.yaml")?,
+        )?)
     }
+}
+
+/// The files in a chart's archive, by their paths below its directory.
+pub fn members(archive: impl Read) -> Result<BTreeMap<String, Vec<u8>>> {
+    let (fence, mut members) = (Fence::default(), BTreeMap::new());
+    for entry in fence
+        .archive(decompressed(archive)?.take(8 * limits::TEXT))
+        .entries()?
+    {
+        let mut entry = entry?;
+        fence.pass(&entry)?;
+        let path = String::from_utf8_lossy(&entry.path_bytes()).into_owned();
+        if let Some((_, path)) = path
+            .split_once('/')
+            .filter(|_| entry.header().entry_type().is_file())
+        {
+            let mut bytes = Vec::new();
+            entry.read_to_end(&mut bytes)?;
+            members.insert(path.to_owned(), bytes);
+        }
+    }
+    Ok(members)
 }
 
 /// A directory as Helm would package it, in bytes that depend only on its files' names and contents.

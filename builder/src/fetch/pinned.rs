@@ -5,7 +5,7 @@ use std::{
     io::Cursor,
 };
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
 use kbundle_bundles::{Artifact, Blob};
 use kbundle_manifests::{Source, manifest::ready_values};
 
@@ -48,6 +48,14 @@ impl Builder<'_> {
                         .context("a later kbundle made this lock; build with that one")
                 };
                 self.copy_in(open, expected, source)
+            }
+            Some(("kustomize", written)) => {
+                let open = || {
+                    Err::<File, _>(anyhow!(
+                        "{written} does not exist; put it back, or build with --from"
+                    ))
+                };
+                self.copy_in(open, expected, written)
             }
             Some(("iso", place)) => {
                 let (image, member) = place

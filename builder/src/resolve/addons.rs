@@ -4,25 +4,21 @@ use std::collections::BTreeSet;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use kbundle_addons::{
-    ClusterFacts, Document, Found, ObjectName, answers_mention, apis, documents, helm, operators,
+    ClusterFacts, Document, Found, ObjectName, answers, apis, documents, helm, operators,
 };
 use kbundle_bundles::{Addon, Artifact, Binary, Chart, Pinned, Sighting};
 use kbundle_manifests::manifest::{AddonRequest, ChartRequest, Program};
 use semver::Version;
 
-use super::Resolver;
+use super::{Resolver, kustomize};
 use crate::fetch::{chart::same_version, download::WrongChecksum, pinned::Reading};
 
 impl Resolver<'_> {
     pub(super) fn addons(&self, kubernetes: &Version, binaries: &[Binary]) -> Result<Vec<Addon>> {
-        let helms: Vec<_> = binaries
-            .iter()
-            .filter(|it| it.name == Program::Helm.name())
-            .collect();
         let mut addons = Vec::new();
         for request in &self.manifest.addons {
             addons.push(
-                self.addon(request, &addons, kubernetes, &helms)
+                self.addon(request, &addons, kubernetes, binaries)
                     .with_context(|| format!("add-on {}", request.name))?,
             );
         }
@@ -34,13 +30,20 @@ impl Resolver<'_> {
         request: &AddonRequest,
         earlier: &[Addon],
         kubernetes: &Version,
-        helms: &[&Binary],
+        binaries: &[Binary],
     ) -> Result<Addon> {
+        let helms = &Vec::from_iter(binaries.iter().filter(|it| it.name == Program::Helm.name()));
         let old = self
             .old
             .and_then(|old| old.addons.iter().find(|it| it.name == request.name));
-        let request = &request.completed(old.filter(|_| !self.moves(|name| name == request.name)));
-        let pin = |source: &String| self.pin(&request.name, source, Reading::Text);
+        let moves = self.moves(|name| name == request.name);
+        let request = &request.completed(old.filter(|_| !moves));
+        let pin = |source: &String| match source.strip_prefix(kustomize::SCHEME) {
+            Some(path) if self.manifest.source.resolve(path).exists() => {
+                self.kustomized(path, binaries)
+            }
+            _ => self.pin(&request.name, source, Reading::Text),
+        };
         let mut manifests = Vec::new();
         for source in &request.manifests {
             manifests.extend(self.listed(source, old)?);
@@ -70,7 +73,7 @@ impl Resolver<'_> {
             }) && self
                 .old_binaries(Program::Helm)
                 .any(|it| helms.contains(&it)));
-        if old == Some(&addon) && renders_alike {
+        if old == Some(&addon) && renders_alike && !moves {
             return Ok(addon);
         }
         self.may_pin([format!("add-on {}, as it now is,", addon.name)])?;
@@ -100,12 +103,14 @@ impl Resolver<'_> {
         else {
             return Ok(vec![source.to_owned()]);
         };
-        if !path.exists() {
+        let kustomized = source.replacen("file:", kustomize::SCHEME, 1);
+        if kustomize::file_in(&path).is_some() {
+            return Ok(vec![kustomized]);
+        } else if !path.exists() {
             let pins = old.into_iter().flat_map(|old| &old.manifests);
-            files.extend(
-                pins.map(|pin| pin.source.clone())
-                    .filter(|it| format!("{it}/").starts_with(&format!("{source}/"))),
-            );
+            files.extend(pins.map(|pin| pin.source.clone()).filter(|it| {
+                *it == kustomized || format!("{it}/").starts_with(&format!("{source}/"))
+            }));
             ensure!(!files.is_empty(), "{} does not exist", path.display());
             return Ok(files);
         }
@@ -273,12 +278,11 @@ impl Resolver<'_> {
 pub(super) fn check_mentions(addons: &[Addon], bundled: &[String]) -> Result<()> {
     let (mut undecided, mut seen) = (String::new(), BTreeSet::new());
     for addon in addons {
-        for Sighting { image, place } in &addon.mentions {
-            if seen.insert(image) && !bundled.iter().any(|it| answers_mention(image, it)) {
-                let advice = operators::missing_part(image)
-                    .map(|it| format!("; {it}"))
-                    .unwrap_or_default();
-                undecided += &format!("  \"{image}\", # {}: {place}{advice}\n", addon.name);
+        for mention @ Sighting { image, place, .. } in &addon.mentions {
+            if !bundled.iter().any(|it| answers(mention, it)) && seen.insert(image) {
+                // Pasted as it is, a name that lacks its end must fail, and not stand for `latest`.
+                let (end, advice) = operators::missing_part(mention).unwrap_or_default();
+                undecided += &format!("  \"{image}{end}\", # {}: {place}{advice}\n", addon.name);
             }
         }
     }

@@ -4,6 +4,7 @@ mod addons;
 mod binaries;
 mod images;
 mod kubeadm;
+mod kustomize;
 mod packages;
 mod placed;
 

@@ -4,8 +4,10 @@ mod diff;
 mod extract;
 mod reasons;
 mod sbom;
+mod texts;
 
 pub use diff::{Change, diff};
 pub use extract::{extract, select};
 pub use reasons::reasons;
 pub use sbom::sbom;
+pub use texts::{TextChange, text_changes};

@@ -1,6 +1,6 @@
 //! Why an artifact is in a bundle.
 
-use kbundle_addons::answers_mention;
+use kbundle_addons::answers;
 use kbundle_bundles::{Addon, Artifact, Image, Lock, Purpose};
 
 use crate::image_names::name_of;
@@ -43,7 +43,7 @@ fn for_image(lock: &Lock, image: &Image) -> Vec<String> {
             .images
             .iter()
             .chain(&addon.mentions)
-            .find(|it| answers_mention(&it.image, &name))?;
+            .find(|it| answers(it, &name))?;
         Some(format!("{} of add-on {}", sighting.place, addon.name))
     };
     own.map(str::to_owned)

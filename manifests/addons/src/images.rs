@@ -73,7 +73,9 @@ impl Found {
                     continue;
                 }
                 pulls.extend(Pull::of(&image.to_string(), policy.as_deref(), &place));
-                images.entry(image.to_string()).or_insert(place.clone());
+                images
+                    .entry(image.to_string())
+                    .or_insert((place.clone(), false));
             }
             let mentions = mentions::in_object(&object);
             let policies = mentions
@@ -83,8 +85,10 @@ impl Found {
             pulls.extend(
                 policies.filter_map(|(image, policy)| Pull::of(image, policy.as_deref(), &place)),
             );
-            for image in mentions.images.into_iter().filter(|it| !is_excluded(it)) {
-                mentioned.entry(image).or_insert(place.clone());
+            for (names, os_suffix) in [(mentions.images, false), (mentions.drivers, true)] {
+                for image in names.into_iter().filter(|it| !is_excluded(it)) {
+                    mentioned.entry(image).or_insert((place.clone(), true)).1 &= os_suffix;
+                }
             }
         }
         let whole = Vec::from_iter(mentioned.keys().filter(|it| !is_bare(it)).cloned());
@@ -99,7 +103,11 @@ impl Found {
         let list = |found: BTreeMap<_, _>| {
             found
                 .into_iter()
-                .map(|(image, place)| Sighting { image, place })
+                .map(|(image, (place, os_suffix))| Sighting {
+                    image,
+                    place,
+                    os_suffix,
+                })
                 .collect()
         };
         Ok(Self {
@@ -171,15 +179,15 @@ pub fn names_image(name: &str, image: &str) -> bool {
     }
 }
 
-/// Whether `image` is the one that a mention means. Operators of drivers end the tag with the host's OS.
-pub fn answers_mention(mention: &str, image: &str) -> bool {
+/// Whether `image` is the one that was sighted.
+pub fn answers(sighting: &Sighting, image: &str) -> bool {
     const SYSTEMS: [&str; 9] = [
         "amzn", "centos", "debian", "flatcar", "rhcos", "rhel", "rocky", "sles", "ubuntu",
     ];
     let ending = image
-        .strip_prefix(mention)
+        .strip_prefix(&sighting.image)
         .and_then(|it| it.strip_prefix('-'))
-        .filter(|_| !is_bare(mention));
-    names_image(mention, image)
+        .filter(|_| sighting.os_suffix);
+    names_image(&sighting.image, image)
         || ending.is_some_and(|ending| SYSTEMS.iter().any(|it| ending.starts_with(it)))
 }

@@ -13,6 +13,6 @@ pub mod operators;
 mod tests;
 
 pub use facts::ClusterFacts;
-pub use images::{Found, Pull, answers_mention, names_image};
+pub use images::{Found, Pull, answers, names_image};
 pub use mentions::is_bare;
 pub use objects::{Document, ObjectName, apis, documents};

@@ -39,6 +39,8 @@ impl Hint {
 #[derive(Default)]
 pub struct Mentions {
     pub images: BTreeSet<String>,
+    /// Those given as `{repository, image, version}`, as the operators of drivers take them.
+    pub drivers: BTreeSet<String>,
     /// Those that stand beside a pull policy, or could, with that policy.
     pub policies: Vec<(String, Option<String>)>,
     /// The registry and the tag that the tables around this place give to all their images.
@@ -129,7 +131,13 @@ fn in_value(value: &Value, hint: Hint, found: &mut Mentions) {
             found
                 .policies
                 .extend(own.map(|image| (image, policy.map(str::to_owned))));
-            found.images.extend(whole);
+            match ["repository", "image", "version"]
+                .iter()
+                .all(|key| fields.contains_key(*key))
+            {
+                true => found.drivers.extend(whole),
+                false => found.images.extend(whole),
+            }
             found.shared = outer;
         }
         _ => {}
@@ -212,13 +220,16 @@ fn words(text: &str) -> impl Iterator<Item = &str> {
         .filter(|it| !it.is_empty())
 }
 
-/// A template's text with `$`, which no image's name has, for each `{{ … }}`; and what was inside those.
+/// A template's text with `$`, which no image's name has, for each `{{ … }}` that prints; and what was inside those.
 fn without_actions(mut rest: &str) -> (String, String) {
     let (mut text, mut actions) = (String::new(), String::new());
     while let Some((before, after)) = rest.split_once("{{")
         && let Some((action, after)) = after.split_once("}}")
     {
-        text.extend([before, "$"]);
+        let is_control = words(action.trim_start_matches('-'))
+            .next()
+            .is_some_and(|it| ["if", "else", "end", "range", "with"].contains(&it));
+        text.extend([before, if is_control { " " } else { "$" }]);
         actions.extend([action, " "]);
         rest = after;
     }

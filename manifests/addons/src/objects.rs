@@ -115,7 +115,7 @@ fn objects(text: &str) -> Result<Vec<Value>> {
     for object in &objects {
         ensure!(
             object["kind"] != "Kustomization",
-            "this is input for Kustomize; list what `kubectl kustomize` prints instead"
+            "this is input for Kustomize; list the directory that has it"
         );
         ensure!(
             object["apiVersion"].is_string()

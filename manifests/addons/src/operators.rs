@@ -19,6 +19,39 @@ const POSTGRESQL: [(&str, &[&str]); 3] = [
     ("18.4-system-trixie", &["1.28.4", "1.29.2", "1.30.0"]),
 ];
 
+/// The version of Calico that each version of its operator starts.
+const CALICO: [(&str, &[&str]); 18] = [
+    ("v3.30.0", &["1.38.0"]),
+    ("v3.30.1", &["1.38.1", "1.38.2"]),
+    (
+        "v3.30.2",
+        &[
+            "1.38.3", "1.38.4", "1.38.5", "1.39.0", "1.39.1", "1.39.2", "1.39.3",
+        ],
+    ),
+    ("v3.30.3", &["1.38.6"]),
+    ("v3.30.4", &["1.38.7", "1.38.8"]),
+    ("v3.30.5", &["1.38.9", "1.38.10"]),
+    ("v3.30.6", &["1.38.11", "1.38.12"]),
+    ("v3.30.7", &["1.38.13", "1.38.14", "1.38.15", "1.38.16"]),
+    ("v3.31.0", &["1.40.0"]),
+    ("v3.31.1", &["1.40.1"]),
+    ("v3.31.2", &["1.40.2"]),
+    (
+        "v3.31.3",
+        &["1.40.3", "1.40.4", "1.40.5", "1.40.6", "1.41.1"],
+    ),
+    ("v3.31.4", &["1.40.7"]),
+    (
+        "v3.31.5",
+        &["1.40.8", "1.40.9", "1.40.10", "1.40.11", "1.40.12"],
+    ),
+    ("v3.31.6", &["1.40.13", "1.40.14"]),
+    ("v3.31.7", &["1.40.15"]),
+    ("v3.32.0", &["1.42.0", "1.42.1", "1.42.2", "1.43.0"]),
+    ("v3.32.1", &["1.42.3", "1.42.4"]),
+];
+
 /// What the add-on's operators start. Where this release does not know a tag, the name has none.
 pub fn started(addon: &Addon, found: &Found) -> Vec<Sighting> {
     let mut all = Vec::new();
@@ -42,6 +75,7 @@ pub fn started(addon: &Addon, found: &Found) -> Vec<Sighting> {
         all.extend(images.into_iter().map(|image| Sighting {
             image,
             place: place.clone(),
+            os_suffix: false,
         }));
     }
     all.retain(|it| {
@@ -51,6 +85,12 @@ pub fn started(addon: &Addon, found: &Found) -> Vec<Sighting> {
             .any(|entry| names_image(entry, &it.image))
     });
     all
+}
+
+fn tag_for(table: &[(&'static str, &[&str])], operator: &str) -> Option<&'static str> {
+    table
+        .iter()
+        .find_map(|(tag, versions)| versions.contains(&operator).then_some(*tag))
 }
 
 fn tagged(repository: String, tag: Option<&str>) -> String {
@@ -69,11 +109,14 @@ fn calico(operator: &str, addon: &Addon) -> Vec<String> {
     } else {
         "quay.io"
     };
+    // Values could have chosen another operator than the chart's.
     let chart = addon
         .chart
         .as_ref()
-        .filter(|it| it.name == "tigera-operator");
-    let tag = chart.map(|it| format!("v{}", it.version.trim_start_matches('v')));
+        .filter(|it| it.name == "tigera-operator" && addon.values.is_empty());
+    let tag = tag_for(&CALICO, &version.to_string())
+        .map(str::to_owned)
+        .or(chart.map(|it| format!("v{}", it.version.trim_start_matches('v'))));
     let always =
         "apiserver cni csi kube-controllers node node-driver-registrar pod2daemon-flexvol typha";
     let later = [(38, "goldmane whisker whisker-backend"), (42, "webhooks")];
@@ -89,11 +132,9 @@ fn calico(operator: &str, addon: &Addon) -> Vec<String> {
 
 fn cloudnative_pg(operator: &str) -> Vec<String> {
     let version = operator.split('-').next().unwrap_or_default();
-    let known = POSTGRESQL
-        .iter()
-        .find(|(_, versions)| versions.contains(&version));
+    let known = tag_for(&POSTGRESQL, version);
     let tags = [
-        ("postgresql", known.map(|it| it.0)),
+        ("postgresql", known),
         ("pgbouncer", known.map(|_| "1.25.1")),
     ];
     tags.map(|(name, tag)| tagged(format!("ghcr.io/cloudnative-pg/{name}"), tag))
@@ -122,20 +163,17 @@ pub fn doubt(documents: &[Document], found: &Found) -> Option<String> {
     ))
 }
 
-/// What a mention lacks to be an image's whole name.
-pub fn missing_part(mention: &str) -> Option<&'static str> {
+/// A stand-in for what a mention lacks to be an image's whole name, and advice on it.
+pub fn missing_part(mention: &Sighting) -> Option<(&'static str, &'static str)> {
     let drivers = [
         "/nvidia/driver:",
         "/nvidia-fs:",
         "/gdrdrv:",
         "/vgpu-manager:",
     ];
-    if crate::is_bare(mention) {
-        Some("complete its name and tag")
-    } else {
-        drivers
-            .iter()
-            .any(|it| mention.contains(it))
-            .then_some("end its tag with the hosts' OS, as in -ubuntu24.04")
+    if crate::is_bare(&mention.image) {
+        return Some((":<tag>", "; complete its name and tag"));
     }
+    let is_driver = mention.os_suffix && drivers.iter().any(|it| mention.image.contains(it));
+    is_driver.then_some(("-<os>", "; give the hosts' OS, as in ubuntu24.04"))
 }

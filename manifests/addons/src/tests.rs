@@ -214,6 +214,11 @@ fn a_template_gives_only_the_whole_names_in_it() {
         names(&found("ConfigMap", json!({"recipe": text})).mentions),
         ["org/real:1"]
     );
+    let either = json!({"recipe": "image: {{ if .Debug }}org/a:debug{{- else }}org/a:1{{ end }}"});
+    assert_eq!(
+        names(&found("ConfigMap", either).mentions),
+        ["org/a:1", "org/a:debug"]
+    );
 }
 
 #[test]
@@ -229,13 +234,13 @@ fn a_drivers_image_is_asked_for_once_and_may_end_with_an_os() {
     });
     let found = Found::among(&documents(&objects.join("\n---\n")).unwrap(), &[]).unwrap();
     assert_eq!(names(&found.mentions), ["example.com/driver:7.1"]);
-    let answers = ["7.1", "7.1-debian12", "7.1-alpine", "7.10-debian12"].map(|tag| {
-        answers_mention(
-            "example.com/driver:7.1",
-            &format!("example.com/driver:{tag}"),
-        )
-    });
-    assert_eq!(answers, [true, true, false, false]);
+    let plain = self::found("Thing", json!({"image": "example.com/driver:7.1"}));
+    let answered = |found: &Found| {
+        ["7.1", "7.1-debian12", "7.1-alpine", "7.10-debian12"]
+            .map(|tag| answers(&found.mentions[0], &format!("example.com/driver:{tag}")))
+    };
+    assert_eq!(answered(&found), [true, true, false, false]);
+    assert_eq!(answered(&plain), [true, false, false, false]);
 }
 
 #[test]
@@ -251,7 +256,8 @@ fn known_operators_give_the_images_that_they_have_compiled_in() {
         json!({"source": "file:chart", "size": 0, "digest": kbundle_bundles::Digest::of("")});
     let chart = json!({"name": "tigera-operator", "version": "v3.32.1", "archive": archive});
     for (operator, chart, image) in [
-        ("v1.42.3", chart, "quay.io/calico/whisker:v3.32.1"),
+        ("v1.42.0", chart.clone(), "quay.io/calico/whisker:v3.32.0"),
+        ("v1.42.99", chart, "quay.io/calico/whisker:v3.32.1"),
         ("v1.36.5", Value::Null, "docker.io/calico/node"),
         ("v1.50.0", Value::Null, "quay.io/calico"),
     ] {

@@ -46,6 +46,46 @@ END
         build(&vendor, &format!("{addon}{by_url}\nvalues = 'values.yaml'"))
             .success()
             .says("apps.example.com/sweep:1");
+
+        vendor.sh(
+            "mv 1.kb 0.kb; echo '# remark' >>own/templates/pod.yaml; echo 'size: 2' >>values.yaml",
+        );
+        build(
+            &vendor,
+            &format!("{addon}chart = 'own'\nvalues = 'values.yaml'"),
+        )
+        .success();
+        let diff = vendor.sh(&format!(
+            "'{}' diff 0.kb 1.kb",
+            kbundle_tests::kbundle_bin().display()
+        ));
+        for text in [
+            "own: chart/templates/pod.yaml\n",
+            "+# remark",
+            "own: values 1\n",
+            "+size: 2",
+        ] {
+            assert!(diff.contains(text), "{diff}");
+        }
+    }
+
+    #[test]
+    #[ignore = "needs root and the lab: run tests/run --all"]
+    fn a_kustomize_directory_is_pinned_as_kubectl_renders_it() {
+        let vendor = Vendor::start(&["dnf", "rpm"]);
+        vendor.publish_images("web:2");
+        vendor.sh(r#"mkdir base overlay
+            echo '{apiVersion: v1, kind: Pod, metadata: {name: web}, spec: {containers: [{name: a, image: web}]}}' >base/pod.yaml
+            echo 'resources: [pod.yaml]' >base/kustomization.yaml
+            echo '{resources: [../base], images: [{name: web, newName: apps.example.com/web, newTag: "2"}]}' >overlay/kustomization.yaml"#);
+        let site = "[[addon]]\nname = 'web'\nmanifests = 'overlay'";
+        build(&vendor, site)
+            .success()
+            .says("apps.example.com/web:2");
+        vendor.sh("mv 1.kb 0.kb; mv overlay away");
+        build(&vendor, site).success();
+        vendor.sh("cmp 0.kb 1.kb; mv away overlay; echo 'resources: [https://git.example.com/base]' >base/kustomization.yaml");
+        build(&vendor, site).exits(1).says("not on this machine");
     }
 
     #[test]

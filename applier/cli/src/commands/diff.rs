@@ -4,13 +4,18 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use kbundle_builder::review::diff;
-use kbundle_bundles::Lock;
+use kbundle_builder::{
+    Store,
+    review::{TextChange, diff, text_changes},
+};
+use kbundle_bundles::{Bundle, Lock};
+use kbundle_planner::render::diff::of_texts;
+use serde::Serialize;
 use serde_json::json;
 
 use crate::{
     args::{build::read_lock, bundle::Trust},
-    failure::Result,
+    failure::{Failure, Result},
     output::ui::Ui,
 };
 
@@ -30,18 +35,54 @@ pub struct Args {
 
 impl Args {
     pub fn run(self, ui: &Ui) -> Result {
-        let changes = diff(&self.contents(&self.a, ui)?, &self.contents(&self.b, ui)?);
-        let text = match changes.is_empty() {
+        let (old, new) = (self.contents(&self.a, ui)?, self.contents(&self.b, ui)?);
+        let changes = diff(&old.0, &new.0);
+        let bundles = Vec::from_iter([&old.1, &new.1].into_iter().flatten());
+        // A lock's files are in the store, if it was made here.
+        let root = Store::default_root()
+            .ok()
+            .filter(|it| bundles.len() < 2 && it.exists());
+        let store = root.and_then(|it| Store::open(&it).ok());
+        let texts =
+            text_changes(&old.0, &new.0, &bundles, store.as_ref()).map_err(Failure::of_bundle)?;
+        let texts = Vec::from_iter(texts.into_iter().map(Text::of));
+        let mut text: String = match changes.is_empty() {
             true => "No differences".to_owned(),
             false => changes.iter().map(|change| format!("{change}\n")).collect(),
         };
-        ui.result("diff", &json!({ "changes": changes }), text)
+        text.extend(
+            texts
+                .iter()
+                .map(|it| format!("\n{}\n{}\n", it.name, it.lines.join("\n"))),
+        );
+        ui.result("diff", &json!({ "changes": changes, "texts": texts }), text)
     }
 
-    fn contents(&self, path: &Path, ui: &Ui) -> Result<Lock> {
-        match is_lock(path) {
-            true => read_lock(path),
-            false => Ok(self.trust.open(path, ui)?.lock().clone()),
+    fn contents(&self, path: &Path, ui: &Ui) -> Result<(Lock, Option<Bundle>)> {
+        if is_lock(path) {
+            return Ok((read_lock(path)?, None));
+        }
+        let bundle = self.trust.open(path, ui)?;
+        Ok((bundle.lock().clone(), Some(bundle)))
+    }
+}
+
+#[derive(Serialize)]
+struct Text {
+    name: String,
+    lines: Vec<String>,
+}
+
+impl Text {
+    fn of(TextChange { name, sides }: TextChange) -> Self {
+        let lines = sides.and_then(|[old, new]| {
+            Some(of_texts(&old, &new))
+                .filter(|it| !it.is_empty())
+                .ok_or("only a secret differs")
+        });
+        Self {
+            name,
+            lines: lines.unwrap_or_else(|why| vec![format!("  not shown: {why}")]),
         }
     }
 }

@@ -47,9 +47,16 @@ impl Args {
                 as_text(&bundle, ui.verbose > 0),
             );
         };
-        require_full(&bundle)?;
         let artifacts =
             review::select(bundle.lock(), &name, self.platform).map_err(Failure::misuse)?;
+        let carried = bundle.carried();
+        if !artifacts
+            .iter()
+            .flat_map(|it| it.blobs())
+            .all(|it| carried.contains(&it))
+        {
+            require_full(&bundle)?;
+        }
         review::extract(&bundle, &artifacts, &directory, ui).map_err(Failure::of_bundle)?;
         let names = Vec::from_iter(artifacts.iter().map(ToString::to_string));
         let directory = directory.display().to_string();

@@ -1,7 +1,8 @@
 use std::path::PathBuf;
 
-use anyhow::anyhow;
+use anyhow::{Context, ensure};
 use kbundle_builder::{BuildOptions, merge};
+use kbundle_bundles::Bundle;
 
 use crate::{
     args::{
@@ -12,15 +13,16 @@ use crate::{
     output::ui::Ui,
 };
 
-/// Restore a full bundle from a delta and its base
+/// Restore a full bundle from deltas and their base
 #[derive(clap::Args)]
 #[command(after_help = "Example:
   kbundle merge edge-1.kb edge-2-since-1.kb -o edge-2.kb")]
 pub struct Args {
     /// The bundle that `build --since` was given
     base: PathBuf,
-    /// The bundle that it wrote
-    delta: PathBuf,
+    /// The deltas that followed it, oldest first
+    #[arg(required = true, value_name = "DELTA")]
+    deltas: Vec<PathBuf>,
     /// Where to write the full bundle, or - for standard output
     #[arg(short, long, value_name = "OUT.kb")]
     output: PathBuf,
@@ -33,27 +35,15 @@ pub struct Args {
 impl Args {
     pub fn run(self, ui: &Ui) -> Result {
         let destination = self.split.destination(&self.output, ui)?;
-        let (base, delta) = (
-            self.trust.open(&self.base, ui)?,
-            self.trust.open(&self.delta, ui)?,
-        );
-        let (base_path, delta_path) = (self.base.display(), self.delta.display());
-        match delta.base() {
-            Some(id) if id == base.id() => Ok(()),
-            Some(id) => Err(anyhow!(
-                "{delta_path} needs the base {id}, but {base_path} is {}",
-                base.id()
-            )),
-            None => Err(anyhow!(
-                "{delta_path} is not a delta; name the base first, then the delta"
-            )),
+        let mut chain = vec![self.trust.open(&self.base, ui)?];
+        for path in &self.deltas {
+            let delta = self.trust.open(path, ui)?;
+            check_link(&chain, &delta).map_err(Failure::refused)?;
+            chain.push(delta);
         }
-        .map_err(Failure::refused)?;
-        require_full(&base)?;
-        let output = destination.path();
-        [&base, &delta]
-            .into_iter()
-            .try_for_each(|input| protect(input, output))?;
+        require_full(&chain[0])?;
+        let (output, delta) = (destination.path(), &chain[chain.len() - 1]);
+        chain.iter().try_for_each(|input| protect(input, output))?;
 
         let options = BuildOptions {
             output,
@@ -61,7 +51,23 @@ impl Args {
             split: self.split.split,
             since: None,
         };
-        let built = merge(&base, &delta, &options, ui).map_err(Failure::of_bundle)?;
+        let built = merge(delta.lock(), &chain, &options, ui).map_err(Failure::of_bundle)?;
         report_built(ui, delta.lock(), destination, &built)
     }
+}
+
+fn check_link(earlier: &[Bundle], delta: &Bundle) -> anyhow::Result<()> {
+    let path = delta.path().display();
+    let base = delta
+        .base()
+        .with_context(|| format!("{path} is not a delta; name the base first, then the deltas"))?;
+    let given = earlier
+        .iter()
+        .map(|it| format!("{} is {}", it.path().display(), it.id()));
+    ensure!(
+        earlier.iter().any(|it| it.id() == base),
+        "{path} needs the base {base}, but {}",
+        Vec::from_iter(given).join(", and ")
+    );
+    Ok(())
 }

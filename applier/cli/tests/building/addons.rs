@@ -159,8 +159,21 @@ fn the_list_of_hidden_images_can_be_pasted() {
         pod("image: 'example.com/web:1', args: ['--helper=example.com/helper:3']"),
     );
     world.manifest("", ADDON);
-    world.sh("kbundle lock 2>&1 | sed -n '/^images = /,/^]/p' | cat - kbundle.toml >pasted; mv pasted kbundle.toml").ok();
+    let paste = "kbundle lock 2>&1 | sed -n '/^images = /,/^]/p' | cat - kbundle.toml >pasted; mv pasted kbundle.toml";
+    world.sh(paste).ok();
     world.run("lock").ok().says("example.com/helper:3");
+
+    // Only the user knows this one's tag.
+    world
+        .server
+        .image("helper:latest", "helper", &BOTH, Flavour::Oci);
+    world.write(
+        "web/pod.yaml",
+        pod("image: 'example.com/web:1', args: ['--image-repository=example.com/helper']"),
+    );
+    world.manifest("", ADDON);
+    world.sh(paste).ok();
+    world.run("lock").exits(2).says("helper:<tag>");
 }
 
 #[test]
@@ -198,12 +211,7 @@ fn a_ready_add_on_brings_its_hidden_images_and_keeps_its_locked_version() {
         );
     }
     let locks = |flags: &str, version: &str| {
-        world
-            .run(&format!(
-                "lock{flags} --mirror https://raw.githubusercontent.com={}/raw",
-                world.server.url()
-            ))
-            .ok();
+        world.run(&format!("lock{flags}")).ok();
         let addon = &world.lock().addons[0];
         assert!(
             addon.network_policy && addon.manifests[0].source.contains(version),
@@ -220,4 +228,46 @@ fn a_ready_add_on_brings_its_hidden_images_and_keeps_its_locked_version() {
     world.manifest("", ready);
     locks(" --check", "2.0.0");
     locks(" --update kube-network-policies", "1.1.1");
+}
+
+#[test]
+fn diff_shows_texts_and_no_secret() {
+    let world = World::new();
+    let private = "[[file]]\nfrom = 'key'\nto = '/etc/key'\nmode = '0600'";
+    world.manifest(
+        "",
+        &format!("{ADDON}\n{private}\n[[hook]]\nscript = 'go.sh'\nwhen = 'after-join'"),
+    );
+    world.write(
+        "web/same.yaml",
+        "{apiVersion: v1, kind: Namespace, metadata: {name: same}}",
+    );
+    for (number, flags) in [(1, ""), (2, " --since 1.kb")] {
+        let secret = format!(
+            "{{apiVersion: v1, kind: Secret, metadata: {{name: login}}, stringData: {{word: hush{number}}}}}"
+        );
+        world.write(
+            "web/all.yaml",
+            format!(
+                "{}---\n{secret}",
+                pod(&format!("image: 'example.com/web:1', name: v{number}"))
+            ),
+        );
+        world.write("key", format!("hush{number}"));
+        world.write("go.sh", format!("echo {number}\nPASSWORD=hush{number}\n"));
+        world.run(&format!("build -o {number}.kb{flags}")).ok();
+    }
+    for later in ["2.kb", "kbundle.lock"] {
+        world
+            .run(&format!("diff 1.kb {later}"))
+            .ok()
+            .says("web: Pod/web\n")
+            .says("+  containers: [{image: 'example.com/web:1', name: v2}]")
+            .says("-echo 1\n  +echo 2")
+            .says("it is a Secret")
+            .never_says("hush")
+            .never_says("Namespace");
+    }
+    world.empty_store();
+    world.run("diff 1.kb kbundle.lock").ok().says("not at hand");
 }

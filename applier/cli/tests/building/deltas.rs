@@ -37,6 +37,9 @@ fn a_delta_carries_only_what_changed_and_merges_to_the_same_bytes() {
         .run("inspect edge-2-since-1.kb --extract runc -o out")
         .exits(3)
         .says("is a delta");
+    world
+        .run("inspect edge-2-since-1.kb --extract kubelet -o out")
+        .ok();
 }
 
 #[test]
@@ -54,4 +57,26 @@ fn a_delta_carries_what_further_hosts_now_need() {
     let layers = world.image("example.com/web:1").layers;
     let carried = world.bundle("wider.kb").carried();
     assert!(carried.contains(&layers[1].plain) && !carried.contains(&layers[0].plain));
+}
+
+#[test]
+fn merge_takes_a_chain() {
+    let world = World::new();
+    world.run("build -o 1.kb").ok();
+    world.server.kubernetes("1.34.4");
+    world
+        .sh("kbundle lock --update; kbundle build --since 1.kb -o 2.kb")
+        .ok();
+    world.manifest("", "");
+    world
+        .sh("kbundle build --since 2.kb -o 3.kb; kbundle build -o whole.kb")
+        .ok();
+    world
+        .sh("kbundle merge 1.kb 2.kb 3.kb -o merged.kb; cmp merged.kb whole.kb")
+        .ok();
+    let second = world.bundle("2.kb").id();
+    world
+        .run("merge 1.kb 3.kb 2.kb -o a.kb")
+        .exits(3)
+        .says(&format!("3.kb needs the base {second}"));
 }

@@ -122,6 +122,7 @@ impl World {
             ("dl.k8s.io", "k8s"),
             ("github.com", "github"),
             ("example.com", "files"),
+            ("raw.githubusercontent.com", "raw"),
         ]
         .map(|(host, directory)| format!("https://{host}={url}/{directory}"));
         let registries = ["registry.k8s.io", "docker.io", "example.com", "ghcr.io"]

@@ -23,6 +23,10 @@ fn lines(format: Format, old: &str, new: &str) -> Vec<String> {
         .collect()
 }
 
+pub fn of_texts(old: &str, new: &str) -> Vec<String> {
+    lines(Format::Text, old, new)
+}
+
 pub fn of_documents(old: &Value, new: &Value) -> Vec<String> {
     lines(Format::Yaml, &old.to_string(), &new.to_string())
 }

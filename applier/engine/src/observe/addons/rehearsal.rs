@@ -9,8 +9,8 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use kbundle_addons::{Document, Found, answers_mention, documents, helm, names_image};
-use kbundle_bundles::{Blob, Bundle, Pinned, Platform, Sighting};
+use kbundle_addons::{Document, Found, answers, documents, helm};
+use kbundle_bundles::{Blob, Bundle, Pinned, Platform};
 use kbundle_manifests::Check;
 use kbundle_planner::{
     Problem,
@@ -235,18 +235,11 @@ fn shortfall(desired: &DesiredState, due: &PendingAddon, rendered: &[Document]) 
     let lines: Vec<_> = match Found::among(rendered, &due.addon.excluded) {
         Err(error) => vec![error.to_string()],
         Ok(found) => {
-            let lacks = |it: &Sighting, answers: fn(&str, &str) -> bool| {
-                !bundled.iter().any(|image| answers(&it.image, image))
-            };
-            let mentioned = found
-                .mentions
-                .iter()
-                .filter(|it| lacks(it, answers_mention));
             let lacking = found
                 .images
                 .iter()
-                .filter(|it| lacks(it, names_image))
-                .chain(mentioned);
+                .chain(&found.mentions)
+                .filter(|it| !bundled.iter().any(|image| answers(it, image)));
             let pulls = found
                 .pulls
                 .iter()

@@ -61,6 +61,9 @@ pub async fn upgrade(run: &ApplyContext<'_>, diff: &NodeDiff<'_>, first: bool) -
     );
     await_others(run, node, true).await?;
     let change = Change::of(run.desired, diff);
+    if node.is_midway(Unfinished::Settings) && !node.is_midway(Unfinished::ControlPlane) {
+        abandon_settings(run, node).await?;
+    }
     // kubeadm also rewrites the kubelet's files, which go back with the programs.
     if change.programs {
         checkpoint::take(run, diff).await?;
@@ -98,6 +101,19 @@ pub async fn upgrade(run: &ApplyContext<'_>, diff: &NodeDiff<'_>, first: bool) -
             change: Unfinished::ControlPlane,
         })
         .await
+}
+
+/// Drops the checkpoint of a change of settings that was cut off, whose manifests are of the version that is being left.
+async fn abandon_settings(run: &ApplyContext<'_>, node: &Node<'_>) -> Result<()> {
+    let (agent, change) = (run.agent(node), Unfinished::Settings);
+    // This puts back any file that is missing.
+    agent
+        .call(Checkpoint {
+            change,
+            paths: Vec::new(),
+        })
+        .await?;
+    agent.call(Release { change }).await
 }
 
 /// Gives a control plane its new mounted files for `upgrade`, and the former ones if that fails.
