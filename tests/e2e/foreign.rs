@@ -33,7 +33,8 @@ mod sweep {
         assert_ne!(their_token, "");
         lab.apply(&[])
             .success()
-            .says("this run does not change old");
+            .says("this run does not change old")
+            .says("worker-one is not proven");
         written().assert_same_as(&files);
         assert_eq!((state(), old.join_credentials()), (before, their_token));
 
@@ -50,6 +51,8 @@ mod sweep {
             let range = old.kubectl(&format!("get node {node} -o 'jsonpath={{.spec.podCIDR}}'"));
             old.sh(&format!("ip route add {range} via {}", host.ip));
         }
+        lab.apply(&[]).success().never_says("not proven");
+        assert_eq!(crate::upgrade::cordoned(&cp2), "");
         prove_cluster(&cp2, &["cp2", "worker-one"]);
         lab.apply(&[]).success().says("Nothing to do");
     }

@@ -51,7 +51,7 @@ pub fn assert_runs(version: &str, lab: &Lab, hosts: &[Host]) {
     });
 }
 
-fn cordoned(control_plane: &Host) -> String {
+pub fn cordoned(control_plane: &Host) -> String {
     control_plane.kubectl(
         "get nodes --field-selector spec.unschedulable=true -o 'jsonpath={..metadata.name}'",
     )

@@ -178,7 +178,11 @@ impl World {
             dns.is_none_or(|it| it["status"]["readyReplicas"] == 0)
                 .then(|| "there is no DNS".to_owned()),
         );
-        let proxy = store.get("daemonsets", SYSTEM, "kube-proxy");
+        // It waits for a run that includes every Node.
+        let is_whole = store.all("nodes").all(|it| names.contains(&name(it)));
+        let proxy = store
+            .get("daemonsets", SYSTEM, "kube-proxy")
+            .filter(|_| is_whole);
         let image =
             proxy.and_then(|it| it["spec"]["template"]["spec"]["containers"][0]["image"].as_str());
         defects.extend(

@@ -5,12 +5,13 @@ use std::{
     io,
     os::unix::fs::DirBuilderExt,
     path::{Path, PathBuf},
-    time::SystemTime,
+    time::{SystemTime, UNIX_EPOCH},
 };
 
 use anyhow::{Context, Result, ensure};
 use kbundle_bundles::Blob;
 use kbundle_protocol::{AgentError, DataDirs, ErrorKind, RestoreEtcd, Unfinished, paths};
+use serde_json::Value;
 
 use crate::{
     host::{
@@ -21,9 +22,6 @@ use crate::{
     state::{baseline, checkpoint, receipt},
     store::Store,
 };
-
-/// More revisions than any client can have seen since the backup, so that none trusts its cache.
-const REVISION_BUMP: &str = "--bump-revision=1000000000";
 
 pub fn set_aside(store: &Store, dirs: &DataDirs) -> Result<PathBuf> {
     let now = humantime::format_rfc3339_seconds(SystemTime::now());
@@ -88,12 +86,31 @@ pub fn restore_etcd(store: &Store, call: &RestoreEtcd) -> Result<()> {
         .mode(0o700)
         .create(&staging)?;
 
-    let mut output = run_tool("etcdutl", call, &snapshot, &staging)?;
-    // Some images of etcd 3.5 have only etcdctl, which could restore until 3.6.
-    if !output.success && output.text.contains("executable file not found") {
-        output = run_tool("etcdctl", call, &snapshot, &staging)?;
-    }
-    output.checked("etcdutl snapshot restore")?;
+    let run = |arguments: &[String]| {
+        let mut output = run_tool("etcdutl", arguments, call, &snapshot, &staging)?;
+        // Some images of etcd 3.5 have only etcdctl, which could restore until 3.6.
+        if !output.success && output.text.contains("executable file not found") {
+            output = run_tool("etcdctl", arguments, call, &snapshot, &staging)?;
+        }
+        output.checked(&format!("etcdutl snapshot {}", arguments[0]))
+    };
+    let status = run(&["status", "--write-out=json"].map(str::to_owned))?;
+    let revision = |line| serde_json::from_str::<Value>(line).ok()?["revision"].as_u64();
+    let revision = status
+        .lines()
+        .find_map(revision)
+        .context("etcdutl does not give the snapshot's revision")?;
+    let member = &call.member;
+    run(&[
+        "restore".to_owned(),
+        "--data-dir=/restored/data".to_owned(),
+        format!("--bump-revision={}", revision_bump(revision)),
+        "--mark-compacted".to_owned(),
+        format!("--name={}", member.name),
+        format!("--initial-cluster={}=https://{}", member.name, member.peer),
+        format!("--initial-advertise-peer-urls=https://{}", member.peer),
+        format!("--initial-cluster-token={}", member.token),
+    ])?;
     rustix::fs::syncfs(File::open(&staging)?)?;
     fs::rename(staging.join("data/member"), data.join("member"))?;
     files::remove(&staging)?;
@@ -101,8 +118,20 @@ pub fn restore_etcd(store: &Store, call: &RestoreEtcd) -> Result<()> {
     files::remove(&snapshot)
 }
 
-fn run_tool(tool: &str, call: &RestoreEtcd, snapshot: &Path, staging: &Path) -> Result<Output> {
-    let member = &call.member;
+/// Clients that run on must find the revision that they know compacted, or they wait for it and miss all changes until then.
+/// An earlier restore may have raised it by any fixed amount, so the new one is the time in microseconds.
+fn revision_bump(revision: u64) -> u64 {
+    let now = UNIX_EPOCH.elapsed().unwrap_or_default().as_micros() as u64;
+    now.saturating_sub(revision).max(1_000_000)
+}
+
+fn run_tool(
+    tool: &str,
+    arguments: &[String],
+    call: &RestoreEtcd,
+    snapshot: &Path,
+    staging: &Path,
+) -> Result<Output> {
     let mut ctr = command::new(Path::new(paths::CURRENT).join("bin/ctr"));
     ctr.arg("--address")
         .arg(&call.socket)
@@ -122,21 +151,12 @@ fn run_tool(tool: &str, call: &RestoreEtcd, snapshot: &Path, staging: &Path) -> 
             "--mount=type=bind,\"{source}\",dst={to},options=rbind:{access}"
         ));
     }
-    ctr.args([&call.image, &format!("kbundle-{tool}-{}", member.token)]);
     ctr.args([
-        tool,
-        "snapshot",
-        "restore",
-        "/snapshot.db",
-        "--data-dir=/restored/data",
-        REVISION_BUMP,
-        "--mark-compacted",
+        &call.image,
+        &format!("kbundle-{tool}-{}", call.member.token),
     ]);
-    ctr.args([
-        format!("--name={}", member.name),
-        format!("--initial-cluster={}=https://{}", member.name, member.peer),
-        format!("--initial-advertise-peer-urls=https://{}", member.peer),
-        format!("--initial-cluster-token={}", member.token),
-    ]);
+    ctr.args([tool, "snapshot"])
+        .args(arguments)
+        .arg("/snapshot.db");
     command::attempt(ctr)
 }

@@ -46,10 +46,14 @@ pub fn check(desired: &DesiredState, diffs: &[NodeDiff]) -> Vec<Problem> {
     }
 
     let target = &desired.lock.kubernetes;
+    // One that joins anew has left only a mirror pod.
+    let joins = |name: &str| desired.entering().any(|node| node.name.as_str() == name);
     let behind = cluster
         .versions_of(API_SERVER)
         .into_iter()
-        .filter(|(name, version)| version.minor < target.minor && !upgraded.contains(name));
+        .filter(|(name, version)| {
+            version.minor < target.minor && !upgraded.contains(name) && !joins(name)
+        });
     let behind: Vec<_> = behind.map(|(name, _)| name).collect();
     for worker in switched
         .iter()

@@ -143,3 +143,17 @@ fn a_restore_deletes_no_bundle() {
     assert!(!outcome.started.contains(&"collect"));
     assert!(simulation.run(Apply(First)).started.contains(&"collect"));
 }
+
+#[test]
+fn a_control_plane_that_is_wiped_before_its_turn_holds_up_no_worker() {
+    let start = Simulation::installed(&["cp1", "cp2", "cp3", "w1"]);
+    let steps = start.clone().run(Apply(Minor)).started;
+    let last = steps
+        .iter()
+        .rposition(|it| *it == "upgrade-control-plane")
+        .unwrap();
+    let mut simulation = start;
+    simulation.run_with(Apply(Minor), Some(Kill(Moment::Step(last))));
+    simulation.world.wipe("cp3");
+    simulation.run(Apply(Minor)).success();
+}
