@@ -254,7 +254,7 @@ fn sweep(choose: &dyn Fn(&str) -> Option<Fault>, small_disks: &[&str]) {
         "cp1",
         &[
             &on_every_host[..],
-            &["prepare-init", "init", "safeguards", "probe", "await-ready"],
+            &["prepare-init", "init", "safeguards", "probe"],
         ]
         .concat(),
     );
@@ -264,6 +264,9 @@ fn sweep(choose: &dyn Fn(&str) -> Option<Fault>, small_disks: &[&str]) {
     );
     w1.sh("kubeadm reset --force");
     sweep.apply("cp1,w1", &["forget", "revoke"]);
+    // After any earlier fault, the node may be ready by the next run.
+    w1.sh("kubeadm reset --force");
+    sweep.apply("cp1,w1", &["await-ready"]);
     w1.sh("systemctl stop kubelet");
     sweep.apply("cp1,w1", &["await-kubelet"]);
     for kind in ["corefile", "await-dns"] {

@@ -4,9 +4,9 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use kbundle_planner::diff::NodeDiff;
-use kbundle_protocol::{Checkpoint, PartKind, Unfinished, paths};
+use kbundle_protocol::{Checkpoint, PartKind, Release, Rollback, Unfinished, paths};
 
-use crate::steps::context::ApplyContext;
+use crate::{steps::context::ApplyContext, transport::Agent};
 
 pub const SERVICES: [PartKind; 2] = [PartKind::Containerd, PartKind::Kubelet];
 
@@ -42,4 +42,11 @@ pub async fn take(run: &ApplyContext<'_>, diff: &NodeDiff<'_>) -> Result<()> {
             paths: replaced_paths(diff),
         })
         .await
+}
+
+/// Puts a checkpoint's files back, and ends its change.
+pub async fn restore(agent: &Agent, change: Unfinished) -> Result<()> {
+    let units = Vec::new();
+    agent.call(Rollback { change, units }).await?;
+    agent.call(Release { change }).await
 }

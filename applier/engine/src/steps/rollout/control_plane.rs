@@ -20,8 +20,8 @@ use kbundle_planner::{
     text,
 };
 use kbundle_protocol::{
-    Checkpoint, Difference, DropSnapshot, NoteSettings, PartKind, Release, Restrict, Rollback,
-    SaveSnapshot, Unfinished, paths,
+    Checkpoint, Difference, DropSnapshot, NoteSettings, PartKind, Release, Restrict, SaveSnapshot,
+    Unfinished, paths,
 };
 use serde_json::Value;
 
@@ -144,15 +144,7 @@ async fn with_mounted_files(
     let Err(error) = forward.await else {
         return agent.call(Release { change }).await;
     };
-    let undo = async {
-        agent
-            .call(Rollback {
-                change,
-                units: Vec::new(),
-            })
-            .await?;
-        agent.call(Release { change }).await
-    };
+    let undo = checkpoint::restore(agent, change);
     Err(undone(error, "it has its former mounted files again", undo).await)
 }
 

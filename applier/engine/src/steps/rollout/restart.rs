@@ -4,6 +4,7 @@ use anyhow::{Context, Result};
 use kbundle_planner::{diff::NodeDiff, plan::apply::is_guarded};
 use kbundle_protocol::{Checkpoint, Configure, Part, PlaceFiles, Release, Rollback, Unfinished};
 
+use super::checkpoint;
 use crate::steps::{
     context::{ApplyContext, time_for},
     nodes, probe,
@@ -63,14 +64,6 @@ pub async fn judge_files<'a>(run: &ApplyContext<'a>, diff: &NodeDiff<'a>) -> Res
     let Err(error) = probe::judge(run, diff, change).await else {
         return agent.call(Release { change }).await;
     };
-    let undo = async {
-        agent
-            .call(Rollback {
-                change,
-                units: Vec::new(),
-            })
-            .await?;
-        agent.call(Release { change }).await
-    };
+    let undo = checkpoint::restore(agent, change);
     Err(probe::take_back(run, diff, error, "it went back to its former files", undo).await)
 }

@@ -22,7 +22,7 @@ use kbundle_protocol::{
 };
 use serde_json::{Value, json};
 
-use super::{control_plane, scheduling};
+use super::{checkpoint, control_plane, scheduling};
 use crate::{
     kube::{self, api::Api, path},
     steps::{context::ApplyContext, join, kubeadm, nodes::await_ready, probe},
@@ -100,8 +100,7 @@ pub async fn reconfigure(run: &ApplyContext<'_>, diff: &NodeDiff<'_>) -> Result<
     let release = || agent.call(Release { change: CHANGE });
     // An upgrade has ended that change.
     if node.is_midway(CHANGE) && !was_upgraded {
-        roll_back().await?;
-        release().await?;
+        checkpoint::restore(agent, CHANGE).await?;
     }
     kubeadm::validate(run, node, is_staged.then(|| diff.artifacts.generation.id())).await?;
     control_plane::await_others(run, node, aspects.contains(&Aspect::Etcd)).await?;
