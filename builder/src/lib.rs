@@ -1,18 +1,20 @@
 //! The connected side: resolves a manifest into a lock, fetches into a local store, packs,
 //! and pushes. This is the only code that speaks to upstreams and registries.
 
+mod archives;
 mod builder;
 mod fetch;
 mod image_names;
 mod net;
 mod pack;
 mod progress;
-mod published;
+
 mod push;
 mod resolve;
 pub mod review;
 mod store;
 
+pub use archives::pack_archives;
 pub use builder::Builder;
 pub use net::{Endpoint, Mirror, Network};
 pub use pack::{BuildOptions, Built, merge};

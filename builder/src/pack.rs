@@ -59,7 +59,7 @@ impl Builder<'_> {
     }
 
     /// `fill` must get the blobs that it is given into the store.
-    fn assemble(
+    pub(crate) fn assemble(
         &self,
         lock: &Lock,
         options: &BuildOptions,

@@ -49,7 +49,7 @@ pub struct Addon {
     /// It enforces NetworkPolicy.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub network_policy: bool,
-    /// Its pods may ask a registry for an image that their node has.
+    /// Its pods may ask a registry for an image that their node has, even on a node that serves none itself.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub allow_pulls: bool,
     /// Names in it that the bundle need not carry.

@@ -17,6 +17,8 @@ pub mod names;
 pub mod oci;
 mod pack;
 mod platform;
+#[cfg(feature = "operator")]
+pub mod published;
 mod text;
 
 pub use artifact::{Artifact, InvalidLock};

@@ -24,6 +24,9 @@ pub struct Lock {
     /// What this kubeadm asks for, before any override, so that checking the lock runs no program.
     #[serde(default, deserialize_with = "names::lines")]
     pub kubeadm_images: Vec<String>,
+    /// The manifest that this lock was made from, without its comments.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub manifest: Option<String>,
     #[serde(rename = "binary")]
     pub binaries: Vec<Binary>,
     #[serde(rename = "image")]

@@ -81,6 +81,7 @@ pub enum Check {
     Plan,
     Platform,
     PodNetwork,
+    Pods,
     Ports,
     Probe,
     Quorum,
@@ -91,8 +92,10 @@ pub enum Check {
     Revoke,
     Runs,
     Runtime,
+    Script,
     Selinux,
     Signature,
+    Storage,
     Store,
     Systemd,
     Unfinished,
@@ -106,7 +109,7 @@ pub enum Check {
 impl Check {
     /// Those that `--skip-check` and `skip-checks` can name. The others guard against losing data,
     /// or mean that nothing could work.
-    pub const WAIVABLE: [Self; 25] = [
+    pub const WAIVABLE: [Self; 26] = [
         Self::CgroupV1,
         Self::ChangedSettings,
         Self::Clock,
@@ -131,6 +134,7 @@ impl Check {
         Self::Reachability,
         Self::Selinux,
         Self::Signature,
+        Self::Storage,
         Self::Version,
     ];
 

@@ -268,9 +268,9 @@ mod sweep {
         vendor.build("", "2.kb").success();
         lab.run_with("apply --yes", &vendor.path("2.kb"))
             .success()
-            .says("no add-on db, which stays");
+            .says("uninstall add-on db").says("add-on network is part of the pod network");
         assert_eq!(w1.sh("cat /etc/systemd/system/site.service"), "# theirs");
-        cp1.kubectl("get deployment db");
+        cp1.try_kubectl("get deployment db").exits(1);
         lab.run("reset --confirm lab").success();
         // Nothing shows that the add-on made it, and not the site.
         w1.sh("test -e /etc/cni/net.d/10-theirs.conflist");

@@ -1,6 +1,7 @@
 //! End-to-end tests, in the lab. They need root, so `cargo test` leaves them out and `tests/run` runs them.
 
 mod access;
+mod addon_life;
 mod addons;
 mod adopt;
 mod archive;
@@ -23,6 +24,7 @@ mod migration;
 mod packages;
 mod probing;
 mod pruning;
+mod pulling;
 mod reconfigure;
 mod recovery;
 mod relay;
@@ -35,4 +37,5 @@ mod sites;
 mod state_files;
 mod static_pod;
 mod taking_back;
+mod trial;
 mod upgrade;

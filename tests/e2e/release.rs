@@ -130,6 +130,8 @@ mod sweep {
             w1.sh("find /opt/kbundle/current/ -type f | wc -l")
         );
         lab.apply(&[]).success().says("Nothing to do");
+crate::pulling::run_always(&cp1, "w1", &[&format!("{address}/library/busybox:1.37"), "busybox:1.37"]);
+lab.run("status").success().never_says("never found");
 
         // Of the images that the bundle lacks, a new node can have only the one that the site's registry holds.
         let images = [

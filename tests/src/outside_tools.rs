@@ -1,9 +1,10 @@
 //! Other people's programs, which judge what kbundle writes and write what it must read.
 
 use std::path::{Path, PathBuf};
+use std::process::Command;
 use std::sync::OnceLock;
 
-use crate::cache;
+use crate::{Run, cache};
 
 /// A tree with crane, syft, docker-registry and tinyproxy in `usr/bin`, `libfaketime.so`, and CycloneDX's
 /// schemas in `cyclonedx`.
@@ -16,4 +17,10 @@ pub fn outside_tools() -> &'static Path {
 pub fn qemu_user() -> PathBuf {
     cache::piece(&["debian-programs", "bookworm", "qemu-user-static"])
         .join("usr/bin/qemu-aarch64-static")
+}
+
+/// Debian with cloud-init, as a qcow2 disk.
+pub fn cloud_image() -> PathBuf {
+Command::new(cache::script("install-packages")).args(["e2fsprogs", "qemu-system-x86", "qemu-utils"]).run().success();
+cache::piece(&["cloud-image"]).join("disk.qcow2")
 }

@@ -8,6 +8,7 @@ mod install;
 mod kube;
 mod net;
 mod reconcile;
+mod registry;
 mod reset;
 mod rpc;
 mod state;
@@ -31,6 +32,8 @@ enum Command {
     Upkeep,
     /// Import the bundle's images that containerd has lost
     RestoreImages { store: PathBuf },
+    /// Serve the store's images to this node's containerd
+    Registry { store: PathBuf },
 }
 
 fn main() -> ExitCode {
@@ -39,6 +42,7 @@ fn main() -> ExitCode {
         Command::Digest => host::own_program::digest().map(|digest| println!("{}", digest.hex())),
         Command::Care(flags) => vip::run(flags),
         Command::Upkeep => reconcile::run(),
+        Command::Registry { store } => registry::run(store::Store::at(store)),
         Command::RestoreImages { store } => install::images::restore(&store::Store::at(store)),
     };
     match result {

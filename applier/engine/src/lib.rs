@@ -7,6 +7,7 @@ mod clock;
 mod commands;
 mod fleet;
 mod kube;
+pub mod machine;
 mod observe;
 mod operator;
 mod probe;
@@ -24,9 +25,11 @@ pub use commands::{
     backup::{Backup, Summary},
     certs::{Certificates, certificates, renew_certificates},
     kubeconfig::{kubeconfig, supersedes},
+    load::load,
     remove::Removal,
     status::{EtcdStatus, HostStatus, PastRun, Status, status},
     support::support,
+    trial::{Trial, TrialOptions, trial},
 };
 pub use commands::{backup::backup, remove::remove, reset::reset, restore::restore};
 pub use fleet::Access;

@@ -111,10 +111,10 @@ impl Session<'_> {
 }
 
 /// Remembers a signal that comes while nobody waits for it.
-struct Interrupts(Mutex<[Signal; 2]>);
+pub struct Interrupts(Mutex<[Signal; 2]>);
 
 impl Interrupts {
-    fn listen() -> Result<Self, Error> {
+    pub fn listen() -> Result<Self, Error> {
         let listen = |kind| signal(kind).context("listening for signals");
         Ok(Self(Mutex::new([
             listen(SignalKind::interrupt())?,
@@ -130,7 +130,7 @@ impl Interrupts {
         }
     }
 
-    async fn race<T>(&self, work: impl Future<Output = T>) -> Option<T> {
+    pub async fn race<T>(&self, work: impl Future<Output = T>) -> Option<T> {
         tokio::select! {
             biased;
             () = self.next() => None,

@@ -328,6 +328,7 @@ fn another_runtime_is_named_with_its_cgroup_driver() {
 fn a_hosts_containerd_is_found_where_its_command_line_puts_it() {
     let mut world = World::new(HOSTS);
     world.hosts[2].facts.other_containerd = Some(kbundle_protocol::OtherContainerd {
+        file: ("/etc/containerd/config.toml".into(), String::new().into()),
         running: true,
         entangled: true,
         address: Some("/run/theirs.sock".into()),

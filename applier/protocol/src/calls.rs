@@ -91,6 +91,12 @@ calls! {
     ReadContents { bundle: Digest } -> Option<String>;
     /// A blob of the store, checked and in hex.
     ReadBlob { blob: Blob } -> Secret;
+    /// Those of the blobs that the store has whole.
+    FindBlobs { blobs: Vec<Blob> } -> Vec<Digest>;
+    /// Part of a blob, unchecked and in base64.
+    ReadPiece { blob: Blob, offset: u64, length: u64 } -> String;
+    /// The images that containerd has asked the node's registry for, and that neither has.
+    ReadMisses { socket: PathBuf } -> Vec<String>;
     /// The latest runs that changed this host, oldest first.
     ReadRuns {} -> Vec<RunRecord>;
 
@@ -137,6 +143,8 @@ calls! {
     FetchPack { pack: Blob, from: SocketAddr } -> ();
     /// Stops expecting packs and passing them on. What has arrived of unfinished ones stays, unless it is suspect.
     ClosePacks { suspect: bool } -> ();
+    /// Writes the frame's attachment into a blob, which is checked and enters the store with its last piece.
+    WritePiece { blob: Blob, offset: u64 } -> ();
     /// Keeps a copy of the agent in the store, so that the next run need not send it.
     KeepAgent {} -> ();
     /// Keeps the frame's attachment as a bundle's list of contents, so that later runs need no media.

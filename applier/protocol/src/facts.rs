@@ -35,6 +35,8 @@ pub struct Facts {
     pub systemd: bool,
     /// A containerd whose configuration is not kbundle's.
     pub other_containerd: Option<OtherContainerd>,
+    /// By directory, each registry's `hosts.toml` that is the site's. `None` where the directory has only certificates.
+    pub registry_hosts: BTreeMap<PathBuf, Option<Secret>>,
     pub kubernetes: KubernetesFiles,
     pub receipt: Receipt,
     /// Those whose contents its store keeps.
@@ -120,6 +122,8 @@ pub struct OtherContainerd {
     pub version: String,
     /// Its effective configuration, as TOML.
     pub config: Secret,
+    /// The file that it is configured by, and its text, which is empty if there is none.
+    pub file: (PathBuf, Secret),
 }
 
 /// What kubeadm has left on the host.

@@ -1,11 +1,21 @@
 //! The images that a host's containerd must hold.
 
-use std::path::PathBuf;
+use std::{
+    net::{IpAddr, Ipv4Addr, SocketAddr},
+    path::PathBuf,
+};
 
-use kbundle_bundles::{Blob, Descriptor};
+use kbundle_bundles::{Blob, Descriptor, Digest};
 use serde::{Deserialize, Serialize};
 
+use serde_json::json;
+
 use crate::Secret;
+
+/// Where each node serves its images to its own containerd. Only root can listen on so low a port.
+pub const NODE_REGISTRY: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 301);
+pub const MANIFEST_TYPE: &str = "application/vnd.oci.image.manifest.v1+json";
+const CONFIG_TYPE: &str = "application/vnd.oci.image.config.v1+json";
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct ImageSet {
@@ -23,6 +33,9 @@ pub struct HostImage {
     pub names: Vec<String>,
     pub config: Blob,
     pub layers: Vec<Descriptor>,
+    /// Upstream's index and manifest, for pulls by their digests. A host can do without them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub documents: Vec<Descriptor>,
 }
 
 impl HostImage {
@@ -45,6 +58,30 @@ impl HostImage {
         })
     }
 
+    /// Upstream's manifest names compressed layers, so the image gets one that names the carried layers.
+    pub fn manifest(&self) -> Vec<u8> {
+        let describe = |media_type: &str, blob: Blob| json!({"digest": blob.digest, "mediaType": media_type, "size": blob.size});
+        let layers = Vec::from_iter(
+            self.layers
+                .iter()
+                .map(|layer| describe(&layer.media_type, layer.blob())),
+        );
+        let config = describe(CONFIG_TYPE, self.config);
+        json!({"config": config, "layers": layers, "mediaType": MANIFEST_TYPE, "schemaVersion": 2})
+            .to_string()
+            .into_bytes()
+    }
+
+    pub fn manifest_digest(&self) -> Digest {
+        Digest::of(self.manifest())
+    }
+
+    pub fn blobs_and_documents(&self) -> impl Iterator<Item = Blob> + '_ {
+        self.blobs()
+            .chain(self.documents.iter().map(Descriptor::blob))
+    }
+
+    /// The config and the layers.
     pub fn blobs(&self) -> impl Iterator<Item = Blob> + '_ {
         [self.config]
             .into_iter()
@@ -75,6 +112,7 @@ mod tests {
                 names,
                 config,
                 layers: Vec::new(),
+                documents: Vec::new(),
             }
             .answers_to(reference)
         };

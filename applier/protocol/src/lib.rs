@@ -4,6 +4,7 @@
 //! see [`Stored`].
 
 mod calls;
+pub mod edits;
 mod error;
 mod extras;
 mod facts;

@@ -40,6 +40,9 @@ pub enum PartKind {
     Mounts,
     PodNetwork,
     PodRoutes,
+    Registry,
+    /// The setting by which the host's own containerd finds the registry.
+    RegistryPath,
     RootKubeconfig,
     System,
     Vip,
@@ -49,7 +52,7 @@ impl PartKind {
     /// The change that a member goes through for a part whose service runs its pods.
     pub fn restart(self) -> Option<Unfinished> {
         match self {
-            Self::Containerd => Some(Unfinished::Containerd),
+            Self::Containerd | Self::RegistryPath => Some(Unfinished::Containerd),
             Self::Kubelet => Some(Unfinished::Kubelet),
             _ => None,
         }
@@ -66,11 +69,11 @@ pub struct Part {
 
 impl Part {
     pub fn digest(&self) -> Digest {
-        // A further file that must be absent is no reason to restart.
+        // Neither a further file that must be absent nor a change of the site's own is a reason to restart.
         let present = Vec::from_iter(
             self.files
                 .iter()
-                .filter(|file| file.content != Content::Absent),
+                .filter(|file| !matches!(file.content, Content::Absent | Content::Edited(_))),
         );
         Digest::of(serde_json::to_vec(&present).expect("its paths are text"))
     }
@@ -99,6 +102,8 @@ pub enum Content {
         text: Secret,
         mode: u32,
     },
+    /// A file that stays the site's, with lines that [`crate::edits`] has marked.
+    Edited(Secret),
     Link(PathBuf),
     /// Removed if kbundle put it there.
     Absent,
@@ -129,6 +134,13 @@ impl HostFile {
         Self {
             path: path.into(),
             content: Content::Link(target.into()),
+        }
+    }
+
+    pub fn edited(path: impl Into<PathBuf>, text: String) -> Self {
+        Self {
+            path: path.into(),
+            content: Content::Edited(text.into()),
         }
     }
 

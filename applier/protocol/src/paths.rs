@@ -35,6 +35,8 @@ pub const NETWORK_MANAGER_CONFIG: &str = "/etc/NetworkManager/conf.d/kbundle.con
 
 pub const CONTAINERD_SOCKET: &str = "/run/containerd/containerd.sock";
 pub const CONTAINERD_CONFIG: &str = "/etc/containerd/config.toml";
+/// Has a directory for each registry, which says where containerd pulls from.
+pub const REGISTRY_HOSTS: &str = "/etc/containerd/certs.d";
 pub const CONTAINERD_UNIT: &str = "/etc/systemd/system/containerd.service";
 
 pub const KUBERNETES: &str = "/etc/kubernetes";

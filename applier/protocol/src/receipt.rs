@@ -29,6 +29,9 @@ pub struct Receipt {
     pub unfinished: BTreeSet<Unfinished>,
     /// Those of `paths` that are a bundle's files.
     pub files: BTreeSet<PathBuf>,
+    /// The site's files that have lines of kbundle's. They are not among `paths`.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub edited: BTreeSet<PathBuf>,
     /// The bundles' hooks that have run here, each by its moment and content.
     pub hooks: BTreeSet<Digest>,
     /// The node has passed the probe since it last changed.
@@ -83,7 +86,8 @@ impl Receipt {
             };
         }
         // No checkpoint holds these, which another command may have changed since.
-        let later = [PartKind::PodRoutes, PartKind::Vip].map(|kind| self.parts.remove_entry(&kind));
+        let later = [PartKind::PodRoutes, PartKind::Registry, PartKind::Vip]
+            .map(|kind| self.parts.remove_entry(&kind));
         match change {
             Unfinished::Containerd | Unfinished::Kubelet => self.parts = before.parts,
             Unfinished::Files => self.files = before.files,
@@ -94,6 +98,7 @@ impl Receipt {
                     unfinished: std::mem::take(&mut self.unfinished),
                     settings: std::mem::take(&mut self.settings),
                     signers: self.signers.take(),
+                    edited: std::mem::take(&mut self.edited),
                     proven: false,
                     ..before
                 }

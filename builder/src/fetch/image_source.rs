@@ -1,6 +1,6 @@
 //! Fetching an image's documents and layers into the store, from a registry or from disk.
 
-use std::{fs, io::Read};
+use std::{fs, io::Read, path::Path};
 
 use anyhow::{Context, Result, bail, ensure};
 use kbundle_bundles::{Blob, Descriptor, Digest, Platform, limits, oci};
@@ -45,14 +45,30 @@ impl<'a> ImageSource<'a> {
         {
             None => Origin::Registry(Repository::source(builder.network, &name.repository)),
             Some(Location::Images(path)) => {
-                let path = manifest.resolve(path);
-                let scratch = || Ok(builder.store.temporary()?.into_file());
-                let images = layouts.image(&path, &name, platform, scratch);
-                let shown = path.display().to_string();
-                Origin::Local(images.with_context(|| format!("reading {shown}"))?, shown)
+                return Self::local(builder, layouts, &manifest.resolve(path), name, platform);
             }
             Some(_) => bail!("its `from` is not a layout or an archive"),
         };
+        Ok(Self {
+            builder,
+            name,
+            origin,
+        })
+    }
+
+    pub fn local(
+        builder: &'a Builder<'a>,
+        layouts: &Layouts,
+        path: &Path,
+        name: ImageName,
+        platform: Platform,
+    ) -> Result<Self> {
+        let scratch = || Ok(builder.store.temporary()?.into_file());
+        let (image, shown) = (
+            layouts.image(path, &name, platform, scratch),
+            path.display().to_string(),
+        );
+        let origin = Origin::Local(image.with_context(|| format!("reading {shown}"))?, shown);
         Ok(Self {
             builder,
             name,

@@ -8,14 +8,16 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail};
-use kbundle_bundles::{Blob, Bundle, Digest};
+use kbundle_bundles::{
+    Blob, Bundle, Digest,
+    published::{Document, Published},
+};
 use serde::Serialize;
 
 use crate::{
     builder::concurrently,
     net::{Endpoint, Network, Repository},
     progress::Observer,
-    published::{Document, Published},
 };
 
 #[derive(Debug, Serialize)]

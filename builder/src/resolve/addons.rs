@@ -87,7 +87,7 @@ impl Resolver<'_> {
                 .observer
                 .warn(&format!("add-on {}: {doubt}", addon.name));
         }
-        self.check_pulls(&addon, &found)?;
+
         (addon.images, addon.mentions, addon.apis) =
             (found.images, found.mentions, apis(&rendered));
         Ok(addon)
@@ -246,31 +246,6 @@ impl Resolver<'_> {
                 addon.name
             )
         })
-    }
-
-    fn check_pulls(&self, addon: &Addon, found: &Found) -> Result<()> {
-        let pulls: String = found
-            .pulls
-            .iter()
-            .map(|pull| format!("\n  {}: {}", pull.place, pull.why))
-            .collect();
-        ensure!(
-            pulls.is_empty() || addon.allow_pulls,
-            "these pods ask a registry even for an image that their node has, so they would not start offline:{pulls}\n\
-             Give each a fixed tag and `imagePullPolicy: IfNotPresent`, in its manifest or the chart's values. \
-             If the site has a registry, set `allow-pulls = true` for this add-on"
-        );
-        for image in found
-            .images
-            .iter()
-            .filter(|it| it.image.ends_with(":latest"))
-        {
-            self.builder.observer.warn(&format!(
-                "add-on {}: {} runs {}; a later bundle's image of that name would not restart its pods",
-                addon.name, image.place, image.image
-            ));
-        }
-        Ok(())
     }
 }
 

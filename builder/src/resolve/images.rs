@@ -270,50 +270,58 @@ impl Resolver<'_> {
             from.as_deref(),
             platform,
         )?;
-        let top = source.top()?;
         if by_tag && source.is_mirror() {
             self.note_hearsay(request.name.to_string());
         }
-        let (index, manifest) = match top.media_type.as_str() {
-            oci::INDEX | oci::DOCKER_INDEX => {
-                let manifest = choose(&parse(&source.manifest(&top)?, "index")?, platform)?;
-                (Some(top), manifest)
-            }
-            _ => (None, top),
-        };
-        let links: oci::Manifest = parse(&source.manifest(&manifest)?, "manifest")?;
-        let config = links.config.descriptor();
-        let oci::Config { system, rootfs } = parse(&source.config(&config)?, "config")?;
-        // An index's word counts for more: cross-built images often carry the builder's config.
-        ensure!(
-            index.is_some() || system.suits(platform),
-            lacks(platform, [system.to_string()])
-        );
-        ensure!(
-            rootfs.diff_ids.len() == links.layers.len(),
-            "its manifest and config differ in their number of layers"
-        );
-
-        let mut layers = Vec::new();
-        for (link, diff_id) in links.layers.iter().zip(rootfs.diff_ids) {
-            let upstream = link.descriptor();
-            let plain = source.plain_layer(&upstream, diff_id)?;
-            layers.push(Layer { upstream, plain });
-        }
         Ok(Image {
-            repository: request.name.repository.clone(),
-            tag: request.name.tag.clone(),
-            purpose: Purpose::Listed,
-            platform,
-            only: Audience::default(),
             from,
-            original_layers: false,
-            index,
-            manifest,
-            config,
-            layers,
+            ..describe(&source, &request.name, platform)?
         })
     }
+}
+
+/// Reads the image into the store.
+pub fn describe(source: &ImageSource, name: &ImageName, platform: Platform) -> Result<Image> {
+    let top = source.top()?;
+    let (index, manifest) = match top.media_type.as_str() {
+        oci::INDEX | oci::DOCKER_INDEX => {
+            let manifest = choose(&parse(&source.manifest(&top)?, "index")?, platform)?;
+            (Some(top), manifest)
+        }
+        _ => (None, top),
+    };
+    let links: oci::Manifest = parse(&source.manifest(&manifest)?, "manifest")?;
+    let config = links.config.descriptor();
+    let oci::Config { system, rootfs } = parse(&source.config(&config)?, "config")?;
+    // An index's word counts for more: cross-built images often carry the builder's config.
+    ensure!(
+        index.is_some() || system.suits(platform),
+        lacks(platform, [system.to_string()])
+    );
+    ensure!(
+        rootfs.diff_ids.len() == links.layers.len(),
+        "its manifest and config differ in their number of layers"
+    );
+
+    let mut layers = Vec::new();
+    for (link, diff_id) in links.layers.iter().zip(rootfs.diff_ids) {
+        let upstream = link.descriptor();
+        let plain = source.plain_layer(&upstream, diff_id)?;
+        layers.push(Layer { upstream, plain });
+    }
+    Ok(Image {
+        repository: name.repository.clone(),
+        tag: name.tag.clone(),
+        purpose: Purpose::Listed,
+        platform,
+        only: Audience::default(),
+        from: None,
+        original_layers: false,
+        index,
+        manifest,
+        config,
+        layers,
+    })
 }
 
 fn from_for(request: &ImageRequest, platform: Platform) -> Option<String> {

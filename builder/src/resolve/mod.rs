@@ -2,7 +2,7 @@
 
 mod addons;
 mod binaries;
-mod images;
+pub mod images;
 mod kubeadm;
 mod kustomize;
 mod packages;
@@ -88,7 +88,8 @@ impl Builder<'_> {
         let kubeadm_images = resolver.kubeadm_images(&kubernetes, &binaries)?;
         let addons = resolver.addons(&kubernetes, &binaries)?;
         let images = resolver.images(&kubeadm_images, &addons)?;
-        let lock = Lock {
+        let mut lock = Lock {
+            manifest: old.and_then(|old| old.manifest.clone()),
             format: Lock::FORMAT,
             name: manifest.name.clone(),
             version: manifest.version.clone(),
@@ -106,6 +107,10 @@ impl Builder<'_> {
             files: resolver.files()?,
             hooks: resolver.hooks()?,
         };
+        // A lock that would otherwise stay as it is gives the bytes that it has always given.
+        if *pins != Pins::Frozen && (old != Some(&lock) || lock.manifest.is_some()) {
+            lock.manifest = Some(manifest.carried.clone());
+        }
         lock.check()?;
         if let Some(old) = old.filter(|old| *pins == Pins::Frozen && **old != lock) {
             return Err(Stale(diff(old, &lock).iter().map(ToString::to_string).collect()).into());

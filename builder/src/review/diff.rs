@@ -77,6 +77,17 @@ pub fn diff(old: &Lock, new: &Lock) -> Vec<Change> {
             }
         }
     }
+    if changes.is_empty() && old.manifest != new.manifest {
+        let text = |lock: &Lock| {
+            Some(vec![(
+                "manifest",
+                lock.manifest
+                    .as_ref()
+                    .map_or("none".to_owned(), |it| Digest::of(it).to_string()),
+            )])
+        };
+        changes.extend(compare("bundle", None, text(old), text(new)));
+    }
     if changes.is_empty() && old != new {
         changes.extend(compare("bundle", None, Some(whole(old)), Some(whole(new))));
     }

@@ -12,13 +12,14 @@ use anyhow::{Context, Result, ensure};
 use kbundle_bundles::{
     Addon, Artifact, Blob, Bundle, Lock, Pinned, Platform,
     oci::{self, Link},
+    published::Published,
 };
+use kbundle_manifests::lock_text;
 use tempfile::NamedTempFile;
 
 use crate::{
     image_names::{name_of, selects},
     progress::Observer,
-    published::Published,
 };
 
 /// The artifacts with this name. `images` stands for every image.
@@ -63,6 +64,24 @@ pub fn extract(
     directory: &Path,
     observer: &dyn Observer,
 ) -> Result<()> {
+    fill(directory, |root| {
+        write_artifacts(bundle, artifacts, root, observer)
+    })
+}
+
+/// Like [`extract`], for the manifest and the lock, from which the next bundle can be made.
+pub fn extract_manifest(lock: &Lock, directory: &Path) -> Result<()> {
+    let manifest = lock
+        .manifest
+        .as_ref()
+        .context("this bundle carries no manifest, since its lock is from an earlier kbundle")?;
+    fill(directory, |root| {
+        fs::write(root.join("kbundle.toml"), manifest)?;
+        Ok(fs::write(root.join("kbundle.lock"), lock_text(lock)?)?)
+    })
+}
+
+fn fill(directory: &Path, write: impl FnOnce(&Path) -> Result<()>) -> Result<()> {
     let is_free = fs::read_dir(directory).map_or(!directory.exists(), |mut it| it.next().is_none());
     ensure!(
         is_free,
@@ -74,8 +93,16 @@ pub fn extract(
         .permissions(Permissions::from_mode(0o777))
         .tempdir_in(target.with_file_name(""))
         .with_context(|| format!("can't write {}", directory.display()))?;
-    let root = staging.path();
+    write(staging.path())?;
+    fs::rename(&staging, &target).with_context(|| format!("can't write {}", directory.display()))
+}
 
+fn write_artifacts(
+    bundle: &Bundle,
+    artifacts: &[Artifact],
+    root: &Path,
+    observer: &dyn Observer,
+) -> Result<()> {
     let mut places = BTreeMap::<Blob, Vec<(PathBuf, u32)>>::new();
     let mut images = Vec::new();
     for artifact in artifacts {
@@ -127,7 +154,7 @@ pub fn extract(
         keep,
         |_| {},
     )?;
-    fs::rename(root, &target).with_context(|| format!("can't write {}", directory.display()))
+    Ok(())
 }
 
 /// The last part of each file's source, numbered where that is not enough to tell them apart.

@@ -7,7 +7,7 @@ mod sbom;
 mod texts;
 
 pub use diff::{Change, diff};
-pub use extract::{extract, select};
+pub use extract::{extract, extract_manifest, select};
 pub use reasons::reasons;
 pub use sbom::sbom;
 pub use texts::{TextChange, text_changes};

@@ -18,6 +18,7 @@ pub struct Sample {
 impl Sample {
     pub fn empty() -> Self {
         let lock = Lock {
+            manifest: None,
             addons: Vec::new(),
             packages: Vec::new(),
             files: Vec::new(),

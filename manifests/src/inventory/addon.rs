@@ -22,6 +22,8 @@ use crate::{Error, Source, schema::shapes};
 #[derive(Clone)]
 pub struct SiteAddon {
     pub enabled: bool,
+    /// It stays as it is in the cluster, whatever the bundle has.
+    pub hold: bool,
     /// How long it has to turn ready.
     pub timeout: Duration,
     /// YAML, which outranks the bundle's values. `values` outrank it, and `secrets` those.
@@ -48,6 +50,7 @@ impl Default for SiteAddon {
     fn default() -> Self {
         Self {
             enabled: true,
+            hold: false,
             timeout: or_minutes(None, 5),
             values_file: None,
             values: toml::Table::new(),
@@ -73,8 +76,11 @@ impl SiteAddon {
 #[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case", deny_unknown_fields)]
 pub(super) struct Table {
-    /// `false` leaves it out at this site.
+    /// `false` leaves it out at this site, and uninstalls it.
     enabled: Option<bool>,
+    /// Neither install, upgrade nor uninstall it.
+    #[serde(default)]
+    hold: bool,
     /// Such as "90s" or "10m".
     #[schemars(with = "Option<String>")]
     timeout: Option<Length>,
@@ -107,6 +113,7 @@ impl Table {
         }
         Ok(SiteAddon {
             enabled: self.enabled.unwrap_or(true),
+            hold: self.hold,
             timeout: or_minutes(self.timeout, 5),
             values_file: self
                 .values_file

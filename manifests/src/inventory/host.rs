@@ -32,6 +32,8 @@ pub struct Host {
     pub managed: bool,
     /// Whether its hostname is to be its node's name.
     pub set_hostname: bool,
+    /// It also gets the images for other roles and groups, as the one node of `kbundle test` must.
+    pub takes_all_images: bool,
     pub ssh: Ssh,
     pub node_ips: Vec<IpAddr>,
     pub labels: BTreeMap<LabelKey, LabelValue>,
@@ -316,6 +318,7 @@ fn inherit(table: &Spanned<Table>, shared: &Shared, source: &Source) -> Result<T
         address: None,
         node_ips: Vec::new(),
         role,
+        takes_all_images: false,
         managed: last(&layers, |layer| layer.managed).unwrap_or(true),
         set_hostname: last(&layers, |layer| layer.set_hostname).unwrap_or(false),
         ssh: ssh.resolve(source)?,

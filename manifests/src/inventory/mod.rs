@@ -6,6 +6,7 @@ mod host;
 mod ranges;
 mod registry;
 mod relay;
+mod single_node;
 mod ssh;
 #[cfg(test)]
 mod tests;
@@ -46,6 +47,8 @@ pub struct Inventory {
     pub addons: BTreeMap<String, SiteAddon>,
     /// An OpenSSH allowed-signers file. With it, only bundles that one of its keys signed are taken.
     pub signers: Option<PathBuf>,
+    /// `kbundle load` may put images, which nobody has signed, on a cluster that has signers.
+    pub allow_load: bool,
     /// What is allowed but probably not meant.
     pub warnings: Vec<String>,
 }
@@ -65,6 +68,9 @@ pub(crate) struct File {
     _schema: Option<u32>,
     /// An allowed-signers file: only bundles that it vouches for are taken.
     signers: Option<PathBuf>,
+    /// Let `kbundle load` bring unsigned images, although the cluster has signers.
+    #[serde(default)]
+    allow_load: bool,
     #[serde(default)]
     cluster: cluster::Table,
     #[serde(default)]
@@ -159,6 +165,7 @@ impl Inventory {
                 .map(|(name, table)| Ok((name, table.resolve(source)?)))
                 .collect::<Result<_, Error>>()?,
             signers: file.signers.map(|path| source.resolve(path)),
+            allow_load: file.allow_load,
             warnings,
         })
     }

@@ -16,6 +16,8 @@ use crate::Source;
 pub struct Manifest {
     /// The file, which relative paths start from.
     pub source: Source,
+    /// Its text as a bundle carries it: without comments, and with the images of its lists.
+    pub carried: String,
     pub name: String,
     pub version: String,
     pub platforms: BTreeSet<Platform>,

@@ -1,6 +1,7 @@
 //! `kbundle.toml`: what goes into a bundle.
 
 mod addon;
+mod carried;
 mod checked;
 mod fields;
 mod image;

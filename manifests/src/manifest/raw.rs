@@ -181,6 +181,7 @@ pub fn parse(source: Source) -> Result<Manifest, Error> {
         })?;
         images.push(request);
     }
+    let own_images = images.len();
     for list in raw.image_lists {
         let requests = check(&source, list, |list| {
             image_list(list, &source, raw.original_layers)
@@ -206,6 +207,7 @@ pub fn parse(source: Source) -> Result<Manifest, Error> {
 }));
 
     Ok(Manifest {
+        carried: super::carried::text(&source, &images[own_images..])?,
         name: check(&source, raw.name, word)?,
         version: check(&source, raw.version, word)?,
         platforms,

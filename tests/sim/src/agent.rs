@@ -29,7 +29,8 @@ pub fn is_a_change(request: &Request) -> bool {
         | ReadFile(_) | Journal(_) | PodLogs(_) | ReadContents(_) | ReadRuns(_) | Rehash(_)
         | ReadVitals(_) | RenderManifests(_) | FindProbe(_) | ConnectFromProbe(_)
         | ResolveInProbe(_) | EndProbe(_) | FirstCniConfig(_) | AcquireLock(_) | OpenPacks(_)
-        | ClosePacks(_) | ReadBlob(_) | Diagnose(_) | ReadSnapshot(_) | NoteRun(_) => false,
+        | ClosePacks(_) | ReadBlob(_) | FindBlobs(_) | ReadPiece(_) | ReadMisses(_)
+        | Diagnose(_) | ReadSnapshot(_) | NoteRun(_) => false,
         _ => true,
     }
 }
@@ -113,6 +114,10 @@ impl World {
             Unpack(call) => host.blobs.extend(call.wanted),
             ClosePacks(_) => (),
             KeepAgent(_) => (),
+            FindBlobs(call) => call.blobs.iter().map(|it| it.digest).filter(|it| host.blobs.contains(it)).collect(),
+            ReadPiece(call) => BASE64_STANDARD.encode(bundles::blob(*host.blobs.get(&call.blob.digest).ok_or("the store lacks it")?)),
+            WritePiece(call) => _ = host.blobs.insert(Some(Digest::of(attachment)).filter(|it| *it == call.blob.digest).ok_or("it arrived damaged")?),
+            ReadMisses(_) => Vec::new(),
             KeepContents(call) => {
                 host.uploads.clear();
                 host.bundles.insert(call.bundle, (String::from_utf8(attachment).unwrap(), call.share));

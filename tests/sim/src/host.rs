@@ -196,7 +196,9 @@ impl Host {
 
     fn holds(&self, file: &HostFile) -> bool {
         match &file.content {
-            Content::Text { text, .. } => self.text(&file.path) == Some(text.expose()),
+            Content::Text { text, .. } | Content::Edited(text) => {
+                self.text(&file.path) == Some(text.expose())
+            }
             Content::Link(target) => {
                 matches!(self.files.get(file.path.as_os_str()), Some(File::Link(own)) if own == target)
             }
@@ -236,7 +238,9 @@ impl Host {
     pub(crate) fn place(&mut self, files: &[HostFile]) {
         for HostFile { path, content } in files {
             let file = match content {
-                Content::Text { text, .. } => File::Text(text.expose().to_owned()),
+                Content::Text { text, .. } | Content::Edited(text) => {
+                    File::Text(text.expose().to_owned())
+                }
                 Content::Link(target) => File::Link(target.clone()),
                 Content::Absent => {
                     self.release_path(path);

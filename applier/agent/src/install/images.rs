@@ -4,13 +4,14 @@ use std::{
     collections::{BTreeMap, BTreeSet},
     fs::{self, File},
     io::{self, BufWriter, Write},
+    os::unix::net::UnixStream,
     path::Path,
     process::Command,
 };
 
 use anyhow::Result;
 use kbundle_bundles::{Blob, Digest};
-use kbundle_protocol::{HostImage, ImageSet, paths};
+use kbundle_protocol::{HostImage, ImageSet, MANIFEST_TYPE, paths};
 use serde_json::json;
 
 use crate::{
@@ -20,17 +21,21 @@ use crate::{
 
 const PIN: &str = "io.cri-containerd.pinned";
 const ROOT: &str = "containerd.io/gc.root";
-const MANIFEST: &str = "application/vnd.oci.image.manifest.v1+json";
-const CONFIG: &str = "application/vnd.oci.image.config.v1+json";
+/// Each image is pinned under a name that starts so. A pull would take the pin from any other, and the kubelet is not shown this.
+const PIN_NAME: &str = "kbundle/pin/";
 /// Below this size, streaming a layer costs less than starting ctr for it.
 const WORTH_SHARING: u64 = 16 << 20;
 /// Their filters must fit on one command line.
 const IMAGES_A_CALL: usize = 200;
 
 fn ctr(set: &ImageSet) -> Command {
+    ctr_at(&set.socket)
+}
+
+fn ctr_at(socket: &Path) -> Command {
     let mut ctr = command::new(Path::new(paths::CURRENT).join("bin/ctr"));
     ctr.arg("--address")
-        .arg(&set.socket)
+        .arg(socket)
         .args(["--namespace", "k8s.io"]);
     ctr
 }
@@ -41,36 +46,31 @@ fn ask(set: &ImageSet, arguments: &[&str]) -> Result<String> {
     command::attempt(ctr)?.checked(&format!("ctr {}", arguments[..2].join(" ")))
 }
 
-/// Upstream's manifest names compressed layers, so the image gets one that names the carried layers.
-fn manifest(image: &HostImage) -> Vec<u8> {
-    let describe = |media_type: &str, blob: Blob| json!({"digest": blob.digest, "mediaType": media_type, "size": blob.size});
-    let layers: Vec<_> = image
-        .layers
-        .iter()
-        .map(|layer| describe(&layer.media_type, layer.blob()))
-        .collect();
-    let config = describe(CONFIG, image.config);
-    json!({"config": config, "layers": layers, "mediaType": MANIFEST, "schemaVersion": 2})
-        .to_string()
-        .into_bytes()
+pub fn pin_name(image: &HostImage) -> String {
+    format!("{PIN_NAME}{}", image.manifest_digest().hex())
+}
+
+/// The names that containerd has and that match one of the filters, or all. None if it is not running.
+pub fn names(socket: &Path, filters: impl Iterator<Item = String>) -> Result<BTreeSet<String>> {
+    let mut list = ctr_at(socket);
+    if !Path::new(list.get_program()).exists() || UnixStream::connect(socket).is_err() {
+        return Ok(BTreeSet::new());
+    }
+    // Without --quiet, ctr reads every image's manifest to add up its size.
+    list.args(["images", "list", "--quiet"]).args(filters);
+    let listing = command::attempt(list)?.checked("ctr images list")?;
+    Ok(listing.lines().map(str::to_owned).collect())
 }
 
 /// The images that containerd lacks under one of their names, or has not pinned.
 fn lacking(set: &ImageSet) -> Result<Vec<&HostImage>> {
-    let can_ask = Path::new(ctr(set).get_program()).exists()
-        && std::os::unix::net::UnixStream::connect(&set.socket).is_ok();
     let mut lacking = Vec::new();
     for images in set.images.chunks(IMAGES_A_CALL) {
-        let mut listing = String::new();
-        if can_ask {
-            // Without --quiet, ctr reads every image's manifest to add up its size.
-            let mut list = ctr(set);
-            list.args(["images", "list", "--quiet"]);
-            list.args(images.iter().flat_map(filters));
-            listing = command::attempt(list)?.checked("ctr images list")?;
-        }
-        let found: BTreeSet<_> = listing.lines().collect();
-        let lacks = |image: &&HostImage| image.names.iter().any(|name| !found.contains(&**name));
+        let found = names(&set.socket, images.iter().flat_map(filters))?;
+        let lacks = |image: &&HostImage| {
+            !found.contains(&pin_name(image))
+                || image.names.iter().any(|name| !found.contains(name))
+        };
         lacking.extend(images.iter().filter(lacks));
     }
     Ok(lacking)
@@ -78,15 +78,18 @@ fn lacking(set: &ImageSet) -> Result<Vec<&HostImage>> {
 
 /// One of containerd's filters for each name, which matches if the name leads to this very image.
 fn filters(image: &HostImage) -> impl Iterator<Item = String> {
-    let digest = Digest::of(manifest(image));
-    image.names.iter().map(move |name| {
-        // The pin comes last, so it also shows that the import ran to its end.
-        let pinned = match name == image.name() {
-            true => format!(",labels.\"{PIN}\"==pinned"),
-            false => String::new(),
-        };
-        format!("name=={},target.digest==\"{digest}\"{pinned}", json!(name))
-    })
+    let digest = image.manifest_digest();
+    // The pin comes last, so it also shows that the import ran to its end.
+    let pinned = format!("name==\"{}\",labels.\"{PIN}\"==pinned", pin_name(image));
+    let named = image
+        .names
+        .iter()
+        .map(move |name| match name.contains('@') {
+            // A pull points it at upstream's manifest.
+            true => format!("name=={}", json!(name)),
+            false => format!("name=={},target.digest==\"{digest}\"", json!(name)),
+        });
+    named.chain([pinned])
 }
 
 /// The names of the images that are not in containerd, or not listed for restoring at boot.
@@ -104,19 +107,50 @@ pub fn missing(store: &Store, set: &ImageSet) -> Result<Vec<String>> {
 /// Imports and pins the images that containerd lacks.
 /// An earlier bundle's images stay listed until they are collected: the node may still run them, or go back.
 pub fn import(store: &Store, mut set: ImageSet) -> Result<()> {
+    let _turn = take_turn(store)?;
     import_lacking(store, &set)?;
-    let taken: BTreeSet<_> = set
-        .images
-        .iter()
-        .flat_map(|image| image.names.clone())
-        .collect();
+    let taken = BTreeSet::from_iter(set.images.iter().flat_map(|image| image.names.clone()));
+    let mut displaced = BTreeSet::new();
     for mut earlier in listed(store)? {
-        if !taken.contains(earlier.name()) {
+        if taken.contains(earlier.name()) {
+            displaced.extend(earlier.blobs_and_documents().map(|blob| blob.digest));
+        } else {
             earlier.names.retain(|name| !taken.contains(name));
             set.images.push(earlier);
         }
     }
-    files::write_versioned(&store.image_list(), &set)
+    files::write_versioned(&store.image_list(), &set)?;
+    if displaced.is_empty() {
+        return Ok(());
+    }
+    unpin_unlisted(&set)?;
+    // Of a loaded image, no bundle's collection would ever take them.
+    for bundle in store.bundles() {
+        let Some(share) = store.share(bundle)? else {
+            return Ok(());
+        };
+        displaced.retain(|digest| !share.blobs.contains(digest));
+    }
+    set.images
+        .iter()
+        .flat_map(HostImage::blobs_and_documents)
+        .for_each(|blob| _ = displaced.remove(&blob.digest));
+    displaced
+        .into_iter()
+        .try_for_each(|digest| files::remove(&store.blob(digest)))
+}
+
+/// Leaves to the kubelet's collector the images that are no longer listed.
+fn unpin_unlisted(set: &ImageSet) -> Result<()> {
+    let pins = names(&set.socket, [format!("name~=\"^{PIN_NAME}\"")].into_iter())?;
+    let wanted = BTreeSet::from_iter(set.images.iter().map(pin_name));
+    for name in pins
+        .difference(&wanted)
+        .filter(|it| it.starts_with(PIN_NAME))
+    {
+        ask(set, &["images", "remove", name])?;
+    }
+    Ok(())
 }
 
 fn listed(store: &Store) -> Result<Vec<HostImage>> {
@@ -125,11 +159,12 @@ fn listed(store: &Store) -> Result<Vec<HostImage>> {
         .unwrap_or_default())
 }
 
-/// Removes the listed images that are neither wanted nor in a container here. Returns those that stay, and those.
+/// Removes the listed images that are neither wanted nor in a container here. Returns the kept ones and the removed ones.
 pub fn retain(
     store: &Store,
     is_wanted: impl Fn(&HostImage) -> bool,
 ) -> Result<(Vec<HostImage>, Vec<HostImage>)> {
+    let _turn = take_turn(store)?;
     let Some(mut set) = files::read_unless_damaged::<ImageSet>(&store.image_list())? else {
         return Ok(Default::default());
     };
@@ -156,13 +191,32 @@ pub fn retain(
         command::attempt(remove)?.checked("ctr images remove")?;
     }
     set.images = staying;
+    unpin_unlisted(&set)?;
     files::write_versioned(&store.image_list(), &set)?;
     Ok((set.images, gone))
 }
 
 pub fn restore(store: &Store) -> Result<()> {
+    let _turn = take_turn(store)?;
     files::read_unless_damaged(&store.image_list())?
         .map_or(Ok(()), |set| import_lacking(store, &set))
+}
+
+/// Imports some of the listed images, unless a run is importing: that may be replacing them.
+pub fn restore_listed(store: &Store, set: &ImageSet) -> Result<()> {
+    let turn = File::open(store.root())?;
+    if turn.try_lock().is_err() || UnixStream::connect(&set.socket).is_err() {
+        return Ok(());
+    }
+    import_lacking(store, set)
+}
+
+/// Held while images or their list change.
+fn take_turn(store: &Store) -> Result<File> {
+    store.create()?;
+    let turn = File::open(store.root())?;
+    turn.lock()?;
+    Ok(turn)
 }
 
 fn import_lacking(store: &Store, set: &ImageSet) -> Result<()> {
@@ -179,7 +233,12 @@ fn import_lacking(store: &Store, set: &ImageSet) -> Result<()> {
     for image in images {
         ask(
             set,
-            &["images", "label", image.name(), &format!("{PIN}=pinned")],
+            &[
+                "images",
+                "label",
+                &pin_name(image),
+                &format!("{PIN}=pinned"),
+            ],
         )?;
     }
     Ok(())
@@ -282,11 +341,11 @@ fn write_layout(
     )]);
     let mut named = Vec::new();
     for image in images {
-        let manifest = manifest(image);
+        let manifest = image.manifest();
         let Blob { digest, size } = Blob::of(&manifest);
         small.insert(blob_path(digest), manifest);
-        named.extend(image.names.iter().map(|name| {
-            json!({"mediaType": MANIFEST, "digest": digest, "size": size, "annotations": {"io.containerd.image.name": name}})
+        named.extend(image.names.iter().chain([&pin_name(image)]).map(|name| {
+            json!({"mediaType": MANIFEST_TYPE, "digest": digest, "size": size, "annotations": {"io.containerd.image.name": name}})
         }));
     }
     small.insert(

@@ -24,6 +24,10 @@ fn holds(receipt: &Receipt, file: &HostFile) -> bool {
                 .is_ok_and(|found| found.is_file() && found.mode() & 0o7777 == *mode)
                 && fs::read(path).is_ok_and(|found| found == text.expose().as_bytes())
         }
+        Content::Edited(text) => {
+            receipt.edited.contains(path)
+                && fs::read(path).is_ok_and(|found| found == text.expose().as_bytes())
+        }
         Content::Link(target) => fs::read_link(path).is_ok_and(|found| found == *target),
         Content::Absent => !receipt.paths.contains_key(path),
     }
@@ -84,7 +88,10 @@ fn compare(receipt: &Receipt, part: &Part, state: UnitState) -> Result<Drift> {
         if let (Content::Text { .. }, Ok(text)) = (&file.content, fs::read_to_string(&file.path)) {
             drift.texts.insert(file.path.clone(), text.into());
         }
-        if occupied && !receipt.paths.contains_key(&file.path) {
+        if occupied
+            && !receipt.paths.contains_key(&file.path)
+            && !matches!(file.content, Content::Edited(_))
+        {
             drift.foreign.push(file.path.clone());
         }
     }
@@ -98,7 +105,7 @@ fn compare(receipt: &Receipt, part: &Part, state: UnitState) -> Result<Drift> {
     }
     drift.restarts = state.active && !drift.differences.is_empty();
     if drift.differences.is_empty() {
-        if !state.enabled {
+        if !state.enabled && part.kind != PartKind::RegistryPath {
             drift.differences.push(Difference::Enable(unit.clone()));
         } else if receipt.must_run(service) && !state.active {
             drift.differences.push(Difference::Start(unit.clone()));
@@ -119,13 +126,14 @@ pub fn place(wanted: &[HostFile]) -> Result<()> {
     let written = || {
         differing
             .iter()
-            .filter(|file| file.content != Content::Absent)
+            .filter(|file| !matches!(file.content, Content::Absent | Content::Edited(_)))
             .map(|file| &*file.path)
     };
     receipt::claim(written())?;
     for HostFile { path, content } in differing.iter().copied() {
         match content {
             Content::Text { text, mode } => files::write(path, text.expose().as_bytes(), *mode)?,
+            Content::Edited(text) => receipt::edit(path, text.expose())?,
             Content::Link(target) => files::link(path, target)?,
             Content::Absent => receipt::release(path)?,
         }
@@ -166,7 +174,8 @@ pub fn configure(agent: Digest, part: &Part) -> Result<()> {
                 .any(|file| file.path.starts_with(directory))
     };
     let state = systemd::state(unit)?;
-    if !state.enabled || touches("/etc/systemd") {
+    // Whether the host's own containerd starts at boot is the site's business.
+    if (!state.enabled && part.kind != PartKind::RegistryPath) || touches("/etc/systemd") {
         systemd::enable(unit)?;
         // A boot reads every unit anyway, and so does kubeadm before it starts the kubelet.
         let is_for_kubeadm = service.run == Run::OnceJoined && receipt.membership.is_none();
@@ -182,8 +191,8 @@ pub fn configure(agent: Digest, part: &Part) -> Result<()> {
         true => service.run == Run::Upkeep && !reconcile::differences()?.is_empty(),
         false => receipt.must_run(service),
     };
-    if restart && service.run == Run::Upkeep {
-        // An earlier release's agent would not know all of these files.
+    if restart && (service.run == Run::Upkeep || part.kind == PartKind::Registry) {
+        // An earlier release's agent would not know these files, or this service.
         programs::install_agent(agent)?;
     }
     if restart {

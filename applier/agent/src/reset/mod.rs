@@ -17,7 +17,7 @@ use crate::{
         files::{self, name_of},
         systemd,
     },
-    install::{programs, site_files},
+    install::{images, programs, site_files},
     state::{
         baseline::{self, Baseline, CNI_CONFIGS, LOG_DIRECTORIES, SHARED_DIRECTORIES},
         receipt,
@@ -289,6 +289,7 @@ fn remove_images(store: &Store) -> Result<()> {
         // The CRI plugin adds the second name.
         remove
             .args(&image.names)
+            .arg(images::pin_name(image))
             .arg(image.config.digest.to_string());
     }
     command::attempt(remove)?
@@ -301,6 +302,10 @@ fn is_directory(path: &Path) -> bool {
 }
 
 fn release_files(receipt: &Receipt) -> Result<()> {
+    receipt
+        .edited
+        .iter()
+        .try_for_each(|path| receipt::undo_edit(path))?;
     let mut written = receipt.paths.keys().filter(|path| !is_directory(path));
     written.try_for_each(|path| receipt::release(path))?;
     match receipt.paths.contains_key(Path::new(site_files::HOSTNAME)) {

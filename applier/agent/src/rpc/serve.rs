@@ -71,7 +71,7 @@ pub fn run(flags: Flags) -> Result<()> {
             Ok(None) => {}
             Ok(Some((Envelope { id, body }, attachment))) => {
                 // A pack's chunks must land in order, and packs are unpacked in order. All else may overlap.
-                let is_write = matches!(body, Request::WritePack(_));
+                let is_write = matches!(body, Request::WritePack(_) | Request::WritePiece(_));
                 let is_unpack = matches!(body, Request::Unpack(_));
                 let (session, output) = (session.clone(), output.clone());
                 let answer = move || reply(keys, &output, id, session.answer(body, &attachment));

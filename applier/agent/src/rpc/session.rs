@@ -28,9 +28,10 @@ use crate::{
         renewal, snapshot, vitals,
     },
     net::reach,
+    registry::misses,
     reset,
     state::{baseline, checkpoint, receipt, runs},
-    store::{Store, collect, transfer::Transfers},
+    store::{Store, collect, pieces, transfer::Transfers},
 };
 
 pub struct Session {
@@ -89,6 +90,12 @@ impl Session {
             Request::PodLogs(call) => reply(call, |call| Ok(logs::pods(&call.prefixes).into())),
             Request::Http(call) => reply(call, http::request),
             Request::ReadContents(call) => reply(call, |call| store.contents(call.bundle)),
+            Request::FindBlobs(call) => reply(call, |call| {
+                let whole = call.blobs.into_iter().filter(|&blob| store.has(blob));
+                Ok(whole.map(|blob| blob.digest).collect())
+            }),
+            Request::ReadPiece(call) => reply(call, |call| pieces::read(store, call)),
+            Request::ReadMisses(call) => reply(call, |call| misses::unfound(store, &call.socket)),
             Request::ReadRuns(call) => reply(call, |_| runs::read()),
             Request::Rehash(call) => reply(call, |call| damage::find(store, &call)),
             Request::ReadVitals(call) => reply(call, |_| vitals::read()),
@@ -129,6 +136,9 @@ impl Session {
             Request::FetchPack(call) => self.change(call, |call| self.transfers.fetch(&call)),
             Request::ClosePacks(call) => {
                 self.change(call, |call| self.transfers.close(call.suspect))
+            }
+            Request::WritePiece(call) => {
+                self.change(call, |call| pieces::write(store, call, attachment))
             }
             Request::KeepAgent(call) => self.change(call, |_| store.keep_agent()),
             Request::KeepContents(call) => self.change(call, |call| {

@@ -11,7 +11,9 @@ use std::{
 
 use anyhow::Result;
 use kbundle_bundles::Digest;
-use kbundle_protocol::{AdoptedConfig, Entry, HEADER, Membership, Origin, Receipt, Stage, paths};
+use kbundle_protocol::{
+    AdoptedConfig, Entry, HEADER, Membership, Origin, Receipt, Stage, edits, paths,
+};
 use serde_json::{Map, Value};
 
 use super::runs;
@@ -82,6 +84,8 @@ pub fn receipt() -> Result<Receipt> {
             .filter_map(|run| run.bundle)
             .find(|id| candidates.iter().any(|it| it.0 == *id)),
     };
+    let is_edited =
+        |path: &PathBuf| fs::read_to_string(path).is_ok_and(|text| edits::undone(&text) != text);
     let membership = membership(&command(paths::KUBELET_UNIT), &paths);
     // An adopted cluster's key is the site's.
     let key = PathBuf::from(paths::ENCRYPTION_CONFIG);
@@ -91,6 +95,10 @@ pub fn receipt() -> Result<Receipt> {
     Ok(Receipt {
         bundle,
         rebuilt: true,
+        edited: tree("/etc/containerd".as_ref())
+            .into_iter()
+            .filter(is_edited)
+            .collect(),
         generation: candidates.first().map(|it| it.1),
         membership,
         paths,

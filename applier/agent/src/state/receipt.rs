@@ -2,12 +2,13 @@
 
 use std::{
     fs,
+    os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
     sync::{Mutex, PoisonError},
 };
 
 use anyhow::{Context, Result};
-use kbundle_protocol::{Origin, Receipt, paths};
+use kbundle_protocol::{Origin, Receipt, edits, paths};
 
 use super::rebuild;
 use crate::host::files;
@@ -68,7 +69,6 @@ fn set_aside(path: &Path, rebuilt: bool) -> Result<PathBuf> {
 }
 
 pub fn copy_as_is(from: &Path, to: &Path) -> Result<()> {
-    use std::os::unix::fs::MetadataExt;
     match fs::read_link(from) {
         Ok(target) => files::link(to, &target),
         Err(_) => {
@@ -95,4 +95,39 @@ pub fn displace(path: &Path) -> Result<()> {
         claim([path])?;
     }
     files::remove(path)
+}
+
+/// Writes a file that stays the site's, with its mode and through any link.
+pub fn edit(path: &Path, text: &str) -> Result<()> {
+    update(|receipt| {
+        receipt.edited.insert(path.to_owned());
+        let missing = path
+            .ancestors()
+            .skip(1)
+            .take_while(|it| !files::occupied(it));
+        receipt
+            .paths
+            .extend(missing.map(|it| (it.to_owned(), Origin::Created)));
+        Ok(())
+    })?;
+    rewrite(path, text)
+}
+
+fn rewrite(path: &Path, text: &str) -> Result<()> {
+    let target = path.canonicalize().unwrap_or_else(|_| path.to_owned());
+    let mode = target
+        .metadata()
+        .map_or(0o644, |found| found.mode() & 0o7777);
+    files::write(&target, text.as_bytes(), mode)?;
+    files::relabel([&*target])
+}
+
+/// Takes kbundle's lines out of such a file. One that had no others goes.
+pub fn undo_edit(path: &Path) -> Result<()> {
+    let text = files::read_if_present(path)?.unwrap_or_default();
+    match edits::undone(&text) {
+        rest if rest == text => Ok(()),
+        rest if rest.is_empty() && !path.is_symlink() => files::remove(path),
+        rest => rewrite(path, &rest),
+    }
 }

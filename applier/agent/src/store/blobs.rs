@@ -45,6 +45,10 @@ impl Store {
         self.root.join("images.json")
     }
 
+    pub fn misses(&self) -> PathBuf {
+        self.root.join("misses.json")
+    }
+
     pub fn snapshots(&self) -> PathBuf {
         self.root.join("snapshots")
     }
@@ -108,11 +112,14 @@ impl Store {
         self.root.join("incoming").join(digest.hex())
     }
 
+    /// By its size. Its hash is checked where it is used.
+    pub fn has(&self, blob: Blob) -> bool {
+        length(&self.blob(blob.digest)) == Some(blob.size)
+    }
+
     /// The blobs that are not here, each with the bytes that have arrived.
     pub fn missing(&self, blobs: &[Blob]) -> BTreeMap<Digest, u64> {
-        let lacking = blobs
-            .iter()
-            .filter(|blob| length(&self.blob(blob.digest)) != Some(blob.size));
+        let lacking = blobs.iter().filter(|&&blob| !self.has(blob));
         // A partial blob of full length was cut off before its check, so it is sent again.
         let arrived =
             |blob: &Blob| length(&self.partial(blob.digest)).filter(|&held| held < blob.size);

@@ -45,7 +45,7 @@ pub fn run(
     let blobs = |images: &[HostImage], shares: &[Share]| -> BTreeSet<Digest> {
         let of_images = images
             .iter()
-            .flat_map(HostImage::blobs)
+            .flat_map(HostImage::blobs_and_documents)
             .map(|blob| blob.digest);
         of_images
             .chain(shares.iter().flat_map(|share| share.blobs.iter().copied()))

@@ -2,6 +2,7 @@
 
 mod blobs;
 pub mod collect;
+pub mod pieces;
 pub mod transfer;
 
 pub use blobs::{Store, length};

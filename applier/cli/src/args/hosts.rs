@@ -51,31 +51,48 @@ impl HostsArgs {
         progress: &Arc<Progress>,
         command: impl AsyncFnOnce(&Access) -> std::result::Result<T, Error>,
     ) -> Result<T> {
-        let (agents, operator) = (agents(), Operator(progress.clone()));
-        let passwords = Passwords::new(operator.clone());
-        let run = async {
-            let dialer = Dialer::new(&agents, &passwords, self.accept_new_host_keys)?;
-            let access = Access {
-                inventory,
-                selection: Selection {
-                    limit: limit.to_vec(),
-                    exclude: self.exclude.clone(),
-                },
-                transport: &dialer,
-                passwords: &passwords,
-                operator,
-            };
-            command(&access).await
+        let selection = Selection {
+            limit: limit.to_vec(),
+            exclude: self.exclude.clone(),
         };
-        let runtime = tokio::runtime::Builder::new_current_thread()
-            .enable_all()
-            .build()?;
-        let result = runtime.block_on(run);
-        // After Ctrl-C, a question may still be waiting for its answer.
-        runtime.shutdown_background();
-        progress.end();
-        result.map_err(|stop| failure(stop, progress.ui()))
+        run(
+            inventory,
+            selection,
+            self.accept_new_host_keys,
+            progress,
+            command,
+        )
     }
+}
+
+pub fn run<T>(
+    inventory: &Inventory,
+    selection: Selection,
+    accept_new_host_keys: bool,
+    progress: &Arc<Progress>,
+    command: impl AsyncFnOnce(&Access) -> std::result::Result<T, Error>,
+) -> Result<T> {
+    let (agents, operator) = (agents(), Operator(progress.clone()));
+    let passwords = Passwords::new(operator.clone());
+    let run = async {
+        let dialer = Dialer::new(&agents, &passwords, accept_new_host_keys)?;
+        let access = Access {
+            inventory,
+            selection,
+            transport: &dialer,
+            passwords: &passwords,
+            operator,
+        };
+        command(&access).await
+    };
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()?;
+    let result = runtime.block_on(run);
+    // After Ctrl-C, a question may still be waiting for its answer.
+    runtime.shutdown_background();
+    progress.end();
+    result.map_err(|stop| failure(stop, progress.ui()))
 }
 
 #[derive(clap::Args)]

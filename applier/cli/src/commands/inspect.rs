@@ -21,7 +21,7 @@ use crate::{
 pub struct Args {
     #[command(flatten)]
     bundle: BundleArgs,
-    /// Write out the artifact of this name, or `images` for all images
+    /// Write out the artifact of this name, `images` for all images, or `manifest` for the manifest and the lock
     #[arg(long, value_name = "NAME", requires = "output")]
     extract: Option<String>,
     /// The new directory to extract into
@@ -47,18 +47,22 @@ impl Args {
                 as_text(&bundle, ui.verbose > 0),
             );
         };
-        let artifacts =
-            review::select(bundle.lock(), &name, self.platform).map_err(Failure::misuse)?;
-        let carried = bundle.carried();
-        if !artifacts
-            .iter()
-            .flat_map(|it| it.blobs())
-            .all(|it| carried.contains(&it))
-        {
-            require_full(&bundle)?;
-        }
-        review::extract(&bundle, &artifacts, &directory, ui).map_err(Failure::of_bundle)?;
-        let names = Vec::from_iter(artifacts.iter().map(ToString::to_string));
+        let artifacts = review::select(bundle.lock(), &name, self.platform);
+        let names = if artifacts.is_err() && name == "manifest" {
+            review::extract_manifest(bundle.lock(), &directory)?;
+            ["kbundle.toml", "kbundle.lock"].map(String::from).into()
+        } else {
+            let (artifacts, carried) = (artifacts.map_err(Failure::misuse)?, bundle.carried());
+            if !artifacts
+                .iter()
+                .flat_map(|it| it.blobs())
+                .all(|it| carried.contains(&it))
+            {
+                require_full(&bundle)?;
+            }
+            review::extract(&bundle, &artifacts, &directory, ui).map_err(Failure::of_bundle)?;
+            Vec::from_iter(artifacts.iter().map(ToString::to_string))
+        };
         let directory = directory.display().to_string();
         ui.result(
             "extracted",

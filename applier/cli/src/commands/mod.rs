@@ -10,6 +10,7 @@ mod generate;
 mod init;
 mod inspect;
 mod kubeconfig;
+mod load;
 mod lock;
 mod merge;
 mod prune;
@@ -22,6 +23,7 @@ mod sign;
 mod stage;
 mod status;
 mod support;
+mod test;
 mod verify;
 
 use crate::{failure::Result, output::ui::Ui};
@@ -31,8 +33,10 @@ pub enum Command {
     Init(init::Args),
     Lock(lock::Args),
     Build(build::Args),
+    Test(test::Args),
     Apply(apply::Args),
     Stage(stage::Args),
+    Load(load::Args),
     Adopt(adopt::Args),
     Status(status::Args),
     Certs(certs::Args),
@@ -60,8 +64,10 @@ impl Command {
             Self::Init(args) => args.run(ui),
             Self::Lock(args) => args.run(ui),
             Self::Build(args) => args.run(ui),
+            Self::Test(args) => args.run(ui),
             Self::Apply(args) => args.run(ui),
             Self::Stage(args) => args.run(ui),
+            Self::Load(args) => args.run(ui),
             Self::Adopt(args) => args.run(ui),
             Self::Status(args) => args.run(ui),
             Self::Certs(args) => args.run(ui),

@@ -1,7 +1,7 @@
 use std::sync::Arc;
 
 use anyhow::anyhow;
-use kbundle_engine::{HostStatus, PastRun, Problem, Status, count};
+use kbundle_engine::{HostStatus, PastRun, Problem, Status, count, host_list};
 
 use crate::{
     args::hosts::HostsArgs,
@@ -62,6 +62,15 @@ pub fn text(status: &Status, all_runs: bool) -> String {
             "{}: {}\n",
             if all_runs { "Run" } else { "Last run" },
             describe(run)
+        );
+    }
+    if !status.missing_images.is_empty() {
+        text += "Asked for, and never found:\n";
+    }
+    for (image, hosts) in &status.missing_images {
+        text += &format!(
+            "  {image} ({})\n",
+            host_list(&Vec::from_iter(hosts.iter().cloned()))
         );
     }
     text.extend(status.notes.iter().map(|note| format!("{note}\n")));

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use anyhow::{Context, Result};
-use kbundle_planner::kube::objects::text;
+use kbundle_planner::kube::{ObjectKey, objects::text};
 use kube_core::{
     ApiResource, DynamicObject, GroupVersionKind, Request, Resource,
     params::{GetParams, ListParams},
@@ -52,6 +52,10 @@ pub fn built_in(group: &str, kind: &str, namespace: Option<&str>) -> ApiPath {
         &ApiResource::from_gvk(&GroupVersionKind::gvk(group, "v1", kind)),
         namespace,
     )
+}
+
+pub fn workload(key: &ObjectKey) -> ApiPath {
+    built_in(key.group(), key.kind(), Some(key.namespace())).named(key.name())
 }
 
 impl ApiPath {

@@ -11,7 +11,7 @@ use kbundle_manifests::Check;
 use kbundle_planner::{
     Problem,
     kube::{
-        ClusterState, Record, kube_proxy,
+        ClusterState, Loaded, Record, kube_proxy,
         objects::{List, Token},
     },
     model::membership::{self, ca_of, endpoints},
@@ -23,7 +23,7 @@ use super::{
     admission,
     api::{Api, ApiError},
     dns, etcd, node_access, path, quorum,
-    requests::{self, RECORD, config_map, entry, nodes, tokens},
+    requests::{self, LOADED, RECORD, config_map, entry, nodes, tokens},
 };
 use crate::{
     fleet::Fleet,
@@ -104,11 +104,12 @@ pub async fn state(api: &Api<'_>, ca: &str) -> Result<ClusterState> {
             entry(api, &cluster_info, "kubeconfig"),
             api.find::<ConfigMap>(&record),
             read("coredns", "Corefile"),
-            read("kube-proxy", "config.conf")
+            read("kube-proxy", "config.conf"),
+            read(LOADED, "images")
         )
     };
     let (
-        (config, info, record, corefile, proxy),
+        (config, info, record, corefile, proxy, loaded),
         dns,
         dns_servers,
         dns_has_budget,
@@ -152,6 +153,11 @@ pub async fn state(api: &Api<'_>, ca: &str) -> Result<ClusterState> {
         ca: ca.to_owned(),
         server: server.context("the cluster's cluster-info names no server")?,
         record: record.transpose()?,
+        loaded: loaded
+            .map(|json| Loaded::parse(json.as_bytes()))
+            .transpose()
+            .with_context(|| format!("reading the ConfigMap kube-system/{LOADED}"))?
+            .unwrap_or_default(),
         etcd: if config["etcd"]["external"].is_null() {
             Some(etcd::members(api).await?)
         } else {

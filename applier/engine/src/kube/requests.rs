@@ -9,7 +9,7 @@ use k8s_openapi::api::{
 };
 use kbundle_planner::{
     kube::{
-        Record, kube_proxy,
+        Loaded, Record, kube_proxy,
         objects::{KubeNode, List, Token},
     },
     text,
@@ -23,6 +23,7 @@ use super::{
 };
 
 pub const RECORD: &str = "kbundle";
+pub const LOADED: &str = "kbundle-images";
 /// A ConfigMap that says which snapshot the cluster came from, until all control planes have joined.
 pub const UNFINISHED_RESTORE: &str = "kbundle-restore";
 
@@ -82,4 +83,13 @@ pub async fn write_record(api: &Api<'_>, record: &Record) -> Result<()> {
     let data = json!({"record": text::json(&record.versioned())});
     let object = json!({"metadata": {"name": RECORD}, "data": data});
     api.put(&path::system::<ConfigMap>(), &object).await
+}
+
+pub async fn write_loaded(api: &Api<'_>, loaded: &Loaded) -> Result<()> {
+    let data = json!({"images": serde_json::to_string(&loaded.versioned())?});
+    api.put(
+        &path::system::<ConfigMap>(),
+        &json!({"metadata": {"name": LOADED}, "data": data}),
+    )
+    .await
 }

@@ -3,6 +3,7 @@
 use std::{collections::BTreeSet, io::Write, path::Path};
 
 use anyhow::{Context, Result};
+use futures_util::future::try_join_all;
 use kbundle_bundles::Bundle;
 use kbundle_manifests::Check;
 use kbundle_planner::{Problem, diff::bundle::BundleInUse, model::DesiredState};
@@ -29,6 +30,25 @@ pub async fn running(fleet: &Fleet<'_>, source: &BundleSource<'_>) -> Result<Vec
         }
     }
     Ok(bundles)
+}
+
+/// The other bundles that members have run and still keep.
+pub async fn earlier(
+    fleet: &Fleet<'_>,
+    source: &BundleSource<'_>,
+) -> Result<Vec<BundleSource<'static>>> {
+    let receipts = fleet
+        .hosts
+        .iter()
+        .map(|host| &host.facts.receipt)
+        .filter(|it| it.membership.is_some());
+    let ids = BTreeSet::from_iter(
+        receipts
+            .flat_map(|it| it.bundle.iter().chain(&it.earlier))
+            .filter(|&&id| id != source.id),
+    );
+    let found = try_join_all(ids.into_iter().map(|&id| BundleSource::stored(fleet, id))).await?;
+    Ok(found.into_iter().flatten().collect())
 }
 
 /// The allowed signers that the command line has checked the bundle against.

@@ -305,23 +305,29 @@ fn of_alarm(cluster: &ClusterState, member: &str, alarm: &str) -> Problem {
     )
 }
 
+/// The images that a pod's containers cannot get.
+pub fn unpulled_images(pod: &Value) -> impl Iterator<Item = &str> {
+    let failing = waiting(pod).filter(|(reason, _)| PULL_ERRORS.contains(reason));
+    // A container that has run reports the image that it ran.
+    failing.filter_map(|(_, status)| {
+        objects::containers(&pod["spec"]).find(|it| it["name"] == status["name"])?["image"].as_str()
+    })
+}
+
 fn pulls(pods: &[Value], scope: &Scope) -> Vec<Problem> {
     let mut by_image: BTreeMap<&str, (BTreeSet<&str>, Vec<String>)> = BTreeMap::new();
     for pod in pods
         .iter()
         .filter(|pod| pod["metadata"]["deletionTimestamp"].is_null())
     {
-        for (_, status) in waiting(pod).filter(|(reason, _)| PULL_ERRORS.contains(reason)) {
-            // A container that has run reports the image that it ran.
-            let mut containers = objects::containers(&pod["spec"]);
-            if let (Some(node), Some(container)) = (
-                scope.ready_node(pod),
-                containers.find(|it| it["name"] == status["name"]),
-            ) {
-                let (nodes, names) = by_image.entry(text(&container["image"])).or_default();
-                nodes.insert(node);
-                names.push(full_name(pod));
-            }
+        for (node, image) in scope
+            .ready_node(pod)
+            .into_iter()
+            .flat_map(|node| unpulled_images(pod).map(move |image| (node, image)))
+        {
+            let (nodes, names) = by_image.entry(image).or_default();
+            nodes.insert(node);
+            names.push(full_name(pod));
         }
     }
     let problem = |(image, (nodes, names)): (&str, (BTreeSet<&str>, Vec<String>))| {

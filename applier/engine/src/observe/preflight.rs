@@ -11,7 +11,7 @@ use kbundle_planner::{
 use kbundle_protocol::{CertificateUse, ReadVitals, paths};
 
 use super::{
-    images, reach, static_pods,
+    images, reach, static_pods, supply,
     survey::{Depth, survey},
 };
 use crate::{
@@ -38,6 +38,7 @@ pub async fn inspect<'a>(
         Depth::Sizes
     };
     let (mut hosts, mut blockers) = survey(depth, desired, fleet, source).await;
+    let unsupplied = supply::find(source, desired, &mut hosts, session).await;
     let mut found = Vec::new();
     if installing {
         found.extend(reach::check(desired, fleet).await);
@@ -48,7 +49,7 @@ pub async fn inspect<'a>(
         found.extend(members.filter_map(|node| membership::lost_data(&fleet.hosts[node.id()])));
     }
     blockers.extend(checks::run(desired, &hosts, found, installing));
-    blockers.extend(hosts.iter().filter_map(|diff| supplied(source, diff)));
+    blockers.extend(unsupplied);
     blockers.extend(founding_problem(desired, fleet).filter(|_| installing));
     if let Some(problem) = unfinished_restore(desired, fleet).filter(|_| installing) {
         // What else is wrong follows from it.
@@ -214,33 +215,4 @@ fn founding_problem(desired: &DesiredState, fleet: &Fleet) -> Option<Problem> {
     } else {
         unreadable_ca.map(|error| Problem::new(Check::Ca, error, "correct `ca` under [cluster]"))
     }
-}
-
-/// A blocker if a host cannot get the whole bundle.
-/// Without the media a host must hold all that it needs, and with a delta all that the base has.
-pub fn supplied(source: &BundleSource, diff: &NodeDiff) -> Option<Problem> {
-    let Some(bundle) = source.media else {
-        let cause = format!("its store lacks the bundle {}", source.id.short());
-        let problem = Problem::new(
-            Check::Bundle,
-            cause,
-            "give the bundle's file, or leave this host out with --exclude",
-        );
-        return (!diff.findings.missing_blobs.is_empty()).then(|| problem.on(&diff.node.name));
-    };
-    let base = bundle.base()?;
-    let carried: std::collections::BTreeSet<_> = bundle
-        .carried()
-        .into_iter()
-        .map(|blob| blob.digest)
-        .collect();
-    let cause = format!("this bundle is a delta, and the host lacks its base {base}");
-    let remedy =
-        "deliver the base first with `kbundle stage`, or make the full bundle with `kbundle merge`";
-    let lacks_base = diff
-        .findings
-        .missing_blobs
-        .keys()
-        .any(|digest| !carried.contains(digest));
-    lacks_base.then(|| Problem::new(Check::Base, cause, remedy).on(&diff.node.name))
 }

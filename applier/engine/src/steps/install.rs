@@ -15,7 +15,7 @@ use super::{
 pub async fn programs(run: &ApplyContext<'_>, diff: &NodeDiff<'_>) -> Result<()> {
     let install = Install {
         bundle: run.source.id,
-        blobs: diff.artifacts.blobs(),
+        blobs: diff.artifacts.required_blobs(),
         generation: diff.artifacts.generation.clone(),
     };
     run.agent(diff.node)

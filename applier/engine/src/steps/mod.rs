@@ -10,6 +10,7 @@ mod install;
 pub mod join;
 pub mod kubeadm;
 mod nodes;
+mod outdated;
 mod probe;
 mod rollout;
 mod safeguards;

@@ -5,6 +5,7 @@ use kbundle_manifests::Check;
 use kbundle_planner::{
     Problem,
     diff::NodeDiff,
+    model::JoinState,
     plan::{
         Step, StepId,
         apply::{Action, ClusterAction, CoreAddon, ProbeAfter, Task},
@@ -17,14 +18,17 @@ use kbundle_protocol::{Part, PartKind, Unfinished};
 use super::{
     addon,
     context::ApplyContext,
-    credentials, deliver, dns, hooks, install, join, nodes, probe,
+    credentials, deliver, dns, hooks, install, join, nodes, outdated, probe,
     rollout::{
         addons, collect, control_plane, drain, kube_proxy, lvscare, restart, settings, switch,
         take_over,
     },
     safeguards,
 };
-use crate::runner::{Cause, Executor, Operation};
+use crate::{
+    kube,
+    runner::{Cause, Executor, Operation},
+};
 
 const RESUMES: &str = "put that right, then run the same command again: it resumes, so do not run `kubeadm reset`; -vv shows all of kubeadm's output";
 const ROLLOUT_STOPPED: &str = "the rollout has stopped: put that right and run the same command again, or apply the former bundle";
@@ -113,6 +117,24 @@ fn on_cluster<'a>(run: &'a ApplyContext<'a>, action: ClusterAction) -> Operation
             "give kube-proxy the new settings",
             kube_proxy::configure(run),
         ),
+        ClusterAction::RecordLoaded => Operation::new(
+            "record-images",
+            "note the loaded images in the cluster",
+            kube::write_loaded(run.api, &run.desired.loaded),
+        ),
+        ClusterAction::RestartOutdated => Operation::new(
+            "restart-pods",
+            "restart the pods whose image was rebuilt",
+            outdated::restart(run),
+        ),
+        ClusterAction::Uninstall(place) => {
+            let leaving = &run.desired.leaving[place];
+            Operation::new(
+                "uninstall-addon",
+                format!("uninstall add-on {}", leaving.name),
+                addon::uninstall(run, leaving),
+            )
+        }
         ClusterAction::RecordAdoption => Operation::new(
             "record",
             "note in the cluster that kbundle manages it",
@@ -132,9 +154,12 @@ fn on_host<'a>(
     match action {
         Action::Deliver => {
             let bytes = diff.packs.iter().map(|pack| pack.compressed.size).sum();
-            let title = match diff.packs.len() {
-                0 => "deliver the list of contents".to_owned(),
-                packs => format!("deliver and verify {} ({})", count(packs, "pack"), megabytes(bytes)),
+            let copied = megabytes(diff.copies.iter().map(|(blob, _)| blob.size).sum());
+            let title = match (diff.packs.len(), diff.copies.len()) {
+                (0, 0) => "deliver the list of contents".to_owned(),
+                (0, _) => format!("copy and verify {copied} from other hosts"),
+                (packs, 0) => format!("deliver and verify {} ({})", count(packs, "pack"), megabytes(bytes)),
+                (packs, _) => format!("deliver and verify {} ({}), and {copied} from other hosts", count(packs, "pack"), megabytes(bytes)),
             };
             Operation::new("deliver", title, deliver::deliver(run, id, diff))
         }
@@ -227,6 +252,8 @@ fn configure<'a>(
         PartKind::Mounts => "have services wait for their data",
         PartKind::PodNetwork => "set up the pod network",
         PartKind::PodRoutes => ROUTES,
+        PartKind::Registry => "serve its images to containerd",
+        PartKind::RegistryPath => "let its own containerd find the node's registry",
         PartKind::RootKubeconfig => "give root a kubeconfig",
         PartKind::System => "prepare the system",
         PartKind::Vip => "point the VIP at the control planes",
@@ -239,7 +266,10 @@ fn configure<'a>(
             return lvscare::replace(run, diff, &image, former).await;
         }
         match part.kind.restart() {
-            Some(change) if disruptive || diff.node.is_midway(change) => {
+            Some(change)
+                if (disruptive && diff.node.join_state == JoinState::Member)
+                    || diff.node.is_midway(change) =>
+            {
                 restart::service(run, diff, part, change).await
             }
             _ => run.configure(diff, part.kind).await,

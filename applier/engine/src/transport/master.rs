@@ -296,7 +296,7 @@ impl Login<'_> {
 
 /// A session of its own keeps Ctrl-C from cutting the connection before credentials are revoked.
 #[allow(unsafe_code)]
-fn tie_to_this_process(command: &mut Command) {
+pub fn tie_to_this_process(command: &mut Command) {
     let prepare = || {
         rustix::process::setsid()?;
         #[cfg(target_os = "linux")]

@@ -17,5 +17,6 @@ pub use askpass::{ASKPASS_VARIABLE, askpass};
 pub use connection::{Connection, Transport};
 pub use denial::HostKey;
 pub use denial::{Denial, Refusal, describe_keys};
+pub(crate) use master::tie_to_this_process;
 pub use passwords::Passwords;
 pub use ssh::Dialer;

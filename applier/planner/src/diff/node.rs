@@ -1,11 +1,13 @@
 //! What a node should hold, and what its host found to differ.
 
-use kbundle_bundles::{Digest, Pack};
+use std::collections::BTreeSet;
+
+use kbundle_bundles::{Blob, Digest, Pack};
 use kbundle_protocol::{Damage, Drift, Findings, Part, PartKind};
 
 use crate::{
     kube::NodePods,
-    model::{DesiredState, JoinState, Node},
+    model::{DesiredState, HostId, JoinState, Node},
     render::{
         self,
         artifacts::{self, Artifacts},
@@ -22,6 +24,10 @@ pub struct NodeDiff<'a> {
     pub damage: Damage,
     /// The packs that hold what it lacks, in the bundle's order.
     pub packs: Vec<&'a Pack>,
+    /// What it lacks and no pack holds, each with the hosts that have it.
+    pub copies: Vec<(Blob, Vec<HostId>)>,
+    /// The documents of images that it lacks and that no pack holds. It can do without them.
+    pub spare_blobs: Vec<Blob>,
     /// Its pods, if it is to be drained.
     pub node_pods: NodePods,
     /// Those that it will hold besides this one, the latest first.
@@ -52,6 +58,8 @@ impl<'a> NodeDiff<'a> {
             findings: Findings::default(),
             damage: Damage::default(),
             packs: Vec::new(),
+            copies: Vec::new(),
+            spare_blobs: Vec::new(),
             node_pods: NodePods::default(),
             earlier_bundles: Vec::new(),
             runs_bundle: false,
@@ -62,11 +70,43 @@ impl<'a> NodeDiff<'a> {
         findings
             .missing_blobs
             .extend(self.damage.blobs.iter().map(|&digest| (digest, 0)));
+        let mut spare_blobs = Vec::new();
+        if !findings.missing_blobs.is_empty() {
+            let carried = packs
+                .iter()
+                .flat_map(|pack| &pack.segments)
+                .map(|it| it.blob);
+            let others = BTreeSet::from_iter(carried.chain(self.artifacts.required_blobs()));
+            spare_blobs = self.artifacts.blobs();
+            spare_blobs.retain(|it| {
+                !others.contains(it) && findings.missing_blobs.remove(&it.digest).is_some()
+            });
+        }
         Self {
             packs: artifacts::packs_for(packs, &findings.missing_blobs),
+            spare_blobs,
             findings,
             ..self
         }
+    }
+
+    pub fn needs_delivery(&self) -> bool {
+        !self.packs.is_empty() || !self.copies.is_empty() || !self.findings.keeps_contents
+    }
+
+    /// Leaves out an image that the host cannot get.
+    pub fn do_without(&mut self, image: &str) {
+        self.artifacts
+            .images
+            .iter_mut()
+            .for_each(|set| set.images.retain(|it| it.name() != image));
+        self.findings.missing_images.retain(|it| it != image);
+        let wanted = BTreeSet::from_iter(self.artifacts.blobs().into_iter().map(|it| it.digest));
+        self.findings
+            .missing_blobs
+            .retain(|digest, _| wanted.contains(digest));
+        self.copies
+            .retain(|(blob, _)| wanted.contains(&blob.digest));
     }
 
     pub fn part(&self, kind: PartKind) -> Option<&Part> {

@@ -5,6 +5,7 @@ pub mod dns;
 mod endpoint;
 pub mod etcd;
 pub mod kube_proxy;
+mod loaded;
 mod node_pods;
 mod object_key;
 pub mod objects;
@@ -14,6 +15,7 @@ pub mod scheduling;
 mod state;
 
 pub use endpoint::{ApiEndpoint, ETCD_PORT};
+pub use loaded::Loaded;
 pub use node_pods::NodePods;
 pub use object_key::ObjectKey;
 pub use record::{Overlay, Record};

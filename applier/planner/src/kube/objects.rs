@@ -137,6 +137,14 @@ impl PodState {
         self.metadata.name.as_deref().unwrap_or_default()
     }
 
+    pub fn uid(&self) -> Option<&str> {
+        self.metadata.uid.as_deref()
+    }
+
+    pub fn is_ending(&self) -> bool {
+        self.metadata.deletion_timestamp.is_some()
+    }
+
     /// Whether it meets this condition, and is not on its way out.
     fn is(&self, condition: &str) -> bool {
         let mut conditions = self.status.conditions.iter().flatten();

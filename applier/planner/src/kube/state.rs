@@ -21,6 +21,7 @@ pub struct ClusterState {
     pub server: String,
     /// `None` for a cluster that kbundle neither created nor adopted.
     pub record: Option<Record>,
+    pub loaded: super::Loaded,
     pub nodes: Vec<KubeNode>,
     /// `None` when etcd is not the control planes' own.
     pub etcd: Option<Vec<etcd::Member>>,

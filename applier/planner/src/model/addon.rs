@@ -30,6 +30,18 @@ pub struct PendingAddon<'a> {
     pub installed: BTreeSet<ObjectKey>,
     pub prune: BTreeSet<DataKind>,
     pub pruning: Pruning,
+    /// What differs from the form in which it runs, for the plan.
+    pub changes: Vec<String>,
+    /// Some of its pods ask a registry even for an image that their node has.
+    pub pulls: bool,
+}
+
+/// An add-on that the bundle has dropped, or that the site has disabled.
+pub struct LeavingAddon {
+    pub name: String,
+    pub former: Note,
+    pub timeout: Duration,
+    pub pruning: Pruning,
 }
 
 /// What becomes of the objects that an add-on drops. Its step does no more than this.
@@ -67,6 +79,9 @@ pub struct Note {
     pub created: BTreeSet<ObjectKey>,
     /// Those that others created, each with the values that the add-on replaced.
     pub borrowed: Vec<(ObjectKey, Value)>,
+    /// It was uninstalled, and `created` has the objects that were kept.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_uninstalled: bool,
 }
 
 impl Stored for Note {
@@ -101,6 +116,12 @@ impl PendingAddon<'_> {
 }
 
 impl Note {
+    /// Whether an installation has at least begun.
+    pub fn is_installed(&self) -> bool {
+        !self.is_uninstalled
+            && (self.has_run || self.release.is_some() || self.all_objects().next().is_some())
+    }
+
     pub fn replaced_values(&self, key: &ObjectKey) -> Option<&Value> {
         self.borrowed
             .iter()

@@ -1,13 +1,16 @@
 //! The cluster as it should be: the inventory, the hosts' facts and the cluster's state, with every default worked out.
 
-use std::net::{IpAddr, SocketAddr};
+use std::{
+    collections::BTreeMap,
+    net::{IpAddr, SocketAddr},
+};
 
-use kbundle_bundles::{Addon, Digest, Lock};
+use kbundle_bundles::{Addon, Digest, Image, Lock};
 use kbundle_manifests::inventory::{API_PORT, Inventory, KubeProxy, NetworkPolicy, Role};
 use kbundle_protocol::{Entry, Secret, Stage};
 
 use super::{
-    addon::PendingAddon,
+    addon::{LeavingAddon, PendingAddon},
     host::ObservedHost,
     identity,
     intent::{Adoption, Intent, Snapshot},
@@ -17,7 +20,8 @@ use super::{
     settings::{Settings, installs_a_network},
 };
 use crate::{
-    kube::{ClusterState, etcd},
+    diff::rebuilt::Superseded,
+    kube::{ClusterState, Loaded, ObjectKey, etcd},
     problem::Problem,
 };
 
@@ -35,6 +39,12 @@ pub struct DesiredState<'a> {
     pub problems: Vec<Problem>,
     /// Those that the cluster lacks as they are now. Finding them takes I/O, so this starts empty.
     pub addons: Vec<PendingAddon<'a>>,
+    /// Those that the cluster has and is not to keep. This starts empty too, as do the next two.
+    pub leaving: Vec<LeavingAddon>,
+    pub superseded: Superseded,
+    /// The workloads whose pods run one of those, each with its name.
+    pub outdated: BTreeMap<ObjectKey, String>,
+    pub loaded: Loaded,
     /// `None` until the cluster has its keys.
     pub cluster_id: Option<Digest>,
     /// The allowed signers that the bundle was checked against.
@@ -108,6 +118,10 @@ impl<'a> DesiredState<'a> {
             nodes,
             problems,
             addons: Vec::new(),
+            leaving: Vec::new(),
+            superseded: Superseded::new(),
+            outdated: BTreeMap::new(),
+            loaded: cluster.map(|it| it.loaded.clone()).unwrap_or_default(),
             cluster_id: identity::cluster_id(hosts),
             signers: None,
             restored_bytes: None,
@@ -150,6 +164,17 @@ impl<'a> DesiredState<'a> {
         }
     }
 
+    /// The loaded images, but for those whose name the bundle has taken since.
+    pub fn loaded_images(&self) -> impl Iterator<Item = &Image> {
+        let is_bundled = |image: &Image| {
+            self.lock
+                .images
+                .iter()
+                .any(|it| it.repository == image.repository && it.name() == image.name())
+        };
+        self.loaded.images.iter().filter(move |it| !is_bundled(it))
+    }
+
     /// The bundle's.
     pub fn minor(&self) -> Minor {
         Minor::of(&self.lock.kubernetes)
@@ -157,6 +182,11 @@ impl<'a> DesiredState<'a> {
 
     pub fn has_network_addon(&self) -> bool {
         network_addon(self.lock, self.inventory).is_some()
+    }
+
+    /// Whether the site wants this add-on left as it is.
+    pub fn holds_addon(&self, name: &str) -> bool {
+        self.inventory.addons.get(name).is_some_and(|it| it.hold)
     }
 
     pub fn enabled_addons(&self) -> impl Iterator<Item = &'a Addon> + use<'a> {
@@ -236,6 +266,26 @@ impl<'a> DesiredState<'a> {
     /// The nodes that this run may change.
     pub fn selected(&self) -> impl Iterator<Item = &Node<'a>> {
         self.nodes.iter().filter(|node| node.selected)
+    }
+
+    /// The working nodes that a run for only some hosts does not give the bundle's images.
+    pub fn nodes_left_out(&self) -> Vec<&'a str> {
+        let managed = self
+            .inventory
+            .hosts
+            .iter()
+            .filter(|host| host.managed)
+            .count();
+        let is_partial = self.selected().count() < managed;
+        let nodes = self
+            .cluster
+            .into_iter()
+            .flat_map(|cluster| &cluster.nodes)
+            .filter(|it| is_partial && it.is_ready());
+        nodes
+            .map(|it| &*it.name)
+            .filter(|name| self.selected().all(|node| node.name.as_str() != *name))
+            .collect()
     }
 
     /// The selected nodes that are not members yet.

@@ -17,7 +17,7 @@ pub mod ports;
 mod runtime;
 mod settings;
 
-pub use addon::{Note, PendingAddon, Pruning, SiteValues};
+pub use addon::{LeavingAddon, Note, PendingAddon, Pruning, SiteValues};
 pub use certificate::{Certificate, State};
 pub use desired::DesiredState;
 pub use goal::Goal;
@@ -27,5 +27,5 @@ pub use intent::{Adoption, Intent, Snapshot};
 pub use minor::Minor;
 pub use node::{JoinState, Node};
 pub use ports::KUBELET_PORT;
-pub use runtime::{Runtime, RuntimeKind, containerd_version, data_dirs_of};
+pub use runtime::{Runtime, RuntimeKind, containerd_version, cri_setting, data_dirs_of};
 pub use settings::{Settings, default_vip, installs_a_network};

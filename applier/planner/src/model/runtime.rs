@@ -29,6 +29,8 @@ pub struct Runtime {
     pub cni_config: PathBuf,
     /// What an adopted containerd calls its sandbox image. The bundle's gets that name too.
     pub sandbox_alias: Option<String>,
+    /// Where containerd looks for each registry's `hosts.toml`.
+    pub registry_hosts: Option<PathBuf>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -54,6 +56,7 @@ impl Runtime {
             cni_plugins: "/opt/cni/bin".into(),
             cni_config: "/etc/cni/net.d".into(),
             sandbox_alias: None,
+            registry_hosts: Some(paths::REGISTRY_HOSTS.into()),
         }
     }
 
@@ -137,6 +140,10 @@ impl Runtime {
                 Some(false) => CgroupDriver::Cgroupfs,
                 None => self.cgroup_driver,
             },
+            registry_hosts: match cri(&["registry", "config_path"]).and_then(toml::Value::as_str) {
+                Some(list) => list.split(':').find(|it| !it.is_empty()).map(PathBuf::from),
+                None => self.registry_hosts,
+            },
             kind: self.kind,
         }
     }
@@ -197,6 +204,7 @@ impl Runtime {
                 } else {
                     RuntimeKind::Adopted
                 },
+                registry_hosts: None,
                 cgroup_driver: CgroupDriver::Cgroupfs,
                 ..self
             }
@@ -207,6 +215,11 @@ impl Runtime {
                 ..found
             })
         }
+    }
+
+    /// Whether it is a containerd whose configuration is the site's.
+    pub fn is_the_sites(&self) -> bool {
+        matches!(self.kind, RuntimeKind::Adopted | RuntimeKind::Inherited)
     }
 
     pub fn endpoint(&self) -> String {
@@ -229,7 +242,7 @@ pub fn containerd_version(other: &OtherContainerd) -> Option<Version> {
 }
 
 /// containerd 2 split the CRI plugin's settings over two plugins.
-fn cri_setting<'a>(config: &'a toml::Table, path: &[&str]) -> Option<&'a toml::Value> {
+pub fn cri_setting<'a>(config: &'a toml::Table, path: &[&str]) -> Option<&'a toml::Value> {
     [
         "io.containerd.cri.v1.runtime",
         "io.containerd.cri.v1.images",

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use kbundle_bundles::{Blob, Digest, Image, Lock, Pack, Platform, Purpose};
+use kbundle_bundles::{Blob, Descriptor, Digest, Image, Lock, Pack, Platform, Purpose};
 use kbundle_manifests::inventory::{Host, KubeProxy};
 use kbundle_protocol::{Generation, HostImage, ImageSet, Share};
 
@@ -36,7 +36,20 @@ impl Artifacts {
         }
     }
 
+    /// All that the host should hold.
     pub fn blobs(&self) -> Vec<Blob> {
+        let documents = self
+            .images
+            .iter()
+            .flat_map(|set| &set.images)
+            .flat_map(|it| &it.documents);
+        let blobs =
+            BTreeSet::from_iter(documents.map(Descriptor::blob).chain(self.required_blobs()));
+        blobs.into_iter().collect()
+    }
+
+    /// Those without which it cannot run.
+    pub fn required_blobs(&self) -> Vec<Blob> {
         let images = self
             .images
             .iter()
@@ -104,14 +117,16 @@ pub fn generation(lock: &Lock, host: &Host, platform: Platform, runtime: &Runtim
     }
 }
 
-fn images<'a>(desired: &DesiredState<'a>, node: &Node) -> Vec<&'a Image> {
+fn images<'a>(desired: &'a DesiredState, node: &Node) -> Vec<&'a Image> {
     let is_used = |image: &Image| match image.purpose {
         Purpose::Lvscare => uses_lvscare(desired, node),
         Purpose::KubeProxy => desired.settings.record.kube_proxy != KubeProxy::None,
         _ => true,
     };
     let addressed = |image: &&Image| {
-        image.platform == node.host.platform && image.only.includes(node.config().role_and_groups())
+        image.platform == node.host.platform
+            && (node.config().takes_all_images
+                || image.only.includes(node.config().role_and_groups()))
     };
     desired
         .lock
@@ -119,6 +134,7 @@ fn images<'a>(desired: &DesiredState<'a>, node: &Node) -> Vec<&'a Image> {
         .iter()
         .filter(addressed)
         .filter(|image| is_used(image) && !registry::serves(desired, node, image))
+        .chain(desired.loaded_images().filter(addressed))
         .collect()
 }
 
@@ -154,6 +170,12 @@ fn host_image(desired: &DesiredState, node: &Node, image: &Image) -> HostImage {
         names,
         config: image.config.blob(),
         layers: image.carried_layers().collect(),
+        documents: image
+            .index
+            .iter()
+            .chain([&image.manifest])
+            .cloned()
+            .collect(),
     }
 }
 

@@ -70,12 +70,10 @@ fn configuration(desired: &DesiredState, node: &Node) -> Vec<HostFile> {
         .unwrap_or_else(|error| format!("invalid merge.containerd: {error}"));
 
     // It may hold the registry's password.
-    let mut files = vec![HostFile::private(
+    vec![HostFile::private(
         paths::CONTAINERD_CONFIG,
         format!("{HEADER}{text}"),
-    )];
-    files.extend(registry::files(desired, node));
-    files
+    )]
 }
 
 fn unit() -> Unit<'static> {

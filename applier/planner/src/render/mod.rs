@@ -11,8 +11,10 @@ pub mod kubeadm;
 pub mod kubelet;
 pub mod labels_and_taints;
 mod merge;
+pub mod mirrors;
 pub mod mounts;
 pub mod overlay;
+mod site_containerd;
 
 mod parts;
 pub mod pod_network;

@@ -39,6 +39,7 @@ pub fn part(desired: &DesiredState, node: &Node) -> Part {
     }
     if runtime.kind != RuntimeKind::Named {
         files.push(drop_in("kbundle-images", &[&store], ""));
+        files.push(drop_in("kbundle-registry", &[&store], ""));
     }
     let guarded = etcd_guard(desired, node).filter(|_| node.join_state == JoinState::Member);
     files.push(guarded.unwrap_or(HostFile::absent(paths::ETCD_GUARD)));

@@ -3,7 +3,7 @@
 use kbundle_protocol::{HostFile, Part, PartKind, paths};
 
 use super::{
-    cis, containerd, kubelet, mounts,
+    cis, containerd, kubelet, mirrors, mounts, site_containerd,
     system::{self, api_name},
     vip,
 };
@@ -23,6 +23,8 @@ pub fn parts(desired: &DesiredState, node: &Node) -> Vec<Part> {
         Some(mounts::part(desired, node)),
         containerd::part(desired, node),
         containerd::image_restore(node),
+        mirrors::part(desired, node),
+        site_containerd::part(node),
         Some(kubelet::part(desired, node)),
         mounted_files(desired, node),
         api_address.map(|address| api_name(desired, address)),

@@ -1,4 +1,4 @@
-//! Points containerd at the site's registry.
+//! Which images a node takes from the site's registry, and how it reaches that.
 
 use std::collections::BTreeSet;
 
@@ -7,13 +7,10 @@ use kbundle_manifests::{
     inventory::{Registry, RegistryAddress},
     manifest::ImageName,
 };
-use kbundle_protocol::{HEADER, HostFile, SiteRegistry};
+use kbundle_protocol::{SiteRegistry, paths};
 use serde_json::{Value, json};
 
 use crate::model::{DesiredState, Node, RuntimeKind};
-
-const HOSTS: &str = "/etc/containerd/certs.d";
-const CA: &str = "/etc/kbundle/registry-ca.pem";
 
 /// kbundle configures no runtime but the bundle's, so other hosts are sent their images as usual.
 pub fn of<'a>(desired: &DesiredState<'a>, node: &Node) -> Option<&'a Registry> {
@@ -39,11 +36,14 @@ pub fn serves(desired: &DesiredState, node: &Node, image: &Image) -> bool {
             .any(|it| name.ends_with(&format!("@{}", it.digest)))
     };
     let is_asked_by_tag = image.tag.is_some() && !sightings.any(|it| is_pinned(&it.image));
+    // containerd would keep the image that it has under that tag.
+    let is_rebuilt = desired.superseded.contains_key(&image.name());
     of(desired, node).is_some()
+        && !is_rebuilt
         && (is_asked_by_tag || (image.original_layers && image.index.is_none()))
 }
 
-fn url(address: &RegistryAddress) -> String {
+pub fn url(address: &RegistryAddress) -> String {
     format!(
         "{}://{}/v2{}",
         address.scheme, address.authority, address.prefix
@@ -73,7 +73,7 @@ pub fn manifest_path(desired: &DesiredState, image: &str) -> Option<String> {
 
 /// The CRI plugin's `registry` table.
 pub fn settings(desired: &DesiredState, node: &Node) -> Value {
-    let mut settings = json!({ "config_path": HOSTS });
+    let mut settings = json!({ "config_path": paths::REGISTRY_HOSTS });
     if let Some((registry, password)) = of(desired, node).zip(desired.registry_password)
         && let Some((username, _)) = &registry.login
     {
@@ -89,35 +89,5 @@ pub fn upstreams<'a>(desired: &DesiredState<'a>) -> BTreeSet<&'a str> {
         .images
         .iter()
         .filter_map(|image| image.repository.split('/').next())
-        .collect()
-}
-
-pub fn files(desired: &DesiredState, node: &Node) -> Vec<HostFile> {
-    let registry = of(desired, node);
-    let mirror = |upstream: &str| {
-        let path = format!("{HOSTS}/{upstream}/hosts.toml");
-        let Some(Registry { address, ca, .. }) = registry else {
-            return HostFile::absent(path);
-        };
-        // Naming it as the server too keeps containerd from falling back on the internet.
-        let url = url(address);
-        let ca = if ca.is_some() {
-            format!("ca = \"{CA}\"\n")
-        } else {
-            String::new()
-        };
-        let options = format!("capabilities = [\"pull\", \"resolve\"]\noverride_path = true\n{ca}");
-        HostFile::public(
-            path,
-            format!("{HEADER}server = \"{url}\"\n{options}\n[host.\"{url}\"]\n{options}"),
-        )
-    };
-    let ca = registry
-        .and_then(|registry| registry.ca.clone())
-        .map_or(HostFile::absent(CA), |pem| HostFile::public(CA, pem));
-    upstreams(desired)
-        .into_iter()
-        .map(mirror)
-        .chain([ca])
         .collect()
 }

@@ -85,6 +85,37 @@ impl Layout {
     }
 }
 
+impl Listing {
+    pub fn names(&self) -> BTreeSet<Option<ImageName>> {
+        // A layout's `ref.name` is often only a tag.
+        let full = |text: &str| text.parse().ok().filter(|_| text.contains([':', '/']));
+        match self {
+            Self::Oci(links) => {
+                // Docker lists attestations beside their image.
+                let images = links
+                    .entries
+                    .iter()
+                    .filter(|it| it.annotation("io.containerd.manifest.subject").is_none());
+                images.map(|link| names_in(link).find_map(full)).collect()
+            }
+            Self::Docker(saved) => {
+                let untagged = saved
+                    .entries
+                    .iter()
+                    .filter(|it| it.tags().next().is_none())
+                    .map(|_| None);
+                saved
+                    .entries
+                    .iter()
+                    .flat_map(Saved::tags)
+                    .map(full)
+                    .chain(untagged)
+                    .collect()
+            }
+        }
+    }
+}
+
 impl<T> Catalogue<T> {
     fn of(entries: Vec<T>, keys: impl Fn(&T) -> Vec<Key>) -> Self {
         let mut positions = BTreeMap::<_, BTreeSet<_>>::new();

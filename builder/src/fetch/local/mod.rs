@@ -4,7 +4,7 @@ mod layout;
 mod tree;
 
 use std::{
-    collections::{HashMap, VecDeque},
+    collections::{BTreeSet, HashMap, VecDeque},
     fs::File,
     io::{self, Cursor, Read},
     path::{Path, PathBuf},
@@ -48,6 +48,15 @@ impl Layouts {
             }),
             Listing::Docker(saved) => LocalImage::from_docker_archive(&layout, saved.choose(name)?),
         }
+    }
+
+    /// The name of each of its images. `None` for one that has no full name.
+    pub fn names(
+        &self,
+        path: &Path,
+        scratch: impl FnOnce() -> io::Result<File>,
+    ) -> Result<BTreeSet<Option<ImageName>>> {
+        Ok(self.open(path, scratch)?.listing.names())
     }
 
     fn open(&self, path: &Path, scratch: impl FnOnce() -> io::Result<File>) -> Result<Arc<Layout>> {

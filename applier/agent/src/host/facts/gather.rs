@@ -1,6 +1,7 @@
 //! Gathers the facts that every command starts from.
 
 use std::{
+    collections::BTreeMap,
     net::{IpAddr, SocketAddr, UdpSocket},
     os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
@@ -8,7 +9,7 @@ use std::{
 
 use anyhow::{Context, Result};
 use kbundle_protocol::{
-    Directory, Facts, Gather, InterfaceAddress, OtherContainerd, Receipt, paths,
+    Directory, Facts, Gather, InterfaceAddress, OtherContainerd, Receipt, Secret, paths,
 };
 use rustix::fs::{StatVfsMountFlags, statvfs};
 
@@ -62,6 +63,10 @@ pub fn gather(store: &Store, asked: Gather) -> Result<Facts> {
         ))
     };
     let kubernetes = kubernetes_files()?;
+    let other_containerd = match has_systemd {
+        true => other_containerd(&receipt)?,
+        false => None,
+    };
     Ok(Facts {
         hostname: rustix::system::uname()
             .nodename()
@@ -89,11 +94,8 @@ pub fn gather(store: &Store, asked: Gather) -> Result<Facts> {
             .collect::<Result<_>>()?,
         kernel: kernel::describe(asked.modules),
         systemd: has_systemd,
-        other_containerd: if has_systemd {
-            other_containerd(&receipt)?
-        } else {
-            None
-        },
+        registry_hosts: registry_hosts(&receipt, other_containerd.as_ref()),
+        other_containerd,
         etcd: kubernetes.components.get("etcd").map(data::etcd),
         kubernetes,
         bundles: store.bundles(),
@@ -175,6 +177,30 @@ fn other_containerd(receipt: &Receipt) -> Result<Option<OtherContainerd>> {
         root: flag(&command, &["root"]).map(PathBuf::from),
         entangled: command.len() > 1 || systemd::state("docker.service")?.exists,
         version: ask(&["--version"]),
+        file: (file.into(), text(file).into()),
         config: config.collect::<Vec<_>>().join("\n").into(),
     }))
+}
+
+/// Looks in the usual place, and in any that containerd's configuration names.
+fn registry_hosts(
+    receipt: &Receipt,
+    other: Option<&OtherContainerd>,
+) -> BTreeMap<PathBuf, Option<Secret>> {
+    let lines = other.into_iter().flat_map(|it| it.config.expose().lines());
+    let named = lines
+        .filter_map(|line| line.trim().strip_prefix("config_path = "))
+        .flat_map(|list| list.trim_matches(['"', '\'']).split(':'));
+    let roots = named
+        .filter(|it| it.starts_with('/'))
+        .chain([paths::REGISTRY_HOSTS]);
+    let mut found = BTreeMap::new();
+    for directory in roots.flat_map(|root| files::entries(root.as_ref())) {
+        let file = directory.join("hosts.toml");
+        if directory.is_dir() && !receipt.paths.contains_key(&file) {
+            let text = std::fs::read_to_string(file).ok();
+            found.insert(directory, text.map(Secret::from));
+        }
+    }
+    found
 }

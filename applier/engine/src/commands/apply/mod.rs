@@ -5,4 +5,4 @@ mod sealos;
 mod sequence;
 mod verify;
 
-pub use sequence::{Options, Origin, apply, converge};
+pub use sequence::{Options, Origin, apply, converge, run_info};

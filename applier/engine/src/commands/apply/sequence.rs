@@ -13,7 +13,7 @@ use crate::{
     bundle_source::{BundleSource, MediaCheck},
     fleet::Access,
     kube,
-    observe::{addons, bundles, preflight},
+    observe::{addons, bundles, preflight, rebuilt},
     operator::Error,
     runner::{Report, RunInfo, RunOptions, run_plan},
     session::{Session, with_hosts},
@@ -108,8 +108,18 @@ pub async fn converge(
     desired.problems.extend(unsigned);
     let mut examined = Vec::new();
     if goal == Goal::Apply && !ends_restore {
+        let earlier = session.guard(bundles::earlier(fleet, source)).await?;
+        session
+            .guard(rebuilt::examine(&mut desired, &earlier, session))
+            .await?;
         examined = session
-            .guard(addons::examine(&mut desired, source, session, repair))
+            .guard(addons::examine(
+                &mut desired,
+                source,
+                &earlier,
+                session,
+                repair,
+            ))
             .await?;
     } else if goal == Goal::Apply && cluster.is_some() {
         examined = session.guard(addons::begun(&desired, session)).await?;
@@ -166,12 +176,14 @@ pub async fn converge(
         .failures
         .splice(..0, Problem::merged(fleet.unreachable()));
     if goal == Goal::Apply && !control.dry_run {
-        verify::show_way_back(source, session, &desired);
+        session
+            .race(verify::show_way_back(source, session, &desired))
+            .await;
     }
     Ok(report)
 }
 
-fn run_info(
+pub fn run_info(
     command: &'static str,
     source: &BundleSource,
     desired: &DesiredState,

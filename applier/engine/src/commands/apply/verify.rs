@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeSet, time::Duration};
 
+use futures_util::future::join_all;
 use kbundle_bundles::{Addon, Digest};
 use kbundle_manifests::Check;
 use kbundle_planner::{
@@ -10,6 +11,7 @@ use kbundle_planner::{
     model::{DesiredState, Node},
     plan::renew,
 };
+use kbundle_protocol::{ReadRuns, RunResult};
 use tokio::time::{Instant, sleep};
 
 use crate::{
@@ -96,11 +98,33 @@ pub async fn trouble(
     found
 }
 
-pub fn show_way_back(source: &BundleSource, session: &Session, desired: &DesiredState) {
-    if let Some(former) = way_back(source, desired) {
+pub async fn show_way_back(
+    source: &BundleSource<'_>,
+    session: &Session<'_>,
+    desired: &DesiredState<'_>,
+) {
+    if let Some(former) = way_back(source, desired)
+        && !has_failed(former, session, desired).await
+    {
         let note = format!("To roll back: kbundle apply {}", former.short());
         session.access.operator.show(Event::Note(&note));
     }
+}
+
+/// Whether a host's last `apply` of this bundle did not succeed.
+async fn has_failed(bundle: Digest, session: &Session<'_>, desired: &DesiredState<'_>) -> bool {
+    let records = join_all(
+        desired
+            .selected()
+            .map(|node| session.fleet.agent(node.id()).call(ReadRuns {})),
+    )
+    .await;
+    records.into_iter().flatten().any(|runs| {
+        let last = runs
+            .iter()
+            .rfind(|run| run.command == "apply" && run.bundle == Some(bundle));
+        last.is_some_and(|run| run.result != RunResult::Succeeded)
+    })
 }
 
 /// The bundle that hosts ran until now, if they can return to it.
@@ -116,5 +140,9 @@ fn way_back(source: &BundleSource, desired: &DesiredState) -> Option<Digest> {
         .filter(is_of_this_minor)
         .filter_map(|node| node.facts().receipt.bundle)
         .find(|&id| id != source.id);
-    former.filter(|_| is_same_minor && desired.inventory.upgrade.keep > 0)
+    // A bundle that has just been rolled back from is no way back.
+    let is_rollback = desired
+        .selected()
+        .any(|node| node.facts().receipt.earlier.contains(&source.id));
+    former.filter(|_| is_same_minor && !is_rollback && desired.inventory.upgrade.keep > 0)
 }

@@ -9,7 +9,7 @@ use kbundle_planner::{
     diff::NodeDiff,
     kube::ClusterState,
     model::{DesiredState, HostHealth, Intent, ObservedHost, Runtime},
-    render::{artifacts, labels_and_taints},
+    render::{artifacts, labels_and_taints, mirrors::needs_consent},
     text,
 };
 use kbundle_protocol::{Damage, PartKind, Secret};
@@ -145,7 +145,7 @@ async fn compare(
     let (
         Findings {
             problems: failed,
-            notes,
+            mut notes,
         },
         (diffs, mut problems),
     ) = futures_util::join!(
@@ -156,6 +156,7 @@ async fn compare(
     problems.extend(desired.problems.iter().cloned());
     for diff in &diffs {
         let found = differences(&desired, diff, password.is_some());
+        notes.extend(awaits_consent(diff).then(|| format!("{}'s containerd does not ask the node's own registry first: `kbundle apply` offers that.", diff.node.name)));
         problems.extend(found.into_iter().map(|problem| problem.on(&diff.node.name)));
     }
     Findings { problems, notes }
@@ -167,6 +168,7 @@ fn differences(desired: &DesiredState, diff: &NodeDiff, knows_password: bool) ->
     let counts = |part: &PartKind, is_foreign: bool| match part {
         PartKind::RootKubeconfig => !is_foreign,
         PartKind::Containerd => knows_password,
+        PartKind::Registry | PartKind::RegistryPath => !awaits_consent(diff),
         _ => true,
     };
     let parts = findings
@@ -207,7 +209,7 @@ fn differences(desired: &DesiredState, diff: &NodeDiff, knows_password: bool) ->
     }
     if !findings.missing_images.is_empty() {
         let cause = format!(
-            "not in containerd, or not pinned: {}",
+            "not imported, pinned and served: {}",
             findings.missing_images.join(", ")
         );
         found.push(Problem::new(Check::Images, cause, APPLY));
@@ -220,6 +222,15 @@ fn differences(desired: &DesiredState, diff: &NodeDiff, knows_password: bool) ->
         found.push(Problem::new(Check::Store, cause, APPLY));
     }
     found
+}
+
+/// Whether the site has yet to agree to a change in how its containerd pulls.
+fn awaits_consent(diff: &NodeDiff) -> bool {
+    let is_offered = |kind| {
+        diff.drifted(kind)
+            .is_some_and(|(part, drift)| needs_consent(diff.node, part, drift))
+    };
+    is_offered(PartKind::Registry) || is_offered(PartKind::RegistryPath)
 }
 
 fn damaged(damage: &Damage) -> Option<Problem> {

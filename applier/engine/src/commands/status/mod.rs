@@ -6,7 +6,10 @@ mod health;
 mod history;
 mod workings;
 
-use std::{collections::BTreeMap, net::SocketAddr};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::SocketAddr,
+};
 
 use futures_util::{future::join_all, join};
 use kbundle_bundles::Digest;
@@ -24,7 +27,11 @@ use crate::{
     bundle_source::BundleSource,
     fleet::Access,
     kube::api::Api,
-    observe::{health::of_node, vitals},
+    observe::{
+        health::of_node,
+        misses::{self, Misses},
+        vitals,
+    },
     operator::Error,
     session::{Session, with_hosts},
 };
@@ -41,6 +48,9 @@ pub struct Status {
     pub bundles: Vec<BundleInUse>,
     /// Oldest first.
     pub runs: Vec<PastRun>,
+    /// The images that containerd was asked for in the last week and has not found, each with its hosts.
+    #[serde(rename = "missing-images")]
+    pub missing_images: Misses,
     /// Worth knowing, and not wrong.
     pub notes: Vec<String>,
     pub problems: Vec<Problem>,
@@ -83,7 +93,8 @@ pub struct Examination<'a> {
 
 pub async fn examine<'a>(session: &Session<'a>) -> Examination<'a> {
     let (hosts, mut problems) = vitals::hosts(session).await;
-    let (servers, etcd, (runs, unread)) = join!(
+    let (missed, servers, etcd, (runs, unread)) = join!(
+        misses::read(session),
         vitals::api_servers(session, &hosts),
         join_all(hosts.iter().map(|health| health::etcd(session, health))),
         history::read(session, &hosts),
@@ -186,6 +197,12 @@ pub async fn examine<'a>(session: &Session<'a>) -> Examination<'a> {
     problems.extend(unsupplied.into_iter().chain(unread));
 
     let mut notes = [of_hosts.notes, of_cluster.notes].concat();
+    notes.extend(
+        missed
+            .as_ref()
+            .err()
+            .map(|error| format!("The images that nodes have missed could not be read: {error:#}")),
+    );
     if sources.len() > 1 {
         notes.push(format!(
             "The cluster is partly upgraded: its hosts run {} bundles.",
@@ -197,6 +214,17 @@ pub async fn examine<'a>(session: &Session<'a>) -> Examination<'a> {
             "Without the API, readiness is unknown and configuration was not compared.".to_owned(),
         );
     }
+    let loaded = BTreeSet::from_iter(
+        cluster
+            .iter()
+            .flat_map(|it| &it.loaded.images)
+            .map(|it| it.name()),
+    );
+    notes.extend(
+        loaded
+            .iter()
+            .map(|name| format!("{name} is loaded, besides the bundle's images.")),
+    );
     let cordoned = nodes.iter().filter(|object| {
         object
             .taints
@@ -211,6 +239,7 @@ pub async fn examine<'a>(session: &Session<'a>) -> Examination<'a> {
         bundles: sources.iter().map(BundleSource::summary).collect(),
         etcd: members,
         runs,
+        missing_images: missed.unwrap_or_default(),
         notes,
         problems: Problem::merged(problems),
     };

@@ -96,7 +96,10 @@ pub async fn of_cluster(
         .collect();
     let scope = Scope {
         nodes,
-        addons: desired.enabled_addons().collect(),
+        addons: desired
+            .enabled_addons()
+            .filter(|it| !desired.holds_addon(&it.name))
+            .collect(),
         all_pods: true,
     };
     let policies = path::all::<NetworkPolicy>().limit(1);

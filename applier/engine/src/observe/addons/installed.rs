@@ -28,12 +28,10 @@ pub async fn workloads<'a>(
     api: &Api<'_>,
     objects: &'a BTreeSet<ObjectKey>,
 ) -> Result<Vec<(&'a ObjectKey, Option<Value>)>> {
-    let paths = objects.iter().filter(|key| key.is_workload()).map(|key| {
-        (
-            key,
-            path::built_in(key.group(), key.kind(), Some(key.namespace())).named(key.name()),
-        )
-    });
+    let paths = objects
+        .iter()
+        .filter(|key| key.is_workload())
+        .map(|key| (key, path::workload(key)));
     try_join_all(paths.map(async |(key, path)| Ok((key, api.find(&path).await?)))).await
 }
 
@@ -60,7 +58,7 @@ async fn problem(api: &Api<'_>, addon: &Addon, note: Option<&Note>) -> Result<Op
         )))
     };
     let again = "run `kbundle apply`, which installs it again and shows why if that fails";
-    let Some(note) = note else {
+    let Some(note) = note.filter(|it| !it.is_uninstalled) else {
         return problem(
             "has not been installed",
             "run `kbundle apply` for all nodes",

@@ -1,13 +1,18 @@
 //! Which of the bundle's add-ons a cluster lacks, and with which values it is to get them.
 
+mod changes;
 pub mod definitions;
 pub mod fields;
 pub mod installed;
+mod leaving;
 pub mod managers;
 pub mod notes;
 pub mod pruning;
 pub mod rehearsal;
+mod storage;
 mod values;
+
+use std::collections::BTreeMap;
 
 use anyhow::Result;
 use kbundle_bundles::{Addon, Digest};
@@ -36,6 +41,7 @@ pub use values::{facts, filled};
 pub async fn examine<'a>(
     desired: &mut DesiredState<'a>,
     source: &BundleSource<'_>,
+    earlier: &[BundleSource<'_>],
     session: &Session<'_>,
     repair: bool,
 ) -> Result<Vec<&'a Addon>, Error> {
@@ -50,25 +56,21 @@ pub async fn examine<'a>(
         .inventory
         .addons
         .keys()
-        .filter(|name| !is_bundled(name))
+        .filter(|name| !is_bundled(name) && !notes.contains_key(*name))
     {
         warn(format!(
             "the bundle has no add-on {name}, so [addon.{name}] in the inventory has no effect"
         ));
     }
-    for name in notes.keys().filter(|name| !is_bundled(name)) {
-        warn(format!(
-            "the bundle has no add-on {name}, which stays in the cluster as it is"
-        ));
-    }
-    let unmentioned = SiteAddon::default();
+    let leaving = leaving::take_from(&mut notes, desired);
+    let (unmentioned, mut releases) = (SiteAddon::default(), BTreeMap::new());
     for addon in &lock.addons {
         let wanted = desired
             .inventory
             .addons
             .get(&addon.name)
             .unwrap_or(&unmentioned);
-        if !wanted.enabled {
+        if !wanted.enabled || wanted.hold {
             continue;
         }
         let values = match values::gather(addon, wanted, desired, session.fleet).await {
@@ -78,7 +80,7 @@ pub async fn examine<'a>(
                 continue;
             }
         };
-        let was_begun = notes.contains_key(&addon.name);
+        let was_begun = notes.get(&addon.name).is_some_and(Note::is_installed);
         let former = notes.get(&addon.name).cloned().unwrap_or_default();
         let release = match desired.cluster.and(addon.chart.as_ref()) {
             Some(_) => Release::latest(api, &addon.name, addon.namespace()).await?,
@@ -136,11 +138,14 @@ pub async fn examine<'a>(
             installed,
             prune: wanted.prune.clone(),
             pruning: Default::default(),
+            changes: Vec::new(),
+            pulls: false,
         });
+        releases.extend(release.map(|it| (&*addon.name, it)));
     }
     // One that has failed or lost a workload is trouble even while it waits.
     let is_broken = |due: &&PendingAddon| {
-        due.is_repair || (notes.contains_key(&due.addon.name) && due.former.fingerprint.is_none())
+        due.is_repair || (due.former.is_installed() && due.former.fingerprint.is_none())
     };
     let broken = Vec::from_iter(
         desired
@@ -151,25 +156,24 @@ pub async fn examine<'a>(
     );
     let mut held = hold_back(desired, warn);
     held.retain(|name| !broken.contains(name));
+    notes.retain(|name, _| desired.addons.iter().all(|due| due.addon.name != *name));
+    let objects = notes.values().flat_map(|note| {
+        note.all_objects()
+            .map(|key| (key.clone(), Installer::of(note.release.is_some())))
+    });
+    let mut wanted = objects.collect();
     if !desired.addons.is_empty() {
-        notes.retain(|name, _| desired.addons.iter().all(|due| due.addon.name != *name));
-        rehearse(
-            desired,
-            source,
-            session,
-            notes
-                .values()
-                .flat_map(|note| {
-                    note.all_objects()
-                        .map(|key| (key.clone(), Installer::of(note.release.is_some())))
-                })
-                .collect(),
-        )
-        .await?;
+        let past = changes::Past { earlier, releases };
+        rehearse(desired, source, session, &past, &mut wanted).await?;
     }
+    leaving::plan(leaving, desired, &wanted, api, warn).await?;
+    let is_there = |addon: &&Addon| {
+        !desired.holds_addon(&addon.name) || notes.get(&addon.name).is_some_and(Note::is_installed)
+    };
     Ok(desired
         .enabled_addons()
         .filter(|addon| !held.contains(&&*addon.name))
+        .filter(is_there)
         .collect())
 }
 
@@ -181,7 +185,7 @@ pub async fn begun<'a>(
     let notes = notes::read(&session.api).await?;
     Ok(desired
         .enabled_addons()
-        .filter(|it| notes.contains_key(&it.name))
+        .filter(|it| notes.get(&it.name).is_some_and(Note::is_installed))
         .collect())
 }
 
@@ -190,10 +194,11 @@ async fn rehearse(
     desired: &mut DesiredState<'_>,
     source: &BundleSource<'_>,
     session: &Session<'_>,
-    mut wanted: pruning::Wanted,
+    past: &changes::Past<'_>,
+    wanted: &mut pruning::Wanted,
 ) -> Result<()> {
     let renderer = rehearsal::Renderer::new(desired, source, session.fleet);
-    let (mut renderings, mut problems) = (Vec::new(), Vec::new());
+    let (mut renderings, mut changes, mut problems) = (Vec::new(), Vec::new(), Vec::new());
     for due in &desired.addons {
         let rendered = renderer.render(due).await;
         if matches!(rendered, Ok(None)) && !due.installed.is_empty() {
@@ -222,8 +227,14 @@ async fn rehearse(
             }
             None => wanted.extend(due.installed.iter().cloned().map(by)),
         }
+        let mut lines = Vec::new();
+        if let Some(documents) = rendered.as_ref().filter(|_| due.is_running) {
+            lines = changes::describe(due, documents, past, &renderer, session.fleet).await?;
+        }
+        changes.push(lines);
         renderings.push(rendered);
     }
+    problems.extend(storage::check(desired, &renderings, &session.api).await?);
     let running = bundles::running(session.fleet, source).await?;
     let goes_back = running.iter().any(|former| {
         former.name == desired.lock.name && is_lower(&desired.lock.version, &former.version)
@@ -232,11 +243,15 @@ async fn rehearse(
         Finder::new(&session.api),
         desired.refuses_network_policies(),
     );
-    for (due, rendered) in desired.addons.iter_mut().zip(renderings) {
+    for ((due, rendered), changes) in desired.addons.iter_mut().zip(renderings).zip(changes) {
+        due.changes = changes;
+        due.pulls = rendered
+            .as_ref()
+            .is_some_and(|it| !rehearsal::pulls(due, it).is_empty());
         due.is_unrehearsed = rendered.is_none() && (due.has_values || refuses_policies);
         if let Some(documents) = rendered.filter(|_| desired.cluster.is_some()) {
             let (pruning, problem) =
-                pruning::plan(due, &documents, &wanted, goes_back, desired.lock, &finder).await?;
+                pruning::plan(due, &documents, wanted, goes_back, desired.lock, &finder).await?;
             due.pruning = pruning;
             problems.extend(problem);
         }
@@ -284,22 +299,7 @@ async fn moved(addon: &Addon, former: &Note, session: &Session<'_>) -> Result<Op
 
 /// An add-on's pods start anywhere, so it waits for a run that gives every working node its images.
 fn hold_back<'a>(desired: &mut DesiredState<'a>, warn: impl Fn(String)) -> Vec<&'a str> {
-    let managed = desired
-        .inventory
-        .hosts
-        .iter()
-        .filter(|host| host.managed)
-        .count();
-    let is_partial = desired.selected().count() < managed;
-    let nodes = desired
-        .cluster
-        .into_iter()
-        .flat_map(|cluster| &cluster.nodes)
-        .filter(|it| is_partial && it.is_ready());
-    let mut awaited: Vec<_> = nodes
-        .map(|it| &*it.name)
-        .filter(|name| desired.selected().all(|node| node.name.as_str() != *name))
-        .collect();
+    let mut awaited = desired.nodes_left_out();
     if awaited.is_empty() && !desired.selected().any(|node| node.is_control_plane()) {
         awaited.push("a control plane");
     }

@@ -16,6 +16,7 @@ use kbundle_planner::{
 };
 use kbundle_protocol::Stored;
 use kube_core::ResourceExt;
+use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::kube::{
@@ -49,12 +50,30 @@ pub async fn write(api: &Api<'_>, addon: &str, note: &Note) -> Result<()> {
     .await
 }
 
+pub async fn forget(api: &Api<'_>, addon: &str) -> Result<()> {
+    api.patch(
+        &path::system::<Secret>().named(NAME),
+        &json!({"data": {addon: null}}),
+    )
+    .await
+    .map(drop)
+}
+
 /// A revision of a release, as Helm keeps it.
 pub struct Release {
     pub path: ApiPath,
     status: String,
     /// This revision and the one that is deployed, as Helm encodes them, each with its status.
     revisions: Vec<(String, Vec<u8>)>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Revision {
+    /// Its objects, without hooks and the `crds` directory.
+    pub manifest: String,
+    /// The values that it was given, merged.
+    pub config: Value,
 }
 
 impl Release {
@@ -80,20 +99,39 @@ impl Release {
         }))
     }
 
-    /// The objects of the deployed revision and, if `attempted`, of those that failed since.
-    pub fn objects(&self, namespace: &str, attempted: bool) -> Result<BTreeSet<ObjectKey>> {
-        let mut objects = BTreeSet::new();
-        for (_, encoded) in self
-            .revisions
+    /// Deletes all of a release's revisions, and none of its objects.
+    pub async fn forget(api: &Api<'_>, name: &str, namespace: &str) -> Result<()> {
+        let secrets = path::within::<Secret>(namespace);
+        for revision in api
+            .list::<Secret>(&secrets.clone().labels(&format!("owner=helm,name={name}")))
+            .await?
+        {
+            api.delete(&secrets.clone().named(revision.name_any()))
+                .await?;
+        }
+        Ok(())
+    }
+
+    /// The deployed revision and, if `attempted`, those that failed since.
+    pub fn revisions(&self, attempted: bool) -> Result<Vec<Revision>> {
+        let decode = |(_, encoded): &(String, Vec<u8>)| {
+            let zipped = STANDARD.decode(encoded)?;
+            serde_json::from_reader(BufReader::new(GzDecoder::new(&*zipped)))
+                .context("reading a Helm release")
+        };
+        self.revisions
             .iter()
             .filter(|(status, _)| attempted || status == "deployed")
-        {
-            let zipped = STANDARD.decode(encoded)?;
-            let release: Value = serde_json::from_reader(BufReader::new(GzDecoder::new(&*zipped)))
-                .context("reading a Helm release")?;
-            let documents = documents(release["manifest"].as_str().unwrap_or_default())?;
+            .map(decode)
+            .collect()
+    }
+
+    /// The objects of those revisions.
+    pub fn objects(&self, namespace: &str, attempted: bool) -> Result<BTreeSet<ObjectKey>> {
+        let mut objects = BTreeSet::new();
+        for revision in self.revisions(attempted)? {
             objects.extend(
-                documents
+                documents(&revision.manifest)?
                     .iter()
                     .flat_map(Document::names)
                     .map(|name| ObjectKey::new(&name, namespace)),

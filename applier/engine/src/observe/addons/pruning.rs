@@ -9,7 +9,7 @@ use kbundle_manifests::{Check, inventory::DataKind};
 use kbundle_planner::{
     Problem,
     kube::{ObjectKey, objects::text},
-    model::{PendingAddon, Pruning},
+    model::{Note, PendingAddon, Pruning},
     text::is_lower,
 };
 use serde_json::Value;
@@ -57,7 +57,7 @@ fn takes_claims_along(object: &Value) -> bool {
 }
 
 /// Whether deleting it would take data along that the inventory has not given up.
-pub fn holds_data(due: &PendingAddon, found: &Found) -> bool {
+pub fn holds_data(prune: &BTreeSet<DataKind>, found: &Found) -> bool {
     let kind = match text(&found.object["kind"]) {
         _ if found.is_custom => DataKind::CustomResources,
         "Namespace" | "PersistentVolume" => return true,
@@ -66,7 +66,7 @@ pub fn holds_data(due: &PendingAddon, found: &Found) -> bool {
         "CustomResourceDefinition" => DataKind::Crds,
         _ => return false,
     };
-    !due.prune.contains(&kind)
+    !prune.contains(&kind)
 }
 
 /// Someone may have deleted it, and made another of its name.
@@ -74,19 +74,26 @@ fn is_still_kbundles(object: &Value) -> bool {
     managers::of(object).next().is_none() || managers::of(object).any(managers::is_an_addon)
 }
 
-/// What becomes of each object, and a blocker if Helm would downgrade a CRD.
-/// With `goes_back`, the bundle is older than the one that runs.
-pub async fn plan(
-    due: &PendingAddon<'_>,
-    documents: &[Document],
+/// An add-on, as far as its past goes.
+pub struct Owner<'a> {
+    pub name: &'a str,
+    pub is_chart: bool,
+    /// That of the Helm release that it is to have.
+    pub namespace: Option<&'a str>,
+    pub former: &'a Note,
+    pub installed: &'a BTreeSet<ObjectKey>,
+    pub prune: &'a BTreeSet<DataKind>,
+}
+
+/// What becomes of the objects that it has had, and that are not among its `own` now.
+pub async fn dropped(
+    owner: &Owner<'_>,
+    own: &BTreeMap<ObjectKey, &Value>,
     wanted: &Wanted,
-    goes_back: bool,
-    lock: &Lock,
     finder: &Finder<'_>,
-) -> Result<(Pruning, Option<Problem>)> {
-    let (own, mut pruning) = (objects(due, documents), Pruning::default());
-    let is_chart = due.addon.chart.is_some();
-    for key in due.installed.iter().filter(|key| !own.contains_key(key)) {
+) -> Result<Pruning> {
+    let (is_chart, mut pruning) = (owner.is_chart, Pruning::default());
+    for key in owner.installed.iter().filter(|key| !own.contains_key(key)) {
         let Some(found) = finder.find(key).await? else {
             continue;
         };
@@ -95,25 +102,27 @@ pub async fn plan(
         let is_same =
             |other: &ObjectKey| other == key || (!found.is_namespaced() && other.has_name_of(key));
         // The site may have a release of the add-on's name.
-        let mut homes = due
+        let mut homes = owner
             .former
             .release
             .as_deref()
             .into_iter()
-            .chain(is_chart.then(|| due.addon.namespace()));
-        let is_helms = annotations["meta.helm.sh/release-name"] == due.addon.name
+            .chain(owner.namespace);
+        let is_helms = annotations["meta.helm.sh/release-name"] == owner.name
             && homes.any(|namespace| annotations["meta.helm.sh/release-namespace"] == namespace);
         // Another chart can have it only once it is gone.
         let is_taken = wanted
             .iter()
             .any(|(other, by)| is_same(other) && (!is_helms || *by == Installer::Kubectl));
-        let is_created = match due.former.created.contains(key) {
+        let is_created = match owner.former.created.contains(key) {
             _ if is_helms => true,
             true => is_still_kbundles(object),
-            false => due.former.replaced_values(key).is_none() && managers::are_all_addons(object),
+            false => {
+                owner.former.replaced_values(key).is_none() && managers::are_all_addons(object)
+            }
         };
-        let manager = managers::of_addon(&due.addon.name);
-        let is_shared = due.former.replaced_values(key).is_some()
+        let manager = managers::of_addon(owner.name);
+        let is_shared = owner.former.replaced_values(key).is_some()
             && managers::of(object).any(|other| other != manager && managers::is_an_addon(other));
         let moves = !is_chart && !is_helms && !is_shared && is_taken;
         if own.keys().any(is_same) || moves {
@@ -130,10 +139,17 @@ pub async fn plan(
                 &mut pruning.give_up,
                 format!("give up its fields of {title}, which others have made"),
             )
-        } else if is_protected || holds_data(due, &found) {
+        } else if is_protected || holds_data(owner.prune, &found) {
             (
                 &mut pruning.keep,
-                format!("keep {title}, which it no longer has"),
+                format!(
+                    "keep {title}{}",
+                    if own.is_empty() {
+                        ""
+                    } else {
+                        ", which it no longer has"
+                    }
+                ),
             )
         } else if takes_claims_along(object) {
             (
@@ -147,6 +163,30 @@ pub async fn plan(
         pruning.details.push(line);
     }
 
+    Ok(pruning)
+}
+
+/// What becomes of each object, and a blocker if Helm would downgrade a CRD.
+/// With `goes_back`, the bundle is older than the one that runs.
+pub async fn plan(
+    due: &PendingAddon<'_>,
+    documents: &[Document],
+    wanted: &Wanted,
+    goes_back: bool,
+    lock: &Lock,
+    finder: &Finder<'_>,
+) -> Result<(Pruning, Option<Problem>)> {
+    let own = objects(due, documents);
+    let is_chart = due.addon.chart.is_some();
+    let owner = Owner {
+        name: &due.addon.name,
+        is_chart,
+        namespace: is_chart.then(|| due.addon.namespace()),
+        former: &due.former,
+        installed: &due.installed,
+        prune: &due.prune,
+    };
+    let mut pruning = dropped(&owner, &own, wanted, finder).await?;
     let versions = due.addon.chart.as_ref().zip(due.former.version.as_ref());
     let goes_back = versions.map_or(goes_back && !is_chart, |(chart, former)| {
         is_lower(&chart.version, former)
@@ -186,7 +226,7 @@ pub async fn plan(
     let problem = (!templated.is_empty()).then(|| {
         let name = &due.addon.name;
         let cause = format!("Helm would downgrade these CRDs of add-on {name}, and their objects would lose fields: {}", templated.join(", "));
-        let remedy = format!("give it values that leave its CRDs out, which keeps them; or hold it with `enabled = false` under [addon.{name}]");
+        let remedy = format!("give it values that leave its CRDs out, which keeps them; or keep it as it is with `hold = true` under [addon.{name}]");
         Problem::new(Check::Addon, cause, remedy)
     });
     Ok((pruning, problem))

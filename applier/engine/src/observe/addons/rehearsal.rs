@@ -1,6 +1,7 @@
 //! Renders add-ons before anything changes, to find what they would delete and what would not work.
 
 use std::{
+    collections::BTreeSet,
     fs::{self, Permissions},
     io,
     os::unix::fs::PermissionsExt,
@@ -9,13 +10,14 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use kbundle_addons::{Document, Found, answers, documents, helm};
-use kbundle_bundles::{Blob, Bundle, Pinned, Platform};
+use kbundle_addons::{Document, Found, Pull, answers, documents, helm};
+use kbundle_bundles::{Addon, Blob, Bundle, Pinned, Platform};
 use kbundle_manifests::Check;
 use kbundle_planner::{
     Problem,
     kube::admission::NETWORK_POLICY_REMEDY,
-    model::{DesiredState, Node, PendingAddon},
+    model::{DesiredState, Node, PendingAddon, RuntimeKind},
+    render::mirrors,
 };
 use kbundle_protocol::{ReadBlob, RenderChart};
 
@@ -83,23 +85,38 @@ impl<'a> Renderer<'a> {
         Ok(None)
     }
 
-    /// All that an installation and an upgrade would make. `None` if that must wait for the delivery.
-    pub async fn render(&self, due: &PendingAddon<'_>) -> Result<Option<Vec<Document>>> {
-        let (addon, lock) = (due.addon, self.desired.lock);
+    /// The files as this cluster gets them. `None` if one is not at hand.
+    pub async fn texts(&self, files: &[Pinned]) -> Result<Option<Vec<String>>> {
         let mut texts = Vec::new();
-        for file in addon.values.iter().chain(&addon.manifests) {
+        for file in files {
             let Some(bytes) = self.read(file).await? else {
                 return Ok(None);
             };
             texts.push(filled(self.desired, &file.source, &bytes)?);
         }
+        Ok(Some(texts))
+    }
+
+    pub async fn manifests(&self, addon: &Addon) -> Result<Option<Vec<Document>>> {
+        let Some(texts) = self.texts(&addon.manifests).await? else {
+            return Ok(None);
+        };
+        let parsed = addon
+            .manifests
+            .iter()
+            .zip(&texts)
+            .map(|(file, text)| documents(text).with_context(|| file.source.clone()));
+        Ok(Some(parsed.collect::<Result<Vec<_>>>()?.concat()))
+    }
+
+    /// All that an installation and an upgrade would make. `None` if that must wait for the delivery.
+    pub async fn render(&self, due: &PendingAddon<'_>) -> Result<Option<Vec<Document>>> {
+        let (addon, lock) = (due.addon, self.desired.lock);
         let Some(chart) = &addon.chart else {
-            let parsed = addon
-                .manifests
-                .iter()
-                .zip(&texts)
-                .map(|(file, text)| documents(text).with_context(|| file.source.clone()));
-            return Ok(Some(parsed.collect::<Result<Vec<_>>>()?.concat()));
+            return self.manifests(addon).await;
+        };
+        let Some(mut texts) = self.texts(&addon.values).await? else {
+            return Ok(None);
         };
         let Some(archive) = self.read(&chart.archive).await? else {
             return Ok(None);
@@ -220,17 +237,51 @@ pub fn problems(desired: &DesiredState, due: &PendingAddon, rendered: &[Document
         .map(|cause| Problem::new(Check::Images, cause, REMEDY))
         .into_iter()
         .chain(unenforced)
+        .chain(unserved(desired, due, rendered))
         .collect()
+}
+
+/// Its containers that ask a registry even for an image that their node has.
+pub fn pulls(due: &PendingAddon, rendered: &[Document]) -> BTreeSet<Pull> {
+    let found = Found::among(rendered, &due.addon.excluded)
+        .ok()
+        .filter(|_| !due.addon.allow_pulls);
+    found.map(|it| it.pulls).unwrap_or_default()
+}
+
+/// A blocker if such a container may land on a containerd that cannot be pointed at the node's registry.
+fn unserved(desired: &DesiredState, due: &PendingAddon, rendered: &[Document]) -> Option<Problem> {
+    let mut nodes = desired
+        .selected()
+        .filter(|node| node.runtime.kind != RuntimeKind::Named);
+    let (node, why) = nodes.find_map(|node| Some((node, mirrors::obstacle(node)?)))?;
+    let pulls = String::from_iter(
+        pulls(due, rendered)
+            .iter()
+            .map(|it| format!("\n{}: {}", it.place, it.why)),
+    );
+    let cause = format!(
+        "add-on {} has pods that always pull, and this node cannot serve them, as {why}:{pulls}",
+        due.addon.name
+    );
+    let remedy = "give them `imagePullPolicy: IfNotPresent`, or set `config_path` in containerd; if its own mirrors have the images, set `allow-pulls = true` for the add-on";
+    (!pulls.is_empty())
+        .then(|| Problem::new(Check::Images, due.values.scrub(&cause), remedy).on(&node.name))
 }
 
 /// What would keep the rendered objects from running offline.
 fn shortfall(desired: &DesiredState, due: &PendingAddon, rendered: &[Document]) -> Option<String> {
-    let bundled = desired.lock.images.iter().flat_map(|image| {
-        let digests = image.index.iter().chain([&image.manifest]);
-        digests
-            .map(|it| format!("{}@{}", image.repository, it.digest))
-            .chain([image.name()])
-    });
+    let bundled = desired
+        .lock
+        .images
+        .iter()
+        .chain(desired.loaded_images())
+        .flat_map(|image| {
+            let digests = image.index.iter().chain([&image.manifest]);
+            digests
+                .map(|it| format!("{}@{}", image.repository, it.digest))
+                .chain([image.name()])
+        });
     let bundled: Vec<_> = bundled.collect();
     let lines: Vec<_> = match Found::among(rendered, &due.addon.excluded) {
         Err(error) => vec![error.to_string()],
@@ -240,14 +291,8 @@ fn shortfall(desired: &DesiredState, due: &PendingAddon, rendered: &[Document]) 
                 .iter()
                 .chain(&found.mentions)
                 .filter(|it| !bundled.iter().any(|image| answers(it, image)));
-            let pulls = found
-                .pulls
-                .iter()
-                .filter(|_| !due.addon.allow_pulls && desired.inventory.registry.is_none());
-            let lacking = lacking
-                .map(|it| format!("{} needs {}, which the bundle lacks", it.place, it.image));
             lacking
-                .chain(pulls.map(|it| format!("{}: {}", it.place, it.why)))
+                .map(|it| format!("{} needs {}, which the bundle lacks", it.place, it.image))
                 .collect()
         }
     };

@@ -1,9 +1,11 @@
 //! Installs an add-on from a control plane, with the bundle's Helm or kubectl.
 
+mod borrowed;
 mod chart;
 mod manifests;
 mod ownership;
 mod readiness;
+mod uninstall;
 
 use std::{collections::BTreeSet, time::Duration};
 
@@ -22,11 +24,15 @@ use super::{
     hooks::MARGIN,
 };
 use crate::{
+    clock,
     kube::resources::definition,
     observe::addons::{definitions, filled, managers, notes, pruning, rehearsal},
     runner::reword,
     transport::Disconnected,
 };
+
+pub use readiness::has_rolled_out;
+pub use uninstall::uninstall;
 
 pub struct Installer<'a> {
     run: &'a ApplyContext<'a>,
@@ -86,6 +92,7 @@ fn scrubbed(due: &PendingAddon, error: anyhow::Error) -> anyhow::Error {
 impl Installer<'_> {
     async fn install(&self) -> Result<()> {
         let (addon, former, api) = (self.due.addon, &self.due.former, self.run.api);
+        let began = clock::now_ahead_by(self.diff.node.host.clock.0);
         let mut rendered = self.render().await?;
         let newer = self.newer_definitions(&rendered).await?;
         let corefile = dns::read_corefile(self.run).await?;
@@ -96,6 +103,7 @@ impl Installer<'_> {
         let mut note = Note {
             fingerprint: None,
             release,
+            is_uninstalled: false,
             highest: self.due.highest(self.run.desired.lock),
             ..former.clone()
         };
@@ -115,7 +123,7 @@ impl Installer<'_> {
         };
         match outcome {
             Err(error) if error.is::<Disconnected>() => return Err(error),
-            Err(error) => bail!("{error:#}{}", self.explain(&rendered).await),
+            Err(error) => bail!("{error:#}{}", self.explain(&rendered, began).await),
             Ok(()) => self.prune(&keys, &mut note).await?,
         }
         dns::take_up_corefile(self.run, corefile).await?;

@@ -2,16 +2,15 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use futures_util::{StreamExt, TryStreamExt, stream};
-use kbundle_bundles::Digest;
 use kbundle_planner::{
     kube::{ObjectKey, objects::text},
     model::Note,
 };
 use serde_json::{Value, json};
 
-use super::Installer;
+use super::{Installer, borrowed};
 use crate::{
     kube::resources::{Finder, Found},
     observe::addons::{
@@ -28,8 +27,6 @@ const UNLISTED: [&str; 4] = [
     "PersistentVolume",
     "PersistentVolumeClaim",
 ];
-/// The field manager of the values that are put back.
-const RESTORER: &str = "before-kbundle";
 const READS_AT_ONCE: usize = 8;
 
 impl Installer<'_> {
@@ -62,8 +59,13 @@ impl Installer<'_> {
                 (Some(found), Some((_, values))) => {
                     // Before this release takes out the fields that it no longer sets.
                     let new = fields::keyed(object, &found.object);
-                    self.put_back(&found, &fields::outside(values, &new))
-                        .await?;
+                    borrowed::put_back(
+                        self.run.api,
+                        &manager,
+                        &found,
+                        &fields::outside(values, &new),
+                    )
+                    .await?;
                     *values = fields::within(values, &new);
                     fields::add(values, fields::replaced(object, &found.object, &manager));
                 }
@@ -135,7 +137,7 @@ impl Installer<'_> {
             let Some(found) = finder
                 .find(key)
                 .await?
-                .filter(|found| foreign.contains(key) || holds_data(self.due, found))
+                .filter(|found| foreign.contains(key) || holds_data(&self.due.prune, found))
             else {
                 continue;
             };
@@ -172,7 +174,7 @@ impl Installer<'_> {
         }
         for key in &pruning.give_up {
             if let Some(found) = finder.find(key).await? {
-                self.give_up(&found, note.replaced_values(key))
+                borrowed::give_up(api, &self.manager(), &found, note.replaced_values(key))
                     .await
                     .with_context(|| format!("giving up {}", found.title()))?;
             }
@@ -184,59 +186,4 @@ impl Installer<'_> {
         note.created.extend(pruning.keep.iter().cloned());
         Ok(())
     }
-
-    /// Those of the values whose fields it still holds.
-    async fn put_back(&self, found: &Found, values: &Value) -> Result<()> {
-        let values = fields::unkeyed(&fields::within(
-            values,
-            &fields::owned(&found.object, &self.manager()),
-        ));
-        // A manager that applied twice would drop its first fields.
-        let manager = format!(
-            "{RESTORER}-{}",
-            Digest::of(text(&found.object["metadata"]["resourceVersion"])).short()
-        );
-        if values.is_object()
-            && let Err(refusal) = self
-                .run
-                .api
-                .try_apply(&found.path, &manager, &named(&found.object, values))
-                .await?
-        {
-            bail!(refusal);
-        }
-        Ok(())
-    }
-
-    /// Puts back the values that it replaced, and takes out the fields that it added.
-    async fn give_up(&self, found: &Found, replaced: Option<&Value>) -> Result<()> {
-        let (api, Found { path, object, .. }) = (self.run.api, found);
-        let manager = self.manager();
-        self.put_back(found, replaced.unwrap_or(&Value::Null))
-            .await?;
-        // Without a note of the values before, or where the object cannot do without them, its fields stay as they are.
-        if replaced.is_none()
-            || api
-                .try_apply(path, &manager, &named(object, json!({})))
-                .await?
-                .is_err()
-        {
-            let live: Value = api.get(path).await?;
-            let others = managers::entries(&live).iter().filter(|entry| {
-                entry["manager"] != manager && entry["manager"] != managers::COMMON
-            });
-            let others = Some(Vec::from_iter(others.cloned()))
-                .filter(|it| !it.is_empty())
-                .unwrap_or(vec![json!({})]);
-            api.patch(path, &json!({"metadata": {"managedFields": others}}))
-                .await?;
-        }
-        Ok(())
-    }
-}
-
-fn named(object: &Value, mut fields: Value) -> Value {
-    (fields["apiVersion"], fields["kind"]) = (object["apiVersion"].clone(), object["kind"].clone());
-    fields["metadata"]["name"] = object["metadata"]["name"].clone();
-    fields
 }

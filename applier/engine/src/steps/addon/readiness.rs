@@ -1,11 +1,17 @@
 //! Waits for an add-on's objects, and says why they are not ready.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::SystemTime,
+};
 
 use anyhow::{Result, bail};
 use k8s_openapi::api::core::v1::{Event, Pod};
 use kbundle_addons::{Document, ObjectName};
-use kbundle_planner::kube::objects::{List, PodState};
+use kbundle_planner::{
+    kube::objects::{List, PodState},
+    text,
+};
 use serde_json::Value;
 
 use super::Installer;
@@ -27,7 +33,7 @@ impl Installer<'_> {
                 let stranded = self.stranded(&name).await?;
                 match self.run.api.find::<Value>(&path).await? {
                     Some(object) if has_condition(&object, "Failed") => bail!("{name} has failed"),
-                    Some(object) if !is_ready(&name.kind, &object, stranded) => {
+                    Some(object) if !has_rolled_out(&name.kind, &object, stranded) => {
                         return Ok(Err(format!("{name} is not ready")));
                     }
                     // A Job may delete itself when it is done.
@@ -73,8 +79,10 @@ impl Installer<'_> {
         Some(path::built_in(&name.group, &name.kind, namespace.as_deref()).named(&name.name))
     }
 
-    /// Its pods that are not ready, and the latest warnings about its objects. What cannot be read is left out.
-    pub async fn explain(&self, documents: &[Document]) -> String {
+    /// Its pods that are not ready with their warnings, and the warnings about its other objects since the step `began`.
+    /// What cannot be read is left out.
+    pub async fn explain(&self, documents: &[Document], began: SystemTime) -> String {
+        let began = text::timestamp(began);
         let names: Vec<_> = documents.iter().flat_map(Document::names).collect();
         // Controllers name a pod for what it belongs to.
         let is_ours = |name: &str| names.iter().any(|it| name.starts_with(&it.name));
@@ -92,8 +100,13 @@ impl Installer<'_> {
             let troubled = found
                 .into_iter()
                 .flat_map(|list| list.items)
-                .filter(|pod| is_ours(pod.name()) && !pod.is_ready());
-            pods.extend(troubled.map(|pod| format!("\npod {}", pod.trouble())));
+                .filter(|pod| is_ours(pod.name()) && !pod.is_ready() && !pod.is_ending());
+            let troubled = Vec::from_iter(troubled);
+            pods.extend(
+                troubled
+                    .iter()
+                    .map(|pod| format!("\npod {}", pod.trouble())),
+            );
             let events = api
                 .get::<List<Value>>(&path::within::<Event>(&namespace).fields("type=Warning"))
                 .await;
@@ -103,7 +116,14 @@ impl Installer<'_> {
                     text(&event["involvedObject"]["name"]),
                     text(&event["lastTimestamp"]).max(text(&event["eventTime"])),
                 );
-                if is_ours(&object) {
+                let about = &event["involvedObject"];
+                let is_current = match about["kind"] == "Pod" {
+                    true => troubled
+                        .iter()
+                        .any(|pod| about["uid"].as_str() == pod.uid()),
+                    false => is_ours(&object) && time >= began,
+                };
+                if is_current {
                     warnings.insert(
                         (time, text(&event["message"])),
                         format!(
@@ -130,7 +150,8 @@ pub fn has_condition(object: &Value, kind: &str) -> bool {
         .any(|it| it["type"] == kind && it["status"] == "True")
 }
 
-fn is_ready(kind: &str, object: &Value, stranded: u64) -> bool {
+/// Whether an object is ready in its latest form. `stranded` of a DaemonSet's pods need not be.
+pub fn has_rolled_out(kind: &str, object: &Value, stranded: u64) -> bool {
     let (spec, status) = (&object["spec"], &object["status"]);
     let count = |key: &str| status[key].as_u64().unwrap_or(0);
     let is_observed = status["observedGeneration"] == object["metadata"]["generation"];

@@ -1,5 +1,6 @@
 //! Gets each host the packs that it lacks: over SSH, or from another host.
 
+mod copy;
 mod link;
 mod relay;
 mod shared;
@@ -44,6 +45,7 @@ async fn receive(
         run.delivery.relay.leave(run.fleet, diff.node);
         received?;
     }
+    copy::all(run, step, diff, delivered).await?;
     let keep = KeepContents {
         bundle: run.source.id,
         share: diff.artifacts.share(),

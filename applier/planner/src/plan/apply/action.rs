@@ -121,7 +121,15 @@ impl Action<'_> {
     pub fn may_break_pods(self) -> bool {
         match self {
             Self::Configure(part) => {
-                ![PartKind::PodRoutes, PartKind::RootKubeconfig, PartKind::Vip].contains(&part.kind)
+                // The step for `RegistryPath` has a probe of its own.
+                !matches!(
+                    part.kind,
+                    PartKind::PodRoutes
+                        | PartKind::Registry
+                        | PartKind::RegistryPath
+                        | PartKind::RootKubeconfig
+                        | PartKind::Vip
+                )
             }
             Self::Deliver | Self::Mark | Self::PodRoutes | Self::RehearseAddons => false,
             _ => true,

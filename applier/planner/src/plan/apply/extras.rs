@@ -10,6 +10,7 @@ use super::{
     action::{Action, ProbeAfter},
     planner::Planner,
     rollout::is_guarded,
+    task::{ClusterAction, Task},
 };
 use crate::{diff::NodeDiff, model::PendingAddon, render::labels_and_taints};
 
@@ -151,8 +152,8 @@ impl<'a> Planner<'a> {
     }
 
     /// Plans the probes that follow the add-ons. An add-on can break what all pods depend on, such as DNS.
-    pub(super) fn probe_addons(&mut self, addons: &[PendingAddon]) {
-        let is_due = !addons.is_empty() && self.desired.can_run_pods();
+    pub(super) fn probe_addons(&mut self, any_changes: bool) {
+        let is_due = any_changes && self.desired.can_run_pods();
         if let Some(installer) = self.installer().filter(|_| is_due) {
             let samples = sample_workers(self.lanes.iter().map(|lane| lane.diff));
             for (index, lane) in self.lanes.iter_mut().enumerate() {
@@ -167,6 +168,26 @@ impl<'a> Planner<'a> {
             let step = self.then(lane, Action::Probe(ProbeAfter::Run), &needs);
             self.gate.push(step);
         }
+    }
+
+    /// Plans to take out the add-ons that are no longer wanted, before others may want their names. Returns whether there are any.
+    pub(super) fn uninstall_addons(&mut self) -> bool {
+        for (place, leaving) in self.desired.leaving.iter().enumerate() {
+            let members = self
+                .lanes
+                .iter()
+                .filter(|lane| lane.entry.is_none())
+                .map(|lane| lane.last);
+            let needs = Vec::from_iter(members.chain(self.gate.iter().copied().map(Some)));
+            let id = self
+                .plan
+                .add(Task::OnCluster(ClusterAction::Uninstall(place)), needs);
+            let step = &mut self.plan.steps[id];
+            (step.disruptive, step.optional) = (true, true);
+            step.details.clone_from(&leaving.pruning.details);
+            self.gate.push(id);
+        }
+        !self.desired.leaving.is_empty()
     }
 
     pub(super) fn install_addons(&mut self, addons: &'a [PendingAddon<'a>]) {
@@ -212,7 +233,8 @@ impl<'a> Planner<'a> {
                     "take over the Helm release of this name, and replace its values".to_owned(),
                 );
             }
-            step.details.extend(due.pruning.details.iter().cloned());
+            step.details
+                .extend(due.changes.iter().chain(&due.pruning.details).cloned());
             self.network = self.network.or(due.addon.pod_network.then_some(id));
             self.gate.push(id);
         }

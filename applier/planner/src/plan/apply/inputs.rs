@@ -46,7 +46,8 @@ pub fn inputs(desired: &DesiredState, diffs: &[NodeDiff]) -> String {
         inventory.cluster.corefile,
         inventory.upgrade.keep,
         inventory.cluster.pod_sources,
-        desired.signers
+        desired.signers,
+        desired.loaded
     ])
     .to_string();
     match desired

@@ -3,6 +3,7 @@
 mod action;
 mod extras;
 mod head_start;
+mod images;
 mod inputs;
 mod planner;
 mod rollout;
@@ -16,5 +17,5 @@ pub use extras::sample_workers;
 pub use inputs::inputs;
 pub use rollout::{is_guarded, old_snapshots};
 pub use safeguards::{Safeguard, safeguards};
-pub use sequence::{adopt, apply, prepare, rejoin, stage};
+pub use sequence::{adopt, apply, load, prepare, rejoin, stage};
 pub use task::{ClusterAction, Task};

@@ -114,7 +114,7 @@ impl<'a> Planner<'a> {
         *lane.last.insert(step)
     }
 
-    fn configure(&mut self, lane: usize, name: PartKind, needs: &[Option<StepId>]) {
+    pub(super) fn configure(&mut self, lane: usize, name: PartKind, needs: &[Option<StepId>]) {
         let diff = self.lanes[lane].diff;
         let resumes = name
             .restart()
@@ -165,9 +165,7 @@ impl<'a> Planner<'a> {
 
     pub fn deliver(&mut self) {
         let mut init_delivery = None;
-        for lane in
-            self.lanes(|lane| !lane.diff.packs.is_empty() || !lane.diff.findings.keeps_contents)
-        {
+        for lane in self.lanes(|lane| lane.diff.needs_delivery()) {
             let step = self.then(lane, Action::Deliver, &[]);
             // The init node has the link to itself, so that it can start while the others receive.
             // In a relay they take its packs as those arrive, which costs the link nothing.
@@ -223,12 +221,9 @@ impl<'a> Planner<'a> {
             if !switches {
                 self.configure(lane, PartKind::Containerd, &[]);
             }
-            if !diff.findings.missing_images.is_empty() {
-                let step = self.then(lane, Action::Import, &[]);
-                self.plan.steps[step].details = diff.findings.missing_images.clone();
-                self.plan.steps[step].routine = diff.findings.missing_images.clone();
-            }
+            self.import(lane, None);
             self.configure(lane, PartKind::ImageRestore, &[]);
+            self.serve_images(lane);
             if !switches {
                 self.configure(lane, PartKind::Kubelet, &[]);
             }

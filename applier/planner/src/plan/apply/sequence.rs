@@ -33,8 +33,10 @@ fn converge<'a>(desired: &'a DesiredState<'a>, diffs: &'a [NodeDiff<'a>]) -> Pla
     planner.await_nodes(!other_addons.is_empty());
     planner.run_hooks_on_members();
     planner.await_dns();
+    let uninstalls = planner.uninstall_addons();
     planner.install_addons(other_addons);
-    planner.probe_addons(other_addons);
+    let restarts = planner.restart_outdated();
+    planner.probe_addons(!other_addons.is_empty() || uninstalls || restarts);
     planner.spread_dns();
     planner.warn();
     planner
@@ -45,6 +47,10 @@ pub fn adopt<'a>(desired: &'a DesiredState<'a>, diffs: &'a [NodeDiff<'a>]) -> Pl
     let mut planner = Planner::new(desired, diffs);
     planner.deliver();
     planner.take_over();
+    planner
+        .lanes(|_| true)
+        .into_iter()
+        .for_each(|lane| planner.serve_images(lane));
     planner.settle_nodes(true);
     planner.await_nodes(false);
     planner.warn();
@@ -61,5 +67,18 @@ pub fn stage<'a>(desired: &'a DesiredState<'a>, diffs: &'a [NodeDiff<'a>]) -> Pl
 pub fn prepare<'a>(desired: &'a DesiredState<'a>, diffs: &'a [NodeDiff<'a>]) -> Plan<Task<'a>> {
     let mut planner = Planner::new(desired, diffs);
     planner.prepare_hosts();
+    planner.plan
+}
+
+pub fn load<'a>(desired: &'a DesiredState<'a>, diffs: &'a [NodeDiff<'a>]) -> Plan<Task<'a>> {
+    let mut planner = Planner::new(desired, diffs);
+    planner.deliver();
+    let recorded = planner.record_loaded();
+    planner
+        .lanes(|_| true)
+        .into_iter()
+        .for_each(|lane| planner.import(lane, recorded));
+    planner.gate.extend(recorded);
+    planner.restart_outdated();
     planner.plan
 }

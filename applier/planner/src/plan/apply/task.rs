@@ -43,6 +43,12 @@ pub enum ClusterAction {
     ConfigureKubeProxy,
     /// Writes the record by which kbundle manages an adopted cluster.
     RecordAdoption,
+    /// Notes the images that were loaded, for nodes that join later.
+    RecordLoaded,
+    /// Restarts the workloads that run an image which another of its name has replaced.
+    RestartOutdated,
+    /// By its place in `DesiredState::leaving`.
+    Uninstall(usize),
     /// Runs after failures and after Ctrl-C too.
     Revoke,
 }

@@ -1,9 +1,12 @@
 //! What the operator should know about a plan, and that stops nothing.
 
-use kbundle_protocol::PartKind;
+use kbundle_protocol::{NODE_REGISTRY, PartKind};
 
 use super::planner::{Lane, Planner};
-use crate::{model::RuntimeKind, render::extras};
+use crate::{
+    model::RuntimeKind,
+    render::{extras, mirrors},
+};
 
 impl Planner<'_> {
     pub(super) fn warn(&mut self) {
@@ -27,6 +30,14 @@ impl Planner<'_> {
                     "{name}: the bundle has no packages for {}, so it gets none",
                     diff.node.facts().distribution
                 ));
+            }
+            let obstacle = mirrors::obstacle(diff.node)
+                .filter(|_| is_new && diff.node.runtime.kind != RuntimeKind::Named);
+            warnings.extend(obstacle.map(|why| {
+                format!("{name}: its pods cannot pull the bundle's images again, as {why}")
+            }));
+            if diff.drifted(PartKind::Registry).is_some() {
+                warnings.extend(mirrors::bypassing(desired, diff.node).iter().map(|path| format!("{name}: pulls that {} governs do not ask the node's own registry: put http://{NODE_REGISTRY} first in it", path.display())));
             }
             match diff.node.runtime.kind {
                 RuntimeKind::Adopted if is_new => warnings.push(format!(

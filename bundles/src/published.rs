@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use kbundle_bundles::{
+use crate::{
     Blob, Descriptor, Image,
     oci::{self, Link},
 };

@@ -1,0 +1,192 @@
+//! `load`: puts further images on a cluster's nodes, and notes them for the nodes that join later.
+
+use std::collections::BTreeSet;
+
+use kbundle_bundles::{Bundle, Image};
+use kbundle_manifests::Check;
+use kbundle_planner::{
+    Problem,
+    checks::{self, disk},
+    model::{DesiredState, Goal, Intent, RuntimeKind},
+    plan::apply,
+};
+
+use super::{apply::run_info, teardown::refuse};
+use crate::{
+    bundle_source::BundleSource,
+    fleet::Access,
+    observe::{bundles, preflight, rebuilt},
+    operator::Error,
+    runner::{Report, RunInfo, RunOptions, run_plan},
+    session::{Session, with_hosts},
+    steps::{ApplyContext, Delivery},
+};
+
+/// A ConfigMap holds a mebibyte.
+const LARGEST_LIST: usize = 1_000_000;
+
+/// `media` holds only images. Those with the `forgotten` names are no longer kept.
+pub async fn load(
+    media: Option<&Bundle>,
+    forgotten: &[String],
+    access: &Access<'_>,
+    control: RunOptions,
+) -> Result<Report, Error> {
+    with_hosts(access, !control.dry_run, async |session| {
+        run(media, forgotten, session, control).await
+    })
+    .await
+}
+
+async fn run(
+    media: Option<&Bundle>,
+    forgotten: &[String],
+    session: &Session<'_>,
+    control: RunOptions,
+) -> Result<Report, Error> {
+    let (inventory, fleet, cluster) = (
+        session.access.inventory,
+        session.fleet,
+        session.cluster().await?,
+    );
+    let members = Vec::from_iter(
+        fleet
+            .hosts
+            .iter()
+            .filter(|it| it.selected && it.has_joined()),
+    );
+    let running = match Vec::from_iter(BTreeSet::from_iter(
+        members.iter().map(|it| it.facts.receipt.bundle),
+    ))[..]
+    {
+        [Some(id)] => session.guard(BundleSource::stored(fleet, id)).await?,
+        _ => None,
+    };
+    let Some(running) = running else {
+        let problem = Problem::new(
+            Check::Bundle,
+            "the nodes do not all run one bundle",
+            "finish `kbundle apply` first",
+        );
+        return Err(session.blocked(vec![problem]));
+    };
+    let (source, ids) = (
+        BundleSource { media, ..running },
+        Vec::from_iter(members.iter().map(|it| it.id)),
+    );
+    let mut desired = DesiredState::new(
+        &source.lock,
+        inventory,
+        None,
+        &fleet.hosts,
+        Some(&cluster),
+        Intent::InspectOnly(&ids),
+    );
+    let images = media.map_or(&[][..], |it| &it.lock().images);
+    desired.loaded = cluster.loaded.with(images, forgotten);
+    refuse(session, obstacles(&desired, images, forgotten))?;
+
+    let earlier = session.guard(bundles::earlier(fleet, &source)).await?;
+    session
+        .guard(rebuilt::examine(&mut desired, &earlier, session))
+        .await?;
+    let diffs = session
+        .guard(preflight::inspect(
+            &source,
+            session,
+            &desired,
+            Goal::Stage,
+            false,
+        ))
+        .await?;
+    let shortages = diffs.iter().flat_map(|diff| {
+        disk::check(&desired, diff, true)
+            .into_iter()
+            .map(|it| it.on(&diff.node.name))
+    });
+    refuse(
+        session,
+        shortages.filter(|it| !checks::is_waived(&desired, it)),
+    )?;
+
+    let mut plan = apply::load(&desired, &diffs);
+    for node in desired.selected() {
+        let lacks = |name: &String| {
+            node.runtime.kind == RuntimeKind::Named
+                || !images
+                    .iter()
+                    .any(|it| it.name() == *name && it.platform == node.host.platform)
+        };
+        let lacking = BTreeSet::from_iter(images.iter().map(Image::name).filter(lacks));
+        plan.warnings.extend(lacking.iter().map(|name| {
+            format!(
+                "{} does not get {name}, for its platform or its runtime",
+                node.name
+            )
+        }));
+    }
+    let mut context = ApplyContext::new(&desired, &diffs, session, &source, control.verbosity);
+    context.delivery = Delivery::of(&desired, &plan, Goal::Apply)?;
+    let run_info = RunInfo {
+        to: None,
+        ..run_info("load", &source, &desired, &diffs)
+    };
+    let mut report = run_plan(session, control, run_info, &plan, &context).await?;
+    report.deliveries = context.delivery.finished();
+    report
+        .failures
+        .splice(..0, Problem::merged(fleet.unreachable()));
+    Ok(report)
+}
+
+fn obstacles(desired: &DesiredState, images: &[Image], forgotten: &[String]) -> Vec<Problem> {
+    let mut problems = Vec::new();
+    let has_signers =
+        desired.inventory.signers.is_some() || desired.settings.record.signers.is_some();
+    if has_signers && !desired.inventory.allow_load && !images.is_empty() {
+        problems.push(Problem::new(
+            Check::Signature,
+            "this cluster takes only signed bundles, and nobody has signed these images",
+            "put them in a bundle, or set `allow-load = true` at the top of the inventory",
+        ));
+    }
+    let mut refuse =
+        |cause: String, remedy| problems.push(Problem::new(Check::Images, cause, remedy));
+    for name in BTreeSet::from_iter(images.iter().map(Image::name)) {
+        let own = || images.iter().filter(|it| it.name() == name);
+        let takes_it = |platform| {
+            desired.selected().any(|node| {
+                node.host.platform == platform && node.runtime.kind != RuntimeKind::Named
+            })
+        };
+        if desired.lock.images.iter().any(|it| it.name() == name) {
+            refuse(
+                format!("the bundle has an image named {name}"),
+                "give this one another tag, or put it in the next bundle",
+            );
+        } else if !own().any(|it| takes_it(it.platform)) {
+            let platforms = Vec::from_iter(own().map(|it| it.platform.to_string())).join(" and ");
+            refuse(
+                format!("{name} is for {platforms}, and no node with containerd is"),
+                "save it for the nodes' platform",
+            );
+        }
+    }
+    let before = desired.cluster.map_or(&[][..], |it| &it.loaded.images);
+    for name in forgotten
+        .iter()
+        .filter(|name| before.iter().all(|it| it.name() != **name))
+    {
+        refuse(
+            format!("no image named {name} is loaded"),
+            "see `kbundle status`",
+        );
+    }
+    if serde_json::json!(desired.loaded).to_string().len() > LARGEST_LIST {
+        refuse(
+            "the cluster cannot note so many loaded images".to_owned(),
+            "put them in a bundle, or let some go with --forget",
+        );
+    }
+    problems
+}

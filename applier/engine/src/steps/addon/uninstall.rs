@@ -1,0 +1,146 @@
+//! Takes an add-on out through the API, as the plan has said. A chart's hooks do not run: no plan could say what they delete.
+
+use anyhow::{Context, Result};
+use kbundle_planner::{
+    kube::objects::items,
+    model::{LeavingAddon, Note},
+};
+use serde_json::Value;
+
+use super::borrowed;
+use crate::{
+    kube::resources::{Finder, Found},
+    observe::addons::{
+        managers,
+        notes::{self, Release},
+    },
+    steps::{context::ApplyContext, dns},
+    wait::until_within,
+};
+
+pub async fn uninstall(run: &ApplyContext<'_>, leaving: &LeavingAddon) -> Result<()> {
+    take_out(run, leaving)
+        .await
+        .with_context(|| format!("add-on {}", leaving.name))
+}
+
+async fn take_out(run: &ApplyContext<'_>, leaving: &LeavingAddon) -> Result<()> {
+    let (
+        api,
+        LeavingAddon {
+            name,
+            former,
+            pruning,
+            ..
+        },
+    ) = (run.api, leaving);
+    // If this is cut off, a bundle that has the add-on installs it again, and any other finishes the work.
+    let mut note = Note {
+        fingerprint: None,
+        ..former.clone()
+    };
+    note.created.extend(pruning.keep.iter().cloned());
+    notes::write(api, name, &note).await?;
+
+    let (finder, corefile) = (Finder::new(api), dns::read_corefile(run).await?);
+    for key in &pruning.give_up {
+        if let Some(found) = finder.find(key).await? {
+            let given = borrowed::give_up(
+                api,
+                &managers::of_addon(name),
+                &found,
+                former.replaced_values(key),
+            )
+            .await;
+            given.with_context(|| format!("giving up {}", found.title()))?;
+        }
+    }
+    dns::take_up_corefile(run, corefile).await?;
+    let mut doomed = Vec::new();
+    for key in &pruning.delete {
+        doomed.extend(finder.find(key).await?);
+    }
+    doomed.sort_by_key(Stage::of);
+    for stage in doomed.chunk_by(|one, other| Stage::of(one) == Stage::of(other)) {
+        delete(run, leaving, stage).await?;
+    }
+
+    if let Some(namespace) = &former.release {
+        Release::forget(api, name, namespace).await?;
+    }
+    match pruning.keep.is_empty() {
+        true => notes::forget(api, name).await,
+        false => {
+            let kept = Note {
+                is_uninstalled: true,
+                created: pruning.keep.clone(),
+                highest: note.highest,
+                ..Note::default()
+            };
+            notes::write(api, name, &kept).await
+        }
+    }
+}
+
+/// Each kind of object goes while those that it depends on are still there.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum Stage {
+    CustomResources,
+    Hooks,
+    Workloads,
+    Rest,
+}
+
+impl Stage {
+    fn of(found: &Found) -> Self {
+        let group = found.object["apiVersion"]
+            .as_str()
+            .and_then(|it| it.split('/').next());
+        match group {
+            _ if found.is_custom => Self::CustomResources,
+            Some("admissionregistration.k8s.io" | "apiregistration.k8s.io") => Self::Hooks,
+            Some("apps" | "batch") => Self::Workloads,
+            _ if found.object["kind"] == "Pod" => Self::Workloads,
+            _ => Self::Rest,
+        }
+    }
+}
+
+/// Returns once they are gone, with their pods.
+async fn delete(run: &ApplyContext<'_>, leaving: &LeavingAddon, objects: &[Found]) -> Result<()> {
+    for found in objects {
+        let policy = if Stage::of(found) == Stage::Workloads {
+            "Foreground"
+        } else {
+            "Background"
+        };
+        run.api
+            .delete(
+                &found
+                    .path
+                    .clone()
+                    .with(format!("propagationPolicy={policy}")),
+            )
+            .await?;
+    }
+    for found in objects {
+        until_within(leaving.timeout, async || {
+            let left = run.api.find::<Value>(&found.path).await?;
+            let left = left.filter(|it| it["metadata"]["uid"] == found.object["metadata"]["uid"]);
+            Ok(left.map_or(Ok(()), |object| {
+                let finalizers = Vec::from_iter(
+                    items(&object["metadata"]["finalizers"])
+                        .iter()
+                        .filter_map(Value::as_str),
+                );
+                Err(format!(
+                    "{} is still there, held by [{}]",
+                    found.title(),
+                    finalizers.join(", ")
+                ))
+            }))
+        })
+        .await?;
+    }
+    Ok(())
+}

@@ -1,0 +1,36 @@
+//! A site's settings on one host, to try a bundle with.
+
+use toml::Table;
+
+use super::Inventory;
+use crate::{Error, Source};
+
+/// The others describe the site's hosts, and what lies around them.
+const SETTINGS: [&str; 3] = ["addon", "cluster", "merge"];
+/// The site's load balancer cannot be reached, and its CA's key has no place in a trial.
+const SITE_BOUND: [&str; 3] = ["ca", "endpoint", "schedule-on-control-planes"];
+
+impl Inventory {
+    /// `host` is an entry of `[[host]]`. `site` is the site's own inventory, which may list no host.
+    pub fn single_node(site: Option<&Source>, host: Table) -> Result<Self, Error> {
+        let blank = Source::from_bytes("hosts.toml".as_ref(), b"")?;
+        let site = site.unwrap_or(&blank);
+        // For errors that point into the file as it is.
+        site.parse::<super::File>()?;
+        let mut file: Table = site.parse()?;
+        file.retain(|key, _| SETTINGS.contains(&key));
+        if let Some(cluster) = file.get_mut("cluster").and_then(|it| it.as_table_mut()) {
+            cluster.retain(|key, _| !SITE_BOUND.contains(&key));
+        }
+        file.insert("host".to_owned(), vec![host].into());
+        let mut inventory = Self::parse(&Source::from_bytes(
+            site.path(),
+            file.to_string().as_bytes(),
+        )?)?;
+        inventory
+            .hosts
+            .iter_mut()
+            .for_each(|host| host.takes_all_images = true);
+        Ok(inventory)
+    }
+}
