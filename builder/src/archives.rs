@@ -123,7 +123,13 @@ impl Builder<'_> {
         match PLATFORMS.map(read) {
             [Err(amd64), Err(arm64)] if format!("{amd64:#}") == format!("{arm64:#}") => Err(amd64),
             [Err(amd64), Err(arm64)] => bail!("for amd64, {amd64:#}\nfor arm64, {arm64:#}"),
-            results => Ok(results.into_iter().flatten().collect()),
+            results => {
+                results
+                    .iter()
+                    .filter_map(|it| it.as_ref().err())
+                    .for_each(|error| self.observer.detail(&format!("{name}: {error:#}")));
+                Ok(results.into_iter().flatten().collect())
+            }
         }
     }
 }

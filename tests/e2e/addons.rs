@@ -268,7 +268,8 @@ mod sweep {
         vendor.build("", "2.kb").success();
         lab.run_with("apply --yes", &vendor.path("2.kb"))
             .success()
-            .says("uninstall add-on db").says("add-on network is part of the pod network");
+            .says("uninstall add-on db")
+            .says("add-on network is part of the pod network");
         assert_eq!(w1.sh("cat /etc/systemd/system/site.service"), "# theirs");
         cp1.try_kubectl("get deployment db").exits(1);
         lab.run("reset --confirm lab").success();

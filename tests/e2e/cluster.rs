@@ -125,7 +125,8 @@ fn images_are_pinned_and_answer_to_upstreams_digests(control_plane: &Host, worke
     assert!(
         images
             .lines()
-            .any(|row| row.starts_with("kbundle/pin/") && row.contains("io.cri-containerd.pinned=pinned"))
+            .any(|row| row.starts_with("kbundle.invalid/pin/")
+                && row.contains("io.cri-containerd.pinned=pinned"))
     );
     assert!(
         !images.contains("kube-apiserver") && !images.contains("etcd"),
@@ -143,7 +144,8 @@ fn images_are_pinned_and_answer_to_upstreams_digests(control_plane: &Host, worke
         )
     });
     pods.iter().for_each(Pod::wait_until_running);
-crate::pulling::run_always(control_plane, &worker.name, &[BUSYBOX]); }
+    crate::pulling::run_always(control_plane, &worker.name, &[BUSYBOX]);
+}
 
 fn a_second_apply_does_nothing(lab: &Lab, hosts: &[&Host]) {
     // The pods of the checks before may still be ending.

@@ -32,10 +32,14 @@ mod sweep {
             )
             .unwrap();
             // The first release reads only its own bundles.
-let mut build = vendor.build_command("");
-let mut own = std::process::Command::new(&released);
-own.args(build.args(["-o", output]).get_args()).envs(build.get_envs().filter_map(|(name, value)| Some((name, value?))));
-own.current_dir(vendor.path("")).run().success();
+            let mut build = vendor.build_command("");
+            let mut own = std::process::Command::new(&released);
+            own.args(build.args(["-o", output]).get_args()).envs(
+                build
+                    .get_envs()
+                    .filter_map(|(name, value)| Some((name, value?))),
+            );
+            own.current_dir(vendor.path("")).run().success();
             vendor.path(output)
         };
         let (first, second) = (build("stays own theirs", "1.kb"), build("stays", "2.kb"));
@@ -71,7 +75,8 @@ own.current_dir(vendor.path("")).run().success();
         assert_eq!(lives(), before);
         assert!(!a_stranger_reaches_a_pod(&lab, cp1));
         cp1.sh("test -e /etc/kbundle/etcd-database; systemctl show -p ExecStartPre kubelet | grep etcd-database");
-        cp1.kubectl("get -n kube-system poddisruptionbudget kbundle-coredns"); crate::pulling::run_always(cp1, "w1", &[kbundle_tests::BUSYBOX]);
+        cp1.kubectl("get -n kube-system poddisruptionbudget kbundle-coredns");
+        crate::pulling::run_always(cp1, "w1", &[kbundle_tests::BUSYBOX]);
         prove_cluster(cp1, &["cp1", "w1", "w2"]);
 
         lab.run_with("apply --yes", &first)

@@ -130,8 +130,44 @@ mod sweep {
             w1.sh("find /opt/kbundle/current/ -type f | wc -l")
         );
         lab.apply(&[]).success().says("Nothing to do");
-crate::pulling::run_always(&cp1, "w1", &[&format!("{address}/library/busybox:1.37"), "busybox:1.37"]);
-lab.run("status").success().never_says("never found");
+        crate::pulling::run_always(
+            &cp1,
+            "w1",
+            &[&format!("{address}/library/busybox:1.37"), "busybox:1.37"],
+        );
+        lab.run("status").success().never_says("never found");
+
+        // Another image under busybox's tag. Hosts are not sent it, and must give up the one that they have.
+        let upstream = Upstream::start();
+        upstream.pull(kbundle_tests::BUSYBOX, &lab.path("layout"));
+        lab.command("sh").args(["-c", "mv layout first; skopeo copy -q oci:first docker-archive:first.tar; mkdir layout; tar -C layout -xf first.tar; cd layout; config=$(jq -r '.[0].Config' manifest.json); jq '.config.Env += [\"CODE=second\"]' $config >new; mv new $config"]).run().success();
+        let mut build = upstream.cached_build_command(&lab.path(""));
+        lab.write(
+            "kbundle.toml",
+            upstream.manifest().replace(
+                "\"busybox:1.37\"",
+                "{ name = 'busybox:1.37', from = 'oci:layout' }",
+            ),
+        );
+        build.run().success();
+        cp1.kubectl("create deployment code --image busybox:1.37 -- sleep 3600");
+        cp1.kubectl("rollout status --timeout 60s deployment code");
+        lab.run(&format!("push --ca-file site-ca.crt bundle.kb {address}"))
+            .success();
+        lab.run("apply --yes bundle.kb")
+            .success()
+            .says("forget these names");
+        assert_eq!(
+            cp1.kubectl("exec deployment/code -- sh -c 'echo $CODE'"),
+            "second"
+        );
+        cp1.kubectl("delete deployment code");
+        lab.run(&format!(
+            "push --ca-file site-ca.crt {} {address}",
+            standard_bundle().display()
+        ))
+        .success();
+        lab.apply(&["--yes"]).success();
 
         // Of the images that the bundle lacks, a new node can have only the one that the site's registry holds.
         let images = [
@@ -189,5 +225,10 @@ lab.run("status").success().never_says("never found");
             "{before:?}, then {after:?}"
         );
         w1.sh("grep -rq fetcher /etc/containerd");
+
+        lab.inventory().control_plane(&cp1).worker(&w1).write();
+        drop(registry);
+        lab.apply(&["--yes"]).success();
+        crate::pulling::run_always(&cp1, "w1", &["busybox:1.37"]);
     }
 }

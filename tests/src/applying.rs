@@ -86,13 +86,20 @@ impl Output {
 
 impl Host {
     /// Runs a program of this machine in the host's network.
-pub fn on_its_loopback(&self, program: impl AsRef<std::ffi::OsStr>, arguments: &str) -> Output {
-let mut command = Command::new("nsenter");
-command.arg(crate::network::enter_host(self.ip)).arg(program).args(arguments.split(' '));
-command.env_clear().env("PATH", "/usr/bin:/bin").env("HOME", "/nonexistent").run()
-}
+    pub fn on_its_loopback(&self, program: impl AsRef<std::ffi::OsStr>, arguments: &str) -> Output {
+        let mut command = Command::new("nsenter");
+        command
+            .arg(crate::network::enter_host(self.ip))
+            .arg(program)
+            .args(arguments.split(' '));
+        command
+            .env_clear()
+            .env("PATH", "/usr/bin:/bin")
+            .env("HOME", "/nonexistent")
+            .run()
+    }
 
-/// A field of a Node, by its JSON path.
+    /// A field of a Node, by its JSON path.
     pub fn node_field(&self, node: &str, path: &str) -> String {
         self.kubectl(&format!("get node {node} -o 'jsonpath={{{path}}}'"))
     }

@@ -67,13 +67,16 @@ impl Vendor {
     }
 
     /// Publishes busybox under this name, with `code` in its variable `CODE`. So each code makes another image.
-pub fn publish_build(&self, name: &str, code: &str) {
-self.publish_images(name);
-let crane = crate::outside_tools().join("usr/bin/crane");
-self.sh(&format!("{} mutate --insecure --env CODE={code} $REGISTRY/{name}", crane.display()));
-}
+    pub fn publish_build(&self, name: &str, code: &str) {
+        self.publish_images(name);
+        let crane = crate::outside_tools().join("usr/bin/crane");
+        self.sh(&format!(
+            "{} mutate --insecure --env CODE={code} $REGISTRY/{name}",
+            crane.display()
+        ));
+    }
 
-/// Puts the directory `chart`, as this version, into the repository and the registry.
+    /// Puts the directory `chart`, as this version, into the repository and the registry.
     pub fn publish_chart(&self, version: &str) {
         self.sh(&format!(
             "helm package chart --version {version} -d served/charts; helm repo index served/charts

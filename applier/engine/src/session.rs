@@ -33,31 +33,34 @@ pub async fn with_hosts<T>(
 ) -> Result<T, Error> {
     let interrupts = Interrupts::listen()?;
     let fleet = interrupts.guard(Fleet::connect(access, lock)).await?;
-    let result = command(&Session {
-        access,
-        fleet: &fleet,
-        api: Api::new(&fleet),
-        interrupts: &interrupts,
-    })
-    .await;
+    let result = {
+        let session = Session {
+            access,
+            fleet: &fleet,
+            api: Api::new(&fleet),
+            interrupts: &interrupts,
+        };
+        Box::pin(command(&session)).await
+    };
     fleet.close().await;
     result
 }
 
 impl Session<'_> {
     /// Runs work until Ctrl-C. `None` if a signal came first. The work is dropped then.
-    pub async fn race<T>(&self, work: impl Future<Output = T>) -> Option<T> {
-        self.interrupts.race(work).await
+    pub fn race<T>(&self, work: impl Future<Output = T>) -> impl Future<Output = Option<T>> {
+        self.interrupts.race(Box::pin(work))
     }
 
     /// Runs work that changes nothing, and turns Ctrl-C into an error.
-    pub async fn guard<T>(
+    pub fn guard<T>(
         &self,
         work: impl Future<Output = Result<T, impl Into<Error>>>,
-    ) -> Result<T, Error> {
+    ) -> impl Future<Output = Result<T, Error>> {
+        // On the heap, or each layer around it would hold a copy and overflow the stack.
+        let work = Box::pin(work);
         self.interrupts
             .guard(async { work.await.map_err(Into::into) })
-            .await
     }
 
     /// [`Self::guard`], for work that cannot fail.

@@ -1,7 +1,7 @@
 //! Everything that the operator can ask of an agent.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     net::{IpAddr, SocketAddr},
     path::PathBuf,
     time::{Duration, SystemTime},
@@ -159,6 +159,8 @@ calls! {
     Install { bundle: Digest, blobs: Vec<Blob>, generation: Generation } -> ();
     Configure { part: Part } -> ();
     Import { set: ImageSet } -> ();
+    /// Takes images' names out of containerd and the node's registry.
+    Untag { socket: PathBuf, names: Vec<String> } -> ();
     /// Installs those that the host lacks, with its own package manager.
     InstallPackages { packages: Packages } -> ();
     /// Makes these the bundle's files on this host. Those of an earlier bundle give way to what stood there before.
@@ -263,6 +265,8 @@ pub struct Findings {
     /// The generation lies ready beside the one in use.
     pub programs_staged: bool,
     pub missing_images: Vec<String>,
+    /// If any is missing: those that containerd has, though perhaps not pinned or served.
+    pub held_images: BTreeSet<String>,
     pub missing_paths: Vec<PathBuf>,
     pub missing_packages: Vec<String>,
     /// What placing the bundle's files would do.

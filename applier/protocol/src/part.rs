@@ -41,6 +41,8 @@ pub enum PartKind {
     PodNetwork,
     PodRoutes,
     Registry,
+    /// The site's own files for registries, which get the node's as their first host.
+    RegistryHosts,
     /// The setting by which the host's own containerd finds the registry.
     RegistryPath,
     RootKubeconfig,

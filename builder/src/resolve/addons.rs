@@ -77,7 +77,12 @@ impl Resolver<'_> {
             return Ok(addon);
         }
         self.may_pin([format!("add-on {}, as it now is,", addon.name)])?;
-        let rendered = self.render(&addon, &arguments, helms)?;
+        let mut rendered = self.render(&addon, &arguments, helms)?;
+        let own_apis = Vec::from_iter(apis(&rendered).iter().map(|api| helm::api_argument(api)));
+        if addon.chart.is_some() && !own_apis.is_empty() {
+            // Once its own CRDs are in the cluster, a chart may make more.
+            rendered.extend(self.render(&addon, &[arguments, own_apis].concat(), helms)?);
+        }
         let mut found = Found::among(&rendered, &addon.excluded)?;
         found.mentions.extend(operators::started(&addon, &found));
         if let Some(doubt) =

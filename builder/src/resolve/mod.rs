@@ -108,7 +108,7 @@ impl Builder<'_> {
             hooks: resolver.hooks()?,
         };
         // A lock that would otherwise stay as it is gives the bytes that it has always given.
-        if *pins != Pins::Frozen && (old != Some(&lock) || lock.manifest.is_some()) {
+        if *pins != Pins::Frozen && (old != Some(&lock) || *pins == Pins::UpdateAll) {
             lock.manifest = Some(manifest.carried.clone());
         }
         lock.check()?;

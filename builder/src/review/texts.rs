@@ -117,7 +117,11 @@ fn read(wanted: &BTreeSet<Blob>, bundles: &[&Bundle], store: Option<&Store>) -> 
         .into_iter()
         .flat_map(|store| wanted.iter().map(move |it| (store, it)))
     {
-        if store.has(*blob) {
+        let is_found = found
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .contains_key(blob);
+        if !is_found && store.has(*blob) {
             keep(blob, fs::read(store.path(blob.digest))?)?;
         }
     }
@@ -142,9 +146,9 @@ fn contents(
             }
             Artifact::Addon(addon) if addon.chart.as_ref().is_some_and(|it| it.archive == *pin) => {
                 let members = chart::members(&bytes[..]).ok()?.into_iter();
-                parts.extend(
-                    members.map(|(path, bytes)| (format!("chart/{path}"), Content::of(&bytes))),
-                );
+                parts.extend(members.map(|(path, bytes)| {
+                    (format!("chart/{path}"), Content::of_chart_member(&bytes))
+                }));
             }
             Artifact::Addon(addon) if addon.chart.is_some() => {
                 let place = addon.values.iter().position(|it| it == pin)? + 1;
@@ -181,6 +185,16 @@ fn text(bytes: &[u8]) -> Option<String> {
 }
 
 impl Content {
+    fn of_chart_member(bytes: &[u8]) -> Self {
+        let is_secret = |line: &str| line.replace(['"', '\'', ' ', ','], "") == "kind:Secret";
+        match Self::of(bytes) {
+            Self::Text(text) if text.lines().any(is_secret) => {
+                Self::Withheld(Digest::of(bytes), "it makes a Secret")
+            }
+            other => other,
+        }
+    }
+
     fn of(bytes: &[u8]) -> Self {
         text(bytes).map_or(
             Self::Withheld(Digest::of(bytes), "it is no text"),

@@ -36,9 +36,13 @@ pub fn template_arguments(addon: &Addon, kubernetes: &Version, all: &[Addon]) ->
         .chain(
             built_in::apis(kubernetes.minor)
                 .chain(earlier.cloned())
-                .map(|api| format!("--api-versions={api}")),
+                .map(|api| api_argument(&api)),
         )
         .collect()
+}
+
+pub fn api_argument(api: &str) -> String {
+    format!("--api-versions={api}")
 }
 
 /// Some hooks exist only in an upgrade. Such a rendering may fail without a cluster, and then has nothing to add.

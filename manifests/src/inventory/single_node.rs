@@ -12,7 +12,11 @@ const SITE_BOUND: [&str; 3] = ["ca", "endpoint", "schedule-on-control-planes"];
 
 impl Inventory {
     /// `host` is an entry of `[[host]]`. `site` is the site's own inventory, which may list no host.
-    pub fn single_node(site: Option<&Source>, host: Table) -> Result<Self, Error> {
+    pub fn single_node(
+        site: Option<&Source>,
+        host: Table,
+        groups: &[String],
+    ) -> Result<Self, Error> {
         let blank = Source::from_bytes("hosts.toml".as_ref(), b"")?;
         let site = site.unwrap_or(&blank);
         // For errors that point into the file as it is.
@@ -27,10 +31,13 @@ impl Inventory {
             site.path(),
             file.to_string().as_bytes(),
         )?)?;
+        for host in &mut inventory.hosts {
+            (host.takes_all_images, host.groups) = (true, groups.to_vec());
+        }
         inventory
-            .hosts
-            .iter_mut()
-            .for_each(|host| host.takes_all_images = true);
+            .addons
+            .values_mut()
+            .for_each(|addon| addon.hold = false);
         Ok(inventory)
     }
 }

@@ -127,7 +127,10 @@ fn data_is_kept_unless_the_inventory_gives_it_up(cluster: &Cluster) {
         object("example.com/v1", "Widget", "one", json!({"new": "value"})),
         object("v1", "ConfigMap", "charted", json!({})),
     ];
-    cluster.lab.run_with("apply --yes --skip-check storage", &full.build("2.0.0")).success();
+    cluster
+        .lab
+        .run_with("apply --yes --skip-check storage", &full.build("2.0.0"))
+        .success();
 
     let older = with_definitions(&["old"]).build("1.0.0");
     let plan = cluster.lab.run_with("apply --dry-run", &older);

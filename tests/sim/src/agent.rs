@@ -118,6 +118,7 @@ impl World {
             ReadPiece(call) => BASE64_STANDARD.encode(bundles::blob(*host.blobs.get(&call.blob.digest).ok_or("the store lacks it")?)),
             WritePiece(call) => _ = host.blobs.insert(Some(Digest::of(attachment)).filter(|it| *it == call.blob.digest).ok_or("it arrived damaged")?),
             ReadMisses(_) => Vec::new(),
+            Untag(call) => host.images.retain(|image| !call.names.iter().any(|it| it == image.name())),
             KeepContents(call) => {
                 host.uploads.clear();
                 host.bundles.insert(call.bundle, (String::from_utf8(attachment).unwrap(), call.share));

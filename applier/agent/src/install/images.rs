@@ -22,7 +22,7 @@ use crate::{
 const PIN: &str = "io.cri-containerd.pinned";
 const ROOT: &str = "containerd.io/gc.root";
 /// Each image is pinned under a name that starts so. A pull would take the pin from any other, and the kubelet is not shown this.
-const PIN_NAME: &str = "kbundle/pin/";
+const PIN_NAME: &str = "kbundle.invalid/pin/";
 /// Below this size, streaming a layer costs less than starting ctr for it.
 const WORTH_SHARING: u64 = 16 << 20;
 /// Their filters must fit on one command line.
@@ -102,6 +102,41 @@ pub fn missing(store: &Store, set: &ImageSet) -> Result<Vec<String>> {
         .iter()
         .filter(|image| lacking.contains(image.name()) || listed.get(image.name()) != Some(image));
     Ok(missing.map(|image| image.name().to_owned()).collect())
+}
+
+/// The names of those that containerd has, pinned or not, and that so take no further room.
+pub fn held(set: &ImageSet) -> Result<BTreeSet<String>> {
+    let mut held = BTreeSet::new();
+    for images in set.images.chunks(IMAGES_A_CALL) {
+        held.extend(names(
+            &set.socket,
+            images.iter().flat_map(|image| filters(image).take(1)),
+        )?);
+    }
+    Ok(held)
+}
+
+/// Takes these names out of containerd and the list. Containers keep running, and the kubelet collects the images later.
+pub fn untag(store: &Store, socket: &Path, names: &[String]) -> Result<()> {
+    let _turn = take_turn(store)?;
+    let mut names = names.to_vec();
+    if let Some(mut set) = files::read_unless_damaged::<ImageSet>(&store.image_list())? {
+        let gone = Vec::from_iter(
+            set.images
+                .extract_if(.., |image| names.iter().any(|it| it == image.name())),
+        );
+        names.extend(
+            gone.iter()
+                .map(pin_name)
+                .filter(|name| set.images.iter().all(|it| pin_name(it) != *name)),
+        );
+        files::write_versioned(&store.image_list(), &set)?;
+    }
+    let mut remove = ctr_at(socket);
+    remove.args(["images", "remove"]).args(names);
+    command::attempt(remove)?
+        .checked("ctr images remove")
+        .map(drop)
 }
 
 /// Imports and pins the images that containerd lacks.

@@ -169,6 +169,9 @@ impl Session {
                 self.change(call, |call| parts::configure(self.agent, &call.part))
             }
             Request::Import(call) => self.change(call, |call| images::import(store, call.set)),
+            Request::Untag(call) => {
+                self.change(call, |call| images::untag(store, &call.socket, &call.names))
+            }
             Request::Place(call) => self.change(call, |call| parts::place(&call.files)),
             Request::Restrict(call) => {
                 self.change(call, |call| kubeadm::restrict(call.etcd.as_deref()))
@@ -309,6 +312,9 @@ impl Session {
         }
         if let Some(set) = &wanted.images {
             findings.missing_images = images::missing(&self.store, set)?;
+            if !findings.missing_images.is_empty() {
+                findings.held_images = images::held(set)?;
+            }
         }
         findings.drift = parts::drift(&receipt, &wanted.parts)?;
         Ok(findings)

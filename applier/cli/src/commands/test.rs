@@ -2,7 +2,7 @@ use std::{path::PathBuf, sync::Arc, time::Instant};
 
 use anyhow::anyhow;
 use bytesize::ByteSize;
-use kbundle_bundles::Platform;
+use kbundle_bundles::{Addon, Platform};
 use kbundle_engine::{
     Selection, TrialOptions, count,
     machine::{Hardware, Machine},
@@ -39,7 +39,7 @@ pub struct Args {
     /// Run this script on the node as root, with kubectl, once all pods are ready
     #[arg(long, value_name = "SCRIPT")]
     run: Option<PathBuf>,
-    /// Give the node the packages, files and hooks of these groups too
+    /// Give the node the packages, files and hooks of these groups too; `worker` is one
     #[arg(long, value_name = "NAME", value_delimiter = ',')]
     group: Vec<String>,
     /// How long no pod may change, so that operators have started theirs
@@ -95,7 +95,7 @@ impl Args {
             firmware: self.firmware,
         };
         let machine = Machine::new(&self.image, hardware).map_err(Failure::misuse)?;
-        let mut inventory = Inventory::single_node(site.as_ref(), machine.host(&self.group))
+        let mut inventory = Inventory::single_node(site.as_ref(), machine.host(), &self.group)
             .map_err(Failure::misuse)?;
         self.waivers.add_to(&mut inventory);
         check_packs(&bundle, ui).map_err(Failure::refused)?;
@@ -121,6 +121,12 @@ impl Args {
             format!("{} {}", lock.name, lock.version),
             &trial.missing_images,
         );
+        let is_enabled = |addon: &&Addon| {
+            inventory
+                .addons
+                .get(&addon.name)
+                .is_none_or(|it| it.enabled)
+        };
         let passed = trial.failures.is_empty() && missing.is_empty();
         let mut text = trial
             .output
@@ -137,7 +143,7 @@ impl Args {
             true => format!(
                 "{what} works offline (Kubernetes {}, {}, {:.0} s)",
                 lock.kubernetes,
-                count(lock.addons.len(), "add-on"),
+                count(lock.addons.iter().filter(is_enabled).count(), "add-on"),
                 began.elapsed().as_secs_f64()
             ),
             false => format!("{what} does not work offline"),

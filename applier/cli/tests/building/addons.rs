@@ -79,7 +79,7 @@ fn what_would_fail_offline_fails_the_build() {
     );
     world.run("lock").ok();
 
-world.write(
+    world.write(
         "web/pod.yaml",
         pod("image: 'example.com/web:1', args: ['--helper=example.com/helper:3', 'org/thing:4']"),
     );
@@ -108,27 +108,48 @@ world.write(
 
 #[test]
 fn the_next_bundle_is_made_from_the_manifest_that_one_carries() {
-let world = World::new();
-world.server.image("helper:3", "helper", &BOTH, Flavour::Oci);
-world.write("vendor.txt", "example.com/helper:3\n");
-world.write("web/pod.yaml", pod("image: 'example.com/web:1'"));
-world.manifest("# a private remark\nimage-lists = [{ file = 'vendor.txt', only = ['worker'] }]", ADDON);
-world.run("build -o 1.kb").ok();
-world.empty_store();
-world.run("inspect 1.kb --extract manifest -o next").ok();
-world.sh("cat next/*").says("example.com/helper:3").never_says("private remark");
-world.sh("kbundle build -f next/kbundle.toml --offline --from 1.kb -o 2.kb; cmp 1.kb 2.kb").ok();
-world.edit("next/kbundle.toml", "name = \"web\"", "name = \"web\"\nnamespace = \"shop\"");
-world.run("build -f next/kbundle.toml --offline --from 1.kb -o 2.kb").ok();
-world.run("diff 1.kb 2.kb").says("namespace default -> shop");
+    let world = World::new();
+    world
+        .server
+        .image("helper:3", "helper", &BOTH, Flavour::Oci);
+    world.write("vendor.txt", "example.com/helper:3\n");
+    world.write("web/pod.yaml", pod("image: 'example.com/web:1'"));
+    world.manifest(
+        "# a private remark\nimage-lists = [{ file = 'vendor.txt', only = ['worker'] }]",
+        ADDON,
+    );
+    world.run("build -o 1.kb").ok();
+    world.empty_store();
+    world.run("inspect 1.kb --extract manifest -o next").ok();
+    world
+        .sh("cat next/*")
+        .says("example.com/helper:3")
+        .never_says("private remark");
+    world
+        .sh("kbundle build -f next/kbundle.toml --offline --from 1.kb -o 2.kb; cmp 1.kb 2.kb")
+        .ok();
+    world.edit(
+        "next/kbundle.toml",
+        "name = \"web\"",
+        "name = \"web\"\nnamespace = \"shop\"",
+    );
+    world
+        .run("build -f next/kbundle.toml --offline --from 1.kb -o 2.kb")
+        .ok();
+    world
+        .run("diff 1.kb 2.kb")
+        .says("namespace default -> shop");
 
-// A lock from before bundles had manifests gives the bytes that it always gave.
-let mut lock = world.lock();
-lock.manifest = None;
-world.write("kbundle.lock", kbundle_manifests::lock_text(&lock).unwrap());
-world.run("build -o 3.kb").ok();
-assert_eq!(world.bundle("3.kb").lock(), &lock);
-world.run("inspect 3.kb --extract manifest -o none").exits(1).says("carries no manifest");
+    // A lock from before bundles had manifests gives the bytes that it always gave.
+    let mut lock = world.lock();
+    lock.manifest = None;
+    world.write("kbundle.lock", kbundle_manifests::lock_text(&lock).unwrap());
+    world.run("build -o 3.kb").ok();
+    assert_eq!(world.bundle("3.kb").lock(), &lock);
+    world
+        .run("inspect 3.kb --extract manifest -o none")
+        .exits(1)
+        .says("carries no manifest");
 }
 
 #[test]

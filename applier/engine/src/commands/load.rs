@@ -9,7 +9,9 @@ use kbundle_planner::{
     checks::{self, disk},
     model::{DesiredState, Goal, Intent, RuntimeKind},
     plan::apply,
+    render::mirrors,
 };
+use kbundle_protocol::PartKind;
 
 use super::{apply::run_info, teardown::refuse};
 use crate::{
@@ -110,20 +112,11 @@ async fn run(
     )?;
 
     let mut plan = apply::load(&desired, &diffs);
-    for node in desired.selected() {
-        let lacks = |name: &String| {
-            node.runtime.kind == RuntimeKind::Named
-                || !images
-                    .iter()
-                    .any(|it| it.name() == *name && it.platform == node.host.platform)
-        };
-        let lacking = BTreeSet::from_iter(images.iter().map(Image::name).filter(lacks));
-        plan.warnings.extend(lacking.iter().map(|name| {
-            format!(
-                "{} does not get {name}, for its platform or its runtime",
-                node.name
-            )
-        }));
+    for diff in diffs.iter().filter(|_| !images.is_empty()) {
+        let is_unserved = mirrors::obstacle(diff.node).is_some()
+            || diff.awaits_consent()
+            || diff.drifted(PartKind::Registry).is_some();
+        plan.warnings.extend(is_unserved.then(|| format!("{}: a pod with `latest` or `imagePullPolicy: Always` cannot pull from this node yet: see `kbundle status`", diff.node.name)));
     }
     let mut context = ApplyContext::new(&desired, &diffs, session, &source, control.verbosity);
     context.delivery = Delivery::of(&desired, &plan, Goal::Apply)?;
@@ -169,6 +162,22 @@ fn obstacles(desired: &DesiredState, images: &[Image], forgotten: &[String]) -> 
             refuse(
                 format!("{name} is for {platforms}, and no node with containerd is"),
                 "save it for the nodes' platform",
+            );
+        }
+    }
+    for node in desired.selected().filter(|it| !it.waives(Check::Images)) {
+        let suits = |image: &Image| {
+            image.platform == node.host.platform && node.runtime.kind != RuntimeKind::Named
+        };
+        let lacks = |name: &String| !images.iter().any(|it| it.name() == *name && suits(it));
+        for name in BTreeSet::from_iter(images.iter().map(Image::name).filter(lacks)) {
+            let cause = format!(
+                "{} cannot get {name}: that takes containerd, and a sound image for {}",
+                node.name, node.host.platform
+            );
+            refuse(
+                cause,
+                "save it for that platform too, or go on with --skip-check images; -v says why an image was not read",
             );
         }
     }

@@ -21,8 +21,8 @@ use crate::transport::tie_to_this_process;
 const DISK: &str = "disk";
 const CONSOLE: &str = "console";
 const COMPLAINTS: &str = "complaints";
-/// A range for documentation, which overlaps no cluster's.
-const NETWORK: &str = "198.51.100.0/24";
+/// Ranges for documentation, which overlap no cluster's.
+const NETWORK: &str = "net=198.51.100.0/24,ipv6-net=2001:db8:ffff::/64";
 /// Where Debian, Fedora and Homebrew keep UEFI for arm64.
 const ARM_FIRMWARE: [&str; 3] = [
     "/usr/share/qemu-efi-aarch64/QEMU_EFI.fd",
@@ -134,23 +134,22 @@ impl Machine {
     }
 
     /// Its entry for an inventory.
-    pub fn host(&self, groups: &[String]) -> toml::Table {
+    pub fn host(&self) -> toml::Table {
         let path = |name| self.directory.path().join(name).display().to_string();
         let (key, known_hosts, config) = (
             path(seed::USER_KEY),
             path(seed::KNOWN_HOSTS),
             path(seed::SSH_CONFIG),
         );
-        let (address, name, groups) = (
+        let (address, name) = (
             format!("{}@127.0.0.1:{}", seed::USER, self.port),
             seed::HOSTNAME,
-            groups.to_vec(),
         );
         toml::toml! {
         name = name
         address = address
         role = "control-plane"
-        groups = groups
+
         [ssh]
         key = key
         known-hosts = known_hosts
@@ -197,6 +196,13 @@ impl Machine {
             "-cpu",
             "max",
         ]);
+        // Some boot loaders need a screen.
+        qemu.args(
+            (*platform == Platform::Amd64)
+                .then_some(["-device", "VGA"])
+                .into_iter()
+                .flatten(),
+        );
         // QEMU takes the first that works.
         qemu.args(
             self.accelerator()
@@ -227,7 +233,7 @@ impl Machine {
             (
                 "-netdev",
                 format!(
-                    "user,id=ssh,restrict=on,ipv6=off,net={NETWORK},hostfwd=tcp:127.0.0.1:{}-:22",
+                    "user,id=ssh,restrict=on,{NETWORK},hostfwd=tcp:127.0.0.1:{}-:22",
                     self.port
                 ),
             ),

@@ -49,7 +49,15 @@ pub async fn examine(
     }
     for (workload, image) in outdated.clone() {
         let found = api.find::<Value>(&path::workload(&workload)).await?;
-        if !found.is_some_and(|it| rolls_by_itself(&it["spec"])) {
+        let held = desired
+            .lock
+            .addons
+            .iter()
+            .filter(|it| desired.holds_addon(&it.name));
+        let is_held = held
+            .flat_map(|it| it.images.iter().chain(&it.mentions))
+            .any(|it| it.image == image);
+        if is_held || !found.is_some_and(|it| rolls_by_itself(&it["spec"])) {
             outdated.remove(&workload);
             by_hand.insert((workload.to_string(), image));
         }

@@ -1,10 +1,12 @@
 //! Has a host install programs, images and packages from its store.
 
 use anyhow::Result;
-use kbundle_planner::{diff::NodeDiff, model::Node, plan::apply::Action};
+use kbundle_planner::{
+    diff::NodeDiff, model::Node, plan::apply::Action, render::artifacts::stale_names,
+};
 use kbundle_protocol::{
     Import, Install, InstallPackages, Part, PartKind, Record, Repair, SetHostname, StageBinaries,
-    TryPrograms,
+    TryPrograms, Untag,
 };
 
 use super::{
@@ -44,6 +46,16 @@ pub async fn images(run: &ApplyContext<'_>, diff: &NodeDiff<'_>) -> Result<()> {
         }
         None => Ok(()),
     }
+}
+
+pub async fn untag(run: &ApplyContext<'_>, diff: &NodeDiff<'_>) -> Result<()> {
+    let names = stale_names(run.desired, diff.node, diff.runs_bundle);
+    run.agent(diff.node)
+        .call(Untag {
+            socket: diff.node.runtime.socket.clone(),
+            names,
+        })
+        .await
 }
 
 pub async fn packages(run: &ApplyContext<'_>, diff: &NodeDiff<'_>) -> Result<()> {

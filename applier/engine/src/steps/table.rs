@@ -178,6 +178,7 @@ fn on_host<'a>(
             Operation::new("import", format!("import and pin {images}"), install::images(run, diff))
         }
 
+        Action::Untag => Operation::new("untag", "have containerd forget these names", install::untag(run, diff)),
         Action::PrepareInit => Operation::new("prepare-init", "make the cluster's certificates", join::prepare_init(run, node)).remedy(RESUMES),
         Action::Init => Operation::new("init", "create the cluster (kubeadm init)", join::init(run, node)).remedy(RESUMES),
         Action::Forget => Operation::new("forget", "remove its former self from the cluster", join::forget(run, node)),
@@ -253,6 +254,7 @@ fn configure<'a>(
         PartKind::PodNetwork => "set up the pod network",
         PartKind::PodRoutes => ROUTES,
         PartKind::Registry => "serve its images to containerd",
+        PartKind::RegistryHosts => "put the node's registry first in the site's own files",
         PartKind::RegistryPath => "let its own containerd find the node's registry",
         PartKind::RootKubeconfig => "give root a kubeconfig",
         PartKind::System => "prepare the system",

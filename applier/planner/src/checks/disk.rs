@@ -323,7 +323,7 @@ fn image_bytes(diff: &NodeDiff) -> u64 {
         diff.findings
             .missing_images
             .iter()
-            .any(|name| name == image.name())
+            .any(|name| name == image.name() && !diff.findings.held_images.contains(name))
     });
     let blobs: BTreeSet<_> = missing.flat_map(|image| image.blobs()).collect();
     blobs.iter().map(|blob| 2 * blob.size).sum()

@@ -90,6 +90,14 @@ impl<'a> NodeDiff<'a> {
         }
     }
 
+    /// Whether the site has yet to agree to a change in how its containerd pulls.
+    pub fn awaits_consent(&self) -> bool {
+        self.findings
+            .drift
+            .keys()
+            .any(|&kind| render::mirrors::needs_consent(self.node, kind))
+    }
+
     pub fn needs_delivery(&self) -> bool {
         !self.packs.is_empty() || !self.copies.is_empty() || !self.findings.keeps_contents
     }

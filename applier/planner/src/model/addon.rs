@@ -1,6 +1,9 @@
 //! An add-on as one site is to get it.
 
-use std::{collections::BTreeSet, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use kbundle_bundles::{Addon, Digest, Lock};
 use kbundle_manifests::inventory::DataKind;
@@ -32,6 +35,8 @@ pub struct PendingAddon<'a> {
     pub pruning: Pruning,
     /// What differs from the form in which it runs, for the plan.
     pub changes: Vec<String>,
+    /// Those that it is to have. Empty if it could not be rendered.
+    pub objects: BTreeSet<ObjectKey>,
     /// Some of its pods ask a registry even for an image that their node has.
     pub pulls: bool,
 }
@@ -42,6 +47,8 @@ pub struct LeavingAddon {
     pub former: Note,
     pub timeout: Duration,
     pub pruning: Pruning,
+    /// The kept objects that a chart of this run has, each with that release's name and namespace.
+    pub heirs: BTreeMap<ObjectKey, (String, String)>,
 }
 
 /// What becomes of the objects that an add-on drops. Its step does no more than this.
@@ -79,6 +86,8 @@ pub struct Note {
     pub created: BTreeSet<ObjectKey>,
     /// Those that others created, each with the values that the add-on replaced.
     pub borrowed: Vec<(ObjectKey, Value)>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_pod_network: bool,
     /// It was uninstalled, and `created` has the objects that were kept.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub is_uninstalled: bool,

@@ -29,8 +29,8 @@ pub struct Runtime {
     pub cni_config: PathBuf,
     /// What an adopted containerd calls its sandbox image. The bundle's gets that name too.
     pub sandbox_alias: Option<String>,
-    /// Where containerd looks for each registry's `hosts.toml`.
-    pub registry_hosts: Option<PathBuf>,
+    /// The directories in which containerd looks for each registry's `hosts.toml`, in order.
+    pub registry_hosts: Vec<PathBuf>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -56,7 +56,7 @@ impl Runtime {
             cni_plugins: "/opt/cni/bin".into(),
             cni_config: "/etc/cni/net.d".into(),
             sandbox_alias: None,
-            registry_hosts: Some(paths::REGISTRY_HOSTS.into()),
+            registry_hosts: vec![paths::REGISTRY_HOSTS.into()],
         }
     }
 
@@ -141,7 +141,11 @@ impl Runtime {
                 None => self.cgroup_driver,
             },
             registry_hosts: match cri(&["registry", "config_path"]).and_then(toml::Value::as_str) {
-                Some(list) => list.split(':').find(|it| !it.is_empty()).map(PathBuf::from),
+                Some(list) => list
+                    .split(':')
+                    .filter(|it| !it.is_empty())
+                    .map(PathBuf::from)
+                    .collect(),
                 None => self.registry_hosts,
             },
             kind: self.kind,
@@ -198,17 +202,23 @@ impl Runtime {
                 "drop dirs.containerd and merge.containerd for this host",
             )
         } else {
-            let found = Self {
+            let mut found = Self {
                 kind: if is_inherited {
                     RuntimeKind::Inherited
                 } else {
                     RuntimeKind::Adopted
                 },
-                registry_hosts: None,
+                registry_hosts: Vec::new(),
                 cgroup_driver: CgroupDriver::Cgroupfs,
                 ..self
             }
             .configured_by(&config);
+            // From 2.1 on, pulls take a list of directories for one that does not exist.
+            if found.registry_hosts.len() > 1
+                && containerd_version(other) >= Some(Version::new(2, 1, 0))
+            {
+                found.registry_hosts.clear();
+            }
             Ok(Self {
                 socket: other.address.clone().unwrap_or(found.socket),
                 root: other.root.clone().unwrap_or(found.root),

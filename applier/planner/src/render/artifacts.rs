@@ -80,6 +80,41 @@ impl Artifacts {
     }
 }
 
+/// The names that a member's containerd must give up: those of images that are no longer loaded, and, as it changes bundles,
+/// those under which the site's registry now has another image.
+pub fn stale_names(desired: &DesiredState, node: &Node, runs_bundle: bool) -> Vec<String> {
+    let own = |image: &&Image| {
+        image.platform == node.host.platform && node.runtime.kind != RuntimeKind::Named
+    };
+    let is_wanted = |name: &String| {
+        desired
+            .loaded
+            .images
+            .iter()
+            .chain(&desired.lock.images)
+            .any(|it| it.name() == *name)
+    };
+    let before = desired
+        .cluster
+        .into_iter()
+        .filter(|it| it.loaded != desired.loaded)
+        .flat_map(|it| &it.loaded.images);
+    let forgotten = before
+        .filter(own)
+        .map(Image::name)
+        .filter(|name| !is_wanted(name));
+    let bundled = desired
+        .lock
+        .images
+        .iter()
+        .filter(own)
+        .filter(|_| !runs_bundle);
+    let rebuilt = bundled.filter(|it| {
+        desired.superseded.contains_key(&it.name()) && registry::serves(desired, node, it)
+    });
+    forgotten.chain(rebuilt.map(Image::name)).collect()
+}
+
 /// The packs that hold bytes which a host lacks.
 pub fn packs_for<'a>(packs: &'a [Pack], missing: &BTreeMap<Digest, u64>) -> Vec<&'a Pack> {
     let is_needed = |pack: &&Pack| {

@@ -7,11 +7,14 @@ use std::{
 
 use kbundle_manifests::inventory::Registry;
 use kbundle_protocol::{
-    Content, Difference, Drift, HEADER, HostFile, NODE_REGISTRY, Part, PartKind, Run, edits, paths,
+    HEADER, HostFile, NODE_REGISTRY, Part, PartKind, Run, Secret, edits, paths,
 };
+use semver::Version;
 
 use super::{registry, site_containerd, unit::Unit};
-use crate::model::{DesiredState, Node, RuntimeKind, data_dirs::store_directory};
+use crate::model::{
+    DesiredState, Node, RuntimeKind, containerd_version, data_dirs::store_directory,
+};
 
 const CA: &str = "/etc/kbundle/registry-ca.pem";
 /// The directory for each registry that has none of its own.
@@ -23,69 +26,74 @@ fn own_host() -> String {
     format!("[host.\"http://{NODE_REGISTRY}\"]\n{CAPABILITIES}")
 }
 
-/// Where the node's containerd looks for these files, or why it cannot be made to.
-fn directory(node: &Node) -> Result<PathBuf, &'static str> {
-    match (node.runtime.kind, &node.runtime.registry_hosts) {
+/// Where the node's containerd looks for these files, or why it cannot be made to. It takes the first that has one.
+fn roots(node: &Node) -> Result<Vec<PathBuf>, &'static str> {
+    let version = node
+        .facts()
+        .other_containerd
+        .as_ref()
+        .and_then(containerd_version);
+    match (node.runtime.kind, &node.runtime.registry_hosts[..]) {
         (RuntimeKind::Named, _) => Err("kbundle does not configure its runtime"),
-        (_, Some(directory)) => Ok(directory.clone()),
-        (RuntimeKind::Bundled, None) => Err("merge.containerd empties `config_path`"),
-        (_, None) => site_containerd::edited(node).map(|_| paths::REGISTRY_HOSTS.into()),
+        _ if version.is_some_and(|it| it < Version::new(1, 6, 20)) => {
+            Err("its containerd is older than 1.6.20")
+        }
+        (RuntimeKind::Bundled, []) => Err("merge.containerd empties `config_path`"),
+        (_, []) => site_containerd::edited(node).map(|_| vec![paths::REGISTRY_HOSTS.into()]),
+        (_, roots) => Ok(roots.to_vec()),
     }
 }
 
 /// Why a pod on this node cannot pull the bundle's images from it.
 pub fn obstacle(node: &Node) -> Option<&'static str> {
-    directory(node).err()
+    roots(node).err()
 }
 
-pub fn part(desired: &DesiredState, node: &Node) -> Option<Part> {
-    let (directory, site) = (directory(node).ok()?, registry::of(desired, node));
-    let mut wanted = BTreeMap::from_iter(
-        registry::upstreams(desired)
-            .into_iter()
-            .map(|name| (name, site.map(|site| standing_in(site, name)))),
+/// The files that are kbundle's own, by path.
+fn own_files(desired: &DesiredState, node: &Node, roots: &[PathBuf]) -> BTreeMap<PathBuf, String> {
+    let (receipt, site, alone) = (
+        &node.facts().receipt,
+        registry::of(desired, node),
+        format!("{HEADER}{}", own_host()),
     );
-    if let Some(site) = site {
-        let own_name = format!("{HEADER}{}\n{}", server(site), own_host());
-        wanted
-            .entry(&site.address.authority)
-            .or_insert(Some(own_name));
+    let Some(root) = roots.last() else {
+        return BTreeMap::new();
+    };
+    let path = |name: &str| root.join(name).join(FILE);
+    let sites = sites_files(desired, node, roots);
+    // Without its file, a directory would send containerd past the node's registry.
+    let former = receipt
+        .paths
+        .keys()
+        .filter(|it| is_a_registrys(it, roots) && !receipt.files.contains(*it));
+    let mut files = BTreeMap::from_iter(former.map(|it| (it.clone(), alone.clone())));
+    if roots
+        .iter()
+        .all(|root| !sites.contains_key(&root.join(ANY_REGISTRY).join(FILE)))
+    {
+        files.insert(path(ANY_REGISTRY), alone);
     }
-    let any = Some(format!("{HEADER}{}", own_host())).filter(|_| {
-        !node
-            .facts()
-            .registry_hosts
-            .get(&directory.join(ANY_REGISTRY))
-            .is_some_and(Option::is_some)
-    });
-    wanted.insert(ANY_REGISTRY, any);
-
-    let mut files = BTreeMap::new();
-    for (name, text) in wanted {
-        let path = directory.join(name).join(FILE);
-        files.insert(
-            path.clone(),
-            text.map_or(HostFile::absent(&path), |text| {
-                HostFile::public(&path, text)
-            }),
+    if let Some(site) = site {
+        let own_name = Some(path(&site.address.authority)).filter(|it| !sites.contains_key(it));
+        files.extend(
+            own_name.map(|path| (path, format!("{HEADER}{}\n{}", server(site), own_host()))),
+        );
+        files.extend(
+            registry::upstreams(desired)
+                .into_iter()
+                .map(|name| (path(name), standing_in(site, name))),
         );
     }
-    for (path, text) in sites_files(node, &directory) {
-        let is_replaced = files
-            .get(&path)
-            .is_some_and(|file| *file != HostFile::absent(&path));
-        if let Some(text) = text
-            .and_then(with_own_host)
-            .filter(|_| !is_replaced && !is_bundled(desired, node, &path))
-        {
-            files.insert(path.clone(), HostFile::edited(path, text));
-        }
-    }
-    files.retain(|path, file| *file != HostFile::absent(path) || !is_bundled(desired, node, path));
-    if is_bundled(desired, node, &directory.join(ANY_REGISTRY).join(FILE)) {
-        files.remove(&directory.join(ANY_REGISTRY).join(FILE));
-    }
-    let ca = site
+    files.retain(|path, _| !is_bundled(desired, node, path));
+    files
+}
+
+/// The service, and kbundle's own files.
+pub fn part(desired: &DesiredState, node: &Node) -> Option<Part> {
+    let files = own_files(desired, node, &roots(node).ok()?)
+        .into_iter()
+        .map(|(path, text)| HostFile::public(path, text));
+    let ca = registry::of(desired, node)
         .and_then(|site| site.ca.clone())
         .map_or(HostFile::absent(CA), |pem| HostFile::public(CA, pem));
     let store = store_directory(node.config())
@@ -100,74 +108,85 @@ pub fn part(desired: &DesiredState, node: &Node) -> Option<Part> {
         settings: &["Type=notify", "Restart=always", "RestartSec=1"],
         run: Run::Always,
     };
-    Some(unit.with_files(
-        PartKind::Registry,
-        files.into_values().chain([ca]).collect(),
-    ))
+    Some(unit.with_files(PartKind::Registry, files.chain([ca]).collect()))
 }
 
-/// Whether mending one of the registry's two parts changes how a containerd pulls that the site has configured.
-pub fn needs_consent(node: &Node, part: &Part, drift: &Drift) -> bool {
-    let is_edited = |file: &HostFile| {
-        matches!(file.content, Content::Edited(_))
-            && drift
-                .differences
-                .contains(&Difference::Change(file.path.clone()))
-    };
-    let is_first = !node.facts().receipt.parts.contains_key(&PartKind::Registry);
-    part.kind == PartKind::RegistryPath
-        || part.files.iter().any(is_edited)
-        || (is_first && node.runtime.is_the_sites())
-}
-
-/// The files for registries in which the node's own cannot be put first.
-pub fn bypassing(desired: &DesiredState, node: &Node) -> Vec<PathBuf> {
-    let (Ok(directory), Some(part)) = (directory(node), part(desired, node)) else {
-        return Vec::new();
-    };
-    let bundled = desired
-        .lock
-        .files
-        .iter()
-        .map(|file| PathBuf::from(&file.to));
-    let bundled = bundled.filter(|path| {
-        path.starts_with(&directory) && path.ends_with(FILE) && is_bundled(desired, node, path)
-    });
-    let is_written = |path: &PathBuf| {
-        part.files
-            .iter()
-            .any(|it| it.path == *path && *it != HostFile::absent(path))
-    };
-    let is_used = |path: &PathBuf| {
-        let mut names = registry::upstreams(desired)
-            .into_iter()
-            .chain([ANY_REGISTRY]);
-        names.any(|name| *path == directory.join(name).join(FILE))
-    };
-    // kbundle's own file leaves its directory behind.
-    let is_leftover = |path: &PathBuf| {
-        path.parent()
-            .is_some_and(|it| node.facts().receipt.paths.contains_key(it))
-    };
-    let sites = sites_files(node, &directory)
-        .map(|(path, _)| path)
-        .filter(|it| !is_leftover(it));
+/// The site's files that kbundle does not replace, each with the node's registry first if it can have that.
+fn edits_of(desired: &DesiredState, node: &Node) -> BTreeMap<PathBuf, Option<String>> {
+    let roots = roots(node).unwrap_or_default();
+    let own = own_files(desired, node, &roots);
+    let sites = sites_files(desired, node, &roots)
+        .into_iter()
+        .filter(|(path, _)| !own.contains_key(path));
     sites
-        .chain(bundled)
-        .filter(|path| is_used(path) && !is_written(path))
+        .map(|(path, text)| (path, text.and_then(with_own_host)))
         .collect()
 }
 
+pub fn sites_part(desired: &DesiredState, node: &Node) -> Option<Part> {
+    let edited = edits_of(desired, node)
+        .into_iter()
+        .filter_map(|(path, text)| Some(HostFile::edited(path, text?)));
+    let files = Vec::from_iter(edited);
+    (!files.is_empty()).then_some(Part {
+        kind: PartKind::RegistryHosts,
+        files,
+        service: None,
+    })
+}
+
+/// Whether setting up this part changes how a containerd pulls that the site has configured.
+pub fn needs_consent(node: &Node, kind: PartKind) -> bool {
+    match kind {
+        PartKind::Registry => {
+            node.runtime.is_the_sites() && !node.facts().receipt.parts.contains_key(&kind)
+        }
+        kind => matches!(kind, PartKind::RegistryHosts | PartKind::RegistryPath),
+    }
+}
+
+/// The files for the bundle's registries in which the node's own cannot be put first.
+pub fn bypassing(desired: &DesiredState, node: &Node) -> Vec<PathBuf> {
+    let is_used = |path: &Path| {
+        registry::upstreams(desired)
+            .into_iter()
+            .chain([ANY_REGISTRY])
+            .any(|name| path.ends_with(Path::new(name).join(FILE)))
+    };
+    let left = edits_of(desired, node)
+        .into_iter()
+        .filter(|(path, text)| text.is_none() && is_used(path));
+    left.map(|(path, _)| path).collect()
+}
+
+fn is_a_registrys(path: &Path, roots: &[PathBuf]) -> bool {
+    path.ends_with(FILE)
+        && roots
+            .iter()
+            .any(|root| path.ancestors().nth(2) == Some(root))
+}
+
+/// Those that the host has or the bundle brings, with the text of each that may be edited.
 fn sites_files<'a>(
+    desired: &DesiredState,
     node: &Node<'a>,
-    directory: &Path,
-) -> impl Iterator<Item = (PathBuf, Option<&'a str>)> {
+    roots: &[PathBuf],
+) -> BTreeMap<PathBuf, Option<&'a str>> {
     let found = node
         .facts()
         .registry_hosts
         .iter()
-        .filter(move |(own, _)| own.parent() == Some(directory));
-    found.map(|(own, text)| (own.join(FILE), text.as_ref().map(|it| it.expose())))
+        .map(|(own, text)| (own.join(FILE), text.as_ref().map(Secret::expose)));
+    let bundled = desired
+        .lock
+        .files
+        .iter()
+        .map(|it| PathBuf::from(&it.to))
+        .filter(|it| is_bundled(desired, node, it));
+    found
+        .chain(bundled.map(|path| (path, None)))
+        .filter(|(path, _)| is_a_registrys(path, roots))
+        .collect()
 }
 
 fn is_bundled(desired: &DesiredState, node: &Node, path: &Path) -> bool {

@@ -24,6 +24,7 @@ pub fn parts(desired: &DesiredState, node: &Node) -> Vec<Part> {
         containerd::part(desired, node),
         containerd::image_restore(node),
         mirrors::part(desired, node),
+        mirrors::sites_part(desired, node),
         site_containerd::part(node),
         Some(kubelet::part(desired, node)),
         mounted_files(desired, node),

@@ -36,10 +36,7 @@ pub fn serves(desired: &DesiredState, node: &Node, image: &Image) -> bool {
             .any(|it| name.ends_with(&format!("@{}", it.digest)))
     };
     let is_asked_by_tag = image.tag.is_some() && !sightings.any(|it| is_pinned(&it.image));
-    // containerd would keep the image that it has under that tag.
-    let is_rebuilt = desired.superseded.contains_key(&image.name());
     of(desired, node).is_some()
-        && !is_rebuilt
         && (is_asked_by_tag || (image.original_layers && image.index.is_none()))
 }
 

@@ -9,11 +9,17 @@ const KEY: &str = "config_path";
 
 /// `None` where the site has set it, or it cannot be set.
 pub fn part(node: &Node) -> Option<Part> {
-    let (path, text) = &node.facts().other_containerd.as_ref()?.file;
-    let is_edited = edits::undone(text.expose()) != text.expose();
-    let is_due =
-        node.runtime.is_the_sites() && (is_edited || node.runtime.registry_hosts.is_none());
-    let text = edited(node).ok().filter(|_| is_due)?;
+    let (path, text) = &node
+        .facts()
+        .other_containerd
+        .as_ref()
+        .filter(|_| node.runtime.is_the_sites())?
+        .file;
+    let text = match node.runtime.registry_hosts.is_empty() {
+        true => edited(node).ok()?,
+        // It stays a part, so that a restart which was cut off is made up for.
+        false => Some(text.expose().to_owned()).filter(|text| edits::undone(text) != *text)?,
+    };
     Some(Part {
         kind: PartKind::RegistryPath,
         files: vec![HostFile::edited(path, text)],
@@ -39,7 +45,9 @@ pub fn edited(node: &Node) -> Result<String, &'static str> {
             "its containerd has `mirrors` or `tls` under `registry`, which rule out `config_path`",
         );
     }
-    with_setting(&edits::undone(other.file.1.expose())).ok_or("its containerd has no `config_path` under `registry`, and kbundle cannot add one to that file")
+    let text = other.file.1.expose();
+    // With kbundle's lines there already, something overrides them.
+    with_setting(text).filter(|_| edits::undone(text) == text).ok_or("its containerd has no `config_path` under `registry`, and kbundle cannot add one to that file")
 }
 
 /// `None` unless the result differs in that setting alone.

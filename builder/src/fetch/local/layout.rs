@@ -50,7 +50,11 @@ enum Key {
 impl Layout {
     pub fn read(tree: Tree) -> Result<Self> {
         let listing = if tree.has("index.json") {
-            let index: oci::Index = parse(&tree, "index.json")?;
+            let mut index: oci::Index = parse(&tree, "index.json")?;
+            // Docker lists attestations beside their image.
+            index
+                .manifests
+                .retain(|it| it.annotation("io.containerd.manifest.subject").is_none());
             Listing::Oci(Catalogue::of(index.manifests, |link| {
                 let tag = names_in(link).next().map(|text| Key::BareTag(text.into()));
                 let names = names_in(link).filter_map(name_key);
@@ -90,14 +94,11 @@ impl Listing {
         // A layout's `ref.name` is often only a tag.
         let full = |text: &str| text.parse().ok().filter(|_| text.contains([':', '/']));
         match self {
-            Self::Oci(links) => {
-                // Docker lists attestations beside their image.
-                let images = links
-                    .entries
-                    .iter()
-                    .filter(|it| it.annotation("io.containerd.manifest.subject").is_none());
-                images.map(|link| names_in(link).find_map(full)).collect()
-            }
+            Self::Oci(links) => links
+                .entries
+                .iter()
+                .map(|link| names_in(link).find_map(full))
+                .collect(),
             Self::Docker(saved) => {
                 let untagged = saved
                     .entries

@@ -177,7 +177,10 @@ fn other_containerd(receipt: &Receipt) -> Result<Option<OtherContainerd>> {
         root: flag(&command, &["root"]).map(PathBuf::from),
         entangled: command.len() > 1 || systemd::state("docker.service")?.exists,
         version: ask(&["--version"]),
-        file: (file.into(), text(file).into()),
+        file: (
+            Path::new(file).canonicalize().unwrap_or(file.into()),
+            text(file).into(),
+        ),
         config: config.collect::<Vec<_>>().join("\n").into(),
     }))
 }
@@ -198,7 +201,9 @@ fn registry_hosts(
     for directory in roots.flat_map(|root| files::entries(root.as_ref())) {
         let file = directory.join("hosts.toml");
         if directory.is_dir() && !receipt.paths.contains_key(&file) {
-            let text = std::fs::read_to_string(file).ok();
+            let text = std::fs::read_to_string(file)
+                .ok()
+                .or_else(|| files::entries(&directory).is_empty().then(String::new));
             found.insert(directory, text.map(Secret::from));
         }
     }

@@ -156,7 +156,7 @@ async fn compare(
     problems.extend(desired.problems.iter().cloned());
     for diff in &diffs {
         let found = differences(&desired, diff, password.is_some());
-        notes.extend(awaits_consent(diff).then(|| format!("{}'s containerd does not ask the node's own registry first: `kbundle apply` offers that.", diff.node.name)));
+        notes.extend(diff.awaits_consent().then(|| format!("{}'s containerd does not ask the node's own registry first: `kbundle apply` offers that.", diff.node.name)));
         problems.extend(found.into_iter().map(|problem| problem.on(&diff.node.name)));
     }
     Findings { problems, notes }
@@ -168,8 +168,7 @@ fn differences(desired: &DesiredState, diff: &NodeDiff, knows_password: bool) ->
     let counts = |part: &PartKind, is_foreign: bool| match part {
         PartKind::RootKubeconfig => !is_foreign,
         PartKind::Containerd => knows_password,
-        PartKind::Registry | PartKind::RegistryPath => !awaits_consent(diff),
-        _ => true,
+        &kind => !needs_consent(diff.node, kind),
     };
     let parts = findings
         .drift
@@ -222,15 +221,6 @@ fn differences(desired: &DesiredState, diff: &NodeDiff, knows_password: bool) ->
         found.push(Problem::new(Check::Store, cause, APPLY));
     }
     found
-}
-
-/// Whether the site has yet to agree to a change in how its containerd pulls.
-fn awaits_consent(diff: &NodeDiff) -> bool {
-    let is_offered = |kind| {
-        diff.drifted(kind)
-            .is_some_and(|(part, drift)| needs_consent(diff.node, part, drift))
-    };
-    is_offered(PartKind::Registry) || is_offered(PartKind::RegistryPath)
 }
 
 fn damaged(damage: &Damage) -> Option<Problem> {

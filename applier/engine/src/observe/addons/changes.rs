@@ -16,7 +16,6 @@ use crate::{bundle_source::BundleSource, fleet::Fleet};
 
 /// Of one object.
 const FIELDS_SHOWN: usize = 4;
-const LONGEST_VALUE: usize = 60;
 
 /// Where the add-ons' former shapes are found.
 pub struct Past<'a> {
@@ -123,7 +122,7 @@ fn of_objects(due: &PendingAddon, old: &[Document], new: &[Document]) -> Vec<Str
     objects(due, new).into_iter().filter_map(line).collect()
 }
 
-/// A former value is never shown, as it may have been a secret then.
+/// Charts name their secrets as they please, so no text is shown. Nor is a former value, which may have been a secret then.
 fn of_values(due: &PendingAddon, old: &Value, bundled: &[String]) -> Vec<String> {
     let parse = |text: &str| yaml_serde::from_str::<Value>(text).unwrap_or_default();
     let texts = bundled
@@ -145,13 +144,10 @@ fn of_values(due: &PendingAddon, old: &Value, bundled: &[String]) -> Vec<String>
     let shown = parse(&scrubber.finish(&draft));
     let line = |path: Vec<String>| {
         let (name, value) = (path.join("."), at(&shown, &path));
-        let is_plain = at(&secrets, &path).is_null()
-            && !value.is_object()
-            && !value.is_array()
-            && value.to_string().len() <= LONGEST_VALUE;
+        let is_plain = at(&secrets, &path).is_null() && (value.is_boolean() || value.is_number());
         match value {
             Value::Null => format!("unset the value {name}"),
-            value if is_plain && value != Secret::HIDDEN => {
+            value if is_plain => {
                 format!("set the value {name} to {value}")
             }
             _ => format!("change the value {name}"),

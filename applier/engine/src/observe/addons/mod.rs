@@ -140,6 +140,7 @@ pub async fn examine<'a>(
             pruning: Default::default(),
             changes: Vec::new(),
             pulls: false,
+            objects: Default::default(),
         });
         releases.extend(release.map(|it| (&*addon.name, it)));
     }
@@ -166,7 +167,7 @@ pub async fn examine<'a>(
         let past = changes::Past { earlier, releases };
         rehearse(desired, source, session, &past, &mut wanted).await?;
     }
-    leaving::plan(leaving, desired, &wanted, api, warn).await?;
+    leaving::plan(leaving, desired, earlier, &wanted, api, warn).await?;
     let is_there = |addon: &&Addon| {
         !desired.holds_addon(&addon.name) || notes.get(&addon.name).is_some_and(Note::is_installed)
     };
@@ -245,6 +246,9 @@ async fn rehearse(
     );
     for ((due, rendered), changes) in desired.addons.iter_mut().zip(renderings).zip(changes) {
         due.changes = changes;
+        due.objects = pruning::objects(due, rendered.as_deref().unwrap_or_default())
+            .into_keys()
+            .collect();
         due.pulls = rendered
             .as_ref()
             .is_some_and(|it| !rehearsal::pulls(due, it).is_empty());

@@ -104,6 +104,7 @@ impl Installer<'_> {
             fingerprint: None,
             release,
             is_uninstalled: false,
+            is_pod_network: addon.pod_network,
             highest: self.due.highest(self.run.desired.lock),
             ..former.clone()
         };

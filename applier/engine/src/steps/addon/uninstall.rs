@@ -5,7 +5,7 @@ use kbundle_planner::{
     kube::objects::items,
     model::{LeavingAddon, Note},
 };
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::borrowed;
 use crate::{
@@ -65,20 +65,26 @@ async fn take_out(run: &ApplyContext<'_>, leaving: &LeavingAddon) -> Result<()> 
         delete(run, leaving, stage).await?;
     }
 
-    if let Some(namespace) = &former.release {
+    for (key, (release, namespace)) in &leaving.heirs {
+        if let Some(found) = finder.find(key).await? {
+            let annotations = json!({"meta.helm.sh/release-name": release, "meta.helm.sh/release-namespace": namespace});
+            api.patch(&found.path, &json!({"metadata": {"annotations": annotations, "labels": {"app.kubernetes.io/managed-by": "Helm"}}})).await?;
+        }
+    }
+    if let Some(namespace) = former.release.as_ref().filter(|_| !former.is_uninstalled) {
         Release::forget(api, name, namespace).await?;
     }
-    match pruning.keep.is_empty() {
+    let mut kept = Note {
+        is_uninstalled: true,
+        created: pruning.keep.clone(),
+        highest: note.highest,
+        release: note.release,
+        ..Note::default()
+    };
+    kept.created.retain(|key| !leaving.heirs.contains_key(key));
+    match kept.created.is_empty() {
         true => notes::forget(api, name).await,
-        false => {
-            let kept = Note {
-                is_uninstalled: true,
-                created: pruning.keep.clone(),
-                highest: note.highest,
-                ..Note::default()
-            };
-            notes::write(api, name, &kept).await
-        }
+        false => notes::write(api, name, &kept).await,
     }
 }
 
@@ -86,6 +92,7 @@ async fn take_out(run: &ApplyContext<'_>, leaving: &LeavingAddon) -> Result<()> 
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 enum Stage {
     CustomResources,
+    Definitions,
     Hooks,
     Workloads,
     Rest,
@@ -99,6 +106,7 @@ impl Stage {
         match group {
             _ if found.is_custom => Self::CustomResources,
             Some("admissionregistration.k8s.io" | "apiregistration.k8s.io") => Self::Hooks,
+            Some("apiextensions.k8s.io") => Self::Definitions,
             Some("apps" | "batch") => Self::Workloads,
             _ if found.object["kind"] == "Pod" => Self::Workloads,
             _ => Self::Rest,
@@ -108,8 +116,13 @@ impl Stage {
 
 /// Returns once they are gone, with their pods.
 async fn delete(run: &ApplyContext<'_>, leaving: &LeavingAddon, objects: &[Found]) -> Result<()> {
+    // A pod on a dead node never ends.
+    let pods_can_end = run
+        .desired
+        .cluster
+        .is_some_and(|it| it.nodes.iter().all(|node| node.is_ready()));
     for found in objects {
-        let policy = if Stage::of(found) == Stage::Workloads {
+        let policy = if Stage::of(found) == Stage::Workloads && pods_can_end {
             "Foreground"
         } else {
             "Background"

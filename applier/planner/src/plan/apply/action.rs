@@ -15,6 +15,8 @@ pub enum Action<'a> {
     Install,
     Configure(&'a Part),
     Import,
+    /// Takes away names that lead to images which they no longer stand for.
+    Untag,
     /// Makes certificates and kubeconfigs. Nothing runs yet, so this can be redone from scratch.
     PrepareInit,
     Init,
@@ -126,6 +128,7 @@ impl Action<'_> {
                     part.kind,
                     PartKind::PodRoutes
                         | PartKind::Registry
+                        | PartKind::RegistryHosts
                         | PartKind::RegistryPath
                         | PartKind::RootKubeconfig
                         | PartKind::Vip

@@ -183,7 +183,9 @@ impl<'a> Planner<'a> {
                 .plan
                 .add(Task::OnCluster(ClusterAction::Uninstall(place)), needs);
             let step = &mut self.plan.steps[id];
-            (step.disruptive, step.optional) = (true, true);
+            // A new add-on may be this one under another name.
+            (step.disruptive, step.optional) =
+                (true, self.desired.addons.iter().all(|due| due.is_running));
             step.details.clone_from(&leaving.pruning.details);
             self.gate.push(id);
         }

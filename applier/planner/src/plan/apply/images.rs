@@ -7,7 +7,10 @@ use super::{
     planner::Planner,
     task::{ClusterAction, Task},
 };
-use crate::{plan::graph::StepId, render::mirrors::needs_consent};
+use crate::{
+    plan::graph::StepId,
+    render::{artifacts::stale_names, mirrors::needs_consent},
+};
 
 impl Planner<'_> {
     pub(super) fn import(&mut self, lane: usize, needs: Option<StepId>) {
@@ -19,20 +22,31 @@ impl Planner<'_> {
         }
     }
 
+    /// Plans to take away the names that [`stale_names`] finds.
+    pub(super) fn untag(&mut self, lane: usize) {
+        let names = stale_names(
+            self.desired,
+            self.lanes[lane].diff.node,
+            self.lanes[lane].diff.runs_bundle,
+        );
+        if !names.is_empty() && self.lanes[lane].entry.is_none() {
+            let step = self.then(lane, Action::Untag, &[]);
+            self.plan.steps[step].details = names;
+        }
+    }
+
     /// Plans the node's registry. To change how a containerd pulls that the site has configured takes consent.
     pub(super) fn serve_images(&mut self, lane: usize) {
-        let (diff, planned) = (self.lanes[lane].diff, self.plan.steps.len());
+        let (node, planned) = (self.lanes[lane].diff.node, self.plan.steps.len());
         self.configure(lane, PartKind::Registry, &[]);
+        self.configure(lane, PartKind::RegistryHosts, &[]);
         self.configure(lane, PartKind::RegistryPath, &[]);
         let is_needed = self.desired.addons.iter().any(|due| due.pulls);
         for step in &mut self.plan.steps[planned..] {
             let Task::OnHost(_, Action::Configure(part)) = step.task else {
                 continue;
             };
-            if diff
-                .drifted(part.kind)
-                .is_some_and(|(part, drift)| needs_consent(diff.node, part, drift))
-            {
+            if needs_consent(node, part.kind) {
                 (step.disruptive, step.optional) = (true, !is_needed);
             }
             let restart = Difference::Restart("containerd.service".to_owned()).to_string();

@@ -201,6 +201,8 @@ impl<'a> Planner<'a> {
             if self.lanes[lane].entry.is_some() {
                 self.plan_extras(lane);
             }
+            // While the host still shows its former bundle, by which a later run would know to do this.
+            self.untag(lane);
             // The switch installs and restarts, once the node is drained.
             let switches = self.lanes[lane].change.programs;
             if switches {

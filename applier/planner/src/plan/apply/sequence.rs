@@ -73,6 +73,10 @@ pub fn prepare<'a>(desired: &'a DesiredState<'a>, diffs: &'a [NodeDiff<'a>]) -> 
 pub fn load<'a>(desired: &'a DesiredState<'a>, diffs: &'a [NodeDiff<'a>]) -> Plan<Task<'a>> {
     let mut planner = Planner::new(desired, diffs);
     planner.deliver();
+    planner
+        .lanes(|_| true)
+        .into_iter()
+        .for_each(|lane| planner.untag(lane));
     let recorded = planner.record_loaded();
     planner
         .lanes(|_| true)
