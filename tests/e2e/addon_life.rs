@@ -149,29 +149,6 @@ mod sweep {
         build(&vendor, &lab, &both, &objects, "4", Some("3"));
         lab.run("apply --yes 4.kb").success();
 
-        // The manifests turn into a chart of another name, and back. Their claim stays.
-        let uid = || cp1.kubectl("get pvc rows -o 'jsonpath={.metadata.uid}'");
-        let first = uid();
-        vendor.sh("mkdir -p own/templates; cp plain.yaml own/templates; printf 'apiVersion: v2\\nname: own\\nversion: 1.0.0' >own/Chart.yaml");
-        build(
-            &vendor,
-            &lab,
-            &format!("[[addon]]\nname = 'renamed'\nchart = 'own'\n{CHART}"),
-            &objects,
-            "renamed",
-            Some("4"),
-        );
-        lab.run("apply renamed.kb")
-            .exits(3)
-            .says("hand PersistentVolumeClaim rows to add-on renamed");
-        // Helm waits for the claim, and nothing gives volumes here.
-        let volume = json!({"spec": {"storageClassName": "none", "capacity": {"storage": "1Mi"}, "accessModes": ["ReadWriteOnce"], "hostPath": {"path": "/rows"}}});
-        crate::scenario::try_create(cp1, &object("v1", "PersistentVolume", "rows", volume))
-            .success();
-        lab.run("apply --yes renamed.kb").success();
-        lab.run("apply --yes 4.kb").success();
-        assert_eq!(uid(), first);
-
         // The chart is dropped, with Helm itself, and the manifests are disabled.
         build(&vendor, &lab, PLAIN, &objects, "5", Some("4"));
         inventory.clone().set("addon.web.hold = true").write();
@@ -211,6 +188,33 @@ mod sweep {
             .success()
             .says("install add-on web");
         assert_eq!(code(cp1, "code"), "second");
+
+        // The manifests turn into a chart of another name, and back. Their claim stays.
+        let uid = || cp1.kubectl("get pvc rows -o 'jsonpath={.metadata.uid}'");
+        let first = uid();
+        vendor.sh("mkdir -p own/templates; cp plain.yaml own/templates; printf 'apiVersion: v2\\nname: own\\nversion: 1.0.0' >own/Chart.yaml");
+        build(
+            &vendor,
+            &lab,
+            &format!("[[addon]]\nname = 'renamed'\nchart = 'own'\n{CHART}"),
+            &objects,
+            "renamed",
+            Some("4"),
+        );
+        lab.run("apply renamed.kb")
+            .exits(3)
+            .says("hand PersistentVolumeClaim rows to add-on renamed");
+        // Helm waits for the claim, and nothing gives volumes here.
+        let volume = json!({"spec": {"storageClassName": "none", "capacity": {"storage": "1Mi"}, "accessModes": ["ReadWriteOnce"], "hostPath": {"path": "/rows"}}});
+        crate::scenario::try_create(cp1, &object("v1", "PersistentVolume", "rows", volume))
+            .success();
+        lab.run("apply --yes renamed.kb").success();
+        lab.run("apply --yes 4.kb").success();
+        assert_eq!(uid(), first);
+
+        inventory.set("addon.plain.enabled = false").write();
+        lab.run("apply --dry-run 4.kb")
+            .says("delete Deployment default/code");
     }
 
     #[test]

@@ -246,6 +246,7 @@ fn sweep(choose: &dyn Fn(&str) -> Option<Fault>, small_disks: &[&str]) {
         "containerd",
         "import",
         "image-restore",
+        "registry",
         "kubelet",
         "mounted-files",
         "api-name",

@@ -168,6 +168,7 @@ mod sweep {
         ))
         .success();
         lab.apply(&["--yes"]).success();
+        crate::pulling::run_always(&cp1, "w1", &["busybox:1.37"]);
 
         // Of the images that the bundle lacks, a new node can have only the one that the site's registry holds.
         let images = [

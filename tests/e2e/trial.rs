@@ -3,7 +3,7 @@
 mod sweep {
     use std::{fs, path::Path};
 
-    use kbundle_tests::{Lab, Output, Run, Upstream, cloud_image, kbundle_bin};
+    use kbundle_tests::{Lab, Output, Run, Upstream, cloud_image, kbundle_bin, wait_until};
     use serde_json::json;
 
     /// It starts a static pod, whose image it spells backwards so that no build can find it.
@@ -37,7 +37,9 @@ exec sleep 3600"#;
         let before = written(&image);
         let mut test = lab.command("setpriv");
         test.args("--reuid nobody --regid nogroup --clear-groups ./kbundle test bundle.kb --hosts hosts.toml --run script --json --image".split(' '));
-        let output = test.arg(&image).env("TMPDIR", lab.path("scratch")).run();
+        let mut running = test.arg(&image).env("TMPDIR", lab.path("scratch")).start();
+        wait_until("the emulated test to end", 1800, || !running.is_running());
+        let output = running.wait();
         eprintln!("kbundle test took {:.0?}", output.elapsed);
         assert_eq!(
             fs::read_dir(lab.path("scratch")).unwrap().count(),

@@ -85,14 +85,12 @@ impl Resolver<'_> {
         }
         let mut found = Found::among(&rendered, &addon.excluded)?;
         found.mentions.extend(operators::started(&addon, &found));
-        if let Some(doubt) =
-            operators::doubt(&rendered, &found).filter(|_| addon.excluded.is_empty())
-        {
+        let doubt = operators::doubt(&rendered, &found).filter(|_| addon.excluded.is_empty());
+        for warning in doubt.into_iter().chain(operators::on_request(&found)) {
             self.builder
                 .observer
-                .warn(&format!("add-on {}: {doubt}", addon.name));
+                .warn(&format!("add-on {}: {warning}", addon.name));
         }
-
         (addon.images, addon.mentions, addon.apis) =
             (found.images, found.mentions, apis(&rendered));
         Ok(addon)

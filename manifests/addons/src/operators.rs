@@ -52,6 +52,44 @@ const CALICO: [(&str, &[&str]); 18] = [
     ("v3.32.1", &["1.42.3", "1.42.4"]),
 ];
 
+/// By the end of an operator's repository, what it starts only for a resource that its usual installation lacks.
+const ON_REQUEST: [(&str, &str); 5] = [
+    (
+        "/cephcsi/ceph-csi-operator",
+        "csi-snapshot-metadata for a SnapshotMetadataService",
+    ),
+    (
+        "/nvidia/gpu-operator",
+        "dra-driver-nvidia-gpu for a GPUCluster",
+    ),
+    (
+        "/prometheus-operator/prometheus-operator",
+        "its own default versions for a Prometheus or an Alertmanager that names no image",
+    ),
+    (
+        "/rook/ceph",
+        "cosi and objectstorage-sidecar for a CephCOSIDriver",
+    ),
+    (
+        "/tigera/operator",
+        "Envoy's for a GatewayAPI, Istio's for an Istio, and guardian for a ManagementClusterConnection",
+    ),
+];
+
+/// A warning for each operator that has further images compiled in, which most sites never use.
+pub fn on_request(found: &Found) -> Vec<String> {
+    let warning = |sighting: &Sighting| {
+        let repository = sighting.image.parse::<ImageName>().ok()?.repository;
+        let (_, images) = ON_REQUEST
+            .iter()
+            .find(|(end, _)| repository.ends_with(end))?;
+        Some(format!(
+            "{repository} starts further images on request: {images}. Add those that you will use to `images`"
+        ))
+    };
+    found.images.iter().filter_map(warning).collect()
+}
+
 /// What the add-on's operators start. Where this release does not know a tag, the name has none.
 pub fn started(addon: &Addon, found: &Found) -> Vec<Sighting> {
     let mut all = Vec::new();

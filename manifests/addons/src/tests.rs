@@ -274,3 +274,16 @@ fn known_operators_give_the_images_that_they_have_compiled_in() {
         );
     }
 }
+
+#[test]
+fn images_that_an_operator_starts_only_on_request_get_a_warning() {
+    let warnings = |image: &str| {
+        operators::on_request(&found("Pod", json!({"containers": [{"image": image}]})))
+    };
+    assert!(
+        warnings("rook/ceph:v1.20.6")
+            .concat()
+            .contains("CephCOSIDriver")
+    );
+    assert!(warnings("quay.io/ceph/ceph:v19").is_empty());
+}

@@ -46,7 +46,24 @@ fn ask(set: &ImageSet, arguments: &[&str]) -> Result<String> {
     command::attempt(ctr)?.checked(&format!("ctr {}", arguments[..2].join(" ")))
 }
 
-pub fn pin_name(image: &HostImage) -> String {
+/// Every name that containerd may have for an image, starting with the one that people know.
+pub fn all_names(image: &HostImage) -> impl Iterator<Item = String> {
+    // A pull by tag adds the manifest's digest, and the CRI plugin adds the configuration's.
+    let tagged = image
+        .names
+        .iter()
+        .filter(|it| !it.contains('@'))
+        .filter_map(|it| it.rsplit_once(':'));
+    let pulled = tagged.map(|(repository, _)| format!("{repository}@{}", image.manifest_digest()));
+    image
+        .names
+        .iter()
+        .cloned()
+        .chain(pulled)
+        .chain([pin_name(image), image.config.digest.to_string()])
+}
+
+fn pin_name(image: &HostImage) -> String {
     format!("{PIN_NAME}{}", image.manifest_digest().hex())
 }
 
@@ -213,14 +230,8 @@ pub fn retain(
     let (staying, gone): (Vec<_>, Vec<_>) =
         std::mem::take(&mut set.images).into_iter().partition(stays);
     for image in &gone {
-        // The CRI plugin names an image for its configuration too.
-        let names = image
-            .names
-            .iter()
-            .cloned()
-            .chain([image.config.digest.to_string()]);
         let is_shared = staying.iter().any(|other| other.config == image.config);
-        let names: Vec<_> = names.take(if is_shared { 1 } else { usize::MAX }).collect();
+        let names = all_names(image).take(if is_shared { 1 } else { usize::MAX });
         let mut remove = ctr(&set);
         remove.args(["images", "remove"]).args(names);
         command::attempt(remove)?.checked("ctr images remove")?;

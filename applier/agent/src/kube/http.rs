@@ -4,11 +4,19 @@ use std::{fs, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result, ensure};
 use kbundle_protocol::{AgentError, ErrorKind, Http, HttpReply, Server, paths};
-use ureq::tls::{
-    self, Certificate, ClientCert, PemItem, PrivateKey, RootCerts, TlsConfig, TlsConfigBuilder,
+use ureq::{
+    http::Uri,
+    tls::{
+        self, Certificate, ClientCert, PemItem, PrivateKey, RootCerts, TlsConfig, TlsConfigBuilder,
+    },
+    unversioned::{
+        resolver::{DefaultResolver, ResolvedSocketAddrs, Resolver},
+        transport::{DefaultConnector, NextTimeout},
+    },
 };
 
 use super::certificates::{KUBELET_KUBECONFIG, user_pem};
+use crate::net::reach;
 
 const TIME_LIMIT: Duration = Duration::from_secs(10);
 const MAX_BODY: u64 = 48 << 20;
@@ -98,15 +106,39 @@ fn client_with(
         .root_certs(RootCerts::new_with_certs(&certificates(&ca)))
         .client_cert(Some(identity))
         .build();
-    Ok(ureq::Agent::config_builder()
+    let config = ureq::Agent::config_builder()
         .tls_config(tls)
         .proxy(None)
         .max_redirects(0)
         .http_status_as_error(false)
         .timeout_global(Some(limit))
         .user_agent("kbundle")
-        .build()
-        .into())
+        .build();
+    Ok(agent(config))
+}
+
+pub fn agent(config: ureq::config::Config) -> ureq::Agent {
+    ureq::Agent::with_parts(config, DefaultConnector::new(), HostsResolver)
+}
+
+/// Resolves names as the host's own programs do.
+#[derive(Debug)]
+struct HostsResolver;
+
+impl Resolver for HostsResolver {
+    fn resolve(
+        &self,
+        uri: &Uri,
+        _: &ureq::config::Config,
+        _: NextTimeout,
+    ) -> Result<ResolvedSocketAddrs, ureq::Error> {
+        let address = (uri.scheme().zip(uri.authority()))
+            .and_then(|(scheme, authority)| DefaultResolver::host_and_port(scheme, authority))
+            .and_then(|target| reach::resolve(&target).ok());
+        let mut addresses = self.empty();
+        addresses.push(address.ok_or(ureq::Error::HostNotFound)?);
+        Ok(addresses)
+    }
 }
 
 pub fn request(call: Http) -> Result<HttpReply> {

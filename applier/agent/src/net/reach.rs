@@ -63,7 +63,7 @@ pub fn resolve(target: &str) -> Result<SocketAddr> {
         return Ok(address);
     }
     let (name, port) = target.rsplit_once(':').context("it has no port")?;
-    let answer = command::run("getent", &["hosts", "--", name]).unwrap_or_default();
+    let answer = command::run("getent", &["ahosts", "--", name]).unwrap_or_default();
     let address = answer
         .split_whitespace()
         .next()

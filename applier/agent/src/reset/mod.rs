@@ -285,13 +285,7 @@ fn remove_images(store: &Store) -> Result<()> {
         "remove",
         "--sync",
     ]);
-    for image in &set.images {
-        // The CRI plugin adds the second name.
-        remove
-            .args(&image.names)
-            .arg(images::pin_name(image))
-            .arg(image.config.digest.to_string());
-    }
+    remove.args(set.images.iter().flat_map(images::all_names));
     command::attempt(remove)?
         .checked("ctr images remove")
         .map(drop)

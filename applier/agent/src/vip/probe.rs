@@ -38,7 +38,7 @@ impl Prober {
             .user_agent("kbundle-keeper")
             .build();
         Self {
-            client: config.new_agent(),
+            client: http::agent(config),
             flags: flags.clone(),
         }
     }

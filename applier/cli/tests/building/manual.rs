@@ -30,6 +30,9 @@ fn the_commands_for_building_work_in_their_order() {
         .skip(1);
     let blocks = blocks.map(|rest| rest.split("```").next().unwrap());
     for block in blocks.filter(|block| !NOT_RUN.iter().any(|it| block.contains(it))) {
+        // It needs real programs, and `trial` runs it with those.
+        let block =
+            Vec::from_iter(block.lines().filter(|it| !it.starts_with("kbundle test"))).join("\n");
         let given = GIVEN.iter().find(|(word, _)| block.contains(word));
         world
             .sh(&format!("{}\n{block}", given.map_or("", |it| it.1)))

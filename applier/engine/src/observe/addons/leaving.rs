@@ -71,6 +71,19 @@ pub async fn plan(
             installed: &installed,
             prune: &site.prune,
         };
+        // Manifests would take what Helm made for another's, so that goes first too.
+        let is_to_come = |key: &ObjectKey| {
+            desired
+                .addons
+                .iter()
+                .any(|due| due.objects.contains(key) && !due.installed.contains(key))
+        };
+        let taken = Wanted::from_iter(
+            taken
+                .iter()
+                .filter(|(key, _)| !(owner.is_chart && is_to_come(key)))
+                .cloned(),
+        );
         let mut pruning = pruning::dropped(&owner, &BTreeMap::new(), &taken, &finder).await?;
         let locks = earlier.iter().map(|it| &it.lock).chain([desired.lock]);
         let is_network = former.is_pod_network
