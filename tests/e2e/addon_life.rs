@@ -148,6 +148,20 @@ mod sweep {
         objects.push(object("storage.k8s.io/v1", "StorageClass", "none", default));
         build(&vendor, &lab, &both, &objects, "4", Some("3"));
         lab.run("apply --yes 4.kb").success();
+        let template = json!({"metadata": {"name": "data"}, "spec": {"storageClassName": "fast"}});
+        let set = object(
+            "apps/v1",
+            "StatefulSet",
+            "db",
+            json!({"spec": {"volumeClaimTemplates": [template]}}),
+        );
+        vendor.sh(&format!("echo '{set}' >chart/templates/db.yaml"));
+        build(&vendor, &lab, &both, &objects, "fast", Some("4"));
+        vendor.sh("rm chart/templates/db.yaml");
+        lab.run("apply --dry-run fast.kb")
+            .exits(3)
+            .says("storage")
+            .says("fast");
 
         // The chart is dropped, with Helm itself, and the manifests are disabled.
         build(&vendor, &lab, PLAIN, &objects, "5", Some("4"));

@@ -26,8 +26,9 @@ enum Content {
 }
 
 type Blobs = HashMap<Blob, Vec<u8>>;
+type Parts = BTreeMap<String, Content>;
 
-/// For the artifacts that both locks have. Their content is taken from `bundles`, or else from `store`.
+/// For the artifacts that both locks have, and for new files and hooks. Their content is taken from `bundles`, or else from `store`.
 pub fn text_changes(
     old: &Lock,
     new: &Lock,
@@ -54,46 +55,62 @@ pub fn text_changes(
         .filter(has_texts)
         .filter_map(|before| Some([before, successor(before)?]));
     let pairs = Vec::from_iter(pairs.filter(|[before, after]| before.blobs() != after.blobs()));
+    let is_new = |after: &Artifact| {
+        matches!(after, Artifact::File(_) | Artifact::Hook(_))
+            && !old
+                .artifacts()
+                .any(|it| it.kind() == after.kind() && it.name() == after.name())
+    };
+    let added = Vec::from_iter(new.artifacts().filter(is_new));
     let wanted = pairs
         .iter()
         .flatten()
+        .chain(&added)
         .flat_map(|it| it.blobs())
         .filter(|it| it.size <= limits::TEXT);
     let blobs = read(&wanted.collect(), bundles, store)?;
 
     let mut changes = Vec::new();
     for pair in pairs {
-        let owner = pair[0].name();
         let pins = pair.map(|it| it.pins());
         let is_shared = |pin: &Pinned| {
             pins.iter()
                 .all(|side| side.iter().any(|it| it.digest == pin.digest))
         };
-        let [Some(mut before), Some(mut after)] = pair.map(|it| contents(it, &blobs, is_shared))
-        else {
-            changes.push(TextChange {
-                name: owner,
-                sides: Err("it is too large, or one side is not at hand"),
-            });
-            continue;
-        };
-        for part in BTreeSet::from_iter(before.keys().chain(after.keys()).cloned()) {
-            let name = if part.is_empty() {
-                owner.clone()
-            } else {
-                format!("{owner}: {part}")
-            };
-            let sides = match [&mut before, &mut after]
-                .map(|it| it.remove(&part).unwrap_or(Content::Text(String::new())))
-            {
-                [old, new] if old == new => continue,
-                [Content::Text(old), Content::Text(new)] => Ok([old, new]),
-                [Content::Withheld(_, why), _] | [_, Content::Withheld(_, why)] => Err(why),
-            };
-            changes.push(TextChange { name, sides });
-        }
+        let sides = pair.map(|it| contents(it, &blobs, is_shared));
+        changes.extend(compare(pair[0].name(), sides));
+    }
+    for artifact in added {
+        let sides = [Some(Parts::new()), contents(artifact, &blobs, |_| false)];
+        changes.extend(compare(artifact.name(), sides));
     }
     Ok(changes)
+}
+
+fn compare(owner: String, sides: [Option<Parts>; 2]) -> Vec<TextChange> {
+    let [Some(mut before), Some(mut after)] = sides else {
+        return vec![TextChange {
+            name: owner,
+            sides: Err("it is too large, or one side is not at hand"),
+        }];
+    };
+    let mut changes = Vec::new();
+    for part in BTreeSet::from_iter(before.keys().chain(after.keys()).cloned()) {
+        let name = if part.is_empty() {
+            owner.clone()
+        } else {
+            format!("{owner}: {part}")
+        };
+        let sides = match [&mut before, &mut after]
+            .map(|it| it.remove(&part).unwrap_or(Content::Text(String::new())))
+        {
+            [old, new] if old == new => continue,
+            [Content::Text(old), Content::Text(new)] => Ok([old, new]),
+            [Content::Withheld(_, why), _] | [_, Content::Withheld(_, why)] => Err(why),
+        };
+        changes.push(TextChange { name, sides });
+    }
+    changes
 }
 
 fn read(wanted: &BTreeSet<Blob>, bundles: &[&Bundle], store: Option<&Store>) -> Result<Blobs> {
@@ -133,7 +150,7 @@ fn contents(
     artifact: Artifact,
     blobs: &Blobs,
     is_shared: impl Fn(&Pinned) -> bool,
-) -> Option<BTreeMap<String, Content>> {
+) -> Option<Parts> {
     let mut parts = BTreeMap::new();
     for pin in artifact.pins().into_iter().filter(|it| !is_shared(it)) {
         let bytes = blobs.get(&pin.blob())?;

@@ -29,7 +29,7 @@ impl ClusterFacts {
         }
     }
 
-    pub fn by_name(&self) -> [(&'static str, String); 9] {
+    pub fn by_name(&self) -> [(&'static str, String); 10] {
         let first = |ranges: &[String]| ranges.first().cloned().unwrap_or_default();
         let pods_of = |ipv6| {
             self.pod_cidrs
@@ -38,6 +38,10 @@ impl ClusterFacts {
                 .cloned()
                 .unwrap_or_default()
         };
+        let service_network = first(&self.service_cidrs)
+            .chars()
+            .take_while(|&c| c != '/')
+            .collect();
         let endpoint = match self.api_host.contains(':') {
             true => format!("[{}]:{}", self.api_host, self.api_port),
             false => format!("{}:{}", self.api_host, self.api_port),
@@ -52,6 +56,7 @@ impl ClusterFacts {
             ("pod-cidr-v4", pods_of(false)),
             ("pod-cidr-v6", pods_of(true)),
             ("service-cidr", first(&self.service_cidrs)),
+            ("service-network", service_network),
         ]
     }
 

@@ -27,5 +27,11 @@ pub fn text(source: &Source, from_lists: &[ImageRequest]) -> Result<String, Erro
     {
         images.extend(from_lists.iter().map(entry));
     }
+    // Their order means nothing, so it must not change the bundle's ID.
+    for key in ["images", "platforms"] {
+        if let Some(Value::Array(entries)) = table.get_mut(key) {
+            entries.sort_by_cached_key(Value::to_string);
+        }
+    }
     toml::to_string_pretty(&table).map_err(|error| source.error(0..0, error))
 }

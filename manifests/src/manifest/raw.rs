@@ -201,10 +201,12 @@ pub fn parse(source: Source) -> Result<Manifest, Error> {
         })
     });
 
-    let etcd = raw.kubernetes.etcd.map(|etcd| check(&source, etcd, |text| match tag(text)? {
- old if kubernetes.minor() >= 36 && old.trim_start_matches('v').starts_with("3.5.") => Err("from 1.36 on, kubeadm gives etcd flags that 3.5 lacks: name a later etcd, or none".to_owned()),
- tag => Ok(tag),
-}));
+    let etcd = raw.kubernetes.etcd.map(|etcd| {
+        check(&source, etcd, |text| match tag(text)? {
+            old if kubernetes.minor() >= 36 && old.trim_start_matches('v').starts_with("3.5.") => Err("from 1.36 on, kubeadm gives etcd flags that 3.5 lacks: name a later etcd, or none".to_owned()),
+            tag => Ok(tag),
+        })
+    });
 
     Ok(Manifest {
         carried: super::carried::text(&source, &images[own_images..])?,

@@ -5,7 +5,7 @@ use kbundle_bundles::Addon;
 use super::addon::{AddonRequest, ChartRequest};
 
 /// Locks name these and pin their digests, so none may ever change. New values get the next number.
-const VALUES: [(&str, &str); 6] = [
+const VALUES: [(&str, &str); 7] = [
     (
         "ready:cert-manager-1",
         include_str!("../../ready/values/cert-manager-1.yaml"),
@@ -17,6 +17,10 @@ const VALUES: [(&str, &str); 6] = [
     (
         "ready:flannel-1",
         include_str!("../../ready/values/flannel-1.yaml"),
+    ),
+        (
+        "ready:flannel-2",
+        include_str!("../../ready/values/flannel-2.yaml"),
     ),
     (
         "ready:local-path-1",
@@ -202,7 +206,9 @@ mod tests {
             [
                 "b878275258eb",
                 "e733d0899759",
-                "ebd85ee56772",
+                                "ebd85ee56772",
+                "4cf880a69d8c",
+
                 "7ee16b451fe8",
                 "d15defb7e8dd",
                 "e379a57b2fd7"

@@ -38,10 +38,11 @@ impl Args {
         let (old, new) = (self.contents(&self.a, ui)?, self.contents(&self.b, ui)?);
         let changes = diff(&old.0, &new.0);
         let bundles = Vec::from_iter([&old.1, &new.1].into_iter().flatten());
-        // A lock's files are in the store, if it was made here.
+        // What a lock or a delta lacks is in the store, if it was made here.
+        let is_whole = bundles.len() == 2 && bundles.iter().all(|it| it.base().is_none());
         let root = Store::default_root()
             .ok()
-            .filter(|it| bundles.len() < 2 && it.exists());
+            .filter(|it| !is_whole && it.exists());
         let store = root.and_then(|it| Store::open(&it).ok());
         let texts =
             text_changes(&old.0, &new.0, &bundles, store.as_ref()).map_err(Failure::of_bundle)?;

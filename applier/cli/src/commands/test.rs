@@ -26,7 +26,7 @@ use crate::{
   kbundle test edge.kb --image debian-13-genericcloud-amd64.qcow2
   kbundle test edge.kb --image os.qcow2 --hosts hosts.toml --run smoke.sh
 
-Exit status: 0 it works, 1 something failed or an image is missing")]
+Exit status: 0 it works, 1 it failed or lacks an image, 2 or 3 it did not begin")]
 pub struct Args {
     #[command(flatten)]
     bundle: BundleArgs,

@@ -66,7 +66,9 @@ fn enforcing_network_policy_is_locked_and_shown() {
     world.run("diff 1.kb 2.kb").says("~ web: ");
 
     world.manifest("", &format!("{ADDON}\nnetwork-policy = false"));
-    world.sh("kbundle build -o 3.kb; cmp 1.kb 3.kb").ok();
+    world.run("build -o 3.kb").ok();
+    let differences = world.run("diff 1.kb 3.kb");
+    differences.says("manifest").never_says("web");
 }
 
 #[test]
@@ -308,6 +310,20 @@ fn diff_shows_texts_and_no_secret() {
             .never_says("hush")
             .never_says("Namespace");
     }
+
+    // Neither delta carries the hook's text, and a new hook has no earlier one.
+    world.run("build -o 3.kb --since 2.kb").ok();
+    world.write("go.sh", "echo 4\n");
+    world.write("new.sh", "echo new\n");
+    world
+        .sh(r#"printf '\n[[hook]]\nscript = "new.sh"\nwhen = "after-join"\n' >>kbundle.toml"#)
+        .ok();
+    world.run("build -o 4.kb --since 3.kb").ok();
+    world
+        .run("diff 3.kb 4.kb")
+        .ok()
+        .says("-echo 2")
+        .says("+echo new");
     world.empty_store();
     world.run("diff 1.kb kbundle.lock").ok().says("not at hand");
 }

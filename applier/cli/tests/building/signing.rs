@@ -118,7 +118,8 @@ fn the_manuals_pipeline_runs() {
     let world = signed_world();
     world.sh("mkdir previous; kbundle build --split 4GB -o previous/edge.kb; cp key release_key; cp key.pub release_key.pub").ok();
     world
-        .sh(pipeline)
+        // The lab runs `kbundle test`, which needs real programs and a disk image.
+        .sh(&pipeline.replace("kbundle test", ": "))
         .ok()
         .says("is signed by release@example.com");
     assert_eq!(world.read("release/changes.txt"), b"No differences\n");

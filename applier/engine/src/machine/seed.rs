@@ -32,12 +32,11 @@ pub fn write(directory: &Path) -> Result<()> {
     };
     let ([_, user], [host_private, host]) = (generate(USER_KEY)?, generate("host-key")?);
     let config = json!({
-    "users": [{"name": USER, "shell": "/bin/sh", "sudo": "ALL=(ALL) NOPASSWD:ALL", "ssh_authorized_keys": [user.trim()]}],
-    "ssh_keys": {"ecdsa_private": host_private, "ecdsa_public": host.trim()},
-    // It leads nowhere. Some pod networks choose their interface by it.
-        "bootcmd": ["ip route add default via 198.51.100.2 || true"],
-        "package_update": false,
-    "package_upgrade": false,
+            "users": [{"name": USER, "shell": "/bin/sh", "sudo": "ALL=(ALL) NOPASSWD:ALL", "ssh_authorized_keys": [user.trim()]}],
+            "ssh_keys": {"ecdsa_private": host_private, "ecdsa_public": host.trim()},
+            "package_update": false,
+        "package_upgrade": false,
+
     });
     fs::create_dir(directory.join(SEED))?;
     for (name, text) in [

@@ -91,8 +91,8 @@ pub async fn find(
     }
     for name in lost {
         session.access.operator.show(Event::Warning(&format!(
-"no host in this run holds the loaded image {name}, so some nodes go without it: load it again, or run `kbundle load --forget {name}`"
-)));
+            "no host in this run holds the loaded image {name}, so some nodes go without it: load it again, or run `kbundle load --forget {name}`"
+        )));
     }
     problems
 }

@@ -63,6 +63,11 @@ pub async fn plan(
             }
             installed.extend(release.objects(namespace, true)?);
         }
+        let is_wanted = |key: &&ObjectKey| {
+            desired.addons.iter().any(|due| due.objects.contains(key))
+                || heir(desired, key).is_some()
+        };
+        let bequeathed = installed.iter().filter(is_wanted).cloned().collect();
         let owner = Owner {
             name: &name,
             is_chart: former.release.is_some(),
@@ -70,6 +75,7 @@ pub async fn plan(
             former: &former,
             installed: &installed,
             prune: &site.prune,
+            bequeathed: &bequeathed,
         };
         // Manifests would take what Helm made for another's, so that goes first too.
         let is_to_come = |key: &ObjectKey| {

@@ -83,6 +83,8 @@ pub struct Owner<'a> {
     pub former: &'a Note,
     pub installed: &'a BTreeSet<ObjectKey>,
     pub prune: &'a BTreeSet<DataKind>,
+    /// Another add-on is to have these, so their data stays whatever `prune` says.
+    pub bequeathed: &'a BTreeSet<ObjectKey>,
 }
 
 /// What becomes of the objects that it has had, and that are not among its `own` now.
@@ -128,6 +130,10 @@ pub async fn dropped(
         if own.keys().any(is_same) || moves {
             continue;
         }
+        let prune = match owner.bequeathed.contains(key) {
+            true => &BTreeSet::new(),
+            false => owner.prune,
+        };
         let is_protected = annotations[HELM_POLICY] == "keep" && annotations[KEPT].is_null();
         let (set, line) = if is_chart && (!is_created || is_taken) {
             (
@@ -139,7 +145,7 @@ pub async fn dropped(
                 &mut pruning.give_up,
                 format!("give up its fields of {title}, which others have made"),
             )
-        } else if is_protected || holds_data(owner.prune, &found) {
+        } else if is_protected || holds_data(prune, &found) {
             (
                 &mut pruning.keep,
                 format!(
@@ -185,6 +191,7 @@ pub async fn plan(
         former: &due.former,
         installed: &due.installed,
         prune: &due.prune,
+        bequeathed: &BTreeSet::new(),
     };
     let mut pruning = dropped(&owner, &own, wanted, finder).await?;
     let versions = due.addon.chart.as_ref().zip(due.former.version.as_ref());

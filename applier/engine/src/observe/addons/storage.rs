@@ -76,11 +76,16 @@ pub async fn check(
             Some(class) => it["metadata"]["name"] == class,
             None => it["metadata"]["annotations"][DEFAULT] == "true",
         };
-        let is_served = classes.iter().chain(coming("StorageClass")).any(is_the_class)
-|| volumes.iter().chain(coming("PersistentVolume")).any(|it| text(&it["spec"]["storageClassName"]) == class.unwrap_or_default())
-// Some drivers make their class from a ConfigMap as they start.
-|| coming("ConfigMap").any(|it| it["data"].to_string().contains("kind: StorageClass"))
-|| earlier.iter().any(Option::is_none);
+        let has_class = classes
+            .iter()
+            .chain(coming("StorageClass"))
+            .any(is_the_class);
+        let suits = |it: &Value| text(&it["spec"]["storageClassName"]) == class.unwrap_or_default();
+        let has_volume = volumes.iter().chain(coming("PersistentVolume")).any(suits);
+        // Some drivers make their class from a ConfigMap as they start.
+        let makes_class = |it: &Value| it["data"].to_string().contains("kind: StorageClass");
+        let may_come = coming("ConfigMap").any(makes_class) || earlier.iter().any(Option::is_none);
+        let is_served = has_class || has_volume || may_come;
         let path = path::within::<PersistentVolumeClaim>(&namespace).named(&name);
         if is_served
             || (desired.cluster.is_some()
@@ -97,10 +102,13 @@ pub async fn check(
             Some(class) => format!("there is no StorageClass {class}"),
         };
         problems.push(Problem::new(
-Check::Storage,
-format!("add-on {} has the claim {namespace}/{name}: {lack}, and no free volume for it", desired.addons[addon].addon.name),
-"put an add-on that gives storage before it, such as `ready = \"local-path\"`, or name another class in its values",
-));
+            Check::Storage,
+            format!(
+                "add-on {} has the claim {namespace}/{name}: {lack}, and no free volume for it",
+                desired.addons[addon].addon.name
+            ),
+            "put an add-on that gives storage before it, such as `ready = \"local-path\"`, or name another class in its values",
+        ));
     }
     Ok(problems)
 }
