@@ -21,6 +21,7 @@ mod leading;
 mod lifecycle;
 mod manual;
 mod migration;
+mod monthly;
 mod packages;
 mod probing;
 mod pruning;

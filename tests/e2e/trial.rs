@@ -7,8 +7,8 @@ mod sweep {
     use serde_json::json;
 
     /// It starts a static pod, whose image it spells backwards so that no build can find it.
-    const OPERATOR: &str = r#"sleep 10; image=$(echo 2:repleh/moc.elpmaxe | rev)
-echo "{apiVersion: v1, kind: Pod, metadata: {name: helper}, spec: {containers: [{name: main, image: '$image'}]}}" >/pods/helper.yaml
+    const OPERATOR: &str = r#"set -e; sleep 10; image=$(echo 2:repleh/moc.elpmaxe | rev)
+printf 'apiVersion: v1\nkind: Pod\nmetadata: {name: helper}\nspec: {containers: [{name: main, image: "%s"}]}\n' "$image" >/pods/helper.yaml
 exec sleep 3600"#;
 
     /// As a user who can reach neither KVM nor any network.

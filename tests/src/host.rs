@@ -137,6 +137,17 @@ impl Host {
         fs::remove_file(self.directory().join("pid")).unwrap();
     }
 
+    /// Does the firmware's part in a reboot: starts a host again whose systemd has ended.
+    pub fn restart_if_halted(&self) {
+        if self
+            .pid()
+            .is_some_and(|pid| !Path::new(&format!("/proc/{pid}")).exists())
+        {
+            self.power_off();
+            self.power_on();
+        }
+    }
+
     /// Boots again, from a disk of this size that [`Self::fill_disk`] can fill.
     pub fn shrink_disk(&self, megabytes: u32) {
         self.power_off();

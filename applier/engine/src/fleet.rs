@@ -1,6 +1,9 @@
 //! Connects to the hosts that a run needs, locks them, and gathers their facts.
 
-use std::time::{Duration, SystemTime};
+use std::{
+    cell::OnceCell,
+    time::{Duration, SystemTime},
+};
 
 use anyhow::Result;
 use futures_util::future::join_all;
@@ -13,7 +16,7 @@ use kbundle_planner::{
     model::{HostId, ObservedHost, facts_request::facts_request, identity},
     text,
 };
-use kbundle_protocol::{AcquireLock, ReadClock, Secret};
+use kbundle_protocol::{AcquireLock, ReadBoot, ReadClock, Secret};
 
 use crate::{
     clock,
@@ -34,13 +37,20 @@ pub struct Access<'a> {
 pub struct Fleet<'a> {
     pub hosts: Vec<ObservedHost>,
     /// In the order of `hosts`.
-    connections: Vec<Connection>,
+    connections: Vec<Line>,
+
     pub absent: Vec<Absent<'a>>,
     /// Hosts that answered and turned kbundle away, or are not what the inventory says.
     pub blockers: Vec<Problem>,
     /// Some of the blockers say that the inventory does not describe these hosts.
     pub is_misdescribed: bool,
     passwords: &'a Passwords,
+}
+
+/// A run reboots a host at most once.
+struct Line {
+    first: Connection,
+    after_reboot: OnceCell<Connection>,
 }
 
 /// A host that was wanted and gave no facts.
@@ -141,7 +151,10 @@ impl<'a> Fleet<'a> {
                         fleet.misdescribe(identity::moved_directories(&observed));
                     }
                     fleet.hosts.push(observed);
-                    fleet.connections.push(connection);
+                    fleet.connections.push(Line {
+                        first: connection,
+                        after_reboot: OnceCell::new(),
+                    });
                     continue;
                 }
                 Err(denial) => denial,
@@ -190,7 +203,39 @@ impl<'a> Fleet<'a> {
     }
 
     pub fn agent(&self, host: HostId) -> &Agent {
-        &self.connections[host.0].agent
+        let line = &self.connections[host.0];
+        &line.after_reboot.get().unwrap_or(&line.first).agent
+    }
+
+    /// Connects to a host and locks it, if it has left the boot `former`. Otherwise it says what is amiss.
+    pub async fn reconnect(
+        &self,
+        access: &Access<'_>,
+        host: HostId,
+        former: &str,
+    ) -> Result<(), String> {
+        let cause = |denial| match denial {
+            Denial::Unreachable(cause) | Denial::Refused(Refusal { cause, .. }) => cause,
+            Denial::UnknownKey(_) => "its host key is not known".to_owned(),
+        };
+        let failed = |error: anyhow::Error| format!("{error:#}");
+        let connection = access
+            .transport
+            .connect(&self.hosts[host].config)
+            .await
+            .map_err(cause)?;
+        if connection.agent.call(ReadBoot {}).await.map_err(failed)? == former {
+            connection.close().await;
+            return Err("it has not gone down".to_owned());
+        }
+        hold(&connection.agent)
+            .await
+            .map_err(failed)?
+            .map_err(cause)?;
+        self.connections[host.0]
+            .after_reboot
+            .get_or_init(|| connection);
+        Ok(())
     }
 
     pub async fn registry_password(&self, inventory: &Inventory) -> Result<Option<Secret>, Error> {
@@ -229,7 +274,8 @@ impl<'a> Fleet<'a> {
     }
 
     pub async fn close(self) {
-        join_all(self.connections.into_iter().map(Connection::close)).await;
+        let latest = |line: Line| line.after_reboot.into_inner().unwrap_or(line.first).close();
+        join_all(self.connections.into_iter().map(latest)).await;
     }
 }
 

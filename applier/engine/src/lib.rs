@@ -24,8 +24,9 @@ pub use commands::{
     apply::{Options, Origin, apply},
     backup::{Backup, Summary},
     certs::{Certificates, certificates, renew_certificates},
-    kubeconfig::{kubeconfig, supersedes},
+    kubeconfig::{Kubeconfig, grant, kubeconfig, revoke, supersedes},
     load::load,
+    reboot::reboot,
     remove::Removal,
     status::{EtcdStatus, HostStatus, PastRun, Status, status},
     support::support,
@@ -37,9 +38,13 @@ pub use kbundle_planner::{
     Problem,
     diff::bundle::BundleInUse,
     model::{Certificate, Goal},
-    plan::StepSummary,
+    plan::{
+        StepSummary,
+        access::{ROLES, UserName},
+    },
     text::{count, host_list},
 };
 pub use operator::{Console, Error, Event, Operator};
 pub use runner::{Delivered, Report, RunOptions};
 pub use selection::Selection;
+pub use steps::reboot::RebootOptions;

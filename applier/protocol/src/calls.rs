@@ -54,7 +54,14 @@ calls! {
         modules: Vec<String>,
         directories: Vec<PathBuf>,
     } -> Facts;
-    ReadClock {} -> SystemTime;
+        ReadClock {} -> SystemTime;
+    /// An ID that changes with each boot.
+    ReadBoot {} -> String;
+    /// Whether the OS asks for a reboot, as it does after a new kernel.
+    AskForReboot {} -> bool;
+    /// Begins an orderly reboot. The reply may be lost.
+    Reboot {} -> ();
+
     /// Compares the host with what it should be.
     Survey {
         bundle: Digest,

@@ -18,7 +18,7 @@ const VALUES: [(&str, &str); 7] = [
         "ready:flannel-1",
         include_str!("../../ready/values/flannel-1.yaml"),
     ),
-        (
+    (
         "ready:flannel-2",
         include_str!("../../ready/values/flannel-2.yaml"),
     ),
@@ -206,9 +206,8 @@ mod tests {
             [
                 "b878275258eb",
                 "e733d0899759",
-                                "ebd85ee56772",
+                "ebd85ee56772",
                 "4cf880a69d8c",
-
                 "7ee16b451fe8",
                 "d15defb7e8dd",
                 "e379a57b2fd7"

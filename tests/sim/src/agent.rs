@@ -25,12 +25,12 @@ pub fn is_a_change(request: &Request) -> bool {
         Http(call) => {
             call.method != "GET" && (call.server == Server::Api || call.path.ends_with("/remove"))
         }
-        Gather(_) | ReadClock(_) | Survey(_) | Listen(_) | TryConnect(_) | AskRegistry(_)
-        | ReadFile(_) | Journal(_) | PodLogs(_) | ReadContents(_) | ReadRuns(_) | Rehash(_)
-        | ReadVitals(_) | RenderManifests(_) | FindProbe(_) | ConnectFromProbe(_)
-        | ResolveInProbe(_) | EndProbe(_) | FirstCniConfig(_) | AcquireLock(_) | OpenPacks(_)
-        | ClosePacks(_) | ReadBlob(_) | FindBlobs(_) | ReadPiece(_) | ReadMisses(_)
-        | Diagnose(_) | ReadSnapshot(_) | NoteRun(_) => false,
+        Gather(_) | ReadClock(_) | ReadBoot(_) | Survey(_) | Listen(_) | TryConnect(_)
+        | AskRegistry(_) | ReadFile(_) | Journal(_) | PodLogs(_) | ReadContents(_)
+        | ReadRuns(_) | Rehash(_) | ReadVitals(_) | RenderManifests(_) | FindProbe(_)
+        | ConnectFromProbe(_) | ResolveInProbe(_) | EndProbe(_) | FirstCniConfig(_)
+        | AcquireLock(_) | OpenPacks(_) | ClosePacks(_) | ReadBlob(_) | FindBlobs(_)
+        | ReadPiece(_) | ReadMisses(_) | Diagnose(_) | ReadSnapshot(_) | NoteRun(_) => false,
         _ => true,
     }
 }
@@ -77,6 +77,8 @@ impl World {
             AcquireLock(_) => None,
             Gather(call) => facts(host, call),
             ReadClock(_) => SystemTime::now(),
+                        ReadBoot(_) => host.boots.to_string(),
+            Reboot(_) => self.reboot(index),
             Survey(call) => survey(host, call),
             Listen(_) => (),
             TryConnect(call) => call.targets.into_iter().filter(|it| !self.connects(index, it)).map(|it| (it, ConnectError { refused: false, message: "no answer".into() })).collect(),

@@ -4,7 +4,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 
 use crate::{
-    World, kubectl,
+    World, certificates, kubectl,
     store::{SYSTEM, Store, name, text, time},
 };
 
@@ -166,6 +166,15 @@ impl World {
                         store.put(plural, namespace, &name, as_stored(body)).clone(),
                     )
                 }
+            }
+            ("PATCH", Some(name), Some("approval")) => {
+                let status = json!({"certificate": BASE64_STANDARD.encode(certificates::signed())});
+                (
+                    200,
+                    store
+                        .put(plural, namespace, name, json!({"status": status}))
+                        .clone(),
+                )
             }
             ("PATCH", Some(name), None) => {
                 let expected = &body["metadata"]["resourceVersion"];

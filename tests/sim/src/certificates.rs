@@ -2,6 +2,7 @@
 
 use std::sync::LazyLock;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use kbundle_protocol::{CertificateUse, HostCertificate, RestartKubelet, Stage, paths};
 
 use crate::{
@@ -22,6 +23,12 @@ static SAMPLES: LazyLock<[Vec<u8>; 2]> = LazyLock::new(|| {
             .to_vec()
     })
 });
+
+/// What the controller manager answers an approved request with.
+pub(crate) fn signed() -> String {
+    let body = BASE64_STANDARD.encode(&SAMPLES[0]);
+    format!("-----BEGIN CERTIFICATE-----\n{body}\n-----END CERTIFICATE-----\n")
+}
 
 impl Host {
     pub(crate) fn certificates(&self) -> Vec<HostCertificate> {

@@ -1,9 +1,10 @@
 //! The engine's commands, and how one ended.
 
-use std::{fmt, path::PathBuf, sync::Arc};
+use std::{fmt, path::PathBuf, sync::Arc, time::Duration};
 
 use kbundle_engine::{
-    Access, Backup, Error, Goal, Options, Origin, Problem, Removal, RunOptions, StepSummary,
+    Access, Backup, Error, Goal, Options, Origin, Problem, RebootOptions, Removal, RunOptions,
+    StepSummary,
 };
 
 use crate::Release;
@@ -21,6 +22,8 @@ pub enum Command {
     Status,
     Certs,
     Renew,
+    Reboot,
+
     Kubeconfig,
     Support,
     Backup,
@@ -107,6 +110,14 @@ impl Command {
             Command::Stage(release) => apply(release, Goal::Stage).await?,
             Command::Adopt(release) => apply(release, Goal::Adopt).await?,
             Command::Renew => kbundle_engine::renew_certificates(access, control).await?,
+            Command::Reboot => {
+                let options = RebootOptions {
+                    script: None,
+                    if_needed: false,
+                    timeout: Duration::from_secs(60),
+                };
+                kbundle_engine::reboot(access, &options, control).await?
+            }
             Command::Certs => {
                 return Ok(Outcome {
                     problems: kbundle_engine::certificates(access).await?.problems,
@@ -114,7 +125,7 @@ impl Command {
                 });
             }
             Command::Kubeconfig => {
-                return kbundle_engine::kubeconfig(access)
+                return kbundle_engine::kubeconfig(access, None)
                     .await
                     .map(|_| Outcome::default());
             }

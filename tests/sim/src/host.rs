@@ -55,6 +55,9 @@ pub struct Host {
     pub name: String,
     pub ip: IpAddr,
     pub is_on: bool,
+    /// How often it has started again.
+    pub boots: u32,
+
     /// With it, a worker runs lvscare where the bundle has one.
     pub has_ipvs: bool,
     /// By path, as bytes, which compare faster.
@@ -89,6 +92,8 @@ impl Host {
             name: name.to_owned(),
             ip,
             is_on: true,
+            boots: 0,
+
             has_ipvs: false,
             files: BTreeMap::new(),
             receipt: Receipt::default(),
@@ -125,6 +130,7 @@ impl Host {
         if !self.is_on {
             (self.is_on, self.has_registered, self.active) = (true, false, self.enabled.clone());
             self.expired.in_use = self.expired.files;
+            self.boots += 1;
         }
     }
 

@@ -118,6 +118,7 @@ impl Simulation {
             command,
             Command::Remove(_)
                 | Command::Renew
+                | Command::Reboot
                 | Command::Adopt(_)
                 | Command::Stage(_)
                 | Command::Backup
@@ -269,9 +270,11 @@ impl Simulation {
                 used.map(|host| format!("{} is not blank", host.name))
                     .collect()
             }
-            Command::Stage(_) | Command::Backup | Command::Kubeconfig | Command::Support => {
-                Vec::new()
-            }
+            Command::Stage(_)
+            | Command::Backup
+            | Command::Kubeconfig
+            | Command::Reboot
+            | Command::Support => Vec::new(),
         }
     }
 

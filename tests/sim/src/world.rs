@@ -38,6 +38,21 @@ impl World {
         self.hosts.iter_mut().for_each(Host::power_on);
     }
 
+    /// Only a cluster of one or two control planes may stop meanwhile.
+    pub(crate) fn reboot(&mut self, index: usize) {
+        let before = self.serving();
+        self.hosts[index].power_off();
+        for cluster in &before - &self.serving() {
+            if self.clusters[cluster].members.len() > 2 {
+                self.violations.push(format!(
+                    "the reboot of {} stopped the cluster",
+                    self.hosts[index].name
+                ));
+            }
+        }
+        self.hosts[index].power_on();
+    }
+
     /// Gives a host a new disk. With the last copy of etcd's data, there is none left to protect.
     pub fn wipe(&mut self, name: &str) {
         self.host(name).wipe();

@@ -1,5 +1,6 @@
 //! The host's files, programs, services and facts.
 
+pub mod boot;
 mod cgroups;
 pub mod command;
 pub mod diagnosis;

@@ -20,7 +20,7 @@ use serde_json::Value;
 
 use super::reply::reply;
 use crate::{
-    host::{diagnosis, facts, files, logs, script},
+    host::{boot, diagnosis, facts, files, logs, script},
     install::{damage, images, packages, parts, programs, site_files},
     kube::{
         client, components, etcd_restore, http, kubeadm,
@@ -66,6 +66,9 @@ impl Session {
                 reply(call, |call| facts::gather(store, call))
             }
             Request::ReadClock(call) => reply(call, |_| Ok(SystemTime::now())),
+            Request::ReadBoot(call) => reply(call, |_| boot::id()),
+            Request::AskForReboot(call) => reply(call, |_| boot::is_reboot_wanted()),
+            Request::Reboot(call) => self.change(call, |_| boot::reboot()),
             Request::Survey(call) => reply(call, |call| self.survey(call)),
             Request::Listen(call) => reply(call, |call| {
                 let mut listeners = self

@@ -1,12 +1,11 @@
 use std::sync::Arc;
 
-use anyhow::anyhow;
 use kbundle_engine::{Certificate, count};
 
 use super::status;
 use crate::{
     args::hosts::HostsArgs,
-    failure::{Failure, Result},
+    failure::Result,
     output::{progress::Progress, report::PlanArgs, table, ui::Ui},
 };
 
@@ -36,11 +35,8 @@ impl Args {
             renew,
             plan,
         } = self;
-        if !renew && (plan.dry_run || plan.yes || plan.timings || plan.expect_plan.is_some()) {
-            return Err(Failure::misuse(anyhow!(
-                "--dry-run, --yes, --expect-plan and --timings need --renew"
-            )));
-        }
+        plan.needs("--renew", renew)?;
+
         let inventory = hosts.inventory(ui)?;
         let progress = Arc::new(Progress::new(ui));
         if renew {

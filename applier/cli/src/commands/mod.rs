@@ -15,6 +15,7 @@ mod lock;
 mod merge;
 mod prune;
 mod push;
+mod reboot;
 mod remove;
 mod reset;
 mod restore;
@@ -40,6 +41,7 @@ pub enum Command {
     Adopt(adopt::Args),
     Status(status::Args),
     Certs(certs::Args),
+    Reboot(reboot::Args),
     Support(support::Args),
     Kubeconfig(kubeconfig::Args),
     Remove(remove::Args),
@@ -71,6 +73,7 @@ impl Command {
             Self::Adopt(args) => args.run(ui),
             Self::Status(args) => args.run(ui),
             Self::Certs(args) => args.run(ui),
+            Self::Reboot(args) => args.run(ui),
             Self::Support(args) => args.run(ui),
             Self::Kubeconfig(args) => args.run(ui),
             Self::Remove(args) => args.run(ui),

@@ -1,4 +1,4 @@
-use std::sync::Arc;
+use std::{sync::Arc, time::SystemTime};
 
 use anyhow::anyhow;
 use kbundle_engine::{HostStatus, PastRun, Problem, Status, count, host_list};
@@ -7,6 +7,7 @@ use crate::{
     args::hosts::HostsArgs,
     failure::Result,
     output::{
+        metrics,
         progress::Progress,
         table,
         ui::{Ui, fitted},
@@ -23,6 +24,9 @@ Exit status: 0 all is well, 1 something is wrong")]
 pub struct Args {
     #[command(flatten)]
     hosts: HostsArgs,
+    /// Print metrics for Prometheus instead, and exit with 0 even if something is wrong
+    #[arg(long, conflicts_with = "json")]
+    prometheus: bool,
 }
 
 impl Args {
@@ -32,6 +36,9 @@ impl Args {
         let status = self
             .hosts
             .run(&inventory, &[], &progress, kbundle_engine::status)?;
+        if self.prometheus {
+            return ui.write(metrics::of(&status, SystemTime::now()).as_bytes());
+        }
         ui.result("status", &status, text(&status, ui.verbose > 0))?;
         verdict(&status.problems)
     }

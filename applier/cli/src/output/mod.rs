@@ -3,6 +3,7 @@
 pub mod build_progress;
 mod deliveries;
 pub mod destination;
+pub mod metrics;
 pub mod overwriting;
 mod plan;
 pub mod progress;

@@ -11,7 +11,7 @@ use super::{
     deliveries, plan,
     progress::{self, Progress, Timing},
 };
-use crate::failure::Result;
+use crate::failure::{Failure, Result};
 
 #[derive(clap::Args, Default)]
 pub struct PlanArgs {
@@ -54,6 +54,17 @@ impl ConfirmedPlanArgs {
 }
 
 impl PlanArgs {
+    /// For a command that has a plan only with this flag.
+    pub fn needs(&self, flag: &str, is_given: bool) -> Result {
+        match !is_given && (self.dry_run || self.yes || self.timings || self.expect_plan.is_some())
+        {
+            true => Err(Failure::misuse(anyhow!(
+                "--dry-run, --yes, --expect-plan and --timings need {flag}"
+            ))),
+            false => Ok(()),
+        }
+    }
+
     pub fn control(&self, progress: &Progress) -> RunOptions {
         RunOptions {
             dry_run: self.dry_run,

@@ -51,31 +51,8 @@ async fn run(
         session.fleet,
         session.cluster().await?,
     );
-    let members = Vec::from_iter(
-        fleet
-            .hosts
-            .iter()
-            .filter(|it| it.selected && it.has_joined()),
-    );
-    let running = match Vec::from_iter(BTreeSet::from_iter(
-        members.iter().map(|it| it.facts.receipt.bundle),
-    ))[..]
-    {
-        [Some(id)] => session.guard(BundleSource::stored(fleet, id)).await?,
-        _ => None,
-    };
-    let Some(running) = running else {
-        let problem = Problem::new(
-            Check::Bundle,
-            "the nodes do not all run one bundle",
-            "finish `kbundle apply` first",
-        );
-        return Err(session.blocked(vec![problem]));
-    };
-    let (source, ids) = (
-        BundleSource { media, ..running },
-        Vec::from_iter(members.iter().map(|it| it.id)),
-    );
+    let (running, ids) = bundles::of_members(session).await?;
+    let source = BundleSource { media, ..running };
     let mut desired = DesiredState::new(
         &source.lock,
         inventory,

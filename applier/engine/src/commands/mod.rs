@@ -5,6 +5,7 @@ pub mod backup;
 pub mod certs;
 pub mod kubeconfig;
 pub mod load;
+pub mod reboot;
 pub mod remove;
 mod reroute;
 pub mod reset;

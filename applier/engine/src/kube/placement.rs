@@ -39,6 +39,20 @@ impl Placement {
         Ok(Self { nodes, volumes })
     }
 
+    /// Counts on those of these nodes that kbundle has cordoned, as they return before any other goes.
+    pub fn expecting(mut self, names: &[&str]) -> Self {
+        for node in self
+            .nodes
+            .iter_mut()
+            .filter(|it| it.is_held() && names.contains(&&*it.name))
+        {
+            node.unschedulable = false;
+            node.taints
+                .retain(|taint| taint["key"] != "node.kubernetes.io/unschedulable");
+        }
+        self
+    }
+
     pub async fn node_pods(
         &self,
         api: &Api<'_>,

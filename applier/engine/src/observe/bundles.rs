@@ -6,9 +6,13 @@ use anyhow::{Context, Result};
 use futures_util::future::try_join_all;
 use kbundle_bundles::Bundle;
 use kbundle_manifests::Check;
-use kbundle_planner::{Problem, diff::bundle::BundleInUse, model::DesiredState};
+use kbundle_planner::{
+    Problem,
+    diff::bundle::BundleInUse,
+    model::{DesiredState, HostId},
+};
 
-use crate::{bundle_source::BundleSource, fleet::Fleet};
+use crate::{bundle_source::BundleSource, fleet::Fleet, operator::Error, session::Session};
 
 /// The bundles that the members in the run's reach have. There are several while a cluster is partly upgraded.
 pub async fn running(fleet: &Fleet<'_>, source: &BundleSource<'_>) -> Result<Vec<BundleInUse>> {
@@ -103,4 +107,34 @@ pub async fn check_signature(
         format!("this cluster takes only signed bundles: {why}"),
         remedy,
     )))
+}
+
+/// The one bundle that the selected nodes run, and those nodes.
+pub async fn of_members(
+    session: &Session<'_>,
+) -> Result<(BundleSource<'static>, Vec<HostId>), Error> {
+    let members = || {
+        session
+            .fleet
+            .hosts
+            .iter()
+            .filter(|it| it.selected && it.has_joined())
+    };
+    let bundles = BTreeSet::from_iter(members().map(|it| it.facts.receipt.bundle));
+    let running = match Vec::from_iter(bundles)[..] {
+        [Some(id)] => {
+            session
+                .guard(BundleSource::stored(session.fleet, id))
+                .await?
+        }
+        _ => None,
+    };
+    let Some(running) = running else {
+        let (cause, remedy) = (
+            "the hosts in this run are not nodes of one bundle",
+            "finish `kbundle apply` first",
+        );
+        return Err(session.blocked(vec![Problem::new(Check::Bundle, cause, remedy)]));
+    };
+    Ok((running, members().map(|it| it.id).collect()))
 }

@@ -12,6 +12,7 @@ pub mod kubeadm;
 mod nodes;
 mod outdated;
 mod probe;
+pub mod reboot;
 mod rollout;
 mod safeguards;
 mod table;

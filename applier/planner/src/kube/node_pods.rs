@@ -15,8 +15,8 @@ pub struct NodePods {
 }
 
 impl NodePods {
-    /// What is lost with the pods that leave, and which stay, for a plan.
-    pub fn describe(&self) -> Vec<String> {
+    /// What is lost with the pods that leave, for a plan.
+    pub fn losses(&self) -> Vec<String> {
         let mut lines = Vec::new();
         for pod in &self.leaving {
             if controller(pod).is_none() {
@@ -37,13 +37,18 @@ impl NodePods {
                 ));
             }
         }
+        lines
+    }
+
+    /// The same, and which pods stay.
+    pub fn describe(&self) -> Vec<String> {
         let stay = |pod| {
             format!(
                 "leave {} running, as no other node can take it",
                 full_name(pod)
             )
         };
-        lines
+        self.losses()
             .into_iter()
             .chain(self.staying.iter().map(stay))
             .collect()

@@ -114,6 +114,13 @@ impl Certificate {
         Ok(())
     }
 
+    /// When the first certificate of a PEM text expires.
+    pub fn end_of(pem: &[u8]) -> Result<SystemTime> {
+        let (_, block) = x509_parser::pem::parse_x509_pem(pem)?;
+        let end = block.parse_x509()?.validity().not_after.timestamp();
+        Ok(SystemTime::UNIX_EPOCH + Duration::from_secs(end.max(0).unsigned_abs()))
+    }
+
     /// Whether nothing can be done with it any more.
     pub fn has_lapsed(&self) -> bool {
         matches!(self.state, State::Expired | State::Unreadable)

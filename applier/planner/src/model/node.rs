@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, net::IpAddr};
 
 use kbundle_manifests::{
     Check,
-    inventory::{Host, Inventory, NodeName, Role},
+    inventory::{API_PORT, Host, Inventory, NodeName, Role},
 };
 use kbundle_protocol::{
     AdoptedConfig, Entry, Facts, InterfaceAddress, KubernetesFiles, Membership, Stage, Unfinished,
@@ -144,6 +144,13 @@ impl<'a> Node<'a> {
 
     pub fn is_control_plane(&self) -> bool {
         self.config().role == Role::ControlPlane
+    }
+
+    /// Whether an API server listens on it.
+    pub fn serves_api(&self) -> bool {
+        let address = self.kubernetes_files().and_then(|it| it.api_server);
+        self.taken_ports()
+            .contains(&address.map_or(API_PORT, |it| it.port()))
     }
 
     /// Its addresses on the site's networks, without those that an earlier life as a node left.

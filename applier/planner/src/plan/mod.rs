@@ -1,8 +1,10 @@
 //! Each command's steps, and the order in which they may run.
 
+pub mod access;
 pub mod adopt;
 pub mod apply;
 mod graph;
+pub mod reboot;
 pub mod remove;
 pub mod renew;
 mod reroute;

@@ -32,7 +32,7 @@ fn event() -> impl Strategy<Value = Event> {
     let command = prop_oneof![
         4 => select(&Release::ALL[..]).prop_map(Apply),
         3 => host().prop_map(Remove),
-        5 => select(&[Status, Backup, Restore, Restore, Reset, Renew, Stage(Release::Patch), Adopt(Release::First)][..]),
+        5 => select(&[Status, Backup, Restore, Restore, Reset, Renew, Reboot, Stage(Release::Patch), Adopt(Release::First)][..]),
     ];
     let moment = || (0..90usize).prop_map(Moment::Change);
     let fault = prop_oneof![

@@ -100,6 +100,27 @@ fn a_renewal() {
 }
 
 #[test]
+fn a_round_of_reboots() {
+    let (start, _) = case(Reboot);
+    interrupt((start.clone(), Reboot), &[Status, Apply(First)]);
+    after_each_fault(&start, Reboot, |mut cut| {
+        // Once the notes are being taken away, a rerun is a new round.
+        let is_ending = cut
+            .log
+            .last()
+            .is_some_and(|it| it.contains("finish-reboot"));
+        cut.run(Reboot).success();
+        let boots = Vec::from_iter(cut.world.hosts.iter().map(|it| it.boots));
+        assert!(
+            is_ending || boots == [1; 4],
+            "{boots:?}\n{}",
+            cut.log.join("\n")
+        );
+        cut.run(Status).success();
+    });
+}
+
+#[test]
 fn a_backup() {
     let (start, _) = case(Backup);
     // It makes a snapshot, and deletes it.
@@ -150,12 +171,13 @@ fn a_reset() {
 mod sweep {
     use super::*;
 
-    const CHANGES: [Command; 9] = [
+    const CHANGES: [Command; 10] = [
         Apply(First),
         Apply(Minor),
         Stage(Minor),
         Adopt(First),
         Renew,
+        Reboot,
         Restore,
         Remove("cp2"),
         Remove("w1"),

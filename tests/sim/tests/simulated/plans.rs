@@ -37,6 +37,7 @@ fn transcripts(simulation: &Simulation) -> String {
         Status,
         Certs,
         Renew,
+        Reboot,
         Kubeconfig,
         Support,
         Backup,

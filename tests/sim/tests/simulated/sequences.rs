@@ -292,3 +292,14 @@ fn a_renewal_without_a_quorum_leads_to_a_restore() {
     recover(&mut simulation);
     assert!(simulation.world.has_datum("before"));
 }
+
+#[test]
+fn no_reboot_costs_the_quorum() {
+    let mut simulation = Simulation::installed(&["cp1", "cp2", "cp3", "w1"]);
+    simulation.world.host("cp3").power_off();
+    assert!(simulation.run(Reboot).was_refused);
+    simulation.limit = vec!["cp1"];
+    let outcome = simulation.run(Reboot).to_string();
+    assert!(outcome.contains("etcd would lose its quorum"), "{outcome}");
+    assert_eq!(simulation.world.host("cp1").boots, 0);
+}

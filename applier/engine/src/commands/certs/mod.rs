@@ -16,6 +16,10 @@ use crate::{fleet::Access, observe::vitals, operator::Error, session::with_hosts
 
 pub use renew::renew_certificates;
 
+const ROTATE_CA: &str =
+    "kbundle does not replace a CA: follow Kubernetes' \"Manual Rotation of CA Certificates\"";
+const YEAR: i64 = 365 * 24 * 60 * 60;
+
 #[derive(Debug, Serialize)]
 pub struct Certificates {
     pub certificates: Vec<Certificate>,
@@ -38,12 +42,22 @@ pub async fn certificates(access: &Access<'_>) -> Result<Certificates, Error> {
     .await
 }
 
+/// Replacing a CA takes planning, so this comes a year ahead.
+pub fn authority_notice(ca: &Certificate) -> Option<String> {
+    let expires = ca.expires.as_ref().filter(|_| ca.state == State::Valid)?;
+    (ca.seconds_left? < YEAR).then(|| {
+        format!(
+            "Warning: the CA `{}` expires at {expires}, and {ROTATE_CA}.",
+            ca.name
+        )
+    })
+}
+
 /// What is wrong with a host's certificates, or soon will be.
 pub fn problems(health: &HostHealth) -> Vec<Problem> {
     let remedy = |certificate: &Certificate| match certificate.purpose {
-        CertificateUse::Authority => {
-            "kbundle does not replace a CA: follow Kubernetes' \"Manual Rotation of CA Certificates\""
-        }
+        CertificateUse::Authority => ROTATE_CA,
+
         _ if !health.host.config.managed => {
             "kbundle does not change this host: renew them there with kubeadm"
         }

@@ -20,6 +20,7 @@ use kbundle_planner::{
     kube::{ClusterState, objects::KubeNode},
     model::{Certificate, DesiredState, HostHealth, Intent, membership},
 };
+use kbundle_protocol::CertificateUse;
 use serde::Serialize;
 
 use super::certs;
@@ -51,6 +52,9 @@ pub struct Status {
     /// The images that containerd was asked for in the last week and has not found, each with its hosts.
     #[serde(rename = "missing-images")]
     pub missing_images: Misses,
+    /// The CA that expires first.
+    #[serde(rename = "nearest-ca-expiry")]
+    pub nearest_ca_expiry: Option<Certificate>,
     /// Worth knowing, and not wrong.
     pub notes: Vec<String>,
     pub problems: Vec<Problem>,
@@ -232,6 +236,11 @@ pub async fn examine<'a>(session: &Session<'a>) -> Examination<'a> {
             .any(|taint| taint["key"] == "node.kubernetes.io/unschedulable")
     });
     notes.extend(cordoned.map(|object| format!("{} is cordoned.", object.name)));
+    let certificates = hosts.iter().flat_map(|it| &it.certificates);
+    let authorities = certificates
+        .filter(|it| it.purpose == CertificateUse::Authority && it.seconds_left.is_some());
+    let nearest_ca_expiry = authorities.min_by_key(|it| it.seconds_left).cloned();
+    notes.extend(nearest_ca_expiry.as_ref().and_then(certs::authority_notice));
     let name = membership::cluster_name(&session.fleet.hosts);
     let status = Status {
         cluster: name.map(str::to_owned),
@@ -240,6 +249,7 @@ pub async fn examine<'a>(session: &Session<'a>) -> Examination<'a> {
         etcd: members,
         runs,
         missing_images: missed.unwrap_or_default(),
+        nearest_ca_expiry,
         notes,
         problems: Problem::merged(problems),
     };

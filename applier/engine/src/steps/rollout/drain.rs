@@ -21,6 +21,20 @@ pub async fn note_absence(run: &ApplyContext<'_>, node: &Node<'_>) -> Result<()>
 }
 
 pub async fn drain(run: &ApplyContext<'_>, diff: &NodeDiff<'_>) -> Result<()> {
+    let stayed = evict(run, diff).await?;
+    if !stayed.is_empty() {
+        let warning = format!(
+            "{}: no other node has room for these pods, so they run on: {}",
+            diff.node.name,
+            stayed.join(", ")
+        );
+        run.operator.show(Event::Warning(&warning));
+    }
+    Ok(())
+}
+
+/// Drains the node, and names the pods that stay although the plan had them leave.
+pub async fn evict(run: &ApplyContext<'_>, diff: &NodeDiff<'_>) -> Result<Vec<String>> {
     let node = diff.node;
     note_absence(run, node).await?;
     match drain::drain(
@@ -44,18 +58,7 @@ pub async fn drain(run: &ApplyContext<'_>, diff: &NodeDiff<'_>) -> Result<()> {
                 .with_context(|| format!("{error:#}\nreturning the node to service"))?;
             Err(error)
         }
-        Err(error) => Err(error),
-        Ok(stayed) => {
-            if !stayed.is_empty() {
-                let warning = format!(
-                    "{}: no other node has room for these pods, so they run on: {}",
-                    node.name,
-                    stayed.join(", ")
-                );
-                run.operator.show(Event::Warning(&warning));
-            }
-            Ok(())
-        }
+        result => result,
     }
 }
 

@@ -2,7 +2,7 @@
 //!
 //! Each stage needs the one before, so a failure stops the rollout and leaves a cluster that the next run resumes.
 
-use kbundle_manifests::{Check, inventory::API_PORT};
+use kbundle_manifests::Check;
 use kbundle_protocol::{PartKind, Unfinished};
 
 use super::{
@@ -441,9 +441,6 @@ impl Lane<'_> {
     /// Whether its API server listens. One that does not goes first: it has nothing to lose, and the others cannot be spared
     /// before it is back.
     pub fn serves(&self) -> bool {
-        let node = self.diff.node;
-        let address = node.kubernetes_files().and_then(|it| it.api_server);
-        node.taken_ports()
-            .contains(&address.map_or(API_PORT, |it| it.port()))
+        self.diff.node.serves_api()
     }
 }

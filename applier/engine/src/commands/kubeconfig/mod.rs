@@ -1,30 +1,96 @@
-//! `kubeconfig`: the administrator's credentials, addressed so that they work from the operator's machine.
+//! `kubeconfig`: credentials with a key of their own, for an administrator or for a person with a role.
 
-use std::net::SocketAddr;
+mod grants;
+mod signing;
+
+use std::{
+    net::SocketAddr,
+    time::{Duration, SystemTime},
+};
 
 use anyhow::{Context, Result};
-use kbundle_planner::kube::ClusterState;
+use base64::prelude::{BASE64_STANDARD, Engine};
+use kbundle_planner::{kube::ClusterState, model::Certificate, text};
 use kbundle_protocol::{ReadFile, Secret, paths};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::{
     fleet::{Access, Fleet},
     kube::api::Api,
-    operator::Error,
-    session::with_hosts,
+    operator::{Error, Event},
+    session::{Session, with_hosts},
 };
 
-pub async fn kubeconfig(access: &Access<'_>) -> Result<Secret, Error> {
+pub use grants::{grant, revoke};
+
+/// As in kubeadm's `admin.conf`.
+const ADMINISTRATOR: &str = "kubernetes-admin";
+const ADMINISTRATORS: &str = "kubeadm:cluster-admins";
+/// More than a signer backdates.
+const SLACK: Duration = Duration::from_secs(10 * 60);
+
+pub struct Kubeconfig {
+    pub text: Secret,
+    /// RFC 3339.
+    pub expires: String,
+}
+
+/// An administrator's. Without a `life`, it gets the longest that the cluster gives.
+pub async fn kubeconfig(access: &Access<'_>, life: Option<Duration>) -> Result<Kubeconfig, Error> {
     with_hosts(access, false, async |session| {
         let cluster = session.cluster().await?;
         session
-            .guard(read(session.fleet, &session.api, &cluster))
+            .guard(issue(
+                session,
+                &cluster,
+                ADMINISTRATOR,
+                Some(ADMINISTRATORS),
+                life,
+            ))
             .await
     })
     .await
 }
 
-async fn read(fleet: &Fleet<'_>, api: &Api<'_>, cluster: &ClusterState) -> Result<Secret> {
+async fn issue(
+    session: &Session<'_>,
+    cluster: &ClusterState,
+    user: &str,
+    group: Option<&str>,
+    life: Option<Duration>,
+) -> Result<Kubeconfig> {
+    let template = template(session.fleet, &session.api, cluster).await?;
+    let (key, certificate) = signing::certificate(&session.api, user, group, life).await?;
+    let end = Certificate::end_of(&certificate).context("reading the new certificate")?;
+    let (expires, left) = (text::timestamp(end), end.duration_since(SystemTime::now()));
+    if life.is_some_and(|life| left.unwrap_or_default() + SLACK < life) {
+        let warning = format!(
+            "it expires at {expires}, sooner than --ttl says: the cluster signs for no longer"
+        );
+        session.access.operator.show(Event::Warning(&warning));
+    }
+    let entry = &template["clusters"][0];
+    let context = format!("{user}@{}", entry["name"].as_str().unwrap_or_default());
+    let credentials = json!({
+        "client-certificate-data": BASE64_STANDARD.encode(certificate),
+        "client-key-data": BASE64_STANDARD.encode(key.expose()),
+    });
+    let config = json!({
+        "apiVersion": "v1",
+        "kind": "Config",
+        "clusters": [entry],
+        "users": [{"name": user, "user": credentials}],
+        "contexts": [{"name": context, "context": {"cluster": entry["name"], "user": user}}],
+        "current-context": context,
+    });
+    Ok(Kubeconfig {
+        text: yaml_serde::to_string(&config)?.into(),
+        expires,
+    })
+}
+
+/// A control plane's own kubeconfig, addressed so that it works from the operator's machine.
+async fn template(fleet: &Fleet<'_>, api: &Api<'_>, cluster: &ClusterState) -> Result<Value> {
     let endpoint = api.healthy().await?;
     let text = fleet
         .agent(endpoint.host)
@@ -61,7 +127,7 @@ async fn read(fleet: &Fleet<'_>, api: &Api<'_>, cluster: &ClusterState) -> Resul
         }
     }
     entry.insert("server".to_owned(), server.into());
-    Ok(yaml_serde::to_string(&config)?.into())
+    Ok(config)
 }
 
 /// Whether two kubeconfigs are for the same clusters and users, so that the older holds nothing to keep.
