@@ -32,7 +32,9 @@ mod sweep {
             (
                 pods,
                 cp1.node_field("w1", ".metadata.uid"),
-                w1.sh("cat /etc/containerd/config.toml /etc/cni/net.d/*"),
+                w1.sh(
+                    "grep -hv '# added by kbundle$' /etc/containerd/config.toml /etc/cni/net.d/*",
+                ),
             )
         };
         // On cgroup v1, runc and systemd do this to a container now and then.

@@ -10,7 +10,7 @@ use super::{
     action::{Action, ProbeAfter},
     planner::Planner,
     rollout::is_guarded,
-    task::{ClusterAction, Task},
+    task::ClusterAction,
 };
 use crate::{diff::NodeDiff, model::PendingAddon, render::labels_and_taints};
 
@@ -173,21 +173,12 @@ impl<'a> Planner<'a> {
     /// Plans to take out the add-ons that are no longer wanted, before others may want their names. Returns whether there are any.
     pub(super) fn uninstall_addons(&mut self) -> bool {
         for (place, leaving) in self.desired.leaving.iter().enumerate() {
-            let members = self
-                .lanes
-                .iter()
-                .filter(|lane| lane.entry.is_none())
-                .map(|lane| lane.last);
-            let needs = Vec::from_iter(members.chain(self.gate.iter().copied().map(Some)));
-            let id = self
-                .plan
-                .add(Task::OnCluster(ClusterAction::Uninstall(place)), needs);
+            let id = self.after_members(ClusterAction::Uninstall(place));
             let step = &mut self.plan.steps[id];
             // A new add-on may be this one under another name.
             (step.disruptive, step.optional) =
                 (true, self.desired.addons.iter().all(|due| due.is_running));
             step.details.clone_from(&leaving.pruning.details);
-            self.gate.push(id);
         }
         !self.desired.leaving.is_empty()
     }

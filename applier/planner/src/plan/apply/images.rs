@@ -76,22 +76,13 @@ impl Planner<'_> {
         if outdated.is_empty() {
             return false;
         }
-        let members = self
-            .lanes
-            .iter()
-            .filter(|lane| lane.entry.is_none())
-            .map(|lane| lane.last);
-        let needs = Vec::from_iter(members.chain(self.gate.iter().copied().map(Some)));
-        let id = self
-            .plan
-            .add(Task::OnCluster(ClusterAction::RestartOutdated), needs);
+        let id = self.after_members(ClusterAction::RestartOutdated);
         let step = &mut self.plan.steps[id];
         step.disruptive = true;
         step.details = outdated
             .iter()
             .map(|(workload, image)| format!("restart {workload}, for {image}"))
             .collect();
-        self.gate.push(id);
         true
     }
 }

@@ -99,6 +99,19 @@ impl<'a> Planner<'a> {
             .collect()
     }
 
+    /// A step on the cluster that waits for every member's steps so far, and that the next stage waits for.
+    pub fn after_members(&mut self, action: ClusterAction) -> StepId {
+        let members = self
+            .lanes
+            .iter()
+            .filter(|lane| lane.entry.is_none())
+            .map(|lane| lane.last);
+        let needs = Vec::from_iter(members.chain(self.gate.iter().copied().map(Some)));
+        let id = self.plan.add(Task::OnCluster(action), needs);
+        self.gate.push(id);
+        id
+    }
+
     pub fn then(&mut self, lane: usize, action: Action<'a>, needs: &[Option<StepId>]) -> StepId {
         let lane = &mut self.lanes[lane];
         lane.is_changed |= action.may_break_pods();
