@@ -24,7 +24,14 @@ fn transcript(simulation: &Simulation, command: Command) -> String {
             .details
             .iter()
             .filter(|detail| !detail.starts_with("the cluster goes back to how it was at"));
-        details.for_each(|detail| writeln!(text, "    {detail}").unwrap());
+        // A pod's number depends on the order in which the simulated controllers ran.
+        let unnumbered = |detail: &String| match detail.starts_with("stop kube-system/") {
+            true => detail.replace(|c: char| c.is_ascii_digit(), ""),
+            false => detail.clone(),
+        };
+        for detail in details.map(unnumbered) {
+            writeln!(text, "    {detail}").unwrap();
+        }
     }
     format!("{text}{}\n\n", simulation.clone().run(command))
 }
