@@ -43,7 +43,7 @@ fn a_bundle_and_its_delta_cross_the_operators_link_once() {
     lab.stage_command(&delta, &[])
         .run()
         .exits(3)
-        .says("lacks its base sha256:")
+        .says("needs of its base sha256:")
         .says("kbundle merge");
 
     let before = lab.bytes_sent();
