@@ -208,7 +208,14 @@ mod sweep {
         );
         cp1.sh("grep -q mine /var/lib/kubelet/site/rows; grep -q mine /var/lib/etcd/notes");
 
-        cp1.sh("cd /var/lib/kbundle/store-v1/snapshots; touch before-2020{1,2,3}-v1.db own.db");
+        let backups = "cd /var/lib/kbundle/store-v1/backups";
+        let first = retry("it has backed up", 90, || {
+            cp1.try_sh(&format!("{backups}; ls lab_cp1_*")).result()
+        });
+        let id = first.split(['_', '.']).nth(3).unwrap();
+        cp1.sh(&format!(
+            "{backups}; touch lab_cp1_2020010{{1,2,3}}T000000Z_{id}_before-v1.backup own.backup"
+        ));
         cluster
             .inventory
             .clone()
@@ -216,18 +223,16 @@ mod sweep {
                 "upgrade.return-timeout = '5m'\ncluster.api-server.args.{line}"
             ))
             .write();
-        lab.run_with("apply --dry-run", standard_bundle())
-            .success()
-            .says("delete the old snapshot before-20201-v1.db")
-            .never_says("20202");
         lab.run_with("apply --yes", standard_bundle()).success();
         assert_eq!(
             cp1.kubectl("get secret own -o 'jsonpath={.data.a}'"),
             "Yg=="
         );
         assert_eq!(
-            cp1.sh("ls /var/lib/kbundle/store-v1/snapshots | cut -c-12 | sed '3s/.*/new/' | xargs"),
-            "before-20202 before-20203 new own.db"
+            cp1.sh(&format!(
+                "{backups}; ls *_before-* own.* | cut -c-16 | sed '3s/.*/new/' | xargs"
+            )),
+            "lab_cp1_20200102 lab_cp1_20200103 new own.backup"
         );
         prove_cluster(cp1, &["cp1", "w1"]);
     }

@@ -189,6 +189,7 @@ mod sweep {
             .lines()
             .for_each(|line| eprintln!("{line}"));
         assert_eq!(cp1.join_credentials(), "");
+        [&cp1, &cp2].map(|host| host.sh("systemctl enable --now kbundle-maintenance"));
         prove_cluster(&cp2, &["cp1", "cp2", "w1"]);
         retry("status finds nothing wrong", 60, || {
             lab.run("status").result()
@@ -265,6 +266,8 @@ mod sweep {
         cp2.sh("mv /root/ca.key /etc/kubernetes/pki");
         lab.run("certs --renew").exits(3).says("--yes");
 
+        // It would finish the renewal by itself.
+        cp2.sh("systemctl stop kbundle-maintenance");
         let mut run = lab.kbundle_command(["certs", "--renew", "--yes"]).start();
         wait_until("cp1's components are done", 120, || {
             assert!(run.is_running(), "{}", run.printed());
@@ -289,27 +292,12 @@ mod sweep {
     /// Has the cluster's CAs sign certificates that last a second.
     fn expire_everything(hosts: &[&Host; 3]) {
         for host in &hosts[..2] {
-            let config = format!(
-                "apiVersion: kubeadm.k8s.io/v1beta4\nkind: InitConfiguration\nlocalAPIEndpoint: {{advertiseAddress: {}}}\n---\n\
-                 apiVersion: kubeadm.k8s.io/v1beta4\nkind: ClusterConfiguration\nkubernetesVersion: {}\n\
-                 encryptionAlgorithm: ECDSA-P256\ncertificateValidityPeriod: 1s\n",
-                host.ip,
-                host.sh("kubeadm version -o short")
-            );
-            host.write("/root/brief.yaml", config);
-            host.sh("kubeadm certs renew all --config /root/brief.yaml");
+            host.sh("systemctl disable --now kbundle-maintenance");
+            crate::unattended::shorten_certificates(host, "1s");
         }
-        for host in hosts {
-            let pem = hosts[0].sh(&format!(
-                "kubeadm kubeconfig user --config /root/brief.yaml --org system:nodes --client-name system:node:{} --validity-period 1s |
-                 sed -n 's/.*client-.*-data: //p' | while read -r data; do echo $data | base64 -d; done",
-                host.name
-            ));
-            host.write(
-                "/var/lib/kubelet/pki/kubelet-client-current.pem",
-                pem + "\n",
-            );
-        }
+        hosts
+            .iter()
+            .for_each(|host| crate::unattended::expire_kubelet(hosts[0], host));
     }
 
     fn status_without_the_api(lab: &Lab, worker: &Host) {

@@ -96,6 +96,26 @@ mod sweep {
         );
         cp1.try_kubectl("get configmap own").exits(1);
 
+        cp1.kubectl("create secret generic plain --from-literal word=swordfish");
+        let has_plain_text = || {
+            cp1.try_sh("grep -qa swordfish /var/lib/etcd/member/snap/db")
+                .succeeded()
+        };
+        kbundle_tests::wait_until("etcd has it in the clear", 10, has_plain_text);
+        lab.run("rotate secrets-key --yes").success();
+        assert!(!has_plain_text());
+        assert_eq!(crate::years::word_of(cp1, "plain"), "swordfish");
+        lab.run_with("apply", &second)
+            .success()
+            .says("Nothing to do");
+        cp1.sh("ls /var/lib/kbundle/store-v1/backups/lab_cp1_*");
+        lab.run("status").success().never_says("not encrypted");
+        crate::unattended::shorten_certificates(cp1, "2400h");
+        kbundle_tests::retry("it renews its certificates", 180, || {
+            cp1.try_sh("journalctl -u kbundle-maintenance | grep 'renewed the'")
+                .result()
+        });
+
         lab.run("restore old.backup --confirm lab").success();
         cp1.kubectl("get configmap own");
         prove_cluster(cp1, &["cp1", "w1", "w2"]);

@@ -406,8 +406,8 @@ chmod +x bridge"#,
             .says("of 2148 MB, leader");
         alarm("ACTIVATE");
         _ = cluster.await_problem("etcd has raised the alarm NOSPACE");
-        cluster.apply("").exits(1).says("NOSPACE");
-        alarm("DEACTIVATE");
+        cluster.apply("").exits(3).says("out of quota");
+        cluster.apply("--repair").success();
     }
 
     fn strangers_reach_no_pod_unless_they_are_listed(cluster: &Cluster) {

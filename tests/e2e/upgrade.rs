@@ -97,7 +97,7 @@ mod sweep {
             w1.sh("cat /root/hooks"),
             "before-drain w1 w1 Kubernetes v1.33.4\nafter-return w1 w1 Kubernetes v1.34.3"
         );
-        cp1.sh("test -s /var/lib/kbundle/store-v1/snapshots/before-*-v1.34.3.db");
+        cp1.sh("test -s /var/lib/kbundle/store-v1/backups/*_before-v1.34.3.backup");
         prove_cluster(cp1, &NODES);
         lab.apply(&[]).success().says("Nothing to do");
         lab.run_with("apply --yes", &old)

@@ -3,9 +3,11 @@
 //! `serve` answers the operator over stdin and stdout for one run. The other commands are what the
 //! systemd units that kbundle installs call.
 
+mod backup;
 mod host;
 mod install;
 mod kube;
+mod maintenance;
 mod net;
 mod reconcile;
 mod registry;
@@ -30,6 +32,8 @@ enum Command {
     Care(vip::Flags),
     /// Keep routes, sysctls and the API's name as kbundle set them
     Upkeep,
+    /// Renew a control plane's certificates, back it up, defragment its etcd and hold the floating IP
+    Maintain { store: PathBuf },
     /// Import the bundle's images that containerd has lost
     RestoreImages { store: PathBuf },
     /// Serve the store's images to this node's containerd
@@ -42,6 +46,7 @@ fn main() -> ExitCode {
         Command::Digest => host::own_program::digest().map(|digest| println!("{}", digest.hex())),
         Command::Care(flags) => vip::run(flags),
         Command::Upkeep => reconcile::run(),
+        Command::Maintain { store } => maintenance::run(&store::Store::at(store)),
         Command::Registry { store } => registry::run(store::Store::at(store)),
         Command::RestoreImages { store } => install::images::restore(&store::Store::at(store)),
     };

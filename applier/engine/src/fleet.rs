@@ -16,7 +16,7 @@ use kbundle_planner::{
     model::{HostId, ObservedHost, facts_request::facts_request, identity},
     text,
 };
-use kbundle_protocol::{AcquireLock, ReadBoot, ReadClock, Secret};
+use kbundle_protocol::{AcquireLock, MAINTAINER, ReadBoot, ReadClock, Secret};
 
 use crate::{
     clock,
@@ -358,8 +358,8 @@ async fn hold(agent: &Agent) -> Result<Result<(), Denial>> {
         text::timestamp(SystemTime::now())
     );
     let mut other = None;
-    // The agent of a run that has just been killed takes a moment to notice.
-    for _ in 0..10 {
+    // The agent of a run that has just been killed takes a moment to notice, and the host's own service gets five minutes.
+    for round in 0..1500 {
         other = agent
             .call(AcquireLock {
                 holder: holder.clone(),
@@ -367,6 +367,8 @@ async fn hold(agent: &Agent) -> Result<Result<(), Denial>> {
             .await?;
         if other.is_none() {
             return Ok(Ok(()));
+        } else if round >= 9 && other.as_deref() != Some(MAINTAINER) {
+            break;
         }
         tokio::time::sleep(Duration::from_millis(200)).await;
     }

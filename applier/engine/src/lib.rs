@@ -2,6 +2,7 @@
 //!
 //! Each of `commands` connects through `transport`, looks through `observe` and `kube`, and has `runner` take its `steps`.
 
+mod backup;
 mod bundle_source;
 mod clock;
 mod commands;
@@ -19,20 +20,28 @@ mod steps;
 pub mod transport;
 mod wait;
 
+pub use backup::Backup;
 pub use bundle_source::MediaCheck;
 pub use commands::{
     apply::{Options, Origin, apply},
-    backup::{Backup, Summary},
+    backup::Summary,
     certs::{Certificates, certificates, renew_certificates},
     kubeconfig::{Kubeconfig, grant, kubeconfig, revoke, supersedes},
     load::load,
+    readdress::readdress,
     reboot::reboot,
     remove::Removal,
+    rotate::rotate_secrets_key,
     status::{EtcdStatus, HostStatus, PastRun, Status, status},
     support::support,
     trial::{Trial, TrialOptions, trial},
 };
-pub use commands::{backup::backup, remove::remove, reset::reset, restore::restore};
+pub use commands::{
+    backup::backup,
+    remove::remove,
+    reset::reset,
+    restore::{from_host, restore},
+};
 pub use fleet::Access;
 pub use kbundle_planner::{
     Problem,

@@ -41,8 +41,12 @@ pub struct Facts {
     pub receipt: Receipt,
     /// Those whose contents its store keeps.
     pub bundles: BTreeSet<Digest>,
-    /// The names of the etcd snapshots that upgrades have saved, oldest first.
-    pub snapshots: Vec<String>,
+    /// The addresses that kbundle has set it up with as a node.
+    pub node_ips: Vec<IpAddr>,
+    /// The one that it stands for as a control plane. It is never among `addresses`.
+    pub floating_ip: Option<IpAddr>,
+    /// It has certificates with less than a third of their life left, which kbundle can renew.
+    pub renewal_is_due: bool,
     /// What a renewal of certificates has left to do.
     pub renewal: Option<Pending>,
     pub data_directories: DataDirectories,

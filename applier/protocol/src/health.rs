@@ -39,6 +39,8 @@ pub struct Vitals {
     pub components: BTreeSet<String>,
     /// For each API server behind the host's VIP, whether the kernel sends connections to it.
     pub vip: Option<Result<BTreeMap<SocketAddr, bool>, String>>,
+    /// The jobs that its maintenance service cannot get done, and why.
+    pub setbacks: Vec<(crate::Job, String)>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -48,6 +50,8 @@ pub struct HostCertificate {
     pub path: PathBuf,
     /// The first certificate in the file, and never a key. An error says why there is none.
     pub der: Result<Vec<u8>, String>,
+    /// How long it was made to last, where its dates do not show that: kubeadm gives each its CA's start.
+    pub life: Option<std::time::Duration>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]

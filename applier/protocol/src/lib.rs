@@ -3,6 +3,7 @@
 //! Both ends come from one [`RELEASE`], so messages carry no version. What hosts keep on disk does:
 //! see [`Stored`].
 
+pub mod backup;
 mod calls;
 pub mod edits;
 mod error;
@@ -11,6 +12,8 @@ mod facts;
 pub mod frame;
 mod health;
 mod images;
+mod maintenance;
+mod manifest_edit;
 mod network;
 mod part;
 pub mod paths;
@@ -29,6 +32,8 @@ pub use extras::*;
 pub use facts::*;
 pub use health::*;
 pub use images::*;
+pub use maintenance::*;
+pub use manifest_edit::*;
 pub use network::*;
 pub use part::*;
 pub use peers::*;

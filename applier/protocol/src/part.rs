@@ -36,6 +36,7 @@ pub enum PartKind {
     Containerd,
     ImageRestore,
     Kubelet,
+    Maintenance,
     MountedFiles,
     Mounts,
     PodNetwork,

@@ -20,6 +20,7 @@ pub const CONFIG: &str = "/etc/kbundle";
 pub const KUBELET_CONFIG: &str = "/etc/kbundle/kubelet.conf.d/50-kbundle.conf";
 pub const SYSTEM_SETTINGS: &str = "/etc/kbundle/system.json";
 pub const API_NAME: &str = "/etc/kbundle/api-name.json";
+pub const MAINTENANCE: &str = "/etc/kbundle/maintenance.json";
 pub const POD_ROUTES: &str = "/etc/kbundle/pod-routes.json";
 pub const NODE_ADDRESSES: &str = "/etc/kbundle/node-addresses.json";
 /// Who may connect to pods besides those.

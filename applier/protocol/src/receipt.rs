@@ -86,8 +86,13 @@ impl Receipt {
             };
         }
         // No checkpoint holds these, which another command may have changed since.
-        let later = [PartKind::PodRoutes, PartKind::Registry, PartKind::Vip]
-            .map(|kind| self.parts.remove_entry(&kind));
+        let later = [
+            PartKind::Maintenance,
+            PartKind::PodRoutes,
+            PartKind::Registry,
+            PartKind::Vip,
+        ]
+        .map(|kind| self.parts.remove_entry(&kind));
         match change {
             Unfinished::Containerd | Unfinished::Kubelet => self.parts = before.parts,
             Unfinished::Files => self.files = before.files,

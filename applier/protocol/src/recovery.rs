@@ -1,6 +1,6 @@
 //! What taking a node apart, and saving and restoring etcd, need to say.
 
-use std::{net::SocketAddr, path::PathBuf};
+use std::{collections::BTreeMap, net::SocketAddr, path::PathBuf};
 
 use serde::{Deserialize, Serialize};
 
@@ -16,18 +16,28 @@ pub struct DataDirs {
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct SnapshotPiece {
-    /// Of the whole snapshot.
+pub struct BackupPiece {
+    /// Of the whole file.
     pub size: u64,
     pub base64: Secret,
 }
 
-/// The only member of an etcd that starts from a snapshot.
+/// What runs the programs in etcd's image.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct FirstMember {
+pub struct Containerd {
+    pub socket: PathBuf,
+    pub snapshotter: Option<String>,
+}
+
+/// A member of an etcd that starts from a snapshot.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct NewMember {
     pub name: String,
-    pub peer: SocketAddr,
+    /// Each member's address for its peers, by name.
+    pub peers: BTreeMap<String, SocketAddr>,
     /// Decides the cluster's ID, by which it turns away the members of its former life.
     pub token: String,
     pub data: PathBuf,
+    /// Clients may have seen later data than the snapshot has.
+    pub goes_back: bool,
 }

@@ -83,6 +83,16 @@ impl StaticPod {
     }
 }
 
+pub const QUOTA_FLAG: &str = "quota-backend-bytes";
+
+/// The most that the database of an etcd with these flags may have.
+pub fn etcd_quota(flags: &[Flag]) -> u64 {
+    let flag = flags.iter().rfind(|flag| flag.name == QUOTA_FLAG);
+    flag.and_then(|flag| flag.value.parse().ok())
+        .filter(|&it| it > 0)
+        .unwrap_or(2 << 30)
+}
+
 /// Where a path of the container lies on the host. `None` if no mount leads there.
 pub fn host_path(mounts: &[Mount], inside: &Path) -> Option<PathBuf> {
     let holding = mounts

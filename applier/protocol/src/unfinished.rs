@@ -22,4 +22,6 @@ pub enum Unfinished {
     Files,
     /// It is to enter a cluster that has data already: a backup's, or the one that it was removed from.
     Rejoin,
+    /// It is moving to another address.
+    Address,
 }

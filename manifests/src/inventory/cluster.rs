@@ -20,6 +20,7 @@ pub struct Cluster {
     pub api_name: Option<DnsName>,
     pub vip: Option<IpAddr>,
     pub endpoint: Option<Endpoint>,
+    pub floating_ip: Option<IpAddr>,
     pub pod_network: Option<PodNetwork>,
     /// Besides the cluster's own nodes and pods, who may connect to a pod's address.
     pub pod_sources: Vec<IpNet>,
@@ -187,6 +188,8 @@ pub(super) struct Table {
     /// `host:port` of the site's own load balancer.
     #[schemars(with = "Option<String>")]
     endpoint: Option<Spanned<Endpoint>>,
+    /// An address on the control planes' segment, which one of them holds.
+    floating_ip: Option<IpAddr>,
     pod_network: Option<PodNetwork>,
     /// Further addresses and ranges that may connect to pods.
     #[schemars(with = "Vec<String>")]
@@ -273,6 +276,7 @@ impl Table {
             dns_domain: self.dns_domain,
             api_name: self.api_name,
             vip: self.vip,
+            floating_ip: self.floating_ip,
             endpoint: self.endpoint.map(Spanned::into_inner),
             pod_network: self.pod_network,
             pod_sources: self.pod_sources.into_iter().map(|range| range.0).collect(),

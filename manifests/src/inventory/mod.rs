@@ -1,6 +1,7 @@
 //! `hosts.toml`: the cluster's settings and its hosts.
 
 mod addon;
+mod backup;
 mod cluster;
 mod host;
 mod ranges;
@@ -25,6 +26,7 @@ use toml::Spanned;
 use crate::{Error, Source, schema::shapes};
 
 pub use addon::{DataKind, SiteAddon};
+pub use backup::Backups;
 pub use cluster::*;
 pub use host::{CgroupDriver, Directories, Host, HostMerge, Role};
 pub(crate) use ranges::MAX_HOSTS;
@@ -44,6 +46,7 @@ pub struct Inventory {
     pub registry: Option<Registry>,
     pub relay: Relay,
     pub upgrade: Upgrade,
+    pub backups: Backups,
     pub addons: BTreeMap<String, SiteAddon>,
     /// An OpenSSH allowed-signers file. With it, only bundles that one of its keys signed are taken.
     pub signers: Option<PathBuf>,
@@ -84,6 +87,8 @@ pub(crate) struct File {
     relay: Relay,
     #[serde(default)]
     upgrade: upgrade::Table,
+    #[serde(default)]
+    backup: backup::Table,
     /// By the name of one of the bundle's add-ons.
     #[serde(default)]
     addon: BTreeMap<String, addon::Table>,
@@ -159,6 +164,7 @@ impl Inventory {
                 .transpose()?,
             relay: file.relay,
             upgrade: file.upgrade.resolve(source)?,
+            backups: file.backup.into(),
             addons: file
                 .addon
                 .into_iter()

@@ -12,10 +12,10 @@ use kbundle_protocol::{frame::Keys, *};
 use serde_json::{Value, json};
 
 use crate::{
-    Host, Result, World, bundles, controllers,
-    host::{KUBELET_CONFIG, KUBELET_KUBECONFIG},
+    Host, Result, World, backups, bundles, controllers,
+    host::{KUBELET, KUBELET_CONFIG, KUBELET_KUBECONFIG},
     kubeadm,
-    store::{SYSTEM, Store, text},
+    store::{SYSTEM, text},
 };
 
 /// Whether a call changes a host or a cluster.
@@ -23,14 +23,18 @@ pub fn is_a_change(request: &Request) -> bool {
     use Request::*;
     match request {
         Http(call) => {
-            call.method != "GET" && (call.server == Server::Api || call.path.ends_with("/remove"))
+            call.method != "GET"
+                && (call.server == Server::Api
+                    || call.path.ends_with("/remove")
+                    || call.path.ends_with("/update"))
         }
         Gather(_) | ReadClock(_) | ReadBoot(_) | Survey(_) | Listen(_) | TryConnect(_)
         | AskRegistry(_) | ReadFile(_) | Journal(_) | PodLogs(_) | ReadContents(_)
         | ReadRuns(_) | Rehash(_) | ReadVitals(_) | RenderManifests(_) | FindProbe(_)
         | ConnectFromProbe(_) | ResolveInProbe(_) | EndProbe(_) | FirstCniConfig(_)
         | AcquireLock(_) | OpenPacks(_) | ClosePacks(_) | ReadBlob(_) | FindBlobs(_)
-        | ReadPiece(_) | ReadMisses(_) | Diagnose(_) | ReadSnapshot(_) | NoteRun(_) => false,
+        | ReadPiece(_) | ReadMisses(_) | Diagnose(_) | ReadBackup(_) | ListBackups(_)
+        | FindNeighbour(_) | NoteRun(_) => false,
         _ => true,
     }
 }
@@ -141,6 +145,7 @@ impl World {
             RestartKubelet(call) => self.restart_kubelet(index, call),
             RestartComponents(call) => {
                 host.expired.in_use = host.expired.files;
+                host.read_keys();
                 call.names.into_iter().for_each(|name| *host.restarts.entry(name).or_default() += 1)
             },
             NoteRenewal(call) => host.renewal = call.pending,
@@ -167,24 +172,19 @@ impl World {
             Rollback(call) => host.roll_back(call.change, &call.units)?,
             Release(call) => host.end_change(call.change),
 
-            SaveSnapshot(call) => {
-                let cluster = self.served_by_etcd(index).ok_or("etcd does not answer")?;
-                let mut bytes = self.clusters[cluster].store.to_bytes();
-                bytes.extend(*Digest::of(&bytes).as_bytes());
-                self.hosts[index].snapshots.insert(call.name.clone(), bytes);
-                call.name.into()
-            },
-            ReadSnapshot(call) => {
-                let bytes = host.snapshots.get(&call.name).ok_or("there is no such snapshot")?;
+            MakeBackup(call) => self.make_backup(index, call)?,
+            ListBackups(_) => self.list_backups(index),
+            ReadBackup(call) => {
+                let bytes = host.backups.get(&call.path).ok_or("there is no such backup")?;
                 let piece = &bytes[call.offset as usize..bytes.len().min((call.offset + call.length) as usize)];
-                SnapshotPiece { size: bytes.len() as u64, base64: BASE64_STANDARD.encode(piece).into() }
+                BackupPiece { size: bytes.len() as u64, base64: BASE64_STANDARD.encode(piece).into() }
             },
-            DropSnapshot(call) => drop(host.snapshots.remove(&call.name)),
-            RestoreEtcd(call) => {
-                let bytes = host.uploads.remove(&call.snapshot.digest).filter(|_| host.etcd.is_none());
-                let bytes = bytes.ok_or("the snapshot is missing, or etcd's data is there already")?;
-                self.found_etcd(index, Store::from_bytes(&bytes[..bytes.len() - 32]))
-            },
+            DropBackup(_) => drop(host.backups.remove(Path::new(backups::IN_TRANSIT))),
+            RestoreEtcd(call) => self.restore_etcd(index, call)?,
+            ShrinkEtcd(_) => self.served_by_etcd(index).map(|_| 4_000_000).ok_or("etcd does not answer")?,
+            StopControlPlane(_) => _ = host.active.remove(KUBELET),
+            MoveNode(call) => host.bound_ip = call.to,
+            FindNeighbour(call) => self.host_at(call.ip).is_some(),
             SetAside(_) => {
                 host.leave_cluster();
                 host.forget_pod_range();
@@ -200,7 +200,7 @@ impl World {
     }
 
     fn http(&mut self, call: Http, seconds: u64) -> Result<HttpReply> {
-        let body = call
+        let body: Value = call
             .body
             .and_then(|it| serde_json::from_str(it.expose()).ok())
             .unwrap_or_default();
@@ -214,16 +214,20 @@ impl World {
                 (401, json!({"message": "Unauthorized"}))
             }
             Server::Api => {
-                let cluster = self
-                    .host_at(call.address.ip())
-                    .and_then(|host| self.served_by(host));
-                self.ask_api(
-                    cluster.ok_or("the API server does not answer")?,
-                    &call.method,
-                    &call.path,
-                    body,
-                    seconds,
-                )
+                let server = self.host_at(call.address.ip());
+                let (server, cluster) = server
+                    .zip(server.and_then(|it| self.served_by(it)))
+                    .ok_or("the API server does not answer")?;
+                let (writes, mut body) = (matches!(&*call.method, "POST" | "PATCH"), body);
+                if writes && self.clusters[cluster].is_full && !call.path.contains("dryRun") {
+                    return Ok(HttpReply {
+                        status: 500,
+                        body: "database space exceeded".to_owned().into(),
+                    });
+                } else if writes && call.path.contains("/secrets") {
+                    body["key"] = self.hosts[server].writing_key();
+                }
+                self.ask_api(cluster, &call.method, &call.path, body, seconds)
             }
         };
         Ok(HttpReply {
@@ -373,7 +377,9 @@ fn facts(host: &Host, asked: Gather) -> Facts {
             ca: host.text(paths::CLUSTER_CA).map(str::to_owned),
             kubelet_kubeconfig: host.has(KUBELET_KUBECONFIG),
             kubelet_config: host.has(KUBELET_CONFIG),
-            api_server: host.pod("kube-apiserver").map(|_| (host.ip, 6443).into()),
+            api_server: host
+                .pod("kube-apiserver")
+                .map(|_| (host.bound_ip, 6443).into()),
             components: host
                 .components()
                 .map(|(name, pod)| (name.to_owned(), pod.clone()))
@@ -390,12 +396,7 @@ fn facts(host: &Host, asked: Gather) -> Facts {
         receipt: host.receipt.clone(),
         bundles: host.bundles.keys().copied().collect(),
         renewal: host.renewal,
-        snapshots: host
-            .snapshots
-            .keys()
-            .filter(|name| name.starts_with("before-"))
-            .cloned()
-            .collect(),
+        node_ips: host.node_ips(),
         ..Facts::default()
     }
 }

@@ -52,6 +52,7 @@ impl Host {
                 name: name.into(),
                 purpose,
                 path: path.into(),
+                life: None,
                 der: Ok(SAMPLES[usize::from(is_expired)].clone()),
             })
         };

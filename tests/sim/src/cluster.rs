@@ -15,6 +15,10 @@ pub struct Member {
 pub struct Etcd {
     pub members: Vec<Member>,
     pub store: Store,
+    /// That of the restore which made it.
+    pub token: String,
+    /// It refuses writes until its alarm is cleared.
+    pub is_full: bool,
     /// The controller manager hands out pod ranges in turn, and forgets its place when it restarts.
     pub next_range: u8,
     /// The host that leads, by component.

@@ -23,12 +23,19 @@ pub enum Command {
     Certs,
     Renew,
     Reboot,
-
+    /// `apply --repair`.
+    Repair(Release),
+    Rotate,
+    Readdress,
+    /// `kubeconfig --user`, with this role.
+    Grant(&'static str),
+    Revoke,
     Kubeconfig,
     Support,
     Backup,
     /// From the last backup.
     Restore,
+    RestoreFrom(&'static str),
     /// It also leaves the inventory once this has succeeded.
     Remove(&'static str),
     Reset,
@@ -95,7 +102,7 @@ impl Command {
         let apply = async |release: Release, goal| {
             let options = Options {
                 goal,
-                repair: false,
+                repair: matches!(self, Command::Repair(_)),
                 control,
             };
             Ok::<_, Error>(
@@ -104,9 +111,31 @@ impl Command {
                     .0,
             )
         };
+        let user = || "ada".parse::<kbundle_engine::UserName>().unwrap();
         let file = |directory: &tempfile::TempDir| -> PathBuf { directory.path().join("backup") };
         let report = match self {
-            Command::Apply(release) => apply(release, Goal::Apply).await?,
+            Command::Apply(release) | Command::Repair(release) => {
+                apply(release, Goal::Apply).await?
+            }
+            Command::Rotate => kbundle_engine::rotate_secrets_key(access, control).await?,
+            Command::Readdress => kbundle_engine::readdress(access, control).await?,
+            Command::Grant(role) => {
+                kbundle_engine::grant(
+                    access,
+                    &user(),
+                    Some(role),
+                    Duration::from_secs(3600),
+                    control,
+                    |_| true,
+                )
+                .await?
+                .0
+            }
+            Command::Revoke => kbundle_engine::revoke(access, &user(), control).await?,
+            Command::RestoreFrom(name) => {
+                let backup = kbundle_engine::from_host(access, name, control.dry_run).await?;
+                kbundle_engine::restore(&backup, None, access, Some(CLUSTER), control).await?
+            }
             Command::Stage(release) => apply(release, Goal::Stage).await?,
             Command::Adopt(release) => apply(release, Goal::Adopt).await?,
             Command::Renew => kbundle_engine::renew_certificates(access, control).await?,
@@ -157,7 +186,7 @@ impl Command {
                     .as_ref()
                     .ok_or_else(|| Error::Misuse("there is no backup".to_owned()))?;
                 kbundle_engine::restore(
-                    &Backup::open(&file(directory))?,
+                    &Backup::open(&file(directory), &[])?,
                     Some(bundle(*release)),
                     access,
                     Some(CLUSTER),

@@ -15,6 +15,8 @@ pub struct Data {
     restore: Restore,
     /// A reset has begun, and no cluster has worked since.
     is_ending: bool,
+    /// The command in hand restores from a host that may lack some.
+    may_go_back: bool,
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -32,11 +34,29 @@ impl Data {
         if !world.has_data {
             self.owed.clear();
         }
-        if world.serves() && world.has_data && world.serving().len() == 1 {
+        if world.serves()
+            && world.has_data
+            && world.serving().len() == 1
+            && !world.serving().iter().any(|&it| world.clusters[it].is_full)
+        {
             world.write_data(&self.next.to_string());
             self.owed.push(self.next);
             self.next += 1;
         }
+    }
+
+    /// Before a command.
+    pub fn expect(&mut self, world: &World, command: Command) {
+        let has_all = |name| {
+            world.hosts.iter().any(|it| {
+                it.name == name
+                    && it
+                        .etcd
+                        .is_some_and(|it| it.cluster + 1 == world.clusters.len())
+            })
+        };
+        self.may_go_back =
+            matches!(command, Command::RestoreFrom(name) if !has_all(name) || self.is_given_up());
     }
 
     /// Whether the operator has begun to replace or to end the cluster.
@@ -88,10 +108,18 @@ impl Data {
                     _ => Restore::Begun,
                 };
             }
-            Command::Apply(_) if has_succeeded && is_whole => {
+            Command::RestoreFrom(_) if has_begun => {
+                self.owed.retain(|_| !self.may_go_back);
+                self.restore = if has_succeeded {
+                    Restore::None
+                } else {
+                    Restore::Begun
+                };
+            }
+            Command::Apply(_) | Command::Repair(_) if has_succeeded && is_whole => {
                 (self.is_ending, self.restore) = (false, Restore::None)
             }
-            Command::Apply(_) => self.restore = self.restore.in_doubt(),
+            Command::Apply(_) | Command::Repair(_) => self.restore = self.restore.in_doubt(),
             _ => {}
         }
 

@@ -42,7 +42,7 @@ impl World {
             });
             self.hosts
                 .iter()
-                .any(|host| host.etcd == data && host.runs("etcd"))
+                .any(|host| host.etcd == data && host.ip == member.ip && host.runs("etcd"))
         })
     }
 
@@ -68,7 +68,12 @@ impl World {
             .and_then(|host| self.served_by_etcd(host))
             .ok_or("etcd does not answer")?;
         let running = Vec::from_iter(self.running_members(cluster).map(|it| it.id));
-        let members = &mut self.clusters[cluster].members;
+        if path == "/v3/kv/range" {
+            return Ok((200, self.stored_secrets(cluster)));
+        }
+        let Etcd {
+            members, is_full, ..
+        } = &mut self.clusters[cluster];
         let describe = |it: &Member| json!({"ID": it.id.to_string(), "name": it.name, "peerURLs": [format!("https://{}:2380", it.ip)]});
         let reply = match path.split('?').next().unwrap_or_default() {
             "/health" => json!({"health": "true"}),
@@ -80,10 +85,26 @@ impl World {
                 members.retain(|it| body["ID"] != *it.id.to_string());
                 json!({})
             }
-            "/v3/maintenance/status" => {
-                json!({"leader": running[0].to_string(), "dbSize": "4000000"})
+            "/v3/cluster/member/update" => {
+                let peer = body["peerURLs"][0].as_str().and_then(|it| {
+                    it.strip_prefix("https://")?
+                        .parse::<std::net::SocketAddr>()
+                        .ok()
+                });
+                members
+                    .iter_mut()
+                    .filter(|it| body["ID"] == *it.id.to_string())
+                    .for_each(|it| it.ip = peer.unwrap().ip());
+                json!({})
             }
-            "/v3/maintenance/alarm" | "/v3/maintenance/transfer-leadership" => json!({}),
+            "/v3/maintenance/status" => {
+                json!({"leader": running[0].to_string(), "dbSize": "4000000", "errors": is_full.then_some(["alarm:NOSPACE"])})
+            }
+            "/v3/maintenance/alarm" => {
+                *is_full &= body["action"] != "DEACTIVATE";
+                json!({"alarms": is_full.then(|| [json!({"memberID": running[0].to_string(), "alarm": "NOSPACE"})])})
+            }
+            "/v3/maintenance/transfer-leadership" => json!({}),
             other => panic!("the simulated etcd has no {other}"),
         };
         Ok((200, reply))

@@ -11,7 +11,7 @@ use std::{
 use kbundle_bundles::Digest;
 use kbundle_protocol::{
     Content, Difference, Drift, HostFile, HostImage, Origin, Part, Peer, Pending, Receipt,
-    RunRecord, Service, Share, StaticPod, Unfinished, paths,
+    RunRecord, Service, Share, StaticPod, Stored, SystemSettings, Unfinished, paths,
 };
 
 use crate::{Release, Result};
@@ -73,7 +73,11 @@ pub struct Host {
     pub(crate) generations: BTreeMap<Digest, Release>,
     pub(crate) images: Vec<HostImage>,
     pub(crate) uploads: BTreeMap<Digest, Vec<u8>>,
-    pub(crate) snapshots: BTreeMap<String, Vec<u8>>,
+    pub(crate) backups: BTreeMap<PathBuf, std::sync::Arc<[u8]>>,
+    /// The address in its manifests.
+    pub(crate) bound_ip: IpAddr,
+    /// The encryption that its API server has started with.
+    pub(crate) providers: Vec<serde_json::Value>,
     pub(crate) runs: Vec<RunRecord>,
     /// What its agent has last written routes for.
     pub(crate) peers: Vec<Peer>,
@@ -106,7 +110,9 @@ impl Host {
             generations: BTreeMap::new(),
             images: Vec::new(),
             uploads: BTreeMap::new(),
-            snapshots: BTreeMap::new(),
+            backups: BTreeMap::new(),
+            bound_ip: ip,
+            providers: Vec::new(),
             runs: Vec::new(),
             peers: Vec::new(),
             restarts: BTreeMap::new(),
@@ -131,6 +137,7 @@ impl Host {
             (self.is_on, self.has_registered, self.active) = (true, false, self.enabled.clone());
             self.expired.in_use = self.expired.files;
             self.boots += 1;
+            self.read_keys();
         }
     }
 
@@ -190,9 +197,27 @@ impl Host {
 
     pub fn runs(&self, component: &str) -> bool {
         self.kubelet_runs()
+            && self.bound_ip == self.ip
             && self
                 .pod(component)
                 .is_some_and(|pod| self.has_image(&pod.image))
+    }
+
+    /// The addresses that kbundle has set it up with.
+    pub(crate) fn node_ips(&self) -> Vec<IpAddr> {
+        let settings = self
+            .text(paths::SYSTEM_SETTINGS)
+            .and_then(|it| SystemSettings::parse(it.as_bytes()).ok());
+        settings.map(|it| it.network.node_ips).unwrap_or_default()
+    }
+
+    /// Whether its kubelet is told to report an address that the host has lost.
+    pub(crate) fn has_stale_ip(&self) -> bool {
+        let flag = self.text(paths::KUBELET_UNIT).and_then(|unit| {
+            unit.split_whitespace()
+                .find_map(|it| it.strip_prefix("--node-ip="))
+        });
+        flag.is_some_and(|it| it.parse() != Ok(self.ip))
     }
 
     pub fn restart(&mut self, unit: &str) {
@@ -312,6 +337,7 @@ impl Host {
             };
         }
         units.iter().for_each(|unit| self.restart(unit));
+        self.read_keys();
         self.receipt.roll_back(change, before, &paths);
         Ok(())
     }

@@ -215,6 +215,11 @@ impl Invocation<'_> {
                 paths::manifest(component).into(),
                 File::Pod(manifest(config, component)),
             );
+            if component == "kube-apiserver" {
+                let host = self.host();
+                host.bound_ip = host.ip;
+                host.read_keys();
+            }
         }
     }
 

@@ -4,6 +4,7 @@
 
 mod agent;
 mod api;
+mod backups;
 mod bundles;
 mod certificates;
 mod cluster;
@@ -11,6 +12,7 @@ mod commands;
 mod controllers;
 mod data;
 mod elections;
+mod encryption;
 mod etcd;
 mod fault;
 mod foreign;

@@ -122,8 +122,13 @@ impl Simulation {
                 | Command::Adopt(_)
                 | Command::Stage(_)
                 | Command::Backup
+                | Command::Rotate
+                | Command::Readdress
+                | Command::Grant(_)
+                | Command::Revoke
         );
         let was_sound = is_gentle && self.world.defects(&self.listed, None).is_empty();
+        self.data.expect(&self.world, command);
         let outcome = self.execute(command, fault, false);
         self.log.push(format!(
             "{command:?} {fault:?} after {:?}: {outcome}",
@@ -233,7 +238,7 @@ impl Simulation {
                     .map(|host| format!("{} has an expired certificate", host.name))
                     .collect()
             }
-            Command::Apply(release) => {
+            Command::Apply(release) | Command::Repair(release) => {
                 self.world.has_data = true;
                 let mut defects = self.world.defects(&self.listed, Some(release));
                 if self.has_addon {
@@ -241,7 +246,31 @@ impl Simulation {
                 }
                 defects
             }
-            Command::Status | Command::Restore => {
+            Command::Rotate => {
+                let keys = self.world.keys_in_use();
+                Vec::from_iter(
+                    (keys.len() > 1 || keys.contains(""))
+                        .then(|| format!("the Secrets have the keys {keys:?}")),
+                )
+            }
+            Command::Readdress => {
+                let is_stale = |host: &&Host| {
+                    self.listed.contains(&&*host.name)
+                        && host
+                            .receipt
+                            .membership
+                            .as_ref()
+                            .is_some_and(|it| it.stage == kbundle_protocol::Stage::Done)
+                        && host.has_stale_ip()
+                };
+                self.world
+                    .hosts
+                    .iter()
+                    .filter(is_stale)
+                    .map(|host| format!("{} has not moved", host.name))
+                    .collect()
+            }
+            Command::Status | Command::Restore | Command::RestoreFrom(_) => {
                 self.world.has_data = true;
                 self.world.defects(&self.listed, None)
             }
@@ -274,6 +303,8 @@ impl Simulation {
             | Command::Backup
             | Command::Kubeconfig
             | Command::Reboot
+            | Command::Grant(_)
+            | Command::Revoke
             | Command::Support => Vec::new(),
         }
     }
@@ -324,7 +355,10 @@ impl Simulation {
             fault,
             ..Injection::default()
         };
-        world.may_stop = matches!(command, Command::Restore | Command::Reset);
+        world.may_stop = matches!(
+            command,
+            Command::Restore | Command::RestoreFrom(_) | Command::Reset
+        ) || (command == Command::Readdress && !world.serves());
         let killed = world.injection.killed.clone();
         let world = Arc::new(Mutex::new(world));
         let operator = Operator(Arc::new(Watcher {

@@ -40,6 +40,13 @@ impl World {
         self.clusters[cluster]
             .store
             .put("configmaps", "default", name, json!({}));
+        let server = (0..self.hosts.len())
+            .find(|&it| self.served_by(it) == Some(cluster))
+            .unwrap();
+        let secret = json!({"key": self.hosts[server].writing_key()});
+        self.clusters[cluster]
+            .store
+            .put("secrets", "default", name, secret);
     }
 
     /// As `kubectl delete` would.
@@ -173,6 +180,11 @@ impl World {
             );
         }
         defects.extend((!self.makes_pods(cluster)).then(|| "no controller makes pods".to_owned()));
+        defects.extend(
+            self.clusters[cluster]
+                .is_full
+                .then(|| "etcd is full".to_owned()),
+        );
         let dns = store.get("deployments", SYSTEM, "coredns");
         defects.extend(
             dns.is_none_or(|it| it["status"]["readyReplicas"] == 0)

@@ -98,6 +98,10 @@ impl Store {
             .retain(|_, object| keeps(object));
     }
 
+    pub fn revision(&self) -> u64 {
+        self.revision
+    }
+
     /// A number that this store has not given before.
     pub fn next(&mut self) -> u64 {
         self.revision += 1;

@@ -122,6 +122,7 @@ impl World {
         let (serving, name) = (self.serving(), self.hosts[exchange.host].name.clone());
         let reply = self.answer(request, exchange);
         self.is_settled = false;
+        self.note_unreadable_secrets();
         if !self.may_stop && !serving.is_subset(&self.serving()) {
             let step = self.injection.steps.last().unwrap_or(&"no step");
             self.violations

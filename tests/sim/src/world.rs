@@ -59,6 +59,21 @@ impl World {
         self.has_data &= self.hosts.iter().any(|host| host.etcd.is_some());
     }
 
+    /// The site gives a host another address.
+    pub fn renumber(&mut self, name: &str) {
+        let host = self.host(name);
+        if let IpAddr::V4(ip) = host.ip {
+            host.ip = std::net::Ipv4Addr::from_bits(ip.to_bits() + 20).into();
+        }
+    }
+
+    /// etcd runs out of quota.
+    pub fn fill_etcd(&mut self) {
+        for cluster in self.serving() {
+            self.clusters[cluster].is_full = true;
+        }
+    }
+
     /// Whether the last command came as far as its fault.
     pub fn was_struck(&self) -> bool {
         self.injection.fault.is_none()
@@ -97,7 +112,10 @@ impl World {
     pub(crate) fn cluster_of(&self, index: usize) -> Option<usize> {
         let host = &self.hosts[index];
         let ca = host.text(paths::CLUSTER_CA).filter(|_| {
-            host.kubelet_runs() && host.has(KUBELET_KUBECONFIG) && !host.expired.kubelet
+            host.kubelet_runs()
+                && host.has(KUBELET_KUBECONFIG)
+                && !host.expired.kubelet
+                && !host.has_stale_ip()
         })?;
         self.served_by(self.api_server_for(index, ca)?)
     }

@@ -7,6 +7,7 @@ pub mod diagnosis;
 pub mod facts;
 pub mod files;
 pub mod hosts_file;
+pub mod lock;
 pub mod logs;
 pub mod own_program;
 pub mod process;

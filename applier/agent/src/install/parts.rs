@@ -191,7 +191,10 @@ pub fn configure(agent: Digest, part: &Part) -> Result<()> {
         true => service.run == Run::Upkeep && !reconcile::differences()?.is_empty(),
         false => receipt.must_run(service),
     };
-    if restart && (service.run == Run::Upkeep || part.kind == PartKind::Registry) {
+    if restart
+        && (service.run == Run::Upkeep
+            || matches!(part.kind, PartKind::Registry | PartKind::Maintenance))
+    {
         // An earlier release's agent would not know these files, or this service.
         programs::install_agent(agent)?;
     }

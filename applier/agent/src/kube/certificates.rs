@@ -3,13 +3,17 @@
 use std::{
     fs,
     path::{Path, PathBuf},
+    time::Duration,
 };
 
 use anyhow::{Context, Result};
 use base64::prelude::{BASE64_STANDARD, Engine};
-use kbundle_protocol::{CertificateUse, HostCertificate, paths};
+use kbundle_protocol::{CERTIFICATE_LIFE, CertificateUse, HostCertificate, paths};
 use serde_json::Value;
 use ureq::tls::{self, PemItem};
+
+use super::validity::Validity;
+use crate::maintenance;
 
 pub const KUBELET_KUBECONFIG: &str = "/etc/kubernetes/kubelet.conf";
 pub const KUBELET_CLIENT: &str = "/var/lib/kubelet/pki/kubelet-client-current.pem";
@@ -52,6 +56,35 @@ pub fn renewable() -> impl Iterator<Item = PathBuf> {
     present(&RENEWABLE).into_iter().map(|(_, path)| path)
 }
 
+/// That of the certificate which kubeadm made and which ends first. `None` if there is none that can be read.
+pub fn nearest_end() -> Option<Validity> {
+    let (has_etcd, period) = (
+        paths::manifest("etcd").exists(),
+        maintenance::certificate_life(),
+    );
+    let own = renewable().filter(|path| has_etcd || !path.to_string_lossy().contains("etcd"));
+    own.filter_map(|path| validity(&path, period))
+        .min_by_key(|it| it.ends)
+}
+
+pub fn validity(path: &Path, period: Duration) -> Option<Validity> {
+    Validity::of(
+        &read(path).ok()?,
+        path.metadata().ok()?.modified().ok()?,
+        period,
+    )
+}
+
+/// Whether the kubelet serves with a certificate that it signed for itself, and that is due.
+pub fn own_serving_is_due() -> bool {
+    let path = Path::new(KUBELET_SELF_SIGNED);
+    // Its issuer is `HOST-ca@TIME`.
+    let is_own = read(path).is_ok_and(|der| der.windows(4).any(|it| it == b"-ca@"));
+    is_own
+        && !Path::new(KUBELET_ISSUED).exists()
+        && validity(path, CERTIFICATE_LIFE).is_some_and(Validity::is_due)
+}
+
 pub fn missing_keys() -> Vec<PathBuf> {
     let keys = present(&AUTHORITIES)
         .into_iter()
@@ -76,13 +109,18 @@ pub fn list() -> Vec<HostCertificate> {
             first_of("kubelet-serving", &[KUBELET_ISSUED, KUBELET_SELF_SIGNED]),
         ),
     ];
-    let mut found = Vec::new();
+    let (mut found, period) = (Vec::new(), maintenance::certificate_life());
     for (purpose, files) in groups {
-        found.extend(files.into_iter().map(|(name, path)| HostCertificate {
-            der: read(&path).map_err(|error| format!("{error:#}")),
-            name,
-            purpose,
-            path,
+        found.extend(files.into_iter().map(|(name, path)| {
+            HostCertificate {
+                der: read(&path).map_err(|error| format!("{error:#}")),
+                life: validity(&path, period)
+                    .filter(|_| purpose == CertificateUse::ControlPlane)
+                    .map(|it| it.life),
+                name,
+                purpose,
+                path,
+            }
         }));
     }
     found

@@ -8,9 +8,12 @@ use std::{
 };
 
 use anyhow::{Result, ensure};
+use kbundle_protocol::API_COMPONENTS;
 use rustix::process::{Pid, Signal, kill_process};
 
-use crate::host::process::Process;
+use crate::host::{process::Process, systemd};
+
+const PAUSE: Duration = Duration::from_millis(200);
 
 /// The API server waits up to a minute for its clients' watches, which only move elsewhere once it is gone.
 const GRACE: Duration = Duration::from_secs(10);
@@ -33,26 +36,31 @@ pub fn processes(name: &str) -> Vec<Pid> {
     Process::all().filter(is_it).map(|it| it.0).collect()
 }
 
-pub fn restart(names: &[String]) -> Result<()> {
-    let old: Vec<_> = names.iter().flat_map(|name| processes(name)).collect();
-    // It fails only for a process that has just ended.
-    let signal = |pid: Pid, signal| kill_process(pid, signal).ok();
-    for &pid in &old {
-        signal(pid, Signal::TERM);
-    }
-    let start = Instant::now();
-    loop {
-        thread::sleep(Duration::from_millis(200));
-        let mut awaited = Vec::new();
-        for name in names {
-            let (stale, fresh): (Vec<_>, Vec<_>) = processes(name)
-                .into_iter()
-                .partition(|pid| old.contains(pid));
-            for &pid in stale.iter().filter(|_| start.elapsed() > GRACE) {
-                signal(pid, Signal::KILL);
-            }
-            awaited.extend(fresh.is_empty().then_some(name.as_str()));
+/// Asks these components to end, and kills those that take too long.
+fn end(names: &[&str]) {
+    let all = || Vec::from_iter(names.iter().flat_map(|name| processes(name)));
+    let (start, mut left, mut signal) = (Instant::now(), all(), Some(Signal::TERM));
+    while !left.is_empty() && start.elapsed() < PATIENCE {
+        for (&pid, signal) in left.iter().zip(signal.iter().cycle()) {
+            // It fails only for a process that has just ended.
+            kill_process(pid, *signal).ok();
         }
+        thread::sleep(PAUSE);
+        let running = all();
+        left.retain(|pid| running.contains(pid));
+        signal = (start.elapsed() > GRACE).then_some(Signal::KILL);
+    }
+}
+
+pub fn restart(names: &[impl AsRef<str>]) -> Result<()> {
+    let mut awaited = Vec::from_iter(names.iter().map(AsRef::as_ref));
+    let (start, old) = (
+        Instant::now(),
+        Vec::from_iter(awaited.iter().flat_map(|name| processes(name))),
+    );
+    end(&awaited);
+    loop {
+        awaited.retain(|name| processes(name).iter().all(|pid| old.contains(pid)));
         if awaited.is_empty() {
             return Ok(());
         }
@@ -61,5 +69,15 @@ pub fn restart(names: &[String]) -> Result<()> {
             "the kubelet has not started {} again",
             awaited.join(", ")
         );
+        thread::sleep(PAUSE);
     }
+}
+
+/// etcd goes last, so that it has all that the others wrote.
+pub fn stop() -> Result<()> {
+    systemd::stop("kubelet.service")?;
+    end(&API_COMPONENTS);
+    end(&["etcd"]);
+    ensure!(processes("etcd").is_empty(), "etcd does not end");
+    Ok(())
 }

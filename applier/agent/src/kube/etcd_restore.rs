@@ -11,8 +11,10 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use kbundle_bundles::Blob;
 use kbundle_protocol::{AgentError, DataDirs, ErrorKind, RestoreEtcd, Unfinished, paths};
+use rustix::fs::{CWD, RenameFlags, renameat_with};
 use serde_json::Value;
 
+use super::etcd_image;
 use crate::{
     host::{
         command::{self, Output},
@@ -74,8 +76,9 @@ pub fn restore_etcd(store: &Store, call: &RestoreEtcd) -> Result<()> {
             "the snapshot arrived damaged, and was discarded"
         ));
     }
+    let replaces = files::occupied(&data.join("member"));
     ensure!(
-        !files::occupied(&data.join("member")),
+        !replaces || receipt::read()?.unfinished.contains(&Unfinished::Address),
         "{} holds etcd's data already",
         data.display()
     );
@@ -101,20 +104,47 @@ pub fn restore_etcd(store: &Store, call: &RestoreEtcd) -> Result<()> {
         .find_map(revision)
         .context("etcdutl does not give the snapshot's revision")?;
     let member = &call.member;
-    run(&[
+    let peers = Vec::from_iter(
+        member
+            .peers
+            .iter()
+            .map(|(name, peer)| format!("{name}=https://{peer}")),
+    );
+    let own = member
+        .peers
+        .get(&member.name)
+        .context("it is not among the members")?;
+    let mut arguments = vec![
         "restore".to_owned(),
         "--data-dir=/restored/data".to_owned(),
-        format!("--bump-revision={}", revision_bump(revision)),
-        "--mark-compacted".to_owned(),
         format!("--name={}", member.name),
-        format!("--initial-cluster={}=https://{}", member.name, member.peer),
-        format!("--initial-advertise-peer-urls=https://{}", member.peer),
+        format!("--initial-cluster={}", peers.join(",")),
+        format!("--initial-advertise-peer-urls=https://{own}"),
         format!("--initial-cluster-token={}", member.token),
-    ])?;
+    ];
+    if member.goes_back {
+        arguments.extend([
+            format!("--bump-revision={}", revision_bump(revision)),
+            "--mark-compacted".to_owned(),
+        ]);
+    }
+    run(&arguments)?;
     rustix::fs::syncfs(File::open(&staging)?)?;
-    fs::rename(staging.join("data/member"), data.join("member"))?;
-    files::remove(&staging)?;
+    // In one step, so that the host has data at every moment.
+    let how = if replaces {
+        RenameFlags::EXCHANGE
+    } else {
+        RenameFlags::empty()
+    };
+    renameat_with(
+        CWD,
+        staging.join("data/member"),
+        CWD,
+        data.join("member"),
+        how,
+    )?;
     files::sync(data)?;
+    files::remove(&staging)?;
     files::remove(&snapshot)
 }
 
@@ -132,29 +162,14 @@ fn run_tool(
     snapshot: &Path,
     staging: &Path,
 ) -> Result<Output> {
-    let mut ctr = command::new(Path::new(paths::CURRENT).join("bin/ctr"));
-    ctr.arg("--address")
-        .arg(&call.socket)
-        .args(["--namespace", "k8s.io", "run", "--rm"]);
-    ctr.args(
-        call.snapshotter
-            .iter()
-            .map(|name| format!("--snapshotter={name}")),
-    );
-    for (from, to, access) in [
+    let mounts = [
         (snapshot, "/snapshot.db", "ro"),
         (staging, "/restored", "rw"),
-    ] {
-        // ctr reads this as CSV.
-        let source = format!("src={}", from.display()).replace('"', "\"\"");
-        ctr.arg(format!(
-            "--mount=type=bind,\"{source}\",dst={to},options=rbind:{access}"
-        ));
-    }
-    ctr.args([
-        &call.image,
-        &format!("kbundle-{tool}-{}", call.member.token),
-    ]);
+    ];
+    let words = etcd_image::ctr_run(&call.containerd, &[], &mounts, &call.image);
+    let mut ctr = command::new(&words[0]);
+    ctr.args(&words[1..])
+        .arg(format!("kbundle-{tool}-{}", call.member.token));
     ctr.args([tool, "snapshot"])
         .args(arguments)
         .arg("/snapshot.db");

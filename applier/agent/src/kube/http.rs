@@ -1,9 +1,10 @@
 //! Speaks to the API and to etcd from this host, so their credentials never leave it.
 
-use std::{fs, sync::Arc, time::Duration};
+use std::{fs, net::SocketAddr, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result, ensure};
 use kbundle_protocol::{AgentError, ErrorKind, Http, HttpReply, Server, paths};
+use serde_json::Value;
 use ureq::{
     http::Uri,
     tls::{
@@ -173,4 +174,65 @@ pub fn request(call: Http) -> Result<HttpReply> {
         status: response.status().as_u16(),
         body: body.into(),
     })
+}
+
+/// One server's JSON interface, over connections that are kept.
+pub struct Json {
+    client: ureq::Agent,
+    address: SocketAddr,
+}
+
+impl Json {
+    pub fn new(server: Server, address: SocketAddr, limit: Duration) -> Result<Self> {
+        Ok(Self {
+            client: client(server, limit)?,
+            address,
+        })
+    }
+
+    pub fn open(
+        &self,
+        method: &str,
+        path: &str,
+        body: &Value,
+    ) -> Result<ureq::http::Response<ureq::Body>> {
+        let request = ureq::http::Request::builder()
+            .method(method)
+            .uri(format!("https://{}{path}", self.address))
+            .header("content-type", "application/json");
+        let response = match body {
+            Value::Null => self.client.run(request.body(())?),
+            body => self.client.run(request.body(&*body.to_string())?),
+        };
+        response.with_context(|| format!("{} does not answer", self.address))
+    }
+
+    /// The status and the body, which is null unless it is JSON.
+    pub fn send(&self, method: &str, path: &str, body: &Value) -> Result<(u16, Value)> {
+        let mut response = self.open(method, path, body)?;
+        let text = response
+            .body_mut()
+            .with_config()
+            .limit(MAX_BODY)
+            .read_to_string()?;
+        Ok((
+            response.status().as_u16(),
+            serde_json::from_str(&text).unwrap_or_default(),
+        ))
+    }
+
+    /// The body of a request that must succeed.
+    pub fn call(&self, method: &str, path: &str, body: &Value) -> Result<Value> {
+        let (status, reply) = self.send(method, path, body)?;
+        ensure!(
+            status / 100 == 2,
+            "{path} answered {status}: {}",
+            reply["message"].as_str().unwrap_or_default()
+        );
+        Ok(reply)
+    }
+
+    pub fn get(&self, path: &str) -> Result<Value> {
+        self.call("GET", path, &Value::Null)
+    }
 }

@@ -160,7 +160,10 @@ pub fn discard(leftover: &Leftover) -> Result<()> {
         Leftover::Certificate(stem) => {
             ensure!(
                 progress == Some((Entry::ControlPlaneJoin, Stage::Prepared))
-                    || receipt::read()?.unfinished.contains(&Unfinished::Settings),
+                    || receipt::read()?
+                        .unfinished
+                        .iter()
+                        .any(|it| matches!(it, Unfinished::Settings | Unfinished::Address)),
                 "no copy of the certificate is kept, so it was not removed"
             );
             ["crt", "key"]

@@ -30,6 +30,12 @@ fn location() -> PathBuf {
     Path::new(paths::STATE).join("renewal.json")
 }
 
+pub fn is_due() -> bool {
+    let can_sign = certificates::missing_keys().is_empty();
+    (can_sign && certificates::nearest_end().is_some_and(|it| it.is_due()))
+        || certificates::own_serving_is_due()
+}
+
 pub fn pending() -> Result<Option<Pending>> {
     Ok(files::read_unless_damaged::<Note>(&location())?.map(|note| note.pending))
 }

@@ -4,19 +4,20 @@ use std::{fs, os::unix::fs::MetadataExt};
 
 use anyhow::Result;
 use kbundle_protocol::{API_COMPONENTS, Vitals, paths};
-use serde_json::Value;
 
-use super::{certificates, components};
-use crate::vip;
+use super::{certificates, components, control_plane::ControlPlane};
+use crate::{host::facts, vip};
 
 pub fn read() -> Result<Vitals> {
     let runs = |name: &&str| !components::processes(name).is_empty();
     Ok(Vitals {
         certificates: certificates::list(),
         missing_keys: certificates::missing_keys(),
-        restricted: fs::metadata(paths::CLUSTER_CA).is_ok_and(|found| found.mode() & 0o077 == 0),
+        restricted: is_restricted(),
 
-        api_version: api_version(),
+        api_version: ControlPlane::tag_of(
+            facts::components("/etc/kubernetes/manifests".as_ref()).get("kube-apiserver"),
+        ),
         components: API_COMPONENTS
             .into_iter()
             .filter(runs)
@@ -25,20 +26,11 @@ pub fn read() -> Result<Vitals> {
         vip: vip::backends()
             .map_err(|error| format!("{error:#}"))
             .transpose(),
+        setbacks: crate::maintenance::setbacks(),
     })
 }
 
-fn api_version() -> Option<String> {
-    let manifest = fs::read("/etc/kubernetes/manifests/kube-apiserver.yaml").ok()?;
-    let pod: Value = yaml_serde::from_slice(&manifest).ok()?;
-    let image = pod["spec"]["containers"][0]["image"].as_str()?;
-    // A tag cannot hold the plus of a version's build metadata.
-    Some(
-        image
-            .split('@')
-            .next()?
-            .rsplit_once(':')?
-            .1
-            .replace('_', "+"),
-    )
+/// Whether only root can read kubeadm's files, as the CIS profile has it.
+pub fn is_restricted() -> bool {
+    fs::metadata(paths::CLUSTER_CA).is_ok_and(|found| found.mode() & 0o077 == 0)
 }

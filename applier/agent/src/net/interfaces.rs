@@ -1,6 +1,6 @@
 //! The addresses on the host's interfaces.
 
-use std::os::unix::net::UnixDatagram;
+use std::{net::IpAddr, os::unix::net::UnixDatagram};
 
 use anyhow::{Context, Result};
 use ipnet::IpNet;
@@ -14,12 +14,16 @@ use super::netlink::{Netlink, encode};
 
 const RTM_GETADDR: u16 = 22;
 
-/// Every address of the host, loopback and link-local ones too.
+/// Every address of the host, loopback and link-local ones too, but not the floating IP.
 pub fn addresses() -> Result<Vec<InterfaceAddress>> {
     // Any socket can ask for the names in its network namespace.
     let socket = UnixDatagram::unbound().context("cannot open a socket")?;
     let mut named = Vec::new();
-    for (index, address) in by_index()? {
+    let floating = crate::maintenance::floating_ip().map(IpNet::from);
+    for (index, address) in by_index()?
+        .into_iter()
+        .filter(|(_, it)| Some(*it) != floating)
+    {
         match index_to_name(&socket, index) {
             Ok(interface) => named.push(InterfaceAddress { interface, address }),
             // Pods' interfaces come and go.
@@ -59,4 +63,14 @@ pub(super) fn by_index() -> Result<Vec<(u32, IpNet)>> {
         }
     }
     Ok(found)
+}
+
+/// The index of the interface whose network has this address.
+pub(super) fn toward(ip: IpAddr) -> Result<u32> {
+    let found = by_index()?
+        .into_iter()
+        .find(|(_, own)| own.contains(&ip) && own.addr() != ip);
+    Ok(found
+        .with_context(|| format!("{ip} is on none of the host's networks"))?
+        .0)
 }

@@ -1,10 +1,12 @@
 //! The host's addresses, and the routes and NAT rules that a cluster needs from its kernel.
 
 mod family;
+pub mod floating;
 mod interfaces;
 mod iptables;
 #[cfg(test)]
 mod kernel_tests;
+pub mod neighbours;
 pub mod netlink;
 pub mod nft;
 mod pod_traffic;

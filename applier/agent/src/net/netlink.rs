@@ -2,7 +2,7 @@
 //!
 //! Payloads are bytes here, so that the agent links only the parsers of the messages it uses.
 
-use std::{convert::Infallible, io};
+use std::{convert::Infallible, io, net::IpAddr};
 
 use netlink_packet_core::{
     Emitable, NLM_F_ACK, NLM_F_DUMP, NLM_F_DUMP_INTR, NLM_F_REQUEST, NetlinkDeserializable,
@@ -120,5 +120,23 @@ impl NetlinkDeserializable for Body {
             kind: header.message_type,
             payload: payload.to_vec(),
         })
+    }
+}
+
+/// An attribute of a message. Each value here is a whole number of words, so it needs no padding.
+pub fn attribute(kind: u16, value: &[u8]) -> Vec<u8> {
+    [
+        &(value.len() as u16 + 4).to_ne_bytes(),
+        &kind.to_ne_bytes(),
+        value,
+    ]
+    .concat()
+}
+
+/// An address's family, and its bytes.
+pub fn family_and_octets(ip: IpAddr) -> (u8, Vec<u8>) {
+    match ip {
+        IpAddr::V4(ip) => (2, ip.octets().into()),
+        IpAddr::V6(ip) => (10, ip.octets().into()),
     }
 }

@@ -1,31 +1,33 @@
 //! Answers each request.
 
 use std::{
-    fs::{self, File, TryLockError},
+    fs::File,
     io::Write,
     net::TcpListener,
-    os::unix::fs::OpenOptionsExt,
     path::Path,
     sync::{Mutex, OnceLock, PoisonError},
     time::SystemTime,
 };
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use kbundle_bundles::Digest;
 use kbundle_protocol::{
     Call, Findings, Request, Survey,
-    paths::{self, LOCK},
+    paths::{self},
 };
 use serde_json::Value;
 
 use super::reply::reply;
 use crate::{
-    host::{boot, diagnosis, facts, files, logs, script},
+    backup,
+    host::{boot, diagnosis, facts, files, lock, logs, script},
     install::{damage, images, packages, parts, programs, site_files},
     kube::{
-        client, components, etcd_restore, http, kubeadm,
+        client, components,
+        etcd::Etcd,
+        etcd_restore, http, kubeadm, moving,
         probe::{self, Probes},
-        renewal, snapshot, vitals,
+        renewal, vitals,
     },
     net::reach,
     registry::misses,
@@ -80,6 +82,9 @@ impl Session {
                 Ok(())
             }),
             Request::TryConnect(call) => reply(call, |call| Ok(reach::probe(&call.targets))),
+            Request::FindNeighbour(call) => {
+                reply(call, |call| crate::net::neighbours::has(call.ip))
+            }
             Request::AskRegistry(call) => reply(call, crate::net::registry::lacking),
             Request::ReadFile(call) => reply(call, |call| {
                 Ok(files::read_if_present(&call.path)?.map(Into::into))
@@ -179,9 +184,6 @@ impl Session {
             Request::Restrict(call) => {
                 self.change(call, |call| kubeadm::restrict(call.etcd.as_deref()))
             }
-            Request::SaveSnapshot(call) => {
-                self.change(call, |call| snapshot::save(store, call.address, &call.name))
-            }
             Request::RestartComponents(call) => {
                 self.change(call, |call| components::restart(&call.names))
             }
@@ -230,10 +232,15 @@ impl Session {
             Request::SetAside(call) => {
                 self.change(call, |call| etcd_restore::set_aside(store, &call.dirs))
             }
-            Request::ReadSnapshot(call) => self.change(call, |call| snapshot::read(store, &call)),
-            Request::DropSnapshot(call) => self.change(call, |call| {
-                files::remove(&store.snapshots().join(call.name))
-            }),
+            Request::MakeBackup(call) => self.change(call, |call| backup::make(store, call)),
+            Request::ListBackups(call) => reply(call, |call| backup::shelf::list(store, &call)),
+            Request::ReadBackup(call) => self.change(call, |call| backup::read(&call)),
+            Request::DropBackup(call) => {
+                self.change(call, |_| files::remove(&backup::in_transit(store)))
+            }
+            Request::ShrinkEtcd(call) => self.change(call, |call| Etcd::at(call.address)?.shrink()),
+            Request::StopControlPlane(call) => self.disturb(call, |_| components::stop()),
+            Request::MoveNode(call) => self.disturb(call, |call| moving::move_to(call.to)),
             Request::RestoreEtcd(call) => {
                 self.change(call, |call| etcd_restore::restore_etcd(store, &call))
             }
@@ -264,21 +271,9 @@ impl Session {
     }
 
     fn hold(&self, holder: &str) -> Result<Option<String>> {
-        let mut options = File::options();
-        let file = options.create(true).write(true).mode(0o600).open(LOCK);
-        let mut file = file.with_context(|| format!("opening {LOCK}"))?;
-        match file.try_lock() {
-            Ok(()) => {
-                file.set_len(0)?;
-                file.write_all(holder.as_bytes())?;
-                self.lock.get_or_init(|| file);
-                Ok(None)
-            }
-            Err(TryLockError::WouldBlock) => Ok(Some(fs::read_to_string(LOCK)?)),
-            Err(TryLockError::Error(error)) => {
-                Err(error).with_context(|| format!("locking {LOCK}"))
-            }
-        }
+        Ok(lock::take(holder)?
+            .map(|file| self.lock.get_or_init(|| file))
+            .err())
     }
 
     fn survey(&self, wanted: Survey) -> Result<Findings> {

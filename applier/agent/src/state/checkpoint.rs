@@ -42,6 +42,7 @@ fn directory(change: Unfinished) -> PathBuf {
         Unfinished::Kubelet => "kubelet",
         Unfinished::Files => "files",
         Unfinished::Rejoin => "rejoin",
+        Unfinished::Address => "address",
     };
     root().join(name)
 }

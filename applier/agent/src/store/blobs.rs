@@ -49,8 +49,8 @@ impl Store {
         self.root.join("misses.json")
     }
 
-    pub fn snapshots(&self) -> PathBuf {
-        self.root.join("snapshots")
+    pub fn backups(&self) -> PathBuf {
+        self.root.join("backups")
     }
 
     fn contents_file(&self, bundle: Digest) -> PathBuf {

@@ -15,10 +15,12 @@ mod lock;
 mod merge;
 mod prune;
 mod push;
+mod readdress;
 mod reboot;
 mod remove;
 mod reset;
 mod restore;
+mod rotate;
 mod sbom;
 mod sign;
 mod stage;
@@ -42,6 +44,8 @@ pub enum Command {
     Status(status::Args),
     Certs(certs::Args),
     Reboot(reboot::Args),
+    Rotate(rotate::Args),
+    Readdress(readdress::Args),
     Support(support::Args),
     Kubeconfig(kubeconfig::Args),
     Remove(remove::Args),
@@ -74,6 +78,8 @@ impl Command {
             Self::Status(args) => args.run(ui),
             Self::Certs(args) => args.run(ui),
             Self::Reboot(args) => args.run(ui),
+            Self::Rotate(args) => args.run(ui),
+            Self::Readdress(args) => args.run(ui),
             Self::Support(args) => args.run(ui),
             Self::Kubeconfig(args) => args.run(ui),
             Self::Remove(args) => args.run(ui),

@@ -12,15 +12,22 @@ use crate::{
     output::{progress::Progress, report::ConfirmedPlanArgs, ui::Ui},
 };
 
-/// Rebuild the control planes from a backup, on the same hosts or on new ones
+/// Rebuild the control planes from a backup or a survivor, on the same hosts or on new ones
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   kbundle restore dc1.backup --hosts hosts.toml --confirm dc1
-  kbundle restore dc1.backup --bundle edge.kb --hosts hosts.toml --confirm dc1")]
+  kbundle restore dc1.backup --bundle edge.kb --hosts hosts.toml --confirm dc1
+  kbundle restore --from-host cp2 --hosts hosts.toml --confirm dc1")]
 pub struct Args {
     /// What `kbundle backup` wrote
-    #[arg(value_name = "FILE")]
-    backup: PathBuf,
+    #[arg(value_name = "FILE", required_unless_present = "from_host")]
+    backup: Option<PathBuf>,
+    /// Take this control plane's own data instead, or its newest backup where that is gone
+    #[arg(long, value_name = "NAME", conflicts_with = "backup")]
+    from_host: Option<String>,
+    /// A private key of age's or SSH's that opens an encrypted backup
+    #[arg(long, short, value_name = "FILE", conflicts_with = "from_host")]
+    identity: Vec<PathBuf>,
     /// The cluster's bundle, for hosts that do not keep it
     #[arg(long)]
     bundle: Option<PathBuf>,
@@ -38,7 +45,11 @@ impl Args {
     pub fn run(self, ui: &Ui) -> Result {
         let mut inventory = self.hosts.inventory(ui)?;
         self.waivers.add_to(&mut inventory);
-        let backup = Backup::open(&self.backup).map_err(Failure::unopened)?;
+        let file = self
+            .backup
+            .as_deref()
+            .map(|path| Backup::open(path, &self.identity));
+        let file = file.transpose().map_err(Failure::unopened)?;
         self.trust.add_to(&mut inventory);
         let signers = inventory.signers.as_deref();
         let opened = self
@@ -57,13 +68,27 @@ impl Args {
             self.consent.confirm.as_deref(),
             self.consent.control(&progress),
         );
-        let report = self.hosts.run(&inventory, &[], &progress, async |access| {
-            kbundle_engine::restore(&backup, bundle, access, confirmed, control).await
+        let (report, backup) = self.hosts.run(&inventory, &[], &progress, async |access| {
+            let backup = match file {
+                Some(backup) => backup,
+                None => {
+                    kbundle_engine::from_host(
+                        access,
+                        self.from_host.as_deref().unwrap_or_default(),
+                        control.dry_run,
+                    )
+                    .await?
+                }
+            };
+            Ok((
+                kbundle_engine::restore(&backup, bundle, access, confirmed, control).await?,
+                backup,
+            ))
         })?;
         let success = format!(
-            "Restored {} to how it was at {}",
+            "Restored {} to {}",
             backup.cluster(),
-            backup.created()
+            backup.state_in_words()
         );
         self.consent
             .plan

@@ -59,6 +59,18 @@ pub fn text(status: &Status, all_runs: bool) -> String {
         );
     }
     text.extend(status.etcd.iter().map(|member| format!("{member}\n")));
+    let backups = status
+        .hosts
+        .iter()
+        .filter_map(|host| Some((host, host.newest_backup.as_ref()?)));
+    text += &match backups.min_by_key(|(_, backup)| backup.age_seconds) {
+        Some((host, backup)) => format!(
+            "Newest backup: {} old, on {}\n",
+            table::time_left(Some(backup.age_seconds as i64)),
+            host.name
+        ),
+        None => "Newest backup: none on the control planes\n".to_owned(),
+    };
     let latest = status.runs.last().map(|run| &run.record.started);
     for run in status
         .runs

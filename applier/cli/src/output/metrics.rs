@@ -119,6 +119,11 @@ pub fn of(status: &Status, now: SystemTime) -> String {
         whole(end(&status.nearest_ca_expiry)),
     );
     page.gauge(
+        "backup_timestamp_seconds",
+        "When the host made its newest backup.",
+        hosts(&|it| Some(now - it.newest_backup.as_ref()?.age_seconds as i64)),
+    );
+    page.gauge(
         "etcd_database_bytes",
         "The size of the member's database.",
         members(&|it| it.bytes),

@@ -47,15 +47,9 @@ impl<'a> Api<'a> {
                 address: fleet.hosts[host].facts.kubernetes.api_server?,
             })
         };
-        Self {
-            fleet,
-            endpoints: RefCell::new(
-                membership::endpoints(&fleet.hosts)
-                    .into_iter()
-                    .filter_map(endpoint)
-                    .collect(),
-            ),
-        }
+        let mut hosts = membership::endpoints(&fleet.hosts);
+        hosts.sort_by_key(|&host| fleet.hosts[host].is_moving());
+        Self::through(fleet, hosts.into_iter().filter_map(endpoint))
     }
 
     /// A client that asks only these control planes.

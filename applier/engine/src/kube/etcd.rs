@@ -54,3 +54,24 @@ pub async fn alarms(api: &Api<'_>) -> Result<Vec<(String, String)>> {
         .map(|it| (field(it, "memberID"), field(it, "alarm")))
         .collect())
 }
+
+/// The remedy for an etcd that is out of quota.
+pub const RELIEVE: &str = "run `kbundle apply --repair`, which compacts and defragments it; if its data is too much, delete objects first, \
+                           or raise quota-backend-bytes under [cluster.etcd.args]";
+
+pub async fn is_full(api: &Api<'_>) -> Result<bool> {
+    let status = api.etcd("/v3/maintenance/status", &json!({})).await?;
+    Ok(status.is_some_and(|it| it.contains("alarm:NOSPACE")))
+}
+
+pub async fn clear_quota_alarms(api: &Api<'_>) -> Result<()> {
+    for (member, alarm) in alarms(api)
+        .await?
+        .into_iter()
+        .filter(|(_, alarm)| alarm == "NOSPACE")
+    {
+        let request = json!({"action": "DEACTIVATE", "memberID": member, "alarm": alarm});
+        api.etcd("/v3/maintenance/alarm", &request).await?;
+    }
+    Ok(())
+}

@@ -19,6 +19,6 @@ pub mod resources;
 pub use lease::{await_kubelet, await_reconnection};
 pub use reading::{read, state};
 pub use requests::{
-    UNFINISHED_RESTORE, config_map, coredns, delete_node, entry, forget_restore, kube_proxy_set,
-    node, nodes, pods_on, tokens, write_loaded, write_record,
+    RECORD, UNFINISHED_RESTORE, config_map, coredns, delete_node, entry, forget_restore,
+    kube_proxy_set, node, nodes, pods_on, tokens, write_loaded, write_record,
 };

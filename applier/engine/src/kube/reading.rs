@@ -14,7 +14,10 @@ use kbundle_planner::{
         ClusterState, Loaded, Record, kube_proxy,
         objects::{List, Token},
     },
-    model::membership::{self, ca_of, endpoints},
+    model::{
+        ObservedHost,
+        membership::{self, ca_of, endpoints},
+    },
 };
 use kbundle_protocol::{AgentError, ErrorKind, Stored};
 use serde_json::Value;
@@ -42,7 +45,27 @@ pub async fn read(
     let Some(ca) = api.host().and_then(ca_of) else {
         return Ok(None);
     };
+    let moved =
+        |host: &ObservedHost| Some(membership::changed_address(host)?.on(host.config.label()));
+    // Nothing would answer there.
+    let is_gone = |host: &&ObservedHost| {
+        host.facts
+            .kubernetes
+            .api_server
+            .is_some_and(|it| !host.has_address(it.ip()))
+    };
+    if let Some(problem) = api.host().filter(is_gone).and_then(moved) {
+        return Err(problem);
+    }
     if api.wait_until_ready(Duration::ZERO).await.is_err() {
+        if let Some(problem) = fleet
+            .hosts
+            .iter()
+            .filter(|it| it.is_control_plane())
+            .find_map(moved)
+        {
+            return Err(problem);
+        }
         let mut asked = endpoints(&fleet.hosts)
             .into_iter()
             .map(|index| &fleet.hosts[index]);
@@ -149,6 +172,11 @@ pub async fn state(api: &Api<'_>, ca: &str) -> Result<ClusterState> {
             .unwrap_or_default();
         Record::parse(json.as_bytes()).context("reading the ConfigMap kube-system/kbundle")
     });
+    let (mut members, mut etcd_is_full) = (None, false);
+    if config["etcd"]["external"].is_null() {
+        (members, etcd_is_full) = futures_util::try_join!(etcd::members(api), etcd::is_full(api))
+            .map(|(members, is_full)| (Some(members), is_full))?;
+    }
     Ok(ClusterState {
         ca: ca.to_owned(),
         server: server.context("the cluster's cluster-info names no server")?,
@@ -158,11 +186,8 @@ pub async fn state(api: &Api<'_>, ca: &str) -> Result<ClusterState> {
             .transpose()
             .with_context(|| format!("reading the ConfigMap kube-system/{LOADED}"))?
             .unwrap_or_default(),
-        etcd: if config["etcd"]["external"].is_null() {
-            Some(etcd::members(api).await?)
-        } else {
-            None
-        },
+        etcd: members,
+        etcd_is_full,
         config,
         nodes,
         corefile,

@@ -2,6 +2,7 @@
 
 pub mod addons;
 pub mod bundles;
+pub mod floating_ip;
 pub mod health;
 mod images;
 pub mod misses;

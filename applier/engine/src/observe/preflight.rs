@@ -5,20 +5,24 @@ use kbundle_manifests::{Check, Source, inventory::Role};
 use kbundle_planner::{
     Problem,
     checks::{self, upgrade},
-    diff::{NodeDiff, change::Change},
+    diff::{NodeDiff, change::Change, static_pods::AgainstInventory},
     model::{Certificate, DesiredState, Goal, JoinState, Node, State, membership},
+    plan::apply::raises_quota,
 };
 use kbundle_protocol::{CertificateUse, ReadVitals, paths};
 
 use super::{
-    images, reach, static_pods, supply,
+    floating_ip, images, reach, static_pods, supply,
     survey::{Depth, survey},
 };
 use crate::{
     bundle_source::BundleSource,
     clock,
     fleet::Fleet,
-    kube::placement::{Placement, Stranded},
+    kube::{
+        etcd,
+        placement::{Placement, Stranded},
+    },
     operator::Error,
     session::Session,
 };
@@ -42,6 +46,8 @@ pub async fn inspect<'a>(
     let mut found = Vec::new();
     if installing {
         found.extend(reach::check(desired, fleet).await);
+        found.extend(floating_ip::taken(desired, fleet).await);
+        found.extend(full_etcd(desired).filter(|_| !repair || goal != Goal::Apply));
         found.extend(images::check(desired, &hosts, session).await?);
         found.extend(hand_edits(desired, &hosts, fleet).await);
         found.extend(shut_out_kubelets(desired, fleet).await);
@@ -70,6 +76,13 @@ pub async fn inspect<'a>(
         }
     }
     Ok(hosts)
+}
+
+/// Compacting drops history, so it is done only when asked for, or with a higher quota.
+fn full_etcd(desired: &DesiredState) -> Option<Problem> {
+    let cluster = desired.cluster.filter(|it| it.etcd_is_full)?;
+    let cause = "etcd is out of quota, so the cluster can write nothing";
+    (!raises_quota(desired, cluster)).then(|| Problem::new(Check::Etcd, cause, etcd::RELIEVE))
 }
 
 /// A problem for each member that is not ready and whose kubelet's certificate has expired, which no step would mend.
@@ -108,7 +121,7 @@ async fn shut_out_kubelets(desired: &DesiredState<'_>, fleet: &Fleet<'_>) -> Vec
 }
 
 /// What was added to a manifest by hand, and would be lost when it is written anew, or be missing on a control plane that joins.
-async fn hand_edits(
+pub async fn hand_edits(
     desired: &DesiredState<'_>,
     diffs: &[NodeDiff<'_>],
     fleet: &Fleet<'_>,

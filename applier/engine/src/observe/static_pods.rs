@@ -2,15 +2,12 @@
 
 use anyhow::Result;
 use kbundle_planner::{
-    diff::{
-        change::{API_SERVER, ETCD},
-        static_pods::Edit,
-    },
+    diff::change::{API_SERVER, ETCD},
     kube::objects::version,
     model::{DesiredState, JoinState, Node},
     render::{self, kubeadm},
 };
-use kbundle_protocol::{RenderManifests, Unfinished};
+use kbundle_protocol::{Edit, RenderManifests, Unfinished};
 
 use crate::transport::Agent;
 

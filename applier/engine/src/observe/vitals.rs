@@ -15,31 +15,41 @@ use tokio::time::timeout;
 
 use crate::{
     clock,
+    fleet::Fleet,
     kube::{self, api::Api},
     session::Session,
 };
 
 const CLUSTER_TIME: Duration = Duration::from_secs(20);
 
+pub async fn host<'a>(
+    fleet: &Fleet<'_>,
+    host: &'a ObservedHost,
+    name: String,
+) -> Result<HostHealth<'a>> {
+    let vitals = fleet.agent(host.id).call(ReadVitals {}).await?;
+    let now = clock::now_ahead_by(host.clock.0);
+    let certificates = vitals
+        .certificates
+        .iter()
+        .map(|it| Certificate::new(&name, it, now))
+        .collect();
+    Ok(HostHealth {
+        host,
+        name,
+        vitals,
+        certificates,
+    })
+}
+
 /// Reads each host's vitals, with a problem for each host that gave none.
 pub async fn hosts<'a>(session: &Session<'a>) -> (Vec<HostHealth<'a>>, Vec<Problem>) {
     let fleet = session.fleet;
     let examine = async |host: &'a ObservedHost| -> Result<HostHealth<'a>, Problem> {
         let name = host.name(session.access.inventory);
-        let vitals = fleet.agent(host.id).call(ReadVitals {}).await;
-        let vitals = vitals.map_err(|error| {
+        let health = self::host(fleet, host, name.clone()).await;
+        health.map_err(|error| {
             Problem::new(Check::Inspect, error, "put that right on the host").on(&name)
-        })?;
-        let certificates = vitals
-            .certificates
-            .iter()
-            .map(|it| Certificate::new(&name, it, clock::now_ahead_by(host.clock.0)))
-            .collect();
-        Ok(HostHealth {
-            host,
-            name,
-            vitals,
-            certificates,
         })
     };
     let unreachable = fleet

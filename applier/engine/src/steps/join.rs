@@ -12,7 +12,11 @@ use kbundle_planner::{
     diff::change,
     kube::{self, ApiEndpoint, Overlay, admission::fence_name, etcd::Member, objects::KubeNode},
     model::{self, JoinState, Node, membership},
-    render::{self, cis, encryption, mounts},
+    render::{
+        self, cis,
+        encryption::{Key, Keyring},
+        mounts,
+    },
 };
 use kbundle_protocol::{
     API_COMPONENTS, Configure, Discard, HostFile, Leftover, Membership, NoteSettings, Place,
@@ -143,7 +147,7 @@ fn encryption_key(run: &ApplyContext) -> Option<HostFile> {
     run.desired
         .settings
         .has_encryption_key()
-        .then(|| encryption::config(random_bytes()))
+        .then(|| Keyring::of(Key::new(1, random_bytes())).file())
 }
 
 pub async fn prepare_init(run: &ApplyContext<'_>, node: &Node<'_>) -> Result<()> {

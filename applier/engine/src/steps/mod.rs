@@ -1,10 +1,12 @@
 //! What each step of `apply` does.
 
 mod addon;
+pub mod backup;
 mod context;
 mod credentials;
 mod deliver;
 mod dns;
+mod etcd;
 mod hooks;
 mod install;
 pub mod join;
@@ -12,12 +14,15 @@ pub mod kubeadm;
 mod nodes;
 mod outdated;
 mod probe;
+pub mod readdress;
 pub mod reboot;
+pub mod renewal;
 mod rollout;
+pub mod rotate;
 mod safeguards;
 mod table;
 
 pub use context::ApplyContext;
-pub use credentials::issue_token;
+
 pub use deliver::Delivery;
 pub use table::operation;

@@ -36,7 +36,7 @@ async fn until_node<T>(
     with_logs(run, node, result.await).await
 }
 
-async fn with_logs<T>(run: &ApplyContext<'_>, node: &Node<'_>, result: Result<T>) -> Result<T> {
+pub async fn with_logs<T>(run: &ApplyContext<'_>, node: &Node<'_>, result: Result<T>) -> Result<T> {
     match result {
         Err(error) if !error.is::<Disconnected>() => {
             let logs = recent_logs(run, node).await;

@@ -33,6 +33,9 @@ use crate::{
 const SCRIPT_TIME: Duration = Duration::from_secs(60 * 60);
 const STOPPED: &str = "no further node was taken, and this one stays out of service: put that right, then run the same command again";
 
+const POD_IS_DOWN: &str =
+    "no further node was taken: mend or delete that pod, then run the same command again";
+
 pub struct RebootOptions {
     /// Runs on each node once it is drained.
     pub script: Option<String>,
@@ -71,7 +74,7 @@ impl<'a> Executor<Task<'a>> for Rebooter<'a> {
                     effect,
                 )
             }
-                        Phase::Drain => Operation::new("drain", "cordon and drain it", self.drain(target)),
+            Phase::Drain => Operation::new("drain", "cordon and drain it", self.drain(target)),
             Phase::Script => {
                 Operation::new("script", "run the script", self.script(target)).remedy(STOPPED)
             }
@@ -84,7 +87,12 @@ impl<'a> Executor<Task<'a>> for Rebooter<'a> {
                 self.await_return(node),
             )
             .remedy(STOPPED),
-            Phase::Done => Operation::new("await-pods", "wait for the pods that stopped with it", self.conclude(target)).remedy("no further node was taken: mend or delete that pod, then run the same command again"),
+            Phase::Done => Operation::new(
+                "await-pods",
+                "wait for the pods that stopped with it",
+                self.conclude(target),
+            )
+            .remedy(POD_IS_DOWN),
         }
     }
 

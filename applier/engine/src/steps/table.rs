@@ -1,5 +1,7 @@
 //! Each step of `apply`, `stage` and `adopt`: its name, its title, its effect and its remedy.
 
+use std::time::Duration;
+
 use anyhow::Result;
 use kbundle_manifests::Check;
 use kbundle_planner::{
@@ -16,9 +18,9 @@ use kbundle_planner::{
 use kbundle_protocol::{Part, PartKind, Unfinished};
 
 use super::{
-    addon,
+    addon, backup,
     context::ApplyContext,
-    credentials, deliver, dns, hooks, install, join, nodes, outdated, probe,
+    credentials, deliver, dns, etcd, hooks, install, join, nodes, outdated, probe, renewal,
     rollout::{
         addons, collect, control_plane, drain, kube_proxy, lvscare, restart, settings, switch,
         take_over,
@@ -27,6 +29,7 @@ use super::{
 };
 use crate::{
     kube,
+    observe::floating_ip,
     runner::{Cause, Executor, Operation},
 };
 
@@ -107,6 +110,14 @@ fn on_cluster<'a>(run: &'a ApplyContext<'a>, action: ClusterAction) -> Operation
         ClusterAction::AwaitDns => {
             Operation::new("await-dns", "wait for CoreDNS", dns::await_ready(run)).remedy(CHECK_DNS)
         }
+        ClusterAction::AwaitFloatingIp => Operation::new("await-floating-ip", "wait for the API at the floating IP", async {
+            match run.desired.inventory.cluster.floating_ip {
+                Some(ip) => floating_ip::await_api(run.fleet, run.api, ip, Duration::from_secs(30)).await,
+                None => Ok(()),
+            }
+        }).remedy(floating_ip::SEE),
+        ClusterAction::RelieveEtcd => Operation::new("relieve-etcd", "compact and defragment etcd, and clear its alarm", etcd::relieve(run))
+            .remedy("delete objects, or raise quota-backend-bytes under [cluster.etcd.args]; then run the same command again"),
         ClusterAction::SetSafeguards => Operation::new(
             "safeguards",
             "set the cluster's safeguards",
@@ -208,7 +219,11 @@ fn on_host<'a>(
         Action::StageBinaries => Operation::new("lay", "lay the new programs beside the old, and try them", install::stage_binaries(run, diff))
             .remedy("no node was drained or switched: build the bundle with a release of that program that suits the hosts' OS"),
         Action::Rollback => Operation::new("go-back", "go back to its former programs", switch::roll_back(run, diff, Unfinished::Programs)),
-        Action::Snapshot => Operation::new("snapshot", "save a snapshot of etcd", control_plane::snapshot(run, node)),
+        Action::Backup { before_upgrade: true } => Operation::new("snapshot", "back the cluster up", backup::before_upgrade(run, node)),
+        Action::Backup { .. } => Operation::new("backup", "make a first backup in the directory", backup::regular(run, node))
+            .remedy("check `directory` under [backup], then run the same command again"),
+        Action::RaiseQuota => Operation::new("raise-quota", "raise etcd's quota", etcd::raise_quota(run, node)),
+        Action::Renew => Operation::new("renew", "renew the certificates that are due", renewal::renew_node(run, node)),
         Action::SetConfig { upgrades } => Operation::new("set-config", "update the cluster's configuration", settings::set_config(run, diff, upgrades)).remedy(CORRECT_INVENTORY),
         Action::UpgradeControlPlane { first } => Operation::new("upgrade-control-plane", "upgrade its control plane (kubeadm upgrade)", control_plane::upgrade(run, diff, first)).remedy(ROLLOUT_STOPPED),
         Action::Hook(hook) => Operation::new(hook.name(), format!("run the {} hook", hook.name()), drain::hook(run, node, hook)),
@@ -249,6 +264,7 @@ fn configure<'a>(
         PartKind::Containerd => "set up containerd",
         PartKind::ImageRestore => "restore lost images at boot",
         PartKind::Kubelet => "set up the kubelet",
+        PartKind::Maintenance => "have it renew its certificates and back up by itself",
         PartKind::MountedFiles => "write the components' files",
         PartKind::Mounts => "have services wait for their data",
         PartKind::PodNetwork => "set up the pod network",

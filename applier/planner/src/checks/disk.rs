@@ -7,7 +7,7 @@ use std::{
 
 use kbundle_bundles::Blob;
 use kbundle_manifests::{Check, inventory::Host};
-use kbundle_protocol::{Directory, Stage, paths};
+use kbundle_protocol::{Directory, Reserve, Stage, paths};
 
 use crate::{
     diff::{NodeDiff, change::Change},
@@ -166,7 +166,7 @@ pub fn shortages<'a>(
     let shortage = |writes: Vec<(&Directory, u64)>| {
         let space = writes[0].0;
         let reserve = if watched.contains(&space.device) {
-            reserve(node.config(), space.total_bytes)
+            reserve(node.config()).of(space.total_bytes)
         } else {
             0
         };
@@ -197,8 +197,8 @@ pub fn shortages<'a>(
     by_device.into_values().filter_map(shortage).collect()
 }
 
-/// The free bytes below which the kubelet evicts pods.
-fn reserve(host: &Host, total: u64) -> u64 {
+/// The free space below which the kubelet evicts pods.
+pub fn reserve(host: &Host) -> Reserve {
     let flag = host
         .kubelet_args
         .iter()
@@ -221,20 +221,21 @@ fn reserve(host: &Host, total: u64) -> u64 {
             .filter_map(|(signal, level)| Some((&**signal, level.as_str()?)))
             .collect(),
     };
-    let bytes = |level: &&str| match level.strip_suffix('%') {
-        // Either end turns the threshold off.
-        Some(percent) => percent
-            .parse::<f64>()
-            .ok()
-            .filter(|&it| it < 100.0)
-            .map(|it| (total as f64 * it / 100.0) as u64),
-        None => quantity(level),
+    let levels = || {
+        ["nodefs.available", "imagefs.available"]
+            .iter()
+            .filter_map(|signal| thresholds.get(signal))
     };
-    ["nodefs.available", "imagefs.available"]
-        .iter()
-        .filter_map(|signal| bytes(thresholds.get(signal)?))
-        .max()
-        .unwrap_or(0)
+    let percents = levels().filter_map(|level| level.strip_suffix('%')?.parse::<f64>().ok());
+    Reserve {
+        // Either end turns the threshold off.
+        percent: percents.filter(|&it| it < 100.0).fold(0.0, f64::max),
+        bytes: levels()
+            .filter(|level| !level.ends_with('%'))
+            .filter_map(|level| quantity(level))
+            .max()
+            .unwrap_or(0),
+    }
 }
 
 /// The snapshots and copies of etcd's data that an upgrade or a restore makes.
@@ -248,10 +249,11 @@ fn etcd_copies<'a>(
     let mut copies = Vec::new();
     if Change::of(desired, diff).control_plane {
         // kubeadm copies all of it to /etc/kubernetes/tmp.
-        copies.extend([
-            (store, data.database_bytes.unwrap_or(0)),
-            (Path::new("/etc"), data.total_bytes),
-        ]);
+        copies.push((Path::new("/etc"), data.total_bytes));
+        let backup = data
+            .database_bytes
+            .filter(|_| desired.inventory.backups.directory.is_none());
+        copies.extend(backup.map(|bytes| (store, bytes)));
     }
     let device = |path: &Path| {
         node.facts()

@@ -2,6 +2,7 @@
 
 mod cluster;
 pub mod disk;
+pub mod floating_ip;
 mod host;
 mod network;
 mod overrides;
@@ -39,6 +40,7 @@ pub fn run(
     }
     if installing {
         problems.extend(network::check(desired));
+        problems.extend(floating_ip::check(desired));
         problems.extend(cluster::check(desired));
         problems.extend(overrides::check(desired));
         problems.extend(upgrade::check(desired, diffs));

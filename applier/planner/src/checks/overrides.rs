@@ -9,6 +9,8 @@ use kbundle_manifests::{
 use kbundle_protocol::{Content, Flag, PartKind, host_path, paths};
 use serde_json::{Value, json};
 
+use kbundle_protocol::{Mount, section_of};
+
 use crate::{
     diff::{
         NodeDiff,
@@ -65,11 +67,15 @@ fn contradiction(what: &str, given: &str, fixed: &str, key: &str) -> Option<Prob
 
 /// The last of that name, or for etcd its variable.
 fn value_of(config: &Value, component: &str, name: &str) -> Option<String> {
-    let flag = Overlay::flags(config, component)
+    let flag = Flag::listed(config, component)
         .into_iter()
         .rfind(|flag| flag.name == name);
     let variable = format!("ETCD_{}", name.to_uppercase().replace('-', "_"));
-    let variables = items(&Overlay::section(config, component)["extraEnvs"]);
+    let variables = items(
+        &config
+            .pointer(section_of(component))
+            .unwrap_or(&Value::Null)["extraEnvs"],
+    );
     flag.map(|flag| flag.value).or_else(|| {
         Some(text(&variables.iter().find(|it| it["name"] == variable)?["value"]).to_owned())
     })
@@ -234,8 +240,8 @@ fn unmounted_data(desired: &DesiredState, wanted: &Value) -> Vec<Problem> {
             .map(|path| ("etcd's --wal-dir", path)),
     );
     let mut mounts = [
-        Overlay::mounts(wanted, API_SERVER),
-        Overlay::mounts(&desired.kubeadm_config, API_SERVER),
+        Mount::listed(wanted, API_SERVER),
+        Mount::listed(&desired.kubeadm_config, API_SERVER),
     ]
     .concat();
     mounts.retain(|mount| !mount.read_only);

@@ -1,88 +1,32 @@
-//! How a control plane's manifests differ from those that kubeadm would write from the cluster's configuration.
+//! What becomes of an edit that was made to a manifest by hand.
 
-use kbundle_protocol::{Flag, Mount, StaticPod};
-use serde_json::{Value, json};
+use kbundle_protocol::{Edit, Flag, Mount};
 
 use super::change::{API_SERVER, ETCD};
-use crate::{
-    kube::{Overlay, objects::items},
-    model::DesiredState,
-};
+use crate::{kube::Overlay, model::DesiredState};
 
-/// kubeadm gives these to a member as it joins, and etcd ignores them afterwards.
-const JOINING_FLAGS: [&str; 2] = ["initial-cluster", "initial-cluster-state"];
-const REPEATABLE_FLAGS: [&str; 3] = [
-    "service-account-issuer",
-    "service-account-key-file",
-    "tls-sni-cert-key",
-];
-
-fn is_repeatable(flag: &Flag) -> bool {
-    REPEATABLE_FLAGS.contains(&&*flag.name)
-}
-
-/// What someone has done to one manifest.
-#[derive(Debug, Default, PartialEq)]
-pub struct Edit {
-    pub component: String,
-    /// Added, or given another value.
-    pub flags: Vec<Flag>,
-    pub removed_flags: Vec<String>,
-    pub mounts: Vec<Mount>,
-    /// All of its flags.
-    running: Vec<Flag>,
-}
-
-impl Edit {
-    pub fn between(component: &str, expected: &StaticPod, running: &StaticPod) -> Option<Self> {
-        let counts = |flag: &&Flag| component != ETCD || !JOINING_FLAGS.contains(&&*flag.name);
-        let is_expected = |mount: &Mount| {
-            expected
-                .mounts
-                .iter()
-                .any(|it| (&it.host_path, &it.mount_path) == (&mount.host_path, &mount.mount_path))
-        };
-        let removed = expected
-            .flags
-            .iter()
-            .filter(counts)
-            .filter(|flag| running.flag(&flag.name).is_none());
-        let edit = Self {
-            component: component.to_owned(),
-            flags: running
-                .flags
-                .iter()
-                .filter(counts)
-                .filter(|flag| !expected.flags.contains(flag))
-                .cloned()
-                .collect(),
-            removed_flags: removed.map(|flag| flag.name.clone()).collect(),
-            mounts: running
-                .mounts
-                .iter()
-                .filter(|mount| !is_expected(mount))
-                .cloned()
-                .collect(),
-            running: running.flags.clone(),
-        };
-        (!(edit.flags.is_empty() && edit.removed_flags.is_empty() && edit.mounts.is_empty()))
-            .then_some(edit)
-    }
-
-    /// The edit that remains.
+/// What the inventory has to do with an edit.
+pub trait AgainstInventory: Sized {
     /// Without what the inventory has a say in. `None` if writing the manifest anew would then lose nothing.
-    pub fn unless_listed(mut self, desired: &DesiredState) -> Option<Self> {
+    fn unless_listed(self, desired: &DesiredState) -> Option<Self>;
+    fn describe(&self) -> String;
+    /// The remedy, with the lines of the inventory that keep its flags and mounts.
+    fn remedy(&self) -> String;
+}
+
+impl AgainstInventory for Edit {
+    fn unless_listed(mut self, desired: &DesiredState) -> Option<Self> {
         let (wanted, applied) = (
             Overlay::wanted(desired).cluster,
             &desired.settings.record.applied.cluster,
         );
         let (listed, former) = (
-            Overlay::flags(&wanted, &self.component),
-            Overlay::flags(applied, &self.component),
+            Flag::listed(&wanted, &self.component),
+            Flag::listed(applied, &self.component),
         );
         // A listed flag replaces all that kubeadm would give of its name.
         let is_listed = |flag: &Flag| {
-            if is_repeatable(flag) {
+            if flag.is_repeatable() {
                 let mut same = self.running.iter().filter(|it| it.name == flag.name);
                 return same.all(|it| listed.contains(it) || former.contains(it));
             }
@@ -91,7 +35,7 @@ impl Edit {
                 .any(|it| it == flag || (it.name == flag.name && !former.contains(it)))
         };
         self.flags.retain(|flag| !is_listed(flag));
-        let mounts = Overlay::mounts(&wanted, &self.component);
+        let mounts = Mount::listed(&wanted, &self.component);
         self.mounts.retain(|mount| {
             !mounts
                 .iter()
@@ -101,7 +45,7 @@ impl Edit {
         (!self.flags.is_empty() || !self.mounts.is_empty()).then_some(self)
     }
 
-    pub fn describe(&self) -> String {
+    fn describe(&self) -> String {
         let flags = self
             .flags
             .iter()
@@ -121,8 +65,7 @@ impl Edit {
         )
     }
 
-    /// The remedy, with the lines of the inventory that keep its flags and mounts.
-    pub fn remedy(&self) -> String {
+    fn remedy(&self) -> String {
         let (table, section) = match &*self.component {
             API_SERVER => ("api-server", "apiServer"),
             ETCD => (ETCD, ""),
@@ -131,7 +74,7 @@ impl Edit {
         };
         let mut lines = String::new();
         let (repeated, single): (Vec<_>, Vec<_>) =
-            self.flags.iter().partition(|it| is_repeatable(it));
+            self.flags.iter().partition(|it| it.is_repeatable());
         if !single.is_empty() {
             lines += &format!("\n[cluster.{table}.args]");
             let last = std::collections::BTreeMap::from_iter(
@@ -168,44 +111,13 @@ impl Edit {
             false => format!("{undo}, or keep it with these lines in the inventory:{lines}"),
         }
     }
-
-    /// Writes it into kubeadm's configuration.
-    pub fn fold_into(&self, config: &mut Value) {
-        let (mut flags, mut mounts) = (
-            Overlay::flags(config, &self.component),
-            Overlay::mounts(config, &self.component),
-        );
-        for edited in &self.flags {
-            flags.retain(|flag| flag.name != edited.name);
-            let all = Vec::from_iter(
-                self.running
-                    .iter()
-                    .filter(|flag| flag.name == edited.name)
-                    .cloned(),
-            );
-            // The first issuer is the one that signs, and of other flags the last counts.
-            let overridden = if is_repeatable(edited) {
-                0
-            } else {
-                all.len() - 1
-            };
-            flags.extend(all.into_iter().skip(overridden));
-        }
-        mounts.retain(|mount| self.mounts.iter().all(|it| it.name != mount.name));
-        mounts.extend(self.mounts.iter().cloned());
-        if let Some(section) = config.pointer_mut(Overlay::pointer(&self.component)) {
-            section["extraArgs"] = json!(flags);
-            if self.component != ETCD
-                && (!mounts.is_empty() || !items(&section["extraVolumes"]).is_empty())
-            {
-                section["extraVolumes"] = json!(mounts);
-            }
-        }
-    }
 }
 
 #[cfg(test)]
 mod tests {
+    use kbundle_protocol::StaticPod;
+    use serde_json::{Value, json};
+
     use super::*;
 
     fn pod(command: &[&str], mounted: &[&str]) -> StaticPod {

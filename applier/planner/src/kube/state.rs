@@ -25,6 +25,8 @@ pub struct ClusterState {
     pub nodes: Vec<KubeNode>,
     /// `None` when etcd is not the control planes' own.
     pub etcd: Option<Vec<etcd::Member>>,
+    /// It has run out of quota, and refuses every write until its alarm is cleared.
+    pub etcd_is_full: bool,
     pub corefile: Option<String>,
     /// CoreDNS's Deployment.
     pub dns: Option<Value>,

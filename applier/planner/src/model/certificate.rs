@@ -47,12 +47,12 @@ pub enum State {
 
 impl State {
     /// A kubelet replaces its certificate before the last tenth of its life, however short that is.
-    fn at(now: i64, start: i64, end: i64) -> Self {
+    fn at(now: i64, start: i64, end: i64, life: i64) -> Self {
         if now > end {
             Self::Expired
         } else if now < start {
             Self::NotYetValid
-        } else if end - now < NOTICE.min((end - start) / 10) {
+        } else if end - now < NOTICE.min(life.min(end - start) / 10) {
             Self::Expiring
         } else {
             Self::Valid
@@ -95,7 +95,12 @@ impl Certificate {
             validity.not_before.timestamp(),
             validity.not_after.timestamp(),
         );
-        self.state = State::at(now, start, end);
+        self.state = State::at(
+            now,
+            start,
+            end,
+            found.life.map_or(i64::MAX, |it| it.as_secs() as i64),
+        );
         self.seconds_left = Some(end - now);
         self.expires = Some(text::timestamp(
             SystemTime::UNIX_EPOCH + Duration::from_secs(end.max(0).unsigned_abs()),
@@ -135,7 +140,7 @@ mod tests {
 
     #[test]
     fn notice_is_thirty_days_or_a_tenth_of_a_short_life() {
-        let year = |day| State::at(day * DAY, 0, 365 * DAY);
+        let year = |day| State::at(day * DAY, 0, 365 * DAY, i64::MAX);
         assert_eq!(
             [-1, 334, 336, 366].map(year),
             [
@@ -145,8 +150,10 @@ mod tests {
                 State::Expired
             ]
         );
-        assert_eq!(State::at(DAY * 8 / 10, 0, DAY), State::Valid);
-        assert_eq!(State::at(DAY * 19 / 20, 0, DAY), State::Expiring);
+        // It has the start of a CA that is much older.
+        assert_eq!(State::at(300 * DAY, 0, 301 * DAY, DAY), State::Valid);
+        assert_eq!(State::at(DAY * 8 / 10, 0, DAY, i64::MAX), State::Valid);
+        assert_eq!(State::at(DAY * 19 / 20, 0, DAY, i64::MAX), State::Expiring);
     }
 
     #[test]
@@ -156,6 +163,7 @@ mod tests {
             purpose: CertificateUse::ControlPlane,
             path: "/pki/apiserver.crt".into(),
             der: Ok(vec![0x30, 0x82, 0xff, 0xff, 1]),
+            life: None,
         };
         let certificate = Certificate::new("cp1", &found, SystemTime::now());
         assert!(certificate.has_lapsed());

@@ -336,7 +336,12 @@ impl<'a> DesiredState<'a> {
             .cluster
             .into_iter()
             .flat_map(|cluster| &cluster.nodes)
-            .filter(|node| node.is_control_plane());
+            .filter(|node| {
+                node.is_control_plane()
+                    && !self
+                        .selected()
+                        .any(|it| it.host.is_moving() && it.name.as_str() == node.name)
+            });
         let existing = existing.filter_map(|node| node.internal_ips.first().copied());
         let planned = self
             .selected()

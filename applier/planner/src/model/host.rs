@@ -4,7 +4,7 @@ use std::{net::IpAddr, ops::Index};
 
 use kbundle_bundles::Platform;
 use kbundle_manifests::inventory::{Host, Inventory, NodeName, NodeNames, Role};
-use kbundle_protocol::{Facts, Membership, Stage};
+use kbundle_protocol::{Facts, Membership, Stage, Unfinished};
 
 use super::ports::KUBELET_PORT;
 
@@ -57,6 +57,37 @@ impl ObservedHost {
     pub fn has_joined(&self) -> bool {
         let membership = self.facts.receipt.membership.as_ref();
         membership.is_none_or(|it| it.stage == Stage::Done) && self.facts.kubernetes.ca.is_some()
+    }
+
+    pub fn has_address(&self, ip: IpAddr) -> bool {
+        self.facts
+            .addresses
+            .iter()
+            .any(|own| own.address.addr() == ip)
+    }
+
+    /// The addresses that it was set up with as a node, and that it has lost or the inventory replaces.
+    pub fn former_ips(&self) -> Vec<IpAddr> {
+        let is_replaced = |ip: IpAddr| {
+            self.config
+                .node_ips
+                .iter()
+                .any(|&it| it.is_ipv6() == ip.is_ipv6() && it != ip)
+        };
+        let ips = self
+            .facts
+            .node_ips
+            .iter()
+            .copied()
+            .filter(|_| self.has_joined());
+        ips.filter(|&ip| !self.has_address(ip) || is_replaced(ip))
+            .collect()
+    }
+
+    /// Whether `readdress` has work to do on it.
+    pub fn is_moving(&self) -> bool {
+        !self.former_ips().is_empty()
+            || self.facts.receipt.unfinished.contains(&Unfinished::Address)
     }
 
     /// Its membership, once kbundle has brought it so far in that its name and role are fixed.

@@ -22,6 +22,8 @@ pub enum Intent<'a> {
     Remove,
     /// The control planes leave their cluster, and start again from a backup.
     Restore(Snapshot),
+    /// Members take the addresses that they have now.
+    Readdress,
 }
 
 /// What `adopt` is to record.
@@ -50,6 +52,7 @@ impl<'a> Intent<'a> {
                 host.selected && (resumes || self.adopts(host).is_some())
             }
             Self::Remove => false,
+            Self::Readdress => host.selected && host.has_joined(),
             Self::Inspect | Self::Apply | Self::Restore(_) => host.selected,
         }
     }

@@ -112,3 +112,23 @@ pub fn cluster_name<'a>(hosts: impl IntoIterator<Item = &'a ObservedHost>) -> Op
         .into_iter()
         .find_map(|host| host.facts.receipt.membership.as_ref()?.cluster_name())
 }
+
+/// What is wrong if a member is not at the address that its files have.
+pub fn changed_address(host: &ObservedHost) -> Option<Problem> {
+    let (cause, remedy) = match host.former_ips().first() {
+        Some(ip) if host.has_address(*ip) => (
+            format!("it is in the cluster at {ip}, and its node-ip is another"),
+            "to move it, run `kbundle readdress`; otherwise correct node-ip",
+        ),
+        Some(ip) => (
+            format!("it is in the cluster at {ip}, which is no longer its address"),
+            "if it has a new one, run `kbundle readdress`; otherwise bring that interface up",
+        ),
+        None if host.is_moving() => (
+            "its move to another address is unfinished".to_owned(),
+            "run `kbundle readdress` again, which resumes",
+        ),
+        None => return None,
+    };
+    Some(Problem::new(Check::Address, cause, remedy))
+}

@@ -28,4 +28,4 @@ pub use minor::Minor;
 pub use node::{JoinState, Node};
 pub use ports::KUBELET_PORT;
 pub use runtime::{Runtime, RuntimeKind, containerd_version, cri_setting, data_dirs_of};
-pub use settings::{Settings, default_vip, installs_a_network};
+pub use settings::{Settings, default_vip, has_own_encryption, installs_a_network};

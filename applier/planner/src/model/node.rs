@@ -77,10 +77,25 @@ impl<'a> Node<'a> {
             None => join_state(observed, cluster)?,
         };
         let object = cluster.and_then(|cluster| cluster.node(name.as_str()));
-        let registered = object
+        let moves = matches!(intent, Intent::Readdress);
+        if let Some(problem) = membership::changed_address(observed).filter(|_| !moves && !rejoins)
+        {
+            return Err(problem);
+        }
+        let mut registered = object
             .filter(|_| join_state == JoinState::Member)
             .map(|it| it.internal_ips.clone())
             .unwrap_or_default();
+        if moves && !facts.node_ips.is_empty() {
+            let former = observed.former_ips();
+            registered = Vec::from_iter(
+                facts
+                    .node_ips
+                    .iter()
+                    .copied()
+                    .filter(|ip| !former.contains(ip)),
+            );
+        }
         let node = Self {
             host: observed,
             selected: intent.selects(observed),
@@ -94,13 +109,13 @@ impl<'a> Node<'a> {
         };
         let moved = registered
             .first()
-            .filter(|&&address| address != node.ip())
+            .filter(|&&address| address != node.ip() && !moves)
             .map(|address| {
                 let cause = format!("it is in the cluster at {address}, not {}", node.ip());
                 Problem::new(
                     Check::FixedSetting,
                     cause,
-                    "a node's address cannot change: restore it in the inventory",
+                    "restore that address in the inventory",
                 )
             });
         // `adopt` has only now learnt its name.

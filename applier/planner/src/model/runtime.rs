@@ -72,6 +72,13 @@ impl Runtime {
         Self::as_member(host, facts, facts.receipt.membership.as_ref())
     }
 
+    pub fn containerd(&self) -> kbundle_protocol::Containerd {
+        kbundle_protocol::Containerd {
+            socket: self.socket.clone(),
+            snapshotter: self.snapshotter.clone(),
+        }
+    }
+
     /// The same, with a membership that the host has yet to get or to give up.
     pub fn as_member(
         host: &Host,

@@ -272,7 +272,7 @@ impl Settings {
             ("vip", shown(wanted.vip), shown(record.vip)),
             (
                 "endpoint",
-                shown(wanted.endpoint.as_ref()),
+                shown(wanted.endpoint.as_ref().filter(|_| record.vip.is_none())),
                 shown(Some(&self.endpoint)),
             ),
             (
@@ -346,7 +346,15 @@ impl Settings {
 
     /// Whether the control planes hold a key for Secrets that kbundle made.
     pub fn has_encryption_key(&self) -> bool {
-        self.is_created() && (self.record.encrypted || self.record.profile.is_some())
+        self.record.encrypted || (self.is_created() && self.record.profile.is_some())
+    }
+
+    /// A balancer that the site has put in front of a cluster whose nodes go on using the VIP.
+    pub fn added_endpoint<'c>(&self, wanted: &'c Cluster) -> Option<&'c Endpoint> {
+        wanted
+            .endpoint
+            .as_ref()
+            .filter(|_| self.record.vip.is_some())
     }
 
     /// Whether each family is IPv6, the primary one first.
@@ -362,7 +370,7 @@ impl Settings {
     }
 }
 
-fn has_own_encryption(cluster: &Cluster) -> bool {
+pub fn has_own_encryption(cluster: &Cluster) -> bool {
     const FLAG: &str = "encryption-provider-config";
     let merged = json!(cluster.merge.cluster);
     let mut merged = merged["apiServer"]["extraArgs"]

@@ -22,8 +22,9 @@ pub enum Task<'a> {
 }
 
 /// What the plan says of a backup.
-pub struct Contents<'a> {
-    pub created: &'a str,
+pub struct Contents {
+    /// What becomes of the cluster's data, in words.
+    pub effect: String,
     pub has_mounted_files: bool,
 }
 
@@ -56,7 +57,7 @@ pub fn plan<'a>(
                 let step = plan.add(Task::SetAside(node), [before]);
                 plan.steps[step].disruptive = true;
                 plan.steps[step].details = vec![
-                    format!("the cluster goes back to how it was at {}", backup.created),
+                    backup.effect.clone(),
                     "its pods' emptyDir data is deleted".to_owned(),
                 ];
                 before = Some(step);

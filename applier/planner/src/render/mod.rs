@@ -10,6 +10,7 @@ mod files;
 pub mod kubeadm;
 pub mod kubelet;
 pub mod labels_and_taints;
+mod maintenance;
 mod merge;
 pub mod mirrors;
 pub mod mounts;

@@ -10,7 +10,7 @@ use std::{
 
 use kbundle_bundles::Digest;
 use kbundle_manifests::inventory::{Component, Flags};
-use kbundle_protocol::{Flag, Mount, paths};
+use kbundle_protocol::paths;
 use serde_json::{Value, json};
 
 use super::{cis, merge::merged};
@@ -66,6 +66,8 @@ impl Overlay {
             .filter(|_| created);
         let sans: Vec<_> = own_sans
             .chain(wanted.cert_sans.iter().map(ToString::to_string))
+            .chain(wanted.floating_ip.map(|it| it.to_string()))
+            .chain(settings.added_endpoint(wanted).map(|it| it.host.clone()))
             .collect();
         let own_files = [
             (cis::AUDIT_POLICY, is_hardened),
@@ -112,32 +114,6 @@ impl Overlay {
             .filter(differs)
             .map(|pointer| pointer[1..].replace('/', "."))
             .collect()
-    }
-
-    /// The table of a component in kubeadm's configuration, or in an overlay of it.
-    pub fn section<'a>(config: &'a Value, component: &str) -> &'a Value {
-        config
-            .pointer(Self::pointer(component))
-            .unwrap_or(&Value::Null)
-    }
-
-    pub fn pointer(component: &str) -> &'static str {
-        match component {
-            "etcd" => "/etcd/local",
-            "kube-apiserver" => "/apiServer",
-            "kube-controller-manager" => "/controllerManager",
-            _ => "/scheduler",
-        }
-    }
-
-    pub fn flags(config: &Value, component: &str) -> Vec<Flag> {
-        serde_json::from_value(Self::section(config, component)["extraArgs"].clone())
-            .unwrap_or_default()
-    }
-
-    pub fn mounts(config: &Value, component: &str) -> Vec<Mount> {
-        serde_json::from_value(Self::section(config, component)["extraVolumes"].clone())
-            .unwrap_or_default()
     }
 
     /// kubeadm's configuration, with this overlay in place of `applied`.

@@ -3,7 +3,7 @@
 use kbundle_protocol::{HostFile, Part, PartKind, paths};
 
 use super::{
-    cis, containerd, kubelet, mirrors, mounts, site_containerd,
+    cis, containerd, kubelet, maintenance, mirrors, mounts, site_containerd,
     system::{self, api_name},
     vip,
 };
@@ -31,6 +31,7 @@ pub fn parts(desired: &DesiredState, node: &Node) -> Vec<Part> {
         api_address.map(|address| api_name(desired, address)),
         vip::part(desired, node),
         root_kubeconfig(node),
+        maintenance::part(desired, node),
     ];
     parts.into_iter().flatten().collect()
 }

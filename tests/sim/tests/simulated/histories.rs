@@ -22,6 +22,8 @@ enum Event {
     List(&'static str),
     SwapAddresses([&'static str; 2]),
     Expire,
+    Renumber(&'static [&'static str]),
+    FillEtcd,
     /// The next `apply` has this `--limit`.
     Limit(&'static str),
     Settings(&'static str),
@@ -30,10 +32,11 @@ enum Event {
 fn event() -> impl Strategy<Value = Event> {
     let host = || select(&FIVE[..]);
     let command = prop_oneof![
-        4 => select(&Release::ALL[..]).prop_map(Apply),
-        3 => host().prop_map(Remove),
-        5 => select(&[Status, Backup, Restore, Restore, Reset, Renew, Reboot, Stage(Release::Patch), Adopt(Release::First)][..]),
-    ];
+            4 => select(&Release::ALL[..]).prop_map(Apply),
+            3 => host().prop_map(Remove),
+    2 => select(&[Rotate, Rotate, Readdress, RestoreFrom("cp1"), RestoreFrom("cp2"), Grant("view"), Grant("edit"), Revoke][..]),
+            5 => select(&[Status, Backup, Restore, Restore, Reset, Renew, Reboot, Stage(Release::Patch), Adopt(Release::First)][..]),
+        ];
     let moment = || (0..90usize).prop_map(Moment::Change);
     let fault = prop_oneof![
         Just(None),
@@ -41,15 +44,16 @@ fn event() -> impl Strategy<Value = Event> {
         moment().prop_map(|it| Some(Fault::Failure(it)))
     ];
     prop_oneof![
-        12 => (command, fault).prop_map(|(command, fault)| Event::Run(command, fault)),
-        2 => host().prop_map(Event::PowerOff),
-        1 => Just(Event::PowerOn),
-        1 => host().prop_map(Event::Wipe),
-        2 => host().prop_map(Event::List),
-        1 => [host(), host()].prop_map(Event::SwapAddresses),
-        1 => host().prop_map(Event::Limit),
-        1 => select(&[Event::Expire, Event::Settings(GOOD_SETTINGS), Event::Settings(IDLE_CONTROLLERS)][..]),
-    ]
+            12 => (command, fault).prop_map(|(command, fault)| Event::Run(command, fault)),
+            2 => host().prop_map(Event::PowerOff),
+            1 => Just(Event::PowerOn),
+            1 => host().prop_map(Event::Wipe),
+            2 => host().prop_map(Event::List),
+            1 => [host(), host()].prop_map(Event::SwapAddresses),
+            1 => host().prop_map(Event::Limit),
+    1 => select(&[Event::Renumber(&FIVE), Event::Renumber(&["cp2"]), Event::Renumber(&["w1"]), Event::FillEtcd][..]),
+            1 => select(&[Event::Expire, Event::Settings(GOOD_SETTINGS), Event::Settings(IDLE_CONTROLLERS)][..]),
+        ]
 }
 
 fn live_through(simulation: &mut Simulation, event: Event) {
@@ -87,6 +91,10 @@ fn live_through(simulation: &mut Simulation, event: Event) {
         Event::List(name) if !simulation.listed.contains(&name) => simulation.listed.push(name),
         Event::List(_) => {}
         Event::Expire => simulation.world.expire_certificates(),
+        Event::Renumber(names) => names
+            .iter()
+            .for_each(|name| simulation.world.renumber(name)),
+        Event::FillEtcd => simulation.world.fill_etcd(),
         Event::Limit(name) => simulation.limit = vec![name],
         Event::Settings(lines) => simulation.settings = lines.into(),
         Event::SwapAddresses(both) => simulation.swapped = Some(both),

@@ -9,7 +9,8 @@ use std::{
 
 use anyhow::{Context, Result};
 use kbundle_protocol::{
-    Directory, Facts, Gather, InterfaceAddress, OtherContainerd, Receipt, Secret, paths,
+    Directory, Facts, Gather, InterfaceAddress, OtherContainerd, Receipt, Secret, SystemSettings,
+    paths,
 };
 use rustix::fs::{StatVfsMountFlags, statvfs};
 
@@ -21,8 +22,8 @@ use super::{
 };
 use crate::{
     host::{command, files, process, systemd},
-    kube::{renewal, snapshot},
-    net,
+    kube::renewal,
+    maintenance, net,
     state::receipt,
     store::Store,
 };
@@ -63,6 +64,7 @@ pub fn gather(store: &Store, asked: Gather) -> Result<Facts> {
         ))
     };
     let kubernetes = kubernetes_files()?;
+    let system = files::read_unless_damaged::<SystemSettings>(paths::SYSTEM_SETTINGS.as_ref())?;
     let other_containerd = match has_systemd {
         true => other_containerd(&receipt)?,
         false => None,
@@ -99,7 +101,9 @@ pub fn gather(store: &Store, asked: Gather) -> Result<Facts> {
         etcd: kubernetes.components.get("etcd").map(data::etcd),
         kubernetes,
         bundles: store.bundles(),
-        snapshots: snapshot::of_upgrades(store),
+        node_ips: system.map(|it| it.network.node_ips).unwrap_or_default(),
+        floating_ip: maintenance::floating_ip(),
+        renewal_is_due: renewal::is_due(),
         renewal: renewal::pending()?,
         data_directories: data::directories(&receipt),
         input_log: data::input_log().map(directory).transpose()?,

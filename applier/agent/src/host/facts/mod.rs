@@ -9,5 +9,5 @@ mod resolver;
 
 pub use gather::{directory, gather};
 pub use kernel::swap_is_on;
-pub use kubernetes::{components, etcd_directory};
+pub use kubernetes::{components, etcd_directory, kubernetes_files};
 pub use resolver::servers;

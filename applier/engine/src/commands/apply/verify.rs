@@ -17,7 +17,10 @@ use tokio::time::{Instant, sleep};
 use crate::{
     bundle_source::BundleSource,
     kube,
-    observe::health::{self, Scope},
+    observe::{
+        floating_ip,
+        health::{self, Scope},
+    },
     operator::Event,
     session::Session,
 };
@@ -38,11 +41,27 @@ pub async fn trouble(
                 .filter(|_| desired.can_run_pods())
                 .flat_map(|it| health::of_node(it)),
         );
+        // A run that has changed something has finished those that it could reach.
+        let unrenewed = desired
+            .selected()
+            .filter(|node| !has_changed || !node.host.kubelet_runs());
         found.extend(
-            desired
-                .selected()
-                .filter_map(|node| Some(renew::unfinished(node.host)?.on(&node.name))),
+            unrenewed.filter_map(|node| Some(renew::unfinished(node.host)?.on(&node.name))),
         );
+        if let Some(ip) = desired
+            .inventory
+            .cluster
+            .floating_ip
+            .filter(|_| desired.selected().any(Node::is_control_plane))
+        {
+            let served =
+                floating_ip::await_api(session.fleet, &session.api, ip, Duration::ZERO).await;
+            found.extend(
+                served
+                    .err()
+                    .map(|error| Problem::new(Check::FloatingIp, error, floating_ip::SEE)),
+            );
+        }
         let scope = Scope {
             nodes,
             addons: addons.clone(),

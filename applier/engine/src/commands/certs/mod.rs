@@ -1,7 +1,6 @@
 //! `certs`: when each node's certificates expire, and their renewal.
 
 mod renew;
-mod steps;
 
 use kbundle_manifests::Check;
 use kbundle_planner::{

@@ -3,19 +3,18 @@
 use kbundle_manifests::Check;
 use kbundle_planner::{
     Problem,
-    kube::{ApiEndpoint, ClusterState},
+    kube::ApiEndpoint,
     model::membership,
     plan::renew::{blockers, plan, targets},
 };
-use serde_json::{Value, json};
 
-use super::steps::Renewal;
 use crate::{
     fleet::Access,
     observe::vitals,
     operator::Error,
     runner::{Report, RunInfo, RunOptions, run_plan},
     session::{Session, with_hosts},
+    steps::renewal::{Renewal, settings},
 };
 
 pub async fn renew_certificates(access: &Access<'_>, control: RunOptions) -> Result<Report, Error> {
@@ -71,7 +70,7 @@ async fn renew(session: &Session<'_>, control: RunOptions) -> Result<Report, Err
                 .to_owned(),
         );
     }
-    let settings = settings(session, cluster.as_ref());
+    let settings = settings(session.access.inventory, cluster.as_ref());
     let name = membership::cluster_name(&session.fleet.hosts);
     let run_info = RunInfo {
         command: "certs --renew",
@@ -85,7 +84,10 @@ async fn renew(session: &Session<'_>, control: RunOptions) -> Result<Report, Err
             .collect(),
     };
     let renewal = Renewal {
-        session,
+        fleet: session.fleet,
+        api: &session.api,
+        inventory: session.access.inventory,
+        operator: &session.access.operator,
         targets: &targets,
         settings,
         is_down,
@@ -94,24 +96,4 @@ async fn renew(session: &Session<'_>, control: RunOptions) -> Result<Report, Err
     let mut report = run_plan(session, control, run_info, &plan, &renewal).await?;
     report.failures.splice(..0, Problem::merged(missed));
     Ok(report)
-}
-
-/// What kubeadm's renewal reads of the ClusterConfiguration. The inventory serves when the API does not.
-fn settings(session: &Session, cluster: Option<&ClusterState>) -> Value {
-    let merged = json!(session.access.inventory.cluster.merge.cluster);
-    let setting = |pointer| {
-        merged
-            .pointer(pointer)
-            .or_else(|| cluster?.config.pointer(pointer))
-    };
-    let mut settings = json!({});
-    for pointer in ["/certificateValidityPeriod", "/encryptionAlgorithm"] {
-        if let Some(value) = setting(pointer) {
-            settings[&pointer[1..]] = value.clone();
-        }
-    }
-    if let Some(external) = setting("/etcd/external") {
-        settings["etcd"] = json!({ "external": external });
-    }
-    settings
 }

@@ -8,15 +8,19 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
-use kbundle_planner::{kube::ClusterState, model::Certificate, text};
+use kbundle_manifests::inventory::Endpoint;
+use kbundle_planner::{
+    kube::{ClusterState, objects::items},
+    model::Certificate,
+    text,
+};
 use kbundle_protocol::{ReadFile, Secret, paths};
 use serde_json::{Value, json};
 
 use crate::{
-    fleet::{Access, Fleet},
-    kube::api::Api,
+    fleet::Access,
     operator::{Error, Event},
     session::{Session, with_hosts},
 };
@@ -59,7 +63,7 @@ async fn issue(
     group: Option<&str>,
     life: Option<Duration>,
 ) -> Result<Kubeconfig> {
-    let template = template(session.fleet, &session.api, cluster).await?;
+    let template = template(session, cluster).await?;
     let (key, certificate) = signing::certificate(&session.api, user, group, life).await?;
     let end = Certificate::end_of(&certificate).context("reading the new certificate")?;
     let (expires, left) = (text::timestamp(end), end.duration_since(SystemTime::now()));
@@ -90,7 +94,10 @@ async fn issue(
 }
 
 /// A control plane's own kubeconfig, addressed so that it works from the operator's machine.
-async fn template(fleet: &Fleet<'_>, api: &Api<'_>, cluster: &ClusterState) -> Result<Value> {
+async fn template(session: &Session<'_>, cluster: &ClusterState) -> Result<Value> {
+    let Session {
+        fleet, api, access, ..
+    } = session;
     let endpoint = api.healthy().await?;
     let text = fleet
         .agent(endpoint.host)
@@ -108,11 +115,34 @@ async fn template(fleet: &Fleet<'_>, api: &Api<'_>, cluster: &ClusterState) -> R
         .context("admin.conf names no cluster")?;
 
     let mut server = cluster.server.clone();
-    if cluster
-        .record
-        .as_ref()
-        .is_some_and(|record| record.vip.is_some())
+    let (wanted, has_vip) = (
+        &access.inventory.cluster,
+        cluster
+            .record
+            .as_ref()
+            .is_some_and(|record| record.vip.is_some()),
+    );
+    let floating = wanted.floating_ip.map(|ip| Endpoint {
+        host: ip.to_string(),
+        port: endpoint.address.port(),
+    });
+    // The site's balancer comes first, and one that the nodes use is in the cluster's own server.
+    if let Some(outside) = wanted
+        .endpoint
+        .clone()
+        .or(floating)
+        .filter(|_| has_vip || wanted.endpoint.is_none())
     {
+        let is_certified = items(&cluster.config["apiServer"]["certSANs"])
+            .iter()
+            .any(|it| *it == outside.host);
+        ensure!(
+            is_certified,
+            "the API's certificates lack {}: run `kbundle apply` first",
+            outside.host
+        );
+        server = format!("https://{outside}");
+    } else if has_vip {
         // The VIP exists only on workers. The address that SSH reached is one that this machine can reach.
         let reached = fleet.hosts[endpoint.host]
             .arrival

@@ -15,8 +15,8 @@ use kbundle_planner::{
 };
 
 use crate::{
+    backup::Backup,
     bundle_source::BundleSource,
-    commands::backup::Backup,
     kube::{self, UNFINISHED_RESTORE},
     operator::Error,
     session::Session,

@@ -6,22 +6,21 @@ use anyhow::{Context, Result};
 use k8s_openapi::api::core::v1::{ConfigMap, Pod};
 use kbundle_bundles::Purpose;
 use kbundle_planner::{
-    kube::{ETCD_PORT, objects::KubeNode},
+    kube::{ETCD_PORT, etcd::PEER_PORT, objects::KubeNode},
     model::Node,
     render::{artifacts, kubeadm},
 };
-use kbundle_protocol::{Checkpoint, FirstMember, Place, RestoreEtcd, Stage, Unfinished};
+use kbundle_protocol::{Checkpoint, NewMember, Place, RestoreEtcd, Stage, Unfinished};
 use serde_json::{Value, json};
 
 use crate::{
-    commands::backup::Backup,
+    backup::Backup,
     kube::{self, UNFINISHED_RESTORE, path},
     random::random_hex,
     steps::{ApplyContext, join, kubeadm::phases},
     wait::until,
 };
 
-const PEER_PORT: u16 = 2380;
 /// The phases of `kubeadm init` to skip: the restored data has what they would create.
 const SKIPPED: [&str; 5] = [
     "preflight",
@@ -61,15 +60,15 @@ pub async fn restore_etcd(run: &ApplyContext<'_>, node: &Node<'_>, backup: &Back
         artifacts::image(run.desired, node, Purpose::Etcd).context("the bundle has no etcd")?;
     let restore = RestoreEtcd {
         snapshot: backup.snapshot,
-        member: FirstMember {
+        member: NewMember {
             name: node.name.to_string(),
-            peer: SocketAddr::new(node.ip(), PEER_PORT),
+            peers: [(node.name.to_string(), SocketAddr::new(node.ip(), PEER_PORT))].into(),
+            goes_back: true,
             token: random_hex(8),
             data: run.desired.settings.etcd_directory.clone(),
         },
         image: image.name(),
-        socket: node.runtime.socket.clone(),
-        snapshotter: node.runtime.snapshotter.clone(),
+        containerd: node.runtime.containerd(),
     };
     let limit = Duration::from_secs(600 + (backup.snapshot.size >> 20));
     run.agent(node).send(restore, &[], limit).await?;
@@ -98,7 +97,13 @@ pub async fn start(run: &ApplyContext<'_>, node: &Node<'_>, backup: &Backup) -> 
     {
         run.amend_record(|_| {}).await?;
     }
-    let mark = json!({"metadata": {"name": UNFINISHED_RESTORE}, "data": {"snapshot": backup.snapshot.digest}});
+    let path = backup
+        .origin
+        .as_ref()
+        .map(|it| it.path.clone())
+        .unwrap_or_default();
+    let data = json!({"snapshot": backup.snapshot.digest, "path": path});
+    let mark = json!({"metadata": {"name": UNFINISHED_RESTORE}, "data": data});
     run.api.put(&path::system::<ConfigMap>(), &mark).await?;
     join::note_settings(run, node, &run.desired.settings.record.applied).await?;
     join::finish(run, node).await

@@ -3,6 +3,7 @@
 mod checks;
 mod first;
 mod steps;
+mod survivor;
 
 mod workers;
 
@@ -16,14 +17,15 @@ use kbundle_planner::{
     plan::restore::{self, Contents},
 };
 use steps::Restorer;
+pub use survivor::from_host;
 
 use super::{
     apply::{self, Options},
-    backup::Backup,
     reroute,
     teardown::{check_confirmation, refuse},
 };
 use crate::{
+    backup::Backup,
     bundle_source::BundleSource,
     fleet::Access,
     kube,
@@ -236,7 +238,7 @@ async fn restore_first<'m>(
     workers.iter_mut().for_each(|worker| worker.routes = None);
 
     let backed_up = Contents {
-        created: backup.created(),
+        effect: backup.effect(),
         has_mounted_files: !backup.mounted_files().is_empty(),
     };
     let mut plan = restore::plan(&desired, &diffs, &workers, &backed_up);
@@ -247,7 +249,7 @@ async fn restore_first<'m>(
         cluster: backup.cluster().to_owned(),
         from: session.guard(bundles::running(fleet, &source)).await?,
         to: Some(source.summary()),
-        inputs: backup.snapshot.digest.to_string(),
+        inputs: backup.fingerprint(),
         hosts: selected()
             .map(|host| (host.name(inventory), Some(host.id)))
             .collect(),

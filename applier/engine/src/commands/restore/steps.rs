@@ -1,21 +1,17 @@
 //! Performs the steps of a restore.
 
 use anyhow::{Context, Result};
-use kbundle_planner::{
-    model::Node,
-    plan::{Reroute, Step, StepId, restore::Task},
-};
-use kbundle_protocol::{HostFile, NoteProven, OpenPacks, Place, RestartKubelet, WritePack};
+use kbundle_planner::plan::{Reroute, Step, StepId, restore::Task};
+use kbundle_protocol::{HostFile, NoteProven, Place, RestartKubelet};
 
 use super::first;
 use crate::{
-    commands::{backup::Backup, reroute},
+    backup::Backup,
+    commands::reroute,
     kube,
-    operator::Event,
     runner::{Executor, Operation},
     session::Session,
     steps::{self, ApplyContext, join},
-    transport::pieces,
 };
 
 pub struct Restorer<'a> {
@@ -25,28 +21,6 @@ pub struct Restorer<'a> {
 }
 
 impl Restorer<'_> {
-    /// Uploads etcd's snapshot as a pack, so that a cut transfer resumes.
-    async fn upload(&self, step: StepId, node: &Node<'_>) -> Result<()> {
-        let (agent, pack) = (self.session.fleet.agent(node.id()), self.backup.snapshot);
-        let held = agent.call(OpenPacks { packs: vec![pack] }).await?;
-        let send = |offset| {
-            let piece = self
-                .backup
-                .snapshot_piece(offset, pieces::SIZE)
-                .context("reading the backup")?;
-            Ok(agent.send_sealed(WritePack { pack, offset }, &piece, pieces::TIME_LIMIT))
-        };
-        let show = |bytes, ()| {
-            self.session.access.operator.show(Event::Sent {
-                step,
-                bytes,
-                total: pack.size,
-            });
-            Ok(())
-        };
-        pieces::transfer(held.first().copied().unwrap_or(0)..pack.size, send, show).await
-    }
-
     /// The backup's mounted files, without those that the inventory lists, which `apply` writes.
     fn files(&self) -> Vec<HostFile> {
         let cluster = &self.session.access.inventory.cluster;
@@ -94,7 +68,7 @@ impl<'a> Executor<Task<'a>> for Restorer<'a> {
         let (run, backup) = (&self.run, self.backup);
         match &step.task {
             Task::Prepare(task) => steps::operation(run, id, task, step.disruptive),
-            Task::Upload(node) => Operation::new("upload-snapshot", "deliver etcd's snapshot", self.upload(id, node)),
+            Task::Upload(node) => Operation::new("upload-snapshot", "deliver etcd's snapshot", steps::backup::upload(run, id, node, backup)),
             Task::SetAside(node) => Operation::new("set-aside", "end its pods, and move its etcd data and certificates aside", join::set_aside(run, node)),
             Task::PlaceFiles(node) => Operation::new("place-files", "write the backup's encryption key and mounted files", async {
                 run.agent(node).call(Place { files: self.files() }).await

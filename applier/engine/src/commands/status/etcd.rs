@@ -5,15 +5,15 @@ use kbundle_manifests::Check;
 use kbundle_planner::{
     Problem,
     diff::change::ETCD,
-    kube::{ClusterState, Overlay, etcd::Member, objects::text},
+    kube::{ClusterState, etcd::Member, objects::text},
     text::megabytes,
 };
+use kbundle_protocol::{Flag, etcd_quota};
 use serde::Serialize;
 use serde_json::{Value, json};
 
 use crate::kube::{api::Api, etcd, quorum};
 
-const DEFAULT_QUOTA: u64 = 2 << 30;
 /// From this share of its quota on, there is little time left to act.
 const FULL_PERCENT: u64 = 90;
 /// A dead member's host may drop what it is sent.
@@ -35,13 +35,7 @@ pub async fn read(api: &Api<'_>, cluster: &ClusterState) -> Vec<EtcdStatus> {
     let Some(members) = &cluster.etcd else {
         return Vec::new();
     };
-    let flag = Overlay::flags(&cluster.config, ETCD)
-        .into_iter()
-        .rfind(|flag| flag.name == "quota-backend-bytes");
-    let quota_bytes = flag
-        .and_then(|flag| flag.value.parse().ok())
-        .filter(|&it| it > 0)
-        .unwrap_or(DEFAULT_QUOTA);
+    let quota_bytes = etcd_quota(&Flag::listed(&cluster.config, ETCD));
     let ask = async |member: &Member| {
         let status = tokio::time::timeout(
             PATIENCE,
@@ -76,7 +70,7 @@ impl EtcdStatus {
             megabytes(bytes),
             megabytes(self.quota_bytes)
         );
-        let remedy = "defragment etcd, or raise quota-backend-bytes under [cluster.etcd.args]";
+        let remedy = "delete objects, or raise quota-backend-bytes under [cluster.etcd.args]: the control planes defragment it by themselves";
         Some(Problem::new(Check::Etcd, cause, remedy).on(&self.name))
     }
 }

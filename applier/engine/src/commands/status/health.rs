@@ -86,7 +86,9 @@ pub fn of_host(
         unless_expired(CertificateUse::ControlPlane, remedy)
     };
     let control_plane = for_control_plane(QUORUM);
-    if let Some(lost) = membership::lost_data(health.host) {
+    if let Some(moved) = membership::changed_address(health.host) {
+        return vec![moved.on(&health.name)];
+    } else if let Some(lost) = membership::lost_data(health.host) {
         return vec![lost];
     }
     let mut found = Vec::new();
@@ -103,7 +105,7 @@ pub fn of_host(
     }
     if let Some(Err(error)) = etcd {
         let remedy = match format!("{error:#}").contains("NOSPACE") {
-            true => "compact and defragment etcd, then disarm its alarm",
+            true => crate::kube::etcd::RELIEVE,
             false => control_plane,
         };
         found.push(Problem::new(Check::Etcd, error, remedy));
@@ -203,7 +205,7 @@ pub fn unfinished(health: &HostHealth, object: Option<&KubeNode>) -> Option<Prob
             .receipt
             .unfinished
             .iter()
-            .any(|it| *it != Unfinished::Rejoin)
+            .any(|it| !matches!(it, Unfinished::Rejoin | Unfinished::Address))
     {
         "a change to it is unfinished"
     } else {

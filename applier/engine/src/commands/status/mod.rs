@@ -4,6 +4,7 @@ mod drift;
 mod etcd;
 mod health;
 mod history;
+mod maintenance;
 mod workings;
 
 use std::{
@@ -39,6 +40,7 @@ use crate::{
 
 pub use etcd::EtcdStatus;
 pub use history::PastRun;
+pub use maintenance::NewestBackup;
 
 #[derive(Debug, Serialize)]
 pub struct Status {
@@ -77,6 +79,7 @@ pub struct HostStatus {
     /// Whether each gets connections.
     pub vip_backends: Option<BTreeMap<SocketAddr, bool>>,
     pub nearest_expiry: Option<Certificate>,
+    pub newest_backup: Option<NewestBackup>,
 }
 
 pub async fn status(access: &Access<'_>) -> Result<Status, Error> {
@@ -97,7 +100,12 @@ pub struct Examination<'a> {
 
 pub async fn examine<'a>(session: &Session<'a>) -> Examination<'a> {
     let (hosts, mut problems) = vitals::hosts(session).await;
-    let (missed, servers, etcd, (runs, unread)) = join!(
+    let (mut upkeep, missed, servers, etcd, (runs, unread)) = join!(
+        join_all(
+            hosts
+                .iter()
+                .map(|health| maintenance::examine(session, health))
+        ),
         misses::read(session),
         vitals::api_servers(session, &hosts),
         join_all(hosts.iter().map(|health| health::etcd(session, health))),
@@ -115,7 +123,7 @@ pub async fn examine<'a>(session: &Session<'a>) -> Examination<'a> {
     let nodes = cluster.as_ref().map_or(&[][..], |cluster| &cluster.nodes);
     let mut rows = Vec::new();
     let mut claimed = Vec::new();
-    let mut answered = hosts.iter().zip(&etcd).peekable();
+    let mut answered = hosts.iter().zip(etcd.iter().zip(&mut upkeep)).peekable();
     for listed in &session.access.inventory.hosts {
         let examined = answered.next_if(|(health, _)| health.host.config.label() == listed.label());
         let object = nodes.iter().find(|object| match examined {
@@ -138,7 +146,9 @@ pub async fn examine<'a>(session: &Session<'a>) -> Examination<'a> {
             .iter()
             .find(|absent| std::ptr::eq(absent.host, listed));
         row.reachable = absent.map(|absent| absent.is_stranger);
-        if let Some((health, etcd)) = examined {
+        if let Some((health, (etcd, (newest_backup, setbacks)))) = examined {
+            row.newest_backup = newest_backup.take();
+            problems.append(setbacks);
             let server = servers.get(&health.host.id);
             row.add(health, &sources);
             row.api_ready = server.map(Result::is_ok);
@@ -156,6 +166,9 @@ pub async fn examine<'a>(session: &Session<'a>) -> Examination<'a> {
         .filter(|object| !claimed.contains(&&object.name));
     problems.extend(unlisted.map(health::unlisted));
     problems.extend(cluster.iter().flat_map(health::of_cluster));
+    if cluster.is_some() {
+        problems.extend(maintenance::floating_ip(session, &api).await);
+    }
     let whole = async {
         let Some(cluster) = &cluster else {
             return Default::default();

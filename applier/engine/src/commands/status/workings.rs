@@ -7,6 +7,7 @@ use k8s_openapi::api::networking::v1::NetworkPolicy;
 use kbundle_manifests::Check;
 use kbundle_planner::{
     Problem,
+    diff::static_pods::AgainstInventory,
     kube::{ClusterState, objects::List},
     model::{DesiredState, Node},
 };
@@ -119,7 +120,7 @@ pub async fn of_cluster(
         (
             !components.any(|pod| pod.flag("encryption-provider-config").is_some())
                 && !cluster.components.is_empty(),
-            "Secrets are not encrypted at rest.",
+            "Secrets are not encrypted at rest: `kbundle rotate secrets-key` turns that on.",
         ),
     ];
     Findings {

@@ -1,57 +1,30 @@
 //! Upgrades a control plane's static pods with kubeadm, once the others can carry the cluster.
 
-use std::{
-    net::SocketAddr,
-    time::{Duration, SystemTime},
-};
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use k8s_openapi::api::core::v1::Pod;
 use kbundle_planner::{
     diff::{NodeDiff, change::Change},
-    kube::{ApiEndpoint, ETCD_PORT, etcd::Remainder, objects::is_ready},
+    kube::{ApiEndpoint, etcd::Remainder, objects::is_ready},
     model::{HostId, Node, membership},
-    plan::apply,
     render::{
         cis,
         kubeadm::{patches, skips_system_verification},
         overlay::Aspect,
     },
-    text,
 };
 use kbundle_protocol::{
-    Checkpoint, Difference, DropSnapshot, NoteSettings, PartKind, Release, Restrict, SaveSnapshot,
-    Unfinished, paths,
+    Checkpoint, Difference, NoteSettings, PartKind, Release, Restrict, Unfinished, paths,
 };
 use serde_json::Value;
 
 use super::{addons, checkpoint, undo::undone};
 use crate::{
     kube::{self, api::Api, path, quorum},
-    operator::Event,
     steps::{context::ApplyContext, kubeadm},
     wait::until_within,
 };
-
-const SNAPSHOT_TIME: Duration = Duration::from_secs(1800);
-
-pub async fn snapshot(run: &ApplyContext<'_>, node: &Node<'_>) -> Result<()> {
-    let time = text::timestamp(SystemTime::now()).replace(['-', ':'], "");
-    let save = SaveSnapshot {
-        address: SocketAddr::new(node.ip(), ETCD_PORT),
-        name: format!("before-{time}-v{}.db", run.desired.lock.kubernetes),
-    };
-    let path = run.agent(node).send(save, &[], SNAPSHOT_TIME).await?;
-    run.operator.show(Event::Note(&format!(
-        "{}: etcd's snapshot is {}",
-        node.name,
-        path.display()
-    )));
-    for name in apply::old_snapshots(node).iter().cloned() {
-        run.agent(node).call(DropSnapshot { name }).await?;
-    }
-    Ok(())
-}
 
 pub async fn upgrade(run: &ApplyContext<'_>, diff: &NodeDiff<'_>, first: bool) -> Result<()> {
     let (node, agent, target) = (
@@ -228,7 +201,7 @@ pub fn options(run: &ApplyContext, node: &Node, first: bool) -> Vec<String> {
             .has_addon_phase()
             .then(|| "--skip-phases=addon".to_owned()),
     );
-    options.extend(patches(node).map(|directory| format!("--patches={directory}")));
+    options.extend(patches(node.config()).map(|directory| format!("--patches={directory}")));
     options
 }
 

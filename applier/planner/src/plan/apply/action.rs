@@ -37,7 +37,12 @@ pub enum Action<'a> {
     StageBinaries,
     /// Returns a node to the programs that it had before a switch was cut off.
     Rollback,
-    Snapshot,
+    Backup {
+        before_upgrade: bool,
+    },
+    /// Restarts its etcd with the inventory's quota, while the cluster cannot write.
+    RaiseQuota,
+    Renew,
     /// Writes kubeadm's configuration and the record. `upgrades` also names the bundle's etcd there.
     SetConfig {
         upgrades: bool,
@@ -126,7 +131,8 @@ impl Action<'_> {
                 // The step for `RegistryPath` has a probe of its own.
                 !matches!(
                     part.kind,
-                    PartKind::PodRoutes
+                    PartKind::Maintenance
+                        | PartKind::PodRoutes
                         | PartKind::Registry
                         | PartKind::RegistryHosts
                         | PartKind::RegistryPath
@@ -134,7 +140,11 @@ impl Action<'_> {
                         | PartKind::Vip
                 )
             }
-            Self::Deliver | Self::Mark | Self::PodRoutes | Self::RehearseAddons => false,
+            Self::Backup { .. }
+            | Self::Deliver
+            | Self::Mark
+            | Self::PodRoutes
+            | Self::RehearseAddons => false,
             _ => true,
         }
     }

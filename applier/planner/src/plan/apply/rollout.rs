@@ -18,15 +18,6 @@ use crate::{
     render::{self, diff},
 };
 
-/// Snapshots that a control plane keeps, the new one among them.
-const SNAPSHOTS: usize = 3;
-
-/// The snapshots that are deleted once a new one is saved.
-pub fn old_snapshots<'a>(node: &Node<'a>) -> &'a [String] {
-    let all = &node.facts().snapshots;
-    &all[..all.len().saturating_sub(SNAPSHOTS - 1)]
-}
-
 /// Whether a change to a member is judged by the probe. One that did not work before would fail it either way.
 pub fn is_guarded(desired: &DesiredState, node: &Node, change: Unfinished) -> bool {
     desired.can_run_pods() && (node.worked() || node.is_midway(change))
@@ -121,7 +112,7 @@ impl<'a> Planner<'a> {
                 .node
                 .is_midway(Unfinished::ControlPlane)
         };
-        // The snapshot that counts is the one from before the first attempt.
+        // The backup that counts is the one from before the first attempt.
         let is_done = |node: &Node| {
             node.is_control_plane()
                 && node.join_state == JoinState::Member
@@ -131,20 +122,18 @@ impl<'a> Planner<'a> {
         let saves = upgrades && cluster.etcd.is_some() && !has_begun;
         let mut first = cluster.version().as_ref() != Some(&desired.lock.kubernetes)
             || lanes.iter().any(is_resumed);
-        if let Some(&lane) = lanes
-            .iter()
-            .find(|&&lane| self.lanes[lane].serves())
-            .filter(|_| saves)
-        {
-            let old = old_snapshots(self.lanes[lane].diff.node).iter();
-            let deletes = old.len() > 0;
-            let step = self.stage(
-                lane,
-                Action::Snapshot,
-                old.map(|name| format!("delete the old snapshot {name}"))
-                    .collect(),
-            );
-            self.plan.steps[step].deletes = deletes;
+        let needs = Vec::from_iter(self.gate.iter().copied().map(Some));
+        for &lane in lanes {
+            if saves && self.lanes[lane].serves() {
+                let step = self.then(
+                    lane,
+                    Action::Backup {
+                        before_upgrade: true,
+                    },
+                    &needs,
+                );
+                self.gate.push(step);
+            }
         }
         for &lane in lanes {
             let Lane { diff, change, .. } = &self.lanes[lane];

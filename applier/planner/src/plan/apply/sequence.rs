@@ -17,12 +17,14 @@ pub fn rejoin<'a>(desired: &'a DesiredState<'a>, diffs: &'a [NodeDiff<'a>]) -> P
 fn converge<'a>(desired: &'a DesiredState<'a>, diffs: &'a [NodeDiff<'a>]) -> Planner<'a> {
     let mut planner = Planner::new(desired, diffs);
     let (network, other_addons) = planner.addons_by_stage();
+    planner.relieve_etcd();
     planner.deliver();
     planner.rehearse_addons();
     planner.prepare_hosts();
     planner.give_head_start();
     planner.changes_all = planner.restore_core_addons();
     planner.roll_out();
+    planner.renew_certificates();
     planner.create_cluster();
     planner.set_safeguards();
     planner.join_control_planes();
@@ -33,6 +35,7 @@ fn converge<'a>(desired: &'a DesiredState<'a>, diffs: &'a [NodeDiff<'a>]) -> Pla
     planner.await_nodes(!other_addons.is_empty());
     planner.run_hooks_on_members();
     planner.await_dns();
+    planner.start_maintenance();
     let uninstalls = planner.uninstall_addons();
     planner.install_addons(other_addons);
     let restarts = planner.restart_outdated();
@@ -53,6 +56,7 @@ pub fn adopt<'a>(desired: &'a DesiredState<'a>, diffs: &'a [NodeDiff<'a>]) -> Pl
         .for_each(|lane| planner.serve_images(lane));
     planner.settle_nodes(true);
     planner.await_nodes(false);
+    planner.start_maintenance();
     planner.warn();
     planner.plan
 }

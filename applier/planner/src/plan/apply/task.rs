@@ -40,6 +40,9 @@ pub enum ClusterAction {
     SpreadDns,
     SetSafeguards,
     AwaitDns,
+    AwaitFloatingIp,
+    /// Compacts and defragments an etcd that is out of quota, and clears its alarm.
+    RelieveEtcd,
     ConfigureKubeProxy,
     /// Writes the record by which kbundle manages an adopted cluster.
     RecordAdoption,

@@ -9,7 +9,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use kbundle_bundles::Purpose;
 use kbundle_manifests::{
     Check,
-    inventory::{API_PORT, KubeProxy},
+    inventory::{API_PORT, Host, KubeProxy},
 };
 use kbundle_protocol::{DISCOVERY_FILE, Secret};
 use serde_json::{Value, json};
@@ -32,6 +32,9 @@ use crate::{
 };
 
 pub use types::API_VERSION;
+
+/// Of the keys in a cluster that kbundle creates.
+pub const ALGORITHM: &str = "ECDSA-P256";
 
 fn documents(documents: &[Value]) -> Secret {
     documents
@@ -65,10 +68,13 @@ pub fn reconfigure(
     version: &semver::Version,
 ) -> Secret {
     let mut init = init_document(desired, node);
-    if let Some(directory) = patches(node) {
+    if let Some(directory) = patches(node.config()) {
         init["patches"] = json!({"directory": directory});
     }
-    if let Some(address) = node.kubernetes_files().and_then(|it| it.api_server) {
+    if let Some(mut address) = node.kubernetes_files().and_then(|it| it.api_server) {
+        if node.host.is_moving() {
+            address.set_ip(node.ip());
+        }
         init["localAPIEndpoint"] =
             json!({"advertiseAddress": address.ip(), "bindPort": address.port()});
     }
@@ -86,9 +92,8 @@ pub fn core_addons(desired: &DesiredState, node: &Node, cluster: &ClusterState) 
 }
 
 /// The directory of kubeadm's patches, which every command that writes manifests must be given again.
-pub fn patches<'a>(node: &Node<'a>) -> Option<&'a str> {
-    let tables = node
-        .config()
+pub fn patches(host: &Host) -> Option<&str> {
+    let tables = host
         .merges
         .iter()
         .rev()
@@ -252,7 +257,7 @@ pub fn cluster(desired: &DesiredState, node: &Node) -> Value {
         cluster_name: settings.name.clone(),
         kubernetes_version: format!("v{}", desired.lock.kubernetes),
         control_plane_endpoint: settings.endpoint.to_string(),
-        encryption_algorithm: "ECDSA-P256",
+        encryption_algorithm: ALGORITHM,
         networking: Networking {
             pod_subnet: joined(&settings.pod_cidrs),
             service_subnet: joined(&settings.service_cidrs),

@@ -2,22 +2,16 @@
 
 use std::{
     collections::BTreeMap,
-    fs::File,
     io::{self, Read, Write},
-    os::unix::fs::FileExt,
     path::{Component, Path, PathBuf},
 };
 
 use anyhow::{Context, Result, bail, ensure};
 use kbundle_bundles::{Blob, Digest, Hasher};
-use kbundle_planner::{
-    kube::{ClusterState, Record},
-    model::identity::ClusterIdentity,
-    text,
-};
-use kbundle_protocol::{HostFile, Secret, paths};
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::Value;
+
+use crate::{Secret, paths};
 
 const FORMAT: u32 = 1;
 const DESCRIPTION: &str = "backup.json";
@@ -44,33 +38,18 @@ pub const PKI: [&str; 8] = [
 /// What a restore must know before there is an API to ask.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub struct Saved {
+pub struct Saved<Record = Value> {
     pub cluster: String,
-    /// See [`Backup::identity`].
+
     #[serde(default)]
     pub cluster_id: Option<Digest>,
-    /// RFC 3339, by the operator's clock.
+    /// RFC 3339, by the control plane's clock.
     pub created: String,
     pub bundle: Digest,
     pub server: String,
     pub record: Option<Record>,
     pub cluster_configuration: Value,
     pub kubelet_configuration: Value,
-}
-
-impl Saved {
-    /// A restore puts all of etcd's data in its data directory, wherever flags had put it.
-    fn drop_etcd_paths(&mut self) {
-        let applied = self
-            .record
-            .as_mut()
-            .map(|record| &mut record.applied.cluster);
-        for config in applied.into_iter().chain([&mut self.cluster_configuration]) {
-            if let Some(Value::Array(flags)) = config.pointer_mut("/etcd/local/extraArgs") {
-                flags.retain(|flag| flag["name"] != "data-dir" && flag["name"] != "wal-dir");
-            }
-        }
-    }
 }
 
 #[derive(Serialize, Deserialize)]
@@ -103,10 +82,10 @@ impl<W: Write> Writer<W> {
         files: &BTreeMap<String, Secret>,
         snapshot_size: u64,
     ) -> Result<Self> {
-        let description = text::json(&Description {
+        let description = serde_json::to_string_pretty(&Description {
             format: FORMAT,
             content: saved,
-        });
+        })? + "\n";
         let files = files
             .iter()
             .map(|(path, text)| (format!("{FILES}{path}"), text.expose()));
@@ -145,24 +124,18 @@ impl<W: Write> Writer<W> {
 }
 
 /// A backup whose checksums have all held.
-pub struct Backup {
-    pub(crate) saved: Saved,
-    pub(crate) snapshot: Blob,
+pub struct Contents<Record = Value> {
+    pub saved: Saved<Record>,
     /// By their paths on a control plane.
-    files: BTreeMap<PathBuf, Secret>,
-    file: File,
-    snapshot_offset: u64,
+    pub files: BTreeMap<PathBuf, Secret>,
+    pub snapshot: Blob,
+    pub snapshot_offset: u64,
 }
 
-impl Backup {
-    pub fn open(path: &Path) -> Result<Self> {
-        let file = File::open(path).with_context(|| format!("opening {}", path.display()))?;
-        Self::read(file).with_context(|| format!("{} cannot be restored", path.display()))
-    }
-
-    pub(super) fn read(file: File) -> Result<Self> {
+impl<Record: DeserializeOwned> Contents<Record> {
+    pub fn read(file: impl Read) -> Result<Self> {
         const DAMAGED: &str = "it is damaged or cut short; use another copy";
-        let mut archive = tar::Archive::new(io::BufReader::new(&file));
+        let mut archive = tar::Archive::new(io::BufReader::new(file));
         // tar's own errors quote the bytes that they stumble over, which may be a key's.
         let mut entries = archive.entries()?.map(Result::ok);
         let first = entries
@@ -217,79 +190,14 @@ impl Backup {
             bail!("it lacks {missing}");
         }
         let (snapshot, snapshot_offset) = snapshot.context("it holds no snapshot")?;
-        let mut saved: Saved = serde_json::from_value(content)
+        let saved = serde_json::from_value(content)
             .with_context(|| format!("reading its {DESCRIPTION}"))?;
-        saved.drop_etcd_paths();
         Ok(Self {
             saved,
             snapshot,
             files,
-            file,
             snapshot_offset,
         })
-    }
-
-    pub fn cluster(&self) -> &str {
-        &self.saved.cluster
-    }
-
-    pub fn created(&self) -> &str {
-        &self.saved.created
-    }
-
-    pub(crate) fn ca(&self) -> &str {
-        self.files
-            .get(Path::new(paths::CLUSTER_CA))
-            .map_or("", Secret::expose)
-    }
-
-    /// Which cluster this is a backup of. A cluster's ID starts as the digest of its key for service accounts.
-    pub(crate) fn identity(&self) -> ClusterIdentity<'_> {
-        let key = self.files.get(Path::new(paths::SERVICE_ACCOUNT_KEY));
-        ClusterIdentity {
-            ca: self.ca(),
-            id: self
-                .saved
-                .cluster_id
-                .or(key.map(|key| Digest::of(key.expose()))),
-        }
-    }
-
-    /// The cluster's settings, without its nodes.
-    pub(crate) fn state(&self) -> ClusterState {
-        ClusterState {
-            ca: self.ca().to_owned(),
-            config: self.saved.cluster_configuration.clone(),
-            server: self.saved.server.clone(),
-            record: self.saved.record.clone(),
-            ..ClusterState::default()
-        }
-    }
-
-    pub(crate) fn pki(&self) -> Vec<HostFile> {
-        self.host_files(true)
-    }
-
-    /// What the control plane's components mount, such as the key that Secrets are encrypted with.
-    pub(crate) fn mounted_files(&self) -> Vec<HostFile> {
-        self.host_files(false)
-    }
-
-    fn host_files(&self, pki: bool) -> Vec<HostFile> {
-        let files = self
-            .files
-            .iter()
-            .filter(|(path, _)| PKI.iter().any(|known| path.as_path() == Path::new(known)) == pki);
-        files
-            .map(|(path, text)| HostFile::private(path, text.expose().to_owned()))
-            .collect()
-    }
-
-    pub(crate) fn snapshot_piece(&self, offset: u64, length: u64) -> io::Result<Vec<u8>> {
-        let mut piece = vec![0; length.min(self.snapshot.size.saturating_sub(offset)) as usize];
-        self.file
-            .read_exact_at(&mut piece, self.snapshot_offset + offset)?;
-        Ok(piece)
     }
 }
 

@@ -5,30 +5,30 @@ use std::{cell::Cell, net::SocketAddr, time::Duration};
 use anyhow::{Context, Result, anyhow, ensure};
 use futures_util::future::try_join_all;
 use k8s_openapi::api::core::v1;
-use kbundle_manifests::Check;
+use kbundle_manifests::{Check, inventory::Inventory};
 use kbundle_planner::{
     Problem,
-    kube::{ApiEndpoint, objects::JOIN_TOKEN},
-    model::{Certificate, KUBELET_PORT},
+    kube::{ApiEndpoint, ClusterState, objects::JOIN_TOKEN},
+    model::{Certificate, KUBELET_PORT, Node},
     plan::{
         Step, StepId,
         renew::{Target, Task},
     },
     secrets::redact,
-    text,
 };
 use kbundle_protocol::{
     API_COMPONENTS, CertificateUse, Kubeadm, NoteRenewal, Pending, ReadVitals, RestartComponents,
-    RestartKubelet, Restrict, Secret, TryConnect,
+    RestartKubelet, Restrict, Secret, TryConnect, kubeadm_input,
 };
 use serde_json::{Value, json};
 
+use super::{ApplyContext, credentials::issue_token, rollout::control_plane};
 use crate::{
-    kube::{self, path, quorum},
-    operator::Event,
+    fleet::Fleet,
+    kube::{self, api::Api, path, quorum},
+    observe::vitals,
+    operator::{Event, Operator},
     runner::{Executor, Operation},
-    session::Session,
-    steps::issue_token,
     transport::{Agent, Disconnected},
     wait::until,
 };
@@ -39,7 +39,10 @@ const EXPIRE: &str = "they expire in 15 minutes, and `kbundle apply` deletes the
 const PLACEHOLDER_TOKEN: &str = "placeholder";
 
 pub struct Renewal<'a> {
-    pub session: &'a Session<'a>,
+    pub fleet: &'a Fleet<'a>,
+    pub api: &'a Api<'a>,
+    pub inventory: &'a Inventory,
+    pub operator: &'a Operator,
     pub targets: &'a [Target<'a>],
     /// Fields of kubeadm's ClusterConfiguration.
     pub settings: Value,
@@ -112,7 +115,7 @@ impl<'a> Executor<Task<'a>> for Renewal<'a> {
 
 impl Renewal<'_> {
     fn agent(&self, target: &Target) -> &Agent {
-        self.session.fleet.agent(target.health.host.id)
+        self.fleet.agent(target.health.host.id)
     }
 
     async fn note(&self, pending: fn(&Target) -> Option<Pending>) -> Result<()> {
@@ -151,10 +154,7 @@ impl Renewal<'_> {
 
     async fn renew(&self, target: &Target<'_>, gate: &[ApiEndpoint]) -> Result<()> {
         let (agent, name) = (self.agent(target), &target.health.name);
-        let passed = try_join_all(
-            gate.iter()
-                .map(|&endpoint| self.session.api.await_own(endpoint)),
-        );
+        let passed = try_join_all(gate.iter().map(|&endpoint| self.api.await_own(endpoint)));
         passed
             .await
             .context("a control plane that worked is not ready, so this one was left alone")?;
@@ -167,7 +167,7 @@ impl Renewal<'_> {
         };
         let finished = agent.call(call).await?;
         let output = redact(finished.output.expose());
-        self.session.access.operator.show(Event::Output {
+        self.operator.show(Event::Output {
             host: name,
             text: &output,
         });
@@ -203,23 +203,13 @@ impl Renewal<'_> {
         Ok(())
     }
 
-    /// With its version and address given, kubeadm asks neither the API, the internet nor the default route.
     fn config(&self, target: &Target) -> Result<Secret> {
         let health = target.health;
         let (endpoint, version) = health
             .endpoint()
             .zip(health.vitals.api_version.as_ref())
             .context("its API server's manifest is missing or damaged")?;
-        let init = json!({
-            "apiVersion": "kubeadm.k8s.io/v1beta4",
-            "kind": "InitConfiguration",
-            "localAPIEndpoint": {"advertiseAddress": endpoint.address.ip(), "bindPort": endpoint.address.port()},
-            "nodeRegistration": {"name": health.name},
-        });
         let mut cluster = self.settings.clone();
-        cluster["apiVersion"] = init["apiVersion"].clone();
-        cluster["kind"] = "ClusterConfiguration".into();
-        cluster["kubernetesVersion"] = version.as_str().into();
         let leaves = health
             .certificates
             .iter()
@@ -228,7 +218,13 @@ impl Renewal<'_> {
         if let (None, Some(algorithm)) = (cluster.get("encryptionAlgorithm"), present) {
             cluster["encryptionAlgorithm"] = algorithm.into();
         }
-        Ok(format!("{}---\n{}", text::json(&init), text::json(&cluster)).into())
+        Ok(kubeadm_input(
+            &health.name,
+            endpoint.address,
+            version,
+            None,
+            cluster,
+        ))
     }
 
     /// etcd reads its certificates for each new connection, so it runs on, and no quorum is at stake.
@@ -253,7 +249,7 @@ impl Renewal<'_> {
                 names: API_COMPONENTS.map(str::to_owned).into(),
             })
             .await?;
-        self.session.api.await_own(endpoint).await?;
+        self.api.await_own(endpoint).await?;
         agent
             .call(NoteRenewal {
                 pending: Some(Pending::Kubelet),
@@ -262,7 +258,7 @@ impl Renewal<'_> {
     }
 
     async fn kubelet(&self, target: &Target<'_>) -> Result<()> {
-        let (agent, api) = (self.agent(target), &self.session.api);
+        let (agent, api) = (self.agent(target), self.api);
         // Without the API there is no telling whether the kubelet comes back.
         api.healthy().await?;
         let mut token = None;
@@ -288,7 +284,7 @@ impl Renewal<'_> {
             })
         };
         until(has_certificate).await?;
-        kube::await_reconnection(api, self.session.access.inventory, &target.health.name).await?;
+        kube::await_reconnection(api, self.inventory, &target.health.name).await?;
         if target.health.vitals.restricted {
             agent.call(Restrict { etcd: None }).await?;
         }
@@ -304,7 +300,7 @@ impl Renewal<'_> {
         if !self.made_tokens.get() {
             return Ok(());
         }
-        let api = &self.session.api;
+        let api = self.api;
         for token in kube::tokens(api).await? {
             if token.description == JOIN_TOKEN {
                 api.delete(&path::system::<v1::Secret>().named(token.name))
@@ -333,4 +329,69 @@ impl Renewal<'_> {
             "{error:#}\nthe last lines of the kubelet and of failed pods:\n{logs}"
         ))
     }
+}
+
+/// What kubeadm's renewal reads of the ClusterConfiguration. The inventory serves when the API does not.
+pub fn settings(inventory: &Inventory, cluster: Option<&ClusterState>) -> Value {
+    let merged = json!(inventory.cluster.merge.cluster);
+    let setting = |pointer| {
+        merged
+            .pointer(pointer)
+            .or_else(|| cluster?.config.pointer(pointer))
+    };
+    let mut settings = json!({});
+    for pointer in ["/certificateValidityPeriod", "/encryptionAlgorithm"] {
+        if let Some(value) = setting(pointer) {
+            settings[&pointer[1..]] = value.clone();
+        }
+    }
+    if let Some(external) = setting("/etcd/external") {
+        settings["etcd"] = json!({ "external": external });
+    }
+    settings
+}
+
+/// One node's whole renewal, as a step of `apply`.
+pub async fn renew_node(run: &ApplyContext<'_>, node: &Node<'_>) -> Result<()> {
+    let inventory = run.desired.inventory;
+    let health = &vitals::host(
+        run.fleet,
+        &run.fleet.hosts[node.id()],
+        node.name.to_string(),
+    )
+    .await?;
+    let signs = node.is_control_plane() && health.vitals.missing_keys.is_empty();
+    let target = &Target {
+        health,
+        pending: if signs {
+            Pending::ControlPlane
+        } else {
+            Pending::Kubelet
+        },
+        serves: true,
+    };
+    let renewal = Renewal {
+        fleet: run.fleet,
+        api: run.api,
+        inventory,
+        operator: run.operator,
+        targets: std::slice::from_ref(target),
+        settings: settings(inventory, run.desired.cluster),
+        is_down: false,
+        made_tokens: Cell::default(),
+    };
+    let work = async {
+        if signs {
+            control_plane::await_others(run, node, false).await?;
+        }
+        renewal.note(|it| Some(it.pending)).await?;
+        if signs {
+            renewal.renew(target, &[]).await?;
+            renewal.restart(target).await?;
+        }
+        renewal.kubelet(target).await?;
+        renewal.revoke().await?;
+        renewal.note(|_| None).await
+    };
+    renewal.with_logs(target, work).await
 }

@@ -1,0 +1,153 @@
+//! This node's backups in their directory, which other nodes, other clusters and the site may use too.
+
+use std::{fs, mem::discriminant, path::PathBuf, time::SystemTime};
+
+use anyhow::{Context, Result};
+use kbundle_protocol::{
+    ListBackups,
+    backup::{Kept, Name, Occasion},
+};
+
+use super::description::cluster_id;
+use crate::{host::files, kube::control_plane::ControlPlane, store::Store};
+
+/// How many it keeps from before upgrades, and how many from recoveries.
+pub const SPECIAL: usize = 3;
+
+pub struct Shelf {
+    pub directory: PathBuf,
+    cluster: String,
+    node: String,
+    /// `None` is any.
+    id: Option<String>,
+}
+
+pub fn is_regular(occasion: &Occasion) -> bool {
+    *occasion == Occasion::Regular
+}
+
+pub fn list(store: &Store, call: &ListBackups) -> Result<Vec<Kept>> {
+    let directory = call.directory.clone();
+    let shelf = match ControlPlane::find() {
+        Ok(host) => Shelf::of(store, directory, &host)?,
+        Err(_) => Shelf {
+            directory: directory.unwrap_or(store.backups()),
+            cluster: call.cluster.clone(),
+            node: call.node.clone(),
+            id: None,
+        },
+    };
+    shelf.list()
+}
+
+impl Shelf {
+    pub fn of(store: &Store, directory: Option<PathBuf>, host: &ControlPlane) -> Result<Self> {
+        let cluster = host.membership.cluster_name().unwrap_or("kubernetes");
+        Ok(Self {
+            directory: directory.unwrap_or(store.backups()),
+            // An adopted cluster's name can be any text.
+            cluster: cluster.replace(['_', '/'], "-"),
+            node: host.membership.node.clone(),
+            id: Some(cluster_id(host)?.short()),
+        })
+    }
+
+    pub fn path(&self, time: SystemTime, occasion: Occasion) -> PathBuf {
+        let name = Name {
+            cluster: self.cluster.clone(),
+            node: self.node.clone(),
+            time,
+            id: self.id.clone().unwrap_or_default(),
+            occasion,
+        };
+        self.directory.join(name.to_string())
+    }
+
+    /// Where one is written. The next replaces what a cut has left, and the service does not share it with a run.
+    pub fn unchecked(&self, occasion: &Occasion) -> PathBuf {
+        let writer = if is_regular(occasion) {
+            "service"
+        } else {
+            "run"
+        };
+        self.directory
+            .join(format!(".{}_{}_{writer}", self.cluster, self.node))
+    }
+
+    /// Oldest first. Any that are dated in the future count as the oldest, since the clock was wrong then.
+    pub fn list(&self) -> Result<Vec<Kept>> {
+        files::if_present(fs::read_dir(&self.directory))
+            .with_context(|| format!("reading {}", self.directory.display()))?;
+        let is_own = |name: &Name| {
+            name.node == self.node
+                && self
+                    .id
+                    .as_ref()
+                    .map_or(name.cluster == self.cluster, |id| *id == name.id)
+        };
+        let kept = |path: PathBuf| {
+            Some(Kept {
+                name: Name::parse(files::name_of(&path)).filter(is_own)?,
+                path,
+            })
+        };
+        // They come by name, which is by time.
+        let (all, now) = (
+            files::entries(&self.directory).into_iter().filter_map(kept),
+            SystemTime::now(),
+        );
+        let (mut future, past): (Vec<_>, Vec<_>) = all.partition(|it| it.name.time > now);
+        future.extend(past);
+        Ok(future)
+    }
+
+    /// Deletes all but the newest `keep` of an occasion's kind.
+    pub fn prune(&self, occasion: &Occasion, keep: usize) -> Result<()> {
+        let alike = self
+            .list()?
+            .into_iter()
+            .filter(|it| discriminant(&it.name.occasion) == discriminant(occasion));
+        alike
+            .rev()
+            .skip(keep)
+            .try_for_each(|it| files::remove(&it.path))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn pruning_takes_only_this_nodes_oldest_of_one_kind() {
+        let directory = tempfile::tempdir().unwrap();
+        let staying = [
+            "edge_cp1_20200101T000000Z_aaaa_before-v1.34.3.backup",
+            "edge_cp1_20200101T000000Z_bbbb.backup",
+            "edge_cp1_20210101T000000Z_aaaa.backup",
+            "edge_cp1_20220101T000000Z_aaaa.backup",
+            "edge_cp2_20200101T000000Z_aaaa.backup",
+            "own.backup",
+        ];
+        let going = [
+            "edge_cp1_20200101T000000Z_aaaa.backup",
+            "edge_cp1_29990101T000000Z_aaaa.backup",
+        ];
+        staying
+            .iter()
+            .chain(&going)
+            .for_each(|name| fs::write(directory.path().join(name), "").unwrap());
+        let shelf = Shelf {
+            directory: directory.path().into(),
+            cluster: "edge".into(),
+            node: "cp1".into(),
+            id: Some("aaaa".into()),
+        };
+        shelf.prune(&Occasion::Regular, 2).unwrap();
+        let left = files::entries(directory.path());
+        assert_eq!(
+            Vec::from_iter(left.iter().map(|it| files::name_of(it))),
+            staying
+        );
+    }
+}

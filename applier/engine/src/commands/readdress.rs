@@ -1,0 +1,247 @@
+//! `readdress`: moves nodes to the addresses that they have now.
+
+use kbundle_manifests::{Check, inventory::Role};
+use kbundle_planner::{
+    Problem,
+    kube::ClusterState,
+    model::{DesiredState, Intent, ObservedHost},
+    plan::readdress,
+};
+use kbundle_protocol::{ReadVitals, Unfinished};
+
+use super::{
+    apply::run_info,
+    backup::{drop_fetched, serves},
+    teardown::refuse,
+};
+use crate::{
+    fleet::Access,
+    observe::{
+        bundles,
+        survey::{Depth, survey},
+    },
+    operator::Error,
+    runner::{Report, RunInfo, RunOptions, run_plan},
+    session::{Session, with_hosts},
+    steps::{ApplyContext, backup, readdress::Mover},
+};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Half {
+    Move,
+    Settle,
+}
+
+pub async fn readdress(access: &Access<'_>, control: RunOptions) -> Result<Report, Error> {
+    // A dry run takes the lock too, since it may have to read the cluster's settings from a member's data.
+    let mut report = with_hosts(access, true, async |session| {
+        run(session, Half::Move, control).await
+    })
+    .await?;
+    if control.dry_run
+        || report.steps.is_empty()
+        || !report.failed_steps.is_empty()
+        || report.failures.iter().any(|it| it.is(Check::Interrupted))
+    {
+        return Ok(report);
+    }
+    let control = RunOptions {
+        yes: true,
+        expected_plan: None,
+        ..control
+    };
+    match with_hosts(access, true, async |session| {
+        run(session, Half::Settle, control).await
+    })
+    .await
+    {
+        Ok(second) => (report.failures, report.left) = (second.failures, second.left),
+        // By now something has changed, so this is no refusal.
+        Err(Error::Blocked(problems)) => report.failures.extend(problems),
+        Err(stop) => report.failures.push(Problem::new(
+            Check::Address,
+            stop,
+            "run the same command again: it resumes",
+        )),
+    }
+    Ok(report)
+}
+
+async fn run(session: &Session<'_>, half: Half, control: RunOptions) -> Result<Report, Error> {
+    let (inventory, fleet) = (session.access.inventory, session.fleet);
+    refuse(
+        session,
+        fleet
+            .hosts
+            .iter()
+            .filter(|it| it.is_moving())
+            .filter_map(|host| Some(unfinished(host)?.on(host.name(inventory)))),
+    )?;
+    let (cluster, is_live) = match half {
+        Half::Move => find_cluster(session).await?,
+        Half::Settle => (session.cluster().await?, true),
+    };
+    let (source, _) = bundles::of_members(session).await?;
+    let password = session.guard(fleet.registry_password(inventory)).await?;
+    let desired = DesiredState::new(
+        &source.lock,
+        inventory,
+        password.as_ref(),
+        &fleet.hosts,
+        Some(&cluster),
+        Intent::Readdress,
+    );
+    let (mut diffs, mut blockers) = session
+        .look(survey(Depth::Sizes, &desired, fleet, &source))
+        .await?;
+    blockers.extend(desired.problems.iter().cloned());
+    if !fleet.hosts.iter().any(ObservedHost::is_moving) {
+        diffs.clear();
+    }
+    let reseeds = half == Half::Move && (!is_live || takes_anothers_address(&desired));
+    if half == Half::Move {
+        blockers.extend(
+            session
+                .guard(hindrances(session, &desired, reseeds))
+                .await?,
+        );
+    }
+    refuse(session, blockers)?;
+
+    let plan = match half {
+        Half::Move if diffs.is_empty() => Default::default(),
+        Half::Move => readdress::moves(&diffs, reseeds),
+        Half::Settle => readdress::settles(&desired, &diffs),
+    };
+    let run_info = RunInfo {
+        to: None,
+        ..run_info("readdress", &source, &desired, &diffs)
+    };
+    let run = &ApplyContext::new(&desired, &diffs, session, &source, control.verbosity);
+    let mut report = run_plan(session, control, run_info, &plan, &Mover::new(run)).await?;
+    report.left.extend(run.unproven.take().into_values());
+    report
+        .failures
+        .splice(..0, Problem::merged(fleet.unreachable()));
+    Ok(report)
+}
+
+fn unfinished(host: &ObservedHost) -> Option<Problem> {
+    // Going back from those would put files with the former address in place.
+    let is_other = |it: &Unfinished| !matches!(it, Unfinished::Address | Unfinished::Return);
+    let remedy = "give it its former address, and finish that with `kbundle apply`; or replace it, with `kbundle remove`";
+    host.facts.receipt.unfinished.iter().any(is_other).then(|| {
+        Problem::new(
+            Check::Unfinished,
+            "another change to it is unfinished",
+            remedy,
+        )
+    })
+}
+
+/// The cluster's state, and whether it came from the API. Otherwise it has only the settings.
+async fn find_cluster(session: &Session<'_>) -> Result<(ClusterState, bool), Error> {
+    let (fleet, inventory) = (session.fleet, session.access.inventory);
+    let mut moving = fleet
+        .hosts
+        .iter()
+        .filter(|it| it.is_control_plane() && it.is_moving())
+        .peekable();
+    if moving.peek().is_none() {
+        return Ok((session.cluster().await?, true));
+    }
+    for host in moving.filter(|host| {
+        host.facts
+            .kubernetes
+            .api_server
+            .is_none_or(|it| !host.has_address(it.ip()))
+    }) {
+        session.api.forget(host.id);
+    }
+    if session.look(serves(session)).await? {
+        return Ok((session.cluster().await?, true));
+    }
+    let Some(host) = fleet.hosts.iter().find(|it| backup::has_data(it)) else {
+        let remedy = "with an external etcd, move the control planes one at a time; if the data is lost, run `kbundle restore`";
+        return Err(session.blocked(vec![Problem::new(
+            Check::EtcdData,
+            "the API does not serve, and no control plane has etcd's data",
+            remedy,
+        )]));
+    };
+    let read = session.guard(async {
+        let made = backup::salvage(fleet, inventory, host, None).await?;
+        backup::fetch(fleet.agent(host.id), &made.path).await
+    });
+    let read = read.await;
+    drop_fetched(session).await;
+    Ok((read?.state(), false))
+}
+
+/// etcd lets no member have an address that it lists for another.
+fn takes_anothers_address(desired: &DesiredState) -> bool {
+    let mut moving = desired
+        .selected()
+        .filter(|it| it.is_control_plane() && it.host.is_moving());
+    moving.any(|node| {
+        desired
+            .etcd_members()
+            .any(|it| it.is_at(node.ip()) && it.name != node.name.as_str())
+    })
+}
+
+async fn hindrances(
+    session: &Session<'_>,
+    desired: &DesiredState<'_>,
+    reseeds: bool,
+) -> anyhow::Result<Vec<Problem>> {
+    let (fleet, mut found) = (session.fleet, Vec::new());
+    for node in desired
+        .selected()
+        .filter(|it| it.is_control_plane() && (reseeds || it.host.is_moving()))
+    {
+        let vitals = fleet.agent(node.id()).call(ReadVitals {}).await?;
+        found.extend(vitals.missing_keys.first().map(|key| {
+            Problem::new(
+                Check::CaKey,
+                format!("it needs new certificates, and has no {}", key.display()),
+                "put the key there for this run",
+            )
+            .on(&node.name)
+        }));
+        if node
+            .host
+            .former_ips()
+            .iter()
+            .any(|ip| desired.settings.endpoint.host.parse() == Ok(*ip))
+        {
+            let cause = "its former address is the cluster's endpoint, which cannot change";
+            found.push(
+                Problem::new(Check::Endpoint, cause, "keep that address on it").on(&node.name),
+            );
+        }
+    }
+    if reseeds {
+        let absent = fleet
+            .absent
+            .iter()
+            .map(|it| it.host)
+            .filter(|it| it.role == Role::ControlPlane)
+            .map(|it| it.label());
+        let unfit = fleet
+            .hosts
+            .iter()
+            .filter(|it| it.is_control_plane() && !backup::has_data(it))
+            .map(|it| it.config.label());
+        let remedy = "bring it up with its data; if it is lost, use `kbundle restore --from-host`, which also takes the new addresses";
+        found.extend(absent.chain(unfit).map(|name| {
+            Problem::new(
+                Check::Quorum,
+                "etcd's members can only move together, and this one is missing",
+                remedy,
+            )
+            .on(name)
+        }));
+    }
+    Ok(found)
+}

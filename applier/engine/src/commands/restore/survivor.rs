@@ -1,0 +1,166 @@
+//! `restore --from-host`: finds the backup that has all that a control plane has.
+//!
+//! The member's data is saved as its newest backup before anything changes. So a run that is cut off leaves it for the next.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use kbundle_manifests::Check;
+use kbundle_planner::{Problem, model::ObservedHost};
+use kbundle_protocol::{Unfinished, backup::Occasion};
+
+use crate::{
+    backup::{Backup, Origin},
+    commands::{
+        backup::{drop_fetched, serves},
+        teardown::refuse,
+    },
+    fleet::Access,
+    kube::{self, UNFINISHED_RESTORE},
+    operator::{Error, Event},
+    session::{Session, with_hosts},
+    steps::backup as steps,
+};
+
+/// `name` is a control plane's name or address. After a dry run, no file stays on it.
+pub async fn from_host(access: &Access<'_>, name: &str, dry_run: bool) -> Result<Backup, Error> {
+    with_hosts(access, true, async |session| {
+        let found = session.guard(find(session, name, dry_run)).await;
+        drop_fetched(session).await;
+        found
+    })
+    .await
+}
+
+async fn find(session: &Session<'_>, name: &str, dry_run: bool) -> Result<Backup, Error> {
+    let (fleet, inventory) = (session.fleet, session.access.inventory);
+    refuse(session, [])?;
+    let is_named = |host: &&ObservedHost| {
+        host.name(inventory) == name
+            || host
+                .config
+                .address
+                .as_ref()
+                .is_some_and(|it| it.host == name)
+    };
+    let Some(host) = fleet
+        .hosts
+        .iter()
+        .filter(|it| it.selected && it.is_control_plane())
+        .find(is_named)
+    else {
+        let cause = format!("no control plane that answered is called {name}");
+        return Err(session.blocked(vec![Problem::new(
+            Check::UnknownNode,
+            cause,
+            "name one of the inventory's, and bring it up",
+        )]));
+    };
+    let is_set_aside = host.facts.receipt.unfinished.contains(&Unfinished::Rejoin);
+    let (path, revision) = if serves(session).await {
+        (begun_with(session).await?, None)
+    } else if steps::has_data(host) && !is_set_aside {
+        let (path, revision) = salvage(session, host, dry_run).await?;
+        (path, Some(revision))
+    } else {
+        (newest(session, host).await?, None)
+    };
+    let mut backup = steps::fetch(fleet.agent(host.id), &path).await?;
+    backup.origin = Some(Origin {
+        host: host.name(inventory),
+        path,
+        revision,
+    });
+    Ok(backup)
+}
+
+/// The backup that an unfinished restore took. Any other cluster that serves would lose what is written while this runs.
+async fn begun_with(session: &Session<'_>) -> Result<PathBuf, Error> {
+    let path = kube::entry(&session.api, &kube::config_map(UNFINISHED_RESTORE), "path").await?;
+    let remedy = "replace a lost control plane with `kbundle remove` and `kbundle apply`; to go back in time, restore a backup's file";
+    let problem = || {
+        Problem::new(
+            Check::Restore,
+            "the cluster serves, so it needs no rebuilding",
+            remedy,
+        )
+        .into()
+    };
+    path.filter(|it| !it.is_empty())
+        .map(PathBuf::from)
+        .ok_or_else(problem)
+}
+
+async fn salvage(
+    session: &Session<'_>,
+    host: &ObservedHost,
+    dry_run: bool,
+) -> Result<(PathBuf, u64), Error> {
+    let (fleet, inventory) = (session.fleet, session.access.inventory);
+    let name = host.name(inventory);
+    session
+        .access
+        .operator
+        .show(Event::Note(&format!("Saving the data of {name}")));
+    let mut all = steps::salvage_all(fleet, inventory, |id| {
+        (id == host.id && !dry_run).then_some(Occasion::Recovery)
+    })
+    .await;
+    let own = all.extract_if(.., |(id, _)| *id == host.id).next();
+    let own = own.ok_or_else(|| session.no_cluster())?.1.map_err(|error| {
+        let remedy = "name another control plane; or, if its data is damaged, move etcd's `member` directory away, and its newest backup is taken";
+        Problem::new(Check::EtcdData, error, remedy).on(&name)
+    })?;
+    match all.first() {
+        Some((other, Ok(made))) if made.revision > own.revision => {
+            Err(later_data(&fleet.hosts[*other].name(inventory), &name))
+        }
+        _ => Ok((own.path, own.revision)),
+    }
+}
+
+fn later_data(other: &str, name: &str) -> Error {
+    let remedy =
+        format!("pass --from-host {other}; or turn that host off, and leave it out with --exclude");
+    Problem::new(
+        Check::EtcdData,
+        format!("{other} has later data than {name}"),
+        remedy,
+    )
+    .into()
+}
+
+async fn newest(session: &Session<'_>, host: &ObservedHost) -> Result<PathBuf, Error> {
+    let (fleet, inventory) = (session.fleet, session.access.inventory);
+    let name = host.name(inventory);
+    let Some(kept) = steps::list(fleet, inventory, host).await?.pop() else {
+        let remedy = "name another control plane, or restore a backup's file";
+        return Err(Problem::new(
+            Check::Backup,
+            "it has neither etcd's data nor a backup",
+            remedy,
+        )
+        .on(&name)
+        .into());
+    };
+    // Once a restore has begun here, the others' data is no later than what it saved.
+    let has_begun = fleet
+        .hosts
+        .iter()
+        .any(|it| it.facts.receipt.unfinished.contains(&Unfinished::Rejoin));
+    if let Some(other) = fleet
+        .hosts
+        .iter()
+        .find(|it| steps::has_data(it) && !has_begun)
+    {
+        return Err(later_data(
+            &other.name(inventory),
+            &format!("the backups of {name}"),
+        ));
+    }
+    session.access.operator.show(Event::Note(&format!(
+        "Taking {} from {name}",
+        kept.path.display()
+    )));
+    Ok(kept.path)
+}
