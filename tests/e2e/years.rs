@@ -126,7 +126,8 @@ fn a_client_outside_outlives_each_control_plane(cluster: &Cluster) {
             host.name
         );
         assert_eq!(holders(hosts).len(), 1);
-        assert!(gap < Duration::from_secs(10), "{gap:?}");
+        // Five seconds, and the time limit of the last request that failed.
+assert!(gap < Duration::from_millis(5500), "{gap:?}");
         host.power_on();
         retry("it serves again", 120, || {
             host.try_kubectl("get --raw /readyz").result()
@@ -186,7 +187,7 @@ fn the_key_changes_and_secrets_stay_readable(cluster: &Cluster) {
         .says("cut off");
     for host in hosts {
         host.sh("systemctl stop read; grep -q Opaque /root/reads; ! grep -v Opaque /root/reads");
-        host.sh("grep -qa secretbox:v1:key2 /var/lib/etcd/member/snap/db; ! grep -a secretbox:v1:key1 /var/lib/etcd/member/snap/db /etc/kubernetes/encryption/config.json -l");
+        host.sh("grep -qa secretbox:v1:key2 /var/lib/etcd/member/snap/db; grep -q key2 /etc/kubernetes/encryption/config.json; ! grep -al -e secretbox:v1:key1 -e '\"key1\"' /var/lib/etcd/member/snap/db /etc/kubernetes/encryption/config.json");
         assert_eq!(word_of(host, "rotated"), "swordfish");
     }
     cluster.apply("").success().says("Nothing to do");

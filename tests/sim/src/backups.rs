@@ -7,7 +7,7 @@ use std::{
 
 use kbundle_bundles::{Blob, Digest};
 use kbundle_protocol::{
-    MakeBackup, RestoreEtcd, Stage, Stored, Unfinished,
+    MakeBackup, RestoreEtcd, Stage, Unfinished,
     backup::{Kept, Made, Name, NeededFiles, Saved, Writer},
 };
 use serde_json::Value;
@@ -80,7 +80,7 @@ impl World {
                 cluster: saved.cluster.clone(),
                 node: host.name.clone(),
                 time,
-                id: String::new(),
+                id: String::new(), revision: store.revision(),
                 occasion,
             }
             .to_string()
@@ -102,7 +102,8 @@ impl World {
     pub(crate) fn list_backups(&self, index: usize) -> Vec<Kept> {
         let kept = |path: &PathBuf| {
             Some(Kept {
-                name: Name::parse(path.to_str()?)?,
+                // The service that would keep them fresh is not simulated.
+name: Name { time: SystemTime::now(), ..Name::parse(path.to_str()?)? },
                 path: path.clone(),
             })
         };

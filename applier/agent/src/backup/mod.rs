@@ -58,13 +58,14 @@ pub fn make(store: &Store, call: MakeBackup) -> Result<Made> {
     let shelf = Shelf::of(store, call.directory, &host)?;
     let (path, unchecked) = match &call.occasion {
         Some(occasion) => (
-            shelf.path(began, occasion.clone()),
+            shelf.path(began, revision, occasion.clone()),
             shelf.unchecked(occasion),
         ),
         None => (in_transit(store), in_transit(store)),
     };
     let directory = path.parent().unwrap_or(&path);
     let finish = || {
+ ensure_mounted(directory)?;
         DirBuilder::new()
             .recursive(true)
             .mode(0o700)
@@ -88,6 +89,22 @@ pub fn make(store: &Store, call: MakeBackup) -> Result<Made> {
         files: contents.files.into_keys().collect(),
         revision,
     })
+}
+
+/// Backups under a mount point would fill the wrong disk, and be hidden once it is mounted.
+fn ensure_mounted(directory: &Path) -> Result<()> {
+    let points = |table: &str| {
+        let text = fs::read_to_string(table).unwrap_or_default();
+        let rows = text.lines().filter(|row| !row.trim_start().starts_with('#'));
+        let points = rows.filter_map(|row| row.split_whitespace().nth(1));
+        Vec::from_iter(points.map(PathBuf::from))
+    };
+    let mounted = points("/proc/mounts");
+    for point in points("/etc/fstab").iter().filter(|it| directory.starts_with(it)) {
+        let is_mounted = point.canonicalize().is_ok_and(|it| mounted.contains(&it));
+        ensure!(is_mounted, "{} is in /etc/fstab, and is not mounted", point.display());
+    }
+    Ok(())
 }
 
 /// Returns what was read back.

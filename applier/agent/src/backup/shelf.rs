@@ -52,14 +52,13 @@ impl Shelf {
         })
     }
 
-    pub fn path(&self, time: SystemTime, occasion: Occasion) -> PathBuf {
+    pub fn path(&self, time: SystemTime, revision: u64, occasion: Occasion) -> PathBuf {
         let name = Name {
             cluster: self.cluster.clone(),
             node: self.node.clone(),
             time,
             id: self.id.clone().unwrap_or_default(),
-            occasion,
-        };
+revision, occasion};
         self.directory.join(name.to_string())
     }
 
@@ -91,14 +90,10 @@ impl Shelf {
                 path,
             })
         };
-        // They come by name, which is by time.
-        let (all, now) = (
-            files::entries(&self.directory).into_iter().filter_map(kept),
-            SystemTime::now(),
-        );
-        let (mut future, past): (Vec<_>, Vec<_>) = all.partition(|it| it.name.time > now);
-        future.extend(past);
-        Ok(future)
+        let mut all = Vec::from_iter(files::entries(&self.directory).into_iter().filter_map(kept));
+        let now = SystemTime::now();
+        all.sort_unstable_by_key(|it| (it.name.time <= now, it.name.time));
+        Ok(all)
     }
 
     /// Deletes all but the newest `keep` of an occasion's kind.
@@ -122,16 +117,17 @@ mod tests {
     fn pruning_takes_only_this_nodes_oldest_of_one_kind() {
         let directory = tempfile::tempdir().unwrap();
         let staying = [
-            "edge_cp1_20200101T000000Z_aaaa_before-v1.34.3.backup",
-            "edge_cp1_20200101T000000Z_bbbb.backup",
-            "edge_cp1_20210101T000000Z_aaaa.backup",
-            "edge_cp1_20220101T000000Z_aaaa.backup",
-            "edge_cp2_20200101T000000Z_aaaa.backup",
+            "edge_cp1_20200101T000000Z_aaaa_7_before-v1.34.3.backup",
+            "edge_cp1_20200101T000000Z_bbbb_7.backup",
+            "edge_cp1_20210101T000000Z_aaaa_7.backup",
+            "edge_cp1_20220101T000000Z_aaaa_7.backup",
+            "edge_cp2_20200101T000000Z_aaaa_7.backup",
             "own.backup",
         ];
         let going = [
-            "edge_cp1_20200101T000000Z_aaaa.backup",
-            "edge_cp1_29990101T000000Z_aaaa.backup",
+            "edge_cp1_20200101T000000Z_aaaa_7.backup",
+            "edge_cp1_29990101T000000Z_aaaa_7.backup",
+"kubernetes_cp1_20190101T000000Z_aaaa_7.backup",
         ];
         staying
             .iter()

@@ -17,7 +17,8 @@ const PAUSE: Duration = Duration::from_millis(200);
 
 /// The API server waits up to a minute for its clients' watches, which only move elsewhere once it is gone.
 const GRACE: Duration = Duration::from_secs(10);
-/// The kubelet backs off before it starts a container that has ended before.
+/// The kubelet waits ever longer, up to five minutes, before it starts a container that has ended before. A new kubelet does not.
+const BACK_OFF: Duration = Duration::from_secs(15);
 const PATIENCE: Duration = Duration::from_secs(150);
 
 /// The processes of a control plane's component.
@@ -59,12 +60,14 @@ pub fn restart(names: &[impl AsRef<str>]) -> Result<()> {
         Vec::from_iter(awaited.iter().flat_map(|name| processes(name))),
     );
     end(&awaited);
+    let mut ended = Some(Instant::now());
     loop {
         awaited.retain(|name| processes(name).iter().all(|pid| old.contains(pid)));
         if awaited.is_empty() {
             return Ok(());
         }
-        ensure!(
+        if ended.take_if(|it| it.elapsed() > BACK_OFF).is_some() { systemd::restart("kubelet.service")?; }
+ensure!(
             start.elapsed() < PATIENCE,
             "the kubelet has not started {} again",
             awaited.join(", ")

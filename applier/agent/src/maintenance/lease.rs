@@ -18,6 +18,7 @@ pub struct Lease {
     duration: Duration,
     /// Its version, and when that was first seen.
     seen: Option<(Value, Instant)>,
+    was_held: bool,
 }
 
 /// The turn at work that takes a control plane out of service.
@@ -30,8 +31,7 @@ impl Lease {
         Self {
             name,
             duration,
-            seen: None,
-        }
+            seen: None, was_held: false }
     }
 
     fn path(&self) -> String {
@@ -40,7 +40,9 @@ impl Lease {
 
     /// Renews it, or takes it if it is free and `is_fit` says so. Returns whether `node` holds it.
     pub fn claim(&mut self, api: &Json, node: &str, is_fit: &dyn Fn() -> bool) -> Result<bool> {
-        let (status, lease) = api.send("GET", &self.path(), &Value::Null)?;
+        // The API server's cache also answers while etcd elects a leader. If it is behind, the write fails.
+        let query = if self.was_held { "" } else { "?resourceVersion=0" };
+        let (status, lease) = api.send("GET", &(self.path() + query), &Value::Null)?;
         ensure!(status == 200 || status == 404, "the API answered {status}");
         let version = &lease["metadata"]["resourceVersion"];
         self.seen.take_if(|(seen, _)| seen != version);
@@ -52,7 +54,18 @@ impl Lease {
         let is_free = holder == ""
             || since.elapsed() > self.duration
             || (holder.is_null() && since.elapsed() > DELETED);
-        Ok((holder == node || (is_free && is_fit())) && self.write(api, version, node)?)
+        self.was_held = holder == node;
+        if holder != node && !(is_free && is_fit()) {
+            return Ok(false);
+        }
+        match self.write(api, version, node) {
+            // Nobody else can write either, so it stays where it is.
+            Err(error) if error.to_string().contains("database space exceeded") => {
+                self.seen = None;
+                Ok(holder == node)
+            }
+            result => result.inspect(|&is_held| self.was_held = is_held),
+        }
     }
 
     /// Lets the next one have it at once, if `node` holds it.

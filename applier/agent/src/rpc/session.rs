@@ -2,7 +2,6 @@
 
 use std::{
     fs::File,
-    io::Write,
     net::TcpListener,
     path::Path,
     sync::{Mutex, OnceLock, PoisonError},

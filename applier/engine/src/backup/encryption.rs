@@ -7,21 +7,22 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use age::{Decryptor, Encryptor, Identity, IdentityFile, Recipient, ssh, x25519};
+use age::{Decryptor, Encryptor, Identity, IdentityFile, Recipient, pq, ssh, x25519};
 use anyhow::{Context, Result, bail, ensure};
 
 const MAGIC: &[u8] = b"age-encryption.org/";
 
 /// `None` without recipients.
+#[expect(deprecated, reason = "these are the keys that sites have")]
 pub fn encryptor(recipients: &[String]) -> Result<Option<Encryptor>> {
     let parse = |(place, text): (usize, &String)| -> Result<Box<dyn Recipient>> {
         let text = text.trim();
         match (
             text.parse::<x25519::Recipient>(),
-            text.parse::<ssh::Recipient>(),
-        ) {
-            (Ok(key), _) => Ok(Box::new(key)),
-            (_, Ok(key)) => Ok(Box::new(key)),
+            text.parse::<ssh::Recipient>(), text.parse::<pq::Recipient>()) {
+            (Ok(key), ..) => Ok(Box::new(key)),
+            (_, Ok(key), _) => Ok(Box::new(key)),
+            (.., Ok(key)) => Ok(Box::new(key)),
             // It is not quoted, since it may be a private key.
             _ => bail!(
                 "entry {} of `recipients` under [backup] is no public key: give age1…, ssh-ed25519 …, or ssh-rsa … of 2048 bits or more",

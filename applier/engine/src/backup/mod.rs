@@ -104,6 +104,11 @@ impl Backup {
         }
     }
 
+    /// Whether it has just been made of a member's own data.
+    pub(crate) fn is_a_members_data(&self) -> bool {
+        self.origin.as_ref().is_some_and(|it| it.revision.is_some())
+    }
+
     pub(crate) fn effect(&self) -> String {
         format!("the cluster goes back to {}", self.state_in_words())
     }

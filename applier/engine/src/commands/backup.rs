@@ -28,7 +28,7 @@ use crate::{
     backup::encryption,
     bundle_source::BundleSource,
     fleet::Access,
-    kube::quorum,
+    kube::{api::Api, quorum},
     operator::{Error, Event},
     session::{Session, with_hosts},
     steps::backup as steps,
@@ -45,6 +45,8 @@ pub struct Summary {
     pub snapshot: Blob,
     pub files: Vec<PathBuf>,
     pub encrypted: bool,
+    /// False if the API did not serve, so that a control plane that was not reached may have later data.
+    pub quorum: bool,
 }
 
 /// Saves the cluster's data and keys at `path`, or under a dated name if that is a directory.
@@ -62,7 +64,7 @@ pub async fn backup(access: &Access<'_>, path: &Path) -> Result<Summary, Error> 
         .with_context(writing)?;
 
     let mut output = Hasher::new(file.as_file());
-    let (host, made) = with_hosts(access, true, async |session| match encryptor {
+    let (host, made, quorum) = with_hosts(access, true, async |session| match encryptor {
         None => fetch(session, &mut output).await,
         Some(encryptor) => {
             let mut sealed = encryptor.wrap_output(&mut output).with_context(writing)?;
@@ -112,14 +114,14 @@ pub async fn backup(access: &Access<'_>, path: &Path) -> Result<Summary, Error> 
         bundle: saved.bundle,
         snapshot,
         files,
-        encrypted,
-    })
+encrypted, quorum})
 }
 
-/// Returns the control plane's name.
-async fn fetch(session: &Session<'_>, output: impl Write) -> Result<(String, Made), Error> {
+/// Returns the control plane's name, and whether there was a quorum.
+async fn fetch(session: &Session<'_>, output: impl Write) -> Result<(String, Made, bool), Error> {
     let fetched = session.guard(async {
-        let (host, made) = match has_quorum(session).await {
+        let quorum = has_quorum(session).await;
+let (host, made) = match quorum {
             true => from_quorum(session).await?,
             false => from_survivors(session).await?,
         };
@@ -132,8 +134,7 @@ async fn fetch(session: &Session<'_>, output: impl Write) -> Result<(String, Mad
         }
         Ok((
             session.fleet.hosts[host].name(session.access.inventory),
-            made,
-        ))
+made, quorum))
     });
     let fetched = fetched.await;
     drop_fetched(session).await;
@@ -167,13 +168,10 @@ pub async fn drop_fetched(session: &Session<'_>) {
 }
 
 /// Whether the API serves. One calls itself ready for some seconds after etcd has lost its quorum, so this also reads.
-pub async fn serves(session: &Session<'_>) -> bool {
+pub async fn serves(api: &Api<'_>) -> bool {
     let read = async {
-        session.api.wait_until_ready(Duration::ZERO).await?;
-        session
-            .api
-            .find::<serde_json::Value>(&crate::kube::config_map(crate::kube::RECORD))
-            .await
+        api.wait_until_ready(Duration::ZERO).await?;
+        api.find::<serde_json::Value>(&crate::kube::config_map(crate::kube::RECORD)).await
     };
     timeout(Duration::from_secs(25), read)
         .await
@@ -182,7 +180,7 @@ pub async fn serves(session: &Session<'_>) -> bool {
 
 /// Also true where there is nothing to salvage, so that the usual way says why.
 async fn has_quorum(session: &Session<'_>) -> bool {
-    !session.fleet.hosts.iter().any(steps::has_data) || serves(session).await
+    !session.fleet.hosts.iter().any(steps::has_data) || serves(&session.api).await
 }
 
 async fn from_quorum(session: &Session<'_>) -> Result<(HostId, Made), Error> {
@@ -220,6 +218,7 @@ async fn from_survivors(session: &Session<'_>) -> Result<(HostId, Made), Error> 
     let warn = |text: String| session.access.operator.show(Event::Warning(&text));
     all.filter_map(|(_, made)| made.err())
         .for_each(|error| warn(format!("{error:#}")));
+    for silent in fleet.unreachable() { warn(format!("{} did not answer, and may have later data", silent.hosts.join(", "))); }
     warn(format!(
         "the API does not serve, so this is the data that {} has, the latest of those that could be read",
         fleet.hosts[host].name(inventory)

@@ -3,6 +3,7 @@
 use kbundle_manifests::{Check, inventory::Role};
 use kbundle_planner::{
     Problem,
+    checks::floating_ip,
     kube::ClusterState,
     model::{DesiredState, Intent, ObservedHost},
     plan::readdress,
@@ -55,7 +56,7 @@ pub async fn readdress(access: &Access<'_>, control: RunOptions) -> Result<Repor
     })
     .await
     {
-        Ok(second) => (report.failures, report.left) = (second.failures, second.left),
+        Ok(second) => report = Report { digest: report.digest, ..second },
         // By now something has changed, so this is no refusal.
         Err(Error::Blocked(problems)) => report.failures.extend(problems),
         Err(stop) => report.failures.push(Problem::new(
@@ -100,6 +101,7 @@ async fn run(session: &Session<'_>, half: Half, control: RunOptions) -> Result<R
     }
     let reseeds = half == Half::Move && (!is_live || takes_anothers_address(&desired));
     if half == Half::Move {
+ blockers.extend(floating_ip::check(&desired));
         blockers.extend(
             session
                 .guard(hindrances(session, &desired, reseeds))
@@ -120,6 +122,10 @@ async fn run(session: &Session<'_>, half: Half, control: RunOptions) -> Result<R
     let run = &ApplyContext::new(&desired, &diffs, session, &source, control.verbosity);
     let mut report = run_plan(session, control, run_info, &plan, &Mover::new(run)).await?;
     report.left.extend(run.unproven.take().into_values());
+    let lacks_it = |host: &ObservedHost| host.is_control_plane() && host.facts.floating_ip != inventory.cluster.floating_ip;
+    if fleet.hosts.iter().any(lacks_it) {
+        report.left.push("the floating IP has yet to change: run `kbundle apply`".to_owned());
+    }
     report
         .failures
         .splice(..0, Problem::merged(fleet.unreachable()));
@@ -158,7 +164,7 @@ async fn find_cluster(session: &Session<'_>) -> Result<(ClusterState, bool), Err
     }) {
         session.api.forget(host.id);
     }
-    if session.look(serves(session)).await? {
+    if session.look(serves(&session.api)).await? {
         return Ok((session.cluster().await?, true));
     }
     let Some(host) = fleet.hosts.iter().find(|it| backup::has_data(it)) else {

@@ -13,7 +13,7 @@ use kbundle_planner::{
     render::kubeadm,
 };
 use kbundle_protocol::{
-    BackupPiece, ListBackups, MakeBackup, OpenPacks, ReadBackup, ReadFile, Secret, WritePack,
+    BackupPiece, ListBackups, MakeBackup, OpenPacks, ReadBackup, ReadFile, Secret, Unfinished, WritePack,
     backup::{Kept, Made, NeededFiles, Occasion},
 };
 
@@ -30,9 +30,9 @@ const TIME_LIMIT: Duration = Duration::from_secs(45 * 60);
 
 /// The call for a backup of what the host itself knows. Without an occasion, it is made to be fetched.
 pub fn order(host: &ObservedHost, inventory: &Inventory, occasion: Option<Occasion>) -> MakeBackup {
-    MakeBackup {
-        occasion,
-        directory: inventory.backups.directory.clone(),
+    // A recovery must not depend on a file server.
+    let directory = inventory.backups.directory.clone().filter(|_| occasion != Some(Occasion::Recovery));
+    MakeBackup { occasion, directory,
         edits: None,
         patches: kubeadm::patches(&host.config).map(str::to_owned),
         files: BTreeMap::new(),
@@ -104,7 +104,12 @@ pub fn has_data(host: &ObservedHost) -> bool {
         .etcd
         .as_ref()
         .is_some_and(|it| it.database_bytes.is_some());
-    host.selected && host.has_joined() && has_database
+    host.selected && host.has_joined() && has_database && !is_set_aside(host)
+}
+
+/// Whether a restore has begun to move its data away.
+pub fn is_set_aside(host: &ObservedHost) -> bool {
+    host.facts.receipt.unfinished.contains(&Unfinished::Rejoin)
 }
 
 /// A backup of the host's own data, which needs no quorum.
@@ -208,15 +213,13 @@ pub async fn upload(
     pieces::transfer(held.first().copied().unwrap_or(0)..pack.size, send, show).await
 }
 
-/// The backups that a host keeps as this node, oldest first.
+/// The backups that a host keeps as this node, in `directory` or else in its store, oldest first.
 pub async fn list(
     fleet: &Fleet<'_>,
     inventory: &Inventory,
-    host: &ObservedHost,
-) -> Result<Vec<Kept>> {
+    host: &ObservedHost, directory: Option<&Path>) -> Result<Vec<Kept>> {
     let named = inventory.cluster.name.as_ref().map(|it| it.as_str());
-    let call = ListBackups {
-        directory: inventory.backups.directory.clone(),
+    let call = ListBackups { directory: directory.map(Path::to_owned),
         cluster: named
             .or(membership::cluster_name(&fleet.hosts))
             .unwrap_or("kubernetes")

@@ -26,6 +26,9 @@ pub struct Record {
     /// Secrets are encrypted at rest with a key that kbundle made, as they also are under the CIS profile.
     #[serde(default)]
     pub encrypted: bool,
+    /// `rotate secrets-key` has begun, and not ended.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub rotating: bool,
     /// The allowed signers that a bundle was last checked against. Later bundles must be signed too.
     #[serde(default)]
     pub signers: Option<String>,

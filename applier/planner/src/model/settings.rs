@@ -151,7 +151,7 @@ impl Settings {
                 applied: Overlay::default(),
                 addons: Vec::new(),
                 revision: Record::REVISION,
-                encrypted: !has_own_encryption(wanted),
+                encrypted: !has_own_encryption(wanted), rotating: false,
                 signers: None,
                 signers_serial: 0,
             },
@@ -213,7 +213,7 @@ impl Settings {
             applied: Overlay::default(),
             addons: Vec::new(),
             revision: 0,
-            encrypted: false,
+            encrypted: false, rotating: false,
             signers: None,
             signers_serial: 0,
         });

@@ -108,8 +108,8 @@ pub fn moves<'a>(diffs: &'a [NodeDiff<'a>], reseeds: bool) -> Plan<Task<'a>> {
     if reseeds {
         gate = all(&mut plan, &control_planes, &gate, &[Phase::Stop]);
         gate = chain(&mut plan, &gate, [Task::Collect]);
-        // None starts before all have the data, so a quorum shows that they do.
-        for phases in [&[Phase::Reseed, Phase::Move][..], &[Phase::Start]] {
+        // None can start, not even at a boot, before all have the data. So a quorum shows that they do.
+        for phases in [&[Phase::Reseed], &[Phase::Move], &[Phase::Start]] {
             gate = all(&mut plan, &control_planes, &gate, phases);
         }
         gate = all(&mut plan, &control_planes, &gate, &[Phase::Await]);

@@ -65,6 +65,8 @@ pub enum Task<'a> {
     Usual(apply::Task<'a>),
     /// Writes a control plane's file and, unless it has not used one yet, restarts its API server.
     Give(&'a NodeDiff<'a>, Phase, Keyring),
+    /// Tells `status` whether a rotation is under way.
+    Note { rotating: bool },
     /// From here on, the API servers' settings name the file.
     Record,
     Rewrite,
@@ -85,7 +87,7 @@ impl Work for Task<'_> {
         match self {
             Self::Usual(task) => task.host(),
             Self::Give(diff, ..) => Some(diff.node.name.to_string()),
-            Self::Record | Self::Rewrite | Self::Purge => None,
+            Self::Note { .. } | Self::Record | Self::Rewrite | Self::Purge => None,
         }
     }
 }
@@ -102,7 +104,7 @@ pub fn plan<'a>(
         resumes,
     } = rotation;
     let usual = |diff, action| Task::Usual(apply::Task::OnHost(diff, action));
-    let mut tasks = Vec::new();
+    let mut tasks = vec![Task::Note { rotating: true }];
     // One that writes with the new key shows that all have read it.
     if !present.iter().flatten().any(|it| it.writer() == Some(new)) {
         let mut unset = Vec::new();
@@ -143,6 +145,7 @@ pub fn plan<'a>(
     tasks.extend([Task::Rewrite, Task::Purge]);
     let retiring = diffs.iter().filter(|_| !old.is_empty());
     tasks.extend(retiring.map(|diff| Task::Give(diff, Phase::Retire, Keyring::of(new.clone()))));
+tasks.push(Task::Note { rotating: false });
 
     let (mut plan, mut last) = (Plan::default(), None);
     for task in tasks {
@@ -158,6 +161,7 @@ pub fn plan<'a>(
             .details
             .extend(restarts.then(|| "restart kube-apiserver".to_owned()));
     }
+    plan.warnings.push("earlier backups keep the Secrets as they were".to_owned());
     plan.warnings
         .extend(resumes.then(|| "this finishes a rotation that was cut off".to_owned()));
     plan.warnings.extend(

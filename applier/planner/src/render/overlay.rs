@@ -22,6 +22,9 @@ const GENTLE_STOP: [(&str, &str); 2] = [
     ("shutdown-watch-termination-grace-period", "2s"),
 ];
 
+/// An API server first compacts etcd after two intervals, so one that restarts every few minutes would let it grow for ever.
+const EARLY_COMPACTION: [(&str, &str); 1] = [("etcd-compaction-interval", "30s")];
+
 const ENCRYPTION: [(&str, &str); 1] = [("encryption-provider-config", paths::ENCRYPTION_CONFIG)];
 
 /// What stays as the cluster was created, as JSON pointers into kubeadm's configuration.
@@ -76,7 +79,9 @@ impl Overlay {
         let profile_files = own_files
             .into_iter()
             .filter_map(|(path, is_used)| is_used.then_some(path));
-        let defaults = [
+        let life = wanted.merge.cluster.get("certificateValidityPeriod").and_then(|it| humantime::parse_duration(it.as_str()?).ok());
+        let restarts_often = life.is_some_and(|it| it < std::time::Duration::from_mins(30));
+        let defaults = [ if restarts_often { &EARLY_COMPACTION[..] } else { &[] },
             if created { &GENTLE_STOP[..] } else { &[] },
             hardened(&cis::API_SERVER),
             if settings.has_encryption_key() {

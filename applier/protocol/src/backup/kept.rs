@@ -17,7 +17,7 @@ pub enum Occasion {
     Recovery,
 }
 
-/// `CLUSTER_NODE_TIME_ID[_OCCASION].backup`. Neither a cluster's name nor a node's has an underscore.
+/// `CLUSTER_NODE_TIME_ID_REVISION[_OCCASION].backup`. Neither a cluster's name nor a node's has an underscore.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Name {
     pub cluster: String,
@@ -25,6 +25,8 @@ pub struct Name {
     pub time: SystemTime,
     /// The first digits of the cluster's ID. An earlier cluster of the same name may have used the directory.
     pub id: String,
+    /// etcd's, which says without a clock which of two has the later data.
+    pub revision: u64,
     pub occasion: Occasion,
 }
 
@@ -47,12 +49,11 @@ impl fmt::Display for Name {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(
             f,
-            "{}_{}_{}_{}",
+            "{}_{}_{}_{}_{}",
             self.cluster,
             self.node,
             stamp(self.time),
-            self.id
-        )?;
+            self.id, self.revision)?;
         match &self.occasion {
             Occasion::Regular => f.write_str(ENDING),
             Occasion::BeforeUpgrade(version) => write!(f, "_before-v{version}{ENDING}"),
@@ -64,13 +65,14 @@ impl fmt::Display for Name {
 impl Name {
     /// `None` for any other file.
     pub fn parse(file: &str) -> Option<Self> {
-        let mut words = file.strip_suffix(ENDING)?.splitn(5, '_');
+        let mut words = file.strip_suffix(ENDING)?.splitn(6, '_');
         Some(Self {
             cluster: words.next()?.to_owned(),
             node: words.next()?.to_owned(),
             time: unstamp(words.next()?)?,
             id: words.next()?.to_owned(),
-            occasion: match words.next() {
+            revision: words.next()?.parse().ok()?,
+occasion: match words.next() {
                 None => Occasion::Regular,
                 Some("recovery") => Occasion::Recovery,
                 Some(word) => Occasion::BeforeUpgrade(word.strip_prefix("before-v")?.to_owned()),
@@ -104,17 +106,17 @@ mod tests {
     #[test]
     fn a_name_is_read_back_and_a_sites_own_file_is_not_taken_for_one() {
         for name in [
-            "a-b_cp.1_20270102T185051Z_3f9a61c0.backup",
-            "a_b_20270102T185051Z_3f9a61c0_before-v1.34.3.backup",
-            "a_b_20270102T185051Z_3f9a61c0_recovery.backup",
+            "a-b_cp.1_20270102T185051Z_3f9a61c0_812.backup",
+            "a_b_20270102T185051Z_3f9a61c0_812_before-v1.34.3.backup",
+            "a_b_20270102T185051Z_3f9a61c0_812_recovery.backup",
         ] {
             assert_eq!(Name::parse(name).unwrap().to_string(), name);
         }
         for name in [
             "a_20270102T185051Z.backup",
-            "a_b_20270102T185051Z_3f9a61c0_keep.backup",
-            "a_b_20270102T185051Z_3f9a61c0.backup.bak",
-            "a_b_2027010éT18505Z_3f9a61c0.backup",
+            "a_b_20270102T185051Z_3f9a61c0_812_keep.backup",
+            "a_b_20270102T185051Z_3f9a61c0_812.backup.bak",
+            "a_b_2027010éT18505Z_3f9a61c0_812.backup",
         ] {
             assert_eq!(Name::parse(name), None, "{name}");
         }

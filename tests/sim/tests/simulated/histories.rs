@@ -34,7 +34,7 @@ fn event() -> impl Strategy<Value = Event> {
     let command = prop_oneof![
             4 => select(&Release::ALL[..]).prop_map(Apply),
             3 => host().prop_map(Remove),
-    2 => select(&[Rotate, Rotate, Readdress, RestoreFrom("cp1"), RestoreFrom("cp2"), Grant("view"), Grant("edit"), Revoke][..]),
+            2 => select(&[Rotate, Rotate, Repair(Release::First), Readdress, RestoreFrom("cp1"), RestoreFrom("cp2"), Grant("view"), Grant("edit"), Revoke][..]),
             5 => select(&[Status, Backup, Restore, Restore, Reset, Renew, Reboot, Stage(Release::Patch), Adopt(Release::First)][..]),
         ];
     let moment = || (0..90usize).prop_map(Moment::Change);
@@ -51,7 +51,7 @@ fn event() -> impl Strategy<Value = Event> {
             2 => host().prop_map(Event::List),
             1 => [host(), host()].prop_map(Event::SwapAddresses),
             1 => host().prop_map(Event::Limit),
-    1 => select(&[Event::Renumber(&FIVE), Event::Renumber(&["cp2"]), Event::Renumber(&["w1"]), Event::FillEtcd][..]),
+            1 => select(&[Event::Renumber(&FIVE), Event::Renumber(&["cp2"]), Event::Renumber(&["w1"]), Event::FillEtcd][..]),
             1 => select(&[Event::Expire, Event::Settings(GOOD_SETTINGS), Event::Settings(IDLE_CONTROLLERS)][..]),
         ]
 }

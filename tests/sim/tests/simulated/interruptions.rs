@@ -182,6 +182,8 @@ fn a_rotation_and_the_backup_from_before_it() {
     plain.run(Apply(First)).success();
     assert_eq!(plain.world.keys_in_use(), [String::new()].into());
     after_each_fault(&plain, Rotate, |mut cut| {
+        let keys = cut.world.keys_in_use();
+        assert!(keys.len() == 1 || !cut.run(Status).succeeded());
         if cut.run(Rotate).was_refused {
             cut.run(Apply(First)).success();
             cut.run(Rotate).success();

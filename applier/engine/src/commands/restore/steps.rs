@@ -1,14 +1,13 @@
 //! Performs the steps of a restore.
 
-use anyhow::{Context, Result};
-use kbundle_planner::plan::{Reroute, Step, StepId, restore::Task};
+use anyhow::{Context, Result, ensure};
+use kbundle_planner::{kube::ApiEndpoint, model::{HostId, Node, membership}, plan::{Reroute, Step, StepId, restore::Task}};
 use kbundle_protocol::{HostFile, NoteProven, Place, RestartKubelet};
 
 use super::first;
 use crate::{
     backup::Backup,
-    commands::reroute,
-    kube,
+    commands::{backup::serves, reroute}, kube::{self, api::Api},
     runner::{Executor, Operation},
     session::Session,
     steps::{self, ApplyContext, join},
@@ -40,6 +39,16 @@ impl Restorer<'_> {
         files
     }
 
+    async fn set_aside(&self, node: &Node<'_>) -> Result<()> {
+        if self.backup.is_a_members_data() && node.is_control_plane() {
+            let (fleet, hosts) = (self.session.fleet, &self.session.fleet.hosts);
+            let endpoint = |host: HostId| Some(ApiEndpoint { host, address: hosts[host].facts.kubernetes.api_server? });
+            let former = Api::through(fleet, membership::endpoints(hosts).into_iter().filter_map(endpoint));
+            ensure!(!serves(&former).await, "the cluster serves again, and would lose what it has written since its data was saved");
+        }
+        join::set_aside(&self.run, node).await
+    }
+
     /// Points a worker at the restored cluster and restarts its kubelet, which registers only as it starts.
     async fn reconnect(&self, worker: &Reroute) -> Result<()> {
         let Session { fleet, api, .. } = self.session;
@@ -69,7 +78,7 @@ impl<'a> Executor<Task<'a>> for Restorer<'a> {
         match &step.task {
             Task::Prepare(task) => steps::operation(run, id, task, step.disruptive),
             Task::Upload(node) => Operation::new("upload-snapshot", "deliver etcd's snapshot", steps::backup::upload(run, id, node, backup)),
-            Task::SetAside(node) => Operation::new("set-aside", "end its pods, and move its etcd data and certificates aside", join::set_aside(run, node)),
+            Task::SetAside(node) => Operation::new("set-aside", "end its pods, and move its etcd data and certificates aside", self.set_aside(node)),
             Task::PlaceFiles(node) => Operation::new("place-files", "write the backup's encryption key and mounted files", async {
                 run.agent(node).call(Place { files: self.files() }).await
             }),

@@ -6,14 +6,14 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use kbundle_manifests::Check;
-use kbundle_planner::{Problem, model::ObservedHost};
-use kbundle_protocol::{Unfinished, backup::Occasion};
+use kbundle_planner::{Problem, model::{HostId, ObservedHost, membership}};
+use kbundle_protocol::backup::{Made, Occasion};
 
 use crate::{
     backup::{Backup, Origin},
     commands::{
         backup::{drop_fetched, serves},
-        teardown::refuse,
+        teardown::{check_confirmation, refuse},
     },
     fleet::Access,
     kube::{self, UNFINISHED_RESTORE},
@@ -23,8 +23,10 @@ use crate::{
 };
 
 /// `name` is a control plane's name or address. After a dry run, no file stays on it.
-pub async fn from_host(access: &Access<'_>, name: &str, dry_run: bool) -> Result<Backup, Error> {
+pub async fn from_host(access: &Access<'_>, name: &str, confirmed: Option<&str>, dry_run: bool) -> Result<Backup, Error> {
     with_hosts(access, true, async |session| {
+        let cluster = membership::cluster_name(&session.fleet.hosts);
+        refuse(session, cluster.and_then(|it| check_confirmation(confirmed, it)))?;
         let found = session.guard(find(session, name, dry_run)).await;
         drop_fetched(session).await;
         found
@@ -34,7 +36,6 @@ pub async fn from_host(access: &Access<'_>, name: &str, dry_run: bool) -> Result
 
 async fn find(session: &Session<'_>, name: &str, dry_run: bool) -> Result<Backup, Error> {
     let (fleet, inventory) = (session.fleet, session.access.inventory);
-    refuse(session, [])?;
     let is_named = |host: &&ObservedHost| {
         host.name(inventory) == name
             || host
@@ -56,10 +57,9 @@ async fn find(session: &Session<'_>, name: &str, dry_run: bool) -> Result<Backup
             "name one of the inventory's, and bring it up",
         )]));
     };
-    let is_set_aside = host.facts.receipt.unfinished.contains(&Unfinished::Rejoin);
-    let (path, revision) = if serves(session).await {
+    let (path, revision) = if serves(&session.api).await {
         (begun_with(session).await?, None)
-    } else if steps::has_data(host) && !is_set_aside {
+    } else if steps::has_data(host) {
         let (path, revision) = salvage(session, host, dry_run).await?;
         (path, Some(revision))
     } else {
@@ -111,12 +111,23 @@ async fn salvage(
         let remedy = "name another control plane; or, if its data is damaged, move etcd's `member` directory away, and its newest backup is taken";
         Problem::new(Check::EtcdData, error, remedy).on(&name)
     })?;
-    match all.first() {
-        Some((other, Ok(made))) if made.revision > own.revision => {
-            Err(later_data(&fleet.hosts[*other].name(inventory), &name))
+    refuse_later(session, all, own.revision, &name)?;
+    Ok((own.path, own.revision))
+}
+
+/// Stops unless the data of all these hosts is known to be no later than `revision`, which is that of `chosen`.
+fn refuse_later(session: &Session, others: Vec<(HostId, Result<Made>)>, revision: u64, chosen: &str) -> Result<(), Error> {
+    for (other, made) in others {
+        let other = session.fleet.hosts[other].name(session.access.inventory);
+        let made = made.map_err(|error| {
+            let remedy = "put that right; or, to do without its data, turn it off and leave it out with --exclude";
+            Problem::new(Check::EtcdData, error.context("it may have later data"), remedy).on(&other)
+        })?;
+        if made.revision > revision {
+            return Err(later_data(&other, chosen));
         }
-        _ => Ok((own.path, own.revision)),
     }
+    Ok(())
 }
 
 fn later_data(other: &str, name: &str) -> Error {
@@ -133,7 +144,20 @@ fn later_data(other: &str, name: &str) -> Error {
 async fn newest(session: &Session<'_>, host: &ObservedHost) -> Result<PathBuf, Error> {
     let (fleet, inventory) = (session.fleet, session.access.inventory);
     let name = host.name(inventory);
-    let Some(kept) = steps::list(fleet, inventory, host).await?.pop() else {
+    // A restore that was cut off has left the data that it began with in the store.
+    let has_begun = fleet.hosts.iter().any(steps::is_set_aside);
+    let recoveries = async |host| {
+        let mut all = steps::list(fleet, inventory, host, None).await?;
+        all.retain(|it| has_begun && it.name.occasion == Occasion::Recovery);
+        anyhow::Ok(all)
+    };
+    let mut candidates = recoveries(host).await?;
+    match steps::list(fleet, inventory, host, inventory.backups.directory.as_deref()).await {
+        Ok(mut kept) => candidates.extend(kept.pop()),
+        Err(_) if !candidates.is_empty() => {}
+        Err(error) => return Err(error.context(format!("listing the backups of {name}")).into()),
+    }
+    let Some(kept) = candidates.into_iter().max_by_key(|it| it.name.revision) else {
         let remedy = "name another control plane, or restore a backup's file";
         return Err(Problem::new(
             Check::Backup,
@@ -143,20 +167,12 @@ async fn newest(session: &Session<'_>, host: &ObservedHost) -> Result<PathBuf, E
         .on(&name)
         .into());
     };
-    // Once a restore has begun here, the others' data is no later than what it saved.
-    let has_begun = fleet
-        .hosts
-        .iter()
-        .any(|it| it.facts.receipt.unfinished.contains(&Unfinished::Rejoin));
-    if let Some(other) = fleet
-        .hosts
-        .iter()
-        .find(|it| steps::has_data(it) && !has_begun)
-    {
-        return Err(later_data(
-            &other.name(inventory),
-            &format!("the backups of {name}"),
-        ));
+    let (revision, chosen) = (kept.name.revision, format!("the backups of {name}"));
+    refuse_later(session, steps::salvage_all(fleet, inventory, |_| None).await, revision, &chosen)?;
+    for other in fleet.hosts.iter().filter(|it| it.selected && steps::is_set_aside(it)) {
+        if recoveries(other).await?.iter().any(|it| it.name.revision > revision) {
+            return Err(later_data(&other.name(inventory), &chosen));
+        }
     }
     session.access.operator.show(Event::Note(&format!(
         "Taking {} from {name}",

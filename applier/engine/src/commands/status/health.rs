@@ -183,6 +183,10 @@ pub fn unlisted(object: &KubeNode) -> Problem {
 
 pub fn of_cluster(cluster: &ClusterState) -> Vec<Problem> {
     let mut found = Vec::new();
+    if cluster.record.as_ref().is_some_and(|it| it.rotating) {
+        let cause = "a rotation of the key for Secrets is unfinished, so some may have an earlier key or none";
+        found.push(Problem::new(Check::Encryption, cause, "unless it is under way, run `kbundle rotate secrets-key`"));
+    }
     if !cluster.dns_is_ready() && !cluster.dns_servers.is_empty() {
         let remedy = "see `kubectl -n kube-system describe pods -l k8s-app=kube-dns`";
         found.push(Problem::new(

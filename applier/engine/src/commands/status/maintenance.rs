@@ -9,6 +9,9 @@ use serde::Serialize;
 
 use crate::{clock, kube::api::Api, observe::floating_ip, session::Session, steps::backup};
 
+/// For a backup to be written, however short the interval.
+const LEEWAY: Duration = Duration::from_secs(10 * 60);
+
 #[derive(Debug, Clone, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub struct NewestBackup {
@@ -49,7 +52,8 @@ pub async fn examine(
         None,
     );
     if health.host.selected && health.is_control_plane() && health.host.has_joined() {
-        match backup::list(session.fleet, session.access.inventory, health.host).await {
+        let inventory = session.access.inventory;
+match backup::list(session.fleet, inventory, health.host, inventory.backups.directory.as_deref()).await {
             Ok(mut kept) => {
                 newest = kept.pop().map(|it| NewestBackup {
                     created: text::timestamp(it.name.time),
@@ -66,6 +70,12 @@ pub async fn examine(
                 "check `directory` under [backup], and its mount",
             )),
         }
+    }
+    let policy = &session.access.inventory.backups;
+    let overdue = |it: &&NewestBackup| policy.keep > 0 && it.age_seconds > 2 * policy.interval.as_secs() + LEEWAY.as_secs();
+    if let Some(old) = newest.as_ref().filter(overdue).filter(|_| problems.is_empty()) {
+        let cause = format!("its newest backup is from {}", old.created);
+        problems.push(Problem::new(Check::Backup, cause, "unless it has just booted, see `journalctl -u kbundle-maintenance` there"));
     }
     (
         newest,
