@@ -61,7 +61,8 @@ fn main() -> Result<(), Box<dyn Error>> {
     let stripped = Command::new(env::var_os("OBJCOPY").unwrap_or("objcopy".into()))
         .args([
             "--remove-section=.eh_frame",
-            "--remove-section=.eh_frame_hdr", "--remove-section=.gcc_except_table",
+            "--remove-section=.eh_frame_hdr",
+            "--remove-section=.gcc_except_table",
         ])
         .args([&built, &out.join("agent")])
         .status();

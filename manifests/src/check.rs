@@ -66,6 +66,7 @@ pub enum Check {
     KubeProxy,
     Kubelet,
     LastControlPlane,
+    Leftovers,
     MachineId,
     Manifests,
     Memory,
@@ -113,7 +114,7 @@ pub enum Check {
 impl Check {
     /// Those that `--skip-check` and `skip-checks` can name. The others guard against losing data,
     /// or mean that nothing could work.
-    pub const WAIVABLE: [Self; 26] = [
+    pub const WAIVABLE: [Self; 27] = [
         Self::CgroupV1,
         Self::ChangedSettings,
         Self::Clock,
@@ -127,6 +128,7 @@ impl Check {
         Self::Health,
         Self::Images,
         Self::Kernel,
+        Self::Leftovers,
         Self::MachineId,
         Self::Manifests,
         Self::Memory,

@@ -30,6 +30,21 @@ fn one_pass_finds_every_blocker() {
     walled.pretend_to_run("firewalld");
     walled.pretend_to_run("fapolicyd");
     alien.write("/etc/kubernetes/kubelet.conf", "");
+    busy.write("/etc/cni/net.d/10-calico.conflist", "{}");
+    twin1.write(
+        "/usr/lib/systemd/system/kubelet.service.d/20-standalone.conf",
+        "[Service]\nExecStart=\nExecStart=/usr/bin/kubelet\n",
+    );
+    // None of these would take effect.
+    for file in [
+        "/etc/cni/net.d/87-podman.conflist",
+        "/etc/cni/net.d/05-old.conflist.bak",
+        "/usr/lib/systemd/system/kubelet.service.d/10-kubeadm.conf",
+        "/usr/lib/systemd/system/kubelet.service.d/20-masked.conf",
+    ] {
+        walled.write(file, "ExecStart=\n");
+    }
+    walled.write("/etc/systemd/system/kubelet.service.d/20-masked.conf", "");
     bare.sh("rm /usr/sbin/losetup /usr/sbin/nft");
     docker.install_containerd("disabled_plugins = ['cri']");
     docker.pretend_to_run("firewalld");
@@ -46,6 +61,8 @@ fn one_pass_finds_every_blocker() {
         "etcd-data: cp1",
         "fapolicyd: walled",
         "firewalld: walled docker",
+        "leftovers: busy",
+        "leftovers: ubuntu",
         "machine-id: ubuntu ubuntu",
         &twins,
         "other-cluster: alien",
@@ -59,7 +76,9 @@ fn one_pass_finds_every_blocker() {
     refused
         .says("firewall-cmd --permanent --add-port")
         .says("allow perm=any all : dir=/opt/kbundle/")
-        .says("losetup, nft");
+        .says("losetup, nft")
+        .says("20-standalone.conf would replace the kubelet's command")
+        .says("10-calico.conflist would give pods");
     cp1.files().assert_same_as(&before);
 
     // Waivers are by name, and none puts data at risk.

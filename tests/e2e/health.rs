@@ -189,7 +189,9 @@ mod sweep {
             .lines()
             .for_each(|line| eprintln!("{line}"));
         assert_eq!(cp1.join_credentials(), "");
-        for host in [&cp1, &cp2] { host.sh("systemctl enable --now kbundle-maintenance"); }
+        for host in [&cp1, &cp2] {
+            host.sh("systemctl enable --now kbundle-maintenance");
+        }
         prove_cluster(&cp2, &["cp1", "cp2", "w1"]);
         retry("status finds nothing wrong", 60, || {
             lab.run("status").result()

@@ -1,9 +1,13 @@
 //! One cluster's life, on real hosts and in the simulator, whose plans must agree.
 
 use kbundle_sim::{Command, Release, Simulation};
-use kbundle_tests::{KUBERNETES, Lab, bundle_of, prove_cluster, standard_bundle};
+use kbundle_tests::{KUBERNETES, Lab, bundle_of, prove_cluster, retry, standard_bundle};
 
-use crate::upgrade::{assert_runs, inventory_of};
+use crate::{
+    probing::dead_webhook,
+    scenario::try_create,
+    upgrade::{assert_runs, inventory_of},
+};
 
 #[test]
 #[ignore = "needs root and the lab: run tests/run"]
@@ -51,6 +55,15 @@ fn a_cluster_is_upgraded_restored_shrunk_and_reset_as_the_simulator_plans_it() {
         &format!("apply {}", old.display()),
         Command::Apply(Release::First),
     );
+    try_create(cp1, &dead_webhook()).success();
+    retry("the upgrade is refused", 20, || {
+        let plan = lab.run_with("apply --dry-run", standard_bundle());
+        plan.result().err().ok_or("it is planned")
+    });
+    lab.run_with("apply --yes", standard_bundle())
+        .exits(3)
+        .says("the API takes no pod");
+    cp1.kubectl("delete validatingwebhookconfiguration site");
     both(
         &format!("apply --yes {}", standard_bundle().display()),
         Command::Apply(Release::Patch),

@@ -44,8 +44,9 @@ mod sweep {
         renumber(lab, &mut inventory, &hosts[3], "10.77.0.24");
         cluster.apply("--yes").exits(3).says("kbundle readdress");
         lab.run("status").exits(1).says("kbundle readdress");
-        lab.run("readdress")
-            .exits(3)
+        lab.run("readdress").exits(3).says("--yes");
+        lab.run("readdress --dry-run")
+            .success()
             .says("10.77.0.11 → 10.77.0.21");
         lab.run("readdress --yes").success().never_says("collect");
         assert_works();
@@ -66,7 +67,7 @@ mod sweep {
             lab.run(command)
                 .exits(3)
                 .says("kbundle readdress")
-                .never_says("more than half");
+                .never_says("must run");
         }
         lab.run_twice("readdress --yes", "move", 0.1).success();
         assert_eq!(word_of(&hosts[2], "late"), "swordfish");

@@ -27,6 +27,13 @@ pub fn secrets_are_encrypted_at_rest(control_plane: &Host) {
     assert!(!search("secret"));
 }
 
+pub fn dead_webhook() -> serde_json::Value {
+    let rule = json!({"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["pods"]});
+    let service = json!({"service": {"namespace": "default", "name": "nowhere"}});
+    let hook = json!({"name": "a.example.com", "admissionReviewVersions": ["v1"], "sideEffects": "None", "clientConfig": service, "rules": [rule]});
+    json!({"apiVersion": "admissionregistration.k8s.io/v1", "kind": "ValidatingWebhookConfiguration", "metadata": {"name": "site"}, "webhooks": [hook]})
+}
+
 fn network_policy() -> serde_json::Value {
     json!({"apiVersion": "networking.k8s.io/v1", "kind": "NetworkPolicy", "metadata": {"name": "deny"}, "spec": {"podSelector": {}}})
 }
@@ -69,6 +76,7 @@ mod sweep {
             .clone()
             .worker(&stale)
             .worker(&closed)
+            .set_host(&stale, "skip-checks = ['leftovers']")
             .write();
         for _ in 0..2 {
             cluster
@@ -383,9 +391,7 @@ chmod +x bridge"#,
         cluster.hosts[1].sh("iptables -D FORWARD -j REJECT");
         cluster.kubectl("delete validatingadmissionpolicybinding site");
 
-        let service = json!({"service": {"namespace": "default", "name": "nowhere"}});
-        let hook = json!({"name": "a.example.com", "admissionReviewVersions": ["v1"], "sideEffects": "None", "clientConfig": service, "rules": [rule]});
-        cluster.create(json!({"apiVersion": version, "kind": "ValidatingWebhookConfiguration", "metadata": {"name": "site"}, "webhooks": [hook]}));
+        cluster.create(dead_webhook());
         _ = cluster.await_problem("admission: the API takes no pod");
         cluster.apply("").exits(1).says("the API takes no pod");
         cluster.kubectl("delete validatingwebhookconfiguration site");

@@ -189,6 +189,9 @@ mod sweep {
             .write();
         cluster.apply("").exits(1).says("/srv/file/backups");
         inventory.set("backup.directory = '/srv/backups'").write();
+        cp1.sh("cp /etc/fstab /root; echo 'server:/backups /srv/backups nfs noauto' >>/etc/fstab");
+        cluster.apply("").exits(1).says("is not mounted");
+        cp1.sh("cp /root/fstab /etc");
         cluster.apply("").success();
         cp1.kubectl("create secret generic kept --from-literal word=swordfish");
         lab.run("backup -o before-rotation.backup").success();

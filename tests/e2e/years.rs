@@ -127,7 +127,7 @@ fn a_client_outside_outlives_each_control_plane(cluster: &Cluster) {
         );
         assert_eq!(holders(hosts).len(), 1);
         // Five seconds, and the time limit of the last request that failed.
-assert!(gap < Duration::from_millis(5500), "{gap:?}");
+        assert!(gap < Duration::from_millis(5500), "{gap:?}");
         host.power_on();
         retry("it serves again", 120, || {
             host.try_kubectl("get --raw /readyz").result()
@@ -196,14 +196,26 @@ fn the_key_changes_and_secrets_stay_readable(cluster: &Cluster) {
 fn a_full_etcd_is_relieved(cluster: &Cluster) {
     let (lab, cp1) = (&cluster.lab, &cluster.hosts[0]);
     let fill = || {
-        cp1.sh("head -c 700000 /dev/urandom >/run/filler; ! for n in $(seq 90); do kubectl create configmap filler-$n --from-file=/run/filler >/dev/null || exit 0; done");
+        cp1.sh("head -c 300000 /dev/urandom >/run/filler; ! for n in $(seq 150); do kubectl create configmap filler-$(date +%s)-$n --from-file=/run/filler >/dev/null || exit 0; done");
         _ = cluster.await_problem("kbundle apply --repair");
     };
     let mut inventory = cluster.inventory.clone();
     inventory.set("upgrade.return-timeout = '3m'").write();
     fill();
+    thread::sleep(Duration::from_secs(5));
+    assert_eq!(holders(&cluster.hosts).len(), 1);
     cluster.apply("--yes").exits(3).says("out of quota");
-    cluster.apply("--repair").exits(1).says("data alone takes");
+    // A repair makes room while there are free pages, and then the data alone is too large.
+    let is_stuck = (0..4).any(|_| {
+        let repair = cluster.apply("--repair");
+        if repair.succeeded() {
+            fill()
+        } else {
+            repair.exits(1).says("data alone takes");
+        }
+        !repair.succeeded()
+    });
+    assert!(is_stuck);
     cp1.sh("kubectl get configmap -o name | grep filler | xargs kubectl delete --wait=false");
     cluster.apply("--repair").success();
     cluster.kubectl("create configmap repaired");
@@ -296,7 +308,7 @@ fn the_last_control_plane_brings_everything_back(cluster: &Cluster) {
     lab.run("restore --from-host cp1 --confirm lab")
         .exits(3)
         .says("neither etcd's data nor a backup");
-    lab.run_twice("restore --from-host cp2 --confirm lab", "restore-etcd", 0.2)
+    lab.run_twice("restore --from-host cp2 --confirm lab", "init", 0.5)
         .success();
     assert_eq!(word_of(cp3, "late"), "marlin");
     prove_cluster(cp1, &NODES);
@@ -328,7 +340,7 @@ mod sweep {
             &NODES,
             standard_bundle(),
             |_, _, inventory| {
-                inventory.set("cluster.etcd.args.quota-backend-bytes = '25000000'");
+                inventory.set(&format!("cluster.etcd.args.quota-backend-bytes = '25000000'\ncluster.floating-ip = '{FLOATING_IP}'"));
             },
         ));
     }

@@ -127,10 +127,11 @@ pub fn kill_during(command: Command, step: &str, seconds: f64) {
             .iter()
             .any(|(it, ended)| it["name"] == step && !ended)
     };
-    wait_until(step, 600, || {
+    // Some steps last only a moment. A run that hangs ends by its own time limits.
+    while !is_in_it(&run) {
         assert!(!run.has_ended(), "it ended before {step}: {:?}", run.wait());
-        is_in_it(&run)
-    });
+        thread::sleep(std::time::Duration::from_millis(10));
+    }
     thread::sleep(std::time::Duration::from_secs_f64(seconds));
     run.freeze();
     assert!(is_in_it(&run), "{step} was over before the kill");

@@ -242,6 +242,26 @@ fn cgroup_v1_is_refused_from_1_35_and_a_waiver_reaches_the_kubelet() {
     );
 }
 
+#[test]
+fn a_member_on_cgroup_v1_is_refused_before_its_upgrade_to_1_35() {
+    let is_refused = |upgrading: bool| {
+        let mut world = World::new(HOSTS);
+        world.lock.kubernetes = "1.35.0".parse().unwrap();
+        world.hosts[2]
+            .facts
+            .receipt
+            .unfinished
+            .extend(upgrading.then_some(Unfinished::Programs));
+        let mut desired = world.desired();
+        desired.nodes[2].join_state = JoinState::Member;
+        let problems = checks::run(&desired, &blank(&desired), Vec::new(), true);
+        problems
+            .iter()
+            .any(|it| it.is(Check::CgroupV1) && it.hosts == ["w1"])
+    };
+    assert_eq!([false, true].map(is_refused), [false, true]);
+}
+
 /// The lab's test of the static pod runs that fixture.
 #[test]
 fn workers_with_ipvs_run_the_bundles_lvscare_and_others_the_keeper() {
@@ -343,6 +363,14 @@ fn a_hosts_containerd_is_found_where_its_command_line_puts_it() {
     assert_eq!(
         (runtime.socket.to_str(), runtime.root.to_str()),
         (Some("/run/theirs.sock"), Some("/data"))
+    );
+
+    let theirs = world.hosts[2].facts.other_containerd.as_mut().unwrap();
+    theirs.address = None;
+    theirs.config = "version = 4\n[grpc]\naddress = ''\n[plugins.'io.containerd.server.v1.grpc']\naddress = '/run/four.sock'".to_owned().into();
+    assert_eq!(
+        world.desired().nodes[2].runtime.socket,
+        Path::new("/run/four.sock")
     );
 }
 

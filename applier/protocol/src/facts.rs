@@ -33,6 +33,10 @@ pub struct Facts {
     pub directories: Vec<Directory>,
     pub kernel: Kernel,
     pub systemd: bool,
+    /// The drop-ins in effect that set the kubelet's or containerd's command.
+    pub command_drop_ins: Vec<PathBuf>,
+    /// The CNI configurations in the usual directory.
+    pub pod_networks: Vec<PathBuf>,
     /// A containerd whose configuration is not kbundle's.
     pub other_containerd: Option<OtherContainerd>,
     /// By directory, each registry's `hosts.toml` that is the site's. `None` where the directory has only certificates.

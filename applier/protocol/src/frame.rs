@@ -89,7 +89,8 @@ pub fn decode<T: DeserializeOwned>(
     } = with_keys(Some(keys), || {
         // By way of a `Value`, as stored files are read, so that the agent holds each type's reader once.
         serde_json::from_slice(message).and_then(serde_json::from_value)
-    }).map_err(io::Error::other)?;
+    })
+    .map_err(io::Error::other)?;
     let attachment = match attachment_sealed {
         true => keys.open(attachment)?,
         false => attachment,

@@ -80,7 +80,8 @@ impl World {
                 cluster: saved.cluster.clone(),
                 node: host.name.clone(),
                 time,
-                id: String::new(), revision: store.revision(),
+                id: String::new(),
+                revision: store.revision(),
                 occasion,
             }
             .to_string()
@@ -103,7 +104,10 @@ impl World {
         let kept = |path: &PathBuf| {
             Some(Kept {
                 // The service that would keep them fresh is not simulated.
-name: Name { time: SystemTime::now(), ..Name::parse(path.to_str()?)? },
+                name: Name {
+                    time: SystemTime::now(),
+                    ..Name::parse(path.to_str()?)?
+                },
                 path: path.clone(),
             })
         };

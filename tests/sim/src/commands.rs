@@ -133,7 +133,7 @@ impl Command {
             }
             Command::Revoke => kbundle_engine::revoke(access, &user(), control).await?,
             Command::RestoreFrom(name) => {
-                let backup = kbundle_engine::from_host(access, name, control.dry_run).await?;
+                let backup = kbundle_engine::from_host(access, name, None, control.dry_run).await?;
                 kbundle_engine::restore(&backup, None, access, Some(CLUSTER), control).await?
             }
             Command::Stage(release) => apply(release, Goal::Stage).await?,

@@ -88,9 +88,14 @@ pub fn start(
     let flags = "--force-new-cluster --data-dir=/data --listen-peer-urls=unix://peer:0 --quota-backend-bytes=-1 \
                  --client-cert-auth --trusted-ca-file=/pki/ca.crt";
     // A `readdress` that was cut off may have left one of the two pairs missing.
-    let has_server = ["crt", "key"].iter().all(|ending| mounts[1].0.join("server").with_extension(ending).exists());
+    let has_server = ["crt", "key"]
+        .iter()
+        .all(|ending| mounts[1].0.join("server").with_extension(ending).exists());
     let pair = if has_server { "server" } else { "peer" };
-    words.extend([format!("--cert-file=/pki/{pair}.crt"), format!("--key-file=/pki/{pair}.key")]);
+    words.extend([
+        format!("--cert-file=/pki/{pair}.crt"),
+        format!("--key-file=/pki/{pair}.key"),
+    ]);
     // As a service, so that it also ends if the agent is killed.
     let mut service = command::new("systemd-run");
     service.args([

@@ -65,7 +65,7 @@ pub fn make(store: &Store, call: MakeBackup) -> Result<Made> {
     };
     let directory = path.parent().unwrap_or(&path);
     let finish = || {
- ensure_mounted(directory)?;
+        ensure_mounted(directory)?;
         DirBuilder::new()
             .recursive(true)
             .mode(0o700)
@@ -95,14 +95,23 @@ pub fn make(store: &Store, call: MakeBackup) -> Result<Made> {
 fn ensure_mounted(directory: &Path) -> Result<()> {
     let points = |table: &str| {
         let text = fs::read_to_string(table).unwrap_or_default();
-        let rows = text.lines().filter(|row| !row.trim_start().starts_with('#'));
+        let rows = text
+            .lines()
+            .filter(|row| !row.trim_start().starts_with('#'));
         let points = rows.filter_map(|row| row.split_whitespace().nth(1));
         Vec::from_iter(points.map(PathBuf::from))
     };
     let mounted = points("/proc/mounts");
-    for point in points("/etc/fstab").iter().filter(|it| directory.starts_with(it)) {
+    for point in points("/etc/fstab")
+        .iter()
+        .filter(|it| directory.starts_with(it))
+    {
         let is_mounted = point.canonicalize().is_ok_and(|it| mounted.contains(&it));
-        ensure!(is_mounted, "{} is in /etc/fstab, and is not mounted", point.display());
+        ensure!(
+            is_mounted,
+            "{} is in /etc/fstab, and is not mounted",
+            point.display()
+        );
     }
     Ok(())
 }

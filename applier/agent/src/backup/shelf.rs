@@ -58,7 +58,9 @@ impl Shelf {
             node: self.node.clone(),
             time,
             id: self.id.clone().unwrap_or_default(),
-revision, occasion};
+            revision,
+            occasion,
+        };
         self.directory.join(name.to_string())
     }
 
@@ -127,7 +129,7 @@ mod tests {
         let going = [
             "edge_cp1_20200101T000000Z_aaaa_7.backup",
             "edge_cp1_29990101T000000Z_aaaa_7.backup",
-"kubernetes_cp1_20190101T000000Z_aaaa_7.backup",
+            "kubernetes_cp1_20190101T000000Z_aaaa_7.backup",
         ];
         staying
             .iter()

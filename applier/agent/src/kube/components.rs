@@ -18,7 +18,7 @@ const PAUSE: Duration = Duration::from_millis(200);
 /// The API server waits up to a minute for its clients' watches, which only move elsewhere once it is gone.
 const GRACE: Duration = Duration::from_secs(10);
 /// The kubelet waits ever longer, up to five minutes, before it starts a container that has ended before. A new kubelet does not.
-const BACK_OFF: Duration = Duration::from_secs(15);
+const BACK_OFF: Duration = Duration::from_secs(12);
 const PATIENCE: Duration = Duration::from_secs(150);
 
 /// The processes of a control plane's component.
@@ -66,8 +66,10 @@ pub fn restart(names: &[impl AsRef<str>]) -> Result<()> {
         if awaited.is_empty() {
             return Ok(());
         }
-        if ended.take_if(|it| it.elapsed() > BACK_OFF).is_some() { systemd::restart("kubelet.service")?; }
-ensure!(
+        if ended.take_if(|it| it.elapsed() > BACK_OFF).is_some() {
+            systemd::restart("kubelet.service")?;
+        }
+        ensure!(
             start.elapsed() < PATIENCE,
             "the kubelet has not started {} again",
             awaited.join(", ")

@@ -31,7 +31,9 @@ impl Lease {
         Self {
             name,
             duration,
-            seen: None, was_held: false }
+            seen: None,
+            was_held: false,
+        }
     }
 
     fn path(&self) -> String {
@@ -41,7 +43,11 @@ impl Lease {
     /// Renews it, or takes it if it is free and `is_fit` says so. Returns whether `node` holds it.
     pub fn claim(&mut self, api: &Json, node: &str, is_fit: &dyn Fn() -> bool) -> Result<bool> {
         // The API server's cache also answers while etcd elects a leader. If it is behind, the write fails.
-        let query = if self.was_held { "" } else { "?resourceVersion=0" };
+        let query = if self.was_held {
+            ""
+        } else {
+            "?resourceVersion=0"
+        };
         let (status, lease) = api.send("GET", &(self.path() + query), &Value::Null)?;
         ensure!(status == 200 || status == 404, "the API answered {status}");
         let version = &lease["metadata"]["resourceVersion"];

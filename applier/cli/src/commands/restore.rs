@@ -74,7 +74,9 @@ impl Args {
                 None => {
                     kbundle_engine::from_host(
                         access,
-                        self.from_host.as_deref().unwrap_or_default(), confirmed, control.dry_run,
+                        self.from_host.as_deref().unwrap_or_default(),
+                        confirmed,
+                        control.dry_run,
                     )
                     .await?
                 }

@@ -19,7 +19,9 @@ pub fn encryptor(recipients: &[String]) -> Result<Option<Encryptor>> {
         let text = text.trim();
         match (
             text.parse::<x25519::Recipient>(),
-            text.parse::<ssh::Recipient>(), text.parse::<pq::Recipient>()) {
+            text.parse::<ssh::Recipient>(),
+            text.parse::<pq::Recipient>(),
+        ) {
             (Ok(key), ..) => Ok(Box::new(key)),
             (_, Ok(key), _) => Ok(Box::new(key)),
             (.., Ok(key)) => Ok(Box::new(key)),

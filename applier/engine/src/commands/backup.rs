@@ -114,14 +114,16 @@ pub async fn backup(access: &Access<'_>, path: &Path) -> Result<Summary, Error> 
         bundle: saved.bundle,
         snapshot,
         files,
-encrypted, quorum})
+        encrypted,
+        quorum,
+    })
 }
 
 /// Returns the control plane's name, and whether there was a quorum.
 async fn fetch(session: &Session<'_>, output: impl Write) -> Result<(String, Made, bool), Error> {
     let fetched = session.guard(async {
         let quorum = has_quorum(session).await;
-let (host, made) = match quorum {
+        let (host, made) = match quorum {
             true => from_quorum(session).await?,
             false => from_survivors(session).await?,
         };
@@ -134,7 +136,9 @@ let (host, made) = match quorum {
         }
         Ok((
             session.fleet.hosts[host].name(session.access.inventory),
-made, quorum))
+            made,
+            quorum,
+        ))
     });
     let fetched = fetched.await;
     drop_fetched(session).await;
@@ -171,7 +175,8 @@ pub async fn drop_fetched(session: &Session<'_>) {
 pub async fn serves(api: &Api<'_>) -> bool {
     let read = async {
         api.wait_until_ready(Duration::ZERO).await?;
-        api.find::<serde_json::Value>(&crate::kube::config_map(crate::kube::RECORD)).await
+        api.find::<serde_json::Value>(&crate::kube::config_map(crate::kube::RECORD))
+            .await
     };
     timeout(Duration::from_secs(25), read)
         .await
@@ -218,7 +223,12 @@ async fn from_survivors(session: &Session<'_>) -> Result<(HostId, Made), Error> 
     let warn = |text: String| session.access.operator.show(Event::Warning(&text));
     all.filter_map(|(_, made)| made.err())
         .for_each(|error| warn(format!("{error:#}")));
-    for silent in fleet.unreachable() { warn(format!("{} did not answer, and may have later data", silent.hosts.join(", "))); }
+    for silent in fleet.unreachable() {
+        warn(format!(
+            "{} did not answer, and may have later data",
+            silent.hosts.join(", ")
+        ));
+    }
     warn(format!(
         "the API does not serve, so this is the data that {} has, the latest of those that could be read",
         fleet.hosts[host].name(inventory)

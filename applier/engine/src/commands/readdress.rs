@@ -56,7 +56,12 @@ pub async fn readdress(access: &Access<'_>, control: RunOptions) -> Result<Repor
     })
     .await
     {
-        Ok(second) => report = Report { digest: report.digest, ..second },
+        Ok(second) => {
+            report = Report {
+                digest: report.digest,
+                ..second
+            }
+        }
         // By now something has changed, so this is no refusal.
         Err(Error::Blocked(problems)) => report.failures.extend(problems),
         Err(stop) => report.failures.push(Problem::new(
@@ -101,7 +106,7 @@ async fn run(session: &Session<'_>, half: Half, control: RunOptions) -> Result<R
     }
     let reseeds = half == Half::Move && (!is_live || takes_anothers_address(&desired));
     if half == Half::Move {
- blockers.extend(floating_ip::check(&desired));
+        blockers.extend(floating_ip::check(&desired));
         blockers.extend(
             session
                 .guard(hindrances(session, &desired, reseeds))
@@ -122,9 +127,13 @@ async fn run(session: &Session<'_>, half: Half, control: RunOptions) -> Result<R
     let run = &ApplyContext::new(&desired, &diffs, session, &source, control.verbosity);
     let mut report = run_plan(session, control, run_info, &plan, &Mover::new(run)).await?;
     report.left.extend(run.unproven.take().into_values());
-    let lacks_it = |host: &ObservedHost| host.is_control_plane() && host.facts.floating_ip != inventory.cluster.floating_ip;
+    let lacks_it = |host: &ObservedHost| {
+        host.is_control_plane() && host.facts.floating_ip != inventory.cluster.floating_ip
+    };
     if fleet.hosts.iter().any(lacks_it) {
-        report.left.push("the floating IP has yet to change: run `kbundle apply`".to_owned());
+        report
+            .left
+            .push("the floating IP has yet to change: run `kbundle apply`".to_owned());
     }
     report
         .failures

@@ -4,6 +4,7 @@ use std::net::SocketAddr;
 
 use anyhow::{Context, Result, ensure};
 use futures_util::future::join_all;
+use kbundle_manifests::inventory::Role;
 use kbundle_planner::kube::{
     ETCD_PORT,
     etcd::{Member, Voter},
@@ -12,10 +13,25 @@ use kbundle_protocol::{Http, Server};
 use serde_json::{Value, json};
 
 use super::{api::Api, etcd};
+use crate::fleet::Fleet;
+
+/// What a quorum takes, in words.
+pub fn needed(fleet: &Fleet) -> String {
+    let listed = fleet
+        .hosts
+        .iter()
+        .map(|it| &it.config)
+        .chain(fleet.absent.iter().map(|it| it.host));
+    match listed.filter(|it| it.role == Role::ControlPlane).count() {
+        1 => "the only control plane must run".to_owned(),
+        2 => "both control planes must run".to_owned(),
+        all => format!("{} of the {all} control planes must run", all / 2 + 1),
+    }
+}
 
 /// The remedy while no API server is ready.
-pub const REGAIN: &str = "more than half of the control planes must run: bring them up, and see `systemctl status containerd kubelet` on each; \
-                          if their data is lost, run `kbundle restore`, or end the cluster with `kbundle reset`";
+pub const REGAIN: &str = "see `systemctl status containerd kubelet` and /var/log/pods on each control plane; \
+if they are past mending, run `kbundle restore`, with --from-host where one has data or backups, or end the cluster with `kbundle reset`";
 
 /// A request to one member, from whichever control plane is in use.
 pub async fn ask(api: &Api<'_>, member: &Member, path: &str, body: Option<Value>) -> Result<Value> {

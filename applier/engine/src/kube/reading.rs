@@ -93,7 +93,7 @@ pub async fn read(
             let remedy = if has_expired {
                 "check the control planes' clocks, and run `kbundle certs`: its --renew also renews certificates that have expired"
             } else {
-                quorum::REGAIN
+                &format!("{}: {}", quorum::needed(fleet), quorum::REGAIN)
             };
             return Err(Problem::new(
                 Check::Api,

@@ -94,7 +94,7 @@ pub async fn find(
 }
 
 /// A rule that refuses a pod is the site's wish. A webhook that is down refuses every pod.
-async fn of_admission(api: &Api<'_>) -> Result<Option<Problem>> {
+pub async fn of_admission(api: &Api<'_>) -> Result<Option<Problem>> {
     let trial = json!({"metadata": {"generateName": PROBE_PREFIX}, "spec": {"containers": [{"name": "trial", "image": "none"}]}});
     let path = &path::within::<Pod>("default").with("dryRun=All&timeout=4s");
     let refusal = api.try_create(path, &trial).await?.err();
@@ -287,9 +287,7 @@ async fn lvscare_pods(desired: &DesiredState<'_>, api: &Api<'_>) -> Result<Vec<V
 
 fn of_alarm(cluster: &ClusterState, member: &str, alarm: &str) -> Problem {
     let remedy = match alarm {
-        "NOSPACE" => {
-            "compact and defragment etcd, then disarm its alarm; until then the cluster takes no writes"
-        }
+        "NOSPACE" => etcd::RELIEVE,
         _ => {
             "replace that control plane with `kbundle remove` and `kbundle apply`, then disarm the alarm"
         }

@@ -12,7 +12,7 @@ use kbundle_planner::{
 use kbundle_protocol::{CertificateUse, ReadVitals, paths};
 
 use super::{
-    floating_ip, images, reach, static_pods, supply,
+    floating_ip, health, images, reach, static_pods, supply,
     survey::{Depth, survey},
 };
 use crate::{
@@ -51,6 +51,7 @@ pub async fn inspect<'a>(
         found.extend(images::check(desired, &hosts, session).await?);
         found.extend(hand_edits(desired, &hosts, fleet).await);
         found.extend(shut_out_kubelets(desired, fleet).await);
+        found.extend(dead_webhook(desired, &hosts, session).await);
         let members = desired.selected().filter(|node| !node.rejoins);
         found.extend(members.filter_map(|node| membership::lost_data(&fleet.hosts[node.id()])));
     }
@@ -76,6 +77,24 @@ pub async fn inspect<'a>(
         }
     }
     Ok(hosts)
+}
+
+/// kubeadm waits for the mirror pod of each component that it upgrades, and such a webhook refuses those.
+async fn dead_webhook(
+    desired: &DesiredState<'_>,
+    diffs: &[NodeDiff<'_>],
+    session: &Session<'_>,
+) -> Option<Problem> {
+    let begins = |diff: &NodeDiff| {
+        Change::of(desired, diff).control_plane && !diff.node.waives(Check::Health)
+    };
+    // An API that fails here fails the steps too, and they say more.
+    diffs
+        .iter()
+        .any(begins)
+        .then_some(health::of_admission(&session.api))?
+        .await
+        .ok()?
 }
 
 /// Compacting drops history, so it is done only when asked for, or with a higher quota.

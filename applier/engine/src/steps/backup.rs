@@ -13,7 +13,8 @@ use kbundle_planner::{
     render::kubeadm,
 };
 use kbundle_protocol::{
-    BackupPiece, ListBackups, MakeBackup, OpenPacks, ReadBackup, ReadFile, Secret, Unfinished, WritePack,
+    BackupPiece, ListBackups, MakeBackup, OpenPacks, ReadBackup, ReadFile, Secret, Unfinished,
+    WritePack,
     backup::{Kept, Made, NeededFiles, Occasion},
 };
 
@@ -31,8 +32,14 @@ const TIME_LIMIT: Duration = Duration::from_secs(45 * 60);
 /// The call for a backup of what the host itself knows. Without an occasion, it is made to be fetched.
 pub fn order(host: &ObservedHost, inventory: &Inventory, occasion: Option<Occasion>) -> MakeBackup {
     // A recovery must not depend on a file server.
-    let directory = inventory.backups.directory.clone().filter(|_| occasion != Some(Occasion::Recovery));
-    MakeBackup { occasion, directory,
+    let directory = inventory
+        .backups
+        .directory
+        .clone()
+        .filter(|_| occasion != Some(Occasion::Recovery));
+    MakeBackup {
+        occasion,
+        directory,
         edits: None,
         patches: kubeadm::patches(&host.config).map(str::to_owned),
         files: BTreeMap::new(),
@@ -217,9 +224,12 @@ pub async fn upload(
 pub async fn list(
     fleet: &Fleet<'_>,
     inventory: &Inventory,
-    host: &ObservedHost, directory: Option<&Path>) -> Result<Vec<Kept>> {
+    host: &ObservedHost,
+    directory: Option<&Path>,
+) -> Result<Vec<Kept>> {
     let named = inventory.cluster.name.as_ref().map(|it| it.as_str());
-    let call = ListBackups { directory: directory.map(Path::to_owned),
+    let call = ListBackups {
+        directory: directory.map(Path::to_owned),
         cluster: named
             .or(membership::cluster_name(&fleet.hosts))
             .unwrap_or("kubernetes")

@@ -47,13 +47,25 @@ impl<'a> Executor<Task<'a>> for Rotator<'a> {
                 };
                 Operation::new(name, title, self.give(diff.node, *phase, ring))
             }
-            Task::Note { rotating: true } => Operation::new("note-rotation", "note that a rotation has begun", run.amend_record(|it| {
+            Task::Note { rotating: true } => Operation::new(
+                "note-rotation",
+                "note that a rotation has begun",
+                run.amend_record(|it| {
                     // Until `Task::Record`, some control planes may lack the file.
-                    it.encrypted = run.desired.cluster.and_then(|it| it.record.as_ref()).is_some_and(|it| it.encrypted);
+                    it.encrypted = run
+                        .desired
+                        .cluster
+                        .and_then(|it| it.record.as_ref())
+                        .is_some_and(|it| it.encrypted);
                     it.rotating = true;
-                })),
- Task::Note { rotating: false } => Operation::new("finish-rotation", "note that it has ended", run.amend_record(|it| (it.encrypted, it.rotating) = (true, false))),
-Task::Record => Operation::new(
+                }),
+            ),
+            Task::Note { rotating: false } => Operation::new(
+                "finish-rotation",
+                "note that it has ended",
+                run.amend_record(|it| (it.encrypted, it.rotating) = (true, false)),
+            ),
+            Task::Record => Operation::new(
                 "record",
                 "note in the cluster that it has a key",
                 run.amend_record(|it| it.encrypted = true),

@@ -25,6 +25,8 @@ use crate::random::random_hex;
 const SCRIPT: &str = include_str!("launch.sh");
 /// For each stage, the agent's transfer among them.
 const TIME_LIMIT: Duration = Duration::from_secs(120);
+/// It follows the marker, which alone also stands in the command that a refusal quotes.
+const PROMPT: &str = "-password";
 const MAX_NOISE: usize = 1 << 20;
 const NO_SUDO: &str = "log in as root, or give this user sudo without `requiretty` and set `sudo-password` under [ssh]";
 
@@ -71,7 +73,7 @@ impl Launch<'_> {
         shell
             .send(format!(
                 "{{ PATH={}:$PATH; export PATH LC_ALL=C; printf '\\n%s login %s\\n' {marker} \"$SSH_CONNECTION\"; \
-                 if [ \"$(id -u)\" = 0 ]; then exec {as_root}; else exec sudo -S -p {marker} -- {as_root}; fi; }}\n",
+                 if [ \"$(id -u)\" = 0 ]; then exec {as_root}; else exec sudo -S -p {marker}{PROMPT} -- {as_root}; fi; }}\n",
                 paths::SEARCH_PATH
             ))
             .await?;
@@ -174,22 +176,23 @@ impl Shell {
         let (mut output_open, mut errors_open) = (true, true);
         while (output_open || errors_open) && self.line.len() + self.errors.len() < MAX_NOISE {
             tokio::select! {
-                biased;
-                read = self.streams.output.read_until(b'\n', &mut self.line), if output_open => {
-                    output_open = read.is_ok_and(|count| count > 0);
-                    let line = std::mem::take(&mut self.line);
-                    if let Some(said) = String::from_utf8_lossy(&line).strip_prefix(&self.marker) {
-                        return Some(said.to_owned());
-                    }
-                }
-                read = self.streams.errors.read_buf(&mut self.errors), if errors_open => {
-                    errors_open = read.is_ok_and(|count| count > 0);
-                    if self.errors.ends_with(self.marker.as_bytes()) {
-                        self.errors.clear();
-                        return Some("sudo".to_owned());
-                    }
-                }
-            }
+                            biased;
+                            read = self.streams.output.read_until(b'\n', &mut self.line), if output_open => {
+                                output_open = read.is_ok_and(|count| count > 0);
+                                let line = std::mem::take(&mut self.line);
+                                if let Some(said) = String::from_utf8_lossy(&line).strip_prefix(&self.marker) {
+                                    return Some(said.to_owned());
+                                }
+                            }
+                            read = self.streams.errors.read_buf(&mut self.errors), if errors_open => {
+                                errors_open = read.is_ok_and(|count| count > 0);
+                                // sudo-rs puts words of its own around the prompt.
+            if String::from_utf8_lossy(&self.errors).contains(&format!("{}{PROMPT}", self.marker)) {
+                                    self.errors.clear();
+                                    return Some("sudo".to_owned());
+                                }
+                            }
+                        }
         }
         None
     }
@@ -203,6 +206,31 @@ impl Shell {
         match lines[lines.len().saturating_sub(3)..].join("; ") {
             words if words.is_empty() => "it ended without a word".to_owned(),
             words => words,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::io::{empty, sink};
+
+    use super::*;
+
+    #[tokio::test]
+    async fn the_prompts_of_sudo_and_sudo_rs_are_answered_and_a_refusal_is_not() {
+        for (errors, expected) in [
+            ("We trust you\nM-password", Some("sudo")),
+            ("[sudo: M-password] Password: ", Some("sudo")),
+            ("Sorry, ops may not execute '/bin/sh -c x kbundle M", None),
+        ] {
+            let mut shell = Shell {
+                streams: Streams::new(Some(sink()), Some(empty()), Some(errors.as_bytes()))
+                    .unwrap(),
+                marker: "M".to_owned(),
+                line: Vec::new(),
+                errors: Vec::new(),
+            };
+            assert_eq!(shell.next().await.as_deref(), expected, "{errors}");
         }
     }
 }

@@ -6,6 +6,7 @@ use kbundle_manifests::{Check, inventory::KubeProxy};
 use kbundle_protocol::paths;
 
 use crate::{
+    diff::{NodeDiff, change::Change},
     model::{DesiredState, JoinState, Node, ports},
     problem::Problem,
     render::{cis, extras},
@@ -26,6 +27,19 @@ pub fn platform(desired: &DesiredState, node: &Node) -> Vec<Problem> {
         remedy,
     );
     Vec::from_iter((!desired.lock.platforms.contains(&node.host.platform)).then_some(missing))
+}
+
+/// A member is asked only before an upgrade, whose own check would come after the drain.
+pub fn cgroup_v1(desired: &DesiredState, diff: &NodeDiff) -> Option<Problem> {
+    let (node, change) = (diff.node, Change::of(desired, diff));
+    let matters = node.join_state != JoinState::Member || change.drains || change.control_plane;
+    (matters && !node.facts().kernel.cgroup_v2 && desired.minor().refuses_cgroup_v1()).then(|| {
+        Problem::new(
+            Check::CgroupV1,
+            "it uses cgroup v1, which Kubernetes 1.35 and later reject by default",
+            "boot it with systemd.unified_cgroup_hierarchy=1",
+        )
+    })
 }
 
 pub fn check(desired: &DesiredState, node: &Node) -> Vec<Problem> {
@@ -75,12 +89,6 @@ pub fn check(desired: &DesiredState, node: &Node) -> Vec<Problem> {
         Check::Kernel,
         &format!("its kernel lacks {}", list(&features)),
         remedy,
-    );
-    unless(
-        facts.kernel.cgroup_v2 || !desired.minor().refuses_cgroup_v1(),
-        Check::CgroupV1,
-        "it uses cgroup v1, which Kubernetes 1.35 and later reject by default",
-        "boot it with systemd.unified_cgroup_hierarchy=1",
     );
     if node.join_state == JoinState::Fresh {
         let taken: Vec<_> = ports(desired, node)

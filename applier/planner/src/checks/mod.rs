@@ -4,6 +4,7 @@ mod cluster;
 pub mod disk;
 pub mod floating_ip;
 mod host;
+mod leftovers;
 mod network;
 mod overrides;
 pub mod reach;
@@ -31,6 +32,8 @@ pub fn run(
         found.extend(disk::check(desired, diff, installing));
         if installing {
             found.extend(host::check(desired, node));
+            found.extend(host::cgroup_v1(desired, diff));
+            found.extend(leftovers::check(desired, node));
             found.extend(network::check_node(desired, node));
             found.extend(cluster::check_node(desired, diff));
             found.extend(upgrade::check_node(diff));

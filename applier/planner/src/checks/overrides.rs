@@ -387,6 +387,10 @@ fn moved_runtime_state(diff: &NodeDiff) -> Option<Problem> {
     let defaults = [
         ("/state", "/run/containerd"),
         ("/grpc/address", paths::CONTAINERD_SOCKET),
+        (
+            "/plugins/io.containerd.server.v1.grpc/address",
+            paths::CONTAINERD_SOCKET,
+        ),
     ];
     let moved = defaults.into_iter().find(|(pointer, default)| {
         let default = Value::from(*default);

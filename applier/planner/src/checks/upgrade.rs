@@ -250,7 +250,8 @@ fn etcd_step(oldest: &Version, newest: &Version, target: &Version) -> Option<Pro
         Some(Problem::new(
             Check::EtcdUpgrade,
             format!("etcd {oldest} to {target} is not a safe step, and can cost the quorum"),
-            build(format!("{least} or a later 3.{}", least.minor)),
+            // The tags of kubeadm's images end so.
+            build(format!("\"{least}-0\" or a later 3.{}", least.minor)),
         ))
     }
 }
@@ -289,6 +290,13 @@ mod tests {
         assert_eq!(step("3.5.21-0", "3.6.5-0"), Some(Check::EtcdUpgrade));
         assert_eq!(step("3.6.8-0", "3.7.0-0"), Some(Check::EtcdUpgrade));
         assert_eq!(step("3.6.11-0", "3.7.0-0"), None);
+        let [old, new] = ["3.6.8-0", "3.7.0-0"].map(|it| it.parse().unwrap());
+        assert!(
+            super::etcd_step(&old, &old, &new)
+                .unwrap()
+                .remedy
+                .contains("\"3.6.11-0\"")
+        );
         assert_eq!(step("3.6.4-0", "3.5.26-0"), Some(Check::Upgrade));
         assert_eq!(step("3.5.26-0", "3.7.0-0"), Some(Check::Upgrade));
     }

@@ -126,12 +126,17 @@ impl Runtime {
                 .map(str::to_owned)
         };
         let cri = |path: &[&str]| cri_setting(config, path);
+        // Version 4 of the configuration has moved it into a plugin.
+        let grpc = config
+            .get("plugins")
+            .and_then(|it| it.get("io.containerd.server.v1.grpc"))
+            .or(config.get("grpc"));
         let plugins =
             text(cri(&["cni", "bin_dir"])).or_else(|| text(cri(&["cni", "bin_dirs"])?.get(0)));
         let systemd = cri(&["containerd", "runtimes", "runc", "options", "SystemdCgroup"])
             .and_then(toml::Value::as_bool);
         Self {
-            socket: text(config.get("grpc").and_then(|grpc| grpc.get("address")))
+            socket: text(grpc.and_then(|grpc| grpc.get("address")))
                 .map_or(self.socket, PathBuf::from),
             root: text(config.get("root")).map_or(self.root, PathBuf::from),
             snapshotter: text(cri(&["containerd", "snapshotter"]))

@@ -8,7 +8,7 @@ use kbundle_manifests::Check;
 
 use super::{
     Plan, Work,
-    apply::{self, Action},
+    apply::{self, Action, ProbeAfter},
 };
 use crate::{
     Problem,
@@ -66,7 +66,9 @@ pub enum Task<'a> {
     /// Writes a control plane's file and, unless it has not used one yet, restarts its API server.
     Give(&'a NodeDiff<'a>, Phase, Keyring),
     /// Tells `status` whether a rotation is under way.
-    Note { rotating: bool },
+    Note {
+        rotating: bool,
+    },
     /// From here on, the API servers' settings name the file.
     Record,
     Rewrite,
@@ -145,7 +147,12 @@ pub fn plan<'a>(
     tasks.extend([Task::Rewrite, Task::Purge]);
     let retiring = diffs.iter().filter(|_| !old.is_empty());
     tasks.extend(retiring.map(|diff| Task::Give(diff, Phase::Retire, Keyring::of(new.clone()))));
-tasks.push(Task::Note { rotating: false });
+    tasks.push(Task::Note { rotating: false });
+    // A control plane's kubelet takes a while to find its API server again.
+    let probed = diffs
+        .iter()
+        .filter(|it| desired.can_run_pods() && !it.node.waives(Check::Probe));
+    tasks.extend(probed.map(|diff| usual(diff, Action::Probe(ProbeAfter::Run))));
 
     let (mut plan, mut last) = (Plan::default(), None);
     for task in tasks {
@@ -161,7 +168,8 @@ tasks.push(Task::Note { rotating: false });
             .details
             .extend(restarts.then(|| "restart kube-apiserver".to_owned()));
     }
-    plan.warnings.push("earlier backups keep the Secrets as they were".to_owned());
+    plan.warnings
+        .push("earlier backups keep the Secrets as they were".to_owned());
     plan.warnings
         .extend(resumes.then(|| "this finishes a rotation that was cut off".to_owned()));
     plan.warnings.extend(

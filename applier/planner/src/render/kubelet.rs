@@ -18,7 +18,7 @@ use crate::{
 
 /// The kubelet lays what it finds here over the configuration that kubeadm gives the whole cluster.
 pub const DROP_INS: &str = "/etc/kbundle/kubelet.conf.d";
-const PACKAGED_DROP_IN: &str = "/etc/systemd/system/kubelet.service.d/10-kubeadm.conf";
+pub const PACKAGED_DROP_IN: &str = "/etc/systemd/system/kubelet.service.d/10-kubeadm.conf";
 const RESOLVER: &str = "/etc/kbundle/resolv.conf";
 pub const PROGRAM: &str = "/usr/local/bin/kubelet";
 

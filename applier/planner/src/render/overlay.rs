@@ -79,9 +79,18 @@ impl Overlay {
         let profile_files = own_files
             .into_iter()
             .filter_map(|(path, is_used)| is_used.then_some(path));
-        let life = wanted.merge.cluster.get("certificateValidityPeriod").and_then(|it| humantime::parse_duration(it.as_str()?).ok());
+        let life = wanted
+            .merge
+            .cluster
+            .get("certificateValidityPeriod")
+            .and_then(|it| humantime::parse_duration(it.as_str()?).ok());
         let restarts_often = life.is_some_and(|it| it < std::time::Duration::from_mins(30));
-        let defaults = [ if restarts_often { &EARLY_COMPACTION[..] } else { &[] },
+        let defaults = [
+            if restarts_often {
+                &EARLY_COMPACTION[..]
+            } else {
+                &[]
+            },
             if created { &GENTLE_STOP[..] } else { &[] },
             hardened(&cis::API_SERVER),
             if settings.has_encryption_key() {

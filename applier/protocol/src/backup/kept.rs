@@ -53,7 +53,9 @@ impl fmt::Display for Name {
             self.cluster,
             self.node,
             stamp(self.time),
-            self.id, self.revision)?;
+            self.id,
+            self.revision
+        )?;
         match &self.occasion {
             Occasion::Regular => f.write_str(ENDING),
             Occasion::BeforeUpgrade(version) => write!(f, "_before-v{version}{ENDING}"),
@@ -72,7 +74,7 @@ impl Name {
             time: unstamp(words.next()?)?,
             id: words.next()?.to_owned(),
             revision: words.next()?.parse().ok()?,
-occasion: match words.next() {
+            occasion: match words.next() {
                 None => Occasion::Regular,
                 Some("recovery") => Occasion::Recovery,
                 Some(word) => Occasion::BeforeUpgrade(word.strip_prefix("before-v")?.to_owned()),

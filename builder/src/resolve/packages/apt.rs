@@ -169,9 +169,10 @@ fn keyrings(manifest: &Source, request: &PackageRequest, root: &Path) -> Result<
         fs::write(&copy, keys)?;
         copies.push(copy.display().to_string());
     }
+    // Not every release of one distribution has a package with the other's keys.
     ensure!(
         !copies.is_empty(),
-        "this machine lacks the keys that sign them: install {id}-archive-keyring, or name a `keyring`"
+        "this machine lacks the keys that sign them: copy /usr/share/keyrings/{id}-archive-keyring.gpg from a host, and name it as `keyring`"
     );
     Ok(copies.join(","))
 }

@@ -32,11 +32,11 @@ enum Event {
 fn event() -> impl Strategy<Value = Event> {
     let host = || select(&FIVE[..]);
     let command = prop_oneof![
-            4 => select(&Release::ALL[..]).prop_map(Apply),
-            3 => host().prop_map(Remove),
-            2 => select(&[Rotate, Rotate, Repair(Release::First), Readdress, RestoreFrom("cp1"), RestoreFrom("cp2"), Grant("view"), Grant("edit"), Revoke][..]),
-            5 => select(&[Status, Backup, Restore, Restore, Reset, Renew, Reboot, Stage(Release::Patch), Adopt(Release::First)][..]),
-        ];
+        4 => select(&Release::ALL[..]).prop_map(Apply),
+        3 => host().prop_map(Remove),
+        2 => select(&[Rotate, Rotate, Repair(Release::First), Readdress, RestoreFrom("cp1"), RestoreFrom("cp2"), Grant("view"), Grant("edit"), Revoke][..]),
+        5 => select(&[Status, Backup, Restore, Restore, Reset, Renew, Reboot, Stage(Release::Patch), Adopt(Release::First)][..]),
+    ];
     let moment = || (0..90usize).prop_map(Moment::Change);
     let fault = prop_oneof![
         Just(None),
@@ -44,16 +44,16 @@ fn event() -> impl Strategy<Value = Event> {
         moment().prop_map(|it| Some(Fault::Failure(it)))
     ];
     prop_oneof![
-            12 => (command, fault).prop_map(|(command, fault)| Event::Run(command, fault)),
-            2 => host().prop_map(Event::PowerOff),
-            1 => Just(Event::PowerOn),
-            1 => host().prop_map(Event::Wipe),
-            2 => host().prop_map(Event::List),
-            1 => [host(), host()].prop_map(Event::SwapAddresses),
-            1 => host().prop_map(Event::Limit),
-            1 => select(&[Event::Renumber(&FIVE), Event::Renumber(&["cp2"]), Event::Renumber(&["w1"]), Event::FillEtcd][..]),
-            1 => select(&[Event::Expire, Event::Settings(GOOD_SETTINGS), Event::Settings(IDLE_CONTROLLERS)][..]),
-        ]
+        12 => (command, fault).prop_map(|(command, fault)| Event::Run(command, fault)),
+        2 => host().prop_map(Event::PowerOff),
+        1 => Just(Event::PowerOn),
+        1 => host().prop_map(Event::Wipe),
+        2 => host().prop_map(Event::List),
+        1 => [host(), host()].prop_map(Event::SwapAddresses),
+        1 => host().prop_map(Event::Limit),
+        1 => select(&[Event::Renumber(&FIVE), Event::Renumber(&["cp2"]), Event::Renumber(&["w1"]), Event::FillEtcd][..]),
+        1 => select(&[Event::Expire, Event::Settings(GOOD_SETTINGS), Event::Settings(IDLE_CONTROLLERS)][..]),
+    ]
 }
 
 fn live_through(simulation: &mut Simulation, event: Event) {

@@ -30,7 +30,7 @@ fn advice(outcome: &Outcome, release: Release, has_tried_restore: bool) -> Optio
                 })
                 .map(Apply),
             _ if says("run `kbundle rotate") => Some(Rotate),
-_ if says("run `kbundle readdress`") => Some(Readdress),
+            _ if says("run `kbundle readdress`") => Some(Readdress),
             _ if says("`kbundle apply --repair`") => Some(Repair(release)),
             _ if says("`kbundle certs") => Some(Renew),
             _ if says("`kbundle adopt") => Some(Adopt(release)),

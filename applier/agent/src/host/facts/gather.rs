@@ -17,6 +17,7 @@ use rustix::fs::{StatVfsMountFlags, statvfs};
 use super::{
     data, kernel,
     kubernetes::kubernetes_files,
+    leftovers,
     reading::{command_line, flag, text},
     resolver,
 };
@@ -96,6 +97,8 @@ pub fn gather(store: &Store, asked: Gather) -> Result<Facts> {
             .collect::<Result<_>>()?,
         kernel: kernel::describe(asked.modules),
         systemd: has_systemd,
+        command_drop_ins: leftovers::command_drop_ins(),
+        pod_networks: leftovers::pod_networks(),
         registry_hosts: registry_hosts(&receipt, other_containerd.as_ref()),
         other_containerd,
         etcd: kubernetes.components.get("etcd").map(data::etcd),

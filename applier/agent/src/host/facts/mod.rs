@@ -4,6 +4,7 @@ mod data;
 mod gather;
 mod kernel;
 mod kubernetes;
+mod leftovers;
 mod reading;
 mod resolver;
 

@@ -1,13 +1,18 @@
 //! Performs the steps of a restore.
 
 use anyhow::{Context, Result, ensure};
-use kbundle_planner::{kube::ApiEndpoint, model::{HostId, Node, membership}, plan::{Reroute, Step, StepId, restore::Task}};
+use kbundle_planner::{
+    kube::ApiEndpoint,
+    model::{HostId, Node, membership},
+    plan::{Reroute, Step, StepId, restore::Task},
+};
 use kbundle_protocol::{HostFile, NoteProven, Place, RestartKubelet};
 
 use super::first;
 use crate::{
     backup::Backup,
-    commands::{backup::serves, reroute}, kube::{self, api::Api},
+    commands::{backup::serves, reroute},
+    kube::{self, api::Api},
     runner::{Executor, Operation},
     session::Session,
     steps::{self, ApplyContext, join},
@@ -42,9 +47,22 @@ impl Restorer<'_> {
     async fn set_aside(&self, node: &Node<'_>) -> Result<()> {
         if self.backup.is_a_members_data() && node.is_control_plane() {
             let (fleet, hosts) = (self.session.fleet, &self.session.fleet.hosts);
-            let endpoint = |host: HostId| Some(ApiEndpoint { host, address: hosts[host].facts.kubernetes.api_server? });
-            let former = Api::through(fleet, membership::endpoints(hosts).into_iter().filter_map(endpoint));
-            ensure!(!serves(&former).await, "the cluster serves again, and would lose what it has written since its data was saved");
+            let endpoint = |host: HostId| {
+                Some(ApiEndpoint {
+                    host,
+                    address: hosts[host].facts.kubernetes.api_server?,
+                })
+            };
+            let former = Api::through(
+                fleet,
+                membership::endpoints(hosts)
+                    .into_iter()
+                    .filter_map(endpoint),
+            );
+            ensure!(
+                !serves(&former).await,
+                "the cluster serves again, and would lose what it has written since its data was saved"
+            );
         }
         join::set_aside(&self.run, node).await
     }

@@ -6,7 +6,10 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use kbundle_manifests::Check;
-use kbundle_planner::{Problem, model::{HostId, ObservedHost, membership}};
+use kbundle_planner::{
+    Problem,
+    model::{HostId, ObservedHost, membership},
+};
 use kbundle_protocol::backup::{Made, Occasion};
 
 use crate::{
@@ -23,10 +26,18 @@ use crate::{
 };
 
 /// `name` is a control plane's name or address. After a dry run, no file stays on it.
-pub async fn from_host(access: &Access<'_>, name: &str, confirmed: Option<&str>, dry_run: bool) -> Result<Backup, Error> {
+pub async fn from_host(
+    access: &Access<'_>,
+    name: &str,
+    confirmed: Option<&str>,
+    dry_run: bool,
+) -> Result<Backup, Error> {
     with_hosts(access, true, async |session| {
         let cluster = membership::cluster_name(&session.fleet.hosts);
-        refuse(session, cluster.and_then(|it| check_confirmation(confirmed, it)))?;
+        refuse(
+            session,
+            cluster.and_then(|it| check_confirmation(confirmed, it)),
+        )?;
         let found = session.guard(find(session, name, dry_run)).await;
         drop_fetched(session).await;
         found
@@ -116,7 +127,12 @@ async fn salvage(
 }
 
 /// Stops unless the data of all these hosts is known to be no later than `revision`, which is that of `chosen`.
-fn refuse_later(session: &Session, others: Vec<(HostId, Result<Made>)>, revision: u64, chosen: &str) -> Result<(), Error> {
+fn refuse_later(
+    session: &Session,
+    others: Vec<(HostId, Result<Made>)>,
+    revision: u64,
+    chosen: &str,
+) -> Result<(), Error> {
     for (other, made) in others {
         let other = session.fleet.hosts[other].name(session.access.inventory);
         let made = made.map_err(|error| {
@@ -152,10 +168,21 @@ async fn newest(session: &Session<'_>, host: &ObservedHost) -> Result<PathBuf, E
         anyhow::Ok(all)
     };
     let mut candidates = recoveries(host).await?;
-    match steps::list(fleet, inventory, host, inventory.backups.directory.as_deref()).await {
+    match steps::list(
+        fleet,
+        inventory,
+        host,
+        inventory.backups.directory.as_deref(),
+    )
+    .await
+    {
         Ok(mut kept) => candidates.extend(kept.pop()),
         Err(_) if !candidates.is_empty() => {}
-        Err(error) => return Err(error.context(format!("listing the backups of {name}")).into()),
+        Err(error) => {
+            return Err(error
+                .context(format!("listing the backups of {name}"))
+                .into());
+        }
     }
     let Some(kept) = candidates.into_iter().max_by_key(|it| it.name.revision) else {
         let remedy = "name another control plane, or restore a backup's file";
@@ -168,9 +195,22 @@ async fn newest(session: &Session<'_>, host: &ObservedHost) -> Result<PathBuf, E
         .into());
     };
     let (revision, chosen) = (kept.name.revision, format!("the backups of {name}"));
-    refuse_later(session, steps::salvage_all(fleet, inventory, |_| None).await, revision, &chosen)?;
-    for other in fleet.hosts.iter().filter(|it| it.selected && steps::is_set_aside(it)) {
-        if recoveries(other).await?.iter().any(|it| it.name.revision > revision) {
+    refuse_later(
+        session,
+        steps::salvage_all(fleet, inventory, |_| None).await,
+        revision,
+        &chosen,
+    )?;
+    for other in fleet
+        .hosts
+        .iter()
+        .filter(|it| it.selected && steps::is_set_aside(it))
+    {
+        if recoveries(other)
+            .await?
+            .iter()
+            .any(|it| it.name.revision > revision)
+        {
             return Err(later_data(&other.name(inventory), &chosen));
         }
     }

@@ -12,11 +12,9 @@ use kbundle_planner::{
 use kbundle_protocol::{API_COMPONENTS, CertificateUse, Http, Server, Unfinished};
 use serde_json::Value;
 
-use crate::session::Session;
+use crate::{fleet::Fleet, kube::quorum, session::Session};
 
 const APPLY: &str = "run `kbundle apply`";
-const QUORUM: &str = "more than half of the control planes must run; see `systemctl status containerd kubelet` \
-                      and /var/log/pods on each, or run `kbundle support`";
 
 /// Asks a host's own etcd for its health.
 /// `None` for a host without an etcd of its own. A healthy member has a quorum and no alarm.
@@ -49,6 +47,7 @@ pub async fn etcd(session: &Session<'_>, health: &HostHealth<'_>) -> Option<Resu
 }
 
 pub fn of_host(
+    fleet: &Fleet,
     health: &HostHealth,
     server: Option<&Result<ApiEndpoint>>,
     etcd: Option<&Result<()>>,
@@ -85,7 +84,11 @@ pub fn of_host(
         };
         unless_expired(CertificateUse::ControlPlane, remedy)
     };
-    let control_plane = for_control_plane(QUORUM);
+    let regain = format!(
+        "{}: see `systemctl status containerd kubelet` and /var/log/pods there, or run `kbundle support`",
+        quorum::needed(fleet)
+    );
+    let control_plane = for_control_plane(regain.as_str());
     if let Some(moved) = membership::changed_address(health.host) {
         return vec![moved.on(&health.name)];
     } else if let Some(lost) = membership::lost_data(health.host) {
@@ -185,7 +188,11 @@ pub fn of_cluster(cluster: &ClusterState) -> Vec<Problem> {
     let mut found = Vec::new();
     if cluster.record.as_ref().is_some_and(|it| it.rotating) {
         let cause = "a rotation of the key for Secrets is unfinished, so some may have an earlier key or none";
-        found.push(Problem::new(Check::Encryption, cause, "unless it is under way, run `kbundle rotate secrets-key`"));
+        found.push(Problem::new(
+            Check::Encryption,
+            cause,
+            "unless it is under way, run `kbundle rotate secrets-key`",
+        ));
     }
     if !cluster.dns_is_ready() && !cluster.dns_servers.is_empty() {
         let remedy = "see `kubectl -n kube-system describe pods -l k8s-app=kube-dns`";

@@ -53,7 +53,14 @@ pub async fn examine(
     );
     if health.host.selected && health.is_control_plane() && health.host.has_joined() {
         let inventory = session.access.inventory;
-match backup::list(session.fleet, inventory, health.host, inventory.backups.directory.as_deref()).await {
+        match backup::list(
+            session.fleet,
+            inventory,
+            health.host,
+            inventory.backups.directory.as_deref(),
+        )
+        .await
+        {
             Ok(mut kept) => {
                 newest = kept.pop().map(|it| NewestBackup {
                     created: text::timestamp(it.name.time),
@@ -72,10 +79,20 @@ match backup::list(session.fleet, inventory, health.host, inventory.backups.dire
         }
     }
     let policy = &session.access.inventory.backups;
-    let overdue = |it: &&NewestBackup| policy.keep > 0 && it.age_seconds > 2 * policy.interval.as_secs() + LEEWAY.as_secs();
-    if let Some(old) = newest.as_ref().filter(overdue).filter(|_| problems.is_empty()) {
+    let overdue = |it: &&NewestBackup| {
+        policy.keep > 0 && it.age_seconds > 2 * policy.interval.as_secs() + LEEWAY.as_secs()
+    };
+    if let Some(old) = newest
+        .as_ref()
+        .filter(overdue)
+        .filter(|_| problems.is_empty())
+    {
         let cause = format!("its newest backup is from {}", old.created);
-        problems.push(Problem::new(Check::Backup, cause, "unless it has just booted, see `journalctl -u kbundle-maintenance` there"));
+        problems.push(Problem::new(
+            Check::Backup,
+            cause,
+            "unless it has just booted, see `journalctl -u kbundle-maintenance` there",
+        ));
     }
     (
         newest,

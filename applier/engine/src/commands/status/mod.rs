@@ -154,7 +154,12 @@ pub async fn examine<'a>(session: &Session<'a>) -> Examination<'a> {
             row.api_ready = server.map(Result::is_ok);
             row.etcd_healthy = etcd.as_ref().map(Result::is_ok);
             problems.extend(certs::problems(health));
-            problems.extend(health::of_host(health, server, etcd.as_ref()));
+            problems.extend(health::of_host(
+                session.fleet,
+                health,
+                server,
+                etcd.as_ref(),
+            ));
             problems.extend(health::unfinished(health, object));
             problems.extend(health::registration(health, object).filter(|_| cluster.is_some()));
         }

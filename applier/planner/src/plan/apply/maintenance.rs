@@ -93,7 +93,10 @@ impl Planner<'_> {
                     &[],
                 );
             }
-            if is_drifted && inventory.backups.directory.is_some() && !inventory.backups.recipients.is_empty() {
+            if is_drifted
+                && inventory.backups.directory.is_some()
+                && !inventory.backups.recipients.is_empty()
+            {
                 let name = &self.lanes[lane].diff.node.name;
                 self.plan.warnings.push(format!("{name}: its own backups are not encrypted: `recipients` is for `kbundle backup`"));
             }
