@@ -7,6 +7,7 @@ mod sweep {
 
     use crate::{
         scenario::Cluster,
+        unattended::{expire_kubelet, shorten_certificates},
         years::{await_health, word_of},
     };
 
@@ -60,6 +61,8 @@ mod sweep {
         for host in hosts {
             host.sh("systemctl stop kubelet; pkill -9 '^(etcd|kube-.*|coredns)$' || true");
         }
+        shorten_certificates(&hosts[1], "8760h");
+        expire_kubelet(&hosts[1], &hosts[3]);
         for (host, last) in hosts.iter().zip(31..) {
             renumber(lab, &mut inventory, host, &format!("10.78.0.{last}"));
         }

@@ -15,6 +15,7 @@ mod reset;
 mod rpc;
 mod state;
 mod store;
+mod trees;
 mod vip;
 
 use std::{path::PathBuf, process::ExitCode};

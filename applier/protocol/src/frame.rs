@@ -87,8 +87,7 @@ pub fn decode<T: DeserializeOwned>(
         body,
         attachment_sealed,
     } = with_keys(Some(keys), || {
-        // By way of a `Value`, as stored files are read, so that the agent holds each type's reader once.
-        serde_json::from_slice(message).and_then(serde_json::from_value)
+        serde_json::from_slice(message).and_then(crate::json::from_value)
     })
     .map_err(io::Error::other)?;
     let attachment = match attachment_sealed {

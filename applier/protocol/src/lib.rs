@@ -12,6 +12,7 @@ mod facts;
 pub mod frame;
 mod health;
 mod images;
+mod json;
 mod maintenance;
 mod manifest_edit;
 mod network;

@@ -18,7 +18,7 @@ pub trait Stored: Serialize + DeserializeOwned {
         if found.format != Self::FORMAT {
             return Err(Unreadable::Newer(found.format));
         }
-        Ok(serde_json::from_value(found.content)?)
+        Ok(crate::json::from_value(found.content)?)
     }
 
     fn versioned(&self) -> Versioned<&Self> {

@@ -81,7 +81,7 @@ impl World {
             AcquireLock(_) => None,
             Gather(call) => facts(host, call),
             ReadClock(_) => SystemTime::now(),
-                        ReadBoot(_) => host.boots.to_string(),
+            ReadBoot(_) => host.boots.to_string(),
             Reboot(_) => self.reboot(index),
             Survey(call) => survey(host, call),
             Listen(_) => (),
@@ -106,6 +106,7 @@ impl World {
                 paths::COMPONENTS.map(|name| (name.to_owned(), kubeadm::manifest(config, name))).into()
             },
 
+            StartStaticProbe(_) => Err::<(), _>("static pods are not simulated")?,
             FindProbe(call) => self.running_pod(index, |pod| pod["metadata"]["name"] == *call.name).map(|ip| vec![ip]),
             ConnectFromProbe(call) => match call.targets.iter().any(|&target| self.pod_connects(index, target)) {
                 true => Ok(()),

@@ -17,6 +17,7 @@ use serde_json::json;
 use crate::{
     host::{command, files},
     store::Store,
+    trees::tree,
 };
 
 const PIN: &str = "io.cri-containerd.pinned";
@@ -112,7 +113,7 @@ fn filters(image: &HostImage) -> impl Iterator<Item = String> {
 /// The names of the images that are not in containerd, or not listed for restoring at boot.
 pub fn missing(store: &Store, set: &ImageSet) -> Result<Vec<String>> {
     let listed = listed(store)?;
-    let listed: BTreeMap<_, _> = listed.iter().map(|image| (image.name(), image)).collect();
+    let listed: BTreeMap<_, _> = tree(listed.iter().map(|image| (image.name(), image)));
     let lacking: BTreeSet<_> = lacking(set)?.into_iter().map(HostImage::name).collect();
     let missing = set
         .images
@@ -291,7 +292,7 @@ fn import_lacking(store: &Store, set: &ImageSet) -> Result<()> {
 }
 
 fn hand_over(store: &Store, set: &ImageSet, images: &[&HostImage]) -> Result<()> {
-    let blobs: BTreeSet<_> = images.iter().flat_map(|image| image.blobs()).collect();
+    let blobs: BTreeSet<_> = tree(images.iter().flat_map(|image| image.blobs()));
     let mut unshared = BTreeSet::new();
     for &blob in &blobs {
         if blob.size < WORTH_SHARING || !share(store, set, blob)? {
@@ -381,7 +382,7 @@ fn write_layout(
         io::Result::Ok(header)
     };
 
-    let mut small = BTreeMap::from([(
+    let mut small: BTreeMap<_, _> = tree([(
         "oci-layout".to_owned(),
         br#"{"imageLayoutVersion":"1.0.0"}"#.to_vec(),
     )]);

@@ -19,6 +19,7 @@ use super::{
     http,
 };
 use crate::state::receipt;
+use crate::trees::tree;
 
 /// The API ends each watch after this long, so one that outlasts [`TIME_LIMIT`] has lost its server.
 const WATCH_SECONDS: u64 = 50;
@@ -138,7 +139,7 @@ fn follow(news: &Sender<Option<Nodes>>) -> Result<()> {
     };
 
     let list: Object = serde_json::from_reader(get("")?)?;
-    let mut peers = BTreeMap::from_iter(
+    let mut peers: BTreeMap<_, _> = tree(
         list.items
             .iter()
             .map(Object::peer)

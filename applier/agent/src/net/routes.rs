@@ -24,6 +24,7 @@ use super::{
     netlink::{Netlink, encode},
     repair::Repair,
 };
+use crate::trees::tree;
 
 const RTM_NEWROUTE: u16 = 24;
 const RTM_DELROUTE: u16 = 25;
@@ -220,10 +221,11 @@ fn send(kind: u16, flags: u16, owner: Owner, route: Route) -> std::io::Result<()
 
 fn owned_by(owner: Owner) -> Result<BTreeSet<Route>> {
     let routes = main_table()?.into_iter();
-    Ok(routes
-        .filter(|(header, _)| u8::from(header.protocol) == owner.protocol)
-        .map(|(_, route)| route)
-        .collect())
+    Ok(tree(
+        routes
+            .filter(|(header, _)| u8::from(header.protocol) == owner.protocol)
+            .map(|(_, route)| route),
+    ))
 }
 
 fn main_table() -> Result<Vec<(RouteHeader, Route)>> {

@@ -9,6 +9,7 @@ use crate::{
     reconcile::sysctl_path,
     reset::{mounts, network, node, rules},
     state::baseline::Baseline,
+    trees::tree,
 };
 
 /// Set by kbundle, its keeper, the kubelet or kube-proxy.
@@ -53,7 +54,7 @@ pub fn take() -> Result<Baseline> {
     Ok(Baseline {
         was_node: node::is_in_a_cluster(),
         had_bridge: Path::new("/sys/class/net").join(network::BRIDGE).exists(),
-        sysctls: SYSCTLS.into_iter().filter_map(value).collect(),
+        sysctls: tree(SYSCTLS.into_iter().filter_map(value)),
         swap: mounts::active_swap(),
         enabled_units: enabled.map(|(&unit, _)| unit.to_owned()).collect(),
         // Where nft does not work, it removes no table either.

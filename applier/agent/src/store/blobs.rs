@@ -15,6 +15,7 @@ use kbundle_bundles::{Blob, Digest, Hasher};
 use kbundle_protocol::{AgentError, ErrorKind, Share};
 
 use crate::host::{files, own_program};
+use crate::trees::tree;
 
 const BUFFER: usize = 1 << 18;
 
@@ -123,9 +124,7 @@ impl Store {
         // A partial blob of full length was cut off before its check, so it is sent again.
         let arrived =
             |blob: &Blob| length(&self.partial(blob.digest)).filter(|&held| held < blob.size);
-        lacking
-            .map(|blob| (blob.digest, arrived(blob).unwrap_or(0)))
-            .collect()
+        tree(lacking.map(|blob| (blob.digest, arrived(blob).unwrap_or(0))))
     }
 
     /// Whether a blob is here, and is unreadable or no longer what its name says.

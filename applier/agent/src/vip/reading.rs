@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, net::SocketAddr, path::Path};
 use anyhow::Result;
 
 use super::{ipvs::Ipvs, kernel, nftables};
-use crate::{host::files, net::tool::Tool};
+use crate::{host::files, net::tool::Tool, trees::tree};
 
 const UNIT: &str = "/etc/systemd/system/kbundle-vip.service";
 
@@ -15,9 +15,8 @@ pub fn backends() -> Result<Option<BTreeMap<SocketAddr, bool>>> {
     let Some(vip) = addresses(&unit, "--vs=").next() else {
         return Ok(None);
     };
-    let mut backends: BTreeMap<_, _> = addresses(&unit, "--rs=")
-        .map(|server| (server, false))
-        .collect();
+    let mut backends: BTreeMap<_, _> =
+        tree(addresses(&unit, "--rs=").map(|server| (server, false)));
     if let Some(nft) = Tool::find("nft") {
         backends.extend(
             nftables::serving(&nft, vip)?

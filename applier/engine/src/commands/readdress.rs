@@ -5,10 +5,10 @@ use kbundle_planner::{
     Problem,
     checks::floating_ip,
     kube::ClusterState,
-    model::{DesiredState, Intent, ObservedHost},
-    plan::readdress,
+    model::{Certificate, DesiredState, Intent, ObservedHost, State},
+    plan::{readdress, renew::RENEW},
 };
-use kbundle_protocol::{ReadVitals, Unfinished};
+use kbundle_protocol::{CertificateUse, ReadVitals, Unfinished};
 
 use super::{
     apply::run_info,
@@ -16,10 +16,11 @@ use super::{
     teardown::refuse,
 };
 use crate::{
+    bundle_source::BundleSource,
     fleet::Access,
     observe::{
-        bundles,
         survey::{Depth, survey},
+        vitals,
     },
     operator::Error,
     runner::{Report, RunInfo, RunOptions, run_plan},
@@ -83,50 +84,71 @@ async fn run(session: &Session<'_>, half: Half, control: RunOptions) -> Result<R
             .filter(|it| it.is_moving())
             .filter_map(|host| Some(unfinished(host)?.on(host.name(inventory)))),
     )?;
+    if half == Half::Move && fleet.hosts.iter().any(ObservedHost::is_moving) {
+        refuse(session, session.look(expired_certificates(session)).await?)?;
+    }
     let (cluster, is_live) = match half {
         Half::Move => find_cluster(session).await?,
         Half::Settle => (session.cluster().await?, true),
     };
-    let (source, _) = bundles::of_members(session).await?;
+    let sources = sources(session).await?;
     let password = session.guard(fleet.registry_password(inventory)).await?;
-    let desired = DesiredState::new(
-        &source.lock,
-        inventory,
-        password.as_ref(),
-        &fleet.hosts,
-        Some(&cluster),
-        Intent::Readdress,
-    );
-    let (mut diffs, mut blockers) = session
-        .look(survey(Depth::Sizes, &desired, fleet, &source))
-        .await?;
-    blockers.extend(desired.problems.iter().cloned());
+    let states = Vec::from_iter(sources.iter().map(|it| {
+        DesiredState::new(
+            &it.lock,
+            inventory,
+            password.as_ref(),
+            &fleet.hosts,
+            Some(&cluster),
+            Intent::Readdress,
+        )
+    }));
+    let (source, desired) = (&sources[0], &states[0]);
+    let (mut diffs, mut blockers) = (Vec::new(), desired.problems.clone());
+    // Each node keeps the bundle that it runs.
+    for (source, desired) in sources.iter().zip(&states) {
+        let (found, problems) = session
+            .look(survey(Depth::Sizes, desired, fleet, source))
+            .await?;
+        diffs.extend(
+            found
+                .into_iter()
+                .filter(|it| it.node.facts().receipt.bundle == Some(source.id)),
+        );
+        blockers.extend(problems);
+    }
+    diffs.sort_by_key(|it| it.node.id());
     if !fleet.hosts.iter().any(ObservedHost::is_moving) {
         diffs.clear();
     }
-    let reseeds = half == Half::Move && (!is_live || takes_anothers_address(&desired));
+    let reseeds = half == Half::Move && (!is_live || takes_anothers_address(desired));
     if half == Half::Move {
-        blockers.extend(floating_ip::check(&desired));
-        blockers.extend(
-            session
-                .guard(hindrances(session, &desired, reseeds))
-                .await?,
-        );
+        blockers.extend(floating_ip::check(desired));
+        blockers.extend(session.guard(hindrances(session, desired, reseeds)).await?);
     }
     refuse(session, blockers)?;
 
     let plan = match half {
         Half::Move if diffs.is_empty() => Default::default(),
         Half::Move => readdress::moves(&diffs, reseeds),
-        Half::Settle => readdress::settles(&desired, &diffs),
+        Half::Settle => readdress::settles(desired, &diffs, source.id),
     };
     let run_info = RunInfo {
         to: None,
-        ..run_info("readdress", &source, &desired, &diffs)
+        ..run_info("readdress", source, desired, &diffs)
     };
-    let run = &ApplyContext::new(&desired, &diffs, session, &source, control.verbosity);
+    let run = &ApplyContext::new(desired, &diffs, session, source, control.verbosity);
     let mut report = run_plan(session, control, run_info, &plan, &Mover::new(run)).await?;
     report.left.extend(run.unproven.take().into_values());
+    let unprobed = diffs
+        .iter()
+        .filter(|it| it.node.facts().receipt.bundle != Some(source.id));
+    report.left.extend(unprobed.map(|it| {
+        format!(
+            "{} runs another bundle, and is not proven: run `kbundle apply`",
+            it.node.name
+        )
+    }));
     let lacks_it = |host: &ObservedHost| {
         host.is_control_plane() && host.facts.floating_ip != inventory.cluster.floating_ip
     };
@@ -139,6 +161,59 @@ async fn run(session: &Session<'_>, half: Half, control: RunOptions) -> Result<R
         .failures
         .splice(..0, Problem::merged(fleet.unreachable()));
     Ok(report)
+}
+
+/// The bundles that the members run, of which there is at least one. A control plane's comes first.
+async fn sources(session: &Session<'_>) -> Result<Vec<BundleSource<'static>>, Error> {
+    let mut members = Vec::from_iter(
+        session
+            .fleet
+            .hosts
+            .iter()
+            .filter(|it| it.selected && it.has_joined()),
+    );
+    members.sort_by_key(|it| !it.is_control_plane());
+    let mut sources: Vec<BundleSource> = Vec::new();
+    for host in members {
+        let id = host.facts.receipt.bundle;
+        if sources.iter().any(|it| Some(it.id) == id) {
+            continue;
+        }
+        let stored = match id {
+            Some(id) => {
+                session
+                    .guard(BundleSource::stored(session.fleet, id))
+                    .await?
+            }
+            None => None,
+        };
+        let remedy = "give it its former address, and run `kbundle apply`; or replace it, with `kbundle remove`";
+        let unknown = || {
+            Problem::new(Check::Bundle, "nothing shows which bundle it runs", remedy)
+                .on(host.name(session.access.inventory))
+        };
+        sources.push(stored.ok_or_else(unknown)?);
+    }
+    if sources.is_empty() {
+        Err(session.no_cluster())
+    } else {
+        Ok(sources)
+    }
+}
+
+/// With these, neither etcd's data nor the API can be read.
+async fn expired_certificates(session: &Session<'_>) -> Vec<Problem> {
+    let (hosts, _) = vitals::hosts(session).await;
+    let has_lapsed =
+        |it: &Certificate| it.purpose == CertificateUse::ControlPlane && it.state == State::Expired;
+    let expired = hosts
+        .iter()
+        .filter(|it| it.host.selected && it.certificates.iter().any(has_lapsed));
+    expired
+        .map(|it| {
+            Problem::new(Check::Certificates, "its certificates have expired", RENEW).on(&it.name)
+        })
+        .collect()
 }
 
 fn unfinished(host: &ObservedHost) -> Option<Problem> {

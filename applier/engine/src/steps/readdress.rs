@@ -22,7 +22,9 @@ use kbundle_protocol::{
 };
 use serde_json::json;
 
-use super::{backup, context::ApplyContext, kubeadm, nodes, rollout::control_plane, table};
+use super::{
+    backup, context::ApplyContext, kubeadm, nodes, renewal::Renewal, rollout::control_plane, table,
+};
 use crate::{
     backup::Backup,
     kube::{self, etcd},
@@ -44,6 +46,7 @@ pub struct Mover<'a> {
     latest: OnceCell<Backup>,
     /// The same for all members.
     token: String,
+    renewal: Renewal<'a>,
 }
 
 impl<'a> Executor<Task<'a>> for Mover<'a> {
@@ -118,6 +121,7 @@ impl<'a> Executor<Task<'a>> for Mover<'a> {
     }
 
     async fn wind_up(&self) -> Result<()> {
+        self.renewal.wind_up().await?;
         self.run.wind_up().await
     }
 }
@@ -128,6 +132,7 @@ impl<'a> Mover<'a> {
             run,
             latest: OnceCell::new(),
             token: random_hex(8),
+            renewal: Renewal::within(run, &[]),
         }
     }
 
@@ -253,6 +258,7 @@ impl<'a> Mover<'a> {
             run.api.forget(node.id());
             run.api.add(endpoint);
         }
+        self.renewal.revive(node).await?;
         let has_moved = |object: Option<&kbundle_planner::kube::objects::KubeNode>| {
             let shows_it = object.is_some_and(|it| it.internal_ips.contains(&node.ip()));
             Ok(shows_it

@@ -113,7 +113,44 @@ impl<'a> Executor<Task<'a>> for Renewal<'a> {
     }
 }
 
-impl Renewal<'_> {
+impl<'a> Renewal<'a> {
+    /// As part of another command's run.
+    pub fn within(run: &'a ApplyContext<'_>, targets: &'a [Target<'a>]) -> Self {
+        let inventory = run.desired.inventory;
+        Self {
+            fleet: run.fleet,
+            api: run.api,
+            inventory,
+            operator: run.operator,
+            targets,
+            settings: settings(inventory, run.desired.cluster),
+            is_down: false,
+            made_tokens: Cell::default(),
+        }
+    }
+
+    /// Gets the node's kubelet a certificate, if its own has expired.
+    pub async fn revive(&self, node: &Node<'_>) -> Result<()> {
+        let health = &vitals::host(
+            self.fleet,
+            &self.fleet.hosts[node.id()],
+            node.name.to_string(),
+        )
+        .await?;
+        let target = &Target {
+            health,
+            pending: Pending::Kubelet,
+            serves: true,
+        };
+        if target.kubelet_has_lapsed() {
+            self.with_logs(target, self.kubelet(target)).await?;
+            self.agent(target)
+                .call(NoteRenewal { pending: None })
+                .await?;
+        }
+        Ok(())
+    }
+
     fn agent(&self, target: &Target) -> &Agent {
         self.fleet.agent(target.health.host.id)
     }
@@ -353,7 +390,6 @@ pub fn settings(inventory: &Inventory, cluster: Option<&ClusterState>) -> Value 
 
 /// One node's whole renewal, as a step of `apply`.
 pub async fn renew_node(run: &ApplyContext<'_>, node: &Node<'_>) -> Result<()> {
-    let inventory = run.desired.inventory;
     let health = &vitals::host(
         run.fleet,
         &run.fleet.hosts[node.id()],
@@ -370,16 +406,7 @@ pub async fn renew_node(run: &ApplyContext<'_>, node: &Node<'_>) -> Result<()> {
         },
         serves: true,
     };
-    let renewal = Renewal {
-        fleet: run.fleet,
-        api: run.api,
-        inventory,
-        operator: run.operator,
-        targets: std::slice::from_ref(target),
-        settings: settings(inventory, run.desired.cluster),
-        is_down: false,
-        made_tokens: Cell::default(),
-    };
+    let renewal = Renewal::within(run, std::slice::from_ref(target));
     let work = async {
         if signs {
             control_plane::await_others(run, node, false).await?;

@@ -1,5 +1,6 @@
 //! The plans of `readdress`: the first moves the hosts, and needs no API. The second settles them in the cluster.
 
+use kbundle_bundles::Digest;
 use kbundle_manifests::Check;
 use kbundle_protocol::PartKind;
 
@@ -163,7 +164,12 @@ pub fn moves<'a>(diffs: &'a [NodeDiff<'a>], reseeds: bool) -> Plan<Task<'a>> {
     plan
 }
 
-pub fn settles<'a>(desired: &DesiredState, diffs: &'a [NodeDiff<'a>]) -> Plan<Task<'a>> {
+/// Only the nodes of `bundle` are known to have the probe's image.
+pub fn settles<'a>(
+    desired: &DesiredState,
+    diffs: &'a [NodeDiff<'a>],
+    bundle: Digest,
+) -> Plan<Task<'a>> {
     let mut plan = Plan::default();
     let has_network = desired.settings.has_default_network();
     let moved = || diffs.iter().filter(|it| it.node.host.is_moving());
@@ -196,9 +202,11 @@ pub fn settles<'a>(desired: &DesiredState, diffs: &'a [NodeDiff<'a>]) -> Plan<Ta
                 .chain(ready),
         ));
     }
-    let probed = diffs
-        .iter()
-        .filter(|it| desired.can_run_pods() && !it.node.waives(Check::Probe));
+    let probed = diffs.iter().filter(|it| {
+        desired.can_run_pods()
+            && !it.node.waives(Check::Probe)
+            && it.node.facts().receipt.bundle == Some(bundle)
+    });
     routed.extend(Vec::from_iter(probed.map(|diff| {
         Some(plan.add(usual(diff, Action::Probe(ProbeAfter::Run)), routed.clone()))
     })));

@@ -34,6 +34,12 @@ impl Target<'_> {
         certificates.any(|it| it.purpose == CertificateUse::KubeletClient && it.has_lapsed())
     }
 
+    /// Nothing starts on it until `readdress` has moved it.
+    fn is_stranded(&self) -> bool {
+        let host = self.health.host;
+        host.former_ips().iter().any(|&ip| !host.has_address(ip))
+    }
+
     pub fn renews_serving(&self) -> bool {
         self.health.certificates.iter().any(|it| it.is_kubelets_own)
     }
@@ -156,7 +162,7 @@ pub fn plan<'a>(targets: &'a [Target<'a>], mut ready: Vec<ApiEndpoint>) -> Plan<
     for &target in &down {
         in_turn(&mut plan, Task::Renew(target, Vec::new()));
     }
-    for &target in &down {
+    for &target in down.iter().filter(|it| !it.is_stranded()) {
         in_turn(&mut plan, Task::Restart(target));
         ready.extend(target.health.endpoint());
     }
@@ -166,9 +172,10 @@ pub fn plan<'a>(targets: &'a [Target<'a>], mut ready: Vec<ApiEndpoint>) -> Plan<
     }
     // A kubelet without a certificate is out of service already, so those need not take turns.
     let signer = plan.steps.len() - 1;
+    let can_sign = !ready.is_empty() || !targets.iter().any(Target::is_stranded);
     let (lapsed, working): (Vec<_>, Vec<_>) = targets
         .iter()
-        .filter(|target| target.pending != Pending::Others)
+        .filter(|target| target.pending != Pending::Others && !target.is_stranded() && can_sign)
         .partition(|target| target.kubelet_has_lapsed());
     let revived: Vec<_> = lapsed
         .into_iter()

@@ -123,14 +123,22 @@ fn a_renewal_passes_over_only_the_hosts_that_it_has_done() {
 }
 
 #[test]
-fn apply_reports_a_renewal_that_was_cut_off() {
+fn apply_finishes_a_renewal_that_was_cut_off() {
     let mut simulation = Simulation::installed(&["cp1"]);
     simulation.run_with(Renew, Some(Kill(Named("renew"))));
-    let outcome = simulation.run(Apply(First));
+    let status = simulation.run(Status);
     assert!(
-        outcome.to_string().contains("`kbundle certs --renew`"),
-        "{outcome}"
+        status.to_string().contains("`kbundle certs --renew`"),
+        "{status}"
     );
+    assert!(
+        simulation
+            .run(Apply(First))
+            .success()
+            .started
+            .contains(&"renew")
+    );
+    simulation.run(Status).success();
 }
 
 #[test]

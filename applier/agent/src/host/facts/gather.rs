@@ -27,6 +27,7 @@ use crate::{
     maintenance, net,
     state::receipt,
     store::Store,
+    trees::tree,
 };
 
 fn distribution() -> String {
@@ -79,7 +80,7 @@ pub fn gather(store: &Store, asked: Gather) -> Result<Facts> {
         distribution: distribution(),
         cpus: rustix::thread::sched_getaffinity(None)?.count() as usize,
         memory_bytes: memory_bytes(),
-        mtus: addresses.iter().filter_map(mtu).collect(),
+        mtus: tree(addresses.iter().filter_map(mtu)),
         addresses,
         outbound: outbound(),
         listening_ports: process::listening_ports()?,

@@ -15,6 +15,7 @@ use super::{
     reading::{command_line, text},
 };
 use crate::host::files;
+use crate::trees::tree;
 
 const MANIFESTS: &str = "/etc/kubernetes/manifests";
 
@@ -24,7 +25,7 @@ pub fn components(directory: &Path) -> BTreeMap<String, StaticPod> {
         let pod = yaml_serde::from_str(&text(directory.join(format!("{name}.yaml")))).ok()?;
         Some((name.to_owned(), StaticPod::of(&pod)?))
     };
-    paths::COMPONENTS.into_iter().filter_map(read).collect()
+    tree(paths::COMPONENTS.into_iter().filter_map(read))
 }
 
 pub fn etcd_directory() -> Option<PathBuf> {

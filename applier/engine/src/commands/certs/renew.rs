@@ -5,7 +5,7 @@ use kbundle_planner::{
     Problem,
     kube::ApiEndpoint,
     model::membership,
-    plan::renew::{blockers, plan, targets},
+    plan::renew::{Target, blockers, plan, targets},
 };
 
 use crate::{
@@ -94,6 +94,11 @@ async fn renew(session: &Session<'_>, control: RunOptions) -> Result<Report, Err
         made_tokens: Default::default(),
     };
     let mut report = run_plan(session, control, run_info, &plan, &renewal).await?;
+    let moved =
+        |it: &Target| Some(membership::changed_address(it.health.host)?.on(&it.health.name));
+    report
+        .failures
+        .extend(Problem::merged(targets.iter().filter_map(moved)));
     report.failures.splice(..0, Problem::merged(missed));
     Ok(report)
 }
