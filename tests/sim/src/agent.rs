@@ -183,7 +183,10 @@ impl World {
             DropBackup(_) => drop(host.backups.remove(Path::new(backups::IN_TRANSIT))),
             RestoreEtcd(call) => self.restore_etcd(index, call)?,
             ShrinkEtcd(_) => self.served_by_etcd(index).map(|_| 4_000_000).ok_or("etcd does not answer")?,
-            StopControlPlane(_) => _ = host.active.remove(KUBELET),
+            StopControlPlane(_) => {
+                host.active.remove(KUBELET);
+                host.expired.in_use = host.expired.files
+            },
             MoveNode(call) => host.bound_ip = call.to,
             FindNeighbour(call) => self.host_at(call.ip).is_some(),
             SetAside(_) => {

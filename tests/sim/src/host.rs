@@ -213,11 +213,12 @@ impl Host {
 
     /// Whether its kubelet is told to report an address that the host has lost.
     pub(crate) fn has_stale_ip(&self) -> bool {
-        let flag = self.text(paths::KUBELET_UNIT).and_then(|unit| {
-            unit.split_whitespace()
-                .find_map(|it| it.strip_prefix("--node-ip="))
-        });
-        flag.is_some_and(|it| it.parse() != Ok(self.ip))
+        self.node_ip().is_some_and(|it| it != self.ip)
+    }
+
+    pub(crate) fn node_ip(&self) -> Option<IpAddr> {
+        let mut words = self.text(paths::KUBELET_UNIT)?.split_whitespace();
+        words.find_map(|it| it.strip_prefix("--node-ip=")?.parse().ok())
     }
 
     pub fn restart(&mut self, unit: &str) {

@@ -67,6 +67,13 @@ impl World {
         }
     }
 
+    /// Each member gets the address that its kubelet was set up with.
+    pub fn give_former_addresses(&mut self) {
+        for host in &mut self.hosts {
+            host.ip = host.node_ip().unwrap_or(host.ip);
+        }
+    }
+
     /// etcd runs out of quota.
     pub fn fill_etcd(&mut self) {
         for cluster in self.serving() {

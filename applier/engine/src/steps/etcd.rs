@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use kbundle_planner::{
     diff::change::{API_SERVER, ETCD},
     kube::{ETCD_PORT, etcd::Member, objects::version},
-    model::Node,
+    model::{JoinState, Node},
     plan::apply::quota,
     render::{self, overlay::Aspect},
     text::megabytes,
@@ -76,7 +76,7 @@ pub async fn shrink(run: &ApplyContext<'_>) -> Result<u64> {
     let mut largest = 0;
     let is_at = |member: &Member, node: &Node| member.is_at(node.ip());
     for node in run.desired.nodes.iter().filter(|node| {
-        run.desired.etcd_members().any(|it| is_at(it, node)) && node.config().managed
+        node.join_state == JoinState::Member && node.facts().etcd.is_some() && node.config().managed
     }) {
         // The one before may still be catching up.
         until(async || {

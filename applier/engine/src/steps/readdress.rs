@@ -61,6 +61,13 @@ impl<'a> Executor<Task<'a>> for Mover<'a> {
                     self.collect(),
                 );
             }
+            Task::Relieve => {
+                return Operation::new(
+                    "relieve-etcd",
+                    "make room in etcd, if it is out of quota",
+                    self.relieve(),
+                );
+            }
             Task::Own(diff, phase) => (*diff, phase),
         };
         let (node, agent) = (diff.node, run.agent(diff.node));
@@ -102,6 +109,11 @@ impl<'a> Executor<Task<'a>> for Mover<'a> {
                     })
                     .await
             }),
+            Phase::AwaitApi => Operation::new(
+                "await-api",
+                "wait until its API server is ready",
+                self.await_api(node),
+            ),
             Phase::Await => Operation::new(
                 "await-return",
                 "wait until the cluster has it at its new address",
@@ -246,7 +258,15 @@ impl<'a> Mover<'a> {
         control_plane::restrict(run, node).await
     }
 
-    async fn await_return(&self, node: &Node<'_>) -> Result<()> {
+    async fn relieve(&self) -> Result<()> {
+        let alarms = etcd::alarms(self.run.api).await?;
+        match alarms.iter().any(|(_, alarm)| alarm == "NOSPACE") {
+            true => super::etcd::relieve(self.run).await,
+            false => Ok(()),
+        }
+    }
+
+    async fn await_api(&self, node: &Node<'_>) -> Result<()> {
         let run = self.run;
         if let Some(former) = node.facts().kubernetes.api_server {
             let endpoint = ApiEndpoint {
@@ -258,6 +278,11 @@ impl<'a> Mover<'a> {
             run.api.forget(node.id());
             run.api.add(endpoint);
         }
+        Ok(())
+    }
+
+    async fn await_return(&self, node: &Node<'_>) -> Result<()> {
+        let run = self.run;
         self.renewal.revive(node).await?;
         let has_moved = |object: Option<&kbundle_planner::kube::objects::KubeNode>| {
             let shows_it = object.is_some_and(|it| it.internal_ips.contains(&node.ip()));

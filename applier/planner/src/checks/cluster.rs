@@ -7,6 +7,7 @@ use kbundle_manifests::Check;
 
 use crate::{
     diff::NodeDiff,
+    diff::change::API_SERVER,
     model::{DesiredState, JoinState, Node},
     problem::Problem,
     render::{artifacts, labels_and_taints, registry},
@@ -193,11 +194,23 @@ pub fn check_node(desired: &DesiredState, diff: &NodeDiff) -> Vec<Problem> {
             "the cluster runs Kubernetes {version}, and the bundle has v{}",
             desired.lock.kubernetes
         );
-        problems.push(Problem::new(
-            Check::Version,
-            cause,
-            format!("join it with a bundle of the cluster's version, or upgrade the cluster first with --exclude {}", node.name),
-        ));
+        let name = &node.name;
+        let is_under_way = cluster
+            .versions_of(API_SERVER)
+            .iter()
+            .any(|(_, it)| *it == desired.lock.kubernetes);
+        let remedy = match (is_under_way, node.object) {
+            (true, Some(_)) => format!(
+                "an upgrade is under way: run `kbundle remove {name}`, and finish it with --exclude {name}"
+            ),
+            (true, None) => {
+                format!("an upgrade is under way: finish it first, with --exclude {name}")
+            }
+            (false, _) => format!(
+                "join it with a bundle of the cluster's version, or upgrade the cluster first with --exclude {name}"
+            ),
+        };
+        problems.push(Problem::new(Check::Version, cause, remedy));
     } else if registry::of(desired, node).is_none() {
         let bundled =
             artifacts::image(desired, node, Purpose::Etcd).and_then(|image| image.tag.as_deref());

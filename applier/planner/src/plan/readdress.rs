@@ -16,6 +16,8 @@ pub enum Task<'a> {
     Own(&'a NodeDiff<'a>, Phase),
     /// Backs every member up, and fetches the latest data.
     Collect,
+    /// Makes room in etcd if it is out of quota, since the Nodes must be written.
+    Relieve,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -28,6 +30,7 @@ pub enum Phase {
     Reseed,
     Move,
     Start,
+    AwaitApi,
     Await,
     RestartDaemons,
     Finish,
@@ -38,7 +41,7 @@ impl Work for Task<'_> {
         match self {
             Self::Usual(task) => task.host(),
             Self::Own(diff, _) => Some(diff.node.name.to_string()),
-            Self::Collect => None,
+            Self::Collect | Self::Relieve => None,
         }
     }
 
@@ -113,9 +116,9 @@ pub fn moves<'a>(diffs: &'a [NodeDiff<'a>], reseeds: bool) -> Plan<Task<'a>> {
         for phases in [&[Phase::Reseed], &[Phase::Move], &[Phase::Start]] {
             gate = all(&mut plan, &control_planes, &gate, phases);
         }
-        gate = all(&mut plan, &control_planes, &gate, &[Phase::Await]);
+        gate = all(&mut plan, &control_planes, &gate, &[Phase::AwaitApi]);
     } else {
-        for diff in control_planes {
+        for &diff in &control_planes {
             gate = chain(
                 &mut plan,
                 &gate,
@@ -126,12 +129,16 @@ pub fn moves<'a>(diffs: &'a [NodeDiff<'a>], reseeds: bool) -> Plan<Task<'a>> {
                         Phase::Stop,
                         Phase::Move,
                         Phase::Start,
-                        Phase::Await,
+                        Phase::AwaitApi,
                     ],
                 ),
             );
         }
     }
+    if diffs.iter().any(|it| it.node.facts().etcd.is_some()) {
+        gate = chain(&mut plan, &gate, [Task::Relieve]);
+    }
+    gate = all(&mut plan, &control_planes, &gate, &[Phase::Await]);
     for diff in diffs.iter().filter(|it| !it.node.is_control_plane()) {
         let (moving, vip) = (
             diff.node.host.is_moving(),

@@ -53,7 +53,7 @@ pub fn recover(simulation: &mut Simulation) {
     simulation.limit.clear();
     simulation.settings.clear();
     let (mut release, mut command) = (Release::First, Apply(Release::First));
-    for _ in 0..12 {
+    for _ in 0..14 {
         release = if let Apply(release) = command {
             release
         } else {
@@ -70,6 +70,31 @@ pub fn recover(simulation: &mut Simulation) {
                 .hosts
                 .iter()
                 .for_each(|name| simulation.world.wipe(name));
+            continue;
+        }
+        if outcome
+            .problems
+            .iter()
+            .any(|it| it.remedy.contains("give it its former address"))
+        {
+            simulation.world.give_former_addresses();
+            command = Apply(release);
+            continue;
+        }
+        let waiting = outcome
+            .problems
+            .iter()
+            .find(|it| it.remedy.contains("finish it first, with --exclude"));
+        if let Some(problem) = waiting {
+            simulation.limit = Vec::from_iter(
+                simulation
+                    .listed
+                    .iter()
+                    .copied()
+                    .filter(|name| !problem.hosts.iter().any(|it| it == name)),
+            );
+            simulation.run(command);
+            simulation.limit.clear();
             continue;
         }
         command = match (outcome.succeeded(), command) {

@@ -203,6 +203,8 @@ async fn restore_first<'m>(
         &saved,
         snapshot,
     );
+    // `readdress` can move a worker only once there is a cluster again.
+    let moved = Vec::from_iter(desired.problems.extract_if(.., |it| it.is(Check::Address)));
     if source.id != backup.saved.bundle {
         let unsigned = session
             .guard(bundles::check_signature(&desired, &source, fleet))
@@ -274,20 +276,22 @@ async fn restore_first<'m>(
         host.config.role == Role::ControlPlane
             || (!failed && (is_blank || host.facts.receipt.bundle == Some(source.id)))
     };
+    let has_moved = |host: &ObservedHost| !host.is_control_plane() && host.is_moving();
     let to_apply = selected()
-        .filter(|host| serves && takes_part(host))
+        .filter(|host| serves && takes_part(host) && !has_moved(host))
         .map(|host| host.config.label())
         .collect();
     let was_woken = |host: &ObservedHost| {
         serves && host.facts.receipt.membership.is_some() && report.failures.is_empty()
     };
     let to_probe = selected()
-        .filter(|host| !takes_part(host) && was_woken(host))
+        .filter(|host| !takes_part(host) && was_woken(host) && !has_moved(host))
         .map(|host| host.config.label())
         .collect();
     report
         .failures
         .splice(..0, Problem::merged(fleet.unreachable()));
+    report.failures.extend(Problem::merged(moved));
     Ok(FirstHalf {
         report,
         source,
