@@ -27,8 +27,7 @@ fn one_pass_finds_every_blocker() {
     busy.sh("systemd-run --quiet --property Type=exec /usr/sbin/sshd -D -p 10250; until ss -ltn | grep -q 10250; do sleep 0.1; done");
     busy.add_interface("eth1", "10.244.9.1/24");
     walled.sh("iptables -A INPUT -p tcp --dport 10250 -j REJECT");
-    walled.pretend_to_run("firewalld");
-    walled.pretend_to_run("fapolicyd");
+    walled.pretend_to_run("ufw");
     alien.write("/etc/kubernetes/kubelet.conf", "");
     busy.write("/etc/cni/net.d/10-calico.conflist", "{}");
     twin1.write(
@@ -47,7 +46,6 @@ fn one_pass_finds_every_blocker() {
     walled.write("/etc/systemd/system/kubelet.service.d/20-masked.conf", "");
     bare.sh("rm /usr/sbin/losetup /usr/sbin/nft");
     docker.install_containerd("disabled_plugins = ['cri']");
-    docker.pretend_to_run("firewalld");
     inventory.set("cluster.vip = '10.96.0.7'").write();
 
     let before = cp1.files();
@@ -59,8 +57,6 @@ fn one_pass_finds_every_blocker() {
         "directories: small",
         "disk: small",
         "etcd-data: cp1",
-        "fapolicyd: walled",
-        "firewalld: walled docker",
         "leftovers: busy",
         "leftovers: ubuntu",
         "machine-id: ubuntu ubuntu",
@@ -74,8 +70,7 @@ fn one_pass_finds_every_blocker() {
     ];
     assert_eq!(refused.exits(3).blockers(), expected);
     refused
-        .says("firewall-cmd --permanent --add-port")
-        .says("allow perm=any all : dir=/opt/kbundle/")
+        .says("on walled: ufw allow 10250/tcp")
         .says("losetup, nft")
         .says("20-standalone.conf would replace the kubelet's command")
         .says("10-calico.conflist would give pods");

@@ -70,7 +70,7 @@ mod sweep {
             "/etc/cni/net.d/05-former.conflist",
             r#"{"cniVersion": "0.4.0", "name": "former", "plugins": [{"type": "gone"}]}"#,
         );
-        closed.sh("iptables -A FORWARD -j REJECT");
+        closed.sh("iptables -A FORWARD -p tcp -j REJECT");
         cluster
             .inventory
             .clone()
@@ -100,7 +100,7 @@ mod sweep {
             .never_says("w1: probe");
 
         stale.sh("rm /etc/cni/net.d/05-former.conflist");
-        closed.sh("iptables -D FORWARD -j REJECT");
+        closed.sh("iptables -D FORWARD -p tcp -j REJECT");
         let rule = "FORWARD -s 10.244.0.0/16 -d 10.244.0.0/16 -j DROP";
         closed.sh(&format!("iptables -I {rule}"));
         cluster

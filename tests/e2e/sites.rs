@@ -92,7 +92,7 @@ mod sweep {
             w1.sh("sed '/BEGIN kbundle/,/END kbundle/d' /etc/hosts"),
             their_hosts
         );
-        assert!(!w1.sh("cat /etc/kbundle/resolv.conf").contains("127."));
+        assert!(!w1.sh("cat /var/lib/kbundle/resolv.conf").contains("127."));
 
         let images = || w1.try_sh("ctr -n k8s.io images ls -q").stdout;
         let lose_busybox =

@@ -65,6 +65,38 @@ impl Output {
         lines.filter(|line| line["kind"] == kind).collect()
     }
 
+    /// The commands in the remedies of a run with `--json`, which follow their first lines, each with its blocker's first host.
+    fn remedies(&self) -> Vec<(String, String)> {
+        let commands = |blocker: Value| {
+            let host = blocker["hosts"][0].as_str().unwrap_or_default();
+            let lines = blocker["remedy"]
+                .as_str()
+                .unwrap()
+                .lines()
+                .skip(1)
+                .filter(|it| !it.starts_with('('));
+            Vec::from_iter(lines.map(|line| {
+                let elsewhere = line.strip_prefix("on ").and_then(|it| it.split_once(": "));
+                let (host, command) = elsewhere.unwrap_or((host, line));
+                (host.to_owned(), command.to_owned())
+            }))
+        };
+        self.json("blocker")
+            .into_iter()
+            .flat_map(commands)
+            .collect()
+    }
+
+    /// Runs those commands as they were printed.
+    #[track_caller]
+    pub fn follow_remedies(&self) {
+        let remedies = self.remedies();
+        assert!(!remedies.is_empty(), "no remedy has a command: {self}");
+        for (host, command) in remedies {
+            Host::find(&host).unwrap().sh(&command);
+        }
+    }
+
     /// The blockers of a run with `--json`, each as `check: hosts`, sorted.
     pub fn blockers(&self) -> Vec<String> {
         let describe = |blocker: Value| {

@@ -20,7 +20,7 @@ pub struct Host {
     /// The hostname.
     pub name: String,
     pub ip: Ipv4Addr,
-    site: Site,
+    pub(crate) site: Site,
 }
 
 impl Host {
@@ -88,6 +88,9 @@ impl Host {
         let rootfs = cache::piece(&["rootfs"]);
         let cgroup = self.cgroup();
         cgroup.create();
+        if self.is_vm() {
+            return self.start_vm();
+        }
         network::plug(self.ip);
 
         let log = self.directory().join("boot.log");
@@ -129,7 +132,7 @@ impl Host {
         });
     }
 
-    /// Cuts the power: nothing shuts down, and peers hear nothing. What was written stays, synced or not.
+    /// Cuts the power: nothing shuts down, and peers hear nothing. Except in a virtual machine, what was written stays.
     pub fn power_off(&self) {
         assert!(self.is_on(), "{} is already off", self.name);
         network::unplug(self.ip);
@@ -174,6 +177,9 @@ impl Host {
 
     /// A command that runs `program` on the host.
     pub fn command(&self, program: &str) -> Command {
+        if self.is_vm() {
+            return self.vm_command(program);
+        }
         let pid = self.pid().unwrap_or_else(|| panic!("{} is off", self.name));
         let mut command = confine::command("nsenter", &self.cgroup().beside_init().0);
         command.args(["--target", &pid.to_string(), "--all", program]);
@@ -269,7 +275,7 @@ impl Host {
         self.site.directory.join("hosts").join(&self.name)
     }
 
-    fn cgroup(&self) -> Cgroup {
+    pub(crate) fn cgroup(&self) -> Cgroup {
         self.site.cgroup.child(&format!("host-{}", self.name))
     }
 

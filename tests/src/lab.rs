@@ -145,7 +145,7 @@ impl Lab {
     }
 
     fn home(&self) -> PathBuf {
-        self.site.directory.join("operator")
+        self.site.operator_directory()
     }
 
     pub(crate) fn install(&self, name: &str) -> Host {

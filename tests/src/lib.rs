@@ -29,6 +29,7 @@ mod stepping;
 mod traffic;
 mod upstream;
 mod vendor;
+mod vm;
 mod wait;
 
 pub use bundle::{bundle_of, bundle_with, first_release, kbundle_bin, standard_bundle};
@@ -47,4 +48,5 @@ pub use stepping::{Stepped, kill_during};
 pub use traffic::Traffic;
 pub use upstream::{BUSYBOX, Digests, KUBERNETES, RUNC, Upstream};
 pub use vendor::Vendor;
+pub use vm::Manner;
 pub use wait::{retry, wait_until};

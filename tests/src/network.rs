@@ -58,6 +58,15 @@ pub fn plug(address: Ipv4Addr) {
     ));
 }
 
+/// A port on the bridge for QEMU, and its name.
+pub fn plug_tap(address: Ipv4Addr) -> String {
+    let port = port(address);
+    ip(&format!("-n {OPERATOR} tuntap add {port} mode tap"));
+    ip(&format!("-n {OPERATOR} link set {port} addrgenmode none"));
+    ip(&format!("-n {OPERATOR} link set {port} master lab up"));
+    port
+}
+
 /// A further card on the same bridge. It is gone after a reboot.
 pub fn plug_another(address: Ipv4Addr, name: &str, network: &str) {
     let (host, port) = (namespace(address), format!("{}{name}", port(address)));
@@ -71,7 +80,12 @@ pub fn plug_another(address: Ipv4Addr, name: &str, network: &str) {
 
 pub fn unplug(address: Ipv4Addr) {
     ip(&format!("-n {OPERATOR} link delete {}", port(address)));
-    ip(&format!("netns delete {}", namespace(address)));
+    if std::path::Path::new("/run/netns")
+        .join(namespace(address))
+        .exists()
+    {
+        ip(&format!("netns delete {}", namespace(address)));
+    }
 }
 
 pub fn remove_all() {
@@ -95,7 +109,7 @@ fn port(address: Ipv4Addr) -> String {
 }
 
 /// The same after a reboot, so that the neighbours' ARP caches stay right.
-fn mac(address: Ipv4Addr) -> String {
+pub fn mac(address: Ipv4Addr) -> String {
     let [a, b, c, d] = address.octets();
     format!("02:00:{a:02x}:{b:02x}:{c:02x}:{d:02x}")
 }

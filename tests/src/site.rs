@@ -3,9 +3,10 @@
 use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 
 use crate::cgroup::Cgroup;
-use crate::{cache, network};
+use crate::{Run, cache, network};
 
 const LOCK: &str = "/run/kbundle-lab.lock";
 /// The lab's directory on the first line, and its cgroups on the others.
@@ -48,6 +49,7 @@ impl Site {
         // After the machine's own reboot, this is all that is left, and no record tells of it.
         remove_directory(&site.directory);
         fs::create_dir_all(&site.directory).unwrap();
+        site.mount_disk();
         site.cgroup.create();
         site.operator_cgroup().create();
         network::create_bridge();
@@ -63,6 +65,41 @@ impl Site {
         })
     }
 
+    pub fn operator_directory(&self) -> PathBuf {
+        self.directory.join("operator")
+    }
+
+    /// The hosts' own disk, so that their kubelets do not go by the machine's free space. It takes room only as it is written.
+    fn mount_disk(&self) {
+        let script =
+            "mke2fs -q -t ext4 -m 0 -O ^has_journal -E nodiscard,lazy_itable_init hosts.disk 250G
+                      mkdir hosts; mount -o loop,noinit_itable,nobarrier hosts.disk hosts";
+        Command::new("sh")
+            .args(["-ec", script])
+            .current_dir(&self.directory)
+            .run()
+            .success();
+    }
+
+    fn unmount_disk(&self) {
+        let hosts = self.directory.join("hosts");
+        if hosts.join("lost+found").exists() {
+            // Emptied first, or all that the hosts wrote would be flushed.
+            for entry in fs::read_dir(&hosts)
+                .unwrap()
+                .flatten()
+                .filter(|it| it.file_name() != "lost+found")
+            {
+                remove_directory(&entry.path());
+            }
+            Command::new("umount")
+                .arg("--lazy")
+                .arg(hosts)
+                .run()
+                .success();
+        }
+    }
+
     pub fn operator_cgroup(&self) -> Cgroup {
         self.cgroup.child("operator")
     }
@@ -71,6 +108,7 @@ impl Site {
     pub fn remove(&self) {
         self.cgroup.destroy();
         network::remove_all();
+        self.unmount_disk();
         remove_directory(&self.directory);
         fs::remove_file(RECORD).unwrap();
     }

@@ -97,12 +97,18 @@ impl Wanted {
         self.system.sysctls.iter().filter(differs)
     }
 
+    /// What pods' resolver file should hold, unless it does.
+    fn outdated_resolver(&self) -> Option<String> {
+        let wanted = facts::resolver::for_pods(self.system.borrowed_name_servers.as_ref()?);
+        (fs::read_to_string(paths::POD_RESOLVER).ok().as_ref() != Some(&wanted)).then_some(wanted)
+    }
+
     fn swap_is_unwanted(&self) -> bool {
         self.system.swap_off && facts::swap_is_on()
     }
 
     /// Tries everything, and returns what failed.
-    fn restore(&self) -> Vec<String> {
+    fn restore(&self, network: &mut net::Upkeep) -> Vec<String> {
         let set = |(key, value): (&String, _)| {
             fs::write(sysctl_path(key), value).with_context(|| format!("setting {key}"))
         };
@@ -119,12 +125,16 @@ impl Wanted {
         );
         results.extend(
             self.knows_network()
-                .then(|| net::ensure(&self.system.network)),
+                .then(|| network.ensure(&self.system.network)),
         );
         results.extend(
             self.damaged
                 .iter()
                 .map(|path| Err(anyhow!("{path} is damaged: run `kbundle apply`"))),
+        );
+        results.extend(
+            self.outdated_resolver()
+                .map(|text| files::write(paths::POD_RESOLVER.as_ref(), text.as_bytes(), 0o644)),
         );
         results.push(probe::sweep());
         results
@@ -161,11 +171,11 @@ pub fn run() -> Result<()> {
     thread::spawn(|| etcd_guard::watch());
     let (sender, news) = mpsc::channel();
     thread::spawn(move || node_watch::run(&sender));
-    let mut reported = Vec::new();
+    let (mut reported, mut network) = (Vec::new(), net::Upkeep::default());
     let mut pass = |nodes: Option<&Nodes>| {
         let _turn = take_turn()?;
         let unlearnt = nodes.and_then(|nodes| wanted.learn(nodes).err());
-        let mut problems = wanted.restore();
+        let mut problems = wanted.restore(&mut network);
         problems.extend(unlearnt.map(|error| format!("{error:#}")));
         problems
             .iter()
@@ -202,6 +212,9 @@ pub fn differences() -> Result<Vec<String>> {
     );
     if wanted.swap_is_unwanted() {
         found.push("swap off".to_owned());
+    }
+    if wanted.outdated_resolver().is_some() {
+        found.push("pods' name servers".to_owned());
     }
     if wanted.knows_api_name() && !hosts_file::holds(wanted.api_name.as_ref())? {
         found.push("the API's name in /etc/hosts".to_owned());

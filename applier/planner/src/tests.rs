@@ -420,3 +420,71 @@ fn the_init_node_installs_first_unless_the_bundle_is_large() {
     world.lock.binaries[0].files[0].size = 2_000_000_000;
     assert!(waits(&world).is_empty());
 }
+
+#[test]
+fn a_new_host_gets_rules_for_its_guards_by_consent_unless_it_waives_them() {
+    let mut world = World::new(HOSTS);
+    world.hosts[2].facts.active_units = [render::guards::FIREWALLD, render::guards::FAPOLICYD]
+        .map(String::from)
+        .into();
+    let asked = |world: &World| {
+        let desired = world.desired();
+        let mut hosts = blank(&desired);
+        for diff in &mut hosts {
+            let kinds = render::parts(&desired, diff.node)
+                .into_iter()
+                .map(|it| it.kind);
+            diff.findings.drift = kinds.map(|kind| (kind, Default::default())).collect();
+        }
+        let steps = apply::apply(&desired, &hosts).steps;
+        steps
+            .iter()
+            .filter(|it| it.disruptive)
+            .flat_map(|it| it.details.clone())
+            .collect::<String>()
+    };
+    assert_eq!(world.blockers(), [""; 0]);
+    assert!(asked(&world).contains("open 10250/tcp") && asked(&world).contains("/opt/kbundle"));
+    let policy = world
+        .file(2, kbundle_protocol::paths::FIREWALLD_POLICIES[1])
+        .unwrap();
+    assert!(policy.contains(r#"<destination address="10.244.0.0/16"/>"#));
+    world.hosts[2].config.skip_checks = [Check::Firewalld, Check::Fapolicyd].into();
+    assert_eq!(asked(&world), "");
+}
+
+#[test]
+fn a_kernel_without_kube_proxys_modules_is_refused() {
+    let blockers = |mode: &str| {
+        let mut world = World::new(&format!("{HOSTS}\ncluster.kube-proxy = '{mode}'"));
+        world.hosts[2].facts.kernel.modules.remove("xt_comment");
+        world.blockers()
+    };
+    assert_eq!(
+        blockers("iptables"),
+        ["w1: kernel: its kernel lacks xt_comment"]
+    );
+    assert_eq!(blockers("nftables"), [""; 0]);
+}
+
+#[test]
+fn a_member_keeps_its_resolver_file_only_while_that_serves() {
+    use kbundle_protocol::{ResolverFile, paths::POD_RESOLVER};
+    const OWN: &str = "/run/systemd/resolve/resolv.conf";
+    let chosen = |state, join_state| {
+        let mut world = World::new(HOSTS);
+        world.hosts[2].facts.resolver.in_use = Some((OWN.into(), state));
+        let mut desired = world.desired();
+        desired.nodes[2].join_state = join_state;
+        kubelet::config(&desired, &desired.nodes[2])["resolvConf"].clone()
+    };
+    assert_eq!(chosen(ResolverFile::Current, JoinState::Member), OWN);
+    assert_eq!(
+        chosen(ResolverFile::Missing, JoinState::Member),
+        POD_RESOLVER
+    );
+    assert_eq!(
+        chosen(ResolverFile::Current, JoinState::Fresh),
+        POD_RESOLVER
+    );
+}

@@ -103,6 +103,8 @@ ReadContents { bundle: Digest } -> Option<String>;
 ReadBlob { blob: Blob } -> Secret;
 /// Those of the blobs that the store has whole.
 FindBlobs { blobs: Vec<Blob> } -> Vec<Digest>;
+/// Whether the store has all these layers, and none holds a file of this name.
+LacksFile { layers: Vec<Digest>, name: String } -> bool;
 /// Part of a blob, unchecked and in base64.
 ReadPiece { blob: Blob, offset: u64, length: u64 } -> String;
 /// The images that containerd has asked the node's registry for, and that neither has.

@@ -30,13 +30,12 @@ pub struct Facts {
     pub commands: BTreeSet<String>,
     /// Those of the units asked about that run.
     pub active_units: BTreeSet<String>,
+    /// Those that have stopped or failed, and that nothing is about to start.
+    pub stopped_units: BTreeSet<String>,
     pub directories: Vec<Directory>,
     pub kernel: Kernel,
     pub systemd: bool,
-    /// The drop-ins in effect that set the kubelet's or containerd's command.
-    pub command_drop_ins: Vec<PathBuf>,
-    /// The CNI configurations in the usual directory.
-    pub pod_networks: Vec<PathBuf>,
+    pub leftovers: Leftovers,
     /// A containerd whose configuration is not kbundle's.
     pub other_containerd: Option<OtherContainerd>,
     /// By directory, each registry's `hosts.toml` that is the site's. `None` where the directory has only certificates.
@@ -57,6 +56,20 @@ pub struct Facts {
     pub etcd: Option<EtcdData>,
     /// Where sudo records all that the agent is sent, if it does.
     pub input_log: Option<Directory>,
+}
+
+/// What an earlier install or the site may have left in a node's way.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Leftovers {
+    /// The drop-ins in effect that set the kubelet's or containerd's command.
+    pub command_drop_ins: Vec<PathBuf>,
+    /// The CNI configurations in the usual directory.
+    pub pod_networks: Vec<PathBuf>,
+    /// The files beside kubeadm's manifests that the kubelet would run, each with its pod's `NAMESPACE/NAME`.
+    pub static_pods: Vec<(PathBuf, String)>,
+    /// Of a host that is in no cluster: where its added routes lead, and what `nft list ruleset` prints.
+    pub routes: Vec<ipnet::IpNet>,
+    pub ruleset: String,
 }
 
 /// Where the files that kbundle has written put each service's data.
@@ -99,8 +112,16 @@ pub struct Kernel {
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Resolver {
     pub servers: Vec<IpAddr>,
-    /// A file that lists these and no others.
-    pub file: Option<PathBuf>,
+    /// The file that the kubelet is set to take them from.
+    pub in_use: Option<(PathBuf, ResolverFile)>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum ResolverFile {
+    /// It has the host's servers and search domains.
+    Current,
+    Different,
+    Missing,
 }
 
 /// A directory that kbundle will write to, judged by its nearest existing ancestor.

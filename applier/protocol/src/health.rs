@@ -39,6 +39,8 @@ pub struct Vitals {
     pub components: BTreeSet<String>,
     /// For each API server behind the host's VIP, whether the kernel sends connections to it.
     pub vip: Option<Result<BTreeMap<SocketAddr, bool>, String>>,
+    /// A CoreDNS runs here that has none of the name servers that pods get now.
+    pub dns_is_stale: bool,
     /// The jobs that its maintenance service cannot get done, and why.
     pub setbacks: Vec<(crate::Job, String)>,
 }

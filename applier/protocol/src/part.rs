@@ -34,6 +34,8 @@ pub const HEADER: &str =
 pub enum PartKind {
     ApiName,
     Containerd,
+    Fapolicyd,
+    Firewalld,
     ImageRestore,
     Kubelet,
     Maintenance,
@@ -170,6 +172,8 @@ pub enum Run {
     /// kubeadm starts it.
     OnceJoined,
     AtBoot,
+    /// When the site wants it to. It is only told to read its files again.
+    Sites,
 }
 
 /// How a host differs from a part.

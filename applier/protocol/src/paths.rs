@@ -18,6 +18,8 @@ pub const LOCK: &str = "/run/kbundle.lock";
 /// Holds only files of kbundle's.
 pub const CONFIG: &str = "/etc/kbundle";
 pub const KUBELET_CONFIG: &str = "/etc/kbundle/kubelet.conf.d/50-kbundle.conf";
+/// The host's name servers and search domains as pods can use them. The upkeep service keeps it current.
+pub const POD_RESOLVER: &str = "/var/lib/kbundle/resolv.conf";
 pub const SYSTEM_SETTINGS: &str = "/etc/kbundle/system.json";
 pub const API_NAME: &str = "/etc/kbundle/api-name.json";
 pub const MAINTENANCE: &str = "/etc/kbundle/maintenance.json";
@@ -33,6 +35,13 @@ pub const KUBELET_UNIT: &str = "/etc/systemd/system/kubelet.service";
 pub const IMAGES_UNIT: &str = "/etc/systemd/system/kbundle-images.service";
 
 pub const NETWORK_MANAGER_CONFIG: &str = "/etc/NetworkManager/conf.d/kbundle.conf";
+
+pub const FIREWALLD_POLICIES: [&str; 2] = [
+    "/etc/firewalld/policies/kbundle-node.xml",
+    "/etc/firewalld/policies/kbundle-pods.xml",
+];
+/// Before the usual rules that deny libraries and scripts.
+pub const FAPOLICYD_RULES: &str = "/etc/fapolicyd/rules.d/29-kbundle-node.rules";
 
 pub const CONTAINERD_SOCKET: &str = "/run/containerd/containerd.sock";
 pub const CONTAINERD_CONFIG: &str = "/etc/containerd/config.toml";

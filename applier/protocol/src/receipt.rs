@@ -65,7 +65,7 @@ impl Receipt {
                 .membership
                 .as_ref()
                 .is_some_and(|it| it.stage == Stage::Done),
-            Run::AtBoot => false,
+            Run::AtBoot | Run::Sites => false,
         }
     }
 

@@ -12,6 +12,9 @@ pub struct SystemSettings {
     pub modules: Vec<String>,
     pub sysctls: BTreeMap<String, String>,
     pub swap_off: bool,
+    /// For pods, while the host has none of its own. With `None`, no resolver file is kept for them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub borrowed_name_servers: Option<Vec<IpAddr>>,
     /// Without its pod routes, which are known later and have their own file.
     pub network: Network,
 }

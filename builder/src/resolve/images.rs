@@ -13,6 +13,7 @@ use crate::{
     fetch::image_source::ImageSource,
     image_names::{name_of, selects},
 };
+use kbundle_manifests::manifest::etcd;
 
 /// What kubeadm asks for, by the last part of the repository.
 const KUBEADM_IMAGES: [(&str, Purpose); 7] = [
@@ -165,7 +166,7 @@ impl Resolver<'_> {
             .find(|(last, _)| name.repository.rsplit('/').next() == Some(last));
         let purpose = known.map_or(Purpose::Listed, |(_, purpose)| *purpose);
         if purpose == Purpose::Etcd {
-            name.tag = self.manifest.etcd.clone().or(name.tag);
+            name.tag = self.etcd_tag(&name);
         }
         let only = match purpose {
             Purpose::KubeApiserver
@@ -184,6 +185,26 @@ impl Resolver<'_> {
             },
             purpose,
         })
+    }
+
+    /// The manifest's, or kubeadm's raised so that the next minor's defaults are a safe step. A pin of kubeadm's own stays.
+    fn etcd_tag(&self, kubeadms: &ImageName) -> Option<String> {
+        let mut pins = self.old.into_iter().flat_map(|old| &old.images);
+        let stays = pins.any(|pin| {
+            pin.purpose == Purpose::Etcd
+                && pin.tag == kubeadms.tag
+                && !self.moves(|name| selects(name, kubeadms) || name == "kubernetes")
+        });
+        let raised = kubeadms
+            .tag
+            .as_deref()
+            .filter(|_| !stays)
+            .and_then(|tag| etcd::raised(self.manifest.kubernetes.minor(), tag));
+        self.manifest
+            .etcd
+            .clone()
+            .or(raised)
+            .or(kubeadms.tag.clone())
     }
 
     /// Whether an existing pin of the same name answers the request, and is to stay.

@@ -3,6 +3,7 @@
 mod addon;
 mod carried;
 mod checked;
+pub mod etcd;
 mod fields;
 mod image;
 mod location;

@@ -33,8 +33,8 @@ pub fn is_a_change(request: &Request) -> bool {
         | ReadRuns(_) | Rehash(_) | ReadVitals(_) | RenderManifests(_) | FindProbe(_)
         | ConnectFromProbe(_) | ResolveInProbe(_) | EndProbe(_) | FirstCniConfig(_)
         | AcquireLock(_) | OpenPacks(_) | ClosePacks(_) | ReadBlob(_) | FindBlobs(_)
-        | ReadPiece(_) | ReadMisses(_) | Diagnose(_) | ReadBackup(_) | ListBackups(_)
-        | FindNeighbour(_) | NoteRun(_) => false,
+        | LacksFile(_) | ReadPiece(_) | ReadMisses(_) | Diagnose(_) | ReadBackup(_)
+        | ListBackups(_) | FindNeighbour(_) | NoteRun(_) => false,
         _ => true,
     }
 }
@@ -121,6 +121,7 @@ impl World {
             Unpack(call) => host.blobs.extend(call.wanted),
             ClosePacks(_) => (),
             KeepAgent(_) => (),
+            LacksFile(call) => host.lacks_etcd_tools && call.name.starts_with("etcd"),
             FindBlobs(call) => call.blobs.iter().map(|it| it.digest).filter(|it| host.blobs.contains(it)).collect(),
             ReadPiece(call) => BASE64_STANDARD.encode(bundles::blob(*host.blobs.get(&call.blob.digest).ok_or("the store lacks it")?)),
             WritePiece(call) => _ = host.blobs.insert(Some(Digest::of(attachment)).filter(|it| *it == call.blob.digest).ok_or("it arrived damaged")?),

@@ -149,10 +149,10 @@ fn report_nodes(store: &mut Store, kubelets: &Kubelets) {
             });
             let spec = json!({"nodeName": node, "restarts": host.restarts.get(component).unwrap_or(&0), "hostNetwork": true, "containers": [{"image": pod.image, "command": flags}]});
             let name = format!("{component}-{node}");
-            if store
-                .get("pods", SYSTEM, &name)
-                .is_none_or(|mirror| mirror["spec"] != spec)
-            {
+            if store.get("pods", SYSTEM, &name).is_none_or(|mirror| {
+                mirror["spec"] != spec
+                    || mirror["metadata"]["annotations"] != metadata["annotations"]
+            }) {
                 store.delete("pods", SYSTEM, &name);
                 store.put(
                     "pods",

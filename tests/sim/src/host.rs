@@ -76,6 +76,8 @@ pub struct Host {
     pub(crate) backups: BTreeMap<PathBuf, std::sync::Arc<[u8]>>,
     /// The address in its manifests.
     pub(crate) bound_ip: IpAddr,
+    /// The etcd image in its store has no program that restores.
+    pub lacks_etcd_tools: bool,
     /// The encryption that its API server has started with.
     pub(crate) providers: Vec<serde_json::Value>,
     pub(crate) runs: Vec<RunRecord>,
@@ -112,6 +114,7 @@ impl Host {
             uploads: BTreeMap::new(),
             backups: BTreeMap::new(),
             bound_ip: ip,
+            lacks_etcd_tools: false,
             providers: Vec::new(),
             runs: Vec::new(),
             peers: Vec::new(),

@@ -7,6 +7,8 @@ use super::{cgroups, command, logs};
 #[derive(Debug, Clone, Copy, Default)]
 pub struct UnitState {
     pub active: bool,
+    /// Inactive or failed, with no start queued.
+    pub stopped: bool,
     pub enabled: bool,
     pub exists: bool,
 }
@@ -19,7 +21,7 @@ pub fn states(units: &[&str]) -> Result<Vec<UnitState>> {
     let arguments = [
         &[
             "show",
-            "--property=LoadState,ActiveState,UnitFileState",
+            "--property=LoadState,ActiveState,UnitFileState,Job",
             "--",
         ],
         units,
@@ -30,6 +32,9 @@ pub fn states(units: &[&str]) -> Result<Vec<UnitState>> {
         let has = |property| block.lines().any(|line| line == property);
         UnitState {
             active: has("ActiveState=active"),
+            stopped: has("LoadState=loaded")
+                && has("Job=")
+                && (has("ActiveState=inactive") || has("ActiveState=failed")),
             enabled: has("UnitFileState=enabled"),
             exists: has("LoadState=loaded"),
         }
@@ -65,6 +70,11 @@ pub fn restart(unit: &str) -> Result<()> {
 
 pub fn reload(unit: &str) -> Result<()> {
     command::run("systemctl", &["reload", unit]).map(drop)
+}
+
+/// Has a service read its files again, if it runs.
+pub fn refresh(unit: &str) -> Result<()> {
+    command::run("systemctl", &["try-reload-or-restart", unit]).map(drop)
 }
 
 pub fn stop(unit: &str) -> Result<()> {

@@ -75,6 +75,12 @@ pub fn drift(receipt: &Receipt, parts: &[Part]) -> Result<BTreeMap<PartKind, Dri
     Ok(differing)
 }
 
+/// Whether the host's own services start at boot is the site's business.
+fn is_ours_to_enable(part: &Part) -> bool {
+    part.kind != PartKind::RegistryPath
+        && part.service.as_ref().is_some_and(|it| it.run != Run::Sites)
+}
+
 fn compare(receipt: &Receipt, part: &Part, state: UnitState) -> Result<Drift> {
     let mut drift = Drift::default();
     for file in part.files.iter().filter(|file| !holds(receipt, file)) {
@@ -105,7 +111,7 @@ fn compare(receipt: &Receipt, part: &Part, state: UnitState) -> Result<Drift> {
     }
     drift.restarts = state.active && !drift.differences.is_empty();
     if drift.differences.is_empty() {
-        if !state.enabled && part.kind != PartKind::RegistryPath {
+        if !state.enabled && is_ours_to_enable(part) {
             drift.differences.push(Difference::Enable(unit.clone()));
         } else if receipt.must_run(service) && !state.active {
             drift.differences.push(Difference::Start(unit.clone()));
@@ -174,8 +180,7 @@ pub fn configure(agent: Digest, part: &Part) -> Result<()> {
                 .any(|file| file.path.starts_with(directory))
     };
     let state = systemd::state(unit)?;
-    // Whether the host's own containerd starts at boot is the site's business.
-    if (!state.enabled && part.kind != PartKind::RegistryPath) || touches("/etc/systemd") {
+    if (!state.enabled && is_ours_to_enable(part)) || touches("/etc/systemd") {
         systemd::enable(unit)?;
         // A boot reads every unit anyway, and so does kubeadm before it starts the kubelet.
         let is_for_kubeadm = service.run == Run::OnceJoined && receipt.membership.is_none();
@@ -198,7 +203,9 @@ pub fn configure(agent: Digest, part: &Part) -> Result<()> {
         // An earlier release's agent would not know these files, or this service.
         programs::install_agent(agent)?;
     }
-    if restart {
+    if restart && service.run == Run::Sites {
+        systemd::refresh(unit)?;
+    } else if restart {
         systemd::restart(unit)?;
     }
     if restart && service.run == Run::Upkeep {

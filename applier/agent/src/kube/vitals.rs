@@ -26,6 +26,7 @@ pub fn read() -> Result<Vitals> {
         vip: vip::backends()
             .map_err(|error| format!("{error:#}"))
             .transpose(),
+        dns_is_stale: facts::resolver::dns_is_stale(),
         setbacks: crate::maintenance::setbacks(),
     })
 }

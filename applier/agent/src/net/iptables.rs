@@ -74,9 +74,31 @@ impl Iptables {
 }
 
 impl Parent {
+    /// By its policy, or by its last rule.
     pub fn drops_by_default(&self) -> bool {
         self.listing
             .contains(&format!("-P {} DROP", self.chain.parent))
+            || self.closing_rule().is_some()
+    }
+
+    /// The number of the site's last rule, if that turns every packet away.
+    fn closing_rule(&self) -> Option<usize> {
+        let prefix = format!("-A {} ", self.chain.parent);
+        let rules = self
+            .listing
+            .iter()
+            .filter_map(|line| line.strip_prefix(&prefix));
+        let (index, last) = rules
+            .filter(|rule| rule.strip_prefix("-j ") != Some(self.chain.name))
+            .enumerate()
+            .last()?;
+        let words = shlex::split(last)?;
+        let skipped = if last.starts_with("-m comment ") {
+            4
+        } else {
+            0
+        };
+        matches!(words.get(skipped..)?, [verb, target, ..] if verb == "-j" && ["DROP", "REJECT"].contains(&&**target)).then_some(index + 1)
     }
 
     /// What it takes for the chain to hold `rules`, spelt as `iptables -S` spells them. With none, it should not exist.
@@ -96,10 +118,12 @@ impl Parent {
             .iter()
             .map(|rule| format!("-A {name} {rule}"))
             .collect();
+        let closing = self.closing_rule();
+        let is_reached = closing.is_none() || self.listing.last() != Some(&format!("-A {jump}"));
         let holds = if rules.is_empty() {
             jumps == 0
         } else {
-            jumps == 1 && self.iptables.list(table, name)?.iter().skip(1).eq(&rules)
+            jumps == 1 && is_reached && self.iptables.list(table, name)?.iter().skip(1).eq(&rules)
         };
         if holds {
             return Ok(None);
@@ -113,7 +137,9 @@ impl Parent {
             "no longer wanted"
         } else {
             script.extend(rules);
-            script.push(format!("-A {jump}"));
+            script.push(closing.map_or(format!("-A {jump}"), |number| {
+                format!("-I {parent} {number} -j {name}")
+            }));
             "missing or changed"
         };
         script.push("COMMIT\n".to_owned());

@@ -258,6 +258,42 @@ fn iptables_masquerades_without_nft_and_opens_a_closed_forward_chain() {
 
 #[test]
 #[ignore = "needs root: run tests/run"]
+fn pods_pass_before_a_last_rule_that_rejects_all() {
+    let (site, network) = (Site::new(), network());
+    let close = "iptables -A FORWARD -p udp -j ACCEPT; iptables -A FORWARD -j REJECT --reject-with icmp-host-prohibited
+                 ip6tables -A FORWARD -m comment --comment 'the rest' -j DROP";
+    let rules = || site.node.shell("iptables -S; ip6tables -S");
+    site.node.shell(close);
+    let before = rules();
+    let mut upkeep = super::Upkeep::default();
+    let mut pass = || site.node.enter(|| upkeep.ensure(&network)).unwrap();
+    pass();
+    site.assert_only_outbound_traffic_is_masqueraded();
+    assert_eq!(site.differences(&network), [""; 0]);
+
+    pass();
+    site.node
+        .shell("iptables -D FORWARD -j KBUNDLE-FORWARD; iptables -A FORWARD -j KBUNDLE-FORWARD");
+    pass();
+    site.assert_only_outbound_traffic_is_masqueraded();
+    site.ensure(&Network::default()).unwrap();
+    assert_eq!(rules(), before);
+}
+
+#[test]
+#[ignore = "needs root: run tests/run"]
+fn the_generation_changes_only_with_the_rules() {
+    let node = Namespace::new();
+    let read = || node.enter(super::Generation::read);
+    let before = read();
+    node.shell("nft list ruleset; iptables -S");
+    assert_eq!(read(), before);
+    node.shell("nft add table ip others");
+    assert_ne!(read(), before);
+}
+
+#[test]
+#[ignore = "needs root: run tests/run"]
 fn only_nodes_pods_listed_sources_and_services_reach_a_pod() {
     for has_nft in [true, false] {
         let site = Site::new();

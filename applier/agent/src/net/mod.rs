@@ -2,6 +2,8 @@
 
 mod family;
 pub mod floating;
+pub mod generation;
+mod host_ports;
 mod interfaces;
 mod iptables;
 #[cfg(test)]
@@ -17,6 +19,7 @@ pub mod routes;
 pub mod tool;
 
 use anyhow::{Context, Result};
+use generation::Generation;
 use kbundle_protocol::Network;
 use repair::{Repair, make_all};
 use routes::{Owner, Request};
@@ -30,6 +33,27 @@ pub use interfaces::addresses;
 /// A failure stops nothing else: the error lists every one, a line each.
 pub fn ensure(network: &Network) -> Result<()> {
     make_all(inspect(network, Tool::find("nft").as_ref()))
+}
+
+/// Does what [`ensure`] does again and again, and also keeps pods' hostPorts.
+#[derive(Default)]
+pub struct Upkeep {
+    /// What the packet rules were last found right for. To look again takes several processes.
+    checked: Option<(Generation, Network)>,
+}
+
+impl Upkeep {
+    pub fn ensure(&mut self, network: &Network) -> Result<()> {
+        let now = Generation::read().map(|it| (it, network.clone()));
+        let mut parts = vec![route_repairs(network)];
+        if now.is_none() || now != self.checked {
+            parts.extend(pod_traffic::inspect(network, Tool::find("nft").as_ref()));
+            parts.push(Ok(host_ports::repairs()));
+        }
+        let result = make_all(parts);
+        self.checked = now.filter(|_| result.is_ok());
+        result
+    }
 }
 
 /// What [`ensure`] would change. Only reads.
@@ -51,6 +75,12 @@ pub fn notify_ready() -> Result<()> {
 
 /// The repairs for each part that can be inspected on its own.
 pub fn inspect(network: &Network, nft: Option<&Tool>) -> Vec<Result<Vec<Repair>>> {
+    let mut parts = vec![route_repairs(network)];
+    parts.extend(pod_traffic::inspect(network, nft));
+    parts
+}
+
+fn route_repairs(network: &Network) -> Result<Vec<Repair>> {
     let on_link = network
         .virtual_ranges
         .iter()
@@ -60,11 +90,5 @@ pub fn inspect(network: &Network, nft: Option<&Tool>) -> Vec<Result<Vec<Repair>>
         via: Some(route.via),
     });
     let requests: Vec<_> = on_link.chain(to_nodes).collect();
-    let mut parts = vec![routes::repairs(
-        Owner::NETWORK,
-        &network.node_ips,
-        &requests,
-    )];
-    parts.extend(pod_traffic::inspect(network, nft));
-    parts
+    routes::repairs(Owner::NETWORK, &network.node_ips, &requests)
 }

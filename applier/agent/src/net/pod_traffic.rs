@@ -206,7 +206,7 @@ fn guard_with_iptables(iptables: &Iptables, ranges: &Ranges) -> Result<Option<Re
     }
 }
 
-/// Docker and ufw set FORWARD's policy to DROP, which no other table's accept can overrule.
+/// Docker, ufw and some cloud images close FORWARD, which no other table's accept can overrule.
 fn forward(iptables: &Iptables, ranges: &[IpNet]) -> Result<Option<Repair>> {
     let Some(parent) = iptables.parent_of(FORWARD)? else {
         return Ok(None);

@@ -228,6 +228,16 @@ fn owned_by(owner: Owner) -> Result<BTreeSet<Route>> {
     ))
 }
 
+/// The destinations of the routes that neither kbundle nor an interface's address has made.
+pub fn foreign() -> Result<Vec<IpNet>> {
+    const KERNEL: u8 = 2;
+    let own = [KERNEL, Owner::NETWORK.protocol, Owner::KEEPER.protocol];
+    let routes = main_table()?
+        .into_iter()
+        .filter(|(header, _)| !own.contains(&header.protocol.into()));
+    Ok(routes.map(|(_, route)| route.range).collect())
+}
+
 fn main_table() -> Result<Vec<(RouteHeader, Route)>> {
     let replies = Netlink::open(NETLINK_ROUTE)
         .and_then(|netlink| netlink.dump(RTM_GETROUTE, &encode(&RouteMessage::default())))

@@ -90,7 +90,14 @@ pub fn erase(store: &Store, dirs: &DataDirs) -> Result<Vec<String>> {
     }
     files::remove(&baseline::location())?;
     clear_own(paths::STATE, |name| {
-        ["baseline.json", "checkpoints", "renewal.json", "runs.json"].contains(&name)
+        [
+            "baseline.json",
+            "checkpoints",
+            "renewal.json",
+            "resolv.conf",
+            "runs.json",
+        ]
+        .contains(&name)
     })?;
     clear_own(paths::STATE, |name| name == "receipt.json")?;
     files::remove(Path::new(paths::LOCK))?;
@@ -221,6 +228,14 @@ fn uninstall(
         .contains_key(Path::new(paths::NETWORK_MANAGER_CONFIG))
     {
         results.push(systemd::reload("NetworkManager.service"));
+    }
+    for (file, unit) in [
+        (paths::FIREWALLD_POLICIES[0], "firewalld.service"),
+        (paths::FAPOLICYD_RULES, "fapolicyd.service"),
+    ] {
+        if receipt.paths.contains_key(Path::new(file)) {
+            results.push(systemd::refresh(unit));
+        }
     }
     Ok(results)
 }

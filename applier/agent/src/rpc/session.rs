@@ -24,7 +24,7 @@ use crate::{
     kube::{
         client, components,
         etcd::Etcd,
-        etcd_restore, http, kubeadm, moving,
+        etcd_image, etcd_restore, http, kubeadm, moving,
         probe::{self, Probes},
         renewal, vitals,
     },
@@ -100,6 +100,12 @@ impl Session {
             Request::FindBlobs(call) => reply(call, |call| {
                 let whole = call.blobs.into_iter().filter(|&blob| store.has(blob));
                 Ok(whole.map(|blob| blob.digest).collect())
+            }),
+            Request::LacksFile(call) => reply(call, |call| {
+                Ok(call
+                    .layers
+                    .iter()
+                    .all(|&it| etcd_image::holds(&store.blob(it), &call.name) == Some(false)))
             }),
             Request::ReadPiece(call) => reply(call, |call| pieces::read(store, call)),
             Request::ReadMisses(call) => reply(call, |call| misses::unfound(store, &call.socket)),
@@ -239,7 +245,11 @@ impl Session {
             }
             Request::ShrinkEtcd(call) => self.change(call, |call| Etcd::at(call.address)?.shrink()),
             Request::StopControlPlane(call) => self.disturb(call, |_| components::stop()),
-            Request::MoveNode(call) => self.disturb(call, |call| moving::move_to(call.to)),
+            Request::MoveNode(call) => self.disturb(call, |call| {
+                // An earlier release's agent would not know the upkeep service's new files.
+                programs::install_agent(self.agent)?;
+                moving::move_to(call.to)
+            }),
             Request::RestoreEtcd(call) => {
                 self.change(call, |call| etcd_restore::restore_etcd(store, &call))
             }

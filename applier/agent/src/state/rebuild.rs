@@ -164,6 +164,12 @@ fn own_paths() -> BTreeMap<PathBuf, Origin> {
     );
     own.push(paths::MANIFESTS_KEEPER.into());
     own.extend(
+        paths::FIREWALLD_POLICIES
+            .into_iter()
+            .chain([paths::FAPOLICYD_RULES])
+            .map(PathBuf::from),
+    );
+    own.extend(
         leads_to(paths::ROOT_KUBECONFIG.as_ref(), paths::ADMIN_KUBECONFIG)
             .then(|| paths::ROOT_KUBECONFIG.into()),
     );

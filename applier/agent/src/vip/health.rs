@@ -60,20 +60,23 @@ impl Health {
         backend.standing = standing;
         let mut changes = vec![change];
         if self.all_fail() && !all_failed_before {
-            changes.push(
-                "every backend fails, so all stay in service until one is healthy".to_owned(),
-            );
+            changes.push("every backend fails, so none is dropped until one is healthy".to_owned());
         }
         changes
     }
 
-    /// When every probe fails, the fault may be the probes' (a slow node, a closed health path), so all serve.
+    /// When every probe fails, the fault may be the probes' (a slow node, a closed health path), so none is dropped.
+    /// Those that have failed only once are the likelier to work.
     pub fn backends(&self) -> Vec<Backend> {
         let mut backends = self.earned.clone();
         if self.all_fail() {
-            backends
-                .iter_mut()
-                .for_each(|backend| backend.standing = Standing::Serving);
+            let has_hope = backends.iter().any(|it| it.standing == Standing::Draining);
+            for backend in &mut backends {
+                backend.standing = match backend.standing {
+                    Standing::Dropped if has_hope => Standing::Draining,
+                    _ => Standing::Serving,
+                };
+            }
         }
         backends
     }
@@ -128,11 +131,12 @@ mod tests {
     }
 
     #[test]
-    fn all_serve_while_all_fail() {
+    fn none_is_dropped_while_all_fail() {
         let health = &mut Health::new(&[server(1), server(2)]);
         probe(health, 1, false);
         assert_eq!(probe(health, 2, false), (vec![Serving, Serving], 2));
-        assert_eq!(probe(health, 1, false), (vec![Serving, Serving], 1));
+        assert_eq!(probe(health, 1, false), (vec![Draining, Serving], 1));
+        assert_eq!(probe(health, 2, false), (vec![Serving, Serving], 1));
         assert_eq!(probe(health, 2, true), (vec![Dropped, Serving], 1));
     }
 }

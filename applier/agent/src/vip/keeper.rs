@@ -18,6 +18,7 @@ use super::{
 };
 use crate::net::{
     self, Family,
+    generation::Generation,
     routes::{self, Owner, Request},
 };
 
@@ -40,16 +41,18 @@ pub fn run(flags: Flags) -> Result<()> {
         balancer,
         health: Health::new(&servers),
         programmed: Vec::new(),
+        checked: None,
     };
-    for report in prober.probe_all(&servers) {
-        keeper.record(report);
+    let first = prober.probe_all(&servers);
+    for report in &first {
+        keeper.record(report.clone());
     }
     keeper.program()?;
     warn_without_route(vip);
     if flags.run_once {
         return Ok(());
     }
-    let reports = prober.watch(&servers, flags.interval)?;
+    let reports = prober.watch(&first, flags.interval)?;
     net::notify_ready()?;
     keeper.follow(&reports, &flags)
 }
@@ -60,6 +63,8 @@ struct Keeper {
     balancer: Balancer,
     health: Health,
     programmed: Vec<Backend>,
+    /// The ruleset in which nftables was last found right. To look again takes a process.
+    checked: Option<Generation>,
 }
 
 impl Keeper {
@@ -97,7 +102,13 @@ impl Keeper {
 
     fn program(&mut self) -> Result<()> {
         let backends = self.health.backends();
-        let changed = self.balancer.program(self.vip, &backends)?;
+        let ruleset = matches!(self.balancer, Balancer::Nftables { .. })
+            .then(Generation::read)
+            .flatten();
+        let is_as_checked =
+            ruleset.is_some() && ruleset == self.checked.take() && backends == self.programmed;
+        let changed = !is_as_checked && self.balancer.program(self.vip, &backends)?;
+        self.checked = ruleset;
         if changed && backends == self.programmed {
             log(format_args!(
                 "repaired the rules of {}, which something else had changed",

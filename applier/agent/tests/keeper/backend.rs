@@ -3,8 +3,9 @@
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU16, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicU16, AtomicU64, AtomicUsize, Ordering};
 use std::thread;
+use std::time::Duration;
 
 use rustls::pki_types::PrivateKeyDer;
 use rustls::{ServerConfig, ServerConnection, StreamOwned};
@@ -15,6 +16,7 @@ pub struct Backend {
     pub address: SocketAddr,
     name: u8,
     status: AtomicU16,
+    delay_millis: AtomicU64,
     probes: AtomicUsize,
     tls: Arc<ServerConfig>,
 }
@@ -38,6 +40,7 @@ impl Backend {
             address,
             name,
             status: 200.into(),
+            delay_millis: 0.into(),
             probes: 0.into(),
             tls: tls.into(),
         });
@@ -54,6 +57,10 @@ impl Backend {
 
     pub fn answer_probes_with(&self, status: u16) {
         self.status.store(status, Ordering::SeqCst);
+    }
+
+    pub fn delay_probes(&self, millis: u64) {
+        self.delay_millis.store(millis, Ordering::SeqCst);
     }
 
     pub fn probes(&self) -> usize {
@@ -82,6 +89,9 @@ impl Backend {
             _ => 404,
         };
         self.probes.fetch_add(1, Ordering::SeqCst);
+        thread::sleep(Duration::from_millis(
+            self.delay_millis.load(Ordering::SeqCst),
+        ));
         stream
             .write_all(format!("HTTP/1.1 {status} Status\r\nContent-Length: 0\r\n\r\n").as_bytes())
     }

@@ -78,6 +78,23 @@ fn one_failure_spares_existing_connections() {
 
 #[test]
 #[ignore = "needs root: run tests/run"]
+fn a_slow_backend_keeps_its_connections_and_a_hung_one_loses_them() {
+    let site = Site::ipv4();
+    let keeper = site.keep_with("abc", &["--interval", "300ms", "--health-timeout", "1s"]);
+    let (held, slow) = (site.connection_to('a'), site.backend('a'));
+    slow.delay_probes(1200);
+    let before = slow.probes();
+    eventually("several probes are late", || slow.probes() > before + 4);
+    assert!(!keeper.log().contains("dropping"));
+    assert_eq!(held.ask().unwrap(), 'a');
+
+    slow.delay_probes(60_000);
+    eventually("a is out of the rules", || !site.has_rule_for('a'));
+    assert_eq!(held.ask().unwrap_err().kind(), ErrorKind::ConnectionReset);
+}
+
+#[test]
+#[ignore = "needs root: run tests/run"]
 fn keeps_all_backends_when_all_fail() {
     let site = Site::ipv4();
     let keeper = site.keep("ab");

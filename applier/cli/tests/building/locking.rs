@@ -434,3 +434,25 @@ fn a_lock_cannot_ship_one_program_under_anothers_digest() {
         world.run("diff before.kb moved.lock").says("contents");
     }
 }
+
+#[test]
+fn an_etcd_that_cannot_restore_is_raised_unless_it_is_pinned() {
+    let world = World::new();
+    world.server.kubernetes_with("1.34.0", "etcd:3.6.4-0");
+    let etcd = |line: &str| {
+        world.run(line).ok();
+        world
+            .lock()
+            .images
+            .into_iter()
+            .find(|it| it.purpose == Purpose::Etcd)
+            .unwrap()
+            .tag
+            .unwrap()
+    };
+    world.manifest("", "etcd = '3.6.4-0'");
+    assert_eq!(etcd("lock"), "3.6.4-0");
+    world.manifest("", "");
+    assert_eq!(etcd("lock"), "3.6.4-0");
+    assert_eq!(etcd("lock --update"), "3.6.5-0");
+}

@@ -65,9 +65,15 @@ impl Server {
 
     /// Becomes the newest patch of its minor release.
     pub fn kubernetes(&self, version: &str) {
+        self.kubernetes_with(version, "etcd:3.6.5-0");
+        // The default for 1.36.
+        self.image("etcd:3.6.11-0", "later etcd", &BOTH, Flavour::Oci);
+    }
+
+    pub fn kubernetes_with(&self, version: &str, etcd: &str) {
         let own = ["apiserver", "controller-manager", "scheduler", "proxy"]
             .map(|it| format!("kube-{it}:v{version}"));
-        let others = ["coredns/coredns:v1.12.1", "pause:3.10.1", "etcd:3.6.5-0"].map(String::from);
+        let others = ["coredns/coredns:v1.12.1", "pause:3.10.1", etcd].map(String::from);
         let mut listing = String::new();
         for image in own.iter().chain(&others) {
             self.image(image, image, &BOTH, Flavour::Oci);

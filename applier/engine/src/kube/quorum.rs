@@ -15,14 +15,19 @@ use serde_json::{Value, json};
 use super::{api::Api, etcd};
 use crate::fleet::Fleet;
 
-/// What a quorum takes, in words.
-pub fn needed(fleet: &Fleet) -> String {
+/// How many control planes the inventory has.
+pub fn listed(fleet: &Fleet) -> usize {
     let listed = fleet
         .hosts
         .iter()
         .map(|it| &it.config)
         .chain(fleet.absent.iter().map(|it| it.host));
-    match listed.filter(|it| it.role == Role::ControlPlane).count() {
+    listed.filter(|it| it.role == Role::ControlPlane).count()
+}
+
+/// What a quorum takes, in words.
+pub fn needed(fleet: &Fleet) -> String {
+    match listed(fleet) {
         1 => "the only control plane must run".to_owned(),
         2 => "both control planes must run".to_owned(),
         all => format!("{} of the {all} control planes must run", all / 2 + 1),

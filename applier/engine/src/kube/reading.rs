@@ -7,7 +7,7 @@ use k8s_openapi::api::{
     apps::v1::DaemonSet,
     core::v1::{ConfigMap, Pod},
 };
-use kbundle_manifests::Check;
+use kbundle_manifests::{Check, inventory::Role};
 use kbundle_planner::{
     Problem,
     kube::{
@@ -17,6 +17,7 @@ use kbundle_planner::{
     model::{
         ObservedHost,
         membership::{self, ca_of, endpoints},
+        outage,
     },
 };
 use kbundle_protocol::{AgentError, ErrorKind, Stored};
@@ -75,6 +76,9 @@ pub async fn read(
         {
             return Err(lost);
         }
+        if let Some(problem) = lasting_outage(fleet) {
+            return Err(problem);
+        }
         operator.show(Event::Note(&format!(
             "No API server is ready: waiting up to {} seconds",
             PATIENCE.as_secs()
@@ -97,7 +101,10 @@ pub async fn read(
             };
             return Err(Problem::new(
                 Check::Api,
-                format!("the cluster exists, but {error:#}\n{logs}"),
+                format!(
+                    "the cluster exists, but {error:#}{}\n{logs}",
+                    findings(fleet)
+                ),
                 remedy,
             ));
         }
@@ -110,6 +117,42 @@ pub async fn read(
         )
     };
     state(api, ca).await.map(Some).map_err(unreadable)
+}
+
+fn control_planes<'a>(fleet: &'a Fleet) -> Vec<&'a ObservedHost> {
+    fleet
+        .hosts
+        .iter()
+        .filter(|it| it.is_control_plane() && it.has_joined())
+        .collect()
+}
+
+/// A line for each control plane.
+fn findings(fleet: &Fleet) -> String {
+    let found = control_planes(fleet)
+        .into_iter()
+        .map(|it| format!("\n{}: {}", it.config.label(), outage::describe(it)));
+    let absent = fleet
+        .absent
+        .iter()
+        .filter(|it| it.host.role == Role::ControlPlane);
+    found
+        .chain(absent.map(|it| format!("\n{}: it was not reached", it.host.label())))
+        .collect()
+}
+
+fn lasting_outage(fleet: &Fleet) -> Option<Problem> {
+    let control_planes = control_planes(fleet);
+    let (host, first) = control_planes
+        .iter()
+        .find_map(|it| Some((it, outage::stuck(it)?)))?;
+    let cause = format!(
+        "the cluster exists, but {}{}",
+        quorum::needed(fleet),
+        findings(fleet)
+    );
+    outage::is_lasting(&control_planes, quorum::listed(fleet))
+        .then(|| Problem::new(Check::Api, cause, first.remedy).on(host.config.label()))
 }
 
 pub async fn state(api: &Api<'_>, ca: &str) -> Result<ClusterState> {

@@ -1,5 +1,6 @@
 //! A virtual machine in QEMU, booted from a cloud image that stays as it is. Only SSH from loopback reaches it, and it reaches nothing.
 
+mod hardware;
 mod seed;
 
 use std::{
@@ -16,10 +17,11 @@ use serde_json::Value;
 use tempfile::TempDir;
 use tokio::process::Child;
 
+pub use hardware::{CONSOLE, Hardware};
+
 use crate::transport::tie_to_this_process;
 
 const DISK: &str = "disk";
-const CONSOLE: &str = "console";
 const COMPLAINTS: &str = "complaints";
 /// Ranges for documentation, which overlap no cluster's.
 const NETWORK: &str = "net=198.51.100.0/24,ipv6-net=2001:db8:ffff::/64";
@@ -29,15 +31,6 @@ const ARM_FIRMWARE: [&str; 3] = [
     "/usr/share/edk2/aarch64/QEMU_EFI.fd",
     "/opt/homebrew/share/qemu/edk2-aarch64-code.fd",
 ];
-
-pub struct Hardware {
-    pub platform: Platform,
-    pub cpus: u16,
-    pub memory_bytes: u64,
-    /// Added to the image's size. It takes room only as it is written.
-    pub further_disk_bytes: u64,
-    pub firmware: Option<PathBuf>,
-}
 
 /// Ready to start. Dropping it removes its files.
 pub struct Machine {
@@ -157,68 +150,14 @@ impl Machine {
         }
     }
 
-    /// The hypervisor that can run it, if there is one.
     pub fn accelerator(&self) -> Option<&'static str> {
-        let is_native =
-            Platform::from_machine(std::env::consts::ARCH) == Some(self.hardware.platform);
-        let has_kvm = File::options()
-            .read(true)
-            .write(true)
-            .open("/dev/kvm")
-            .is_ok();
-        has_kvm
-            .then_some("kvm")
-            .or(cfg!(target_os = "macos").then_some("hvf"))
-            .filter(|_| is_native)
+        self.hardware.accelerator()
     }
 
     /// QEMU ends with the child, and with this process.
     pub fn start(&self) -> Result<Child> {
-        let Hardware {
-            platform,
-            cpus,
-            memory_bytes,
-            firmware,
-            ..
-        } = &self.hardware;
-        let (program, board) = match platform {
-            Platform::Amd64 => ("qemu-system-x86_64", "q35"),
-            Platform::Arm64 => ("qemu-system-aarch64", "virt"),
-        };
-        let mut qemu = tokio::process::Command::new(program);
-        qemu.args([
-            "-nodefaults",
-            "-no-user-config",
-            "-display",
-            "none",
-            "-machine",
-            board,
-            "-cpu",
-            "max",
-        ]);
-        // Some boot loaders need a screen.
-        qemu.args(
-            (*platform == Platform::Amd64)
-                .then_some(["-device", "VGA"])
-                .into_iter()
-                .flatten(),
-        );
-        // QEMU takes the first that works.
-        qemu.args(
-            self.accelerator()
-                .into_iter()
-                .chain(["tcg"])
-                .flat_map(|it| ["-accel", it]),
-        );
-        qemu.args(
-            firmware
-                .iter()
-                .flat_map(|it| ["-bios".as_ref(), it.as_os_str()]),
-        );
+        let mut qemu = tokio::process::Command::from(self.hardware.qemu());
         for (flag, value) in [
-            ("-smp", cpus.to_string()),
-            ("-m", format!("{}M", memory_bytes >> 20)),
-            ("-serial", format!("file:{CONSOLE}")),
             (
                 "-drive",
                 format!("if=virtio,format=qcow2,cache=unsafe,file={DISK}"),
@@ -238,7 +177,6 @@ impl Machine {
                 ),
             ),
             ("-device", "virtio-net-pci,netdev=ssh,romfile=".to_owned()),
-            ("-device", "virtio-rng-pci".to_owned()),
         ] {
             qemu.arg(flag).arg(value);
         }
@@ -249,6 +187,7 @@ impl Machine {
             .stderr(complaints)
             .kill_on_drop(true);
         tie_to_this_process(&mut qemu);
+        let program = qemu.as_std().get_program().display().to_string();
         qemu.spawn()
             .with_context(|| format!("cannot run {program}; install QEMU"))
     }

@@ -6,7 +6,7 @@ use futures_util::future::join_all;
 use kbundle_manifests::Check;
 use kbundle_planner::{
     Problem,
-    checks::reach::{ports, targets},
+    checks::reach::{ports, remedy, targets},
     model::{DesiredState, KUBELET_PORT, Node},
 };
 use kbundle_protocol::{Listen, TryConnect};
@@ -53,8 +53,7 @@ pub async fn check(desired: &DesiredState<'_>, fleet: &Fleet<'_>) -> Vec<Problem
             .iter()
             .map(|(target, why)| format!("\n{target}: {why}"))
             .collect();
-        let remedy =
-            "start those hosts and open those TCP ports, or choose other addresses with node-ip";
+        let remedy = remedy(desired, failures.keys());
         (!failures.is_empty()).then(|| {
             Problem::new(
                 Check::Reachability,

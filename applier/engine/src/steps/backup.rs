@@ -2,19 +2,21 @@
 
 use std::{collections::BTreeMap, io::Write, path::Path, time::Duration};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use futures_util::future::join_all;
+use kbundle_bundles::Purpose;
 use kbundle_manifests::{Check, inventory::Inventory};
 use kbundle_planner::{
     Problem,
+    diff::change::bundled_etcd,
     model::{DesiredState, HostId, Node, ObservedHost, Runtime, membership},
     plan::StepId,
-    render::kubeadm,
+    render::{artifacts, kubeadm},
 };
 use kbundle_protocol::{
-    BackupPiece, ListBackups, MakeBackup, OpenPacks, ReadBackup, ReadFile, Secret, Unfinished,
-    WritePack,
+    BackupPiece, LacksFile, ListBackups, MakeBackup, OpenPacks, ReadBackup, ReadFile, Secret,
+    Unfinished, WritePack,
     backup::{Kept, Made, NeededFiles, Occasion},
 };
 
@@ -269,4 +271,26 @@ pub async fn before_upgrade(run: &ApplyContext<'_>, node: &Node<'_>) -> Result<(
 
 pub async fn regular(run: &ApplyContext<'_>, node: &Node<'_>) -> Result<()> {
     keep(run, node, Occasion::Regular).await
+}
+
+/// Fails if etcd's image in the host's store cannot make data of a snapshot. It comes before any data is moved.
+pub async fn check_restorer(run: &ApplyContext<'_>, node: &Node<'_>) -> Result<()> {
+    let Some(image) = artifacts::image(run.desired, node, Purpose::Etcd) else {
+        return Ok(());
+    };
+    let lacks = |name: &str| {
+        let layers = image.layers.iter().map(|it| it.plain.digest).collect();
+        run.agent(node).call(LacksFile {
+            layers,
+            name: name.to_owned(),
+        })
+    };
+    // etcdctl could restore until 3.6.
+    let is_recent = bundled_etcd(run.desired).is_some_and(|it| it.minor >= 6);
+    ensure!(
+        !(lacks("etcdutl").await? && (is_recent || lacks("etcdctl").await?)),
+        "{} has no etcdutl, so it cannot restore a snapshot: use a bundle with a later `etcd` under [kubernetes]",
+        image.name()
+    );
+    Ok(())
 }

@@ -1,16 +1,19 @@
 //! What a node needs once it has joined.
 
+use std::net::SocketAddr;
+
 use anyhow::{Context, Result};
 use k8s_openapi::api::core::v1::Pod;
 use kbundle_planner::{
     kube::objects::{KubeNode, List, PodState},
-    model::Node,
+    model::{KUBELET_PORT, Node},
     render::{
+        guards,
         labels_and_taints::{self, Update},
         pod_network,
     },
 };
-use kbundle_protocol::Configure;
+use kbundle_protocol::{Configure, TryConnect};
 use semver::Version;
 
 use super::{context::ApplyContext, kubeadm::recent_logs};
@@ -117,7 +120,23 @@ pub async fn await_ready(run: &ApplyContext<'_>, node: &Node<'_>) -> Result<()> 
                 "the node does not report its address {}",
                 node.ip()
             )));
-        } else if !run.desired.has_kube_proxy() {
+        }
+        // The checks could not try a port that its firewall still closed.
+        if guards::opens_firewall(node) {
+            let targets = vec![SocketAddr::new(node.ip(), KUBELET_PORT).to_string()];
+            if let Some((target, why)) = run
+                .api
+                .agent()?
+                .call(TryConnect { targets })
+                .await?
+                .pop_first()
+            {
+                return Ok(Err(format!(
+                    "the control plane cannot connect to its kubelet at {target}: {why}"
+                )));
+            }
+        }
+        if !run.desired.has_kube_proxy() {
             return Ok(Ok(()));
         }
         Ok(

@@ -72,6 +72,11 @@ impl<'a> Executor<Task<'a>> for Mover<'a> {
         };
         let (node, agent) = (diff.node, run.agent(diff.node));
         match phase {
+            Phase::CheckRestorer => Operation::new(
+                "check-etcd",
+                "see that etcd's image can restore a snapshot",
+                backup::check_restorer(run, node),
+            ),
             Phase::Mark => Operation::new(
                 "note-move",
                 "note that it moves",

@@ -262,6 +262,8 @@ fn configure<'a>(
     let title = match part.kind {
         PartKind::ApiName => "put the API's name in /etc/hosts",
         PartKind::Containerd => "set up containerd",
+        PartKind::Fapolicyd => "have fapolicyd allow the cluster's programs",
+        PartKind::Firewalld => "have firewalld allow the cluster's traffic",
         PartKind::ImageRestore => "restore lost images at boot",
         PartKind::Kubelet => "set up the kubelet",
         PartKind::Maintenance => "have it renew its certificates and back up by itself",

@@ -140,7 +140,9 @@ impl Launch<'_> {
                 }
                 (_, Some(_)) => {
                     let remedy = format!(
-                        "allow root to run programs from {}; under fapolicyd, add the rule in docs/hosts.md",
+                        "allow root to run programs from {}; under fapolicyd, run there:\n\
+                         echo 'allow perm=any uid=0 : dir=/opt/' >>/etc/fapolicyd/rules.d/80-kbundle.rules\n\
+                         systemctl restart fapolicyd",
                         paths::PROGRAMS
                     );
                     return Err(Denial::refused(

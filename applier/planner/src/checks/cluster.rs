@@ -196,9 +196,12 @@ pub fn check_node(desired: &DesiredState, diff: &NodeDiff) -> Vec<Problem> {
         );
         let name = &node.name;
         let is_under_way = cluster
-            .versions_of(API_SERVER)
-            .iter()
-            .any(|(_, it)| *it == desired.lock.kubernetes);
+            .version()
+            .is_some_and(|it| it < desired.lock.kubernetes)
+            && cluster
+                .versions_of(API_SERVER)
+                .iter()
+                .any(|(_, it)| *it == desired.lock.kubernetes);
         let remedy = match (is_under_way, node.object) {
             (true, Some(_)) => format!(
                 "an upgrade is under way: run `kbundle remove {name}`, and finish it with --exclude {name}"

@@ -3,11 +3,10 @@
 use std::collections::BTreeSet;
 
 use kbundle_manifests::{Check, inventory::KubeProxy};
-use kbundle_protocol::paths;
 
 use crate::{
     diff::{NodeDiff, change::Change},
-    model::{DesiredState, JoinState, Node, ports},
+    model::{DesiredState, JoinState, Node, facts_request, ports},
     problem::Problem,
     render::{cis, extras},
 };
@@ -83,7 +82,7 @@ pub fn check(desired: &DesiredState, node: &Node) -> Vec<Problem> {
         "install that from the distribution's media, or name its package under [packages] in kbundle.toml",
     );
     let features = missing_features(desired, node);
-    let remedy = "install the kernel's modules package, or enable the controller on the kernel's command line";
+    let remedy = "install the kernel's modules package (kernel-modules-extra on RHEL 10) or name it under [packages], or enable the controller on the kernel's command line";
     unless(
         features.is_empty(),
         Check::Kernel,
@@ -102,46 +101,6 @@ pub fn check(desired: &DesiredState, node: &Node) -> Vec<Problem> {
             "stop it: `ss -ltnp` names it",
         );
     }
-
-    let ranges = desired
-        .settings
-        .pod_cidrs
-        .iter()
-        .chain(&desired.settings.service_cidrs);
-    let sources: String = ranges
-        .map(|range| format!(" --add-source={range}"))
-        .collect();
-    let open = if node.is_control_plane() {
-        "{6443,2379-2380,10250}"
-    } else {
-        "10250"
-    };
-    unless(
-        !facts.active_units.contains("firewalld.service"),
-        Check::Firewalld,
-        "firewalld is running, and may block the cluster's traffic",
-        &format!(
-            "kbundle never turns a firewall off; allow the traffic, then skip this check:\n\
-             firewall-cmd --permanent --add-port={open}/tcp\n\
-             firewall-cmd --permanent --zone=trusted{sources}\nfirewall-cmd --reload"
-        ),
-    );
-    unless(
-        !facts.active_units.contains("fapolicyd.service"),
-        Check::Fapolicyd,
-        "fapolicyd is running, and runs no program that a package did not install",
-        &format!(
-            "put these in /etc/fapolicyd/rules.d/80-kbundle.rules, run `fagenrules --load`, then skip this check:\n{}",
-            [
-                paths::PROGRAMS.as_ref(),
-                &*node.runtime.cni_plugins,
-                &node.runtime.root,
-                "/run/containerd".as_ref()
-            ]
-            .map(|directory| format!("allow perm=any all : dir={}/", directory.display()))
-            .join("\n")
-        ),
-    );
     unless(
         !facts.kernel.selinux_enforcing || facts.commands.contains("restorecon"),
         Check::Selinux,
@@ -216,9 +175,12 @@ fn missing_features(desired: &DesiredState, node: &Node) -> Vec<&'static str> {
         ("nf_conntrack", true),
         ("br_netfilter", desired.settings.has_default_network()),
     ];
+    let uses_iptables =
+        [KubeProxy::Iptables, KubeProxy::Ipvs].contains(&desired.settings.record.kube_proxy);
     let modules = modules
         .into_iter()
-        .filter(|&(module, needed)| needed && !kernel.modules.contains(module))
+        .chain(facts_request::IPTABLES_MODULES.map(|module| (module, uses_iptables)))
+        .filter(|&(module, needed)| needed && !extras::has_module(desired, node, module))
         .map(|(module, _)| module);
     let ipvs = (desired.settings.record.kube_proxy == KubeProxy::Ipvs && !kernel.ipvs)
         .then_some("IPVS, which kube-proxy is set to use");

@@ -3,6 +3,7 @@
 mod cluster;
 pub mod disk;
 pub mod floating_ip;
+mod forwarding;
 mod host;
 mod leftovers;
 mod network;
@@ -33,7 +34,7 @@ pub fn run(
         if installing {
             found.extend(host::check(desired, node));
             found.extend(host::cgroup_v1(desired, diff));
-            found.extend(leftovers::check(desired, node));
+            found.extend(leftovers::check(desired, diff));
             found.extend(network::check_node(desired, node));
             found.extend(cluster::check_node(desired, diff));
             found.extend(upgrade::check_node(diff));

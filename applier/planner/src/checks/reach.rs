@@ -6,7 +6,7 @@ use kbundle_manifests::inventory::API_PORT;
 
 use crate::{
     model::{DesiredState, JoinState, KUBELET_PORT, Node},
-    render::registry,
+    render::{guards, registry},
 };
 
 const ETCD_PORTS: [u16; 2] = [2379, 2380];
@@ -42,6 +42,8 @@ pub fn targets(desired: &DesiredState, from: &Node) -> Vec<String> {
         to.id() != from.id()
             && takes_part(from)
             && takes_part(to)
+            // Its ports open only in the run.
+            && !(is_entering(to) && guards::opens_firewall(to))
             && (is_entering(from) || is_entering(to))
     };
     let addresses = desired.nodes.iter().filter(is_new_pair).flat_map(|to| {
@@ -72,4 +74,18 @@ pub fn targets(desired: &DesiredState, from: &Node) -> Vec<String> {
         .chain(registry.map(|registry| registry.address.endpoint.to_string()))
         .chain(balancer.then(|| desired.settings.endpoint.to_string()))
         .collect()
+}
+
+/// What to do about the targets that a host could not reach.
+pub fn remedy<'a>(desired: &DesiredState, unreached: impl Iterator<Item = &'a String>) -> String {
+    let allow = |target: &String| {
+        let target: SocketAddr = target.parse().ok()?;
+        let node = desired.nodes.iter().find(|it| it.ip() == target.ip())?;
+        let has_ufw = node.facts().active_units.contains("ufw.service");
+        has_ufw.then(|| format!("\non {}: ufw allow {}/tcp", node.name, target.port()))
+    };
+    let commands: String = unreached.filter_map(allow).collect();
+    format!(
+        "start those hosts and open those TCP ports, or choose other addresses with node-ip{commands}"
+    )
 }

@@ -1,6 +1,6 @@
 //! Whether the cluster can get from what it runs to the bundle and the inventory.
 
-use kbundle_manifests::Check;
+use kbundle_manifests::{Check, manifest::etcd::STEPPING_STONES};
 use kbundle_protocol::Unfinished;
 use semver::Version;
 
@@ -16,8 +16,6 @@ use crate::{
 
 /// How many minors a kubelet may be behind the API servers.
 const KUBELET_SKEW: u64 = 3;
-/// The least from which etcd can go to its next minor. An earlier 3.5 can bring removed members back.
-const ETCD_STEPPING_STONES: [Version; 2] = [Version::new(3, 5, 26), Version::new(3, 6, 11)];
 
 pub fn check(desired: &DesiredState, diffs: &[NodeDiff]) -> Vec<Problem> {
     let Some(cluster) = desired.cluster else {
@@ -244,9 +242,14 @@ fn etcd_step(oldest: &Version, newest: &Version, target: &Version) -> Option<Pro
             build(format!("a 3.{}", oldest.minor + 1)),
         ))
     } else {
-        let least = ETCD_STEPPING_STONES.into_iter().find(|least| {
-            least.minor == oldest.minor && oldest.patch < least.patch && least.minor < target.minor
-        })?;
+        let least = STEPPING_STONES
+            .into_iter()
+            .map(|(_, least)| least)
+            .find(|least| {
+                least.minor == oldest.minor
+                    && oldest.patch < least.patch
+                    && least.minor < target.minor
+            })?;
         Some(Problem::new(
             Check::EtcdUpgrade,
             format!("etcd {oldest} to {target} is not a safe step, and can cost the quorum"),
@@ -276,6 +279,22 @@ mod tests {
                 .unwrap()
                 .contains("kbundle restore")
         );
+    }
+
+    #[test]
+    fn the_default_etcd_of_each_minor_is_a_safe_step_to_the_next() {
+        let asked = [
+            "3.5.15-0", "3.5.16-0", "3.5.21-0", "3.6.4-0", "3.6.6-0", "3.6.8-0", "3.7.0-0",
+        ];
+        let default = |(minor, tag): (u64, &str)| {
+            kbundle_manifests::manifest::etcd::raised(minor, tag)
+                .unwrap_or(tag.to_owned())
+                .parse()
+                .unwrap()
+        };
+        for pair in Vec::from_iter((31..).zip(asked).map(default)).windows(2) {
+            assert_eq!(super::etcd_step(&pair[0], &pair[0], &pair[1]), None);
+        }
     }
 
     #[test]

@@ -4,6 +4,7 @@ use kbundle_manifests::inventory::{Host, Inventory};
 use kbundle_protocol::{Gather, paths};
 
 use super::data_dirs;
+use crate::render::guards;
 
 /// The commands that kbundle or kubeadm may need on a host.
 pub const COMMANDS: [&str; 12] = [
@@ -32,17 +33,23 @@ pub const MODULES: [&str; 7] = [
     "ip_vs_sh",
 ];
 
+/// Those that kube-proxy's iptables rules load, and that small cloud images lack.
+pub const IPTABLES_MODULES: [&str; 3] = ["nft_compat", "xt_comment", "xt_conntrack"];
+
 /// What a host must say about itself for the checks and the plan.
 pub fn facts_request(host: &Host, inventory: &Inventory) -> Gather {
     let texts = |names: &[&str]| names.iter().map(|&name| name.to_owned()).collect();
     Gather {
         commands: texts(&COMMANDS),
         units: texts(&[
-            "firewalld.service",
-            "fapolicyd.service",
+            guards::FIREWALLD,
+            guards::FAPOLICYD,
+            "containerd.service",
+            "kubelet.service",
+            "ufw.service",
             "NetworkManager.service",
         ]),
-        modules: texts(&MODULES),
+        modules: texts(&[&MODULES[..], &IPTABLES_MODULES].concat()),
         directories: vec![
             paths::PROGRAMS.into(),
             data_dirs::store_directory(host),

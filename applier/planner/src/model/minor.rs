@@ -16,6 +16,11 @@ impl Minor {
         self.0 >= 32
     }
 
+    /// Whether the kubelet heeds `resolvConf` in a drop-in.
+    pub fn reads_resolver_from_drop_ins(self) -> bool {
+        self.0 >= 32
+    }
+
     /// Whether `kubeadm join` adds the etcd member before the kubelet's bootstrap, by default.
     pub fn joins_etcd_early(self) -> bool {
         self.0 >= 33

@@ -13,6 +13,7 @@ mod intent;
 pub mod membership;
 mod minor;
 mod node;
+pub mod outage;
 pub mod ports;
 mod runtime;
 mod settings;

@@ -22,6 +22,7 @@ pub enum Task<'a> {
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Phase {
+    CheckRestorer,
     Mark,
     /// Tells a working etcd where the member will be.
     Announce,
@@ -103,10 +104,12 @@ pub fn moves<'a>(diffs: &'a [NodeDiff<'a>], reseeds: bool) -> Plan<Task<'a>> {
                 .flat_map(|&diff| chain(plan, needs, own(diff, phases))),
         ),
     };
+    let restoring = if reseeds { &control_planes[..] } else { &[] };
+    let checked = all(&mut plan, restoring, &[], &[Phase::CheckRestorer]);
     let mut gate = all(
         &mut plan,
         &[&control_planes[..], &workers].concat(),
-        &[],
+        &checked,
         &[Phase::Mark],
     );
     if reseeds {

@@ -142,3 +142,15 @@ pub fn brings_command(desired: &DesiredState, node: &Node, command: &str) -> boo
     package_set(desired, node)
         .is_some_and(|set| providers.into_iter().any(|&name| set.names.contains(name)))
 }
+
+/// Whether the host has a kernel module, or joins with a package of modules that it is yet to be given.
+pub fn has_module(desired: &DesiredState, node: &Node, module: &str) -> bool {
+    let holds_modules = |name: &String| {
+        ["kernel-modules", "linux-modules"]
+            .iter()
+            .any(|it| name.starts_with(it))
+    };
+    node.facts().kernel.modules.contains(module)
+        || (node.join_state != crate::model::JoinState::Member
+            && package_set(desired, node).is_some_and(|set| set.names.iter().any(holds_modules)))
+}

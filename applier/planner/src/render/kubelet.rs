@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use kbundle_protocol::{Content, HEADER, HostFile, Part, PartKind, Run, paths};
+use kbundle_protocol::{Content, HEADER, HostFile, Part, PartKind, ResolverFile, Run, paths};
 use serde_json::{Value, json};
 
 use super::{
@@ -12,15 +12,30 @@ use super::{
     unit::Unit,
 };
 use crate::{
-    model::{DesiredState, Node, data_dirs::kubelet_directory},
+    model::{DesiredState, JoinState, Node, data_dirs::kubelet_directory},
     text,
 };
 
 /// The kubelet lays what it finds here over the configuration that kubeadm gives the whole cluster.
 pub const DROP_INS: &str = "/etc/kbundle/kubelet.conf.d";
 pub const PACKAGED_DROP_IN: &str = "/etc/systemd/system/kubelet.service.d/10-kubeadm.conf";
-const RESOLVER: &str = "/etc/kbundle/resolv.conf";
+/// The first release wrote this on hosts without a usable file of their own.
+const FIXED_RESOLVER: &str = "/etc/kbundle/resolv.conf";
 pub const PROGRAM: &str = "/usr/local/bin/kubelet";
+
+/// Whether its kubelet runs on, unless its settings change.
+fn runs_on(desired: &DesiredState, node: &Node) -> bool {
+    let running = node.object.and_then(|it| it.kubelet_version());
+    node.join_state == JoinState::Member && running.is_none_or(|it| it == desired.lock.kubernetes)
+}
+
+/// No kubelet is restarted only to change a file that still serves.
+fn resolver<'a>(desired: &DesiredState, node: &'a Node) -> &'a Path {
+    match &node.facts().resolver.in_use {
+        Some((path, ResolverFile::Current)) if runs_on(desired, node) => path,
+        _ => Path::new(paths::POD_RESOLVER),
+    }
+}
 
 pub fn config(desired: &DesiredState, node: &Node) -> Value {
     let facts = node.facts();
@@ -28,7 +43,7 @@ pub fn config(desired: &DesiredState, node: &Node) -> Value {
         "apiVersion": "kubelet.config.k8s.io/v1beta1",
         "kind": "KubeletConfiguration",
         "cgroupDriver": node.runtime.cgroup_driver,
-        "resolvConf": facts.resolver.file.as_deref().unwrap_or(Path::new(RESOLVER)),
+        "resolvConf": resolver(desired, node),
     });
     if let (Some(_), Some(fields)) = (node.adopted_config(), config.as_object_mut()) {
         // An adopted kubelet works as it is set.
@@ -75,6 +90,15 @@ fn is_cadvisors(flag: &str) -> bool {
 
 pub fn part(desired: &DesiredState, node: &Node) -> Part {
     let resolver = &node.facts().resolver;
+    let config = config(desired, node);
+    let follows_resolver = config["resolvConf"] == paths::POD_RESOLVER;
+    let keeps_fixed = !follows_resolver
+        && runs_on(desired, node)
+        && node
+            .facts()
+            .receipt
+            .paths
+            .contains_key(Path::new(FIXED_RESOLVER));
     let servers = if resolver.servers.is_empty() {
         &desired.settings.record.name_servers
     } else {
@@ -85,16 +109,16 @@ pub fn part(desired: &DesiredState, node: &Node) -> Part {
         .map(|server| format!("nameserver {server}\n"))
         .collect();
     let mut files = vec![
-        HostFile::private(paths::KUBELET_CONFIG, text::json(&config(desired, node))),
+        HostFile::private(paths::KUBELET_CONFIG, text::json(&config)),
         // This masks the drop-in of kubeadm's packages, which would put its own command in place of the unit's.
         if cis::is_on(desired) {
             HostFile::private(PACKAGED_DROP_IN, HEADER.to_owned())
         } else {
             HostFile::public(PACKAGED_DROP_IN, HEADER.to_owned())
         },
-        match resolver.file {
-            None => HostFile::public(RESOLVER, format!("{HEADER}{servers}")),
-            Some(_) => HostFile::absent(RESOLVER),
+        match keeps_fixed {
+            true => HostFile::public(FIXED_RESOLVER, format!("{HEADER}{servers}")),
+            false => HostFile::absent(FIXED_RESOLVER),
         },
     ];
 
@@ -113,6 +137,9 @@ pub fn part(desired: &DesiredState, node: &Node) -> Part {
         format!("--hostname-override={}", node.name),
         format!("--node-ip={}", joined(&node.ips)),
     ];
+    if follows_resolver && !desired.minor().reads_resolver_from_drop_ins() {
+        command.push(format!("--resolv-conf={}", paths::POD_RESOLVER));
+    }
     command.extend(
         node.inherited_kubelet_flags()
             .filter(|flag| desired.minor().has_cadvisor_flags() || !is_cadvisors(flag))

@@ -7,6 +7,7 @@ pub mod diff;
 pub mod encryption;
 pub mod extras;
 mod files;
+pub mod guards;
 pub mod kubeadm;
 pub mod kubelet;
 pub mod labels_and_taints;

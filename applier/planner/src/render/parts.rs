@@ -3,7 +3,7 @@
 use kbundle_protocol::{HostFile, Part, PartKind, paths};
 
 use super::{
-    cis, containerd, kubelet, maintenance, mirrors, mounts, site_containerd,
+    cis, containerd, guards, kubelet, maintenance, mirrors, mounts, site_containerd,
     system::{self, api_name},
     vip,
 };
@@ -21,6 +21,8 @@ pub fn parts(desired: &DesiredState, node: &Node) -> Vec<Part> {
     let parts = [
         Some(system::part(desired, node)),
         Some(mounts::part(desired, node)),
+        guards::firewalld(desired, node),
+        guards::fapolicyd(node),
         containerd::part(desired, node),
         containerd::image_restore(node),
         mirrors::part(desired, node),

@@ -8,7 +8,7 @@ use kbundle_protocol::{
     ApiName, HEADER, HostFile, Network, Part, PartKind, Run, Service, SystemSettings, paths,
 };
 
-use super::{cis, kubelet, unit::Unit};
+use super::{cis, extras, kubelet, unit::Unit};
 use crate::model::{DesiredState, Node, facts_request};
 
 pub const UNIT: &str = "kbundle-upkeep.service";
@@ -19,7 +19,7 @@ fn settings(desired: &DesiredState, node: &Node) -> SystemSettings {
     let uses_ipvs = vip.is_some() || settings.record.kube_proxy == KubeProxy::Ipvs;
     let wanted = |module: &&str| {
         !kernel.shared
-            && kernel.modules.contains(*module)
+            && extras::has_module(desired, node, module)
             && (uses_ipvs || !module.starts_with("ip_vs"))
     };
     let modules: Vec<_> = facts_request::MODULES
@@ -86,6 +86,7 @@ fn settings(desired: &DesiredState, node: &Node) -> SystemSettings {
         modules,
         sysctls,
         swap_off,
+        borrowed_name_servers: Some(settings.record.name_servers.clone()),
         network,
     }
 }
@@ -97,6 +98,7 @@ pub fn changes(desired: &DesiredState, node: &Node) -> Vec<String> {
         sysctls,
         swap_off,
         network,
+        ..
     } = settings(desired, node);
     let modules = (!modules.is_empty()).then(|| format!("load {}", modules.join(", ")));
     let swap = (swap_off && node.facts().kernel.swap).then(|| "turn swap off".to_owned());
@@ -149,6 +151,14 @@ pub fn part(desired: &DesiredState, node: &Node) -> Part {
             .join(";");
         let text = format!("{HEADER}[keyfile]\nunmanaged-devices+={devices}\n");
         files.push(HostFile::public(paths::NETWORK_MANAGER_CONFIG, text));
+    }
+    if node.adopted_config().is_none() {
+        // A proxy that the site sets for its services would take the kubelet's requests to the API.
+        let text = format!("{HEADER}[Service]\nUnsetEnvironment=HTTPS_PROXY https_proxy\n");
+        files.push(HostFile::private(
+            "/etc/systemd/system/kubelet.service.d/05-kbundle-environment.conf",
+            text,
+        ));
     }
     files.push(HostFile::stored(paths::SYSTEM_SETTINGS, wanted));
 

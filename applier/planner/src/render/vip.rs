@@ -34,14 +34,10 @@ pub fn part(desired: &DesiredState, node: &Node) -> Option<Part> {
             .iter()
             .map(|server| format!("--rs={server}")),
     );
-    care.extend(
-        [
-            "--interval=1s",
-            "--health-timeout=1s",
-            "--health-path=/readyz",
-        ]
-        .map(str::to_owned),
-    );
+    // An API server that refuses anonymous requests is up all the same.
+    care.extend(["--health-path=/readyz", "--health-status=401,403"].map(str::to_owned));
+    // Not for lvscare, which deletes even the last backend after two late answers.
+    let pace = ["--interval=1s", "--health-timeout=1s"].map(str::to_owned);
 
     let image = artifacts::image(desired, node, Purpose::Lvscare)
         .filter(|_| artifacts::uses_lvscare(desired, node));
@@ -52,7 +48,7 @@ pub fn part(desired: &DesiredState, node: &Node) -> Option<Part> {
             "Wants=kbundle-upkeep.service",
             "After=kbundle-upkeep.service",
         ],
-        command: [&[paths::AGENT.to_owned()], &care[..]].concat(),
+        command: [&[paths::AGENT.to_owned()], &care[..], &pace].concat(),
         variables: &[],
         settings: &["Type=notify", "Restart=always", "RestartSec=1"],
         run: Run::Always,

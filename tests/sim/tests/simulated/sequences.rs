@@ -28,6 +28,18 @@ fn is_refused(simulation: &mut Simulation, command: Command, remedy: &str) {
 }
 
 #[test]
+fn a_restore_that_etcds_image_cannot_do_leaves_the_cluster_serving() {
+    let mut simulation = backed_up(&["cp1"]);
+    simulation.world.host("cp1").lacks_etcd_tools = true;
+    let outcome = simulation.run(Restore);
+    assert!(
+        outcome.problems[0].cause.contains("has no etcdutl"),
+        "{outcome}"
+    );
+    simulation.run(Status).success();
+}
+
+#[test]
 fn a_restore_ends_an_unfinished_upgrade() {
     let mut simulation = backed_up(&["cp1", "w1"]);
     simulation.run_with(Apply(Minor), Some(Kill(Named("upgrade-control-plane"))));

@@ -22,7 +22,10 @@ use super::{
     resolver,
 };
 use crate::{
-    host::{command, files, process, systemd},
+    host::{
+        command, files, process,
+        systemd::{self, UnitState},
+    },
     kube::renewal,
     maintenance, net,
     state::receipt,
@@ -51,10 +54,11 @@ pub fn gather(store: &Store, asked: Gather) -> Result<Facts> {
         .filter(|_| has_systemd)
         .map(String::as_str)
         .collect();
-    let active = units
-        .iter()
-        .zip(systemd::states(&units)?)
-        .filter(|(_, state)| state.active);
+    let states = systemd::states(&units)?;
+    let units_that = |is: fn(&UnitState) -> bool| {
+        let found = units.iter().zip(&states).filter(|(_, state)| is(state));
+        found.map(|(&unit, _)| unit.to_owned()).collect()
+    };
     let addresses = net::addresses()?;
     let mtu = |own: &InterfaceAddress| {
         Some((
@@ -84,13 +88,14 @@ pub fn gather(store: &Store, asked: Gather) -> Result<Facts> {
         addresses,
         outbound: outbound(),
         listening_ports: process::listening_ports()?,
-        resolver: resolver::find(),
+        resolver: resolver::find(&kubernetes.kubelet_command),
         commands: asked
             .commands
             .into_iter()
             .filter(|name| command::find(name).is_some())
             .collect(),
-        active_units: active.map(|(&unit, _)| unit.to_owned()).collect(),
+        active_units: units_that(|it| it.active),
+        stopped_units: units_that(|it| it.stopped),
         directories: asked
             .directories
             .into_iter()
@@ -98,8 +103,7 @@ pub fn gather(store: &Store, asked: Gather) -> Result<Facts> {
             .collect::<Result<_>>()?,
         kernel: kernel::describe(asked.modules),
         systemd: has_systemd,
-        command_drop_ins: leftovers::command_drop_ins(),
-        pod_networks: leftovers::pod_networks(),
+        leftovers: leftovers::find()?,
         registry_hosts: registry_hosts(&receipt, other_containerd.as_ref()),
         other_containerd,
         etcd: kubernetes.components.get("etcd").map(data::etcd),

@@ -94,6 +94,8 @@ fn available(modules: Vec<String>) -> BTreeSet<String> {
         "overlay" => text("/proc/filesystems").contains("\toverlay\n"),
         "br_netfilter" => Path::new("/proc/sys/net/bridge").exists(),
         "nf_conntrack" => Path::new("/proc/sys/net/netfilter/nf_conntrack_max").exists(),
+        // These leave no trace until a rule uses them.
+        "nft_compat" | "xt_comment" | "xt_conntrack" if listed.is_empty() => true,
         _ => Path::new("/sys/module").join(module).exists(),
     };
     modules

@@ -6,7 +6,7 @@ mod kernel;
 mod kubernetes;
 mod leftovers;
 mod reading;
-mod resolver;
+pub mod resolver;
 
 pub use gather::{directory, gather};
 pub use kernel::swap_is_on;

@@ -95,7 +95,10 @@ impl<'a> Executor<Task<'a>> for Restorer<'a> {
         let (run, backup) = (&self.run, self.backup);
         match &step.task {
             Task::Prepare(task) => steps::operation(run, id, task, step.disruptive),
-            Task::Upload(node) => Operation::new("upload-snapshot", "deliver etcd's snapshot", steps::backup::upload(run, id, node, backup)),
+            Task::Upload(node) => Operation::new("upload-snapshot", "deliver etcd's snapshot", async move {
+                steps::backup::check_restorer(run, node).await?;
+                steps::backup::upload(run, id, node, backup).await
+            }),
             Task::SetAside(node) => Operation::new("set-aside", "end its pods, and move its etcd data and certificates aside", self.set_aside(node)),
             Task::PlaceFiles(node) => Operation::new("place-files", "write the backup's encryption key and mounted files", async {
                 run.agent(node).call(Place { files: self.files() }).await

@@ -7,7 +7,7 @@ use kbundle_manifests::Check;
 use kbundle_planner::{
     Problem,
     kube::{ApiEndpoint, ClusterState, ETCD_PORT, objects::KubeNode},
-    model::{HostHealth, membership},
+    model::{HostHealth, membership, outage},
 };
 use kbundle_protocol::{API_COMPONENTS, CertificateUse, Http, Server, Unfinished};
 use serde_json::Value;
@@ -105,6 +105,8 @@ pub fn of_host(
             "the kubelet does not run",
             remedy,
         ));
+    } else {
+        found.extend(outage::stuck(health.host));
     }
     if let Some(Err(error)) = etcd {
         let remedy = match format!("{error:#}").contains("NOSPACE") {
@@ -172,6 +174,17 @@ pub fn registration(health: &HostHealth, object: Option<&KubeNode>) -> Option<Pr
         )
     };
     (health.host.has_joined() && object.is_none()).then(|| problem().on(&health.name))
+}
+
+pub fn stale_dns(health: &HostHealth, cluster: &ClusterState) -> Option<Problem> {
+    let forwards = cluster
+        .corefile
+        .as_ref()
+        .is_some_and(|it| it.contains("/etc/resolv.conf"));
+    let cause = "its name servers have changed, and CoreDNS there still asks the former ones";
+    let remedy = "run `kubectl -n kube-system rollout restart deployment coredns`";
+    (forwards && health.vitals.dns_is_stale)
+        .then(|| Problem::new(Check::Dns, cause, remedy).on(&health.name))
 }
 
 pub fn unlisted(object: &KubeNode) -> Problem {

@@ -161,6 +161,11 @@ pub async fn examine<'a>(session: &Session<'a>) -> Examination<'a> {
                 etcd.as_ref(),
             ));
             problems.extend(health::unfinished(health, object));
+            problems.extend(
+                cluster
+                    .as_ref()
+                    .and_then(|it| health::stale_dns(health, it)),
+            );
             problems.extend(health::registration(health, object).filter(|_| cluster.is_some()));
         }
         problems.extend(object.into_iter().flat_map(of_node));

@@ -6,7 +6,7 @@ use kbundle_planner::{
     diff::{NodeDiff, change},
     kube::objects::{text, version},
     plan::apply::CoreAddon,
-    render::kubeadm::core_addons,
+    render::kubeadm::{core_addons, patches},
 };
 use serde_json::{Value, json};
 
@@ -37,18 +37,6 @@ pub async fn upgrade(run: &ApplyContext<'_>, diff: &NodeDiff<'_>) -> Result<()> 
     let desired = run.desired;
     // Whichever bundle comes after a cut must not take them for its own.
     run.amend_record(|record| record.addons.clear()).await?;
-    // Before 1.32 there is no such phase, and the control planes' upgrade has done it.
-    let phase = async |name| match desired.minor().has_addon_phase() {
-        false => Ok(()),
-        true => kubeadm::run_staged(
-            run,
-            diff,
-            &["upgrade", "node", "phase", "addon", name],
-            String::new().into(),
-        )
-        .await
-        .map(drop),
-    };
     if run
         .api
         .find::<Value>(&kube::kube_proxy_set())
@@ -63,7 +51,7 @@ pub async fn upgrade(run: &ApplyContext<'_>, diff: &NodeDiff<'_>) -> Result<()> 
     if let Some(before) = run.api.find::<Value>(&kube::coredns()).await? {
         let forward = async {
             if migrates_corefile(run) {
-                phase("coredns").await?;
+                upgrade_coredns(run, diff).await?;
                 // kubeadm puts its own Deployment in place of the cluster's.
                 let affinity = &before["spec"]["template"]["spec"]["affinity"];
                 run.api
@@ -88,6 +76,20 @@ pub async fn upgrade(run: &ApplyContext<'_>, diff: &NodeDiff<'_>) -> Result<()> 
     }
     run.amend_record(|record| record.addons = change::addons(desired.lock))
         .await
+}
+
+/// Before 1.32 there is no such phase, and the control planes' upgrade has done it.
+async fn upgrade_coredns(run: &ApplyContext<'_>, diff: &NodeDiff<'_>) -> Result<()> {
+    if run.desired.minor().has_addon_phase() {
+        let flag = patches(diff.node.config()).map(|directory| format!("--patches={directory}"));
+        let arguments = Vec::from_iter(
+            ["upgrade", "node", "phase", "addon", "coredns"]
+                .into_iter()
+                .chain(flag.as_deref()),
+        );
+        kubeadm::run_staged(run, diff, &arguments, String::new().into()).await?;
+    }
+    Ok(())
 }
 
 /// With the bundle's tag, in the repository that the cluster uses.

@@ -115,7 +115,11 @@ impl Action<'_> {
         match self {
             Self::Forget | Self::JoinEtcd => Some(Limit::Etcd),
             Self::JoinWorker => Some(Limit::Join),
-            Self::Drain
+            Self::Configure(Part {
+                kind: PartKind::Fapolicyd | PartKind::Firewalld,
+                ..
+            })
+            | Self::Drain
             | Self::Switch
             | Self::InstallPackages
             | Self::PlaceFiles

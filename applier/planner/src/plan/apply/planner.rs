@@ -157,6 +157,12 @@ impl<'a> Planner<'a> {
             }
             self.plan.steps[step].disruptive |=
                 works && render::vip::lvscare_change(part, drift).is_some();
+            if matches!(name, PartKind::Fapolicyd | PartKind::Firewalld) {
+                self.plan.steps[step].disruptive = true;
+                self.plan.steps[step]
+                    .details
+                    .extend(render::guards::effects(self.desired, diff.node, name));
+            }
             if name == PartKind::System {
                 self.plan.steps[step]
                     .details
@@ -226,6 +232,8 @@ impl<'a> Planner<'a> {
                 }
                 self.then(lane, Action::Install, &[]);
             }
+            self.configure(lane, PartKind::Fapolicyd, &[]);
+            self.configure(lane, PartKind::Firewalld, &[]);
             self.configure(lane, PartKind::System, &[]);
             self.configure(lane, PartKind::Mounts, &[]);
             // Before any probe needs them.

@@ -67,10 +67,7 @@ pub fn reconfigure(
     mut cluster: Value,
     version: &semver::Version,
 ) -> Secret {
-    let mut init = init_document(desired, node);
-    if let Some(directory) = patches(node.config()) {
-        init["patches"] = json!({"directory": directory});
-    }
+    let mut init = patched_init(desired, node);
     if let Some(mut address) = node.kubernetes_files().and_then(|it| it.api_server) {
         if node.host.is_moving() {
             address.set_ip(node.ip());
@@ -88,7 +85,7 @@ pub fn core_addons(desired: &DesiredState, node: &Node, cluster: &ClusterState) 
         .kube_proxy
         .clone()
         .unwrap_or_else(|| kube_proxy(desired));
-    documents(&[init_document(desired, node), cluster.config.clone(), proxy])
+    documents(&[patched_init(desired, node), cluster.config.clone(), proxy])
 }
 
 /// The directory of kubeadm's patches, which every command that writes manifests must be given again.
@@ -114,6 +111,14 @@ pub fn for_validation(desired: &DesiredState, node: &Node) -> Secret {
         kube_proxy(desired),
         join,
     ])
+}
+
+fn patched_init(desired: &DesiredState, node: &Node) -> Value {
+    let mut init = init_document(desired, node);
+    if let Some(directory) = patches(node.config()) {
+        init["patches"] = json!({"directory": directory});
+    }
+    init
 }
 
 fn init_document(desired: &DesiredState, node: &Node) -> Value {

@@ -1,0 +1,118 @@
+//! Workers that are virtual machines, with their own kernels and firewalls.
+
+mod sweep {
+    use std::path::PathBuf;
+
+    use kbundle_tests::{
+        BUSYBOX, Lab, Manner, Pod, Run, Upstream, prove_cluster, retry, standard_bundle,
+    };
+
+    fn bundle_with_containerd_2(lab: &Lab) -> PathBuf {
+        let upstream = Upstream::start_with(kbundle_tests::KUBERNETES, 2);
+        upstream.cached_build_command(&lab.path("")).run().success();
+        lab.path("bundle.kb")
+    }
+
+    #[test]
+    #[ignore = "needs root and the lab: run tests/run --all"]
+    fn a_host_in_ubuntus_manner_joins_reboots_loses_power_and_is_reset() {
+        let lab = Lab::new();
+        let bundle = bundle_with_containerd_2(&lab);
+        let (cp1, vm) = (lab.boot("cp1"), lab.boot_vm("vm", Manner::Ubuntu));
+        vm.try_sh("sudo --version; ls --version; stat -fc %T /sys/fs/cgroup; cat /sys/module/apparmor/parameters/enabled")
+            .success().says("sudo-rs").says("uutils").says("cgroup2fs\nY");
+        vm.sh("echo 'ops ALL=(ALL) ALL' >/etc/sudoers.d/ops; echo 'ops:open sesame' | chpasswd
+               printf 'DNS=10.77.0.1\\nDomains=site.example\\n' >>/etc/systemd/network/10-lab.network; networkctl reload
+               ufw allow 22/tcp; ufw --force enable");
+        lab.write("password", "open sesame");
+        lab.inventory()
+            .control_plane(&cp1)
+            .worker(&vm)
+            .set_host(
+                &vm,
+                "ssh = { user = 'ops', sudo-password.file = 'password' }",
+            )
+            .write();
+
+        let refused = lab.run_with("apply --json", &bundle);
+        assert_eq!(refused.exits(3).blockers(), ["reachability: cp1"]);
+        refused.follow_remedies();
+        lab.run_with("apply", &bundle).success();
+        vm.try_sh("ipvsadm --save -n")
+            .success()
+            .says(&format!("-r {}:6443", cp1.ip));
+        let pod = Pod::create(&cp1, "vm", BUSYBOX);
+        pod.wait_until_running();
+        pod.try_sh("cat /etc/resolv.conf /proc/self/attr/current")
+            .says(" site.example")
+            .says("(enforce)");
+        drop(pod);
+
+        vm.sh("systemctl restart systemd-networkd");
+        retry("status finds nothing wrong", 120, || {
+            lab.run("status").result()
+        });
+
+        let boot = || vm.sh("cat /proc/sys/kernel/random/boot_id");
+        let first = boot();
+        lab.run("reboot --limit vm --yes").success();
+        assert_ne!(boot(), first);
+        vm.power_off();
+        vm.power_on();
+        retry("status finds nothing wrong", 300, || {
+            lab.run("status").result()
+        });
+        vm.try_sh("ufw status").says("Status: active");
+        eprintln!("{}", vm.sh("journalctl -u kbundle-vip -o cat | tail -n 20"));
+
+        lab.run("remove vm --yes").success();
+        assert_eq!(vm.sh("ipvsadm --save -n; ip route show proto 107; ls -d /opt/kbundle /var/lib/kbundle 2>/dev/null || true"), "");
+    }
+
+    #[test]
+    #[ignore = "needs root and the lab: run tests/run --all"]
+    fn a_host_in_rhels_manner_gets_its_rules_by_consent_and_loses_them_in_a_reset() {
+        let lab = Lab::new();
+        let (cp1, vm) = (lab.boot("cp1"), lab.boot_vm("vm", Manner::Rhel));
+        let guards =
+            "for unit in firewalld fapolicyd NetworkManager; do systemctl is-active $unit; done";
+        // The rules that RHEL ships.
+        vm.sh("install -D -m 644 -t /etc/fapolicyd/rules.d /usr/share/fapolicyd/sample-rules/{10,20,21,30,40,41,42,70,72,90,95}-*
+               systemctl enable --now fapolicyd; cp /usr/bin/true /root/true");
+        kbundle_tests::wait_until("fapolicyd enforces", 300, || {
+            !vm.try_sh("/root/true").succeeded()
+        });
+        lab.inventory().control_plane(&cp1).worker(&vm).write();
+        let apply = |line| lab.run_with(line, standard_bundle());
+        let refused = apply("apply --json");
+        refused.exits(3).says("fapolicyd");
+        refused.follow_remedies();
+        let rules = || {
+            vm.sh("find /etc/firewalld /etc/fapolicyd/rules.d -type f | sort; grep -c containerd /etc/fapolicyd/compiled.rules || true")
+        };
+        let before = rules();
+
+        let unasked = apply("apply --json");
+        assert_eq!(
+            unasked.exits(3).says("open 10250/tcp").blockers(),
+            ["consent:"]
+        );
+        assert_eq!(rules(), before);
+        apply("apply --yes").success();
+        prove_cluster(&cp1, &["vm"]);
+        apply("apply").success().says("Nothing to do");
+        assert!(
+            vm.sh("nft list table inet firewalld")
+                .contains("dport 10250")
+        );
+
+        lab.run("remove vm --yes").success();
+        vm.sh(guards);
+        assert_eq!(rules(), before);
+        kbundle_tests::wait_until("firewalld has closed the ports", 120, || {
+            vm.try_sh("nft list table inet firewalld")
+                .result()
+                .is_ok_and(|it| !it.contains("dport 10250"))
+        });
+    }
+}

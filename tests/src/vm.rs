@@ -1,0 +1,121 @@
+//! Hosts that are virtual machines on the lab's bridge, with a kernel of their own on cgroup v2. Without KVM, a join takes minutes.
+
+use std::fs;
+use std::os::unix::process::CommandExt;
+use std::process::{Command, Stdio};
+use std::thread;
+
+use kbundle_bundles::Platform;
+use kbundle_engine::machine::{CONSOLE, Hardware};
+
+use crate::{Host, Lab, Run, cache, confine, network, retry};
+
+/// The distribution that a machine imitates, with Debian's parts.
+#[derive(Clone, Copy)]
+pub enum Manner {
+    /// networkd, resolved, AppArmor, ufw (off until it is enabled), sudo-rs and the Rust coreutils.
+    Ubuntu,
+    /// NetworkManager, firewalld and fapolicyd.
+    Rhel,
+}
+
+impl Lab {
+    /// Like [`Self::boot`]. Its commands go over SSH, and [`Host::power_off`] loses what was not synced.
+    pub fn boot_vm(&self, name: &str, manner: Manner) -> Host {
+        Command::new(cache::script("install-packages"))
+            .arg("qemu-system-x86")
+            .run()
+            .success();
+        let server = cache::piece(match manner {
+            Manner::Ubuntu => &["server", "ubuntu"],
+            Manner::Rhel => &["server", "rhel"],
+        });
+        let host = self.install(name);
+        let mut install = Command::new("unshare");
+        install.arg("--mount").arg(cache::script("install-vm"));
+        install
+            .arg(server)
+            .arg(host.directory())
+            .arg(host.ip.to_string())
+            .run()
+            .success();
+        host.power_on();
+        host
+    }
+}
+
+impl Host {
+    pub(crate) fn is_vm(&self) -> bool {
+        self.directory().join("disk").exists()
+    }
+
+    pub(crate) fn start_vm(&self) {
+        let hardware = Hardware {
+            platform: Platform::Amd64,
+            cpus: 2,
+            memory_bytes: 3 << 30,
+            further_disk_bytes: 0,
+            firmware: None,
+        };
+        let (base, port) = (hardware.qemu(), network::plug_tap(self.ip));
+        let mut qemu = self.beside_operator();
+        qemu.arg(base.get_program()).args(base.get_args());
+        // Emulated, newer instructions are slower than the code that does without them.
+        qemu.args([
+            "-cpu", "Nehalem", "-pidfile", "pid", "-kernel", "kernel", "-initrd", "initrd",
+        ]);
+        qemu.args([
+            "-append",
+            "root=/dev/vda rw console=ttyS0 net.ifnames=0 quiet mitigations=off",
+        ]);
+        qemu.args(["-drive", "if=virtio,format=raw,cache=unsafe,file=disk"]);
+        qemu.args([
+            "-netdev",
+            &format!("tap,id=lab,ifname={port},script=no,downscript=no"),
+        ]);
+        qemu.args([
+            "-device",
+            &format!(
+                "virtio-net-pci,netdev=lab,romfile=,mac={}",
+                network::mac(self.ip)
+            ),
+        ]);
+        let log = self.directory().join("boot.log");
+        qemu.current_dir(self.directory())
+            .process_group(0)
+            .stdin(Stdio::null())
+            .stdout(Stdio::null());
+        let mut qemu = qemu
+            .stderr(fs::File::create(&log).unwrap())
+            .spawn()
+            .unwrap();
+        thread::spawn(move || qemu.wait());
+
+        retry(&format!("{} has booted", self.name), 400, || {
+            let console = fs::read(self.directory().join(CONSOLE)).unwrap_or_default();
+            let said = fs::read_to_string(&log).unwrap() + &String::from_utf8_lossy(&console);
+            let state = self.try_sh("systemctl is-system-running --wait");
+            ["running", "degraded"]
+                .contains(&state.stdout.trim())
+                .then_some(())
+                .ok_or(format!("{said}\n{state}"))
+        });
+    }
+
+    pub(crate) fn vm_command(&self, program: &str) -> Command {
+        let mut command = self.beside_operator();
+        command
+            .arg(cache::script("enter-vm"))
+            .arg(self.site.operator_directory())
+            .arg(self.directory());
+        command.args([&self.ip.to_string(), program]);
+        command
+    }
+
+    /// In the operator's network and the host's cgroup, so that it ends with the power.
+    fn beside_operator(&self) -> Command {
+        let mut command = confine::command("nsenter", &self.cgroup().0);
+        command.arg(network::enter_operator());
+        command
+    }
+}
