@@ -63,7 +63,9 @@ mod sweep {
             lab.run("status").result()
         });
         vm.try_sh("ufw status").says("Status: active");
-        eprintln!("{}", vm.sh("journalctl -u kbundle-vip -o cat | tail -n 20"));
+        vm.try_sh("journalctl -u kbundle-vip")
+            .success()
+            .never_says("dropping");
 
         lab.run("remove vm --yes").success();
         assert_eq!(vm.sh("ipvsadm --save -n; ip route show proto 107; ls -d /opt/kbundle /var/lib/kbundle 2>/dev/null || true"), "");
@@ -76,17 +78,21 @@ mod sweep {
         let (cp1, vm) = (lab.boot("cp1"), lab.boot_vm("vm", Manner::Rhel));
         let guards =
             "for unit in firewalld fapolicyd NetworkManager; do systemctl is-active $unit; done";
-        // The rules that RHEL ships.
-        vm.sh("install -D -m 644 -t /etc/fapolicyd/rules.d /usr/share/fapolicyd/sample-rules/{10,20,21,30,40,41,42,70,72,90,95}-*
+        // The rules that RHEL ships, but for the one that lets root's trusted programs run anything.
+        vm.sh("install -D -m 644 -t /etc/fapolicyd/rules.d /usr/share/fapolicyd/sample-rules/{10,21,30,40,41,42,70,72,90,95}-*
                systemctl enable --now fapolicyd; cp /usr/bin/true /root/true");
-        kbundle_tests::wait_until("fapolicyd enforces", 300, || {
-            !vm.try_sh("/root/true").succeeded()
-        });
+        let await_fapolicyd = || {
+            kbundle_tests::wait_until("fapolicyd enforces", 120, || {
+                !vm.try_sh("/root/true").succeeded()
+            })
+        };
+        await_fapolicyd();
         lab.inventory().control_plane(&cp1).worker(&vm).write();
         let apply = |line| lab.run_with(line, standard_bundle());
         let refused = apply("apply --json");
         refused.exits(3).says("fapolicyd");
         refused.follow_remedies();
+        await_fapolicyd();
         let rules = || {
             vm.sh("find /etc/firewalld /etc/fapolicyd/rules.d -type f | sort; grep -c containerd /etc/fapolicyd/compiled.rules || true")
         };
@@ -99,6 +105,8 @@ mod sweep {
         );
         assert_eq!(rules(), before);
         apply("apply --yes").success();
+        await_fapolicyd();
+        lab.run("status").success();
         prove_cluster(&cp1, &["vm"]);
         apply("apply").success().says("Nothing to do");
         assert!(

@@ -62,6 +62,18 @@ pub fn erase(store: &Store, dirs: &DataDirs) -> Result<Vec<String>> {
         release_files(&receipt)?;
         release_directories(&receipt)?;
     }
+    for (file, unit) in [
+        (paths::FIREWALLD_POLICIES[0], "firewalld.service"),
+        (paths::FAPOLICYD_RULES, "fapolicyd.service"),
+    ] {
+        if receipt.paths.contains_key(Path::new(file)) {
+            left.extend(
+                systemd::refresh(unit).err().map(|error| {
+                    format!("{unit} keeps kbundle's rules until it restarts: {error:#}")
+                }),
+            );
+        }
+    }
     clear_own(paths::AGENTS, |name| {
         name == "kbundle-agent" || programs::is_an_agent(name)
     })?;
@@ -228,14 +240,6 @@ fn uninstall(
         .contains_key(Path::new(paths::NETWORK_MANAGER_CONFIG))
     {
         results.push(systemd::reload("NetworkManager.service"));
-    }
-    for (file, unit) in [
-        (paths::FIREWALLD_POLICIES[0], "firewalld.service"),
-        (paths::FAPOLICYD_RULES, "fapolicyd.service"),
-    ] {
-        if receipt.paths.contains_key(Path::new(file)) {
-            results.push(systemd::refresh(unit));
-        }
     }
     Ok(results)
 }

@@ -217,6 +217,8 @@ impl<'a> Planner<'a> {
         self.plan_members_extras();
         for lane in self.lanes(|_| true) {
             let diff = self.lanes[lane].diff;
+            // Before the agent runs a hook or a program of the bundle's.
+            self.configure(lane, PartKind::Fapolicyd, &[]);
             if self.lanes[lane].entry.is_some() {
                 self.plan_extras(lane);
             }
@@ -232,7 +234,6 @@ impl<'a> Planner<'a> {
                 }
                 self.then(lane, Action::Install, &[]);
             }
-            self.configure(lane, PartKind::Fapolicyd, &[]);
             self.configure(lane, PartKind::Firewalld, &[]);
             self.configure(lane, PartKind::System, &[]);
             self.configure(lane, PartKind::Mounts, &[]);
