@@ -30,7 +30,17 @@ const LONG: [(&str, u64); 7] = [
     ("join-worker", 2000),
 ];
 
-fn seeded(key: impl Hash, bound: u64) -> u64 {
+/// These cannot succeed without writing to their host.
+const WRITING: [&str; 6] = [
+    "install",
+    "system",
+    "containerd",
+    "kubelet",
+    "api-name",
+    "vip",
+];
+
+pub fn seeded(key: impl Hash, bound: u64) -> u64 {
     let seed = std::env::var("KBUNDLE_FAULT_SEED").unwrap_or_default();
     BuildHasherDefault::<DefaultHasher>::default().hash_one((seed, key)) % bound
 }
@@ -45,8 +55,8 @@ struct Sweep<'a> {
     planned: BTreeSet<String>,
     listed: BTreeSet<String>,
     landed: Vec<String>,
-    /// Of those, how many the run did not notice.
-    harmless: usize,
+    /// Those of them that stopped nothing, and so prove nothing.
+    idle: Vec<String>,
 }
 
 impl Sweep<'_> {
@@ -135,11 +145,15 @@ impl Sweep<'_> {
         self.await_no_survivors();
         eprintln!("{what}: ended with {status:?}");
         // Not every step writes, or has more to say.
-        let is_harmless = match fault {
-            Fault::DiskFull => !errors.to_lowercase().contains("no space left"),
-            _ => status == Some(0),
+        let took_effect = match fault {
+            Fault::DiskFull => run.has_failed(step),
+            _ => status != Some(0),
         };
-        self.harmless += usize::from(is_harmless);
+        let must_write = fault == Fault::DiskFull && WRITING.contains(&name(step));
+        assert!(took_effect || !must_write, "{what} went unnoticed");
+        if !took_effect {
+            self.idle.push(what.clone());
+        }
         self.landed.push(what);
     }
 
@@ -235,7 +249,7 @@ fn sweep(choose: &dyn Fn(&str) -> Option<Fault>, small_disks: &[&str]) {
         planned: BTreeSet::new(),
         listed: BTreeSet::new(),
         landed: Vec::new(),
-        harmless: 0,
+        idle: Vec::new(),
     };
 
     let on_every_host = [
@@ -299,12 +313,12 @@ fn sweep(choose: &dyn Fn(&str) -> Option<Fault>, small_disks: &[&str]) {
         ((2, 0), "")
     );
     lab.apply(&[]).success().says("Nothing to do");
+    let survived = sweep.landed.len() - sweep.idle.len();
     eprintln!(
-        "{} faults landed, {} of them unnoticed",
-        sweep.landed.len(),
-        sweep.harmless
+        "{survived} faults took effect and were survived. These took none: {:#?}",
+        sweep.idle
     );
-    assert!(sweep.harmless < sweep.landed.len(), "no fault was noticed");
+    assert!(survived > 0, "no fault took effect");
 }
 
 /// The voters and the learners, as this control plane's own etcd has them.

@@ -1,23 +1,58 @@
-//! Workers that are virtual machines, with their own kernels and firewalls.
+//! Hosts that are virtual machines, with their own kernels and firewalls.
+
+use std::{fs, path::PathBuf};
+
+use kbundle_tests::{Lab, Run, Upstream};
+
+/// `more` ends the manifest.
+pub fn bundle_with_containerd_2(lab: &Lab, kubernetes: &str, more: &str) -> PathBuf {
+    let (upstream, directory) = (Upstream::start_with(kubernetes, 2), lab.path(kubernetes));
+    fs::create_dir_all(&directory).unwrap();
+    let mut build = upstream.cached_build_command(&directory);
+    fs::write(directory.join("kbundle.toml"), upstream.manifest() + more).unwrap();
+    build.run().success();
+    directory.join("bundle.kb")
+}
 
 mod sweep {
-    use std::path::PathBuf;
+    use kbundle_tests::{BUSYBOX, KUBERNETES, Manner, Pod, prove_cluster, retry, standard_bundle};
 
-    use kbundle_tests::{
-        BUSYBOX, Lab, Manner, Pod, Run, Upstream, prove_cluster, retry, standard_bundle,
-    };
+    use super::*;
 
-    fn bundle_with_containerd_2(lab: &Lab) -> PathBuf {
-        let upstream = Upstream::start_with(kbundle_tests::KUBERNETES, 2);
-        upstream.cached_build_command(&lab.path("")).run().success();
-        lab.path("bundle.kb")
+    #[test]
+    #[ignore = "needs root and the lab: run tests/run --all"]
+    fn kube_proxy_and_an_lvscare_image_share_ipvs() {
+        let (lab, image) = (Lab::new(), "example.com/lvscare:1");
+        crate::static_pod::add_keeper_image(&lab.path("images"), image);
+        let lvscare = format!("[lvscare]\nimage = {{ name = '{image}', from = 'oci:../images' }}");
+        let bundle = bundle_with_containerd_2(&lab, KUBERNETES, &lvscare);
+        let [cp1, w1] = ["cp1", "w1"].map(|name| lab.boot_vm(name, Manner::Ubuntu));
+        lab.inventory()
+            .control_plane(&cp1)
+            .worker(&w1)
+            .set("cluster.kube-proxy = 'ipvs'")
+            .write();
+        lab.run_with("apply", &bundle).success();
+        prove_cluster(&cp1, &["w1"]);
+
+        let both_are_there = || {
+            retry("IPVS has the VIP and the Services", 120, || {
+                w1.try_sh("ipvsadm -Ln -t 10.103.97.2:6443 | grep Masq; ipvsadm -Ln -u 10.96.0.10:53 | grep Masq").result()
+            })
+        };
+        both_are_there();
+        w1.sh("pgrep -x lvscare; ipvsadm --clear");
+        both_are_there();
+        retry("status finds nothing wrong", 120, || {
+            lab.run("status").result()
+        });
     }
 
     #[test]
     #[ignore = "needs root and the lab: run tests/run --all"]
     fn a_host_in_ubuntus_manner_joins_reboots_loses_power_and_is_reset() {
         let lab = Lab::new();
-        let bundle = bundle_with_containerd_2(&lab);
+        let bundle = bundle_with_containerd_2(&lab, KUBERNETES, "");
         let (cp1, vm) = (lab.boot("cp1"), lab.boot_vm("vm", Manner::Ubuntu));
         vm.try_sh("sudo --version; ls --version; stat -fc %T /sys/fs/cgroup; cat /sys/module/apparmor/parameters/enabled")
             .success().says("sudo-rs").says("uutils").says("cgroup2fs\nY");
@@ -63,6 +98,7 @@ mod sweep {
             lab.run("status").result()
         });
         vm.try_sh("ufw status").says("Status: active");
+        vm.sh("grep -q manage_etc_hosts /etc/hosts");
         vm.try_sh("journalctl -u kbundle-vip")
             .success()
             .never_says("dropping");

@@ -296,7 +296,9 @@ mod sweep {
  printf '#!/bin/sh\necho "$@" >>/run/labelled' >/usr/sbin/restorecon; chmod +x /usr/sbin/restorecon"#);
         let selinux = "mount --rbind /sys/fs/cgroup /run/fs/cgroup; mount --rbind /run/fs /sys/fs";
         guest
-            .try_sh(&format!("unshare -m sh -ec \"{selinux}; {apply}\""))
+            .try_sh(&format!(
+                "unshare -m sh -ec \"{selinux}; {apply} --skip-check selinux\""
+            ))
             .exits(1)
             .says("prepare the system: done")
             .says("containerd.service did not start");

@@ -1,15 +1,34 @@
 //! The lvscare static pod under a real kubelet, in the QEMU guest. Its image is made of the built-in keeper.
 
+use std::{path::Path, process::Command};
+
+use kbundle_tests::Run;
+use tempfile::TempDir;
+
+pub fn add_keeper_image(layout: &Path, name: &str) {
+    let scratch = TempDir::new().unwrap();
+    let script = r#"
+            install -D "$0" root/usr/bin/lvscare
+            ldd "$0" | grep -o '/[^ ]*' | xargs cp --dereference --parents -t root
+            tar -C root -cf layer.tar .
+            skopeo copy tarball:layer.tar "oci:$1:$2""#;
+    let mut make = Command::new("sh");
+    make.args(["-ec", script])
+        .arg(crate::ipvs::agent())
+        .arg(layout)
+        .arg(name);
+    make.current_dir(&scratch).run().success();
+}
+
 mod sweep {
     use std::collections::BTreeSet;
     use std::fs;
     use std::net::SocketAddr;
-    use std::path::Path;
-    use std::process::Command;
 
-    use kbundle_tests::{Guest, GuestFiles, Run, Upstream, retry};
+    use kbundle_tests::{Guest, GuestFiles, Upstream, retry};
     use serde_json::Value;
-    use tempfile::TempDir;
+
+    use super::*;
 
     const MANIFEST: &str = include_str!("../fixtures/lvscare-pod.json");
     const PAUSE: &str = "registry.k8s.io/pause:3.10.1";
@@ -27,21 +46,6 @@ mod sweep {
             .iter()
             .filter_map(|argument| argument.strip_prefix(flag)?.strip_prefix('='));
         given.map(|value| value.parse().unwrap()).collect()
-    }
-
-    fn add_keeper_image(layout: &Path, name: &str) {
-        let scratch = TempDir::new().unwrap();
-        let script = r#"
-            install -D "$0" root/usr/bin/lvscare
-            ldd "$0" | grep -o '/[^ ]*' | xargs cp --dereference --parents -t root
-            tar -C root -cf layer.tar .
-            skopeo copy tarball:layer.tar "oci:$1:$2""#;
-        let mut make = Command::new("sh");
-        make.args(["-ec", script])
-            .arg(crate::ipvs::agent())
-            .arg(layout)
-            .arg(name);
-        make.current_dir(&scratch).run().success();
     }
 
     fn node_files() -> GuestFiles {

@@ -81,6 +81,32 @@ impl Stepped {
             .collect()
     }
 
+    pub fn is_in(&self, name: &str) -> bool {
+        self.steps()
+            .iter()
+            .any(|(it, ended)| it["name"] == name && !ended)
+    }
+
+    /// Some steps last only a moment. A run that hangs ends by its own time limits.
+    pub fn await_step(&mut self, name: &str) {
+        while !self.is_in(name) {
+            assert!(
+                !self.has_ended(),
+                "it ended before {name}: {:?}",
+                self.wait()
+            );
+            thread::sleep(Duration::from_millis(10));
+        }
+    }
+
+    pub fn has_failed(&self, step: &Value) -> bool {
+        let mut events = self.events.borrow_mut();
+        events.extend(self.arriving.try_iter());
+        events
+            .iter()
+            .any(|event| event["id"] == step["id"] && event["state"] == "failed")
+    }
+
     pub fn has_ended(&self) -> bool {
         self.reader.is_finished()
     }
@@ -122,19 +148,10 @@ impl Drop for Stepped {
 /// Kills the run `seconds` into a step of this name.
 pub fn kill_during(command: Command, step: &str, seconds: f64) {
     let mut run = Stepped::start(command, Vec::new());
-    let is_in_it = |run: &Stepped| {
-        run.steps()
-            .iter()
-            .any(|(it, ended)| it["name"] == step && !ended)
-    };
-    // Some steps last only a moment. A run that hangs ends by its own time limits.
-    while !is_in_it(&run) {
-        assert!(!run.has_ended(), "it ended before {step}: {:?}", run.wait());
-        thread::sleep(std::time::Duration::from_millis(10));
-    }
+    run.await_step(step);
     thread::sleep(std::time::Duration::from_secs_f64(seconds));
     run.freeze();
-    assert!(is_in_it(&run), "{step} was over before the kill");
+    assert!(run.is_in(step), "{step} was over before the kill");
     run.signal(libc::SIGKILL);
     assert_eq!(run.wait().0, None);
 }

@@ -1,4 +1,4 @@
-//! Where artifacts come from: the lab's mirror on loopback or, without micromamba, upstream itself.
+//! Where artifacts come from: the lab's mirror on loopback or, with `--upstream` or without micromamba, upstream itself.
 
 use std::path::Path;
 use std::process::Command;
@@ -55,10 +55,14 @@ impl Upstream {
         Self::start_with(KUBERNETES, 1)
     }
 
+    pub fn is_real() -> bool {
+        env::var_os("KBUNDLE_UPSTREAM").is_some() || !is_on_path("micromamba")
+    }
+
     /// Prepares these versions first, if the cache lacks them.
     pub fn start_with(kubernetes: &str, containerd_major: u32) -> Self {
         cache::install_packages();
-        if !is_on_path("micromamba") {
+        if Self::is_real() {
             let containerd = if containerd_major == 1 {
                 "1.7.24"
             } else {

@@ -13,9 +13,9 @@ use crate::{Host, Lab, Run, cache, confine, network, retry};
 /// The distribution that a machine imitates, with Debian's parts.
 #[derive(Clone, Copy)]
 pub enum Manner {
-    /// networkd, resolved, AppArmor, ufw (off until it is enabled), sudo-rs and the Rust coreutils.
+    /// networkd, resolved, AppArmor, cloud-init, ufw (off until it is enabled), sudo-rs and the Rust coreutils.
     Ubuntu,
-    /// NetworkManager, firewalld and fapolicyd.
+    /// NetworkManager, firewalld, fapolicyd (off until it is enabled) and SELinux (permissive until it is told to enforce).
     Rhel,
 }
 
@@ -26,11 +26,13 @@ impl Lab {
             .arg("qemu-system-x86")
             .run()
             .success();
-        let server = cache::piece(match manner {
-            Manner::Ubuntu => &["server", "ubuntu"],
-            Manner::Rhel => &["server", "rhel"],
-        });
+        let (recipe, options) = match manner {
+            Manner::Ubuntu => ("ubuntu", ""),
+            Manner::Rhel => ("rhel", "security=selinux"),
+        };
+        let server = cache::piece(&["server", recipe]);
         let host = self.install(name);
+        fs::write(host.directory().join("options"), options).unwrap();
         let mut install = Command::new("unshare");
         install.arg("--mount").arg(cache::script("install-vm"));
         install
@@ -64,9 +66,12 @@ impl Host {
         qemu.args([
             "-cpu", "Nehalem", "-pidfile", "pid", "-kernel", "kernel", "-initrd", "initrd",
         ]);
+        let options = fs::read_to_string(self.directory().join("options")).unwrap();
         qemu.args([
             "-append",
-            "root=/dev/vda rw console=ttyS0 net.ifnames=0 quiet mitigations=off",
+            &format!(
+                "root=/dev/vda rw console=ttyS0 net.ifnames=0 quiet mitigations=off {options}"
+            ),
         ]);
         qemu.args(["-drive", "if=virtio,format=raw,cache=unsafe,file=disk"]);
         qemu.args([

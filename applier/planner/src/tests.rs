@@ -170,6 +170,7 @@ fn hosts_that_cannot_serve_are_all_named() {
     world.hosts[0].facts.memory_bytes = 1 << 30;
     world.hosts[1].clock = (-400.2, -400.0);
     world.hosts[1].facts.kernel.selinux_enforcing = true;
+    world.hosts[1].facts.kernel.selinux_knows_containers = true;
     world.hosts[1].facts.commands.remove("restorecon");
     world.hosts[2].platform = Platform::Arm64;
     world.hosts[2].facts.kernel.modules.remove("br_netfilter");
@@ -240,6 +241,60 @@ fn cgroup_v1_is_refused_from_1_35_and_a_waiver_reaches_the_kubelet() {
             .unwrap()
             .contains(r#""failCgroupV1": false"#)
     );
+}
+
+#[test]
+fn only_kubelets_that_verify_who_pulled_an_image_are_told_not_to() {
+    let mut world = World::new(HOSTS);
+    let is_told = |world: &World| {
+        world
+            .file(2, kbundle_protocol::paths::KUBELET_CONFIG)
+            .unwrap()
+            .contains("NeverVerify")
+    };
+    assert!(!is_told(&world));
+    world.lock.kubernetes.minor = 35;
+    assert!(is_told(&world));
+}
+
+#[test]
+fn an_upgrade_drops_the_gates_that_kubeadm_no_longer_has() {
+    let mut config = serde_json::json!({"featureGates": {"ControlPlaneKubeletLocalMode": true, "PublicKeysECDSA": true, "RootlessControlPlane": true}});
+    let mut left = |minor| {
+        crate::diff::change::drop_removed_gates(
+            &mut config,
+            crate::model::Minor::of(&semver::Version::new(1, minor, 0)),
+        );
+        (
+            config["featureGates"].as_object().unwrap().len(),
+            config["encryptionAlgorithm"].is_string(),
+        )
+    };
+    assert_eq!(
+        [left(35), left(36), left(37)],
+        [(3, false), (2, false), (1, true)]
+    );
+}
+
+#[test]
+fn containerd_2_pulls_by_itself_for_another_snapshotter() {
+    let pulls_itself = |merge: &str| {
+        let mut world = World::new(&format!("{HOSTS}\n{merge}"));
+        let containerd = world
+            .lock
+            .binaries
+            .iter_mut()
+            .find(|it| it.name == "containerd");
+        containerd.unwrap().version = semver::Version::new(2, 3, 4);
+        world
+            .file(2, kbundle_protocol::paths::CONTAINERD_CONFIG)
+            .unwrap()
+            .contains("use_local_image_pull = true")
+    };
+    assert!(pulls_itself(
+        "merge.containerd.plugins.'io.containerd.cri.v1.images'.snapshotter = 'zfs'"
+    ));
+    assert!(!pulls_itself(""));
 }
 
 #[test]
@@ -451,6 +506,42 @@ fn a_new_host_gets_rules_for_its_guards_by_consent_unless_it_waives_them() {
     assert!(policy.contains(r#"<destination address="10.244.0.0/16"/>"#));
     world.hosts[2].config.skip_checks = [Check::Firewalld, Check::Fapolicyd].into();
     assert_eq!(asked(&world), "");
+}
+
+#[test]
+fn selinux_confines_a_new_hosts_pods_but_not_the_control_plane() {
+    let mut world = World::new(HOSTS);
+    let config = |world: &World, host| {
+        world
+            .file(host, kbundle_protocol::paths::CONTAINERD_CONFIG)
+            .unwrap()
+    };
+    assert!(!config(&world, 2).contains("selinux"));
+    world.hosts[2].facts.kernel.selinux_enforcing = true;
+    assert!(
+        world
+            .blockers()
+            .concat()
+            .contains("no types for containers")
+    );
+
+    for host in &mut world.hosts {
+        host.facts.kernel.selinux_knows_containers = true;
+    }
+    assert_eq!(world.blockers(), [""; 0]);
+    assert!(config(&world, 2).contains("enable_selinux = true"));
+    let patch = |host| world.file(host, "/etc/kbundle/patches/etcd-kbundle.json");
+    assert!(patch(0).unwrap().contains("spc_t") && patch(2).is_none());
+    let desired = world.desired();
+    let input = [
+        render::kubeadm::init(&desired, &desired.nodes[0]),
+        render::kubeadm::join(&desired, &desired.nodes[1], String::new().into(), None),
+    ];
+    assert!(
+        input
+            .iter()
+            .all(|it| it.expose().contains("/etc/kbundle/patches"))
+    );
 }
 
 #[test]

@@ -102,6 +102,8 @@ pub struct Kernel {
     pub ipvs: bool,
     pub swap: bool,
     pub selinux_enforcing: bool,
+    /// SELinux is on, and its policy has the types for containers.
+    pub selinux_knows_containers: bool,
     /// The interfaces that the kernel configures from IPv6 router advertisements.
     pub hears_routers: BTreeSet<String>,
     pub may_size_conntrack: bool,

@@ -43,7 +43,7 @@ pub fn order(host: &ObservedHost, inventory: &Inventory, occasion: Option<Occasi
         occasion,
         directory,
         edits: None,
-        patches: kubeadm::patches(&host.config).map(str::to_owned),
+        patches: kubeadm::sites_patches(&host.config).map(str::to_owned),
         files: BTreeMap::new(),
         salvage: None,
     }

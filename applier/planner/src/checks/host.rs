@@ -6,9 +6,9 @@ use kbundle_manifests::{Check, inventory::KubeProxy};
 
 use crate::{
     diff::{NodeDiff, change::Change},
-    model::{DesiredState, JoinState, Node, facts_request, ports},
+    model::{DesiredState, JoinState, Node, RuntimeKind, facts_request, ports},
     problem::Problem,
-    render::{cis, extras},
+    render::{cis, extras, selinux},
 };
 
 /// kubeadm's own limits for a control plane.
@@ -106,6 +106,14 @@ pub fn check(desired: &DesiredState, node: &Node) -> Vec<Problem> {
         Check::Selinux,
         "SELinux is enforcing, and there is no restorecon to label kbundle's files with",
         "install policycoreutils",
+    );
+    unless(
+        !facts.kernel.selinux_enforcing
+            || node.runtime.kind != RuntimeKind::Bundled
+            || selinux::knows_containers(desired, node),
+        Check::Selinux,
+        "SELinux is enforcing, but its policy has no types for containers, so it would not confine pods",
+        "install container-selinux, or name it under [packages] in kbundle.toml",
     );
     problems
 }

@@ -1,7 +1,7 @@
 //! Whether the cluster can get from what it runs to the bundle and the inventory.
 
 use kbundle_manifests::{Check, manifest::etcd::STEPPING_STONES};
-use kbundle_protocol::Unfinished;
+use kbundle_protocol::{Flag, Unfinished};
 use semver::Version;
 
 use crate::{
@@ -221,7 +221,23 @@ fn etcd(desired: &DesiredState, cluster: &ClusterState) -> Option<Problem> {
         .into_iter()
         .map(|(_, version)| version)
         .collect();
+    let flags = Flag::listed(&change::cluster_config(desired, cluster, true), ETCD);
     etcd_step(running.iter().min()?, running.iter().max()?, &target)
+        .or_else(|| etcd_flags(&flags, &target))
+}
+
+fn etcd_flags(flags: &[Flag], target: &Version) -> Option<Problem> {
+    let is_gone = |name: &&str| {
+        name.starts_with("experimental-") || ["discovery", "discovery-proxy"].contains(name)
+    };
+    let gone = Vec::from_iter(flags.iter().map(|flag| &*flag.name).filter(is_gone));
+    (target.minor >= 7 && !gone.is_empty()).then(|| {
+        Problem::new(
+            Check::Upgrade,
+            format!("etcd {target} would not start with --{}", gone.join(", --")),
+            "take that out of [cluster.etcd.args], or out of the ConfigMap kubeadm-config if it stands only there. etcd has most of them without `experimental-`, or as `feature-gates`",
+        )
+    })
 }
 
 fn etcd_step(oldest: &Version, newest: &Version, target: &Version) -> Option<Problem> {
@@ -262,6 +278,23 @@ fn etcd_step(oldest: &Version, newest: &Version, target: &Version) -> Option<Pro
 #[cfg(test)]
 mod tests {
     use kbundle_manifests::Check;
+
+    #[test]
+    fn etcd_3_7_is_refused_the_flags_that_it_lacks() {
+        let args = serde_json::json!([{"name": "snapshot-count", "value": "1"}, {"name": "experimental-max-learners", "value": "2"}]);
+        let flags: Vec<super::Flag> = serde_json::from_value(args).unwrap();
+        let cause = |flags, target: &str| {
+            super::etcd_flags(flags, &target.parse().unwrap()).map(|it| it.cause)
+        };
+        assert_eq!(
+            cause(&flags, "3.7.0").unwrap(),
+            "etcd 3.7.0 would not start with --experimental-max-learners"
+        );
+        assert_eq!(
+            (cause(&flags, "3.6.11"), cause(&flags[..1], "3.7.0")),
+            (None, None)
+        );
+    }
 
     #[test]
     fn kubernetes_goes_up_a_minor_at_a_time() {

@@ -144,7 +144,22 @@ pub fn cluster_config(desired: &DesiredState, cluster: &ClusterState, upgrades: 
     {
         local.insert("imageTag".to_owned(), tag.into());
     }
+    if upgrades {
+        drop_removed_gates(&mut config, desired.minor());
+    }
     config
+}
+
+pub(crate) fn drop_removed_gates(config: &mut Value, minor: crate::model::Minor) {
+    for gate in minor.removed_gates() {
+        let gates = config
+            .get_mut("featureGates")
+            .and_then(Value::as_object_mut);
+        let was_on = gates.and_then(|it| it.remove(gate)) == Some(true.into());
+        if was_on && gate == "PublicKeysECDSA" {
+            config["encryptionAlgorithm"] = "ECDSA-P256".into();
+        }
+    }
 }
 
 /// The tag that is to replace the `configured` one, if any.

@@ -31,6 +31,26 @@ impl Minor {
         self.0 >= 35
     }
 
+    /// Whether the kubelet has an image pulled again unless it has a record of who may use it.
+    pub fn verifies_image_credentials(self) -> bool {
+        self.0 >= 35
+    }
+
+    /// kubeadm's own feature gates that are gone. Its upgrade keeps them, and its other commands then refuse the configuration.
+    pub fn removed_gates(self) -> impl Iterator<Item = &'static str> {
+        let gates = [
+            (33, "EtcdLearnerMode"),
+            (35, "WaitForAllControlPlaneComponents"),
+            (36, "ControlPlaneKubeletLocalMode"),
+            (37, "NodeLocalCRISocket"),
+            (37, "PublicKeysECDSA"),
+        ];
+        gates
+            .into_iter()
+            .filter(move |(since, _)| self.0 >= *since)
+            .map(|(_, gate)| gate)
+    }
+
     /// Whether the kubelet still takes cAdvisor's flags.
     pub fn has_cadvisor_flags(self) -> bool {
         self.0 < 37

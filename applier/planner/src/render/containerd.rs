@@ -8,7 +8,7 @@ use serde_json::json;
 use super::{
     artifacts,
     merge::{merge, merged},
-    registry,
+    registry, selinux,
     unit::Unit,
 };
 use crate::model::{DesiredState, Node, RuntimeKind, data_dirs::store_directory};
@@ -36,6 +36,9 @@ fn configuration(desired: &DesiredState, node: &Node) -> Vec<HostFile> {
             "options": {"SystemdCgroup": runtime.cgroup_driver == CgroupDriver::Systemd},
         }}},
     });
+    if selinux::confines(desired, node) {
+        containers["enable_selinux"] = true.into();
+    }
     let binary = desired
         .lock
         .binaries
@@ -58,7 +61,16 @@ fn configuration(desired: &DesiredState, node: &Node) -> Vec<HostFile> {
         );
         json!({"version": 2, "root": runtime.root, "plugins": {"io.containerd.grpc.v1.cri": containers}})
     } else {
-        let images = json!({"pinned_images": {"sandbox": sandbox}, "registry": registry});
+        let mut images = json!({"pinned_images": {"sandbox": sandbox}, "registry": registry});
+        // The transfer service unpacks only for the usual snapshotter.
+        if version >= (2, 1)
+            && runtime
+                .snapshotter
+                .as_deref()
+                .is_some_and(|it| it != "overlayfs")
+        {
+            images["use_local_image_pull"] = true.into();
+        }
         json!({"version": 3, "root": runtime.root, "plugins": {"io.containerd.cri.v1.runtime": containers, "io.containerd.cri.v1.images": images}})
     };
     let config = merged(
@@ -69,11 +81,13 @@ fn configuration(desired: &DesiredState, node: &Node) -> Vec<HostFile> {
     let text = toml::to_string(&config)
         .unwrap_or_else(|error| format!("invalid merge.containerd: {error}"));
 
+    let mut files = selinux::files(desired, node);
     // It may hold the registry's password.
-    vec![HostFile::private(
+    files.push(HostFile::private(
         paths::CONTAINERD_CONFIG,
         format!("{HEADER}{text}"),
-    )]
+    ));
+    files
 }
 
 fn unit() -> Unit<'static> {

@@ -139,8 +139,13 @@ pub fn brings_command(desired: &DesiredState, node: &Node, command: &str) -> boo
         .iter()
         .filter(|(name, _)| *name == command)
         .flat_map(|(_, packages)| *packages);
-    package_set(desired, node)
-        .is_some_and(|set| providers.into_iter().any(|&name| set.names.contains(name)))
+    providers
+        .into_iter()
+        .any(|name| brings_package(desired, node, name))
+}
+
+pub fn brings_package(desired: &DesiredState, node: &Node, name: &str) -> bool {
+    package_set(desired, node).is_some_and(|set| set.names.contains(name))
 }
 
 /// Whether the host has a kernel module, or joins with a package of modules that it is yet to be given.

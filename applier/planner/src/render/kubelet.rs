@@ -56,6 +56,10 @@ pub fn config(desired: &DesiredState, node: &Node) -> Value {
     if !facts.kernel.cgroup_v2 && desired.minor().refuses_cgroup_v1() {
         config["failCgroupV1"] = false.into();
     }
+    if desired.minor().verifies_image_credentials() {
+        // One pull that was cut off, or made with a secret, would stop every pod that may not pull that image.
+        config["imagePullCredentialsVerificationPolicy"] = "NeverVerify".into();
+    }
     if cis::is_on(desired) {
         merge(&mut config, cis::kubelet());
     }

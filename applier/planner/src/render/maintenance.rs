@@ -31,7 +31,7 @@ fn settings(desired: &DesiredState, node: &Node) -> Maintenance {
             .as_str()
             .unwrap_or(usual)
             .to_owned(),
-        patches: kubeadm::patches(node.config()).map(str::to_owned),
+        patches: kubeadm::patches(desired, node).map(str::to_owned),
         backups: BackupPolicy {
             directory: backups.directory.clone(),
             interval: backups.interval.as_secs(),

@@ -21,6 +21,7 @@ mod site_containerd;
 mod parts;
 pub mod pod_network;
 pub mod registry;
+pub mod selinux;
 mod system;
 mod unit;
 pub mod vip;

@@ -10,8 +10,7 @@ use percent_encoding::percent_decode_str;
 use super::source::source_of;
 use crate::{builder::Builder, fetch::tools::run};
 
-const CODE_NAMES: [(&str, &str); 6] = [
-    ("debian:11", "bullseye"),
+const CODE_NAMES: [(&str, &str); 5] = [
     ("debian:12", "bookworm"),
     ("debian:13", "trixie"),
     ("ubuntu:22.04", "jammy"),

@@ -1,6 +1,6 @@
 //! What the kernel offers, and what this host may do with it.
 
-use std::{collections::BTreeSet, fs::File, path::Path};
+use std::{collections::BTreeSet, fs::File, io::Write, path::Path};
 
 use kbundle_protocol::Kernel;
 use rustix::thread::{CapabilitySet, capabilities};
@@ -36,6 +36,7 @@ pub fn describe(modules: Vec<String>) -> Kernel {
         ipvs: vip::kernel_has_ipvs(),
         swap: swap_is_on(),
         selinux_enforcing: text("/sys/fs/selinux/enforce").trim() == "1",
+        selinux_knows_containers: ["container_t", "spc_t"].into_iter().all(selinux_knows),
         may_size_conntrack: match conntrack.exists() {
             true => File::options().write(true).open(conntrack).is_ok(),
             false => !shared,
@@ -46,6 +47,15 @@ pub fn describe(modules: Vec<String>) -> Kernel {
 
 pub fn swap_is_on() -> bool {
     text("/proc/swaps").lines().count() > 1
+}
+
+/// The kernel refuses a context that its policy lacks.
+fn selinux_knows(process_type: &str) -> bool {
+    let context = format!("system_u:system_r:{process_type}:s0");
+    let check = File::options().write(true).open("/sys/fs/selinux/context");
+    check
+        .and_then(|mut it| it.write_all(context.as_bytes()))
+        .is_ok()
 }
 
 fn v1_controllers() -> BTreeSet<String> {

@@ -81,7 +81,8 @@ pub async fn upgrade(run: &ApplyContext<'_>, diff: &NodeDiff<'_>) -> Result<()> 
 /// Before 1.32 there is no such phase, and the control planes' upgrade has done it.
 async fn upgrade_coredns(run: &ApplyContext<'_>, diff: &NodeDiff<'_>) -> Result<()> {
     if run.desired.minor().has_addon_phase() {
-        let flag = patches(diff.node.config()).map(|directory| format!("--patches={directory}"));
+        let flag =
+            patches(run.desired, diff.node).map(|directory| format!("--patches={directory}"));
         let arguments = Vec::from_iter(
             ["upgrade", "node", "phase", "addon", "coredns"]
                 .into_iter()

@@ -201,7 +201,7 @@ pub fn options(run: &ApplyContext, node: &Node, first: bool) -> Vec<String> {
             .has_addon_phase()
             .then(|| "--skip-phases=addon".to_owned()),
     );
-    options.extend(patches(node.config()).map(|directory| format!("--patches={directory}")));
+    options.extend(patches(run.desired, node).map(|directory| format!("--patches={directory}")));
     options
 }
 

@@ -24,6 +24,7 @@ use super::{
     files::joined,
     kubelet, labels_and_taints,
     merge::{merge, merged},
+    selinux,
 };
 use crate::{
     kube::{ClusterState, Overlay, objects::JOIN_TOKEN},
@@ -89,7 +90,11 @@ pub fn core_addons(desired: &DesiredState, node: &Node, cluster: &ClusterState) 
 }
 
 /// The directory of kubeadm's patches, which every command that writes manifests must be given again.
-pub fn patches(host: &Host) -> Option<&str> {
+pub fn patches<'a>(desired: &DesiredState, node: &'a Node) -> Option<&'a str> {
+    sites_patches(node.config()).or_else(|| selinux::patches(desired, node))
+}
+
+pub fn sites_patches(host: &Host) -> Option<&str> {
     let tables = host
         .merges
         .iter()
@@ -114,11 +119,14 @@ pub fn for_validation(desired: &DesiredState, node: &Node) -> Secret {
 }
 
 fn patched_init(desired: &DesiredState, node: &Node) -> Value {
-    let mut init = init_document(desired, node);
-    if let Some(directory) = patches(node.config()) {
-        init["patches"] = json!({"directory": directory});
+    with_patches(init_document(desired, node), patches(desired, node))
+}
+
+fn with_patches(mut document: Value, directory: Option<&str>) -> Value {
+    if let Some(directory) = directory {
+        document["patches"] = json!({"directory": directory});
     }
-    init
+    document
 }
 
 fn init_document(desired: &DesiredState, node: &Node) -> Value {
@@ -136,7 +144,8 @@ fn init_document(desired: &DesiredState, node: &Node) -> Value {
         node_registration: registration(desired, node),
         certificate_key: None,
     };
-    merged(init, node.config().merges.iter().map(|merge| &merge.init))
+    let init = merged(init, node.config().merges.iter().map(|merge| &merge.init));
+    with_patches(init, selinux::patches(desired, node))
 }
 
 /// The input of `upload-certs` on a control plane whose API server listens at `address`.
@@ -193,7 +202,8 @@ fn join_document(
         }),
         timeouts: Timeouts { discovery: "1m0s" },
     };
-    merged(join, node.config().merges.iter().map(|merge| &merge.join))
+    let join = merged(join, node.config().merges.iter().map(|merge| &merge.join));
+    with_patches(join, selinux::patches(desired, node))
 }
 
 /// Pins the CA that kbundle read over SSH. Unlike discovery by token, it need not wait for a signature.
