@@ -60,6 +60,15 @@ impl ClusterFacts {
         ]
     }
 
+    /// Those that go into an add-on's fingerprint. Clusters store that, so any other list would upgrade every add-on.
+    pub fn fingerprinted(&self) -> Vec<(&'static str, String)> {
+        // It follows from `service-cidr`.
+        self.by_name()
+            .into_iter()
+            .filter(|(name, _)| *name != "service-network")
+            .collect()
+    }
+
     pub fn fill(&self, text: &str) -> Result<String> {
         let (facts, mut pieces) = (self.by_name(), text.split(OPENING));
         let mut filled = pieces.next().unwrap_or_default().to_owned();

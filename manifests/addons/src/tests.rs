@@ -287,3 +287,17 @@ fn images_that_an_operator_starts_only_on_request_get_a_warning() {
     );
     assert!(warnings("quay.io/ceph/ceph:v19").is_empty());
 }
+
+#[test]
+fn fingerprints_take_the_facts_that_clusters_have_stored_them_with() {
+    let names = Vec::from_iter(
+        ClusterFacts::sample()
+            .fingerprinted()
+            .into_iter()
+            .map(|it| it.0),
+    );
+    assert_eq!(
+        names.join(" "),
+        "api-endpoint api-host api-port cluster-name dns-domain pod-cidr pod-cidr-v4 pod-cidr-v6 service-cidr"
+    );
+}

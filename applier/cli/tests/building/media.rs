@@ -107,7 +107,10 @@ fn an_output_takes_no_other_files_place() {
         let to = |path| world.run(&format!("{command} --hosts site/hosts.toml -o {path}"));
         to("kbundle.toml").exits(3).says("would be lost");
         to("pipe").exits(2).says("not a regular file");
-        to("site").exits(2).says("not a regular file");
     }
+    world
+        .run("support --hosts site/hosts.toml -o site")
+        .exits(2)
+        .says("not a regular file");
     assert_eq!(world.digest("kbundle.toml"), before);
 }

@@ -74,7 +74,10 @@ pub async fn raise_quota(run: &ApplyContext<'_>, node: &Node<'_>) -> Result<()> 
 /// Compacts and defragments the members, one at a time. Returns the size of the largest database.
 pub async fn shrink(run: &ApplyContext<'_>) -> Result<u64> {
     let mut largest = 0;
-    let is_at = |member: &Member, node: &Node| member.is_at(node.ip());
+    // The member of a host that is to join again will never be healthy.
+    let is_at = |member: &Member, node: &Node| {
+        node.join_state == JoinState::Member && member.is_at(node.ip())
+    };
     for node in run.desired.nodes.iter().filter(|node| {
         node.join_state == JoinState::Member && node.facts().etcd.is_some() && node.config().managed
     }) {

@@ -220,6 +220,11 @@ pub fn settles<'a>(
     routed.extend(Vec::from_iter(probed.map(|diff| {
         Some(plan.add(usual(diff, Action::Probe(ProbeAfter::Run)), routed.clone()))
     })));
+    // Kubelets whose certificates had expired were given tokens.
+    if moved().next().is_some() && desired.cluster.is_some_and(|it| it.has_leftovers) {
+        let revoke = apply::Task::OnCluster(apply::ClusterAction::Revoke);
+        routed.push(Some(plan.add(Task::Usual(revoke), [])));
+    }
     for diff in moved() {
         plan.add(Task::Own(diff, Phase::Finish), routed.clone());
     }

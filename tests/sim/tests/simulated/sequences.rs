@@ -40,6 +40,14 @@ fn a_restore_that_etcds_image_cannot_do_leaves_the_cluster_serving() {
 }
 
 #[test]
+fn a_full_etcd_is_relieved_before_a_wiped_control_plane_joins_again() {
+    let mut simulation = backed_up(&["cp1", "cp2", "cp3"]);
+    simulation.world.wipe("cp1");
+    simulation.world.fill_etcd();
+    simulation.run(Repair(First)).success();
+}
+
+#[test]
 fn a_restore_ends_an_unfinished_upgrade() {
     let mut simulation = backed_up(&["cp1", "w1"]);
     simulation.run_with(Apply(Minor), Some(Kill(Named("upgrade-control-plane"))));

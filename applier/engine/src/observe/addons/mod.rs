@@ -93,7 +93,7 @@ pub async fn examine<'a>(
         let mut inputs = vec![
             json!(files),
             json!(addon.namespace),
-            json!(facts(desired).by_name()),
+            json!(facts(desired).fingerprinted()),
             json!(values.texts),
         ];
         inputs.extend((!wanted.prune.is_empty()).then(|| json!(wanted.prune)));

@@ -278,10 +278,16 @@ impl<'a> Planner<'a> {
             .iter()
             .any(|lane| lane.entry.is_some_and(|entry| entry != Entry::Init))
         {
-            self.token = Some(self.plan.add(
-                Task::OnCluster(ClusterAction::IssueToken),
-                self.gate.iter().copied().map(Some).chain([self.init]),
-            ));
+            self.token = Some(
+                self.plan.add(
+                    Task::OnCluster(ClusterAction::IssueToken),
+                    self.gate
+                        .iter()
+                        .copied()
+                        .map(Some)
+                        .chain([self.init, self.clearance]),
+                ),
+            );
         }
     }
 

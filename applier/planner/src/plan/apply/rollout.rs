@@ -44,6 +44,7 @@ impl<'a> Planner<'a> {
             .iter()
             .filter(|lane| lane.entry.is_none())
             .filter_map(|lane| lane.last)
+            .chain(self.clearance)
             .collect();
 
         let mut control_planes =
