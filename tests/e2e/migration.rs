@@ -108,7 +108,10 @@ mod sweep {
         lab.run_with("apply", &second)
             .success()
             .says("Nothing to do");
-        cp1.sh("ls /var/lib/kbundle/store-v1/backups/lab_cp1_*");
+        kbundle_tests::retry("it backs itself up", 120, || {
+            cp1.try_sh("ls /var/lib/kbundle/store-v1/backups/lab_cp1_*")
+                .result()
+        });
         lab.run("status").success().never_says("not encrypted");
         crate::unattended::shorten_certificates(cp1, "2400h");
         kbundle_tests::retry("it renews its certificates", 180, || {

@@ -111,7 +111,7 @@ mod sweep {
     #[ignore = "needs root and the lab: run tests/run --all"]
     fn a_host_in_rhels_manner_gets_its_rules_by_consent_and_loses_them_in_a_reset() {
         let lab = Lab::new();
-        let (cp1, vm) = (lab.boot("cp1"), lab.boot_vm("vm", Manner::Rhel));
+        let (w1, vm) = (lab.boot("w1"), lab.boot_vm("vm", Manner::Rhel));
         let guards =
             "for unit in firewalld fapolicyd NetworkManager; do systemctl is-active $unit; done";
         // The rules that RHEL ships, but for the one that lets root's trusted programs run anything.
@@ -123,7 +123,7 @@ mod sweep {
             })
         };
         await_fapolicyd();
-        lab.inventory().control_plane(&cp1).worker(&vm).write();
+        lab.inventory().control_plane(&vm).worker(&w1).write();
         let apply = |line| lab.run_with(line, standard_bundle());
         let refused = apply("apply --json");
         refused.exits(3).says("fapolicyd");
@@ -143,14 +143,20 @@ mod sweep {
         apply("apply --yes").success();
         await_fapolicyd();
         lab.run("status").success();
-        prove_cluster(&cp1, &["vm"]);
+        prove_cluster(&vm, &["vm", "w1"]);
+        let label =
+            |program: &str| vm.sh(&format!("cat /proc/$(pgrep -xo {program})/attr/current"));
+        assert!(
+            label("coredns").contains(":container_t:s0:c") && label("etcd").contains(":spc_t:")
+        );
+        assert_eq!(vm.sh("restorecon -Rnv /etc/kbundle /etc/containerd /etc/systemd/system /etc/hosts /usr/local/bin /opt/cni /opt/kbundle/bin"), "");
         apply("apply").success().says("Nothing to do");
         assert!(
             vm.sh("nft list table inet firewalld")
                 .contains("dport 10250")
         );
 
-        lab.run("remove vm --yes").success();
+        lab.run("reset --confirm lab").success();
         vm.sh(guards);
         assert_eq!(rules(), before);
         kbundle_tests::wait_until("firewalld has closed the ports", 120, || {
