@@ -269,7 +269,7 @@ fn sweep(choose: &dyn Fn(&str) -> Option<Fault>, small_disks: &[&str]) {
         "cp1",
         &[
             &on_every_host[..],
-            &["prepare-init", "init", "safeguards", "probe"],
+            &["prepare-init", "init", "safeguards", "maintenance", "probe"],
         ]
         .concat(),
     );

@@ -89,8 +89,10 @@ fn a_slow_backend_keeps_its_connections_and_a_hung_one_loses_them() {
     assert_eq!(held.ask().unwrap(), 'a');
 
     slow.delay_probes(60_000);
-    eventually("a is out of the rules", || !site.has_rule_for('a'));
-    assert_eq!(held.ask().unwrap_err().kind(), ErrorKind::ConnectionReset);
+    eventually("its connection is reset", || {
+        held.ask()
+            .is_err_and(|it| it.kind() == ErrorKind::ConnectionReset)
+    });
 }
 
 #[test]

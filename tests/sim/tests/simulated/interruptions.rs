@@ -63,7 +63,6 @@ fn case(command: Command) -> (Simulation, Command) {
         Adopt(_) => simulation.world.disown(),
         Renew => simulation.world.expire_certificates(),
         Repair(_) => simulation.world.fill_etcd(),
-
         _ => {}
     }
     (simulation, command)
@@ -173,52 +172,6 @@ fn a_restore_from_the_last_control_plane_loses_nothing() {
 }
 
 #[test]
-fn a_rotation_and_the_backup_from_before_it() {
-    let (start, _) = case(Rotate);
-    interrupt((start.clone(), Rotate), &[Status, Apply(Patch), Restore]);
-    // One that was created without a key of kbundle's.
-    let mut plain = Simulation::of(&["cp1", "cp2", "cp3", "w1"]);
-    plain.settings = "cluster.api-server.args.encryption-provider-config = ''".into();
-    plain.run(Apply(First)).success();
-    assert!(plain.run(Rotate).was_refused);
-    plain.settings.clear();
-    plain.run(Apply(First)).success();
-    assert_eq!(plain.world.keys_in_use(), [String::new()].into());
-    after_each_fault(&plain, Rotate, |mut cut| {
-        let keys = cut.world.keys_in_use();
-        assert!(keys.len() == 1 || !cut.run(Status).succeeded());
-        if cut.run(Rotate).was_refused {
-            cut.run(Apply(First)).success();
-            cut.run(Rotate).success();
-        }
-        cut.run(Status).success();
-    });
-}
-
-#[test]
-fn a_move() {
-    for names in [&["cp1", "cp2", "cp3", "w1"][..], &["cp1"], &["w1"]] {
-        let (mut start, _) = case(Readdress);
-        names.iter().for_each(|name| start.world.renumber(name));
-        assert!(
-            start.plan(Apply(First)).problems[0]
-                .remedy
-                .contains("kbundle readdress")
-        );
-        after_each_fault(&start, Readdress, |mut cut| {
-            cut.run(Status);
-            cut.run(Readdress).success();
-            cut.run(Status).success();
-            assert!(
-                cut.plan(Apply(First)).steps.is_empty(),
-                "{}",
-                cut.log.join("\n")
-            );
-        });
-    }
-}
-
-#[test]
 fn a_full_etcds_repair() {
     let (start, repair) = case(Repair(First));
     assert!(start.plan(Apply(First)).was_refused);
@@ -249,6 +202,52 @@ fn a_reset() {
 
 mod sweep {
     use super::*;
+
+    #[test]
+    fn a_rotation_and_the_backup_from_before_it() {
+        let (start, _) = case(Rotate);
+        interrupt((start.clone(), Rotate), &[Status, Apply(Patch), Restore]);
+        // One that was created without a key of kbundle's.
+        let mut plain = Simulation::of(&["cp1", "cp2", "cp3", "w1"]);
+        plain.settings = "cluster.api-server.args.encryption-provider-config = ''".into();
+        plain.run(Apply(First)).success();
+        assert!(plain.run(Rotate).was_refused);
+        plain.settings.clear();
+        plain.run(Apply(First)).success();
+        assert_eq!(plain.world.keys_in_use(), [String::new()].into());
+        after_each_fault(&plain, Rotate, |mut cut| {
+            let keys = cut.world.keys_in_use();
+            assert!(keys.len() == 1 || !cut.run(Status).succeeded());
+            if cut.run(Rotate).was_refused {
+                cut.run(Apply(First)).success();
+                cut.run(Rotate).success();
+            }
+            cut.run(Status).success();
+        });
+    }
+
+    #[test]
+    fn a_move() {
+        for names in [&["cp1", "cp2", "cp3", "w1"][..], &["cp1"], &["w1"]] {
+            let (mut start, _) = case(Readdress);
+            names.iter().for_each(|name| start.world.renumber(name));
+            assert!(
+                start.plan(Apply(First)).problems[0]
+                    .remedy
+                    .contains("kbundle readdress")
+            );
+            after_each_fault(&start, Readdress, |mut cut| {
+                cut.run(Status);
+                cut.run(Readdress).success();
+                cut.run(Status).success();
+                assert!(
+                    cut.plan(Apply(First)).steps.is_empty(),
+                    "{}",
+                    cut.log.join("\n")
+                );
+            });
+        }
+    }
 
     const CHANGES: [Command; 11] = [
         Apply(First),
