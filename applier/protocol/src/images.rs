@@ -46,9 +46,8 @@ impl HostImage {
     /// Pods may leave out Docker Hub's prefixes and `:latest`, and give a tag beside a digest.
     pub fn answers_to(&self, reference: &str) -> bool {
         fn short(name: &str) -> &str {
-            let name = name
-                .trim_start_matches("index.docker.io/")
-                .trim_start_matches("docker.io/");
+            let name = name.strip_prefix("index.docker.io/").unwrap_or(name);
+            let name = name.strip_prefix("docker.io/").unwrap_or(name);
             let name = name.strip_prefix("library/").unwrap_or(name);
             name.strip_suffix(":latest").unwrap_or(name)
         }

@@ -25,11 +25,16 @@ receive() {
     head -c "$length" | $unpack >"$agent" && [ "$(wc -c <"$agent")" -eq "$size" ]
 }
 
+# With a program, since fapolicyd lets scripts run anywhere. 126 is the shell's status for one that it may not start.
+may_run() {
+  cat /bin/sh >"$agent" && chmod 700 "$agent" && { "$agent" -c : || [ $? -ne 126 ]; }
+}
+
 # Memory first: that leaves nothing behind, and works on a full disk. Any of these may be noexec.
 for parent in /run /dev/shm /opt /var/lib /usr/local /root; do
   directory=$(mktemp -d "$parent/.kbundle.XXXXXX" 2>/dev/null) || continue
   agent=$directory/kbundle-agent
-  if echo '#!/bin/sh' >"$agent" && chmod 700 "$agent" && "$agent"; then
+  if may_run; then
     trap 'rm -rf "$directory"' EXIT
     trap exit HUP INT PIPE TERM
     take_staged || receive || exit

@@ -99,9 +99,12 @@ fn directories<'a>(node: &'a Node) -> [&'a Path; 4] {
 
 pub fn fapolicyd(node: &Node) -> Option<Part> {
     let rules = directories(node).map(|it| format!("allow perm=any all : dir={}/\n", it.display()));
+    // runc starts a copy of itself that fapolicyd does not see. If that needs libraries, it passes for a misuse of ld.so.
+    let libraries =
+        "allow perm=any uid=0 : trust=1\nallow perm=open uid=0 : path=/etc/ld.so.cache\n";
     let file = HostFile::public(
         paths::FAPOLICYD_RULES,
-        format!("{HEADER}{}", rules.concat()),
+        format!("{HEADER}{}{libraries}", rules.concat()),
     );
     is_due(node, FAPOLICYD, Check::Fapolicyd, paths::FAPOLICYD_RULES)
         .then(|| part(PartKind::Fapolicyd, FAPOLICYD, vec![file]))
@@ -139,7 +142,10 @@ pub fn effects(desired: &DesiredState, node: &Node, kind: PartKind) -> Vec<Strin
     } else {
         let places = directories(node).map(|it| it.display().to_string());
         (
-            format!("allow the programs in {}", places.join(", ")),
+            format!(
+                "allow the programs in {}, and let root use trusted libraries",
+                places.join(", ")
+            ),
             "restart fapolicyd",
             Check::Fapolicyd,
         )
