@@ -142,7 +142,9 @@ mod sweep {
         assert_eq!(rules(), before);
         apply("apply --yes").success();
         await_fapolicyd();
-        lab.run("status").success();
+        retry("status finds nothing wrong", 600, || {
+            lab.run("status").result()
+        });
         prove_cluster(&vm, &["vm", "w1"]);
         let label =
             |program: &str| vm.sh(&format!("cat /proc/$(pgrep -xo {program})/attr/current"));

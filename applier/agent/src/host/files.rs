@@ -62,7 +62,9 @@ fn replace(path: &Path, make: impl FnOnce(&Path) -> io::Result<()>) -> Result<()
     let name = path.file_name().unwrap_or_default().display();
     let temporary = directory.join(format!(".{name}{UNFINISHED}"));
     let result = (|| {
+        let made = directory.ancestors().take_while(|it| !occupied(it)).last();
         fs::create_dir_all(directory)?;
+        made.map_or(Ok(()), |it| relabel([it]).map_err(io::Error::other))?;
         if_present(fs::remove_file(&temporary))?;
         make(&temporary)?;
         fs::rename(&temporary, path)?;
