@@ -26,6 +26,7 @@ pub enum Check {
     Api,
     Backup,
     Base,
+    Budgets,
     Bundle,
     Ca,
     CaKey,
@@ -114,7 +115,8 @@ pub enum Check {
 impl Check {
     /// Those that `--skip-check` and `skip-checks` can name. The others guard against losing data,
     /// or mean that nothing could work.
-    pub const WAIVABLE: [Self; 27] = [
+    pub const WAIVABLE: [Self; 28] = [
+        Self::Budgets,
         Self::CgroupV1,
         Self::ChangedSettings,
         Self::Clock,

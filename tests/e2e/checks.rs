@@ -36,7 +36,7 @@ fn one_pass_finds_every_blocker() {
     );
     // None of these would take effect.
     for file in [
-        "/etc/cni/net.d/87-podman.conflist",
+        "/etc/cni/net.d/99-loopback.conf",
         "/etc/cni/net.d/05-old.conflist.bak",
         "/usr/lib/systemd/system/kubelet.service.d/10-kubeadm.conf",
         "/usr/lib/systemd/system/kubelet.service.d/20-masked.conf",

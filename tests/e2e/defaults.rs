@@ -108,12 +108,12 @@ mod sweep {
             let bundle = build(&lab, &upstream, &(manifest.clone() + &addons));
             let hosts = boot(&lab);
             inventory_of(&lab, &hosts);
-            lab.run_with("apply", &bundle).success();
-            prove_cluster(&hosts[0], &["cp1", "w1"]);
-            let status = lab.run("status");
+            let applied = lab.run_with("apply", &bundle);
             names
                 .split(' ')
-                .fold(status.success(), |status, name| status.says(name));
+                .fold(applied.success(), |it, name| it.says(name));
+            prove_cluster(&hosts[0], &["cp1", "w1"]);
+            lab.run("status").success();
         }
     }
 }

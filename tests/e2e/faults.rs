@@ -307,6 +307,12 @@ fn sweep(choose: &dyn Fn(&str) -> Option<Fault>, small_disks: &[&str]) {
         sweep.idle
     );
     assert!(survived > 0, "no fault took effect");
+    let must_write = |what: &&String| what.starts_with("DiskFull in deliver");
+    let count = |faults: &[String]| faults.iter().filter(must_write).count();
+    assert!(
+        count(&sweep.idle) < count(&sweep.landed).max(1),
+        "the disk did not fill"
+    );
 }
 
 /// The voters and the learners, as this control plane's own etcd has them.

@@ -26,11 +26,16 @@ mod sweep {
             assert!(!run.has_ended(), "the cut came after the run");
             drop(run);
             vm.power_on();
-            retry("a dry run gives a plan", 400, || {
-                lab.run(&format!("{line} --dry-run")).result()
-            });
         }
-        lab.run(line).success();
+        // Emulated, the API can take longer to return than a run waits for it.
+        let run = retry("the API is back", 400, || {
+            let run = lab.run(line);
+            match run.printed().contains("the cluster exists, but") {
+                true => Err(run),
+                false => Ok(run),
+            }
+        });
+        run.success();
         prove_cluster(vm, &["cp1"]);
     }
 
@@ -50,9 +55,16 @@ mod sweep {
             vm,
             &apply(&old),
             &[
-                &[("deliver", 20), ("install", 10), ("import", 40)],
+                &[("deliver", 10), ("install", 5)],
+                &[("import", 25)],
                 &[("init", 60)],
             ],
+        );
+        assert_eq!(
+            vm.sh(
+                "find /var/lib/containerd/*.overlayfs/snapshots/*/fs -path '*/bin/*' -type f -empty"
+            ),
+            ""
         );
         vm.kubectl("create configmap before");
         cut(

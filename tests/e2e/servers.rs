@@ -100,7 +100,7 @@ mod sweep {
         vm.try_sh("ufw status").says("Status: active");
         vm.sh("grep -q manage_etc_hosts /etc/hosts");
         vm.try_sh("journalctl -u kbundle-vip")
-            .success()
+            .says("keeping")
             .never_says("dropping");
 
         lab.run("remove vm --yes").success();
@@ -111,7 +111,7 @@ mod sweep {
     #[ignore = "needs root and the lab: run tests/run --all"]
     fn a_host_in_rhels_manner_gets_its_rules_by_consent_and_loses_them_in_a_reset() {
         let lab = Lab::new();
-        let (w1, vm) = (lab.boot("w1"), lab.boot_vm("vm", Manner::Rhel));
+        let (cp1, vm) = (lab.boot("cp1"), lab.boot_vm("vm", Manner::Rhel));
         let guards =
             "for unit in firewalld fapolicyd NetworkManager; do systemctl is-active $unit; done";
         // The rules that RHEL ships, but for the one that lets root's trusted programs run anything.
@@ -123,7 +123,8 @@ mod sweep {
             })
         };
         await_fapolicyd();
-        lab.inventory().control_plane(&vm).worker(&w1).write();
+        vm.sh("setenforce 1");
+        lab.inventory().control_plane(&cp1).worker(&vm).write();
         let apply = |line| lab.run_with(line, standard_bundle());
         let refused = apply("apply --json");
         refused.exits(3).says("fapolicyd");
@@ -142,15 +143,18 @@ mod sweep {
         assert_eq!(rules(), before);
         apply("apply --yes").success();
         await_fapolicyd();
-        retry("status finds nothing wrong", 600, || {
+        retry("status finds nothing wrong", 200, || {
             lab.run("status").result()
         });
-        prove_cluster(&vm, &["vm", "w1"]);
-        let label =
-            |program: &str| vm.sh(&format!("cat /proc/$(pgrep -xo {program})/attr/current"));
-        assert!(
-            label("coredns").contains(":container_t:s0:c") && label("etcd").contains(":spc_t:")
-        );
+        prove_cluster(&cp1, &["vm"]);
+        let pod = Pod::create(&cp1, "vm", BUSYBOX);
+        pod.wait_until_running();
+        pod.try_sh("cat /proc/self/attr/current")
+            .says(":container_t:s0:c");
+        drop(pod);
+        vm.try_sh("getenforce; cat /proc/$(pgrep -xo kube-proxy)/attr/current")
+            .says("Enforcing")
+            .says(":spc_t:");
         assert_eq!(vm.sh("restorecon -Rnv /etc/kbundle /etc/containerd /etc/systemd/system /etc/hosts /usr/local/bin /opt/cni /opt/kbundle/bin"), "");
         apply("apply").success().says("Nothing to do");
         assert!(

@@ -195,11 +195,18 @@ mod sweep {
             .clone()
             .set("upgrade.drain-timeout = '15s'")
             .write();
-        lab.apply(&["--dry-run"]).success().says(&format!(
-            "end default/{}, which nothing will start again",
-            pod.name
-        ));
-        lab.apply(&["--yes"])
+        kbundle_tests::retry("the budget is a blocker", 30, || {
+            let refused = lab.apply(&["--dry-run"]);
+            let is_named = refused.printed().contains("default/stuck lets no pod go");
+            is_named.then_some(()).ok_or(refused)
+        });
+        lab.apply(&["--dry-run", "--skip-check=budgets"])
+            .success()
+            .says(&format!(
+                "end default/{}, which nothing will start again",
+                pod.name
+            ));
+        lab.apply(&["--yes", "--skip-check=budgets"])
             .exits(1)
             .says("w1: drain")
             .says("disruption budget")

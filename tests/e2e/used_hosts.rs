@@ -33,12 +33,23 @@ mod sweep {
                 "/etc/systemd/system/kubelet.service.d/proxy.conf",
                 "[Service]\nEnvironment=HTTPS_PROXY=http://127.0.0.1:9\n",
             );
-            w1.sh("iptables -A FORWARD -j REJECT --reject-with icmp-host-prohibited
+            w1.write(
+                "/etc/kubernetes/manifests/kube-sealos-lvscare.yaml",
+                "{metadata: {name: lvscare}, spec: {containers: [{args: [--vs, '10.103.97.2:6443']}]}}",
+            );
+            w1.write(
+                "/run/systemd/system/kubelet.service.d/docker.conf",
+                "[Unit]\nRequires=cri-docker.socket\n",
+            );
+            w1.sh("iptables -A FORWARD -j REJECT --reject-with icmp-host-prohibited; iptables -A FORWARD -p udp -j ACCEPT
+                   iptables-legacy -P FORWARD DROP; iptables-legacy -t nat -N KUBE-SERVICES
+                   ip route add blackhole 10.96.0.0/12; ip route add blackhole default table 100; ip rule add to 10.128.0.0/9 lookup 100
                    ip route add blackhole 10.244.0.0/26; ip route add 10.244.1.0/24 via 10.77.0.99
                    nft 'table inet site { chain forward { type filter hook forward priority 0; policy drop; ct state established accept; }; }'");
             inventory.write();
             let refused = lab.run_with("apply --json", &bundle);
-            assert_eq!(refused.exits(3).blockers(), ["leftovers: w1"; 3]);
+            assert_eq!(refused.exits(3).blockers(), ["leftovers: w1"; 8]);
+            w1.sh("rm /etc/kubernetes/manifests/* /run/systemd/system/kubelet.service.d/*");
             refused.follow_remedies();
         })
     }

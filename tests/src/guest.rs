@@ -1,5 +1,5 @@
 //! A virtual machine, for what lab hosts share with this machine and so must not change or may lack: IPVS,
-//! cgroup v2, swap, modules, kernel-wide sysctls and the clock. It is emulated, so it needs no KVM and is slow.
+//! cgroup v2, swap, modules, kernel-wide sysctls and the clock. It is not on the lab's network.
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
@@ -9,7 +9,7 @@ use std::thread;
 
 use tempfile::TempDir;
 
-use crate::{Output, Run, Running, cache, wait_until};
+use crate::{Output, Run, Running, cache, vm, wait_until};
 
 /// QEMU has a network namespace to itself, so no other program can have this port.
 const SSH_PORT: u16 = 2222;
@@ -26,7 +26,7 @@ pub struct GuestFiles {
 pub struct Guest {
     qemu: Running,
     image: PathBuf,
-    _scratch: TempDir,
+    scratch: TempDir,
 }
 
 impl GuestFiles {
@@ -114,27 +114,17 @@ impl Guest {
             .run()
             .success();
 
+        let base = vm::qemu(2 << 30);
         let mut qemu = Command::new("setpriv");
         qemu.args(["--pdeathsig", "KILL", "unshare", "--net", "sh", "-c"]);
-        qemu.args([
-            r#"ip link set lo up && exec "$0" "$@""#,
-            "qemu-system-x86_64",
-        ]);
-        qemu.args([
-            "-accel",
-            "tcg",
-            "-smp",
-            "2",
-            "-m",
-            "2G",
-            "-nodefaults",
-            "-no-user-config",
-        ]);
-        qemu.args([
-            "-display", "none", "-serial", "stdio", "-kernel", "kernel", "-append",
-        ]);
+        qemu.arg(r#"ip link set lo up && exec "$0" "$@""#);
+        qemu.arg(base.get_program()).args(base.get_args());
+        qemu.arg("-kernel").arg(image.join("kernel")).arg("-append");
         qemu.arg("root=/dev/nvme0n1 rootwait rw init=/lib/systemd/systemd console=ttyS0 quiet mitigations=off");
-        qemu.args(["-drive", "file=disk,format=raw,if=none,id=root,snapshot=on"]);
+        qemu.arg("-drive").arg(format!(
+            "file={}/disk,format=raw,if=none,id=root,snapshot=on",
+            image.display()
+        ));
         qemu.args(["-device", "nvme,drive=root,serial=root", "-drive"]);
         qemu.arg(format!(
             "file={},format=raw,if=virtio,readonly=on",
@@ -145,14 +135,14 @@ impl Guest {
             "user,id=ssh,restrict=on,ipv6=off,hostfwd=tcp:127.0.0.1:{SSH_PORT}-:22"
         ));
         let qemu = qemu
-            .current_dir(&image)
+            .current_dir(scratch.path())
             .env("TMPDIR", scratch.path())
             .start();
 
         let mut guest = Self {
             qemu,
             image,
-            _scratch: scratch,
+            scratch,
         };
         guest.wait_for_boot(1);
         guest.sh("tar -C / -xf /dev/vda --keep-directory-symlink --skip-old-files");
@@ -218,7 +208,9 @@ impl Guest {
     }
 
     fn boots(&self) -> usize {
-        self.qemu.printed().matches("sshd is up").count()
+        vm::console(self.scratch.path())
+            .matches("sshd is up")
+            .count()
     }
 
     fn wait_for_boot(&mut self, number: usize) {
@@ -232,7 +224,8 @@ impl Guest {
 impl Drop for Guest {
     fn drop(&mut self) {
         if thread::panicking() {
-            eprintln!("===== the guest's console\n{}", self.qemu.printed());
+            let (errors, console) = (self.qemu.printed(), vm::console(self.scratch.path()));
+            eprintln!("===== the guest's console\n{errors}{console}");
         }
     }
 }

@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::os::unix::process::CommandExt;
+use std::path::Path;
 use std::process::{Command, Stdio};
 use std::thread;
 
@@ -17,6 +18,26 @@ pub enum Manner {
     Ubuntu,
     /// NetworkManager, firewalld, fapolicyd (off until it is enabled) and SELinux (permissive until it is told to enforce).
     Rhel,
+}
+
+/// The machine of `kbundle test`, with no disk or network card yet.
+pub(crate) fn qemu(memory_bytes: u64) -> Command {
+    let hardware = Hardware {
+        platform: Platform::Amd64,
+        cpus: 2,
+        memory_bytes,
+        further_disk_bytes: 0,
+        firmware: None,
+    };
+    let mut qemu = hardware.qemu();
+    // Emulated, newer instructions are slower than the code that does without them.
+    qemu.args(["-cpu", "Nehalem"]);
+    qemu
+}
+
+/// What the machine that was started in `directory` has printed.
+pub(crate) fn console(directory: &Path) -> String {
+    String::from_utf8_lossy(&fs::read(directory.join(CONSOLE)).unwrap_or_default()).into_owned()
 }
 
 impl Lab {
@@ -52,20 +73,10 @@ impl Host {
     }
 
     pub(crate) fn start_vm(&self) {
-        let hardware = Hardware {
-            platform: Platform::Amd64,
-            cpus: 2,
-            memory_bytes: 3 << 30,
-            further_disk_bytes: 0,
-            firmware: None,
-        };
-        let (base, port) = (hardware.qemu(), network::plug_tap(self.ip));
+        let (base, port) = (qemu(3 << 30), network::plug_tap(self.ip));
         let mut qemu = self.beside_operator();
         qemu.arg(base.get_program()).args(base.get_args());
-        // Emulated, newer instructions are slower than the code that does without them.
-        qemu.args([
-            "-cpu", "Nehalem", "-pidfile", "pid", "-kernel", "kernel", "-initrd", "initrd",
-        ]);
+        qemu.args(["-pidfile", "pid", "-kernel", "kernel", "-initrd", "initrd"]);
         let options = fs::read_to_string(self.directory().join("options")).unwrap();
         qemu.args([
             "-append",
@@ -97,8 +108,7 @@ impl Host {
         thread::spawn(move || qemu.wait());
 
         retry(&format!("{} has booted", self.name), 400, || {
-            let console = fs::read(self.directory().join(CONSOLE)).unwrap_or_default();
-            let said = fs::read_to_string(&log).unwrap() + &String::from_utf8_lossy(&console);
+            let said = fs::read_to_string(&log).unwrap() + &console(&self.directory());
             let state = self.try_sh("systemctl is-system-running --wait");
             ["running", "degraded"]
                 .contains(&state.stdout.trim())

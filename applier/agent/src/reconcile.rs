@@ -50,7 +50,7 @@ impl Wanted {
         system.network.pod_routes = read(paths::POD_ROUTES, &mut damaged)?.unwrap_or_default();
         let sources: Option<BTreeSet<_>> = read(paths::POD_SOURCES, &mut damaged)?;
         let nodes: BTreeSet<_> = read(paths::NODE_ADDRESSES, &mut damaged)?.unwrap_or_default();
-        system.network.pod_sources = sources.map(|sources| Vec::from_iter(&sources | &nodes));
+        system.network.pod_sources = sources.map(|it| it.union(&nodes).copied().collect());
         Ok(Self {
             system,
             api_name: read(paths::API_NAME, &mut damaged)?,
@@ -112,10 +112,11 @@ impl Wanted {
         let set = |(key, value): (&String, _)| {
             fs::write(sysctl_path(key), value).with_context(|| format!("setting {key}"))
         };
-        let mut sysctls: Vec<_> = self.differing_sysctls().collect();
         // Turning forwarding on drops advertised routes, unless this was set first.
-        sysctls.sort_by_key(|(key, _)| !key.ends_with(".accept_ra"));
-        let mut results: Vec<_> = sysctls.into_iter().map(set).collect();
+        let (first, rest): (Vec<_>, Vec<_>) = self
+            .differing_sysctls()
+            .partition(|(key, _)| key.ends_with(".accept_ra"));
+        let mut results: Vec<_> = first.into_iter().chain(rest).map(set).collect();
         if self.swap_is_unwanted() {
             results.push(command::run("swapoff", &["--all"]).map(drop));
         }

@@ -21,16 +21,16 @@ use crate::{
     render::{self, kubeadm, kubelet, labels_and_taints::Owned},
 };
 
-const HOSTS: &str = "host = [{ name = 'cp[1-2]', address = '10.0.0.[11-12]', role = 'master' }, { name = 'w1', address = '10.0.0.21', role = 'worker' }]";
+pub const HOSTS: &str = "host = [{ name = 'cp[1-2]', address = '10.0.0.[11-12]', role = 'master' }, { name = 'w1', address = '10.0.0.21', role = 'worker' }]";
 
-struct World {
+pub struct World {
     lock: Lock,
     inventory: Inventory,
-    hosts: Vec<ObservedHost>,
+    pub hosts: Vec<ObservedHost>,
 }
 
 impl World {
-    fn new(inventory: &str) -> Self {
+    pub fn new(inventory: &str) -> Self {
         let file = tempfile::NamedTempFile::new().unwrap();
         std::fs::write(&file, inventory).unwrap();
         let inventory = Inventory::read(file.path()).unwrap();
@@ -86,7 +86,7 @@ impl World {
         )
     }
 
-    fn blockers(&self) -> Vec<String> {
+    pub fn blockers(&self) -> Vec<String> {
         let desired = self.desired();
         let problems = checks::run(&desired, &blank(&desired), Vec::new(), true);
         problems
@@ -541,6 +541,19 @@ fn selinux_confines_a_new_hosts_pods_but_not_the_control_plane() {
         input
             .iter()
             .all(|it| it.expose().contains("/etc/kbundle/patches"))
+    );
+
+    // Or a backup would take the patch for an edit by hand.
+    let written = render::selinux::files(&desired, &desired.nodes[0]);
+    let host = &mut world.hosts[0];
+    assert_eq!(render::selinux::patches_in_use(host), None);
+    for file in written {
+        let paths = &mut host.facts.receipt.paths;
+        paths.insert(file.path, kbundle_protocol::Origin::Created);
+    }
+    assert_eq!(
+        render::selinux::patches_in_use(host),
+        Some("/etc/kbundle/patches")
     );
 }
 

@@ -32,6 +32,8 @@ pub struct Facts {
     pub active_units: BTreeSet<String>,
     /// Those that have stopped or failed, and that nothing is about to start.
     pub stopped_units: BTreeSet<String>,
+    /// Those that end again and again.
+    pub failing_units: BTreeSet<String>,
     pub directories: Vec<Directory>,
     pub kernel: Kernel,
     pub systemd: bool,
@@ -61,15 +63,44 @@ pub struct Facts {
 /// What an earlier install or the site may have left in a node's way.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Leftovers {
-    /// The drop-ins in effect that set the kubelet's or containerd's command.
-    pub command_drop_ins: Vec<PathBuf>,
+    /// The drop-ins in effect for the kubelet and containerd.
+    pub drop_ins: Vec<DropIn>,
+    /// Whether systemd gives every service a proxy, and if so its `NO_PROXY`.
+    pub default_proxy: Option<String>,
     /// The CNI configurations in the usual directory.
     pub pod_networks: Vec<PathBuf>,
-    /// The files beside kubeadm's manifests that the kubelet would run, each with its pod's `NAMESPACE/NAME`.
-    pub static_pods: Vec<(PathBuf, String)>,
-    /// Of a host that is in no cluster: where its added routes lead, and what `nft list ruleset` prints.
+    /// The files beside kubeadm's manifests that the kubelet would run.
+    pub static_pods: Vec<StrayPod>,
+    /// The rest is only of a host that is in no cluster. Where its added routes lead.
     pub routes: Vec<ipnet::IpNet>,
+    /// Those of them that lead nowhere, such as a `blackhole`.
+    pub dead_ends: Vec<ipnet::IpNet>,
+    /// What `ip rule` and `ip route show table all` print, for both families.
+    pub policy_routing: Vec<(String, String)>,
+    /// What `nft list ruleset` prints.
     pub ruleset: String,
+    /// Each variant of iptables, other than the host's default, that holds an earlier kube-proxy's rules.
+    pub stale_iptables: Vec<String>,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct DropIn {
+    pub path: PathBuf,
+    /// The program of its last `ExecStart`, which is empty if that only clears the command.
+    pub program: Option<String>,
+    /// A program, file or unit without which the service does not start, and which the host lacks.
+    pub missing: Option<String>,
+    pub sets_proxy: bool,
+    pub no_proxy: Option<String>,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct StrayPod {
+    pub path: PathBuf,
+    /// `NAMESPACE/NAME`.
+    pub name: String,
+    /// Those that its manifest names.
+    pub addresses: Vec<IpAddr>,
 }
 
 /// Where the files that kbundle has written put each service's data.
@@ -101,6 +132,7 @@ pub struct Kernel {
     pub modules: BTreeSet<String>,
     pub ipvs: bool,
     pub swap: bool,
+    pub selinux: bool,
     pub selinux_enforcing: bool,
     /// SELinux is on, and its policy has the types for containers.
     pub selinux_knows_containers: bool,

@@ -64,7 +64,7 @@ pub fn peer_files(
             routes.extend(via.map(|&via| PodRoute { range, via }));
         }
     }
-    routes.sort();
+    routes.sort_unstable();
     let addresses = BTreeSet::from_iter(
         peers
             .iter()

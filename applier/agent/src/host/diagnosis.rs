@@ -71,7 +71,7 @@ pub fn collect() -> BTreeMap<String, Secret> {
         for container in files::entries(&pod) {
             let mut logs = files::entries(&container);
             logs.retain(|log| log.extension().is_some_and(|ending| ending == "log"));
-            logs.sort_by_key(|log| log.metadata().and_then(|log| log.modified()).ok());
+            logs.sort_unstable_by_key(|log| log.metadata().and_then(|log| log.modified()).ok());
             // The life before this one says why it ended.
             for log in logs.iter().rev().take(2) {
                 let text = tail(log).unwrap_or_else(|error| format!("not read: {error}\n"));

@@ -106,7 +106,7 @@ pub fn name_of(path: &Path) -> &str {
 pub fn entries(directory: &Path) -> Vec<PathBuf> {
     let entries = fs::read_dir(directory).into_iter().flatten().flatten();
     let mut paths: Vec<_> = entries.map(|entry| entry.path()).collect();
-    paths.sort();
+    paths.sort_unstable();
     paths
 }
 
@@ -123,6 +123,18 @@ pub fn path_of(file: &File) -> String {
 
 pub fn sync(path: &Path) -> io::Result<()> {
     File::open(path)?.sync_all()
+}
+
+/// Syncs the system's own file systems, before a receipt vouches for what other programs wrote or deleted there.
+pub fn sync_system() -> io::Result<()> {
+    let open = |path| File::open(path).ok();
+    for directory in ["/", "/etc", "/opt", "/usr", "/var/lib"]
+        .into_iter()
+        .filter_map(open)
+    {
+        rustix::fs::syncfs(directory)?;
+    }
+    Ok(())
 }
 
 pub fn has_selinux() -> bool {

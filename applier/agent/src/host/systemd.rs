@@ -9,6 +9,8 @@ pub struct UnitState {
     pub active: bool,
     /// Inactive or failed, with no start queued.
     pub stopped: bool,
+    /// It has been restarted many times, and has ended again.
+    pub failing: bool,
     pub enabled: bool,
     pub exists: bool,
 }
@@ -21,7 +23,7 @@ pub fn states(units: &[&str]) -> Result<Vec<UnitState>> {
     let arguments = [
         &[
             "show",
-            "--property=LoadState,ActiveState,UnitFileState,Job",
+            "--property=LoadState,ActiveState,UnitFileState,Job,SubState,NRestarts",
             "--",
         ],
         units,
@@ -30,7 +32,10 @@ pub fn states(units: &[&str]) -> Result<Vec<UnitState>> {
     let text = command::run("systemctl", &arguments)?;
     let state = |block: &str| {
         let has = |property| block.lines().any(|line| line == property);
+        let restarts = block.lines().find_map(|it| it.strip_prefix("NRestarts="));
         UnitState {
+            failing: has("SubState=auto-restart")
+                && restarts.and_then(|it| it.parse::<u32>().ok()) >= Some(10),
             active: has("ActiveState=active"),
             stopped: has("LoadState=loaded")
                 && has("Job=")

@@ -14,6 +14,7 @@ use kbundle_bundles::{Blob, Digest};
 use kbundle_protocol::{HostImage, ImageSet, MANIFEST_TYPE, paths};
 use serde_json::json;
 
+use super::unsynced;
 use crate::{
     host::{command, files},
     store::Store,
@@ -41,7 +42,7 @@ fn ctr_at(socket: &Path) -> Command {
     ctr
 }
 
-fn ask(set: &ImageSet, arguments: &[&str]) -> Result<String> {
+pub(super) fn ask(set: &ImageSet, arguments: &[&str]) -> Result<String> {
     let mut ctr = ctr(set);
     ctr.args(arguments);
     command::attempt(ctr)?.checked(&format!("ctr {}", arguments[..2].join(" ")))
@@ -77,7 +78,7 @@ pub fn names(socket: &Path, filters: impl Iterator<Item = String>) -> Result<BTr
     // Without --quiet, ctr reads every image's manifest to add up its size.
     list.args(["images", "list", "--quiet"]).args(filters);
     let listing = command::attempt(list)?.checked("ctr images list")?;
-    Ok(listing.lines().map(str::to_owned).collect())
+    Ok(tree(listing.lines().map(str::to_owned)))
 }
 
 /// The images that containerd lacks under one of their names, or has not pinned.
@@ -114,7 +115,7 @@ fn filters(image: &HostImage) -> impl Iterator<Item = String> {
 pub fn missing(store: &Store, set: &ImageSet) -> Result<Vec<String>> {
     let listed = listed(store)?;
     let listed: BTreeMap<_, _> = tree(listed.iter().map(|image| (image.name(), image)));
-    let lacking: BTreeSet<_> = lacking(set)?.into_iter().map(HostImage::name).collect();
+    let lacking: BTreeSet<_> = tree(lacking(set)?.into_iter().map(HostImage::name));
     let missing = set
         .images
         .iter()
@@ -162,7 +163,7 @@ pub fn untag(store: &Store, socket: &Path, names: &[String]) -> Result<()> {
 pub fn import(store: &Store, mut set: ImageSet) -> Result<()> {
     let _turn = take_turn(store)?;
     import_lacking(store, &set)?;
-    let taken = BTreeSet::from_iter(set.images.iter().flat_map(|image| image.names.clone()));
+    let taken: BTreeSet<_> = tree(set.images.iter().flat_map(|image| image.names.clone()));
     let mut displaced = BTreeSet::new();
     for mut earlier in listed(store)? {
         if taken.contains(earlier.name()) {
@@ -196,7 +197,7 @@ pub fn import(store: &Store, mut set: ImageSet) -> Result<()> {
 /// Leaves to the kubelet's collector the images that are no longer listed.
 fn unpin_unlisted(set: &ImageSet) -> Result<()> {
     let pins = names(&set.socket, [format!("name~=\"^{PIN_NAME}\"")].into_iter())?;
-    let wanted = BTreeSet::from_iter(set.images.iter().map(pin_name));
+    let wanted: BTreeSet<_> = tree(set.images.iter().map(pin_name));
     for name in pins
         .difference(&wanted)
         .filter(|it| it.starts_with(PIN_NAME))
@@ -222,7 +223,7 @@ pub fn retain(
         return Ok(Default::default());
     };
     let containers = ask(&set, &["containers", "list"])?;
-    let in_use: BTreeSet<_> = containers.split_whitespace().collect();
+    let in_use: BTreeSet<_> = tree(containers.split_whitespace());
     let stays = |image: &HostImage| {
         is_wanted(image)
             || in_use.contains(&*image.config.digest.to_string())
@@ -267,16 +268,15 @@ fn take_turn(store: &Store) -> Result<File> {
 }
 
 fn import_lacking(store: &Store, set: &ImageSet) -> Result<()> {
+    unsynced::settle(store, set)?;
     let images = lacking(set)?;
     if images.is_empty() {
         return Ok(());
     }
+    unsynced::note(store, &images)?;
     let imported = hand_over(store, set, &images);
     imported.and(release_layers(set))?;
-    // containerd does not sync the layers that it unpacks, and a power cut would leave them empty.
-    if let Ok(root) = File::open(&set.root) {
-        rustix::fs::syncfs(root)?;
-    }
+    unsynced::settle(store, set)?;
     for image in images {
         ask(
             set,

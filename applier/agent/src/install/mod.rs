@@ -6,3 +6,4 @@ pub mod packages;
 pub mod parts;
 pub mod programs;
 pub mod site_files;
+mod unsynced;

@@ -10,7 +10,7 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use kbundle_bundles::Blob;
-use kbundle_protocol::{AgentError, DataDirs, ErrorKind, RestoreEtcd, Unfinished, paths};
+use kbundle_protocol::{AgentError, DataDirs, ErrorKind, RestoreEtcd, Stage, Unfinished, paths};
 use rustix::fs::{CWD, RenameFlags, renameat_with};
 use serde_json::Value;
 
@@ -27,7 +27,15 @@ use crate::{
 
 pub fn set_aside(store: &Store, dirs: &DataDirs) -> Result<PathBuf> {
     let now = humantime::format_rfc3339_seconds(SystemTime::now());
-    let aside = store.root().join(format!("before-restore/{now}"));
+    let (all, receipt) = (store.root().join("before-restore"), receipt::read()?);
+    // What a restore that was cut off has made is only a copy of the backup.
+    let is_retry = receipt.unfinished.contains(&Unfinished::Rejoin)
+        && receipt.membership.is_none_or(|it| it.stage != Stage::Done);
+    let first = files::entries(&all).pop().filter(|_| is_retry);
+    let aside = match &first {
+        Some(first) => first.join(format!("retry-{now}")),
+        None => all.join(now.to_string()),
+    };
     DirBuilder::new()
         .recursive(true)
         .mode(0o700)
@@ -49,12 +57,13 @@ pub fn set_aside(store: &Store, dirs: &DataDirs) -> Result<PathBuf> {
         .keys()
         .filter(|path| path.ends_with("10-kbundle.conflist"));
     bridges.try_for_each(|path| receipt::release(path))?;
+    files::sync_system()?;
     receipt::update(|receipt| {
         receipt.set_aside();
         Ok(())
     })?;
     files::remove(&checkpoint::root())?;
-    Ok(aside)
+    Ok(first.unwrap_or(aside))
 }
 
 fn move_into(path: &Path, directory: &Path) -> Result<()> {

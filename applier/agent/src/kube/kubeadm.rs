@@ -50,16 +50,20 @@ pub fn run(generation: &Path, call: Kubeadm) -> Result<Finished> {
 
     // kubeadm syncs nothing. A power cut that emptied a new voter's etcd manifest would end quorum.
     let (running, ended) = mpsc::channel::<()>();
+    let mut synced = Ok(());
     let output = thread::scope(|scope| {
+        let synced = &mut synced;
         scope.spawn(move || {
-            while ended.recv_timeout(Duration::from_millis(250)) == Err(RecvTimeoutError::Timeout) {
-                sync_output();
+            while synced.is_ok()
+                && ended.recv_timeout(Duration::from_millis(250)) == Err(RecvTimeoutError::Timeout)
+            {
+                *synced = sync_output();
             }
         });
         let _running = running;
         command::attempt(kubeadm)
     })?;
-    sync_output();
+    synced.and(sync_output())?;
     Ok(Finished {
         success: output.success,
         output: output.text.into(),
@@ -93,13 +97,22 @@ fn output() -> impl Iterator<Item = PathBuf> {
         .flat_map(|directory| files::entries(Path::new(directory)))
 }
 
-fn sync_output() {
-    for path in output() {
+fn sync_output() -> Result<()> {
+    // An upgrade writes the manifests there, and then moves them.
+    let mut drafts = files::entries(&Path::new(paths::KUBERNETES).join("tmp"));
+    drafts.retain(|it| files::name_of(it).starts_with("kubeadm-upgraded-manifests"));
+    for path in drafts
+        .iter()
+        .flat_map(|it| files::entries(it))
+        .chain(output())
+    {
         if path.is_file() || path.is_dir() {
             // Files come and go while kubeadm works.
-            files::sync(&path).ok();
+            let synced = files::if_present(files::sync(&path));
+            synced.with_context(|| format!("syncing {}", path.display()))?;
         }
     }
+    Ok(())
 }
 
 pub fn record(membership: Membership) -> Result<()> {
@@ -151,6 +164,8 @@ pub fn discard(leftover: &Leftover) -> Result<()> {
         }
         Leftover::Addressed => {
             ensure!(progress == Some((Entry::Init, Stage::Prepared)), refusal);
+            // A container that started now would get a directory in place of its kubeconfig.
+            systemd::stop("kubelet.service")?;
             let certificates = ["apiserver", "etcd/server", "etcd/peer"]
                 .map(|stem| ["crt", "key"].map(|ending| format!("{PKI}/{stem}.{ending}")));
             paths::kubeconfigs()

@@ -17,14 +17,14 @@ const LEGACY_TABLES: [&str; 2] = [
 pub struct Generation([u8; 4]);
 
 impl Generation {
-    /// `None` where it would not tell: without nftables, or with tables of iptables' legacy backend.
+    /// Whether the host also has tables of iptables' legacy backend.
+    pub fn misses_some() -> bool {
+        let has_any = |list| fs::read(list).is_ok_and(|names| !names.is_empty());
+        LEGACY_TABLES.into_iter().any(has_any)
+    }
+
+    /// `None` without nftables.
     pub fn read() -> Option<Self> {
-        if LEGACY_TABLES
-            .iter()
-            .any(|list| fs::read(list).is_ok_and(|names| !names.is_empty()))
-        {
-            return None;
-        }
         let replies = Netlink::open(NETLINK_NETFILTER)
             .ok()?
             .request(NFT_MSG_GETGEN, 0, &[0; 4])

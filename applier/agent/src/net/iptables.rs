@@ -1,4 +1,6 @@
-//! An iptables chain of kbundle's own, reached from the end of a built-in one.
+//! An iptables chain of kbundle's own, reached from a built-in one: at its end, or before a rule that turns all away.
+
+use std::fs;
 
 use anyhow::{Context, Result};
 
@@ -16,7 +18,7 @@ pub struct Chain {
 
 #[derive(Clone)]
 pub struct Iptables {
-    name: &'static str,
+    pub name: String,
     tool: Tool,
 }
 
@@ -25,15 +27,37 @@ pub struct Parent {
     iptables: Iptables,
     chain: Chain,
     listing: Vec<String>,
+    /// The position of the site's first rule that turns every packet away.
+    closing: Option<usize>,
 }
 
 impl Iptables {
     pub fn find(family: Family) -> Option<Self> {
-        let name = match family {
-            Family::V4 => "iptables",
-            Family::V6 => "ip6tables",
-        };
-        Tool::find(name).map(|tool| Self { name, tool })
+        Self::named(match family {
+            Family::V4 => "iptables".to_owned(),
+            Family::V6 => "ip6tables".to_owned(),
+        })
+    }
+
+    fn named(name: String) -> Option<Self> {
+        Tool::find(&name).map(|tool| Self { name, tool })
+    }
+
+    /// The other backend, where it may have this table. The kernel heeds the rules of both.
+    pub fn other_backend(&self, table: &str) -> Option<Self> {
+        // To list a legacy table would load it.
+        let names = self.name.replace("tables", "_tables_names");
+        let has_legacy = fs::read_to_string(format!("/proc/thread-self/net/{names}"))
+            .is_ok_and(|it| it.contains(table));
+        let variant = |backend| Self::named(format!("{}-{backend}", self.name));
+        let mut variants = variant("nft")
+            .into_iter()
+            .chain(variant("legacy").filter(|_| has_legacy));
+        variants.find(|it| !it.tool.is(&self.tool))
+    }
+
+    pub fn has_chain(&self, table: &str, chain: &str) -> bool {
+        self.list(table, chain).is_ok()
     }
 
     /// `None` where iptables cannot use the table: the kernel lacks it, or the site fills it with nft.
@@ -42,6 +66,7 @@ impl Iptables {
         match self.list(chain.table, chain.parent) {
             Ok(listing) => Ok(Some(Parent {
                 iptables: self.clone(),
+                closing: self.closing_rule(chain.table, &listing),
                 chain,
                 listing,
             })),
@@ -54,6 +79,43 @@ impl Iptables {
             }
             Err(error) => Err(error),
         }
+    }
+
+    fn closing_rule(&self, table: &str, listing: &[String]) -> Option<usize> {
+        for (position, line) in listing.iter().enumerate() {
+            let words = shlex::split(line).unwrap_or_default();
+            let words = Vec::from_iter(words.iter().map(String::as_str));
+            let ([
+                "-A",
+                _,
+                "-m",
+                "comment",
+                "--comment",
+                _,
+                "-j" | "-g",
+                target,
+                ..,
+            ]
+            | ["-A", _, "-j" | "-g", target, ..]) = words[..]
+            else {
+                continue;
+            };
+            // iptables refuses chains that form a loop.
+            let leads_to_one = || {
+                let inner = self.list(table, target).unwrap_or_default();
+                self.closing_rule(table, &inner).is_some()
+            };
+            match target {
+                "ACCEPT" | "RETURN" => return None,
+                "DROP" | "REJECT" => return Some(position),
+                _ if table != "filter"
+                    || target.starts_with("KUBE-")
+                    || target.starts_with("KBUNDLE-") => {}
+                _ if leads_to_one() => return Some(position),
+                _ => {}
+            }
+        }
+        None
     }
 
     fn list(&self, table: &str, chain: &str) -> Result<Vec<String>> {
@@ -74,31 +136,11 @@ impl Iptables {
 }
 
 impl Parent {
-    /// By its policy, or by its last rule.
+    /// By its policy, or by a rule.
     pub fn drops_by_default(&self) -> bool {
         self.listing
             .contains(&format!("-P {} DROP", self.chain.parent))
-            || self.closing_rule().is_some()
-    }
-
-    /// The number of the site's last rule, if that turns every packet away.
-    fn closing_rule(&self) -> Option<usize> {
-        let prefix = format!("-A {} ", self.chain.parent);
-        let rules = self
-            .listing
-            .iter()
-            .filter_map(|line| line.strip_prefix(&prefix));
-        let (index, last) = rules
-            .filter(|rule| rule.strip_prefix("-j ") != Some(self.chain.name))
-            .enumerate()
-            .last()?;
-        let words = shlex::split(last)?;
-        let skipped = if last.starts_with("-m comment ") {
-            4
-        } else {
-            0
-        };
-        matches!(words.get(skipped..)?, [verb, target, ..] if verb == "-j" && ["DROP", "REJECT"].contains(&&**target)).then_some(index + 1)
+            || self.closing.is_some()
     }
 
     /// What it takes for the chain to hold `rules`, spelt as `iptables -S` spells them. With none, it should not exist.
@@ -109,21 +151,22 @@ impl Parent {
             name,
         } = self.chain;
         let jump = format!("{parent} -j {name}");
-        let jumps = self
-            .listing
-            .iter()
-            .filter(|line| **line == format!("-A {jump}"))
-            .count();
+        let count = |lines: &[String]| {
+            lines
+                .iter()
+                .filter(|it| **it == format!("-A {jump}"))
+                .count()
+        };
+        let jumps = count(&self.listing);
+        let reached = count(&self.listing[..self.closing.unwrap_or(self.listing.len())]);
         let rules: Vec<_> = rules
             .iter()
             .map(|rule| format!("-A {name} {rule}"))
             .collect();
-        let closing = self.closing_rule();
-        let is_reached = closing.is_none() || self.listing.last() != Some(&format!("-A {jump}"));
         let holds = if rules.is_empty() {
             jumps == 0
         } else {
-            jumps == 1 && is_reached && self.iptables.list(table, name)?.iter().skip(1).eq(&rules)
+            (jumps, reached) == (1, 1) && self.iptables.list(table, name)?.iter().skip(1).eq(&rules)
         };
         if holds {
             return Ok(None);
@@ -137,8 +180,9 @@ impl Parent {
             "no longer wanted"
         } else {
             script.extend(rules);
-            script.push(closing.map_or(format!("-A {jump}"), |number| {
-                format!("-I {parent} {number} -j {name}")
+            // The policy is the listing's first line, so a rule's position is its number.
+            script.push(self.closing.map_or(format!("-A {jump}"), |number| {
+                format!("-I {parent} {} -j {name}", number - reached)
             }));
             "missing or changed"
         };

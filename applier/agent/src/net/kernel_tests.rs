@@ -282,6 +282,54 @@ fn pods_pass_before_a_last_rule_that_rejects_all() {
 
 #[test]
 #[ignore = "needs root: run tests/run"]
+fn pods_pass_wherever_and_in_whichever_backend_all_is_turned_away() {
+    for close in [
+        "iptables -A FORWARD -j REJECT; iptables -A FORWARD -s 10.244.0.0/16 -j ACCEPT",
+        "iptables -N SITE; iptables -A SITE -p udp -j ACCEPT; iptables -A SITE -j DROP; iptables -A FORWARD -j SITE",
+        "iptables-legacy -P FORWARD DROP",
+    ] {
+        let (site, network) = (Site::new(), network());
+        let rules = || site.node.shell("iptables -S; iptables-legacy -S");
+        site.node.shell(close);
+        let before = rules();
+        site.ensure(&network).unwrap();
+        site.assert_only_outbound_traffic_is_masqueraded();
+        assert_eq!(site.differences(&network), [""; 0]);
+        site.ensure(&Network::default()).unwrap();
+        assert_eq!(rules(), before);
+    }
+}
+
+#[test]
+#[ignore = "needs root: run tests/run"]
+fn a_closed_input_chain_lets_pods_reach_the_api_and_nothing_else() {
+    let (site, network) = (Site::new(), network());
+    site.node.shell("iptables -A INPUT -j REJECT; iptables -t nat -A PREROUTING -d 10.96.0.1 -p tcp -j DNAT --to 192.0.2.1:6443");
+    let _api = site
+        .node
+        .enter(|| TcpListener::bind("0.0.0.0:6443").unwrap());
+    let _other = site.node.enter(|| TcpListener::bind("0.0.0.0:22").unwrap());
+    let reaches = |to: &str| site.pod.enter(|| TcpStream::connect(to).is_ok());
+    assert!(!reaches("10.96.0.1:443"));
+    site.ensure(&network).unwrap();
+    assert!(reaches("10.96.0.1:443") && !reaches("192.0.2.1:22"));
+    site.node.shell("ip6tables -P INPUT DROP");
+    site.ensure(&network).unwrap();
+    assert_eq!(site.differences(&network), [""; 0]);
+}
+
+#[test]
+#[ignore = "needs root: run tests/run"]
+fn an_earlier_kube_proxys_rules_in_the_other_backend_are_found() {
+    let node = Namespace::new();
+    node.shell("iptables -t nat -N KUBE-SERVICES");
+    assert_eq!(node.enter(super::stale_service_rules), [""; 0]);
+    node.shell("iptables-legacy -t nat -N KUBE-SERVICES");
+    assert_eq!(node.enter(super::stale_service_rules), ["iptables-legacy"]);
+}
+
+#[test]
+#[ignore = "needs root: run tests/run"]
 fn the_generation_changes_only_with_the_rules() {
     let node = Namespace::new();
     let read = || node.enter(super::Generation::read);

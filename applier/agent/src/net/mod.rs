@@ -35,18 +35,24 @@ pub fn ensure(network: &Network) -> Result<()> {
     make_all(inspect(network, Tool::find("nft").as_ref()))
 }
 
+/// Nothing tells of a change to iptables' legacy tables, so they are looked at once in so many passes.
+const LEGACY_PASSES: u32 = 6;
+
 /// Does what [`ensure`] does again and again, and also keeps pods' hostPorts.
 #[derive(Default)]
 pub struct Upkeep {
     /// What the packet rules were last found right for. To look again takes several processes.
     checked: Option<(Generation, Network)>,
+    passes: u32,
 }
 
 impl Upkeep {
     pub fn ensure(&mut self, network: &Network) -> Result<()> {
         let now = Generation::read().map(|it| (it, network.clone()));
         let mut parts = vec![route_repairs(network)];
-        if now.is_none() || now != self.checked {
+        self.passes = self.passes.wrapping_add(1);
+        let is_due = self.passes.is_multiple_of(LEGACY_PASSES) && Generation::misses_some();
+        if now.is_none() || now != self.checked || is_due {
             parts.extend(pod_traffic::inspect(network, Tool::find("nft").as_ref()));
             parts.push(Ok(host_ports::repairs()));
         }
@@ -65,6 +71,20 @@ pub fn differences(network: &Network) -> Result<Vec<String>> {
         .flatten()
         .map(|repair| repair.difference)
         .collect())
+}
+
+/// kube-proxy takes over its rules in one backend of iptables, and those in the other would send Services astray.
+pub fn stale_service_rules() -> Vec<String> {
+    let stale = |family| {
+        let other = iptables::Iptables::find(family)?.other_backend("nat")?;
+        other
+            .has_chain("nat", "KUBE-SERVICES")
+            .then_some(other.name)
+    };
+    [Family::V4, Family::V6]
+        .into_iter()
+        .filter_map(stale)
+        .collect()
 }
 
 /// Tells systemd that a `Type=notify` service is up. Does nothing elsewhere.

@@ -1,7 +1,9 @@
 //! The rules that let pods' traffic through the node and out of the cluster, and keep strangers from pods.
 
+use std::net::IpAddr;
+
 use anyhow::{Result, anyhow};
-use ipnet::IpNet;
+use ipnet::{IpAdd, IpNet};
 use kbundle_protocol::Network;
 
 use super::{
@@ -23,6 +25,11 @@ const FORWARD: iptables::Chain = iptables::Chain {
     parent: "FORWARD",
     name: "KBUNDLE-FORWARD",
 };
+const INPUT: iptables::Chain = iptables::Chain {
+    table: "filter",
+    parent: "INPUT",
+    name: "KBUNDLE-INPUT",
+};
 
 /// In `mangle`, where no rule of the site's or of kube-proxy's can accept a packet first.
 const GUARD: iptables::Chain = iptables::Chain {
@@ -36,6 +43,8 @@ const BRIDGE: &str = "cni0";
 #[derive(Default)]
 struct Ranges {
     pods: Vec<IpNet>,
+    /// The address of the Service `kubernetes`.
+    api: Option<IpAddr>,
     /// All who may open a connection to a pod. `None` is anyone.
     sources: Option<Vec<IpNet>>,
 }
@@ -53,7 +62,13 @@ impl Ranges {
         let pods = own(&network.masquerade);
         let listed = network.pod_sources.as_deref().filter(|_| !pods.is_empty());
         let sources = listed.map(|listed| IpNet::aggregate(&[own(listed), pods.clone()].concat()));
+        let services = own(&network.virtual_ranges).into_iter().next();
+        let api = services.filter(|it| !pods.is_empty() && it.prefix_len() < it.max_prefix_len());
         Self {
+            api: api.map(|range| match range.network() {
+                IpAddr::V4(ip) => ip.saturating_add(1).into(),
+                IpAddr::V6(ip) => ip.saturating_add(1).into(),
+            }),
             pods,
             sources: sources.filter(|all| all.iter().all(|range| range.prefix_len() > 0)),
         }
@@ -74,10 +89,25 @@ pub(super) fn inspect(network: &Network, nft: Option<&Tool>) -> Vec<Result<Vec<R
             &for_iptables.pods,
         ));
         if let Some(iptables) = &iptables {
-            parts.extend([
-                guard_with_iptables(iptables, for_iptables),
-                forward(iptables, &ranges.pods),
-            ]);
+            parts.push(guard_with_iptables(iptables, for_iptables));
+            let pods = ranges
+                .pods
+                .iter()
+                .flat_map(|range| ["-s", "-d"].map(|side| format!("{side} {range} -j ACCEPT")));
+            // A control plane's own pods reach its API server from the bridge.
+            let api = ranges
+                .api
+                .map(|ip| format!("-i {BRIDGE} -m conntrack --ctorigdst {ip} -j ACCEPT"));
+            let pods = Vec::from_iter(pods);
+            for backend in [iptables]
+                .into_iter()
+                .chain(&iptables.other_backend("filter"))
+            {
+                parts.extend([
+                    open(backend, FORWARD, &pods),
+                    open(backend, INPUT, api.as_slice()),
+                ]);
+            }
         }
     }
     parts
@@ -104,6 +134,7 @@ fn with_nft(
     Ranges {
         pods: ranges,
         sources,
+        ..
     }: &Ranges,
 ) -> Result<Option<Repair>> {
     let ip = nft::keyword(family);
@@ -206,24 +237,11 @@ fn guard_with_iptables(iptables: &Iptables, ranges: &Ranges) -> Result<Option<Re
     }
 }
 
-/// Docker, ufw and some cloud images close FORWARD, which no other table's accept can overrule.
-fn forward(iptables: &Iptables, ranges: &[IpNet]) -> Result<Option<Repair>> {
-    let Some(parent) = iptables.parent_of(FORWARD)? else {
-        return Ok(None);
-    };
-    let ranges = if parent.drops_by_default() {
-        ranges
-    } else {
-        &[]
-    };
-    let rules: Vec<_> = ranges
-        .iter()
-        .flat_map(|range| {
-            [
-                format!("-s {range} -j ACCEPT"),
-                format!("-d {range} -j ACCEPT"),
-            ]
-        })
-        .collect();
-    parent.repair(&rules)
+/// Docker, ufw and some cloud images close iptables' chains, which no other table's accept can overrule.
+fn open(iptables: &Iptables, chain: iptables::Chain, rules: &[String]) -> Result<Option<Repair>> {
+    match iptables.parent_of(chain)? {
+        Some(parent) if parent.drops_by_default() => parent.repair(rules),
+        Some(parent) => parent.repair(&[]),
+        None => Ok(None),
+    }
 }

@@ -228,14 +228,18 @@ fn owned_by(owner: Owner) -> Result<BTreeSet<Route>> {
     ))
 }
 
-/// The destinations of the routes that neither kbundle nor an interface's address has made.
-pub fn foreign() -> Result<Vec<IpNet>> {
+/// The destinations of the routes that neither kbundle nor an interface's address has made, and those of them that lead nowhere.
+pub fn foreign() -> Result<(Vec<IpNet>, Vec<IpNet>)> {
     const KERNEL: u8 = 2;
     let own = [KERNEL, Owner::NETWORK.protocol, Owner::KEEPER.protocol];
-    let routes = main_table()?
-        .into_iter()
-        .filter(|(header, _)| !own.contains(&header.protocol.into()));
-    Ok(routes.map(|(_, route)| route.range).collect())
+    let (mut all, mut dead_ends) = (Vec::new(), Vec::new());
+    for (header, route) in main_table()? {
+        if !own.contains(&header.protocol.into()) {
+            all.push(route.range);
+            dead_ends.extend((header.kind != RouteType::Unicast).then_some(route.range));
+        }
+    }
+    Ok((all, dead_ends))
 }
 
 fn main_table() -> Result<Vec<(RouteHeader, Route)>> {

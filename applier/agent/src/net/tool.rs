@@ -29,6 +29,11 @@ impl Tool {
             .map(|path| Self { path })
     }
 
+    /// Whether both names lead to one program.
+    pub fn is(&self, other: &Self) -> bool {
+        self.path.canonicalize().ok() == other.path.canonicalize().ok()
+    }
+
     /// Returns standard output. An error ends with what the program said, untranslated.
     pub fn run(&self, arguments: &[&str], input: &str) -> Result<String> {
         let command_line = || format!("`{} {}`", self.path.display(), arguments.join(" "));

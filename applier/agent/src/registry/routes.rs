@@ -94,7 +94,8 @@ impl Registry {
         let path = match request.path {
             "/v2" | "/v2/" => return Ok(Response::json(StatusCode::OK, json!({}))),
             "/v2/_catalog" => {
-                let repositories = BTreeSet::from_iter(names().map(|(repository, _)| repository));
+                let repositories: BTreeSet<_> =
+                    crate::trees::tree(names().map(|(repository, _)| repository));
                 return Ok(Response::json(
                     StatusCode::OK,
                     json!({"repositories": repositories}),
@@ -125,7 +126,7 @@ impl Registry {
         match kind {
             "tags" if reference == "list" && own.next().is_some() => {
                 let tags = names().filter(|(own, tag)| *own == repository && !tag.contains(':'));
-                let tags = BTreeSet::from_iter(tags.map(|(_, tag)| tag));
+                let tags: BTreeSet<_> = crate::trees::tree(tags.map(|(_, tag)| tag));
                 Ok(Response::json(
                     StatusCode::OK,
                     json!({"name": name, "tags": tags}),

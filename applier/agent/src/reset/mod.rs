@@ -100,6 +100,7 @@ pub fn erase(store: &Store, dirs: &DataDirs) -> Result<Vec<String>> {
             copies.display()
         ));
     }
+    files::sync_system()?;
     files::remove(&baseline::location())?;
     clear_own(paths::STATE, |name| {
         [
@@ -114,12 +115,7 @@ pub fn erase(store: &Store, dirs: &DataDirs) -> Result<Vec<String>> {
     clear_own(paths::STATE, |name| name == "receipt.json")?;
     files::remove(Path::new(paths::LOCK))?;
     // Or a power cut would bring parts of the node back.
-    for directory in ["/", "/etc", "/opt", "/var/lib"]
-        .into_iter()
-        .filter_map(|path| std::fs::File::open(path).ok())
-    {
-        rustix::fs::syncfs(directory)?;
-    }
+    files::sync_system()?;
     Ok(left)
 }
 

@@ -168,6 +168,7 @@ impl Session {
                 self.change(call, |call| site_files::set_hostname(&call.name))
             }
             Request::NoteHook(call) => self.disturb(call, |call| {
+                crate::host::files::sync_system()?;
                 receipt::update(|receipt| {
                     receipt.hooks.insert(call.hook);
                     Ok(())

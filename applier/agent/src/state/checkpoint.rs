@@ -62,12 +62,23 @@ pub fn take(change: Unfinished, paths: &[PathBuf]) -> Result<()> {
             return Ok(());
         }
         // kubeadm moves a manifest away before it puts the new one there, and may have been cut off in between.
+        // It writes certificates in place, each with a new key.
         let is_lost = |path: &Path| !files::occupied(path) || store::length(path) == Some(0);
-        for (place, path) in read(change)?.paths.iter().enumerate() {
-            let copy = directory.join(place.to_string());
-            if is_lost(path) && files::occupied(&copy) {
-                receipt::copy_as_is(&copy, path)?;
+        let copy = |place: usize| directory.join(place.to_string());
+        let mut saved = Vec::from_iter(read(change)?.paths.into_iter().enumerate());
+        saved.retain(|(place, _)| files::occupied(&copy(*place)));
+        // The lost one comes last, so that this too can be cut off.
+        for (lost_place, lost) in saved.iter().filter(|(_, path)| is_lost(path)) {
+            let is_partner = |path: &Path| {
+                path != lost
+                    && ["crt", "key"]
+                        .iter()
+                        .any(|it| lost.with_extension(it) == path)
+            };
+            for (place, path) in saved.iter().filter(|(_, path)| is_partner(path)) {
+                receipt::copy_as_is(&copy(*place), path)?;
             }
+            receipt::copy_as_is(&copy(*lost_place), lost)?;
         }
         return Ok(());
     }

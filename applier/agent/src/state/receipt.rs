@@ -85,7 +85,12 @@ pub fn copy_as_is(from: &Path, to: &Path) -> Result<()> {
 pub fn release(path: &Path) -> Result<()> {
     update(|receipt| match receipt.paths.remove(path) {
         Some(Origin::Replaced(copy)) => copy_as_is(&copy, path),
-        Some(Origin::Created) => files::remove(path),
+        Some(Origin::Created) => {
+            files::remove(path)?;
+            // The receipt may lie on another file system.
+            files::if_present(files::sync(path.parent().unwrap_or(path)))?;
+            Ok(())
+        }
         None => Ok(()),
     })
 }

@@ -136,7 +136,7 @@ impl Keeper {
 fn in_random_order(servers: &[SocketAddr]) -> Vec<SocketAddr> {
     let random = RandomState::new();
     let mut servers = servers.to_vec();
-    servers.sort_by_key(|server| (random.hash_one(server), *server));
+    servers.sort_unstable_by_key(|server| (random.hash_one(server), *server));
     servers.dedup();
     servers
 }

@@ -93,6 +93,10 @@ async fn run(
         diffs.retain(|_| answers.next() == Some(true));
     }
     session.guard(find_pods(session, &mut diffs)).await?;
+    refuse(
+        session,
+        diffs.iter().flat_map(|it| it.drain_blockers(&desired)),
+    )?;
     let target = async |diff| {
         let diff: &NodeDiff = diff;
         let boot = fleet.agent(diff.node.id()).call(ReadBoot {}).await;

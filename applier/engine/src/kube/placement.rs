@@ -3,9 +3,12 @@
 use std::collections::{BTreeMap, btree_map::Entry};
 
 use anyhow::Result;
-use k8s_openapi::api::core::v1::{PersistentVolume, Pod};
+use k8s_openapi::api::{
+    core::v1::{PersistentVolume, Pod},
+    policy::v1::PodDisruptionBudget,
+};
 use kbundle_planner::kube::{
-    NodePods,
+    NodePods, budgets,
     objects::{KubeNode, controller, has_ended, text},
     room::Room,
     scheduling::{self, are_siblings},
@@ -26,17 +29,24 @@ pub enum Stranded {
     Leave,
 }
 
-/// The nodes and volumes that decide where pods can go.
+/// The nodes, volumes and budgets that decide whether pods can go, and where.
 pub struct Placement {
     nodes: Vec<KubeNode>,
     volumes: Vec<Value>,
+    budgets: Vec<Value>,
 }
 
 impl Placement {
     pub async fn read(api: &Api<'_>) -> Result<Self> {
         let volumes = path::all::<PersistentVolume>();
-        let (nodes, volumes) = futures_util::try_join!(nodes(api), api.list(&volumes))?;
-        Ok(Self { nodes, volumes })
+        let budgets = path::all::<PodDisruptionBudget>();
+        let (nodes, volumes, budgets) =
+            futures_util::try_join!(nodes(api), api.list(&volumes), api.list(&budgets))?;
+        Ok(Self {
+            nodes,
+            volumes,
+            budgets,
+        })
     }
 
     /// Counts on those of these nodes that kbundle has cordoned, as they return before any other goes.
@@ -103,7 +113,9 @@ impl Placement {
             && leaving.iter().all(|pod| {
                 pod["metadata"]["namespace"] == "kube-system" || controller(pod).is_none()
             });
+        let forbid = |pod| budgets::forbid(&self.budgets, pod);
         Ok(NodePods {
+            pinned: leaving.iter().filter_map(forbid).collect(),
             leaving,
             staying,
             have_nowhere_to_go,

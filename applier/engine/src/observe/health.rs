@@ -72,7 +72,7 @@ pub async fn find(
         api.list(&pods),
         kube_proxy::pods(api, None),
         installed::problems(api, &scope.addons),
-        of_admission(api),
+        of_admission(api, &["default", "kube-system"]),
         leaderless(api, cluster),
         lvscare_pods(desired, api)
     )?;
@@ -94,9 +94,24 @@ pub async fn find(
 }
 
 /// A rule that refuses a pod is the site's wish. A webhook that is down refuses every pod.
-pub async fn of_admission(api: &Api<'_>) -> Result<Option<Problem>> {
-    let trial = json!({"metadata": {"generateName": PROBE_PREFIX}, "spec": {"containers": [{"name": "trial", "image": "none"}]}});
-    let path = &path::within::<Pod>("default").with("dryRun=All&timeout=4s");
+pub async fn of_admission(api: &Api<'_>, namespaces: &[&str]) -> Result<Option<Problem>> {
+    let trials = namespaces.iter().map(|namespace| try_pod(api, namespace));
+    let found = futures_util::future::try_join_all(trials).await?;
+    Ok(found.into_iter().flatten().next())
+}
+
+async fn try_pod(api: &Api<'_>, namespace: &str) -> Result<Option<Problem>> {
+    // Pod Security comes before validating webhooks, so its strictest level must pass.
+    let restricted = json!({
+        "runAsNonRoot": true,
+        "allowPrivilegeEscalation": false,
+        "capabilities": {"drop": ["ALL"]},
+        "seccompProfile": {"type": "RuntimeDefault"},
+    });
+    let container = json!({"name": "trial", "image": "none", "securityContext": restricted});
+    let trial =
+        json!({"metadata": {"generateName": PROBE_PREFIX}, "spec": {"containers": [container]}});
+    let path = &path::within::<Pod>(namespace).with("dryRun=All&timeout=4s");
     let refusal = api.try_create(path, &trial).await?.err();
     let remedy = "bring that webhook's pods back, or delete its configuration";
     Ok(refusal

@@ -1,5 +1,7 @@
 //! What a run finds out before it plans: how the hosts differ from the desired state, and what blocks it.
 
+use std::collections::BTreeSet;
+
 use futures_util::future::join_all;
 use kbundle_manifests::{Check, Source, inventory::Role};
 use kbundle_planner::{
@@ -74,27 +76,37 @@ pub async fn inspect<'a>(
             diff.node_pods = placement
                 .node_pods(&session.api, diff.node.name.as_str(), Stranded::Stay)
                 .await?;
+            blockers.extend(diff.drain_blockers(desired));
         }
     }
-    Ok(hosts)
+    match blockers.is_empty() {
+        true => Ok(hosts),
+        false => Err(session.blocked(blockers)),
+    }
 }
 
-/// kubeadm waits for the mirror pod of each component that it upgrades, and such a webhook refuses those.
+/// Such a webhook refuses the mirror pods that kubeadm waits for, a new node's kube-proxy, and a drained pod's replacement.
 async fn dead_webhook(
     desired: &DesiredState<'_>,
     diffs: &[NodeDiff<'_>],
     session: &Session<'_>,
 ) -> Option<Problem> {
-    let begins = |diff: &NodeDiff| {
-        Change::of(desired, diff).control_plane && !diff.node.waives(Check::Health)
-    };
-    // An API that fails here fails the steps too, and they say more.
-    diffs
+    let nodes = &desired.cluster?.nodes;
+    let has_worker = nodes
         .iter()
-        .any(begins)
-        .then_some(health::of_admission(&session.api))?
-        .await
-        .ok()?
+        .any(|it| it.is_ready() && !it.is_control_plane());
+    let mut namespaces = BTreeSet::new();
+    for diff in diffs.iter().filter(|it| !it.node.waives(Check::Health)) {
+        let change = Change::of(desired, diff);
+        // While no worker is ready, a webhook's pods may be waiting for this very node.
+        let joins = diff.node.join_state == JoinState::Fresh && has_worker;
+        namespaces
+            .extend((change.control_plane || change.drains || joins).then_some("kube-system"));
+        namespaces.extend((change.control_plane || change.drains).then_some("default"));
+    }
+    // An API that fails here fails the steps too, and they say more.
+    let found = health::of_admission(&session.api, &Vec::from_iter(namespaces)).await;
+    found.ok()?
 }
 
 /// Compacting drops history, so it is done only when asked for, or with a higher quota.

@@ -12,7 +12,7 @@ use kbundle_planner::{
     diff::change::bundled_etcd,
     model::{DesiredState, HostId, Node, ObservedHost, Runtime, membership},
     plan::StepId,
-    render::{artifacts, kubeadm},
+    render::{artifacts, selinux},
 };
 use kbundle_protocol::{
     BackupPiece, LacksFile, ListBackups, MakeBackup, OpenPacks, ReadBackup, ReadFile, Secret,
@@ -43,7 +43,7 @@ pub fn order(host: &ObservedHost, inventory: &Inventory, occasion: Option<Occasi
         occasion,
         directory,
         edits: None,
-        patches: kubeadm::sites_patches(&host.config).map(str::to_owned),
+        patches: selinux::patches_in_use(host).map(str::to_owned),
         files: BTreeMap::new(),
         salvage: None,
     }

@@ -3,7 +3,6 @@
 mod cluster;
 pub mod disk;
 pub mod floating_ip;
-mod forwarding;
 mod host;
 mod leftovers;
 mod network;

@@ -9,7 +9,7 @@ use crate::{
     render::pod_network,
 };
 
-fn overlap(one: IpNet, other: IpNet) -> bool {
+pub(super) fn overlap(one: IpNet, other: IpNet) -> bool {
     one.contains(&other.network()) || other.contains(&one.network())
 }
 
@@ -113,6 +113,15 @@ pub fn check_node(desired: &DesiredState, node: &Node) -> Vec<Problem> {
             .networks()
             .find(|own| overlap(range, own.address.trunc()))
         {
+            let (interface, address) = (&own.interface, own.address.addr());
+            if super::leftovers::is_a_pod_networks(interface) {
+                problems.push(Problem::new(
+                    Check::Leftovers,
+                    format!("an earlier pod network's {interface} has the address {address}, in {key} {range}"),
+                    format!("reboot it, or run there:\nip address flush dev {interface}"),
+                ));
+                continue;
+            }
             let cause = format!(
                 "{key} {range} overlaps the network {} on {}",
                 own.address.trunc(),

@@ -157,7 +157,7 @@ pub(crate) fn drop_removed_gates(config: &mut Value, minor: crate::model::Minor)
             .and_then(Value::as_object_mut);
         let was_on = gates.and_then(|it| it.remove(gate)) == Some(true.into());
         if was_on && gate == "PublicKeysECDSA" {
-            config["encryptionAlgorithm"] = "ECDSA-P256".into();
+            config["encryptionAlgorithm"] = crate::render::kubeadm::ALGORITHM.into();
         }
     }
 }

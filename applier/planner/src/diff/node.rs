@@ -37,6 +37,15 @@ pub struct NodeDiff<'a> {
 }
 
 impl<'a> NodeDiff<'a> {
+    /// None where a hook may relax the budgets first.
+    pub fn drain_blockers(&self, desired: &DesiredState) -> Vec<crate::Problem> {
+        match self.node_pods.have_nowhere_to_go || desired.inventory.upgrade.before_drain.is_some()
+        {
+            true => Vec::new(),
+            false => self.node_pods.blockers(self.node.config()),
+        }
+    }
+
     /// What to ask of a node, and no findings yet.
     pub fn wanted(desired: &DesiredState, node: &'a Node<'a>) -> Self {
         let mut parts = render::parts(desired, node);

@@ -1,6 +1,7 @@
 //! What the Kubernetes API and etcd return, and the rules that follow from it.
 
 pub mod admission;
+pub mod budgets;
 pub mod dns;
 mod endpoint;
 pub mod etcd;

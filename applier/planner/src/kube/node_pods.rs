@@ -1,8 +1,10 @@
 //! The pods that a drain deals with.
 
+use kbundle_manifests::{Check, inventory::Host};
 use serde_json::Value;
 
 use super::objects::{controller, full_name, items, text};
+use crate::{Problem, checks};
 
 /// The pods of one node that a drain deals with: not those of DaemonSets, static ones or finished ones.
 #[derive(Default)]
@@ -12,9 +14,24 @@ pub struct NodePods {
     /// No other node takes ordinary pods, and only those of kube-system or without an owner could leave.
     pub have_nowhere_to_go: bool,
     pub all: Vec<Value>,
+    /// For each leaving pod that the API will never evict, the reason.
+    pub pinned: Vec<String>,
 }
 
 impl NodePods {
+    /// What would make a drain of this host wait until its time is up.
+    pub fn blockers(&self, host: &Host) -> Vec<Problem> {
+        if host.skip_checks.contains(&Check::Budgets) {
+            return Vec::new();
+        }
+        let remedy = format!(
+            "add a replica, or relax the budget; if something does that once the node is cordoned, waive this{}",
+            checks::waiver_hint(Check::Budgets)
+        );
+        let problem = |cause| Problem::new(Check::Budgets, cause, &remedy).on(host.label());
+        self.pinned.iter().map(problem).collect()
+    }
+
     /// What is lost with the pods that leave, for a plan.
     pub fn losses(&self) -> Vec<String> {
         let mut lines = Vec::new();

@@ -66,6 +66,14 @@ fn all_hold(requirements: &Value, labels: &BTreeMap<String, String>) -> bool {
     })
 }
 
+pub fn is_selected(pod: &Value, selector: &Value) -> bool {
+    let own: BTreeMap<String, String> =
+        serde_json::from_value(pod["metadata"]["labels"].clone()).unwrap_or_default();
+    let mut labels = selector["matchLabels"].as_object().into_iter().flatten();
+    labels.all(|(key, value)| own.get(key).is_some_and(|own| value == own))
+        && all_hold(&selector["matchExpressions"], &own)
+}
+
 pub fn can_mount(node: &KubeNode, volume: &Value) -> bool {
     selects(&volume["spec"]["nodeAffinity"]["required"], node)
 }
@@ -85,16 +93,8 @@ pub fn are_siblings(one: &Value, other: &Value) -> bool {
 
 /// Whether a pod's replacement could run on `node`. `neighbours` are the pods of its namespace.
 pub fn can_move(pod: &Value, node: &KubeNode, neighbours: &[Value], volumes: &[Value]) -> bool {
-    let own_labels = &pod["metadata"]["labels"];
-    let own_labels: BTreeMap<_, _> = serde_json::from_value(own_labels.clone()).unwrap_or_default();
-    let shuns_its_kind = |term: &Value| {
-        let selector = &term["labelSelector"];
-        let mut labels = selector["matchLabels"].as_object().into_iter().flatten();
-        term["topologyKey"] == HOSTNAME
-            && labels
-                .all(|(key, value)| own_labels.get(key).is_some_and(|own: &String| value == own))
-            && all_hold(&selector["matchExpressions"], &own_labels)
-    };
+    let shuns_its_kind =
+        |term: &Value| term["topologyKey"] == HOSTNAME && is_selected(pod, &term["labelSelector"]);
     let apart = &pod["spec"]["affinity"]["podAntiAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"];
     let is_there =
         |other: &Value| other["spec"]["nodeName"] == *node.name && are_siblings(pod, other);

@@ -45,6 +45,12 @@ pub struct ObservedHost {
 }
 
 impl ObservedHost {
+    /// Whether its receipt says that kbundle wrote this file.
+    pub fn has_own_file(&self, path: &str) -> bool {
+        let paths = &self.facts.receipt.paths;
+        paths.contains_key(std::path::Path::new(path))
+    }
+
     pub fn is_control_plane(&self) -> bool {
         self.config.role == Role::ControlPlane
     }

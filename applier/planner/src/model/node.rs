@@ -157,6 +157,12 @@ impl<'a> Node<'a> {
         self.ips[0]
     }
 
+    /// Whether kbundle has written this file here, or else the host joins for the first time and `wants` it.
+    pub fn has_or_joins_with(&self, file: &str, wants: bool) -> bool {
+        let returns = self.rejoins || self.is_midway(Unfinished::Rejoin);
+        self.host.has_own_file(file) || (self.join_state != JoinState::Member && !returns && wants)
+    }
+
     pub fn is_control_plane(&self) -> bool {
         self.config().role == Role::ControlPlane
     }

@@ -1,6 +1,6 @@
 //! What the hosts' facts say about an API that is down.
 
-use std::path::Path;
+use std::collections::BTreeSet;
 
 use kbundle_manifests::{Check, inventory::API_PORT};
 use kbundle_protocol::{ResolverFile, paths};
@@ -11,21 +11,25 @@ use crate::{Problem, kube::ETCD_PORT};
 /// Why a host that has joined starts no pod, if no waiting would change that.
 pub fn stuck(host: &ObservedHost) -> Option<Problem> {
     let facts = Some(&host.facts).filter(|_| host.has_joined())?;
-    let has_own_runtime = facts
-        .receipt
-        .paths
-        .contains_key(Path::new(paths::CONTAINERD_UNIT));
-    let stopped = [("containerd", has_own_runtime), ("kubelet", true)]
-        .into_iter()
-        .find(|(name, matters)| {
-            *matters && facts.stopped_units.contains(&format!("{name}.service"))
-        });
-    let (cause, remedy) = match (stopped, &facts.resolver.in_use) {
-        (Some((name, _)), _) => (
+    let has_own_runtime = host.has_own_file(paths::CONTAINERD_UNIT);
+    let among = |units: &BTreeSet<String>| {
+        let matters = |name: &&str| has_own_runtime || *name == "kubelet";
+        let mut names = ["containerd", "kubelet"].into_iter().filter(matters);
+        names.find(|name| units.contains(&format!("{name}.service")))
+    };
+    let stopped = among(&facts.stopped_units);
+    // A run first mends what an unfinished change has left.
+    let failing = among(&facts.failing_units).filter(|_| facts.receipt.unfinished.is_empty());
+    let (cause, remedy) = match (stopped, failing, &facts.resolver.in_use) {
+        (Some(name), ..) => (
             format!("{name} is stopped"),
             format!("run there:\nsystemctl enable --now {name}"),
         ),
-        (_, Some((path, ResolverFile::Missing))) => (
+        (_, Some(name), _) => (
+            format!("{name} keeps failing"),
+            format!("see `journalctl -u {name}` there, and what has changed on that host"),
+        ),
+        (.., Some((path, ResolverFile::Missing))) => (
             format!(
                 "the kubelet starts no pod without {}, which it takes name servers from",
                 path.display()

@@ -6,7 +6,7 @@ use ipnet::IpNet;
 use kbundle_manifests::{Check, inventory::API_PORT};
 use kbundle_protocol::{HEADER, HostFile, Part, PartKind, Run, Service, paths};
 
-use crate::model::{DesiredState, JoinState, KUBELET_PORT, Node};
+use crate::model::{DesiredState, KUBELET_PORT, Node};
 
 pub const FIREWALLD: &str = "firewalld.service";
 pub const FAPOLICYD: &str = "fapolicyd.service";
@@ -14,12 +14,8 @@ const NODE_PORTS: &str = "30000-32767";
 
 /// A member without the file works by the site's own rules, and a waiver says that a new host will.
 fn is_due(node: &Node, unit: &str, check: Check, file: &str) -> bool {
-    let facts = node.facts();
-    facts.receipt.paths.contains_key(Path::new(file))
-        || (node.join_state != JoinState::Member
-            && !node.rejoins
-            && facts.active_units.contains(unit)
-            && !node.waives(check))
+    let wants = node.facts().active_units.contains(unit) && !node.waives(check);
+    node.has_or_joins_with(file, wants)
 }
 
 pub fn opens_firewall(node: &Node) -> bool {

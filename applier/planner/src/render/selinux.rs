@@ -1,13 +1,11 @@
 //! Has SELinux confine pods, and leaves the control plane's own as free as they are elsewhere.
 
-use std::path::Path;
-
 use kbundle_protocol::{HEADER, HostFile, paths};
 use serde_json::json;
 
 use super::{extras, kubeadm};
 use crate::{
-    model::{DesiredState, JoinState, Node, RuntimeKind},
+    model::{DesiredState, Node, ObservedHost, RuntimeKind},
     text,
 };
 
@@ -18,16 +16,18 @@ const PATCHES: &str = "/etc/kbundle/patches";
 pub fn knows_containers(desired: &DesiredState, node: &Node) -> bool {
     let kernel = &node.facts().kernel;
     kernel.selinux_knows_containers
-        || (kernel.selinux_enforcing && extras::brings_package(desired, node, "container-selinux"))
+        || (kernel.selinux && extras::brings_package(desired, node, "container-selinux"))
 }
 
 /// Settled when a host joins: a member's pods may depend on what they are free to do.
 pub fn confines(desired: &DesiredState, node: &Node) -> bool {
-    node.facts().receipt.paths.contains_key(Path::new(DROP_IN))
-        || (node.join_state != JoinState::Member
-            && !node.rejoins
-            && node.runtime.kind == RuntimeKind::Bundled
-            && knows_containers(desired, node))
+    let wants = node.runtime.kind == RuntimeKind::Bundled && knows_containers(desired, node);
+    node.has_or_joins_with(DROP_IN, wants)
+}
+
+/// The directory of the patches that a member's static pods were made with.
+pub fn patches_in_use(host: &ObservedHost) -> Option<&str> {
+    kubeadm::sites_patches(&host.config).or(host.has_own_file(DROP_IN).then_some(PATCHES))
 }
 
 /// Where the patches for its static pods lie, if it has any. kubeadm takes one directory, so the site's is shared.

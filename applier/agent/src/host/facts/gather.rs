@@ -57,7 +57,7 @@ pub fn gather(store: &Store, asked: Gather) -> Result<Facts> {
     let states = systemd::states(&units)?;
     let units_that = |is: fn(&UnitState) -> bool| {
         let found = units.iter().zip(&states).filter(|(_, state)| is(state));
-        found.map(|(&unit, _)| unit.to_owned()).collect()
+        tree(found.map(|(&unit, _)| unit.to_owned()))
     };
     let addresses = net::addresses()?;
     let mtu = |own: &InterfaceAddress| {
@@ -89,13 +89,15 @@ pub fn gather(store: &Store, asked: Gather) -> Result<Facts> {
         outbound: outbound(),
         listening_ports: process::listening_ports()?,
         resolver: resolver::find(&kubernetes.kubelet_command),
-        commands: asked
-            .commands
-            .into_iter()
-            .filter(|name| command::find(name).is_some())
-            .collect(),
+        commands: tree(
+            asked
+                .commands
+                .into_iter()
+                .filter(|name| command::find(name).is_some()),
+        ),
         active_units: units_that(|it| it.active),
         stopped_units: units_that(|it| it.stopped),
+        failing_units: units_that(|it| it.failing),
         directories: asked
             .directories
             .into_iter()

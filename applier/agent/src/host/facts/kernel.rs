@@ -35,6 +35,7 @@ pub fn describe(modules: Vec<String>) -> Kernel {
         hears_routers: hears_routers(),
         ipvs: vip::kernel_has_ipvs(),
         swap: swap_is_on(),
+        selinux: files::has_selinux(),
         selinux_enforcing: text("/sys/fs/selinux/enforce").trim() == "1",
         selinux_knows_containers: ["container_t", "spc_t"].into_iter().all(selinux_knows),
         may_size_conntrack: match conntrack.exists() {

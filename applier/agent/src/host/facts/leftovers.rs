@@ -3,36 +3,43 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use kbundle_protocol::{Leftovers, paths};
+use kbundle_protocol::{Leftovers, StrayPod, paths};
 use serde_json::Value;
 
-use super::reading::text;
+use super::{drop_ins, reading::text};
 use crate::{
     host::{command, files},
-    net::routes,
+    net::{self, routes},
     reset::node,
 };
 
-/// A drop-in hides those of its name in the later ones.
-const UNITS: [&str; 5] = ["/etc", "/run", "/usr/local/lib", "/usr/lib", "/lib"];
-
 pub fn find() -> Result<Leftovers> {
     let mut found = Leftovers {
-        command_drop_ins: command_drop_ins(),
+        drop_ins: drop_ins::find(),
         pod_networks: with_ending("/etc/cni/net.d", &[".conf", ".conflist", ".json"]),
         static_pods: static_pods(),
         ..Leftovers::default()
     };
     // A node's are large, and the probe judges them.
     if !node::is_in_a_cluster() {
-        found.routes = routes::foreign()?;
-        found.ruleset = command::run("nft", &["--terse", "list", "ruleset"]).unwrap_or_default();
+        let print =
+            |program, arguments: &[&str]| command::run(program, arguments).unwrap_or_default();
+        (found.routes, found.dead_ends) = routes::foreign()?;
+        for family in ["-4", "-6"] {
+            let routes = print("ip", &[family, "route", "show", "table", "all"]);
+            found
+                .policy_routing
+                .push((print("ip", &[family, "rule"]), routes));
+        }
+        found.ruleset = print("nft", &["--terse", "list", "ruleset"]);
+        found.stale_iptables = net::stale_service_rules();
+        found.default_proxy = drop_ins::default_proxy();
     }
     Ok(found)
 }
 
 /// The kubelet runs every file there, whatever its ending, unless its name starts with a dot.
-fn static_pods() -> Vec<(PathBuf, String)> {
+fn static_pods() -> Vec<StrayPod> {
     let pod = |path: PathBuf| {
         let is_kubeadms = paths::COMPONENTS
             .iter()
@@ -40,15 +47,16 @@ fn static_pods() -> Vec<(PathBuf, String)> {
         if is_kubeadms || files::name_of(&path).starts_with('.') || !path.is_file() {
             return None;
         }
-        let metadata = &yaml_serde::from_str::<Value>(&text(&path)).ok()?["metadata"];
-        Some((
+        let content = text(&path);
+        let metadata = &yaml_serde::from_str::<Value>(&content).ok()?["metadata"];
+        let namespace = metadata["namespace"].as_str().unwrap_or("default");
+        let words = content.split(|it: char| !it.is_ascii_hexdigit() && !".:".contains(it));
+        let address = |word: &str| word.parse().ok().or(word.split(':').next()?.parse().ok());
+        Some(StrayPod {
+            name: format!("{namespace}/{}", metadata["name"].as_str()?),
+            addresses: words.filter_map(address).collect(),
             path,
-            format!(
-                "{}/{}",
-                metadata["namespace"].as_str()?,
-                metadata["name"].as_str()?
-            ),
-        ))
+        })
     };
     files::entries(&Path::new(paths::KUBERNETES).join("manifests"))
         .into_iter()
@@ -60,29 +68,4 @@ fn with_ending(directory: &str, endings: &[&str]) -> Vec<PathBuf> {
     let mut paths = files::entries(Path::new(directory));
     paths.retain(|path| endings.iter().any(|it| files::name_of(path).ends_with(it)));
     paths
-}
-
-fn command_drop_ins() -> Vec<PathBuf> {
-    let mut found = Vec::new();
-    for unit in ["kubelet", "containerd"] {
-        let mut seen = Vec::new();
-        for root in UNITS {
-            for path in with_ending(
-                &format!("{root}/systemd/system/{unit}.service.d"),
-                &[".conf"],
-            ) {
-                let name = files::name_of(&path).to_owned();
-                let sets_command = |line: &str| {
-                    line.split('=')
-                        .next()
-                        .is_some_and(|key| key.trim() == "ExecStart")
-                };
-                if !seen.contains(&name) && text(&path).lines().any(sets_command) {
-                    found.push(path);
-                }
-                seen.push(name);
-            }
-        }
-    }
-    found
 }

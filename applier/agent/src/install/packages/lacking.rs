@@ -26,7 +26,7 @@ impl fmt::Display for Lacking<'_> {
 
 pub fn find(packages: &Packages) -> Result<Vec<Lacking<'_>>> {
     let (format, store) = (packages.format, Store::at(packages.store.clone()));
-    let names: BTreeSet<_> = packages.named.iter().map(|it| &*it.name).collect();
+    let names: BTreeSet<_> = crate::trees::tree(packages.named.iter().map(|it| &*it.name));
     let [program, query @ ..] = match format {
         PackageFormat::Deb => dpkg::QUERY,
         PackageFormat::Rpm => rpm::QUERY,

@@ -53,6 +53,7 @@ pub fn install(store: &Store, packages: &Packages) -> Result<()> {
         });
     files::remove(repository)?;
     installed.with_context(|| format!("installing {}", names.join(", ")))?;
+    files::sync_system()?;
     let left = missing(packages)?;
     ensure!(
         left.is_empty(),

@@ -38,7 +38,7 @@ impl Unpacker {
         pack: &Pack,
         wanted: &[Digest],
     ) -> Result<()> {
-        let mut wanted: BTreeSet<_> = wanted.iter().copied().collect();
+        let mut wanted: BTreeSet<_> = crate::trees::tree(wanted.iter().copied());
         let blobs: Vec<_> = pack.segments.iter().map(|segment| segment.blob).collect();
         let missing = store.missing(&blobs);
         wanted.retain(|&digest| missing.contains_key(&digest) || store.has_rotted(digest));

@@ -1,10 +1,10 @@
-//! Brings an API server back that a cut-off run left with bad settings.
+//! Brings an API server back that a cut-off run left with bad settings, or without some of its files.
 
 use std::time::Duration;
 
 use kbundle_manifests::Check;
 use kbundle_planner::Problem;
-use kbundle_protocol::{Rollback, Unfinished};
+use kbundle_protocol::{Checkpoint, Rollback, Unfinished};
 
 use crate::{
     bundle_source::BundleSource,
@@ -19,6 +19,9 @@ pub async fn rescue(
     session: &Session<'_>,
     control: RunOptions,
 ) -> Result<(), Error> {
+    if !control.dry_run {
+        put_back_lost_files(session).await?;
+    }
     let change = Unfinished::Settings;
     for host in &session.fleet.hosts {
         if !host.selected
@@ -54,6 +57,25 @@ pub async fn rescue(
                 units: Vec::new(),
             })
             .await?;
+    }
+    Ok(())
+}
+
+/// A power cut inside `kubeadm upgrade` can leave a manifest or a certificate empty.
+async fn put_back_lost_files(session: &Session<'_>) -> Result<(), Error> {
+    for host in session.fleet.hosts.iter().filter(|it| it.selected) {
+        for change in [Unfinished::ControlPlane, Unfinished::Programs] {
+            if host.facts.receipt.unfinished.contains(&change)
+                && session.api.wait_until_ready(Duration::ZERO).await.is_err()
+            {
+                let paths = Vec::new();
+                session
+                    .fleet
+                    .agent(host.id)
+                    .call(Checkpoint { change, paths })
+                    .await?;
+            }
+        }
     }
     Ok(())
 }

@@ -101,6 +101,8 @@ async fn run(session: &Session<'_>, removal: &Removal) -> Result<Report, Error> 
             anyhow::Ok((reroutes(session, &targets, &cluster).await?, drained))
         })
         .await?;
+    let to_drain = targets.iter().filter(|it| drained.contains(&&*it.name));
+    refuse(session, to_drain.flat_map(|it| it.drain_blockers.clone()))?;
     let mut plan = plan(&targets, &drained, &reroutes);
     plan.warnings = warnings(&targets, &reroutes, &cluster);
     // A host that is cleaned keeps no record.
@@ -148,6 +150,9 @@ async fn find_losses(session: &Session<'_>, targets: &mut [Target<'_>]) -> Resul
             target.volumes =
                 placement.local_volumes(object, &node_pods, |node| !names.contains(&node.name));
             target.lost_with_pods = node_pods.describe();
+            if let Some(host) = target.reached {
+                target.drain_blockers = node_pods.blockers(&session.fleet.hosts[host].config);
+            }
         }
     }
     Ok(())

@@ -177,14 +177,25 @@ pub fn registration(health: &HostHealth, object: Option<&KubeNode>) -> Option<Pr
 }
 
 pub fn stale_dns(health: &HostHealth, cluster: &ClusterState) -> Option<Problem> {
-    let forwards = cluster
-        .corefile
-        .as_ref()
-        .is_some_and(|it| it.contains("/etc/resolv.conf"));
+    let forwards = cluster.corefile.as_ref()?.contains("/etc/resolv.conf");
     let cause = "its name servers have changed, and CoreDNS there still asks the former ones";
     let remedy = "run `kubectl -n kube-system rollout restart deployment coredns`";
     (forwards && health.vitals.dns_is_stale)
         .then(|| Problem::new(Check::Dns, cause, remedy).on(&health.name))
+}
+
+/// A cluster that was created without name servers has a Corefile that forwards nothing.
+pub fn unused_name_servers(fleet: &Fleet, cluster: &ClusterState) -> Option<Problem> {
+    let had_none = cluster.record.as_ref()?.name_servers.is_empty();
+    let mut members = fleet.hosts.iter().filter(|it| it.has_joined());
+    let server = members.find_map(|it| it.facts.resolver.servers.first())?;
+    (had_none && !cluster.corefile.as_ref()?.contains("forward ")).then(|| {
+        Problem::new(
+            Check::Dns,
+            format!("the hosts now have the name server {server}, but CoreDNS forwards nothing, so pods cannot resolve the site's names"),
+            "add the line `forward . /etc/resolv.conf` with `kubectl -n kube-system edit configmap coredns`, and restart CoreDNS; or set `corefile` under [cluster]",
+        )
+    })
 }
 
 pub fn unlisted(object: &KubeNode) -> Problem {

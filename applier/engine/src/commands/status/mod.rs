@@ -176,6 +176,10 @@ pub async fn examine<'a>(session: &Session<'a>) -> Examination<'a> {
         .filter(|object| !claimed.contains(&&object.name));
     problems.extend(unlisted.map(health::unlisted));
     problems.extend(cluster.iter().flat_map(health::of_cluster));
+    if session.access.inventory.cluster.corefile.is_none() {
+        let unused = |cluster| health::unused_name_servers(session.fleet, cluster);
+        problems.extend(cluster.iter().filter_map(unused));
+    }
     if cluster.is_some() {
         problems.extend(maintenance::floating_ip(session, &api).await);
     }

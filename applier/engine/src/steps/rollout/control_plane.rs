@@ -1,6 +1,6 @@
 //! Upgrades a control plane's static pods with kubeadm, once the others can carry the cluster.
 
-use std::time::Duration;
+use std::{path::PathBuf, time::Duration};
 
 use anyhow::{Context, Result};
 use k8s_openapi::api::core::v1::Pod;
@@ -44,7 +44,7 @@ pub async fn upgrade(run: &ApplyContext<'_>, diff: &NodeDiff<'_>, first: bool) -
     agent
         .call(Checkpoint {
             change: Unfinished::ControlPlane,
-            paths: paths::COMPONENTS.map(paths::manifest).into(),
+            paths: rewritten_paths(),
         })
         .await?;
 
@@ -74,6 +74,16 @@ pub async fn upgrade(run: &ApplyContext<'_>, diff: &NodeDiff<'_>, first: bool) -
             change: Unfinished::ControlPlane,
         })
         .await
+}
+
+/// The manifests, and the certificates that `kubeadm upgrade` renews.
+fn rewritten_paths() -> Vec<PathBuf> {
+    let is_renewed = |path: &String| !path.contains("ca.") && !path.contains("/sa.");
+    let renewed = paths::pki_files()
+        .filter(is_renewed)
+        .chain(paths::kubeconfigs());
+    let manifests = paths::COMPONENTS.map(paths::manifest);
+    renewed.map(PathBuf::from).chain(manifests).collect()
 }
 
 /// Drops the checkpoint of a change of settings that was cut off, whose manifests are of the version that is being left.

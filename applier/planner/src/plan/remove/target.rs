@@ -34,6 +34,7 @@ pub struct Target<'a> {
     pub volumes: Vec<String>,
     /// For the plan: what is lost as its pods end, and as it is cleaned.
     pub lost_with_pods: Vec<String>,
+    pub drain_blockers: Vec<Problem>,
     pub erasures: Vec<String>,
 }
 
@@ -150,6 +151,7 @@ impl<'a> Target<'a> {
             needs_cleaning,
             volumes: Vec::new(),
             lost_with_pods: Vec::new(),
+            drain_blockers: Vec::new(),
             erasures: Vec::new(),
         })
     }

@@ -12,7 +12,8 @@ struct Chain<'a> {
 }
 
 /// For each such chain in the output of `nft list ruleset`: its name, and the commands that let these ranges pass.
-pub fn closed(ruleset: &str, pods: &[IpNet]) -> Vec<(String, String)> {
+/// With `opens_iptables`, the upkeep service deals with iptables' own.
+pub fn closed(ruleset: &str, pods: &[IpNet], opens_iptables: bool) -> Vec<(String, String)> {
     let opening = |chain: Chain| {
         let name = format!("{} {} {}", chain.family, chain.table, chain.name);
         let mut commands = String::new();
@@ -29,7 +30,7 @@ pub fn closed(ruleset: &str, pods: &[IpNet]) -> Vec<(String, String)> {
     };
     chains(ruleset)
         .into_iter()
-        .filter(Chain::is_closed)
+        .filter(|it| it.is_closed() && !(opens_iptables && it.is_iptables()))
         .filter_map(opening)
         .collect()
 }
@@ -52,13 +53,15 @@ fn chains(ruleset: &str) -> Vec<Chain<'_>> {
 }
 
 impl Chain<'_> {
+    fn is_iptables(&self) -> bool {
+        (self.table, self.name) == ("filter", "FORWARD") && self.family != "inet"
+    }
+
     fn is_closed(&self) -> bool {
-        // The upkeep service opens iptables' own.
-        let is_iptables = (self.table, self.name) == ("filter", "FORWARD") && self.family != "inet";
         let Some((head, rules)) = self
             .lines
             .split_first()
-            .filter(|(head, _)| head.contains(" hook forward ") && !is_iptables)
+            .filter(|(head, _)| head.contains(" hook forward "))
         else {
             return false;
         };
@@ -70,16 +73,16 @@ impl Chain<'_> {
             let is_counter = |word: &&str| {
                 ["counter", "packets", "bytes"].contains(word) || word.parse::<u64>().is_ok()
             };
-            if words
-                .find(|it| !is_counter(it))
-                .is_some_and(|it| ["drop", "reject"].contains(&it))
-            {
+            if words.find(|it| !is_counter(it)).is_some_and(|it| {
+                ["drop", "reject"].contains(&it) || (it == "xt" && rule.contains("REJECT"))
+            }) {
                 return true;
             } else if may_pass && (!rule.starts_with("ct state") || rule.contains("new")) {
                 return false;
             }
         }
-        head.contains("policy drop")
+        // Network add-ons append their own rules there.
+        head.contains("policy drop") && !self.is_iptables()
     }
 }
 
@@ -89,7 +92,7 @@ mod tests {
         let ruleset = format!(
             "table {table} {{\n\tset s {{\n\t\ttype ipv4_addr\n\t}}\n\n\tchain forward {{\n\t\ttype filter hook forward priority filter; policy {policy};\n{rules}\t}}\n}}\n"
         );
-        super::closed(&ruleset, &["10.244.0.0/16".parse().unwrap()])
+        super::closed(&ruleset, &["10.244.0.0/16".parse().unwrap()], false)
     }
 
     #[test]
