@@ -24,6 +24,7 @@ mod manual;
 mod migration;
 mod monthly;
 mod moving;
+mod other_versions;
 mod packages;
 mod power_cuts;
 mod probing;

@@ -1,10 +1,13 @@
 //! OS packages, through the real apt and Debian's build of the real dnf.
 
-use kbundle_tests::Vendor;
+use kbundle_tests::{Host, Vendor};
 
 /// It has run `make-rpms.sh`, and then `script`.
 pub fn vendor_of_rpms(script: &str) -> Vendor {
-    let vendor = Vendor::start(&["dnf", "rpm"]);
+    with_rpms(Vendor::start(&["dnf", "rpm"]), script)
+}
+
+pub fn with_rpms(vendor: Vendor, script: &str) -> Vendor {
     let make_rpms = concat!(
         env!("CARGO_MANIFEST_DIR"),
         "/setup/install-packages apt-utils createrepo-c dnf dnf-plugins-core gpg gpg-agent libarchive-tools rpm\n",
@@ -14,10 +17,14 @@ pub fn vendor_of_rpms(script: &str) -> Vendor {
     vendor
 }
 
-mod sweep {
-    use kbundle_tests::{Host, Lab};
+pub fn pretend(host: &Host, id: &str, version: &str) {
+    host.sh(&format!("rm /etc/os-release; printf 'ID=\"{id}\"\nVERSION_ID=\"{version}\"\n' >/etc/os-release; mkdir -p /etc/dnf/vars; echo 9 >/etc/dnf/vars/releasever"));
+}
 
-    use super::vendor_of_rpms;
+mod sweep {
+    use kbundle_tests::Lab;
+
+    use super::{pretend, vendor_of_rpms};
     use crate::upgrade::inventory_of;
 
     const SOURCES: [(&str, &str); 4] = [
@@ -29,10 +36,6 @@ mod sweep {
         ("rhel:9", r#"from = "loose""#),
         ("ol:9", r#"from = ["loose", "served/rpms"]"#),
     ];
-
-    fn pretend(host: &Host, id: &str, version: &str) {
-        host.sh(&format!("rm /etc/os-release; printf 'ID=\"{id}\"\nVERSION_ID=\"{version}\"\n' >/etc/os-release; mkdir -p /etc/dnf/vars; echo 9 >/etc/dnf/vars/releasever"));
-    }
 
     #[test]
     #[ignore = "needs root and the lab: run tests/run --all"]

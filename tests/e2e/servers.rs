@@ -21,16 +21,21 @@ mod sweep {
 
     #[test]
     #[ignore = "needs root and the lab: run tests/run --all"]
-    fn kube_proxy_and_an_lvscare_image_share_ipvs() {
+    fn kube_proxy_and_an_lvscare_image_share_ipvs_and_backups_go_to_nfs() {
         let (lab, image) = (Lab::new(), "example.com/lvscare:1");
         crate::static_pod::add_keeper_image(&lab.path("images"), image);
         let lvscare = format!("[lvscare]\nimage = {{ name = '{image}', from = 'oci:../images' }}");
         let bundle = bundle_with_containerd_2(&lab, KUBERNETES, &lvscare);
         let [cp1, w1] = ["cp1", "w1"].map(|name| lab.boot_vm(name, Manner::Ubuntu));
+        w1.sh("mkdir /srv/shared; echo '/srv/shared *(rw,no_root_squash,no_subtree_check)' >/etc/exports; systemctl start nfs-server");
+        cp1.sh(&format!(
+            "mount --mkdir -t nfs4 {}:/srv/shared /mnt/shared",
+            w1.ip
+        ));
         lab.inventory()
             .control_plane(&cp1)
             .worker(&w1)
-            .set("cluster.kube-proxy = 'ipvs'")
+            .set("cluster.kube-proxy = 'ipvs'\nbackup.directory = '/mnt/shared/backups'")
             .write();
         lab.run_with("apply", &bundle).success();
         prove_cluster(&cp1, &["w1"]);
@@ -41,6 +46,7 @@ mod sweep {
             })
         };
         both_are_there();
+        w1.sh("find /srv/shared/backups -type f -size +100k | grep .");
         w1.sh("pgrep -x lvscare; ipvsadm --clear");
         both_are_there();
         retry("status finds nothing wrong", 120, || {

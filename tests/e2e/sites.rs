@@ -179,6 +179,7 @@ mod sweep {
             .set_host(&cp1, "address = 'fd77::11'")
             .worker(&w1)
             .set_host(&w1, "address = '[fd77::12]:22'")
+            .set("cluster.floating-ip = 'fd77::200'")
             .write();
         w1.sh("ip link add eth0.7 type veth; ip address add fd78::12/64 dev eth0.7 nodad; ip link set eth0.7 up");
         let applied = lab.apply(&["--accept-new-host-keys", "--relay", "--json"]);
@@ -191,6 +192,11 @@ mod sweep {
             "2",
             "routers are still heard"
         );
+        lab.write("ca.crt", cp1.sh("cat /etc/kubernetes/pki/ca.crt"));
+        retry("the floating IP answers", 60, || {
+            let ask = "-gfsSm2 --cacert ca.crt https://[fd77::200]:6443/readyz";
+            lab.command("curl").args(ask.split(' ')).run().result()
+        });
         lab.apply(&[]).success().says("Nothing to do");
     }
 

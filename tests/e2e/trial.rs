@@ -12,7 +12,7 @@ printf 'apiVersion: v1\nkind: Pod\nmetadata: {name: helper}\nspec: {containers: 
 exec sleep 3600"#;
 
     /// As a user who can reach neither KVM nor any network.
-    fn test_with_operator(program: &str, script: &str) -> Output {
+    fn test_with_operator(program: &str, script: &str, flags: &[&str]) -> Output {
         let (upstream, lab) = (Upstream::start(), Lab::new());
         let container = json!({"name": "main", "image": "busybox:1.37", "imagePullPolicy": "Always", "command": ["sh", "-c", program], "volumeMounts": [{"name": "pods", "mountPath": "/pods"}]});
         let spec = json!({"containers": [container], "volumes": [{"name": "pods", "hostPath": {"path": "/etc/kubernetes/manifests"}}]});
@@ -37,7 +37,11 @@ exec sleep 3600"#;
         let before = written(&image);
         let mut test = lab.command("setpriv");
         test.args("--reuid nobody --regid nogroup --clear-groups ./kbundle test bundle.kb --hosts hosts.toml --run script --json --image".split(' '));
-        let mut running = test.arg(&image).env("TMPDIR", lab.path("scratch")).start();
+        let mut running = test
+            .arg(&image)
+            .args(flags)
+            .env("TMPDIR", lab.path("scratch"))
+            .start();
         wait_until("the emulated test to end", 1800, || !running.is_running());
         let output = running.wait();
         eprintln!("kbundle test took {:.0?}", output.elapsed);
@@ -57,8 +61,10 @@ exec sleep 3600"#;
 
     #[test]
     #[ignore = "needs root and the lab: run tests/run --all"]
-    fn a_sound_bundle_passes() {
-        let output = test_with_operator("exec sleep 3600", "kubectl get pod operator -o name");
+    fn a_sound_bundle_passes_on_uefi() {
+        let uefi = ["--firmware", "/usr/share/ovmf/OVMF.fd"];
+        let output =
+            test_with_operator("exec sleep 3600", "kubectl get pod operator -o name", &uefi);
         let result = &output.success().json("tested")[0];
         assert_eq!(
             (&result["passed"], &result["output"]),
@@ -69,7 +75,7 @@ exec sleep 3600"#;
     #[test]
     #[ignore = "needs root and the lab: run tests/run --all"]
     fn it_names_the_image_that_an_operator_has_in_its_code() {
-        let output = test_with_operator(OPERATOR, "true");
+        let output = test_with_operator(OPERATOR, "true", &[]);
         let result = &output.exits(1).json("tested")[0];
         assert_eq!(
             (&result["passed"], &result["missing-images"]),

@@ -23,6 +23,8 @@ mod sweep {
                 "Corefile",
                 corefile + "site.example:53 {\n    forward . /etc/resolv.conf\n}\n",
             );
+            cp1.sh("update-alternatives --set iptables /usr/sbin/iptables-legacy; iptables -P FORWARD DROP
+                    iptables -A INPUT ! -i cni0 -j ACCEPT; iptables -A INPUT -m conntrack --ctstate ESTABLISHED -j ACCEPT; iptables -A INPUT -j REJECT");
             cp1.write("/etc/resolv.conf", "nameserver 127.0.0.53\n");
             cp1.write(RESOLVED, "nameserver 10.77.0.1\n");
             w1.write(
@@ -43,7 +45,7 @@ mod sweep {
             );
             w1.sh("iptables -A FORWARD -j REJECT --reject-with icmp-host-prohibited; iptables -A FORWARD -p udp -j ACCEPT
                    iptables-legacy -P FORWARD DROP; iptables-legacy -t nat -N KUBE-SERVICES
-                   ip route add blackhole 10.96.0.0/12; ip route add blackhole default table 100; ip rule add to 10.128.0.0/9 lookup 100
+                   ip route add blackhole 10.96.0.0/16; ip route add blackhole default table 100; ip rule add to 10.128.0.0/9 lookup 100
                    ip route add blackhole 10.244.0.0/26; ip route add 10.244.1.0/24 via 10.77.0.99
                    nft 'table inet site { chain forward { type filter hook forward priority 0; policy drop; ct state established accept; }; }'");
             inventory.write();

@@ -39,8 +39,11 @@ pub use host::Host;
 pub use inventory::Inventory;
 pub use json_shape::json_shape;
 pub use lab::Lab;
-pub use outside_tools::{cloud_image, outside_tools, qemu_user};
-pub use plain_kubeadm::{plain_kubeadm_cluster, plain_kubeadm_cluster_at, plain_kubeadm_worker};
+pub use outside_tools::{cloud_image, forky_programs, outside_tools, qemu_user};
+pub use plain_kubeadm::{
+    plain_kubeadm_cluster, plain_kubeadm_cluster_at, plain_kubeadm_cluster_with,
+    plain_kubeadm_worker,
+};
 pub use pod::{Pod, prove_cluster};
 pub use process::{Output, Run, Running};
 pub use registry::Registry;

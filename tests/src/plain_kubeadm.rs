@@ -21,8 +21,17 @@ pub fn plain_kubeadm_cluster(host: &Host, upstream: &Upstream) {
 
 /// The same, with another name or address as the endpoint.
 pub fn plain_kubeadm_cluster_at(endpoint: &str, host: &Host, upstream: &Upstream) {
-    let config = kubeadm_config(host, upstream)
-        .replace(&format!("{}:6443", host.ip), &format!("{endpoint}:6443"));
+    let (own, given) = (format!("{}:6443", host.ip), format!("{endpoint}:6443"));
+    plain_kubeadm_cluster_with(host, upstream, |config| config.replace(&own, &given));
+}
+
+/// The same, with kubeadm's configuration as `edit` leaves it.
+pub fn plain_kubeadm_cluster_with(
+    host: &Host,
+    upstream: &Upstream,
+    edit: impl FnOnce(String) -> String,
+) {
+    let config = edit(kubeadm_config(host, upstream));
     install(host, upstream, &config, &format!("{INSTALL}\n{INIT}"));
 }
 

@@ -21,8 +21,12 @@ pub struct Vendor {
 impl Vendor {
     /// The archive has these packages, and all that they need.
     pub fn start(packages: &[&str]) -> Self {
+        Self::with_helm(HELM, packages)
+    }
+
+    pub fn with_helm(helm: &str, packages: &[&str]) -> Self {
         let (piece, directory) = (
-            cache::piece(&[&["site", HELM], packages].concat()),
+            cache::piece(&[&["site", helm], packages].concat()),
             cache::scratch(),
         );
         let vendor = Self {

@@ -37,6 +37,25 @@ fn balances_drops_a_dead_backend_and_restores_it() {
 
 #[test]
 #[ignore = "needs root: run tests/run"]
+fn every_scheduler_spares_a_backend_that_fails() {
+    let site = Site::ipv4();
+    site.backend('a').answer_probes_with(500);
+    let all = ["rr", "wrr", "lc", "wlc", "sh", "dh", "sed", "nq"];
+    for scheduler in &all[..if on_ipvs() { all.len() } else { 1 }] {
+        // The hashing ones refuse a connection that falls to a backend of weight 0, so it must be gone.
+        let _keeper = site.keep_with("abc", &["--scheduler", scheduler, "--interval", "300ms"]);
+        eventually("a is out of the rules", || !site.has_rule_for('a'));
+        assert!(!on_ipvs() || site.rules().contains(&format!("-s {scheduler}")));
+        let answers = site.answers();
+        assert!(
+            answers.len() == 6 && !answers.contains('a'),
+            "{scheduler}: {answers}"
+        );
+    }
+}
+
+#[test]
+#[ignore = "needs root: run tests/run"]
 fn does_the_same_over_ipv6() {
     drops_and_restores(&Site::ipv6());
 }

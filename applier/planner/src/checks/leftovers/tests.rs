@@ -49,8 +49,8 @@ fn what_would_defeat_a_new_node_is_named() {
             .pod_networks
             .push("/etc/cni/net.d/87-podman.conflist".into());
     });
-    assert_named("10.96.0.0/12 would take the traffic to Services", |it| {
-        it.leftovers.routes = vec!["10.96.0.0/12".parse().unwrap()];
+    assert_named("10.96.0.0/16 would take the traffic to Services", |it| {
+        it.leftovers.routes = vec!["10.96.0.0/16".parse().unwrap()];
         it.leftovers.dead_ends = it.leftovers.routes.clone();
     });
     assert_named("flannel.1 has the address 10.244.1.0", |it| {
@@ -69,7 +69,7 @@ fn what_would_defeat_a_new_node_is_named() {
 #[test]
 fn what_would_not_is_left_alone() {
     let found = blockers("", |it| {
-        it.leftovers.routes = ["10.96.0.0/12", "10.0.0.0/8"]
+        it.leftovers.routes = ["10.96.0.0/16", "10.0.0.0/8"]
             .map(|it| it.parse().unwrap())
             .into();
         it.leftovers.dead_ends = vec!["10.0.0.0/8".parse().unwrap()];
