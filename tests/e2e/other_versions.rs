@@ -13,12 +13,13 @@ mod sweep {
         scenario::{Cluster, run_all},
     };
 
-    const IN_FORKY: &str = "systemd-run --quiet -p RootDirectory=/forky -p MountAPIVFS=yes -p BindPaths=/run -p BindPaths=/var/tmp";
-
     fn bring_forky(host: &Host) {
-        if !host.try_sh("test -e /forky").succeeded() {
-            host.upload(&forky_programs(), "/forky");
-        }
+        host.upload(&forky_programs(), "/forky");
+        host.sh("mount --bind /forky /forky; for place in /proc /sys /dev /run /var/tmp; do mount --rbind $place /forky$place; done");
+    }
+
+    fn start_in_forky(host: &Host, command: &str) {
+        host.sh(&format!("systemd-run --quiet -p Delegate=yes chroot /forky {command}"));
     }
 
     fn vendor(site: &str) -> Vendor {
@@ -114,9 +115,9 @@ mod sweep {
                 .success()
         );
         maker.write("/var/tmp/root.tar", fs::read(&scratch).unwrap());
-        maker.sh(&format!("{IN_FORKY} /usr/sbin/dockerd --iptables=false --ip6tables=false --bridge=none --ip-forward=false --group=0 --data-root=/var/tmp/docker"));
+        start_in_forky(&maker, "/usr/sbin/dockerd --iptables=false --ip6tables=false --bridge=none --ip-forward=false --group=0 --data-root=/var/tmp/docker");
         let docker =
-            |line: &str| maker.try_sh(&format!("{IN_FORKY} --pipe /usr/bin/docker {line}"));
+            |line: &str| maker.try_sh(&format!("chroot /forky docker {line}"));
         retry("Docker runs", 60, || docker("version").result());
         docker("import /var/tmp/root.tar example.com/saved:1").success();
         docker("save -o /var/tmp/saved.tar example.com/saved:1").success();
@@ -155,7 +156,7 @@ mod sweep {
         let [etcd, old, cp2] = lab.boot_all(["etcd", "old", "cp2"]);
         bring_forky(&etcd);
         let url = format!("http://{}:2379", etcd.ip);
-        etcd.sh(&format!("{IN_FORKY} /usr/bin/etcd --data-dir /var/tmp/etcd --listen-client-urls {url} --advertise-client-urls {url}"));
+        start_in_forky(&etcd, &format!("etcd --data-dir /var/tmp/etcd --listen-client-urls {url} --advertise-client-urls {url}"));
         plain_kubeadm_cluster_with(&old, &Upstream::start(), |config| {
             let (start, rest) = config.split_once(r#""local":"#).unwrap();
             let end = rest.split_once('}').unwrap().1;

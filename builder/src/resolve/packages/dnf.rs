@@ -134,7 +134,8 @@ fn closure(
         .iter()
         .enumerate()
         .map(|(number, (url, _))| format!("[r{number}]\nname=r{number}\nbaseurl={url}\n"));
-    let main = "[main]\nreposdir=/dev/null\ninstall_weak_deps=False\nskip_if_unavailable=False\n"
+    // From 4.19, dnf reads the lists of files only when told to, and packages may require a file.
+    let main = "[main]\nreposdir=/dev/null\ninstall_weak_deps=False\nskip_if_unavailable=False\noptional_metadata_types=filelists\n"
         .to_owned();
     fs::write(
         scratch.join("dnf.conf"),
