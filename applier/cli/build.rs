@@ -10,6 +10,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         "applier/agent/src",
         "applier/agent/Cargo.toml",
         "applier/protocol",
+        "bundles/filter/src",
         "bundles/src",
         "Cargo.toml",
         "Cargo.lock",
@@ -45,6 +46,11 @@ fn main() -> Result<(), Box<dyn Error>> {
         ])
         .arg(&directory)
         .env("CARGO_ENCODED_RUSTFLAGS", "-Ctarget-feature=+crt-static")
+        // One of zstd's two Huffman decoders is enough, and spares 25 kB.
+        .env(
+            "CFLAGS",
+            env::var("CFLAGS").unwrap_or_default() + " -DHUF_FORCE_DECOMPRESS_X1",
+        )
         .env("CARGO_BUILD_BUILD_DIR", &directory)
         // Under clippy, the agent would be linted and built a second time.
         .env_remove("RUSTC_WORKSPACE_WRAPPER")

@@ -141,10 +141,7 @@ impl Store {
         let mut label = plan.label();
         self.reader(digest).ok()?.read_exact(&mut label).ok()?;
         mark_used(&pointer);
-        (label == plan.label()).then(|| Pack {
-            compressed,
-            segments: plan.segments.clone(),
-        })
+        (label == plan.label()).then(|| plan.pack(compressed))
     }
 
     pub fn keep_pack(&self, plan: &PackPlan, pack: &Pack, file: NamedTempFile) -> io::Result<()> {

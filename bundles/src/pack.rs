@@ -11,6 +11,9 @@ use crate::{Blob, limits};
 #[serde(deny_unknown_fields)]
 pub struct Pack {
     pub compressed: Blob,
+    /// Whether the stream holds blocks of the [filter](kbundle_filter).
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub filtered: bool,
     pub segments: Vec<Segment>,
 }
 
@@ -50,6 +53,10 @@ impl Pack {
         }
         let mut decoder = zstd::Decoder::new(Exactly(compressed.take(self.compressed.size)))?;
         decoder.window_log_max(limits::WINDOW_LOG)?;
+        let mut decoder: Box<dyn Read + '_> = match self.filtered {
+            true => Box::new(kbundle_filter::Decoder::new(decoder)),
+            false => Box::new(decoder),
+        };
         for segment in &self.segments {
             let mut bytes = Exactly(decoder.by_ref().take(segment.length));
             each(segment, &mut bytes)?;

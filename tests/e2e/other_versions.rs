@@ -19,7 +19,9 @@ mod sweep {
     }
 
     fn start_in_forky(host: &Host, command: &str) {
-        host.sh(&format!("systemd-run --quiet -p Delegate=yes chroot /forky {command}"));
+        host.sh(&format!(
+            "systemd-run --quiet -p Delegate=yes chroot /forky {command}"
+        ));
     }
 
     fn vendor(site: &str) -> Vendor {
@@ -115,9 +117,11 @@ mod sweep {
                 .success()
         );
         maker.write("/var/tmp/root.tar", fs::read(&scratch).unwrap());
-        start_in_forky(&maker, "/usr/sbin/dockerd --iptables=false --ip6tables=false --bridge=none --ip-forward=false --group=0 --data-root=/var/tmp/docker");
-        let docker =
-            |line: &str| maker.try_sh(&format!("chroot /forky docker {line}"));
+        start_in_forky(
+            &maker,
+            "/usr/sbin/dockerd --iptables=false --ip6tables=false --bridge=none --ip-forward=false --group=0 --data-root=/var/tmp/docker",
+        );
+        let docker = |line: &str| maker.try_sh(&format!("chroot /forky docker {line}"));
         retry("Docker runs", 60, || docker("version").result());
         docker("import /var/tmp/root.tar example.com/saved:1").success();
         docker("save -o /var/tmp/saved.tar example.com/saved:1").success();
@@ -156,7 +160,12 @@ mod sweep {
         let [etcd, old, cp2] = lab.boot_all(["etcd", "old", "cp2"]);
         bring_forky(&etcd);
         let url = format!("http://{}:2379", etcd.ip);
-        start_in_forky(&etcd, &format!("etcd --data-dir /var/tmp/etcd --listen-client-urls {url} --advertise-client-urls {url}"));
+        start_in_forky(
+            &etcd,
+            &format!(
+                "etcd --data-dir /var/tmp/etcd --listen-client-urls {url} --advertise-client-urls {url}"
+            ),
+        );
         plain_kubeadm_cluster_with(&old, &Upstream::start(), |config| {
             let (start, rest) = config.split_once(r#""local":"#).unwrap();
             let end = rest.split_once('}').unwrap().1;

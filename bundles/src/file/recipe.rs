@@ -18,15 +18,34 @@ const ZSTD_VERSION: u32 = 1_06_00;
 const LABEL_FRAME: [u8; 8] = [0x50, 0x2a, 0x4d, 0x18, 32, 0, 0, 0];
 
 /// Proof that this kbundle can reproduce a lock's recipe.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Recipe {
+    version: Version,
     level: Level,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Version {
+    One,
+    /// Takes the addresses out of programs.
+    Two,
+}
+
+impl Version {
+    const ALL: [Self; 2] = [Self::One, Self::Two];
+
+    const fn name(self) -> &'static str {
+        match self {
+            Self::One => "v1-zstd-1.6.0",
+            Self::Two => "v2-zstd-1.6.0",
+        }
+    }
 }
 
 /// A pack before it is compressed.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct PackPlan {
-    level: Level,
+    recipe: Recipe,
     pub segments: Vec<Segment>,
 }
 
@@ -42,25 +61,25 @@ struct Group {
 
 impl Recipe {
     /// The recipe that new locks get.
-    pub const NAME: &str = "v1-zstd-1.6.0";
+    pub const NAME: &str = Version::Two.name();
 
     pub fn of(lock: &Lock, level: Level) -> Result<Self, String> {
-        if lock.recipe != Self::NAME {
+        let Some(version) = Version::ALL.into_iter().find(|it| it.name() == lock.recipe) else {
             return Err(format!(
                 "the lock names the recipe {}, and this kbundle has only {}; use a newer kbundle",
                 lock.recipe,
-                Self::NAME,
+                Version::ALL.map(Version::name).join(" and "),
             ));
-        }
+        };
         if zstd_safe::version_number() != ZSTD_VERSION {
             return Err(format!(
                 "this kbundle was linked with zstd {}, so it can't follow the recipe {}; \
                  install it with `cargo install --locked`",
                 zstd_safe::version_string(),
-                Self::NAME,
+                lock.recipe,
             ));
         }
-        Ok(Self { level })
+        Ok(Self { version, level })
     }
 
     /// Lays out the lock's blobs, except those that a delta leaves to its base.
@@ -89,10 +108,12 @@ impl Recipe {
                 room = room.saturating_sub(blob.size);
             }
         }
-        let level = self.level;
         plans
             .into_iter()
-            .map(|segments| PackPlan { level, segments })
+            .map(|segments| PackPlan {
+                recipe: self,
+                segments,
+            })
             .collect()
     }
 }
@@ -160,7 +181,17 @@ impl PackPlan {
 
     /// Identifies the bytes that [`PackPlan::compress`] writes.
     pub fn key(&self) -> Digest {
-        Digest::of(to_json(&(Recipe::NAME, self.level, &self.segments)))
+        let Recipe { version, level } = self.recipe;
+        Digest::of(to_json(&(version.name(), level, &self.segments)))
+    }
+
+    /// The pack whose bytes are `compressed`.
+    pub fn pack(&self, compressed: Blob) -> Pack {
+        Pack {
+            compressed,
+            filtered: self.recipe.version != Version::One,
+            segments: self.segments.clone(),
+        }
     }
 
     /// The pack's first bytes, which zstd skips. They keep two packs of equal data from sharing
@@ -179,27 +210,52 @@ impl PackPlan {
         let mut output = Hasher::new(output);
         output.write_all(&self.label())?;
         let mut encoder = zstd::Encoder::new(output, 0)?;
-        for parameter in parameters(self.level) {
+        for parameter in parameters(self.recipe.level) {
             encoder.set_parameter(*parameter)?;
         }
-        encoder.set_pledged_src_size(Some(self.plain_size()))?;
-        let mut buffer = vec![0; 1 << 17];
+        match self.recipe.version {
+            Version::One => encoder.set_pledged_src_size(Some(self.plain_size()))?,
+            // The filter's output has no known size, and zstd would set up for a large one.
+            Version::Two => encoder.set_parameter(CParameter::WindowLog(self.window_log()))?,
+        }
         for segment in &self.segments {
-            let mut bytes = open(segment)?;
-            // Whole buffers, so that zstd sees the same calls however the reads fall.
-            for done in (0..segment.length).step_by(buffer.len()) {
-                let length = (segment.length - done).min(buffer.len() as u64);
-                let chunk = &mut buffer[..length as usize];
-                bytes.read_exact(chunk)?;
-                encoder.write_all(chunk)?;
-                progress(length);
+            let (bytes, length) = (open(segment)?, segment.length);
+            match self.recipe.version {
+                Version::One => copy(bytes, length, &mut encoder, &progress)?,
+                Version::Two => kbundle_filter::encode(bytes, length, &mut encoder, &progress)?,
             }
         }
-        Ok(Pack {
-            compressed: encoder.finish()?.finish().0,
-            segments: self.segments.clone(),
-        })
+        Ok(self.pack(encoder.finish()?.finish().0))
     }
+
+    fn window_log(&self) -> u32 {
+        let most = match self.recipe.level {
+            Level::Fast => 27,
+            Level::Default | Level::Max => limits::WINDOW_LOG,
+        };
+        self.plain_size()
+            .next_power_of_two()
+            .ilog2()
+            .clamp(10, most)
+    }
+}
+
+/// In whole buffers, so that zstd sees the same calls however the reads fall.
+fn copy(
+    mut input: impl Read,
+    length: u64,
+    output: &mut impl Write,
+    progress: impl Fn(u64),
+) -> io::Result<()> {
+    let mut buffer = vec![0; 1 << 17];
+    for done in (0..length).step_by(buffer.len()) {
+        let count = (length - done).min(buffer.len() as u64);
+        let chunk = &mut buffer[..count as usize];
+        input.read_exact(chunk)?;
+        output.write_all(chunk)?;
+        progress(count);
+    }
+    Ok(())
 }
 
 fn parameters(level: Level) -> &'static [CParameter] {
@@ -232,7 +288,7 @@ mod tests {
         assert_eq!(zstd_safe::version_number(), ZSTD_VERSION);
         assert_eq!(
             Recipe::NAME,
-            format!("v1-zstd-{}", zstd_safe::version_string())
+            format!("v2-zstd-{}", zstd_safe::version_string())
         );
     }
 }

@@ -265,6 +265,7 @@ fn a_bomb_that_declares_its_size_is_refused_unopened() {
         };
         (
             Pack {
+                filtered: false,
                 compressed: Blob::of([number]),
                 segments: vec![segment],
             },

@@ -36,6 +36,51 @@ fn the_recipe_gives_the_pinned_bytes() {
     );
 }
 
+/// The same for the second recipe, with a program for each machine.
+#[test]
+fn the_second_recipe_gives_the_pinned_bytes() {
+    let mut sample = Sample::small();
+    sample.lock.recipe = "v2-zstd-1.6.0".to_owned();
+    let notable = [0, 0, 0, 0, 1, 5, 0x8d, 0x90, 0x94, 0xd6, 0xe8, 0xff];
+    for (name, machine) in [("containerd", 62), ("runc", 183)] {
+        let mut program = Vec::from_iter(
+            noise(machine, 1 << 15)
+                .into_iter()
+                .map(|it| notable[usize::from(it) % notable.len()]),
+        );
+        let header = [
+            0x0102_464c_457f,
+            0,
+            u64::from(machine) << 16,
+            0,
+            64,
+            0,
+            0,
+            2,
+        ];
+        let code = [1 << 32 | 1, 512, 4096, 0, 8192, 8192, 0];
+        let data = [1, 8704, 1 << 20, 0, 20_000, 1 << 25, 0];
+        let start = Vec::from_iter(
+            [&header[..], &code, &data]
+                .concat()
+                .into_iter()
+                .flat_map(u64::to_le_bytes),
+        );
+        program[..start.len()].copy_from_slice(&start);
+        sample.binary(name, &program);
+    }
+    let bundles = [Level::Fast, Level::Default, Level::Max].map(|level| sample.bytes(level));
+    assert_eq!(
+        bundles.each_ref().map(|it| Digest::of(it).hex()),
+        [
+            "4f8ba65ef843e118bcc0f3c9d87387cbe1d2c023cbfb7582c0cabf0b23846763",
+            "21b6a158efdc0dda850c3ae21b8be2e10fca06571faf168ece6c915b636c3988",
+            "bc52ca2f310596c953042e787026be9d37d936a637b34a872f4b781c446cb156"
+        ]
+    );
+    sample::verify(sample::save(&bundles[1]).path()).unwrap();
+}
+
 #[test]
 fn a_bundle_of_the_first_release_opens_and_is_rebuilt() {
     let formats = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/fixtures/formats");

@@ -19,6 +19,7 @@ pub fn target(name: &str) -> fn(&[u8]) {
             names(input);
         },
         "archive" => archive,
+        "filter" => filter,
         _ => panic!("there is no target {name}"),
     }
 }
@@ -134,6 +135,19 @@ fn archive(input: &[u8]) {
     {
         top.read_to_end(&mut Vec::new()).unwrap();
     }
+}
+
+/// Bytes to filter, which must come back, and the same as the output of a filter.
+fn filter(input: &[u8]) {
+    let (mut filtered, mut restored) = (Vec::new(), Vec::new());
+    kbundle_filter::encode(input, input.len() as u64, &mut filtered, |_| {}).unwrap();
+    let mut decode = |bytes| {
+        restored.clear();
+        let result = kbundle_filter::Decoder::new(bytes).read_to_end(&mut restored);
+        result.map(|_| restored == input)
+    };
+    assert!(decode(&filtered[..]).unwrap());
+    decode(input).ok();
 }
 
 #[cfg(test)]

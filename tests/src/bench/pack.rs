@@ -28,7 +28,7 @@ pub fn max_level(table: &mut Table) {
     let build = measure(&mut project.kbundle("build --level max -o bundle.kb"));
     project.kbundle("verify bundle.kb").run().success();
     let (size, baseline) = (project.size("bundle.kb"), project.size("downloads.tar.zst"));
-    table.ratio("size, over tar + zstd -3", size, baseline, Some(0.63));
+    table.ratio("size, over tar + zstd -3", size, baseline, Some(0.45));
     table.figure("build", Seconds(build.seconds), None);
     table.figure("the builder's peak memory", Bytes(build.peak), None);
 }
@@ -60,7 +60,7 @@ fn build(table: &mut Table, project: &Project) {
         "size, over tar + zstd -3",
         project.size("bundle.kb"),
         baseline,
-        Some(0.74),
+        Some(0.55),
     );
     project
         .kbundle("build --level fast -o fast.kb")
@@ -76,7 +76,7 @@ fn build(table: &mut Table, project: &Project) {
         "build with no pack cached, over tar + gzip -6",
         Seconds(seconds),
         gzip,
-        Some(0.75),
+        Some(0.6),
     );
     table.figure("the builder's peak memory", Bytes(peak), None);
 }
@@ -92,7 +92,7 @@ fn verify(table: &mut Table, project: &Project) {
         "verify, over zstd -d | sha256sum of its packs",
         kbundle,
         same,
-        Some(0.6),
+        Some(0.35),
     );
     let downloads = time(project.sh("zstd -dc downloads.tar.zst | sha256sum"));
     table.ratio("the same, of the tar + zstd -3", kbundle, downloads, None);
@@ -120,7 +120,7 @@ fn delta(table: &mut Table, project: &Project) {
         "delta since 1.34.0, over the changed downloads",
         size,
         baseline,
-        Some(0.78),
+        Some(0.45),
     );
 }
 

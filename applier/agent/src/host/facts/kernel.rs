@@ -8,6 +8,7 @@ use rustix::thread::{CapabilitySet, capabilities};
 use super::reading::text;
 use crate::{
     host::{command, files, process::Process},
+    trees::tree,
     vip,
 };
 
@@ -25,10 +26,7 @@ pub fn describe(modules: Vec<String>) -> Kernel {
         shared,
         cgroup_v2: unified.exists(),
         cgroup_controllers: match unified.exists() {
-            true => text(unified)
-                .split_whitespace()
-                .map(str::to_owned)
-                .collect(),
+            true => tree(text(unified).split_whitespace().map(str::to_owned)),
             false => v1_controllers(),
         },
         modules: available(modules),
@@ -60,11 +58,8 @@ fn selinux_knows(process_type: &str) -> bool {
 }
 
 fn v1_controllers() -> BTreeSet<String> {
-    Process::own()
-        .cgroups()
-        .into_iter()
-        .flat_map(|it| it.controllers)
-        .collect()
+    let groups = Process::own().cgroups();
+    tree(groups.into_iter().flat_map(|it| it.controllers))
 }
 
 fn hears_routers() -> BTreeSet<String> {
@@ -78,10 +73,8 @@ fn hears_routers() -> BTreeSet<String> {
     let interfaces = files::entries(Path::new("/proc/sys/net/ipv6/conf"))
         .into_iter()
         .filter(hears);
-    interfaces
-        .filter_map(|path| Some(path.file_name()?.to_str()?.to_owned()))
-        .filter(|name| name != "lo")
-        .collect()
+    let names = interfaces.filter_map(|path| Some(path.file_name()?.to_str()?.to_owned()));
+    tree(names.filter(|name| name != "lo"))
 }
 
 /// Hardening guides forbid a module by having `true` or `false` install it.
@@ -109,10 +102,7 @@ fn available(modules: Vec<String>) -> BTreeSet<String> {
         "nft_compat" | "xt_comment" | "xt_conntrack" if listed.is_empty() => true,
         _ => Path::new("/sys/module").join(module).exists(),
     };
-    modules
-        .into_iter()
-        .filter(|module| {
-            in_use(module) || (listed.contains(&format!("/{module}.ko")) && may_load(module))
-        })
-        .collect()
+    tree(modules.into_iter().filter(|module| {
+        in_use(module) || (listed.contains(&format!("/{module}.ko")) && may_load(module))
+    }))
 }
