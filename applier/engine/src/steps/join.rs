@@ -330,26 +330,27 @@ pub async fn prepare_control_plane(run: &ApplyContext<'_>, node: &Node<'_>) -> R
     start(run, node).await?;
     let peer = run.api.healthy().await?;
     point_api_name(run, node, peer.address.ip()).await?;
-    // `upload-certs` does not carry the key that Secrets are encrypted with.
-    if let Some(config) = run
-        .fleet
-        .agent(peer.host)
-        .call(ReadFile {
-            path: paths::ENCRYPTION_CONFIG.into(),
-        })
-        .await?
-    {
-        let files = vec![HostFile::private(
-            paths::ENCRYPTION_CONFIG,
-            config.expose().to_owned(),
-        )];
-        run.agent(node).call(Place { files }).await?;
-    }
+    copy_secrets_key(run, node, peer.host).await?;
     let key = credentials::certificate_key(run).await?;
     join(run, node, &[JOIN_ETCD, JOIN_FINISH].concat(), Some(key)).await?;
     let applied = run.record.borrow().applied.clone();
     note_settings(run, node, &applied).await?;
     record(run, node, Stage::Prepared).await
+}
+
+/// `upload-certs` does not carry the key that Secrets are encrypted with.
+async fn copy_secrets_key(
+    run: &ApplyContext<'_>,
+    node: &Node<'_>,
+    peer: model::HostId,
+) -> Result<()> {
+    let path = paths::ENCRYPTION_CONFIG;
+    let read = ReadFile { path: path.into() };
+    let Some(config) = run.fleet.agent(peer).call(read).await? else {
+        return Ok(());
+    };
+    let files = vec![HostFile::private(path, config.expose().to_owned())];
+    run.agent(node).call(Place { files }).await
 }
 
 /// Makes a prepared control plane's manifests again, and the certificates that it lacks.
@@ -382,8 +383,12 @@ fn unused_key() -> Option<Secret> {
 }
 
 pub async fn join_etcd(run: &ApplyContext<'_>, node: &Node<'_>) -> Result<()> {
-    point_api_name(run, node, run.api.healthy().await?.address.ip()).await?;
-    let resumed = node.is_prepared();
+    let (peer, resumed) = (run.api.healthy().await?, node.is_prepared());
+    point_api_name(run, node, peer.address.ip()).await?;
+    // It may have been rotated since.
+    if resumed {
+        copy_secrets_key(run, node, peer.host).await?;
+    }
     let mut skipped = JOIN_PREPARE.to_vec();
     if has_own_etcd(run) {
         let members = etcd::members(run.api).await?;
