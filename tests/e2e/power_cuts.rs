@@ -5,7 +5,10 @@ mod sweep {
 
     use kbundle_tests::{Host, KUBERNETES, Lab, Manner, Stepped, prove_cluster, retry, wait_until};
 
-    use crate::{faults::seeded, servers::bundle_with_containerd_2, upgrade::assert_runs};
+    use crate::{
+        faults::seeded,
+        servers::{EMULATED, bundle_with_containerd_2},
+    };
 
     /// Cuts the power in one step of each group, which have about so many seconds when emulated. Then runs `line` to its end.
     fn cut(lab: &Lab, vm: &Host, line: &str, groups: &[&[(&str, u64)]]) {
@@ -45,9 +48,8 @@ mod sweep {
         let lab = Lab::new();
         let [old, new] =
             ["1.34.0", KUBERNETES].map(|version| bundle_with_containerd_2(&lab, version, ""));
-        let hosts = [lab.boot_vm("cp1", Manner::Ubuntu)];
-        let vm = &hosts[0];
-        lab.inventory().control_plane(vm).write();
+        let vm = &lab.boot_vm("cp1", Manner::Ubuntu);
+        lab.inventory().control_plane(vm).set(EMULATED).write();
         let apply = |bundle: &std::path::Path| format!("apply --yes {}", bundle.display());
 
         cut(
@@ -73,7 +75,13 @@ mod sweep {
             &apply(&new),
             &[&[("upgrade-control-plane", 120), ("switch", 20)]],
         );
-        assert_runs(KUBERNETES, &lab, &hosts);
+        vm.try_sh("/proc/$(pgrep -x kubelet)/exe --version")
+            .says(KUBERNETES);
+        assert!(vm.kubectl("get --raw /version").contains(KUBERNETES));
+        // Emulated, a pod may take longer to start than `status` waits.
+        retry("status finds nothing wrong", 600, || {
+            lab.run("status").result()
+        });
 
         lab.run("backup -o lab.backup").success();
         vm.kubectl("create configmap after");

@@ -4,6 +4,9 @@ use std::{fs, path::PathBuf};
 
 use kbundle_tests::{Lab, Run, Upstream};
 
+/// For a cluster's only control plane, which would otherwise lose its own elections when the machine is busy.
+pub const EMULATED: &str = "cluster.controller-manager.args.leader-elect = 'false'\ncluster.scheduler.args.leader-elect = 'false'";
+
 /// `more` ends the manifest.
 pub fn bundle_with_containerd_2(lab: &Lab, kubernetes: &str, more: &str) -> PathBuf {
     let (upstream, directory) = (Upstream::start_with(kubernetes, 2), lab.path(kubernetes));
@@ -35,6 +38,7 @@ mod sweep {
         lab.inventory()
             .control_plane(&cp1)
             .worker(&w1)
+            .set(EMULATED)
             .set("cluster.kube-proxy = 'ipvs'\nbackup.directory = '/mnt/shared/backups'")
             .write();
         lab.run_with("apply", &bundle).success();

@@ -62,6 +62,26 @@ mod sweep {
         pod.try_sh("cat /etc/resolv.conf").text()
     }
 
+    /// What a power cut leaves in the middle of an import, made by hand.
+    fn layers_that_were_not_synced_are_unpacked_again(cluster: &Cluster) {
+        let w1 = &cluster.hosts[1];
+        let program = "/var/lib/containerd/*.overlayfs/snapshots/*/fs/bin/busybox";
+        let is_whole_after_an_import = || {
+            w1.sh(&format!("ctr -n k8s.io images rm {BUSYBOX}"));
+            cluster.apply("").success().says("import");
+            w1.try_sh(&format!("test -s {program}")).succeeded()
+        };
+        w1.sh(&format!("truncate --size 0 {program}"));
+        assert!(!is_whole_after_an_import(), "containerd notices by itself");
+        let list = w1.sh("cat /var/lib/kbundle/store-v1/images.json");
+        let list: serde_json::Value = serde_json::from_str(&list).unwrap();
+        let mut images = list["content"]["images"].as_array().unwrap().iter();
+        let layer = &images.find(|it| it["names"][0] == BUSYBOX).unwrap()["layers"][0];
+        let note = format!("an earlier boot\n{}", layer["digest"].as_str().unwrap());
+        w1.write("/var/lib/kbundle/store-v1/unsynced-layers", note);
+        assert!(is_whole_after_an_import());
+    }
+
     fn pods_work_and_have_the_hosts_search_domains(cluster: &Cluster) {
         let cp1 = &cluster.hosts[0];
         prove_cluster(cp1, &["cp1", "w1"]);
@@ -158,6 +178,7 @@ mod sweep {
     #[ignore = "needs root and the lab: run tests/run --all"]
     fn leftovers_are_named_or_harmless_and_changes_are_followed() {
         run_all(start, &[
+            ("power cut", layers_that_were_not_synced_are_unpacked_again),
             ("leftovers", pods_work_and_have_the_hosts_search_domains),
             ("flush", host_ports_return_after_a_flush),
             ("upgrade", what_would_stall_an_upgrade_is_named),

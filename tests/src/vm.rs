@@ -11,6 +11,9 @@ use kbundle_engine::machine::{CONSOLE, Hardware};
 
 use crate::{Host, Lab, Run, cache, confine, network, retry};
 
+/// Emulated, what these turn off costs much. The kernel's sampling of memory alone takes a quarter of a core.
+const FRUGAL: &str = "mitigations=off damon_stat.enabled=0 init_on_alloc=0 nowatchdog";
+
 /// The distribution that a machine imitates, with Debian's parts.
 #[derive(Clone, Copy)]
 pub enum Manner {
@@ -80,9 +83,7 @@ impl Host {
         let options = fs::read_to_string(self.directory().join("options")).unwrap();
         qemu.args([
             "-append",
-            &format!(
-                "root=/dev/vda rw console=ttyS0 net.ifnames=0 quiet mitigations=off {options}"
-            ),
+            &format!("root=/dev/vda rw console=ttyS0 net.ifnames=0 quiet {FRUGAL} {options}"),
         ]);
         qemu.args(["-drive", "if=virtio,format=raw,cache=unsafe,file=disk"]);
         qemu.args([

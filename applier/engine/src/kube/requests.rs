@@ -10,7 +10,7 @@ use k8s_openapi::api::{
 use kbundle_planner::{
     kube::{
         Loaded, Record, kube_proxy,
-        objects::{KubeNode, List, Token},
+        objects::{KubeNode, Token},
     },
     text,
 };
@@ -53,7 +53,7 @@ pub async fn entry(api: &Api<'_>, map: &ApiPath, key: &str) -> Result<Option<Str
 }
 
 pub async fn nodes(api: &Api<'_>) -> Result<Vec<KubeNode>> {
-    Ok(api.get::<List<KubeNode>>(&path::all::<Node>()).await?.items)
+    api.list(&path::all::<Node>()).await
 }
 
 pub async fn pods_on(api: &Api<'_>, node: &str) -> Result<Vec<Value>> {
@@ -72,7 +72,7 @@ pub async fn delete_node(api: &Api<'_>, name: &str) -> Result<()> {
 
 pub async fn tokens(api: &Api<'_>) -> Result<Vec<Token>> {
     let path = path::system::<Secret>().fields("type=bootstrap.kubernetes.io/token");
-    Ok(api.get::<List<Token>>(&path).await?.items)
+    api.list(&path).await
 }
 
 pub async fn forget_restore(api: &Api<'_>) -> Result<()> {
