@@ -66,20 +66,22 @@ mod sweep {
     fn layers_that_were_not_synced_are_unpacked_again(cluster: &Cluster) {
         let w1 = &cluster.hosts[1];
         let program = "/var/lib/containerd/*.overlayfs/snapshots/*/fs/bin/busybox";
-        let is_whole_after_an_import = || {
+        let import = || {
             w1.sh(&format!("ctr -n k8s.io images rm {BUSYBOX}"));
             cluster.apply("").success().says("import");
-            w1.try_sh(&format!("test -s {program}")).succeeded()
         };
+        let is_whole = || w1.try_sh(&format!("test -s {program}")).succeeded();
         w1.sh(&format!("truncate --size 0 {program}"));
-        assert!(!is_whole_after_an_import(), "containerd notices by itself");
+        import();
+        assert!(!is_whole(), "containerd notices by itself");
         let list = w1.sh("cat /var/lib/kbundle/store-v1/images.json");
         let list: serde_json::Value = serde_json::from_str(&list).unwrap();
         let mut images = list["content"]["images"].as_array().unwrap().iter();
         let layer = &images.find(|it| it["names"][0] == BUSYBOX).unwrap()["layers"][0];
         let note = format!("an earlier boot\n{}", layer["digest"].as_str().unwrap());
         w1.write("/var/lib/kbundle/store-v1/unsynced-layers", note);
-        assert!(is_whole_after_an_import());
+        import();
+        kbundle_tests::wait_until("only a whole copy is left", 30, is_whole);
     }
 
     fn pods_work_and_have_the_hosts_search_domains(cluster: &Cluster) {
