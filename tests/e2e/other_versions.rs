@@ -15,7 +15,7 @@ mod sweep {
 
     fn bring_forky(host: &Host) {
         host.upload(&forky_programs(), "/forky");
-        host.sh("mount --bind /forky /forky; for place in /proc /sys /dev /run /var/tmp; do mount --rbind $place /forky$place; done");
+        host.sh("cp /etc/hosts /forky/etc; mount --bind /forky /forky; for place in /proc /sys /dev /run /var/tmp; do mount --rbind $place /forky$place; done");
     }
 
     fn start_in_forky(host: &Host, command: &str) {
@@ -87,7 +87,7 @@ mod sweep {
         let mut build = vendor.build_command("");
         build.env("PATH", path).args(["-o", "1.kb"]).run().success();
         bring_forky(cp1);
-        cp1.sh("ln -s /forky/launchers/* /usr/local/bin");
+        cp1.sh("ln -s /forky/launchers/* /usr/local/bin; ln -s /forky/usr/share/dnf5 /usr/share");
         cp1.try_sh("dnf --version").says("dnf5");
         pretend(cp1, "rocky", "9.4");
         let apply = || cluster.lab.run_with("apply --yes", &vendor.path("1.kb"));
