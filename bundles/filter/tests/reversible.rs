@@ -100,8 +100,8 @@ fn the_same_code_and_tables_look_the_same_at_another_address() {
             .concat()
     };
     let table = |at: u32| u64::from(0x40_0000 + at).to_le_bytes().to_vec();
-    let kinds: [(u8, bool, &dyn Fn(u32) -> Vec<u8>); 3] =
-        [(62, true, &x86), (183, true, &arm64), (62, false, &table)];
+    type Item<'a> = &'a dyn Fn(u32) -> Vec<u8>;
+    let kinds: [(u8, bool, Item); 3] = [(62, true, &x86), (183, true, &arm64), (62, false, &table)];
     for (machine, is_code, item) in kinds {
         let [one, other] = [0, 4].map(|shift| {
             let body = Vec::from_iter((0..512).flat_map(|index| item(8 * index + shift)));
