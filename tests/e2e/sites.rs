@@ -319,6 +319,10 @@ mod sweep {
                 .succeeded()
         });
         assert_eq!(guest.sh(state), "1\n3\n1\n1");
+        guest.sh("modprobe -r br_netfilter");
+        wait_until("the module is back", 60, || {
+            guest.try_sh(state).stdout.trim() == "1\n3\n1\n1"
+        });
     }
 
     fn comes_up(kubernetes: &str, containerd_major: u32) {

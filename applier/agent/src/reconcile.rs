@@ -23,6 +23,7 @@ use crate::{
 };
 
 const INTERVAL: Duration = Duration::from_secs(5);
+const BRIDGE_FILTER: &str = "br_netfilter";
 
 struct Wanted {
     system: SystemSettings,
@@ -103,6 +104,12 @@ impl Wanted {
         (fs::read_to_string(paths::POD_RESOLVER).ok().as_ref() != Some(&wanted)).then_some(wanted)
     }
 
+    /// Without it, a Service's answers between pods of one node are not translated back.
+    fn bridge_filter_is_missing(&self) -> bool {
+        self.system.modules.iter().any(|it| it == BRIDGE_FILTER)
+            && !Path::new("/proc/sys/net/bridge").exists()
+    }
+
     fn swap_is_unwanted(&self) -> bool {
         self.system.swap_off && facts::swap_is_on()
     }
@@ -112,11 +119,15 @@ impl Wanted {
         let set = |(key, value): (&String, _)| {
             fs::write(sysctl_path(key), value).with_context(|| format!("setting {key}"))
         };
+        let mut results = Vec::from_iter(
+            self.bridge_filter_is_missing()
+                .then(|| command::run("modprobe", &[BRIDGE_FILTER]).map(drop)),
+        );
         // Turning forwarding on drops advertised routes, unless this was set first.
         let (first, rest): (Vec<_>, Vec<_>) = self
             .differing_sysctls()
             .partition(|(key, _)| key.ends_with(".accept_ra"));
-        let mut results: Vec<_> = first.into_iter().chain(rest).map(set).collect();
+        results.extend(first.into_iter().chain(rest).map(set));
         if self.swap_is_unwanted() {
             results.push(command::run("swapoff", &["--all"]).map(drop));
         }
@@ -211,6 +222,9 @@ pub fn differences() -> Result<Vec<String>> {
             .differing_sysctls()
             .map(|(key, value)| format!("{key} = {value}")),
     );
+    if wanted.bridge_filter_is_missing() {
+        found.push(format!("the module {BRIDGE_FILTER}"));
+    }
     if wanted.swap_is_unwanted() {
         found.push("swap off".to_owned());
     }

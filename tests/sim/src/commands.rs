@@ -52,6 +52,8 @@ pub struct Outcome {
     pub was_killed: bool,
     /// The names of the steps that started.
     pub started: Vec<&'static str>,
+    /// On the simulator's clock.
+    pub took: std::time::Duration,
 }
 
 impl Outcome {

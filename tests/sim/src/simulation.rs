@@ -387,6 +387,8 @@ impl Simulation {
             .start_paused(true)
             .build()
             .unwrap();
+        let now = || runtime.block_on(async { tokio::time::Instant::now() });
+        let began = now();
         let result = runtime.block_on(async {
             tokio::select! {
                 biased;
@@ -394,6 +396,7 @@ impl Simulation {
                 result = Box::pin(command.call(&mut self.backup, self.has_addon, &access, control)) => result,
             }
         });
+        let took = now() - began;
         drop(runtime);
         self.world = std::mem::take(&mut world.lock().unwrap());
         let mut outcome = result.unwrap_or_else(|stop| match stop {
@@ -407,6 +410,7 @@ impl Simulation {
                 ..Outcome::default()
             },
         });
+        outcome.took = took;
         outcome.started = self.world.injection.steps.clone();
         self.world.has_data &=
             command != Command::Reset || self.world.hosts.iter().any(|it| it.etcd.is_some());

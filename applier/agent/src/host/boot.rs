@@ -26,7 +26,8 @@ pub fn is_reboot_wanted() -> Result<bool> {
         return Ok(false);
     }
     let mut dnf = command::new("dnf");
-    dnf.args(["--disablerepo=*", "needs-restarting", "-r"]);
+    // No repository can be reached, and dnf 5 refuses `--disablerepo=*` where there is none.
+    dnf.args(["--setopt=reposdir=/dev/null", "needs-restarting", "-r"]);
     // It exits with 1 for "yes", and for any failure.
     match command::attempt(dnf)? {
         answer if answer.success => Ok(false),

@@ -11,7 +11,7 @@ use kbundle_manifests::{Check, inventory::Role};
 use kbundle_planner::{
     Problem,
     kube::{
-        ClusterState, Loaded, Record, kube_proxy,
+        ApiEndpoint, ClusterState, Loaded, Record, kube_proxy,
         objects::{List, Token},
     },
     model::{
@@ -36,6 +36,7 @@ use crate::{
 
 /// How long control planes get to come back, as they do after a power cut.
 const PATIENCE: Duration = Duration::from_secs(90);
+const RENEW: &str = "check the control planes' clocks, and run `kbundle certs`: its --renew also renews certificates that have expired";
 
 /// Reads the cluster's state. `None` when no control plane is part of a cluster.
 pub async fn read(
@@ -79,6 +80,10 @@ pub async fn read(
         if let Some(problem) = lasting_outage(fleet) {
             return Err(problem);
         }
+        if let Some(error) = expired_everywhere(fleet).await {
+            let cause = format!("the cluster exists, but {error:#}");
+            return Err(Problem::new(Check::Api, cause, RENEW));
+        }
         operator.show(Event::Note(&format!(
             "No API server is ready: waiting up to {} seconds",
             PATIENCE.as_secs()
@@ -88,14 +93,8 @@ pub async fn read(
                 Ok(agent) => agent.pod_logs(&["etcd", "kube-apiserver"]).await,
                 Err(_) => String::new(),
             };
-            let has_expired = error
-                .downcast_ref()
-                .is_some_and(|it: &ApiError| it.status == 401)
-                || error
-                    .downcast_ref()
-                    .is_some_and(|it: &AgentError| it.kind == ErrorKind::CertificateExpired);
-            let remedy = if has_expired {
-                "check the control planes' clocks, and run `kbundle certs`: its --renew also renews certificates that have expired"
+            let remedy = if has_expired(&error) {
+                RENEW
             } else {
                 &format!("{}: {}", quorum::needed(fleet), quorum::REGAIN)
             };
@@ -117,6 +116,27 @@ pub async fn read(
         )
     };
     state(api, ca).await.map(Some).map_err(unreadable)
+}
+
+fn has_expired(error: &anyhow::Error) -> bool {
+    error
+        .downcast_ref()
+        .is_some_and(|it: &ApiError| it.status == 401)
+        || error
+            .downcast_ref()
+            .is_some_and(|it: &AgentError| it.kind == ErrorKind::CertificateExpired)
+}
+
+/// One control plane's error, if each fails on a certificate.
+async fn expired_everywhere(fleet: &Fleet<'_>) -> Option<anyhow::Error> {
+    let mut last = None;
+    for host in endpoints(&fleet.hosts) {
+        let address = fleet.hosts[host].facts.kubernetes.api_server?;
+        let alone = Api::through(fleet, [ApiEndpoint { host, address }]);
+        let error = alone.wait_until_ready(Duration::ZERO).await.err()?;
+        last = Some(Some(error).filter(has_expired)?);
+    }
+    last
 }
 
 fn control_planes<'a>(fleet: &'a Fleet) -> Vec<&'a ObservedHost> {

@@ -9,6 +9,7 @@ use kbundle_manifests::{
     inventory::{Endpoint, Inventory, PodNetwork},
 };
 use kbundle_protocol::{AdoptedConfig, Entry, Facts, Membership, Stage};
+use semver::Version;
 
 use crate::{
     diff::change,
@@ -213,7 +214,6 @@ fn membership(
     })
 }
 
-/// Not with an older one, which may not read its data, nor across a major version with pods running.
 fn can_replace_containerd(lock: &Lock, facts: &Facts) -> bool {
     let bundled = lock
         .binaries
@@ -225,7 +225,12 @@ fn can_replace_containerd(lock: &Lock, facts: &Facts) -> bool {
         .filter(|other| other.running && !other.entangled)
         .and_then(model::containerd_version);
     own.zip(bundled)
-        .is_some_and(|(own, bundled)| own <= bundled.version && own.major == bundled.version.major)
+        .is_some_and(|(own, bundled)| may_follow(&own, &bundled.version))
+}
+
+/// An older containerd may not read the data, and with pods running it supports only the step to the next minor.
+fn may_follow(own: &Version, bundled: &Version) -> bool {
+    own <= bundled && own.major == bundled.major && bundled.minor <= own.minor + 1
 }
 
 /// Each as `--name` or `--name=value`, however it was written.
@@ -242,4 +247,13 @@ pub fn flags<'a>(words: impl Iterator<Item = &'a str>) -> Vec<String> {
         }
     }
     flags
+}
+
+#[test]
+fn an_adopted_containerd_skips_no_minor() {
+    let bundled = Version::new(2, 3, 1);
+    let followed = ["1.7.28", "2.1.5", "2.2.0", "2.3.0", "2.3.1", "2.3.2"]
+        .into_iter()
+        .filter(|own| may_follow(&own.parse().unwrap(), &bundled));
+    assert_eq!(Vec::from_iter(followed), ["2.2.0", "2.3.0", "2.3.1"]);
 }

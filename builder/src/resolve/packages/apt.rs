@@ -175,3 +175,33 @@ fn keyrings(manifest: &Source, request: &PackageRequest, root: &Path) -> Result<
     );
     Ok(copies.join(","))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn request(distribution: &str) -> PackageRequest {
+        PackageRequest {
+            distribution: distribution.to_owned(),
+            format: kbundle_bundles::PackageFormat::Deb,
+            names: ["socat".to_owned()].into(),
+            only: Default::default(),
+            from: vec![PackageRequest::DEFAULT.to_owned()],
+            keyring: None,
+        }
+    }
+
+    #[test]
+    fn a_release_whose_index_has_expired_has_no_default_repositories() {
+        let error = repositories(&request("debian:11"), Platform::Amd64).unwrap_err();
+        assert!(error.to_string().contains("list them in `from`"), "{error}");
+    }
+
+    #[test]
+    fn missing_keys_are_to_be_copied_from_a_host() {
+        let manifest = Source::from_bytes(Path::new("kbundle.toml"), b"").unwrap();
+        let error = keyrings(&manifest, &request("other:1"), Path::new("/")).unwrap_err();
+        let remedy = "copy /usr/share/keyrings/other-archive-keyring.gpg from a host";
+        assert!(error.to_string().contains(remedy), "{error}");
+    }
+}

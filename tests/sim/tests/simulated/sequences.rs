@@ -305,6 +305,15 @@ fn a_control_plane_that_missed_new_signers_does_not_bring_the_old_ones_back() {
 }
 
 #[test]
+fn expired_certificates_are_named_without_a_wait() {
+    let mut simulation = Simulation::installed(&["cp1", "cp2", "w1"]);
+    simulation.world.expire_certificates();
+    let outcome = simulation.run(Apply(First));
+    assert!(outcome.problems[0].remedy.contains("--renew"), "{outcome}");
+    assert!(outcome.took.as_secs() < 10, "{:?}", outcome.took);
+}
+
+#[test]
 fn a_renewal_without_a_quorum_leads_to_a_restore() {
     let mut simulation = backed_up(&["cp1", "cp2", "w1"]);
     simulation.world.expire_certificates();
