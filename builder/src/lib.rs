@@ -3,6 +3,7 @@
 
 mod archives;
 mod builder;
+mod delta;
 mod fetch;
 mod image_names;
 mod net;

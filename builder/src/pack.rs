@@ -1,17 +1,11 @@
 //! From a lock to a bundle.
 
-use std::{
-    collections::BTreeSet,
-    fs,
-    io::{Seek, SeekFrom},
-    num::NonZeroU64,
-    path::Path,
-};
+use std::{collections::BTreeSet, fs, num::NonZeroU64, path::Path};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use kbundle_bundles::{
-    Artifact, Blob, Bundle, Digest, Level, Lock, Output, Pack, PackPlan, Platform, Recipe, Segment,
-    Written, for_each_window, write_bundle,
+    Blob, Bundle, Digest, Level, Lock, Output, Pack, PackPlan, Recipe, Written, for_each_window,
+    write_bundle,
 };
 use kbundle_manifests::Source;
 
@@ -63,15 +57,35 @@ impl Builder<'_> {
         &self,
         lock: &Lock,
         options: &BuildOptions,
-        fill: impl FnOnce(&BTreeSet<Blob>) -> Result<()>,
+        fill: impl Fn(&BTreeSet<Blob>) -> Result<()>,
     ) -> Result<Built> {
         let recipe = Recipe::of(lock, options.level).map_err(anyhow::Error::msg)?;
-        let omitted = options
-            .since
-            .map(|base| omitted(lock, base.lock()))
-            .unwrap_or_default();
-        let plans = recipe.plan(lock, &omitted);
-        let cached = concurrently(&plans, |plan| Ok(self.store.find_pack(plan)))?;
+        let packs = match options.since {
+            None => self.packs(lock, &recipe.plan(lock, &BTreeSet::new()), &fill)?,
+            Some(base) => self.delta_packs(recipe, lock, base, &fill)?,
+        };
+        let mut output = options.create()?;
+        let (base, open) = (options.since.map(Bundle::id), |pack: &Pack| {
+            self.store.reader(pack.compressed.digest)
+        });
+        let write = || -> Result<Built> {
+            let id = write_bundle(lock, options.level, base, packs, open, &mut output)?;
+            Ok(Built {
+                id,
+                written: output.commit()?,
+            })
+        };
+        write().with_context(|| options.cannot_write())
+    }
+
+    /// Gets the packs into the store.
+    pub(crate) fn packs(
+        &self,
+        lock: &Lock,
+        plans: &[PackPlan],
+        fill: impl Fn(&BTreeSet<Blob>) -> Result<()>,
+    ) -> Result<Vec<Pack>> {
+        let cached = concurrently(plans, |plan| Ok(self.store.find_pack(plan)))?;
         let mut uncached: Vec<_> = (plans.iter().zip(&cached))
             .filter_map(|(plan, pack)| pack.is_none().then_some(plan))
             .collect();
@@ -93,23 +107,10 @@ impl Builder<'_> {
             for_each_window(&uncached, |plan| self.compress(plan, &*task))
                 .context("packing into the store")?;
         }
-
         let packs = plans.iter().map(|plan| self.store.find_pack(plan));
-        let packs: Vec<Pack> = packs
+        packs
             .collect::<Option<_>>()
-            .context("a pack vanished from the store")?;
-        let mut output = options.create()?;
-        let (base, open) = (options.since.map(Bundle::id), |pack: &Pack| {
-            self.store.reader(pack.compressed.digest)
-        });
-        let write = || -> Result<Built> {
-            let id = write_bundle(lock, options.level, base, packs, open, &mut output)?;
-            Ok(Built {
-                id,
-                written: output.commit()?,
-            })
-        };
-        write().with_context(|| options.cannot_write())
+            .context("a pack vanished from the store")
     }
 
     /// An edited lock would otherwise give a bundle that `verify` refuses.
@@ -134,44 +135,13 @@ impl Builder<'_> {
             task.advance(plan.plain_size());
             return Ok(());
         }
-        let open = |segment: &Segment| {
-            let mut file = self.store.reader(segment.blob.digest)?;
-            file.seek(SeekFrom::Start(segment.offset)).map(|_| file)
-        };
         let mut file = self.store.temporary()?;
+        let open = |blob: Blob| self.store.reader(blob.digest);
         let pack = plan.compress(open, &mut file, |bytes| task.advance(bytes))?;
+        if pack.reference.is_some() {
+            self.try_patch(plan, &pack, file.reopen()?)?;
+        }
         Ok(self.store.keep_pack(plan, &pack, file)?)
-    }
-}
-
-/// The blobs that every host which now needs them already had from `base`.
-fn omitted(lock: &Lock, base: &Lock) -> BTreeSet<Blob> {
-    let mut held = std::collections::HashMap::new();
-    for artifact in base.artifacts() {
-        for blob in artifact.blobs() {
-            let audience = held
-                .entry((blob, systems(artifact)))
-                .or_insert_with(|| artifact.only().clone());
-            *audience = artifact.only().union(audience);
-        }
-    }
-    let mut omitted = base.blobs();
-    for artifact in lock.artifacts() {
-        for blob in artifact.blobs() {
-            let audience = held.get(&(blob, systems(artifact)));
-            if audience.is_none_or(|had| had.union(artifact.only()) != *had) {
-                omitted.remove(&blob);
-            }
-        }
-    }
-    omitted
-}
-
-/// What decides, besides roles and groups, whether a host gets an artifact.
-fn systems(artifact: Artifact<'_>) -> (Option<Platform>, Option<&str>) {
-    match artifact {
-        Artifact::Packages(set) => (Some(set.platform), Some(&set.distribution)),
-        _ => (artifact.platform(), None),
     }
 }
 
@@ -195,10 +165,7 @@ pub fn merge(
         observer,
     };
     builder.assemble(lock, options, |needed| {
-        chain
-            .iter()
-            .rev()
-            .try_for_each(|bundle| builder.import(bundle))?;
+        chain.iter().try_for_each(|bundle| builder.import(bundle))?;
         for blob in needed {
             ensure!(
                 store.has(*blob),

@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, fmt, str::FromStr};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Blob, Digest, Lock, Pack, Segment, limits};
+use crate::{Blob, Digest, Lock, Pack, Reference, Segment, limits};
 
 /// A bundle's first entry. It fixes every other byte of the file.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -55,6 +55,7 @@ impl Index {
     /// A delta may leave blobs out.
     pub fn check(&self, lock: &Lock) -> Result<(), String> {
         self.check_sizes()?;
+        self.check_patches()?;
         let mut absent = lock.blobs();
         let mut unfinished: Option<&Segment> = None;
         for pack in &self.packs {
@@ -86,6 +87,39 @@ impl Index {
         }
     }
 
+    fn check_patches(&self) -> Result<(), String> {
+        let base = |pack: &Pack| pack.reference.as_ref().map(|it| it.blob);
+        let segments = self.packs.iter().flat_map(|pack| &pack.segments);
+        let packed = BTreeSet::from_iter(segments.map(|it| it.blob.digest));
+        for (place, pack) in self.packs.iter().enumerate() {
+            let name = pack.compressed.digest.short();
+            if place > 0
+                && pack.segments[0].offset > 0
+                && base(pack) != base(&self.packs[place - 1])
+            {
+                return Err(format!("pack {name} continues a blob from another base"));
+            }
+            let Some(reference) = &pack.reference else {
+                continue;
+            };
+            if self.base.is_none() || packed.contains(&reference.blob.digest) {
+                return Err(format!(
+                    "pack {name} is a patch, but not against the bundle's base"
+                ));
+            }
+            if pack.plain_size().max(reference.size()) > limits::PATCH {
+                return Err(format!("the patch {name} is over the limit of 144 MiB"));
+            }
+            let is_inside = |&(offset, length): &(u64, u64)| {
+                length > 0 && offset.saturating_add(length) <= reference.blob.size
+            };
+            if pack.segments.len() > 1 || !reference.ranges.iter().all(is_inside) {
+                return Err(format!("the ranges of the patch {name} do not add up"));
+            }
+        }
+        Ok(())
+    }
+
     fn check_sizes(&self) -> Result<(), String> {
         let mut seen = BTreeSet::new();
         let (mut compressed, mut plain) = (0, 0);
@@ -98,7 +132,8 @@ impl Index {
                 return Err(format!("pack {name} is empty or listed twice"));
             }
             compressed += pack.compressed.size;
-            plain += pack.plain_size();
+            let copied = pack.reference.as_ref().map_or(0, Reference::size);
+            plain += pack.plain_size().saturating_sub(copied);
         }
         if plain > limits::expansion(compressed) {
             return Err(format!(

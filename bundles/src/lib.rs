@@ -29,6 +29,6 @@ pub use extras::*;
 pub use file::*;
 pub use index::{Index, Level};
 pub use lock::{Binary, Descriptor, Image, InstalledFile, Layer, Lock, Purpose};
-pub use pack::{Pack, Segment};
+pub use pack::{Pack, Reference, Segment};
 pub use platform::Platform;
 pub use text::printable;

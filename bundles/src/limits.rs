@@ -27,3 +27,6 @@ pub fn expansion(compressed: u64) -> u64 {
 
 /// A chart, a file of manifests or values, or a hook.
 pub const TEXT: u64 = 16 << 20;
+
+/// What a patch decodes to, and what it reads of its base. Decoding holds both in memory.
+pub const PATCH: u64 = 144 * MIB;

@@ -26,6 +26,7 @@ mod monthly;
 mod moving;
 mod other_versions;
 mod packages;
+mod patches;
 mod power_cuts;
 mod probing;
 mod pruning;

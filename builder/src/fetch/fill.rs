@@ -13,14 +13,23 @@ use crate::{
 };
 
 impl Builder<'_> {
-    /// Copies a bundle's blobs into the store, checking each.
+    /// Copies a bundle's blobs into the store, checking each. A patch counts if the store has its base.
     pub fn import(&self, bundle: &Bundle) -> Result<()> {
+        self.import_some(bundle, |_| true)
+    }
+
+    pub(crate) fn import_some(
+        &self,
+        bundle: &Bundle,
+        wanted: impl Fn(&Blob) -> bool + Sync,
+    ) -> Result<()> {
         let task = self.observer.task(
             &format!("Reading {}", bundle.path().display()),
             Some(bundle.size()),
         );
-        bundle.unpack(
-            |blob| !self.store.has(*blob),
+        bundle.unpack_onto(
+            |base| self.store.has(base).then(|| self.store.path(base.digest)),
+            |blob| wanted(blob) && !self.store.has(*blob),
             |_| self.store.temporary(),
             |blob, file| self.store.keep(file, *blob),
             |bytes| task.advance(bytes),

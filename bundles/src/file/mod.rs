@@ -4,6 +4,7 @@ mod error;
 mod framing;
 mod media;
 mod output;
+mod patches;
 mod reader;
 mod recipe;
 mod signature;
@@ -12,6 +13,7 @@ mod writer;
 
 pub use error::{Error, Problem};
 pub use output::{Output, Written};
+pub use patches::{Candidates, Patches};
 pub use reader::{Bundle, parse_contents};
 pub use recipe::{PackPlan, Recipe};
 pub use writer::write_bundle;

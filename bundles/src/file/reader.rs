@@ -1,7 +1,7 @@
 //! Opening a bundle and reading its packs in place.
 
 use std::{
-    collections::{BTreeSet, HashMap},
+    collections::{BTreeMap, BTreeSet, HashMap},
     io::Read,
     ops::Range,
     path::Path,
@@ -105,10 +105,16 @@ impl Bundle {
         self.index.base
     }
 
-    /// The blobs in its packs.
+    /// The blobs that its packs give without a base.
     pub fn carried(&self) -> BTreeSet<Blob> {
-        let segments = self.packs().iter().flat_map(|pack| &pack.segments);
+        let whole = self.packs().iter().filter(|it| it.reference.is_none());
+        let segments = whole.flat_map(|pack| &pack.segments);
         segments.map(|segment| segment.blob).collect()
+    }
+
+    /// The blobs that it has patches for, each with the blob that those need.
+    pub fn patched(&self) -> BTreeMap<Blob, Blob> {
+        self.packs().iter().filter_map(Pack::patches).collect()
     }
 
     /// The size of the whole file.

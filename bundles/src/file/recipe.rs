@@ -3,14 +3,15 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap},
-    io::{self, Read, Write},
+    io::{self, Read, Seek, SeekFrom, Write},
 };
 
 use zstd::zstd_safe::{self, CParameter};
 
-use super::to_json;
+use super::{Bundle, Candidates, Patches, to_json};
 use crate::{
-    Artifact, Audience, Blob, Digest, Hasher, Level, Lock, Pack, Platform, Purpose, Segment, limits,
+    Artifact, Audience, Blob, Digest, Hasher, Level, Lock, Pack, Platform, Purpose, Reference,
+    Segment, limits,
 };
 
 const ZSTD_VERSION: u32 = 1_06_00;
@@ -46,6 +47,7 @@ impl Version {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct PackPlan {
     recipe: Recipe,
+    pub reference: Option<Reference>,
     pub segments: Vec<Segment>,
 }
 
@@ -82,6 +84,49 @@ impl Recipe {
         Ok(Self { version, level })
     }
 
+    /// What a delta on `base` might patch.
+    pub fn candidates(self, lock: &Lock, base: &Bundle, omitted: &BTreeSet<Blob>) -> Candidates {
+        match self.version {
+            Version::One => Candidates::default(),
+            Version::Two => Candidates::of(lock, base, omitted),
+        }
+    }
+
+    /// The layouts that a delta takes the smallest of. Kubernetes's programs can have more in common with each other than with
+    /// their earlier selves, so the second leaves them whole.
+    pub fn delta_plans(
+        self,
+        lock: &Lock,
+        omitted: &BTreeSet<Blob>,
+        patches: &Patches,
+    ) -> [Vec<PackPlan>; 2] {
+        let core = groups(lock, omitted)
+            .into_iter()
+            .filter(|it| it.0.apart.is_none());
+        let core = BTreeSet::from_iter(core.flat_map(|it| it.1));
+        [BTreeSet::new(), core].map(|whole| {
+            let patches = patches.iter().filter(|it| !whole.contains(it.0));
+            let mut plans = self.plan(
+                lock,
+                &omitted
+                    .iter()
+                    .chain(patches.clone().map(|it| it.0))
+                    .copied()
+                    .collect(),
+            );
+            plans.extend(
+                patches
+                    .flat_map(|it| it.1)
+                    .map(|(segment, reference)| PackPlan {
+                        recipe: self,
+                        reference: Some(reference.clone()),
+                        segments: vec![*segment],
+                    }),
+            );
+            plans
+        })
+    }
+
     /// Lays out the lock's blobs, except those that a delta leaves to its base.
     pub fn plan(self, lock: &Lock, omitted: &BTreeSet<Blob>) -> Vec<PackPlan> {
         let mut plans = Vec::new();
@@ -112,6 +157,7 @@ impl Recipe {
             .into_iter()
             .map(|segments| PackPlan {
                 recipe: self,
+                reference: None,
                 segments,
             })
             .collect()
@@ -182,14 +228,25 @@ impl PackPlan {
     /// Identifies the bytes that [`PackPlan::compress`] writes.
     pub fn key(&self) -> Digest {
         let Recipe { version, level } = self.recipe;
-        Digest::of(to_json(&(version.name(), level, &self.segments)))
+        Digest::of(match &self.reference {
+            None => to_json(&(version.name(), level, &self.segments)),
+            Some(reference) => to_json(&(version.name(), level, &self.segments, reference)),
+        })
+    }
+
+    /// The filter finds a program by its header, so it would treat the same bytes differently in pieces that are cut elsewhere.
+    fn is_filtered(&self) -> bool {
+        let is_in_pieces =
+            |it: &Reference| it.blob.size.max(self.segments[0].blob.size) > limits::PATCH;
+        self.recipe.version != Version::One && !self.reference.as_ref().is_some_and(is_in_pieces)
     }
 
     /// The pack whose bytes are `compressed`.
     pub fn pack(&self, compressed: Blob) -> Pack {
         Pack {
             compressed,
-            filtered: self.recipe.version != Version::One,
+            filtered: self.is_filtered(),
+            reference: self.reference.clone(),
             segments: self.segments.clone(),
         }
     }
@@ -200,16 +257,17 @@ impl PackPlan {
         [&LABEL_FRAME[..], self.key().as_bytes()].concat()
     }
 
-    /// Compresses the segments, each read from `open`. `progress` hears of plain bytes.
-    pub fn compress<R: Read>(
+    /// Compresses the segments. `open` gives a blob, and `progress` hears of plain bytes.
+    pub fn compress<R: Read + Seek>(
         &self,
-        open: impl Fn(&Segment) -> io::Result<R>,
+        open: impl Fn(Blob) -> io::Result<R>,
         output: impl Write,
         progress: impl Fn(u64),
     ) -> io::Result<Pack> {
         let mut output = Hasher::new(output);
         output.write_all(&self.label())?;
-        let mut encoder = zstd::Encoder::new(output, 0)?;
+        let prefix = self.prefix(&open)?;
+        let mut encoder = zstd::Encoder::with_ref_prefix(output, 0, &prefix)?;
         for parameter in parameters(self.recipe.level) {
             encoder.set_parameter(*parameter)?;
         }
@@ -219,21 +277,33 @@ impl PackPlan {
             Version::Two => encoder.set_parameter(CParameter::WindowLog(self.window_log()))?,
         }
         for segment in &self.segments {
-            let (bytes, length) = (open(segment)?, segment.length);
-            match self.recipe.version {
-                Version::One => copy(bytes, length, &mut encoder, &progress)?,
-                Version::Two => kbundle_filter::encode(bytes, length, &mut encoder, &progress)?,
+            let (mut bytes, length) = (open(segment.blob)?, segment.length);
+            bytes.seek(SeekFrom::Start(segment.offset))?;
+            match self.is_filtered() {
+                false => copy(bytes, length, &mut encoder, &progress)?,
+                true => kbundle_filter::encode(bytes, length, &mut encoder, &progress)?,
             }
         }
         Ok(self.pack(encoder.finish()?.finish().0))
     }
 
+    /// Empty, unless this is a patch.
+    pub fn prefix<R: Read + Seek>(
+        &self,
+        open: impl Fn(Blob) -> io::Result<R>,
+    ) -> io::Result<Vec<u8>> {
+        match &self.reference {
+            None => Ok(Vec::new()),
+            Some(reference) => reference.prefix(open(reference.blob)?, self.is_filtered()),
+        }
+    }
+
     fn window_log(&self) -> u32 {
-        let most = match self.recipe.level {
-            Level::Fast => 27,
-            Level::Default | Level::Max => limits::WINDOW_LOG,
+        let most = match (self.recipe.level, &self.reference) {
+            (Level::Fast, None) => 27,
+            _ => limits::WINDOW_LOG,
         };
-        self.plain_size()
+        (self.plain_size() + self.reference.as_ref().map_or(0, Reference::size))
             .next_power_of_two()
             .ilog2()
             .clamp(10, most)

@@ -2,7 +2,9 @@
 
 use std::{
     collections::HashMap,
+    fs::File,
     io::{self, BufReader, Read, Write},
+    path::PathBuf,
 };
 
 use super::{Bundle, Error, Problem, for_each_window};
@@ -10,15 +12,31 @@ use crate::{Artifact, Blob, Digest, Hasher, Image, Pack};
 
 impl Bundle {
     /// Checks every pack, every blob, and each image's chain from upstream's digest to its layers.
-    /// `progress` hears of compressed bytes as they are read.
+    /// Of a patch, it can check only the pack. `progress` hears of compressed bytes as they are read.
     pub fn verify(&self, progress: impl Fn(u64) + Sync) -> Result<(), Error> {
+        for patch in self.packs().iter().filter(|it| it.reference.is_some()) {
+            self.check_pack(patch)?;
+            progress(patch.compressed.size);
+        }
         self.unpack(|_| true, |_| Ok(io::sink()), |_, _| Ok(()), progress)
     }
 
-    /// Decodes the wanted blobs, in parallel, each into a writer from `create`.
+    /// Decodes the wanted blobs of those that it [carries](Self::carried), in parallel, each into a writer from `create`.
     /// `keep` gets the writer back once the blob has passed the checks of [`Bundle::verify`].
     pub fn unpack<W: Write>(
         &self,
+        wanted: impl Fn(&Blob) -> bool + Sync,
+        create: impl Fn(&Blob) -> io::Result<W> + Sync,
+        keep: impl Fn(&Blob, W) -> io::Result<()> + Sync,
+        progress: impl Fn(u64) + Sync,
+    ) -> Result<(), Error> {
+        self.unpack_onto(|_| None, wanted, create, keep, progress)
+    }
+
+    /// Like [`Self::unpack`], and also applies each patch for whose base `find` has a file.
+    pub fn unpack_onto<W: Write>(
+        &self,
+        find: impl Fn(Blob) -> Option<PathBuf> + Sync,
         wanted: impl Fn(&Blob) -> bool + Sync,
         create: impl Fn(&Blob) -> io::Result<W> + Sync,
         keep: impl Fn(&Blob, W) -> io::Result<()> + Sync,
@@ -48,8 +66,21 @@ impl Bundle {
             .collect();
         for_each_window(&runs, |run| {
             let mut open = None;
-            run.iter()
-                .try_for_each(|pack| unpacker.pack(pack, &mut open))
+            for pack in *run {
+                let prefix = match &pack.reference {
+                    None => Vec::new(),
+                    Some(reference) => {
+                        let Some(base) = find(reference.blob) else {
+                            return Ok(());
+                        };
+                        File::open(&base)
+                            .and_then(|file| reference.prefix(file, pack.filtered))
+                            .map_err(|error| Problem::Io(error).at(&base))?
+                    }
+                };
+                unpacker.pack(pack, &prefix, &mut open)?;
+            }
+            Ok(())
         })
     }
 }
@@ -91,10 +122,15 @@ fn output_error(error: io::Error) -> io::Error {
 }
 
 impl<W: Write> Unpacker<'_, W> {
-    fn pack(&self, pack: &Pack, open: &mut Option<Hasher<Destination<W>>>) -> Result<(), Error> {
+    fn pack(
+        &self,
+        pack: &Pack,
+        prefix: &[u8],
+        open: &mut Option<Hasher<Destination<W>>>,
+    ) -> Result<(), Error> {
         let bundle = self.bundle;
         let mut compressed = Hasher::new(Counted(bundle.pack_reader(pack, 0)?, self.progress));
-        let decoded = pack.decode(&mut compressed, |segment, bytes| {
+        let decoded = pack.decode(&mut compressed, prefix, |segment, bytes| {
             let blob = &segment.blob;
             if segment.offset == 0 && (self.wanted)(blob) {
                 *open = Some(Hasher::new(Destination {

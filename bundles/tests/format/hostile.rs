@@ -2,7 +2,7 @@
 
 use std::io::Write;
 
-use kbundle_bundles::{Blob, Digest, Index, Level, Pack, Segment, limits, oci};
+use kbundle_bundles::{Blob, Digest, Index, Level, Pack, Reference, Segment, limits, oci};
 use serde_json::json;
 
 use crate::sample::{Sample, refusal, save, verify};
@@ -11,6 +11,7 @@ use crate::sample::{Sample, refusal, save, verify};
 #[derive(Clone)]
 struct Forgery {
     version: u32,
+    base: Option<Digest>,
     contents: String,
     packs: Vec<(Pack, Vec<u8>)>,
 }
@@ -20,6 +21,7 @@ impl Forgery {
         let contents = serde_json::to_string(&sample.lock).unwrap();
         Self {
             version: 1,
+            base: None,
             contents,
             packs: sample.packs(Level::Default),
         }
@@ -39,7 +41,7 @@ impl Forgery {
         let index = Index {
             contents: Blob::of(&self.contents),
             level: Level::Default,
-            base: None,
+            base: self.base,
             packs,
         };
         let index = serde_json::to_vec(&index).unwrap();
@@ -265,6 +267,7 @@ fn a_bomb_that_declares_its_size_is_refused_unopened() {
         };
         (
             Pack {
+                reference: None,
                 filtered: false,
                 compressed: Blob::of([number]),
                 segments: vec![segment],
@@ -275,6 +278,7 @@ fn a_bomb_that_declares_its_size_is_refused_unopened() {
     let contents = serde_json::to_string(&sample.lock).unwrap();
     Forgery {
         version: 1,
+        base: None,
         contents,
         packs: packs.collect(),
     }
@@ -308,4 +312,35 @@ fn one_large_config_cannot_be_parsed_without_end() {
     }
     forgery.contents = serde_json::to_string(&lock).unwrap();
     forgery.is_refused("over the limit of 2 GiB");
+}
+
+#[test]
+fn a_patch_stays_within_its_base_and_the_limits() {
+    let earlier = Blob {
+        digest: Digest::of("earlier"),
+        size: 1 << 30,
+    };
+    let patch = |blob, ranges: &[(u64, u64)]| {
+        let mut forgery = Forgery::small();
+        forgery.base = Some(Digest::of("base"));
+        forgery.packs.truncate(1);
+        let pack = &mut forgery.packs[0].0;
+        pack.segments.truncate(1);
+        pack.reference = Some(Reference {
+            blob,
+            ranges: ranges.to_vec(),
+        });
+        forgery
+    };
+    let sound = patch(earlier, &[(5, 100)]);
+    Forgery {
+        base: None,
+        ..sound.clone()
+    }
+    .is_refused("not against the bundle's base");
+    patch(sound.packs[0].0.segments[0].blob, &[]).is_refused("not against the bundle's base");
+    patch(earlier, &[(0, limits::PATCH), (0, 1)]).is_refused("over the limit of 144 MiB");
+    for range in [(u64::MAX, 2), (earlier.size, 1), (0, 0)] {
+        patch(earlier, &[range]).is_refused("do not add up");
+    }
 }

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use kbundle_bundles::{
     Audience, Binary, Blob, Bundle, Descriptor, Digest, Error, Image, InstalledFile, Layer, Level,
-    Lock, Pack, Pinned, Platform, Purpose, Recipe, Segment, oci, write_bundle,
+    Lock, Pack, Pinned, Platform, Purpose, Recipe, oci, write_bundle,
 };
 use serde_json::{from_value, json};
 use tempfile::NamedTempFile;
@@ -166,7 +166,7 @@ impl Sample {
         let plans = Recipe::of(&self.lock, level)
             .unwrap()
             .plan(&self.lock, &[].into());
-        let open = |segment: &Segment| Ok(self.content(&segment.blob));
+        let open = |blob: Blob| Ok(std::io::Cursor::new(self.content(&blob)));
         let compressed = plans.iter().map(|plan| {
             let mut bytes = Vec::new();
             (plan.compress(open, &mut bytes, |_| {}).unwrap(), bytes)

@@ -3,7 +3,7 @@
 use std::{collections::HashMap, io::Write, sync::LazyLock};
 
 use kbundle_bundles::{
-    Blob, Bundle, Descriptor, Digest, Level, Lock, Pack, Recipe, Segment, oci, write_bundle,
+    Blob, Bundle, Descriptor, Digest, Level, Lock, Pack, Recipe, oci, write_bundle,
 };
 use serde_json::{Value, json};
 
@@ -154,7 +154,7 @@ fn build(release: Release, has_addon: bool) -> (Bundle, Blobs) {
     let level = Level::default();
     let compress = |plan: kbundle_bundles::PackPlan| {
         let mut bytes = Vec::new();
-        let open = |segment: &Segment| Ok(&blobs.0[&segment.blob.digest][..]);
+        let open = |blob: Blob| Ok(std::io::Cursor::new(&blobs.0[&blob.digest]));
         (plan.compress(open, &mut bytes, |_| {}).unwrap(), bytes)
     };
     let packs = Vec::from_iter(

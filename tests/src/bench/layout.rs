@@ -64,21 +64,37 @@ impl Layout {
     pub fn add(&mut self, sizes: &[u64]) {
         for &size in sizes {
             let layer = self.layer(size);
-            let config = json!({
-                "os": "linux",
-                "architecture": ARCH,
-                "rootfs": { "type": "layers", "diff_ids": [layer["digest"]] },
-            });
-            let manifest = json!({
-                "schemaVersion": 2,
-                "config": self.document("config", &config),
-                "layers": [layer],
-            });
-            let mut entry = self.document("manifest", &manifest);
-            entry["annotations"] =
-                json!({ NAME: format!("example.com/noise:{}", self.manifests.len()) });
-            self.manifests.push(entry);
+            self.add_image(layer);
         }
+        self.write_index();
+    }
+
+    /// Adds an image whose one layer is this tar.
+    pub fn add_tar(&mut self, tar: &Path) {
+        let mut blob = NewBlob::within(self.path());
+        io::copy(&mut fs::File::open(tar).unwrap(), &mut blob).unwrap();
+        self.add_image(self.keep("layer.v1.tar", blob));
+        self.write_index();
+    }
+
+    fn add_image(&mut self, layer: Value) {
+        let config = json!({
+            "os": "linux",
+            "architecture": ARCH,
+            "rootfs": { "type": "layers", "diff_ids": [layer["digest"]] },
+        });
+        let manifest = json!({
+            "schemaVersion": 2,
+            "config": self.document("config", &config),
+            "layers": [layer],
+        });
+        let mut entry = self.document("manifest", &manifest);
+        entry["annotations"] =
+            json!({ NAME: format!("example.com/noise:{}", self.manifests.len()) });
+        self.manifests.push(entry);
+    }
+
+    fn write_index(&self) {
         let index = json!({ "schemaVersion": 2, "manifests": self.manifests });
         fs::write(self.path().join("index.json"), index.to_string()).unwrap();
     }

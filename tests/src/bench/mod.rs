@@ -7,6 +7,7 @@ mod layout;
 mod memory;
 mod meters;
 mod pack;
+mod patches;
 mod project;
 mod steps;
 mod table;
@@ -15,6 +16,7 @@ mod usual_installer;
 
 pub use delivery::small_delta;
 pub use memory::{MemoryWatch, Peaks};
+pub use patches::rebuilt_image;
 pub use table::{Figure, Table};
 pub use timing::{Usage, measure, median_seconds};
 
@@ -36,6 +38,11 @@ pub const SECTIONS: &[Section] = &[
         name: "max",
         about: "size at --level max",
         run: pack::max_level,
+    },
+    Section {
+        name: "patches",
+        about: "deltas of layers that were built again",
+        run: patches::rebuilt_layers,
     },
     Section {
         name: "install",

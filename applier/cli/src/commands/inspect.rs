@@ -133,7 +133,8 @@ fn as_text(bundle: &Bundle, with_packs: bool) -> String {
     );
     text.extend(bundle.base().map(|base| format!("Base  {base}\n")));
 
-    let carried = bundle.carried();
+    let mut carried = bundle.carried();
+    carried.extend(bundle.patched().into_keys());
     for platform in lock.platforms.iter().copied().map(Some).chain([None]) {
         let row = |artifact: Artifact| {
             let size = match artifact.blobs().iter().any(|blob| carried.contains(blob)) {

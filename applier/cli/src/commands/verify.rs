@@ -30,6 +30,9 @@ impl Args {
         if let Some(base) = bundle.base() {
             ui.note(format!("This is a delta; the rest is in the bundle {base}"));
         }
+        if !bundle.patched().is_empty() {
+            ui.note("Its patches are intact; what they give is checked by `apply` or `merge`");
+        }
         let (lock, id) = (bundle.lock(), bundle.id());
         ui.result(
             "verified",

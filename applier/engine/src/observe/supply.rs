@@ -34,8 +34,9 @@ pub async fn find(
     };
     let lacking = Vec::from_iter(diffs.iter().map(lacking));
     let spare = diffs.iter().flat_map(|diff| &diff.spare_blobs);
+    let bases = diffs.iter().flat_map(|diff| diff.patched().into_values());
     let blobs = Vec::from_iter(BTreeSet::from_iter(
-        lacking.iter().flatten().chain(spare).copied(),
+        lacking.iter().flatten().chain(spare).copied().chain(bases),
     ));
     if blobs.is_empty() {
         return Vec::new();
@@ -54,7 +55,7 @@ pub async fn find(
     let stores = join_all(session.fleet.hosts.iter().map(ask)).await;
 
     let (mut problems, mut lost) = (Vec::new(), BTreeSet::new());
-    for (diff, lacking) in diffs.iter_mut().zip(lacking) {
+    for (diff, mut lacking) in diffs.iter_mut().zip(lacking) {
         let own = diff.node.id();
         let holders = |blob: &Blob| {
             let others = stores
@@ -62,6 +63,23 @@ pub async fn find(
                 .filter(|(host, held)| *host != own && held.contains(&blob.digest));
             Vec::from_iter(others.map(|(host, _)| *host))
         };
+        let has = |blob: &Blob| {
+            stores
+                .iter()
+                .any(|(host, held)| *host == own && held.contains(&blob.digest))
+        };
+        // A patch is the smallest way. Without its base, it is less work to copy what it gives.
+        for (blob, base) in diff.patched() {
+            if !has(&base) && (!holders(&blob).is_empty() || holders(&base).is_empty()) {
+                diff.packs
+                    .retain(|pack| pack.patches() != Some((blob, base)));
+                continue;
+            }
+            lacking.retain(|it| *it != blob);
+            if !has(&base) && diff.patch_bases.iter().all(|it| it.0 != base) {
+                diff.patch_bases.push((base, holders(&base)));
+            }
+        }
         let copies = lacking
             .iter()
             .chain(&diff.spare_blobs)

@@ -165,8 +165,9 @@ fn on_host<'a>(
     match action {
         Action::Deliver => {
             let bytes = diff.packs.iter().map(|pack| pack.compressed.size).sum();
-            let copied = megabytes(diff.copies.iter().map(|(blob, _)| blob.size).sum());
-            let title = match (diff.packs.len(), diff.copies.len()) {
+            let copies = diff.copies.iter().chain(&diff.patch_bases);
+            let copied = megabytes(copies.clone().map(|(blob, _)| blob.size).sum());
+            let title = match (diff.packs.len(), copies.count()) {
                 (0, 0) => "deliver the list of contents".to_owned(),
                 (0, _) => format!("copy and verify {copied} from other hosts"),
                 (packs, 0) => format!("deliver and verify {} ({})", count(packs, "pack"), megabytes(bytes)),

@@ -296,6 +296,7 @@ fn store_bytes(desired: &DesiredState, diff: &NodeDiff) -> u64 {
         .blobs()
         .iter()
         .filter_map(to_come)
+        .chain(diff.patch_bases.iter().map(|(blob, _)| blob.size))
         .chain(packs.into_iter().rev().take(at_once))
         .sum()
 }

@@ -1,6 +1,6 @@
 //! What a node should hold, and what its host found to differ.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use kbundle_bundles::{Blob, Digest, Pack};
 use kbundle_protocol::{Damage, Drift, Findings, Part, PartKind};
@@ -26,6 +26,8 @@ pub struct NodeDiff<'a> {
     pub packs: Vec<&'a Pack>,
     /// What it lacks and no pack holds, each with the hosts that have it.
     pub copies: Vec<(Blob, Vec<HostId>)>,
+    /// What its patches need and it lacks, each with the hosts that have it.
+    pub patch_bases: Vec<(Blob, Vec<HostId>)>,
     /// The documents of images that it lacks and that no pack holds. It can do without them.
     pub spare_blobs: Vec<Blob>,
     /// Its pods, if it is to be drained.
@@ -68,6 +70,7 @@ impl<'a> NodeDiff<'a> {
             damage: Damage::default(),
             packs: Vec::new(),
             copies: Vec::new(),
+            patch_bases: Vec::new(),
             spare_blobs: Vec::new(),
             node_pods: NodePods::default(),
             earlier_bundles: Vec::new(),
@@ -109,6 +112,14 @@ impl<'a> NodeDiff<'a> {
 
     pub fn needs_delivery(&self) -> bool {
         !self.packs.is_empty() || !self.copies.is_empty() || !self.findings.keeps_contents
+    }
+
+    /// Each blob that its packs patch, with the blob that they need.
+    pub fn patched(&self) -> BTreeMap<Blob, Blob> {
+        self.packs
+            .iter()
+            .filter_map(|pack| pack.patches())
+            .collect()
     }
 
     /// Leaves out an image that the host cannot get.

@@ -30,6 +30,7 @@ fn pack_of(blob: Blob, offset: usize, bytes: &[u8]) -> Packed {
     };
     (
         Pack {
+            reference: None,
             filtered: false,
             compressed: Blob::of(&compressed),
             segments: vec![segment],

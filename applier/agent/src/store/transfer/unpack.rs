@@ -77,6 +77,9 @@ impl Unpacker {
         if let Some(blob) = spoiled {
             files::remove(&store.partial(blob.digest))?;
         }
+        if let (Err(_), Some(reference)) = (&decoded, &pack.reference) {
+            store.check(reference.blob).with_context(place)?;
+        }
         decoded.with_context(place)
     }
 
@@ -87,6 +90,10 @@ impl Unpacker {
         wanted: &BTreeSet<Digest>,
         compressed: impl Read,
     ) -> io::Result<()> {
+        let prefix = match &pack.reference {
+            None => Vec::new(),
+            Some(it) => it.prefix(File::open(store.blob(it.blob.digest))?, pack.filtered)?,
+        };
         let (written, unsynced) = mpsc::sync_channel::<(File, Segment)>(UNSYNCED);
         let mut buffer = vec![0; BUFFER];
         thread::scope(|scope| {
@@ -100,7 +107,7 @@ impl Unpacker {
                 })
             });
             let stopped = || io::Error::other("writing stopped");
-            let decoded = pack.decode(compressed, |segment, bytes| {
+            let decoded = pack.decode(compressed, &prefix, |segment, bytes| {
                 if wanted.contains(&segment.blob.digest) {
                     let file = self.take(store, segment, bytes, &mut buffer)?;
                     written.send((file, *segment)).map_err(|_| stopped())?;

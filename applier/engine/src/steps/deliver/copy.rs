@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use anyhow::{Context, Result, anyhow};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use kbundle_bundles::Blob;
-use kbundle_planner::{diff::NodeDiff, plan::StepId};
+use kbundle_planner::{diff::NodeDiff, model::HostId, plan::StepId};
 use kbundle_protocol::{ReadPiece, WritePiece};
 
 use crate::{
@@ -19,18 +19,19 @@ pub async fn all(
     run: &ApplyContext<'_>,
     step: StepId,
     diff: &NodeDiff<'_>,
+    copies: &[(Blob, Vec<HostId>)],
     delivered: &mut Delivered,
 ) -> Result<()> {
-    if diff.copies.is_empty() {
+    if copies.is_empty() {
         return Ok(());
     }
     let _turn = run.delivery.link.turn(false).await?;
     let (to, total, mut done) = (
         run.agent(diff.node),
-        diff.copies.iter().map(|(blob, _)| blob.size).sum(),
+        copies.iter().map(|(blob, _)| blob.size).sum(),
         0,
     );
-    for (blob, holders) in &diff.copies {
+    for (blob, holders) in copies {
         let arrived = diff
             .findings
             .missing_blobs

@@ -34,6 +34,7 @@ async fn receive(
     delivered: &mut Delivered,
 ) -> Result<()> {
     let agent = run.agent(diff.node);
+    copy::all(run, step, diff, &diff.patch_bases, delivered).await?;
     if let Some(bundle) = run.source.media.filter(|_| !diff.packs.is_empty()) {
         let received = Transfer::new(run, bundle, step, diff, delivered)
             .complete()
@@ -45,10 +46,15 @@ async fn receive(
         run.delivery.relay.leave(run.fleet, diff.node);
         received?;
     }
-    copy::all(run, step, diff, delivered).await?;
+    copy::all(run, step, diff, &diff.copies, delivered).await?;
+    let mut share = diff.artifacts.share();
+    // So that they are deleted with this bundle.
+    share
+        .blobs
+        .extend(diff.patch_bases.iter().map(|(blob, _)| blob.digest));
     let keep = KeepContents {
         bundle: run.source.id,
-        share: diff.artifacts.share(),
+        share,
     };
     agent
         .send(keep, &run.source.contents, time_for(diff))
