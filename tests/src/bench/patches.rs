@@ -10,12 +10,13 @@ use crate::{Lab, Run, Upstream, cache, forky_programs};
 /// that was built again with new times and one changed file. Gives the new layer's size in zstd -3, and the delta's build time.
 pub fn rebuilt_image(lab: &Lab, directory: &Path) -> (u64, f64) {
     let upstream = Upstream::start();
-    let (project, mut layout) = (Project::built(&upstream), Layout::empty());
-    let mut build = |day: u32, flags: &str| {
+    let project = Project::built(&upstream);
+    let build = |day: u32, flags: &str| {
         let layer = format!(
             r#"seq {day} 20000 >app.conf; tar --sort=name --mtime=2026-01-0{day} -cf layer.tar app.conf -C "$0" ."#
         );
         project.sh(&layer).arg(directory).run().success();
+        let mut layout = Layout::empty();
         layout.add_tar(&project.path("layer.tar"));
         project.list(&layout);
         project.kbundle("lock").run().success();
