@@ -129,6 +129,11 @@ mod sweep {
             ("switch", 1.0),
         ] {
             kill_during(&lab, step, seconds);
+            for host in &hosts {
+                retry("its kubelet has its own API server again", 30, || {
+                    host.try_sh("! pgrep -ax kubelet | grep detour").result()
+                });
+            }
         }
         lab.apply(&["--yes"]).success();
         traffic.assert_nothing_was_lost();

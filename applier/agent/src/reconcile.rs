@@ -15,7 +15,7 @@ use kbundle_protocol::{ApiName, Content, HostFile, Stored, SystemSettings, paths
 use crate::{
     host::{command, facts, files, hosts_file},
     kube::{
-        etcd_guard,
+        detour, etcd_guard,
         node_watch::{self, Nodes},
         probe,
     },
@@ -207,6 +207,9 @@ pub fn run() -> Result<()> {
             Err(RecvTimeoutError::Disconnected) => bail!("the watch on the Nodes has died"),
         }
         pass(nodes.as_ref())?;
+        if let Err(error) = detour::end_abandoned() {
+            eprintln!("{error:#}");
+        }
     }
 }
 

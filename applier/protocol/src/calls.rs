@@ -211,6 +211,8 @@ StagedKubeadm { generation: Digest, call: Kubeadm } -> Finished;
 Script { text: Secret, environment: BTreeMap<String, String>, limit: Duration } -> Finished;
 
 // Changing a member
+/// Restarts the kubelet with this API server in place of its own, until the run ends; or with its own again. Says whether it restarted.
+Detour { server: Option<SocketAddr> } -> bool;
 /// Notes that a change begins, and keeps copies of these files. The copies of an earlier attempt stay.
 Checkpoint { change: Unfinished, paths: Vec<PathBuf> } -> ();
 NoteProven { proven: bool, cluster_id: Option<Digest> } -> ();

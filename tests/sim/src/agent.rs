@@ -162,6 +162,7 @@ impl World {
                 let release = *host.generations.get(&call.generation).ok_or("that kubeadm is not laid")?;
                 finished(self.kubeadm(index, release, &call.call, cut))
             },
+            Detour(_) => false,
             Record(call) => host.receipt.record(call.membership),
             Discard(call) => discard(host, call.leftover)?,
             NoteSigners(call) => host.receipt.signers = call.signers,

@@ -9,8 +9,8 @@ use super::usual_installer::{SSH_OPTIONS, UsualInstaller};
 use super::{Table, median_seconds};
 use crate::{Host, Lab, Run, Upstream, prove_cluster, retry};
 
-const NODES: [&str; 5] = ["cp1", "cp2", "cp3", "w1", "w2"];
-const CONTROL_PLANES: usize = 3;
+pub const NODES: [&str; 5] = ["cp1", "cp2", "cp3", "w1", "w2"];
+pub const CONTROL_PLANES: usize = 3;
 
 /// What an installation took, from its start until all nodes and CoreDNS were ready.
 struct Cost {

@@ -12,6 +12,7 @@ mod project;
 mod steps;
 mod table;
 mod timing;
+mod upgrade;
 mod usual_installer;
 
 pub use delivery::small_delta;
@@ -53,6 +54,11 @@ pub const SECTIONS: &[Section] = &[
         name: "slow-link",
         about: "the same with the operator's link at 100 Mbit/s, and --relay",
         run: install::slow_link,
+    },
+    Section {
+        name: "upgrade",
+        about: "1.33.4 to 1.34.3 on three control planes and two workers",
+        run: upgrade::minor,
     },
     Section {
         name: "relay",

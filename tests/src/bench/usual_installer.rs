@@ -7,7 +7,7 @@ use std::{fs, thread};
 use super::project::Project;
 use crate::lab::COREFILE;
 use crate::plain_kubeadm::{INIT, INSTALL, kubeadm_config};
-use crate::{Host, Lab, Run, Upstream};
+use crate::{Host, Lab, Run, Upstream, retry};
 
 pub const SSH_OPTIONS: [&str; 4] = [
     "-i",
@@ -85,13 +85,58 @@ impl<'a> UsualInstaller<'a> {
         reached("the workers have joined");
     }
 
-    fn prepare(&self, host: &Host) {
+    /// kubeadm's documented procedure, a node at a time, once all have the package.
+    pub fn upgrade(&self, version: &str) {
+        together(self.hosts, |host| {
+            self.copy_to(host);
+            let unpack = "rm -r package; mkdir package; cd package; tar -xzf ../package.tar.gz";
+            self.ssh(
+                host,
+                &format!("{unpack}; tar -C images -c . | ctr --namespace k8s.io images import -"),
+            );
+        });
+        let (started, first) = (Instant::now(), &self.hosts[0]);
+        // The procedure's operator would repeat a command that met a restarting API server.
+        let kubectl = |line: &str| {
+            retry(line, 300, || first.try_kubectl(line).result());
+        };
+        for host in self.hosts {
+            let (name, upgrade) = match host.ip == first.ip {
+                true => (&host.name, format!("apply v{version} --yes")),
+                false => (&host.name, "node".to_owned()),
+            };
+            let ignored = "--ignore-preflight-errors SystemVerification,CoreDNSUnsupportedPlugins,CoreDNSMigration";
+            self.ssh(
+                host,
+                &format!(
+                    "install -t /usr/bin package/kubeadm; kubeadm upgrade {upgrade} {ignored}"
+                ),
+            );
+            kubectl(&format!("drain {name} --ignore-daemonsets"));
+            self.ssh(host, "install -t /usr/bin package/kubelet package/kubectl; systemctl daemon-reload; systemctl restart kubelet");
+            kubectl(&format!(
+                "wait node {name} --for 'jsonpath={{.status.nodeInfo.kubeletVersion}}=v{version}'"
+            ));
+            kubectl(&format!("wait node {name} --for condition=Ready"));
+            kubectl("wait pods -n kube-system -l tier=control-plane --for condition=Ready");
+            kubectl(&format!("uncordon {name}"));
+            println!(
+                "{:7.1}  the baseline has upgraded {name}",
+                started.elapsed().as_secs_f64()
+            );
+        }
+    }
+
+    fn copy_to(&self, host: &Host) {
         let mut copy = self.lab.command("scp");
         copy.args(SSH_OPTIONS)
             .arg(&self.package)
             .arg(format!("root@{}:", host.ip));
         copy.run().success();
+    }
 
+    fn prepare(&self, host: &Host) {
+        self.copy_to(host);
         let mut script = format!(
             "mkdir package; cd package; tar -xzf ../package.tar.gz
              install -t /usr/bin kubeadm kubelet kubectl

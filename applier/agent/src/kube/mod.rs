@@ -4,6 +4,7 @@ pub mod certificates;
 pub mod client;
 pub mod components;
 pub mod control_plane;
+pub mod detour;
 pub mod etcd;
 pub mod etcd_guard;
 pub mod etcd_image;

@@ -22,7 +22,7 @@ use crate::{
     host::{boot, diagnosis, facts, files, lock, logs, script},
     install::{damage, images, packages, parts, programs, site_files},
     kube::{
-        client, components,
+        client, components, detour,
         etcd::Etcd,
         etcd_image, etcd_restore, http, kubeadm, moving,
         probe::{self, Probes},
@@ -210,6 +210,9 @@ impl Session {
             }),
             Request::StagedKubeadm(call) => self.change(call, |call| {
                 kubeadm::run(&programs::place_of(call.generation), call.call)
+            }),
+            Request::Detour(call) => self.change(call, |call| {
+                call.server.map_or_else(detour::end, detour::begin)
             }),
             Request::Script(call) => self.change(call, script::run),
             Request::Checkpoint(call) => {

@@ -19,7 +19,7 @@ use serde_json::{Value, json};
 use super::{
     context::ApplyContext,
     hooks, nodes, probe,
-    rollout::{control_plane, drain},
+    rollout::{control_plane, drain, static_pods},
     table,
 };
 use crate::{
@@ -255,7 +255,7 @@ impl Rebooter<'_> {
             until_within(run.desired.inventory.upgrade.return_timeout, votes).await?;
         }
         nodes::await_return(run, node, None).await?;
-        control_plane::await_static_pods(run, node).await?;
+        static_pods::await_ready(run, node).await?;
         match run.desired.can_run_pods() {
             true => nodes::await_ready(run, node).await,
             false => Ok(()),

@@ -12,4 +12,5 @@ pub mod resolver;
 pub use gather::{directory, gather};
 pub use kernel::swap_is_on;
 pub use kubernetes::{components, etcd_directory, kubernetes_files};
+pub use reading::command_line;
 pub use resolver::servers;

@@ -3,10 +3,9 @@
 use std::{path::PathBuf, time::Duration};
 
 use anyhow::{Context, Result};
-use k8s_openapi::api::core::v1::Pod;
 use kbundle_planner::{
     diff::{NodeDiff, change::Change},
-    kube::{ApiEndpoint, etcd::Remainder, objects::is_ready},
+    kube::{ApiEndpoint, etcd::Remainder},
     model::{HostId, Node, membership},
     render::{
         cis,
@@ -17,11 +16,10 @@ use kbundle_planner::{
 use kbundle_protocol::{
     Checkpoint, Difference, NoteSettings, PartKind, Release, Restrict, Unfinished, paths,
 };
-use serde_json::Value;
 
-use super::{addons, checkpoint, undo::undone};
+use super::{addons, checkpoint, static_pods, undo::undone};
 use crate::{
-    kube::{self, api::Api, path, quorum},
+    kube::{api::Api, quorum},
     steps::{context::ApplyContext, kubeadm},
     wait::until_within,
 };
@@ -61,9 +59,12 @@ pub async fn upgrade(run: &ApplyContext<'_>, diff: &NodeDiff<'_>, first: bool) -
     let options = options(run, node, first);
     arguments.extend(options.iter().map(String::as_str));
     let forward = async {
-        kubeadm::run_staged(run, diff, &arguments, String::new().into()).await?;
-        restrict(run, node).await?;
-        run.api.await_own(own_endpoint(node)?).await
+        let upgrade = async {
+            kubeadm::run_staged(run, diff, &arguments, String::new().into()).await?;
+            restrict(run, node).await?;
+            run.api.await_own(own_endpoint(node)?).await
+        };
+        static_pods::hasten(run, node, upgrade).await
     };
     match change.settings {
         Some(_) => with_mounted_files(run, diff, forward).await?,
@@ -142,52 +143,6 @@ pub async fn forget_settings(
     run.agent(node).call(NoteSettings { settings }).await
 }
 
-/// Waits until the static pods are ready under a new kubelet.
-/// Another kubelet may hash the same manifests otherwise, and then restarts their pods some seconds after it has reported in. By
-/// then the next control plane's etcd would be down, and the quorum with it.
-pub async fn await_static_pods(run: &ApplyContext<'_>, node: &Node<'_>) -> Result<()> {
-    if !node.is_control_plane() {
-        return Ok(());
-    }
-    let name = &node.name;
-    until_within(run.desired.inventory.upgrade.return_timeout, async || {
-        // A kubelet that has just started may not answer, or may give null for its pods.
-        let own: Value = match run
-            .api
-            .get(&kube::node(name).subresource("/proxy/pods"))
-            .await
-        {
-            Ok(own) => own,
-            Err(error) => return Ok(Err(format!("{error:#}"))),
-        };
-        for component in node.facts().kubernetes.components.keys() {
-            let pod = format!("{component}-{name}");
-            let mirror: Value = run
-                .api
-                .find(&path::system::<Pod>().named(&pod))
-                .await?
-                .unwrap_or_default();
-            let hash = |pod: &Value| {
-                pod["metadata"]["annotations"]["kubernetes.io/config.hash"]
-                    .as_str()
-                    .map(str::to_owned)
-            };
-            let wanted = own["items"]
-                .as_array()
-                .into_iter()
-                .flatten()
-                .find(|it| it["metadata"]["name"] == *pod)
-                .and_then(hash);
-            let is_ready = is_ready(&mirror);
-            if wanted.is_none() || wanted != hash(&mirror) || !is_ready {
-                return Ok(Err(format!("{pod} is not ready under the new kubelet")));
-            }
-        }
-        Ok(Ok(()))
-    })
-    .await
-}
-
 /// The flags of `kubeadm upgrade`, on any node.
 pub fn options(run: &ApplyContext, node: &Node, first: bool) -> Vec<String> {
     let ignored = [
@@ -238,8 +193,8 @@ pub fn own_endpoint(node: &Node) -> Result<ApiEndpoint> {
     })
 }
 
-/// The health gate: every other API server that served when the run began is ready, and etcd can spare this member.
-pub async fn await_others(run: &ApplyContext<'_>, node: &Node<'_>, stops_etcd: bool) -> Result<()> {
+/// The other API servers that served when the run began.
+pub fn others(run: &ApplyContext<'_>, node: &Node<'_>) -> Vec<ApiEndpoint> {
     let serving = |host: HostId| {
         let facts = &run.fleet.hosts[host].facts;
         let address = facts
@@ -248,10 +203,15 @@ pub async fn await_others(run: &ApplyContext<'_>, node: &Node<'_>, stops_etcd: b
             .filter(|address| facts.listening_ports.contains(&address.port()))?;
         (host != node.id()).then_some(ApiEndpoint { host, address })
     };
-    let others: Vec<_> = membership::endpoints(&run.fleet.hosts)
+    membership::endpoints(&run.fleet.hosts)
         .into_iter()
         .filter_map(serving)
-        .collect();
+        .collect()
+}
+
+/// The health gate: every other API server that served when the run began is ready, and etcd can spare this member.
+pub async fn await_others(run: &ApplyContext<'_>, node: &Node<'_>, stops_etcd: bool) -> Result<()> {
+    let others = others(run, node);
     let has_etcd = run
         .desired
         .cluster

@@ -13,6 +13,7 @@ pub mod lvscare;
 pub mod restart;
 mod scheduling;
 pub mod settings;
+pub mod static_pods;
 pub mod switch;
 pub mod take_over;
 mod undo;

@@ -11,7 +11,7 @@ use kbundle_protocol::{Import, Outdate, PartKind, Release, Rollback, Unfinished}
 
 use super::{
     checkpoint::{self, SERVICES},
-    control_plane, drain,
+    control_plane, drain, static_pods,
 };
 use crate::steps::{context::ApplyContext, install, kubeadm, nodes, probe};
 
@@ -79,7 +79,7 @@ async fn go_forward(run: &ApplyContext<'_>, diff: &NodeDiff<'_>) -> Result<()> {
     run.configure(diff, PartKind::Kubelet).await?;
     control_plane::restrict(run, node).await?;
     nodes::await_return(run, node, Some(target)).await?;
-    control_plane::await_static_pods(run, node).await?;
+    static_pods::await_ready(run, node).await?;
     probe::judge(run, diff, Unfinished::Programs).await
 }
 

@@ -1,0 +1,171 @@
+//! Waits for a control plane's static pods, and removes what makes the kubelet slow to replace them.
+
+use std::{convert::Infallible, net::SocketAddr, time::Duration};
+
+use anyhow::{Context, Result};
+use k8s_openapi::api::core::v1::Pod;
+use kbundle_planner::{kube::objects::is_ready, model::Node};
+use kbundle_protocol::Detour;
+use serde_json::{Value, json};
+use tokio::time::sleep;
+
+use super::control_plane;
+use crate::{
+    kube::{self, api::Api, path},
+    steps::{context::ApplyContext, nodes},
+    wait::until_within,
+};
+
+/// A static pod as the API shows it.
+struct Mirror {
+    name: String,
+    object: Value,
+    /// The kubelet runs, or means to run, the manifest that this stands for.
+    is_current: bool,
+}
+
+async fn mirrors(api: &Api<'_>, node: &Node<'_>) -> Result<Vec<Mirror>> {
+    let hash = |pod: &Value| {
+        let hash = &pod["metadata"]["annotations"]["kubernetes.io/config.hash"];
+        hash.as_str().map(str::to_owned)
+    };
+    // A kubelet that has just started may give null for its pods.
+    let own: Value = api
+        .get(&kube::node(&node.name).subresource("/proxy/pods"))
+        .await?;
+    let mut mirrors = Vec::new();
+    for component in node.facts().kubernetes.components.keys() {
+        let name = format!("{component}-{}", node.name);
+        let object: Value = api
+            .find(&path::system::<Pod>().named(&name))
+            .await?
+            .unwrap_or_default();
+        let mut pods = own["items"].as_array().into_iter().flatten();
+        let wanted = pods
+            .find(|it| it["metadata"]["name"] == *name)
+            .and_then(hash);
+        let is_current = wanted.is_some() && wanted == hash(&object);
+        mirrors.push(Mirror {
+            name,
+            object,
+            is_current,
+        });
+    }
+    Ok(mirrors)
+}
+
+/// Waits until the static pods are ready under a new kubelet.
+/// Another kubelet may hash the same manifests otherwise, and then restarts their pods some seconds after it has reported in. By
+/// then the next control plane's etcd would be down, and the quorum with it.
+pub async fn await_ready(run: &ApplyContext<'_>, node: &Node<'_>) -> Result<()> {
+    if !node.is_control_plane() {
+        return Ok(());
+    }
+    until_within(run.desired.inventory.upgrade.return_timeout, async || {
+        run.agent(node).check_connected()?;
+        // A kubelet that has just started may not answer.
+        let mirrors = mirrors(run.api, node)
+            .await
+            .map_err(|error| format!("{error:#}"));
+        Ok(mirrors.and_then(|all| {
+            match all
+                .iter()
+                .find(|it| !it.is_current || !is_ready(&it.object))
+            {
+                Some(late) => Err(format!("{} is not ready under the new kubelet", late.name)),
+                None => Ok(()),
+            }
+        }))
+    })
+    .await
+}
+
+/// Runs `change`, which replaces the node's manifests.
+/// The kubelet tells the API of a static pod before it starts it, and waits a minute for a server whose etcd is that very pod.
+/// So it uses another control plane's meanwhile. That one is never older than the kubelet, which is upgraded after its own server.
+pub async fn hasten(
+    run: &ApplyContext<'_>,
+    node: &Node<'_>,
+    change: impl Future<Output = Result<()>>,
+) -> Result<()> {
+    let others = control_plane::others(run, node);
+    let changed = async {
+        if let Some(other) = others.first() {
+            let context = "pointing the kubelet at another control plane";
+            detour(run, node, Some(other.address))
+                .await
+                .context(context)?;
+        }
+        let asked = others
+            .first()
+            .copied()
+            .map_or_else(|| control_plane::own_endpoint(node), Ok)?;
+        let api = Api::through(run.fleet, [asked]);
+        tokio::select! {
+            biased;
+            result = change => result,
+            never = keep_nudging(&api, node) => match never {},
+        }
+    };
+    if let Err(error) = changed.await {
+        // The first failure is the one to report. If this fails too, the host's upkeep service ends the detour.
+        run.agent(node).call(Detour { server: None }).await.ok();
+        return Err(error);
+    }
+    detour(run, node, None)
+        .await
+        .context("pointing the kubelet at its own API server again")
+}
+
+async fn detour(run: &ApplyContext<'_>, node: &Node<'_>, server: Option<SocketAddr>) -> Result<()> {
+    let report = async || {
+        let object: Value = run.api.get(&kube::node(&node.name)).await?;
+        let mut conditions = object["status"]["conditions"]
+            .as_array()
+            .into_iter()
+            .flatten();
+        anyhow::Ok(
+            conditions
+                .find(|it| it["type"] == "Ready")
+                .cloned()
+                .unwrap_or_default(),
+        )
+    };
+    let before = report().await?;
+    if !run.agent(node).call(Detour { server }).await? {
+        return Ok(());
+    }
+    nodes::await_return(run, node, None).await?;
+    // A kubelet's first report may say that it is not ready, which kubeadm would refuse. Without a report in time, kubeadm decides.
+    let has_settled = until_within(Duration::from_secs(15), async || {
+        let now = report().await?;
+        let is_new = now["lastHeartbeatTime"] != before["lastHeartbeatTime"];
+        Ok((is_new && now["status"] == "True")
+            .then_some(())
+            .ok_or_else(String::new))
+    });
+    has_settled.await.ok();
+    Ok(())
+}
+
+/// A static pod cannot start until the one that it replaces has ended, and the kubelet looks again only after 10 to 15 seconds,
+/// or when the mirror pod changes. So this annotates the mirror pods that are about to be replaced.
+async fn keep_nudging(api: &Api<'_>, node: &Node<'_>) -> Infallible {
+    let mut round = 0u64;
+    loop {
+        sleep(Duration::from_millis(500)).await;
+        round += 1;
+        // A failure, as while the API restarts, only leaves the kubelet to its own pace.
+        for mirror in mirrors(api, node).await.unwrap_or_default() {
+            let version = &mirror.object["metadata"]["resourceVersion"];
+            if !mirror.is_current && version.is_string() {
+                let annotations = json!({"kbundle/nudge": round.to_string()});
+                let patch =
+                    json!({"metadata": {"resourceVersion": version, "annotations": annotations}});
+                api.patch(&path::system::<Pod>().named(&mirror.name), &patch)
+                    .await
+                    .ok();
+            }
+        }
+    }
+}
