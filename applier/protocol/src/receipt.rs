@@ -125,6 +125,9 @@ pub struct Share {
     pub generation: Digest,
     pub blobs: BTreeSet<Digest>,
     pub images: BTreeSet<String>,
+    /// Blobs of another bundle that came only for this one's patches, and go with it.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub patch_bases: BTreeSet<Digest>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

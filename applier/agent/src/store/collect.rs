@@ -48,7 +48,11 @@ pub fn run(
             .flat_map(HostImage::blobs_and_documents)
             .map(|blob| blob.digest);
         of_images
-            .chain(shares.iter().flat_map(|share| share.blobs.iter().copied()))
+            .chain(
+                shares
+                    .iter()
+                    .flat_map(|share| share.blobs.iter().chain(&share.patch_bases).copied()),
+            )
             .collect()
     };
     for &digest in blobs(&gone, &dropped).difference(&blobs(&staying, &kept)) {

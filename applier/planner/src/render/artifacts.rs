@@ -76,6 +76,7 @@ impl Artifacts {
             generation: self.generation.id(),
             blobs: self.blobs().iter().map(|blob| blob.digest).collect(),
             images: images.map(|image| image.name().to_owned()).collect(),
+            patch_bases: BTreeSet::new(),
         }
     }
 }

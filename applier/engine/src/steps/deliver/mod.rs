@@ -48,10 +48,11 @@ async fn receive(
     }
     copy::all(run, step, diff, &diff.copies, delivered).await?;
     let mut share = diff.artifacts.share();
-    // So that they are deleted with this bundle.
-    share
-        .blobs
-        .extend(diff.patch_bases.iter().map(|(blob, _)| blob.digest));
+    share.patch_bases = diff
+        .patch_bases
+        .iter()
+        .map(|(blob, _)| blob.digest)
+        .collect();
     let keep = KeepContents {
         bundle: run.source.id,
         share,
