@@ -83,7 +83,12 @@ impl World {
             ReadClock(_) => SystemTime::now(),
             ReadBoot(_) => host.boots.to_string(),
             Reboot(_) => self.reboot(index),
-            Survey(call) => survey(host, call),
+            Survey(call) => {
+                if self.fleet.is_growing {
+                    call.parts.iter().for_each(|part| host.configure(part));
+                }
+                survey(host, call)
+            },
             Listen(_) => (),
             TryConnect(call) => call.targets.into_iter().filter(|it| !self.connects(index, it)).map(|it| (it, ConnectError { refused: false, message: "no answer".into() })).collect(),
             AskRegistry(_) => Vec::new(),

@@ -136,10 +136,37 @@ impl World {
         let not_found = || refusal(404, "not found");
         let found = |object: Option<Value>| object.map_or_else(not_found, |object| (200, object));
         match (method, request.name, request.subresource) {
-            ("GET", None, _) => (
-                200,
-                json!({"items": Vec::from_iter(store.all(plural).filter(|it| request.selects(it)))}),
-            ),
+            ("GET", None, _) => {
+                let option = |name| {
+                    request
+                        .query
+                        .iter()
+                        .find(|it| it.0 == name)
+                        .map(|it| &*it.1)
+                };
+                let number = |name| option(name).and_then(|it| it.parse::<usize>().ok());
+                let (start, limit) = (
+                    number("continue").unwrap_or(0),
+                    number("limit").unwrap_or(1 << 30),
+                );
+                let stored = Vec::from_iter(store.all(plural).filter(|it| request.selects(it)));
+                let node = option("fieldSelector").and_then(|it| it.strip_prefix("spec.nodeName="));
+                let mut workload = self.fleet.pods(node);
+                if *plural != "pods"
+                    || workload.is_empty()
+                    || !request.selects(&self.fleet.pod(workload.start))
+                {
+                    workload = 0..0;
+                }
+                let count = stored.len() + workload.len();
+                let item = |at: usize| match stored.get(at) {
+                    Some(&object) => object.clone(),
+                    None => self.fleet.pod(workload.start + at - stored.len()),
+                };
+                let next = (start + limit < count).then(|| (start + limit).to_string());
+                let items = Vec::from_iter((start..count).take(limit).map(item));
+                (200, json!({"metadata": {"continue": next}, "items": items}))
+            }
             ("GET", Some(node), Some("proxy")) => (
                 200,
                 json!({"items": Vec::from_iter(store.all("pods").filter(|pod| pod["spec"]["nodeName"] == node))}),

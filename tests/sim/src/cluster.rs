@@ -20,7 +20,7 @@ pub struct Etcd {
     /// It refuses writes until its alarm is cleared.
     pub is_full: bool,
     /// The controller manager hands out pod ranges in turn, and forgets its place when it restarts.
-    pub next_range: u8,
+    pub next_range: u16,
     /// The host that leads, by component.
     pub leaders: BTreeMap<&'static str, usize>,
 }

@@ -1,6 +1,6 @@
 //! Kubelets, controllers and the scheduler. They do at once all that they would do in time.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Value, json};
 
@@ -78,7 +78,7 @@ fn register(etcd: &mut Etcd, host: &mut Host) {
         let mut turn = etcd.next_range..;
         let range = turn
             .by_ref()
-            .map(|it| format!("10.244.{it}.0/24"))
+            .map(|it| format!("10.{}.{}.0/24", 244 + it / 256, it % 256))
             .find(|range| {
                 store
                     .all("nodes")
@@ -97,11 +97,11 @@ fn register(etcd: &mut Etcd, host: &mut Host) {
 }
 
 fn report_nodes(store: &mut Store, kubelets: &Kubelets) {
-    let nodes = Vec::from_iter(store.all("nodes").map(|node| name(node).to_owned()));
+    let nodes = BTreeSet::from_iter(store.all("nodes").map(|node| name(node).to_owned()));
     store.retain("pods", |pod| {
         pod["spec"]["nodeName"]
             .as_str()
-            .is_none_or(|node| nodes.iter().any(|it| it == node))
+            .is_none_or(|node| nodes.contains(node))
     });
     for node in &nodes {
         let Some(host) = kubelets.get(&**node) else {
@@ -187,16 +187,13 @@ fn run_daemon_sets(store: &mut Store) {
         if set["spec"]["updateStrategy"]["type"] != "OnDelete" {
             store.retain("pods", |pod| !is_outdated(pod, &set));
         }
-        let has_pod = |node: &&str| {
-            store
-                .all("pods")
-                .any(|pod| is_owned_by(pod, &set) && pod["spec"]["nodeName"] == *node)
-        };
+        let own = store.all("pods").filter(|pod| is_owned_by(pod, &set));
+        let places = BTreeSet::from_iter(own.map(|pod| text(&pod["spec"]["nodeName"])));
         for node in Vec::from_iter(
             store
                 .all("nodes")
                 .map(name)
-                .filter(|node| !has_pod(node))
+                .filter(|node| !places.contains(node))
                 .map(str::to_owned),
         ) {
             make_pod(store, &set, "DaemonSet", Some(&node));

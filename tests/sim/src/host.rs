@@ -82,7 +82,7 @@ pub struct Host {
     pub(crate) providers: Vec<serde_json::Value>,
     pub(crate) runs: Vec<RunRecord>,
     /// What its agent has last written routes for.
-    pub(crate) peers: Vec<Peer>,
+    pub(crate) peers: std::sync::Arc<[Peer]>,
     /// How often each component has been restarted with the same manifest.
     pub(crate) restarts: BTreeMap<String, u32>,
     pub(crate) expired: Expired,
@@ -117,7 +117,7 @@ impl Host {
             lacks_etcd_tools: false,
             providers: Vec::new(),
             runs: Vec::new(),
-            peers: Vec::new(),
+            peers: Default::default(),
             restarts: BTreeMap::new(),
             expired: Expired::default(),
             renewal: None,
@@ -296,7 +296,7 @@ impl Host {
     pub(crate) fn configure(&mut self, part: &Part) {
         let restarts = self.drift(part).is_some_and(|drift| drift.restarts);
         self.place(&part.files);
-        self.peers.clear();
+        self.peers = Default::default();
         if let Some(service) = &part.service {
             self.enabled.insert(service.unit.clone());
             if restarts || (self.receipt.must_run(service) && !self.active.contains(&service.unit))

@@ -3,6 +3,7 @@
 use std::{
     net::{IpAddr, SocketAddr},
     path::Path,
+    sync::Arc,
 };
 
 use ipnet::IpNet;
@@ -13,7 +14,7 @@ use serde_json::Value;
 
 use crate::{
     Host, World,
-    store::{Store, name, text},
+    store::{name, text},
 };
 
 const BRIDGE: &str = "/etc/cni/net.d/10-kbundle.conflist";
@@ -23,7 +24,7 @@ impl Host {
     pub(crate) fn address(&self) -> InterfaceAddress {
         InterfaceAddress {
             interface: "eth0".into(),
-            address: IpNet::new(self.ip, 24).unwrap(),
+            address: IpNet::new(self.ip, 16).unwrap(),
         }
     }
 
@@ -76,49 +77,49 @@ impl Host {
 impl World {
     /// Does what each agent does that can follow the Nodes of its cluster, which `clusters` gives by host.
     pub(crate) fn learn_routes(&mut self, clusters: &[Option<usize>]) {
-        for (host, cluster) in self.hosts.iter_mut().zip(clusters) {
-            let may_list = |store: &&Store| {
-                store
-                    .all("clusterrolebindings")
-                    .any(|it| it["subjects"][0]["name"] == "system:nodes")
-            };
-            let store = cluster.map(|it| &self.clusters[it].store).filter(may_list);
-            let Some(store) = store.filter(|it| {
-                host.active.contains("kbundle-upkeep.service")
-                    && host.has(paths::POD_SOURCES)
-                    && it.get("nodes", "", &host.name).is_some()
-            }) else {
+        let peer = |node: &Value| {
+            let range = text(&node["spec"]["podCIDRs"][0])
+                .parse()
+                .into_iter()
+                .collect();
+            let address = text(&node["status"]["addresses"][0]["address"])
+                .parse()
+                .into_iter()
+                .collect();
+            let noted = node["metadata"]["annotations"][ADDRESSES].as_str();
+            Peer::new(name(node).to_owned(), range, address, noted)
+        };
+        for (index, cluster) in self.clusters.iter().enumerate() {
+            let store = &cluster.store;
+            let mut bindings = store.all("clusterrolebindings");
+            if !clusters.contains(&Some(index))
+                || !bindings.any(|it| it["subjects"][0]["name"] == "system:nodes")
+            {
                 continue;
-            };
-            let peer = |node: &Value| {
-                let range = text(&node["spec"]["podCIDRs"][0])
-                    .parse()
-                    .into_iter()
-                    .collect();
-                let address = text(&node["status"]["addresses"][0]["address"])
-                    .parse()
-                    .into_iter()
-                    .collect();
-                Peer::new(
-                    name(node).to_owned(),
-                    range,
-                    address,
-                    node["metadata"]["annotations"][ADDRESSES].as_str(),
-                )
-            };
-            let peers = Vec::from_iter(store.all("nodes").map(peer));
-            if host.peers != peers {
-                for file in peer_files(
-                    &host.name,
-                    &[host.address()],
-                    &["10.244.0.0/16".parse().unwrap()],
-                    &peers,
-                ) {
-                    if let Content::Text { text, .. } = file.content {
-                        host.write(file.path, text.expose());
+            }
+            let mut peers = Arc::<[Peer]>::from_iter(store.all("nodes").map(peer));
+            // Hosts that share the list need not compare it.
+            if let Some(known) = self.hosts.iter().find(|it| it.peers == peers) {
+                peers = known.peers.clone();
+            }
+            for (host, _) in self
+                .hosts
+                .iter_mut()
+                .zip(clusters)
+                .filter(|it| *it.1 == Some(index))
+            {
+                let follows = host.active.contains("kbundle-upkeep.service")
+                    && host.has(paths::POD_SOURCES)
+                    && store.get("nodes", "", &host.name).is_some();
+                if follows && !Arc::ptr_eq(&host.peers, &peers) {
+                    let ranges = ["10.244.0.0/14".parse().unwrap()];
+                    for file in peer_files(&host.name, &[host.address()], &ranges, &peers) {
+                        if let Content::Text { text, .. } = file.content {
+                            host.write(file.path, text.expose());
+                        }
                     }
+                    host.peers = peers.clone();
                 }
-                host.peers = peers;
             }
         }
     }

@@ -77,7 +77,7 @@ impl Simulation {
         let mut world = World::default();
         world.hosts = (11..)
             .zip(names)
-            .map(|(last, name)| Host::blank(name, [10, 0, 0, last].into()))
+            .map(|(place, name)| Host::blank(name, crate::fleet::address(place)))
             .collect();
         Self {
             world,
@@ -336,7 +336,12 @@ impl Simulation {
     }
 
     /// With a main thread's stack, which the engine's futures need in a debug build.
-    fn execute(&mut self, command: Command, fault: Option<Fault>, dry_run: bool) -> Outcome {
+    pub(crate) fn execute(
+        &mut self,
+        command: Command,
+        fault: Option<Fault>,
+        dry_run: bool,
+    ) -> Outcome {
         thread::scope(|scope| {
             let running = thread::Builder::new()
                 .stack_size(8 << 20)

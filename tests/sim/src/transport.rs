@@ -70,12 +70,12 @@ async fn serve(
     loop {
         let mut header = [0; frame::HEADER_SIZE];
         stream.read_exact(&mut header).await?;
-        let (message, attachment) = frame::lengths(header)?;
+        let (message, size) = frame::lengths(header)?;
         if message == 0 {
             stream.write_all(&frame::HEARTBEAT_FRAME).await?;
             continue;
         }
-        let mut bytes = vec![0; message + attachment];
+        let mut bytes = vec![0; message + size];
         stream.read_exact(&mut bytes).await?;
         let attachment = bytes.split_off(message);
         let (Envelope { id, body }, attachment) = frame::decode(&keys, &bytes, attachment)?;
@@ -86,17 +86,19 @@ async fn serve(
             seconds: start.elapsed().as_secs(),
             cut: None,
         };
+        let began = std::time::Instant::now();
         let Some(reply) = world.lock().unwrap().take(body, exchange) else {
             continue;
         };
         let body: Outcome = reply.map_err(|it| AgentError::new(ErrorKind::Other, it));
-        stream
-            .write_all(&frame::encode(
-                &keys,
-                Envelope { id, body },
-                Attachment::Plain(&[]),
-            )?)
-            .await?;
+        let answer = frame::encode(&keys, Envelope { id, body }, Attachment::Plain(&[]))?;
+        let carried = message + size + answer.len();
+        world
+            .lock()
+            .unwrap()
+            .traffic
+            .count(carried, began.elapsed());
+        stream.write_all(&answer).await?;
     }
 }
 

@@ -21,6 +21,9 @@ pub struct World {
     pub(crate) injection: Injection,
     /// The controllers have seen the last change.
     pub(crate) is_settled: bool,
+    pub(crate) fleet: crate::fleet::Fleet,
+    /// Since it was last set to nothing.
+    pub traffic: crate::Traffic,
     count: u64,
 }
 

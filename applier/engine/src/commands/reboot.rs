@@ -17,7 +17,7 @@ use kbundle_protocol::{AskForReboot, ReadBoot, Unfinished};
 use super::{apply::run_info, teardown::refuse};
 use crate::{
     fleet::Access,
-    kube::placement::{Placement, Stranded},
+    kube::placement::Placement,
     observe::{
         bundles,
         survey::{Depth, survey},
@@ -131,10 +131,7 @@ async fn run(
 async fn find_pods(session: &Session<'_>, diffs: &mut [NodeDiff<'_>]) -> anyhow::Result<()> {
     let names = Vec::from_iter(diffs.iter().map(|it| it.node.name.as_str()));
     let placement = Placement::read(&session.api).await?.expecting(&names);
-    for diff in diffs {
-        diff.node_pods = placement
-            .node_pods(&session.api, diff.node.name.as_str(), Stranded::Stay)
-            .await?;
-    }
-    Ok(())
+    placement
+        .plan_drains(&session.api, &mut Vec::from_iter(diffs))
+        .await
 }

@@ -124,6 +124,15 @@ impl<'a> Api<'a> {
 
     /// All items of a collection, a page at a time.
     pub async fn list<T: DeserializeOwned>(&self, collection: &ApiPath) -> Result<Vec<T>> {
+        self.list_where(collection, |_| true).await
+    }
+
+    /// The same, holding only those that are `wanted` in memory.
+    pub async fn list_where<T: DeserializeOwned>(
+        &self,
+        collection: &ApiPath,
+        wanted: impl Fn(&T) -> bool,
+    ) -> Result<Vec<T>> {
         let (mut items, mut token) = (Vec::new(), String::new());
         loop {
             let mut page: Value = self
@@ -131,7 +140,7 @@ impl<'a> Api<'a> {
                 .await?;
             let more: Option<Vec<T>> = serde_json::from_value(page["items"].take())
                 .with_context(|| format!("reading {collection}"))?;
-            items.extend(more.into_iter().flatten());
+            items.extend(more.into_iter().flatten().filter(&wanted));
             match page["metadata"]["continue"].as_str() {
                 None | Some("") => return Ok(items),
                 Some(next) => token = next.to_owned(),

@@ -1,19 +1,25 @@
 //! Finds out where a node's pods could go.
 
-use std::collections::{BTreeMap, btree_map::Entry};
+use std::{
+    cell::RefCell,
+    collections::{BTreeMap, btree_map::Entry},
+    rc::Rc,
+};
 
 use anyhow::Result;
+use futures_util::future::try_join_all;
 use k8s_openapi::api::{
     core::v1::{PersistentVolume, Pod},
     policy::v1::PodDisruptionBudget,
 };
+use kbundle_planner::diff::NodeDiff;
 use kbundle_planner::kube::{
     NodePods, budgets,
     objects::{KubeNode, controller, has_ended, text},
     room::Room,
     scheduling::{self, are_siblings},
 };
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::{
     api::Api,
@@ -34,7 +40,14 @@ pub struct Placement {
     nodes: Vec<KubeNode>,
     volumes: Vec<Value>,
     budgets: Vec<Value>,
+    /// By node, once it was asked for.
+    rooms: RefCell<BTreeMap<String, Room>>,
+    /// By the UID of their controller, likewise.
+    siblings: RefCell<BTreeMap<String, Rc<[Value]>>>,
 }
+
+/// How many nodes' pods are read at once.
+const AT_ONCE: usize = 16;
 
 impl Placement {
     pub async fn read(api: &Api<'_>) -> Result<Self> {
@@ -46,6 +59,8 @@ impl Placement {
             nodes,
             volumes,
             budgets,
+            rooms: RefCell::default(),
+            siblings: RefCell::default(),
         })
     }
 
@@ -61,6 +76,49 @@ impl Placement {
                 .retain(|taint| taint["key"] != "node.kubernetes.io/unschedulable");
         }
         self
+    }
+
+    /// Notes for each of these nodes what a drain would do.
+    pub async fn plan_drains(&self, api: &Api<'_>, diffs: &mut [&mut NodeDiff<'_>]) -> Result<()> {
+        for batch in diffs.chunks_mut(AT_ONCE) {
+            try_join_all(batch.iter_mut().map(async |diff| {
+                let pods = self.node_pods(api, diff.node.name.as_str(), Stranded::Stay);
+                diff.node_pods = pods.await?.for_plan();
+                anyhow::Ok(())
+            }))
+            .await?;
+        }
+        Ok(())
+    }
+
+    async fn room(&self, api: &Api<'_>, node: &KubeNode) -> Result<Room> {
+        if let Some(known) = self.rooms.borrow().get(&node.name) {
+            return Ok(known.clone());
+        }
+        let room = Room::of(node, &pods_on(api, &node.name).await?);
+        self.rooms
+            .borrow_mut()
+            .insert(node.name.clone(), room.clone());
+        Ok(room)
+    }
+
+    /// Where the pods of this one's controller run.
+    async fn neighbours(&self, api: &Api<'_>, pod: &Value) -> Result<Rc<[Value]>> {
+        let Some(owner) =
+            controller(pod).filter(|_| !pod["spec"]["affinity"]["podAntiAffinity"].is_null())
+        else {
+            return Ok(Rc::default());
+        };
+        let uid = text(&owner["uid"]);
+        if let Some(known) = self.siblings.borrow().get(uid) {
+            return Ok(known.clone());
+        }
+        let place = |it: &Value| json!({"metadata": {"ownerReferences": [owner]}, "spec": {"nodeName": it["spec"]["nodeName"]}});
+        let places = Rc::from_iter(siblings(api, pod).await?.iter().map(place));
+        self.siblings
+            .borrow_mut()
+            .insert(uid.to_owned(), places.clone());
+        Ok(places)
     }
 
     pub async fn node_pods(
@@ -81,10 +139,7 @@ impl Placement {
         let (mut leaving, mut staying) = (Vec::new(), Vec::new());
         let mut rooms = BTreeMap::new();
         for pod in all.iter().filter(is_movable) {
-            let neighbours = match pod["spec"]["affinity"]["podAntiAffinity"] {
-                Value::Null => Vec::new(),
-                _ => siblings(api, pod).await?,
-            };
+            let neighbours = self.neighbours(api, pod).await?;
             let mut leaves = stranded == Stranded::Leave;
             for other in others()
                 .filter(|other| scheduling::can_move(pod, other, &neighbours, &self.volumes))
@@ -94,9 +149,7 @@ impl Placement {
                 }
                 let room = match rooms.entry(&other.name) {
                     Entry::Occupied(known) => known.into_mut(),
-                    Entry::Vacant(new) => {
-                        new.insert(Room::of(other, &pods_on(api, &other.name).await?))
-                    }
+                    Entry::Vacant(new) => new.insert(self.room(api, other).await?),
                 };
                 leaves = room.fits(pod);
                 if leaves {
@@ -170,7 +223,6 @@ pub async fn siblings(api: &Api<'_>, pod: &Value) -> Result<Vec<Value>> {
     if let Some(hash) = metadata["labels"]["pod-template-hash"].as_str() {
         path = path.labels(&format!("pod-template-hash={hash}"));
     }
-    let mut pods = api.list(&path).await?;
-    pods.retain(|other| are_siblings(pod, other));
-    Ok(pods)
+    api.list_where(&path, |other| are_siblings(pod, other))
+        .await
 }

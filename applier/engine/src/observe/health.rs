@@ -69,7 +69,7 @@ pub async fn find(
     let pods = path::all::<Pod>().fields(pending);
     let (alarms, pods, proxies, addons, admission, idle, lvscare) = futures_util::try_join!(
         alarms,
-        api.list(&pods),
+        api.list_where(&pods, |pod| unpulled_images(pod).next().is_some()),
         kube_proxy::pods(api, None),
         installed::problems(api, &scope.addons),
         of_admission(api, &["default", "kube-system"]),

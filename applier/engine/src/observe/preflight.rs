@@ -21,10 +21,7 @@ use crate::{
     bundle_source::BundleSource,
     clock,
     fleet::Fleet,
-    kube::{
-        etcd,
-        placement::{Placement, Stranded},
-    },
+    kube::{etcd, placement::Placement},
     operator::Error,
     session::Session,
 };
@@ -69,15 +66,11 @@ pub async fn inspect<'a>(
         return Err(session.blocked(blockers));
     }
     let is_drained = |diff: &&mut NodeDiff| goal == Goal::Apply && Change::of(desired, diff).drains;
-    let mut drained = hosts.iter_mut().filter(is_drained).peekable();
-    if drained.peek().is_some() {
+    let mut drained = Vec::from_iter(hosts.iter_mut().filter(is_drained));
+    if !drained.is_empty() {
         let placement = Placement::read(&session.api).await?;
-        for diff in drained {
-            diff.node_pods = placement
-                .node_pods(&session.api, diff.node.name.as_str(), Stranded::Stay)
-                .await?;
-            blockers.extend(diff.drain_blockers(desired));
-        }
+        placement.plan_drains(&session.api, &mut drained).await?;
+        blockers.extend(drained.iter().flat_map(|diff| diff.drain_blockers(desired)));
     }
     match blockers.is_empty() {
         true => Ok(hosts),

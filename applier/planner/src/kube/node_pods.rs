@@ -1,7 +1,7 @@
 //! The pods that a drain deals with.
 
 use kbundle_manifests::{Check, inventory::Host};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::objects::{controller, full_name, items, text};
 use crate::{Problem, checks};
@@ -19,6 +19,25 @@ pub struct NodePods {
 }
 
 impl NodePods {
+    /// Only what a plan shows, so that a large cluster's pods fit in memory.
+    pub fn for_plan(self) -> Self {
+        let brief = |pod: &Value| {
+            let metadata = &pod["metadata"];
+            let owners = Vec::from_iter(controller(pod).map(|_| json!({"controller": true})));
+            let scratch = Vec::from_iter(scratch_volumes(pod));
+            json!({
+                "metadata": {"name": metadata["name"], "namespace": metadata["namespace"], "uid": metadata["uid"], "ownerReferences": owners},
+                "spec": {"volumes": scratch},
+            })
+        };
+        Self {
+            leaving: self.leaving.iter().map(brief).collect(),
+            staying: self.staying.iter().map(brief).collect(),
+            all: Vec::new(),
+            ..self
+        }
+    }
+
     /// What would make a drain of this host wait until its time is up.
     pub fn blockers(&self, host: &Host) -> Vec<Problem> {
         if host.skip_checks.contains(&Check::Budgets) {
@@ -42,10 +61,7 @@ impl NodePods {
                     full_name(pod)
                 ));
             }
-            let scratch = items(&pod["spec"]["volumes"])
-                .iter()
-                .filter(|it| it["emptyDir"].is_object());
-            let names = Vec::from_iter(scratch.map(|volume| text(&volume["name"])));
+            let names = Vec::from_iter(scratch_volumes(pod).map(|volume| text(&volume["name"])));
             if !names.is_empty() {
                 lines.push(format!(
                     "delete the emptyDir data of {}: {}",
@@ -70,4 +86,9 @@ impl NodePods {
             .chain(self.staying.iter().map(stay))
             .collect()
     }
+}
+
+fn scratch_volumes(pod: &Value) -> impl Iterator<Item = &Value> {
+    let volumes = items(&pod["spec"]["volumes"]).iter();
+    volumes.filter(|it| it["emptyDir"].is_object())
 }

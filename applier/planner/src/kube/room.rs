@@ -7,6 +7,7 @@ use serde_json::Value;
 use super::objects::{KubeNode, amount, has_ended, items, text};
 
 /// What a node has left.
+#[derive(Clone)]
 pub struct Room {
     free: BTreeMap<String, f64>,
     ports_in_use: BTreeSet<(u64, String)>,

@@ -1,5 +1,6 @@
 //! Every modelled command, against simulated hosts.
 
+mod fleets;
 mod histories;
 mod interruptions;
 mod plans;
