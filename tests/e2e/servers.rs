@@ -119,6 +119,27 @@ mod sweep {
 
     #[test]
     #[ignore = "needs root and the lab: run tests/run --all"]
+    fn a_control_plane_serves_a_worker_through_firewalld_with_selinux_enforcing() {
+        let lab = Lab::new();
+        let (cp1, w1) = (lab.boot_vm("cp1", Manner::Rhel), lab.boot("w1"));
+        cp1.sh("setenforce 1");
+        lab.inventory()
+            .control_plane(&cp1)
+            .worker(&w1)
+            .set(EMULATED)
+            .write();
+        lab.apply(&["--yes"]).success();
+        prove_cluster(&cp1, &["w1"]);
+        cp1.try_sh(
+            "getenforce; cat /proc/$(pgrep -xo etcd)/attr/current; nft list table inet firewalld",
+        )
+        .says("Enforcing")
+        .says("dport 6443")
+        .never_says(":init_t:");
+    }
+
+    #[test]
+    #[ignore = "needs root and the lab: run tests/run --all"]
     fn a_host_in_rhels_manner_gets_its_rules_by_consent_and_loses_them_in_a_reset() {
         let lab = Lab::new();
         let (cp1, vm) = (lab.boot("cp1"), lab.boot_vm("vm", Manner::Rhel));

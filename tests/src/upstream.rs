@@ -36,6 +36,7 @@ const REGISTRIES: [&str; 2] = ["registry.k8s.io", "docker.io"];
 pub struct Upstream {
     pub kubernetes: String,
     pub containerd: String,
+    cni_plugins: String,
     mirror: Option<Mirror>,
 }
 
@@ -71,6 +72,7 @@ impl Upstream {
             return Self {
                 kubernetes: kubernetes.into(),
                 containerd: containerd.into(),
+                cni_plugins: CNI_PLUGINS.into(),
                 mirror: None,
             };
         }
@@ -94,6 +96,13 @@ impl Upstream {
                 .unwrap()
                 .trim()
                 .into(),
+            cni_plugins: match containerd_major {
+                1 => CNI_PLUGINS.into(),
+                _ => fs::read_to_string(containerd.join("cni-version"))
+                    .unwrap()
+                    .trim()
+                    .into(),
+            },
             mirror: Some(Mirror {
                 files: FileServer::start(files.into()),
                 registry: Registry::start(&common.join("bin/docker-registry"), &images),
@@ -126,6 +135,7 @@ impl Upstream {
         let Self {
             kubernetes,
             containerd,
+            cni_plugins,
             ..
         } = self;
         format!(
@@ -142,7 +152,7 @@ etcd = "{ETCD}"
 [runtime]
 containerd = "{containerd}"
 runc = "{RUNC}"
-cni-plugins = "{CNI_PLUGINS}"
+cni-plugins = "{cni_plugins}"
 crictl = false
 "#
         )

@@ -125,7 +125,7 @@ pub struct Share {
     pub generation: Digest,
     pub blobs: BTreeSet<Digest>,
     pub images: BTreeSet<String>,
-    /// Blobs of another bundle that came only for this one's patches, and go with it.
+    /// The blobs that its delta's patches need. They stay as long as it does, for later deltas on the same base.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub patch_bases: BTreeSet<Digest>,
 }

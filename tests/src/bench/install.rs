@@ -1,6 +1,9 @@
 //! Three control planes and two workers, by kbundle and by the usual installer.
 
-use std::{thread, time::Instant};
+use std::{
+    thread,
+    time::{Duration, Instant},
+};
 
 use super::Figure::{Bytes, Seconds};
 use super::project::Project;
@@ -20,7 +23,7 @@ struct Cost {
 }
 
 pub fn fast_link(table: &mut Table) {
-    let (lab, hosts) = compare(table, None, &[], 0.62);
+    let (lab, hosts) = compare(table, None, &[], 0.5);
     let seconds = median_seconds(5, || {
         let again = lab.apply_command(&[]).run();
         again.success().says("Nothing to do").elapsed.as_secs_f64()
@@ -35,7 +38,7 @@ pub fn fast_link(table: &mut Table) {
         "  over ssh to all hosts at once",
         Seconds(seconds),
         Seconds(logins),
-        None,
+        Some(1.5),
     );
     // Components turn ready a while after they work.
     retry("status finds nothing wrong", 60, || {
@@ -43,6 +46,29 @@ pub fn fast_link(table: &mut Table) {
     });
     let seconds = median_seconds(5, || lab.run("status").success().elapsed.as_secs_f64());
     table.figure("status", Seconds(seconds), Some(Seconds(5.0)));
+    at_rest(table, [&hosts[0], &hosts[CONTROL_PLANES]]);
+}
+
+/// The processor time of kbundle's services and their children.
+fn at_rest(table: &mut Table, hosts: [&Host; 2]) {
+    const SECONDS: f64 = 45.0;
+    let used = |host: &Host| {
+        let sum = r#"for unit in $(systemctl list-units --plain --no-legend --state running 'kbundle-*' | cut -d' ' -f1); do
+            cat /proc/$(systemctl show --value -p MainPID $unit)/stat
+        done | awk -v hz=$(getconf CLK_TCK) '{ ticks += $14 + $15 + $16 + $17 } END { if (NR) print ticks / hz }'"#;
+        host.sh(sum).parse::<f64>().unwrap()
+    };
+    let before = hosts.map(used);
+    thread::sleep(Duration::from_secs_f64(SECONDS));
+    for (host, before) in hosts.into_iter().zip(before) {
+        let measure = format!("the services at rest on {}, over one core", host.name);
+        table.ratio(
+            &measure,
+            Seconds(used(host) - before),
+            Seconds(SECONDS),
+            Some(0.01),
+        );
+    }
 }
 
 fn log_in_to_all(lab: &Lab, hosts: &[Host]) -> f64 {
@@ -61,7 +87,7 @@ fn log_in_to_all(lab: &Lab, hosts: &[Host]) -> f64 {
 }
 
 pub fn slow_link(table: &mut Table) {
-    compare(table, Some(100), &["--relay"], 0.35);
+    compare(table, Some(100), &["--relay"], 0.25);
 }
 
 /// Gives the lab with kbundle's cluster.

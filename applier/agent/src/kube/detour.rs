@@ -3,6 +3,7 @@
 use std::{net::SocketAddr, path::Path};
 
 use anyhow::{Context, Result};
+use kbundle_protocol::MAINTAINER;
 use serde_json::Value;
 
 use super::certificates::{KUBELET_KUBECONFIG, kubeconfig};
@@ -46,10 +47,21 @@ pub fn end() -> Result<bool> {
 
 /// Ends the detour of a run that was cut off.
 pub fn end_abandoned() -> Result<()> {
-    if Path::new(KUBECONFIG).exists() && lock::take("the upkeep service")?.is_ok() {
+    if Path::new(KUBECONFIG).exists()
+        && let Ok(_held) = lock::take(MAINTAINER)?
+    {
         end()?;
     }
     Ok(())
+}
+
+/// For a kubelet that is stopped for good.
+pub fn forget() -> Result<()> {
+    if Path::new(KUBECONFIG).exists() {
+        files::remove(DROP_IN.as_ref())?;
+        systemd::reread()?;
+    }
+    files::remove(KUBECONFIG.as_ref())
 }
 
 fn restart() -> Result<bool> {

@@ -70,6 +70,7 @@ pub fn etcd_directory() -> Result<Option<PathBuf>> {
 /// Leaves etcd's data where it is.
 pub fn leave(dirs: &DataDirs, baseline: &Baseline) -> Result<()> {
     stop("kubelet.service")?;
+    crate::kube::detour::forget()?;
     let directories = [&*dirs.kubelet, Path::new(KUBELET)];
     let is_kubelets = |entry: &Path| {
         let name = name_of(entry);

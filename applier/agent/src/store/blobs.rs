@@ -78,7 +78,15 @@ impl Store {
         self.create()?;
         // This ends a delivery, so its blobs' names go to disk now, all at once.
         files::sync(&self.root.join("blobs"))?;
-        files::write_versioned(&self.share_file(bundle), share)?;
+        let mut share = share.clone();
+        for base in self
+            .share(bundle)?
+            .into_iter()
+            .flat_map(|it| it.patch_bases)
+        {
+            share.patch_bases.insert(base);
+        }
+        files::write_versioned(&self.share_file(bundle), &share)?;
         files::write(&self.contents_file(bundle), contents, 0o600)
     }
 

@@ -86,7 +86,11 @@ impl Args {
             network,
             observer: ui,
         };
-        from.iter()
+        // A delta's patches need its base.
+        let (deltas, whole): (Vec<_>, Vec<_>) = from.iter().partition(|it| it.base().is_some());
+        whole
+            .into_iter()
+            .chain(deltas)
             .try_for_each(|bundle| builder.import(bundle))
             .map_err(Failure::of_bundle)?;
         let pins = if self.locked {

@@ -152,7 +152,7 @@ fn a_rebuilt_layer_is_a_patch() {
     assert_eq!(world.digest("delta.kb"), first);
     world.empty_store();
     world
-        .run("build --level fast -o again.kb --offline --from 1.kb --from delta.kb")
+        .run("build --level fast -o again.kb --offline --from delta.kb --from 1.kb")
         .ok();
     assert_eq!(world.digest("again.kb"), world.digest("2.kb"));
 

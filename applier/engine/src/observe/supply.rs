@@ -80,6 +80,7 @@ pub async fn find(
                 diff.patch_bases.push((base, holders(&base)));
             }
         }
+        lacking.retain(|blob| diff.patch_bases.iter().all(|it| it.0 != *blob));
         let copies = lacking
             .iter()
             .chain(&diff.spare_blobs)

@@ -296,7 +296,12 @@ fn store_bytes(desired: &DesiredState, diff: &NodeDiff) -> u64 {
         .blobs()
         .iter()
         .filter_map(to_come)
-        .chain(diff.patch_bases.iter().map(|(blob, _)| blob.size))
+        .chain(
+            diff.patch_bases
+                .iter()
+                .filter(|it| to_come(&it.0).is_none())
+                .map(|it| it.0.size),
+        )
         .chain(packs.into_iter().rev().take(at_once))
         .sum()
 }

@@ -116,3 +116,22 @@ fn a_kernel_without_kube_proxys_modules_is_refused() {
     );
     assert_eq!(blockers("nftables"), [""; 0]);
 }
+
+#[test]
+fn a_module_may_come_with_the_bundles_packages() {
+    let mut world = World::new(HOSTS);
+    for host in &mut world.hosts {
+        host.facts.distribution = "rocky:10.1".into();
+        host.facts.commands.extend(["dnf", "rpm"].map(String::from));
+    }
+    world.hosts[2].facts.kernel.modules.remove("xt_comment");
+    let mut is_refused_with = |name: &str| {
+        let set = json!({"distribution": "rocky:10", "platform": "linux/amd64", "format": "rpm", "names": [name], "from": [], "package": []});
+        world.lock.packages = vec![serde_json::from_value(set).unwrap()];
+        world
+            .blockers()
+            .iter()
+            .any(|it| it.contains("lacks xt_comment"))
+    };
+    assert!(is_refused_with("socat") && !is_refused_with("kernel-modules-extra"));
+}

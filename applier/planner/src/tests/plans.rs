@@ -101,4 +101,12 @@ fn a_new_host_gets_rules_for_its_guards_by_consent_unless_it_waives_them() {
     assert!(policy.contains(r#"<destination address="10.244.0.0/16"/>"#));
     world.hosts[2].config.skip_checks = [Check::Firewalld, Check::Fapolicyd].into();
     assert_eq!(asked(&world), "");
+    world.hosts[1].facts.active_units = [render::guards::FIREWALLD.to_owned()].into();
+    let opened = asked(&world);
+    assert!(
+        ["6443", "2379", "2380", "10250"]
+            .iter()
+            .all(|port| opened.contains(port)),
+        "{opened}"
+    );
 }

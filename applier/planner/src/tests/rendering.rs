@@ -215,3 +215,29 @@ fn a_member_keeps_its_resolver_file_only_while_that_serves() {
         POD_RESOLVER
     );
 }
+
+#[test]
+fn only_a_kubelet_that_ignores_the_resolver_in_a_drop_in_gets_it_as_a_flag() {
+    let mut world = World::new(HOSTS);
+    let has_flag = [31, 32].map(|minor| {
+        world.lock.kubernetes.minor = minor;
+        let unit = world.file(2, kbundle_protocol::paths::KUBELET_UNIT);
+        unit.unwrap().contains("--resolv-conf=")
+    });
+    assert_eq!(has_flag, [true, false]);
+}
+
+#[test]
+fn the_ready_flannel_needs_no_default_route() {
+    use kbundle_manifests::{
+        Source,
+        manifest::{Manifest, ready_values},
+    };
+    let text =
+        "name = 'a'\nversion = '1'\nkubernetes.version = '1.34'\n[[addon]]\nready = 'flannel'";
+    let manifest =
+        Source::from_bytes("kbundle.toml".as_ref(), text.as_bytes()).and_then(Manifest::parse);
+    let values = ready_values(&manifest.unwrap().addons[0].completed(None).values[0]).unwrap();
+    let filled = kbundle_addons::ClusterFacts::sample().fill(values).unwrap();
+    assert!(filled.contains("--iface-can-reach=10.96.0.0\""), "{filled}");
+}

@@ -9,6 +9,7 @@ mod transfer;
 pub use shared::Delivery;
 
 use anyhow::Result;
+use kbundle_bundles::Bundle;
 use kbundle_planner::{diff::NodeDiff, plan::StepId};
 use kbundle_protocol::{KeepAgent, KeepContents};
 use relay::close_unattended;
@@ -48,11 +49,11 @@ async fn receive(
     }
     copy::all(run, step, diff, &diff.copies, delivered).await?;
     let mut share = diff.artifacts.share();
-    share.patch_bases = diff
-        .patch_bases
+    let patched = run.source.media.map(Bundle::patched).unwrap_or_default();
+    let own = patched
         .iter()
-        .map(|(blob, _)| blob.digest)
-        .collect();
+        .filter(|(blob, _)| share.blobs.contains(&blob.digest));
+    share.patch_bases = own.map(|(_, base)| base.digest).collect();
     let keep = KeepContents {
         bundle: run.source.id,
         share,

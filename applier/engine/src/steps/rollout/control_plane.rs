@@ -59,17 +59,17 @@ pub async fn upgrade(run: &ApplyContext<'_>, diff: &NodeDiff<'_>, first: bool) -
     let options = options(run, node, first);
     arguments.extend(options.iter().map(String::as_str));
     let forward = async {
-        let upgrade = async {
-            kubeadm::run_staged(run, diff, &arguments, String::new().into()).await?;
-            restrict(run, node).await?;
-            run.api.await_own(own_endpoint(node)?).await
-        };
-        static_pods::hasten(run, node, upgrade).await
+        kubeadm::run_staged(run, diff, &arguments, String::new().into()).await?;
+        restrict(run, node).await?;
+        run.api.await_own(own_endpoint(node)?).await
     };
-    match change.settings {
-        Some(_) => with_mounted_files(run, diff, forward).await?,
-        None => forward.await?,
-    }
+    let upgrade = async {
+        match change.settings {
+            Some(_) => with_mounted_files(run, diff, forward).await,
+            None => forward.await,
+        }
+    };
+    static_pods::hasten(run, node, upgrade).await?;
     agent
         .call(Release {
             change: Unfinished::ControlPlane,

@@ -16,6 +16,10 @@ use crate::{
     wait::until_within,
 };
 
+const RETURNING: &str = "pointing the kubelet at its own API server again";
+/// How long a kubelet gets to reach another control plane.
+const DETOUR_TIME: Duration = Duration::from_secs(30);
+
 /// A static pod as the API shows it.
 struct Mirror {
     name: String,
@@ -90,11 +94,11 @@ pub async fn hasten(
 ) -> Result<()> {
     let others = control_plane::others(run, node);
     let changed = async {
-        if let Some(other) = others.first() {
-            let context = "pointing the kubelet at another control plane";
-            detour(run, node, Some(other.address))
-                .await
-                .context(context)?;
+        // The kubelet may have no way there, as behind a proxy. It is then only slower.
+        if let Some(other) = others.first()
+            && detour(run, node, Some(other.address)).await.is_err()
+        {
+            detour(run, node, None).await.context(RETURNING)?;
         }
         let asked = others
             .first()
@@ -112,9 +116,7 @@ pub async fn hasten(
         run.agent(node).call(Detour { server: None }).await.ok();
         return Err(error);
     }
-    detour(run, node, None)
-        .await
-        .context("pointing the kubelet at its own API server again")
+    detour(run, node, None).await.context(RETURNING)
 }
 
 async fn detour(run: &ApplyContext<'_>, node: &Node<'_>, server: Option<SocketAddr>) -> Result<()> {
@@ -131,11 +133,16 @@ async fn detour(run: &ApplyContext<'_>, node: &Node<'_>, server: Option<SocketAd
                 .unwrap_or_default(),
         )
     };
-    let before = report().await?;
+    let before = report().await.unwrap_or_default();
     if !run.agent(node).call(Detour { server }).await? {
         return Ok(());
     }
-    nodes::await_return(run, node, None).await?;
+    match server {
+        Some(_) => {
+            kube::await_kubelet(run.api, node.name.as_str(), DETOUR_TIME, |_| Ok(Ok(()))).await?
+        }
+        None => nodes::await_return(run, node, None).await?,
+    }
     // A kubelet's first report may say that it is not ready, which kubeadm would refuse. Without a report in time, kubeadm decides.
     let has_settled = until_within(Duration::from_secs(15), async || {
         let now = report().await?;
