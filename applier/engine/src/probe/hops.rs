@@ -63,6 +63,7 @@ impl Probe<'_> {
         peer: &RefCell<Option<Pod<'p>>>,
     ) -> Result<Option<Gap>> {
         let (start, mut unrouted_since) = (Instant::now(), None);
+        let mut first_restarts = None;
         loop {
             let attempt = match pod.start().await? {
                 Start::Running(addresses) => self.hops(pod, &addresses, peer).await?,
@@ -81,7 +82,9 @@ impl Probe<'_> {
             let Err(mut failure) = attempt else {
                 return Ok(None);
             };
-            let is_late = start.elapsed() > self.limit;
+            let is_late = start.elapsed() > self.limit
+                || (failure.hop == Hop::KubeProxy
+                    && self.proxy_keeps_crashing(&mut first_restarts).await?);
             if self.may_be_unrouted
                 && [Hop::Peer, Hop::Inbound, Hop::Name].contains(&failure.hop)
                 && (is_late
@@ -96,6 +99,17 @@ impl Probe<'_> {
             sleep(Duration::from_millis(150) + start.elapsed().min(Duration::from_secs(60)) / 30)
                 .await;
         }
+    }
+
+    /// Whether it has crashed often, and again since this was first asked. Until then its cause may have been mended.
+    async fn proxy_keeps_crashing(&self, first_restarts: &mut Option<u64>) -> Result<bool> {
+        let pods = kube_proxy::pods(self.api, Some(self.node.name.as_str())).await?;
+        let Some(status) = pods.first().map(|it| &it["status"]["containerStatuses"][0]) else {
+            return Ok(false);
+        };
+        let restarts = status["restartCount"].as_u64().unwrap_or(0);
+        let is_new = restarts > *first_restarts.get_or_insert(restarts);
+        Ok(is_new && restarts >= 3 && status["state"]["waiting"]["reason"] == "CrashLoopBackOff")
     }
 
     async fn object(&self) -> Result<KubeNode> {
