@@ -119,9 +119,14 @@ impl Simulation {
         }
         world.is_settled = false;
         world.settle();
-        for host in &world.hosts {
-            let note = json!({"metadata": {"annotations": {kbundle_protocol::ADDRESSES: host.ip}}});
-            world.clusters[0].store.put("nodes", "", &host.name, note);
+        let store = &mut world.clusters[0].store;
+        let pattern = store.get("nodes", "", &model.name).unwrap()["metadata"].clone();
+        for host in &world.hosts[CONTROL_PLANES + 1..] {
+            let mut metadata =
+                json!({"labels": pattern["labels"], "annotations": pattern["annotations"]});
+            metadata["labels"]["kubernetes.io/hostname"] = json!(host.name);
+            metadata["annotations"][kbundle_protocol::ADDRESSES] = json!(host.ip);
+            store.put("nodes", "", &host.name, json!({"metadata": metadata}));
         }
         world.is_settled = false;
         world.fleet.is_growing = true;
