@@ -12,6 +12,7 @@ pub fn discovery(path: &str) -> Option<Value> {
     let only = |kind: &str| json!({"resources": [{"kind": kind, "name": plural(kind), "namespaced": true}]});
     match path {
         "/api/v1" => Some(only("ConfigMap")),
+        "/version" => Some(json!({})),
         "/apis/apps" => Some(json!({"versions": [{"version": "v1"}]})),
         "/apis/apps/v1" => Some(only("Deployment")),
         _ => None,

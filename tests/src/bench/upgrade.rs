@@ -23,7 +23,7 @@ pub fn minor(table: &mut Table) {
         "du -scxB1 /var/lib/containerd /var/lib/kbundle /opt | tee /dev/stderr | tail -1 | cut -f1",
     );
     drop((hosts, lab));
-    println!("kbundle took {seconds:.1} s");
+    println!("kbundle took {seconds:.1} s, and left {used} bytes on a control plane");
 
     table.ratio(
         "1.33.4 to 1.34.3",

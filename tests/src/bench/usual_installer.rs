@@ -105,7 +105,7 @@ impl<'a> UsualInstaller<'a> {
                 true => (&host.name, format!("apply v{version} --yes")),
                 false => (&host.name, "node".to_owned()),
             };
-            let ignored = "--ignore-preflight-errors SystemVerification,CoreDNSUnsupportedPlugins,CoreDNSMigration";
+            let ignored = "--ignore-preflight-errors CreateJob,SystemVerification,CoreDNSUnsupportedPlugins,CoreDNSMigration";
             self.ssh(
                 host,
                 &format!(

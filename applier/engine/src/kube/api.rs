@@ -71,6 +71,14 @@ impl<'a> Api<'a> {
             .retain(|endpoint| endpoint.host != host);
     }
 
+    /// Asks a control plane that is about to restart last, as it would answer late or not at all.
+    pub fn avoid(&self, host: HostId) {
+        let mut endpoints = self.endpoints.borrow_mut();
+        endpoints
+            .make_contiguous()
+            .sort_by_key(|it| it.host == host);
+    }
+
     pub fn current(&self) -> Option<ApiEndpoint> {
         self.endpoints.borrow().front().copied()
     }

@@ -69,7 +69,9 @@ pub async fn upgrade(run: &ApplyContext<'_>, diff: &NodeDiff<'_>, first: bool) -
             None => forward.await,
         }
     };
-    static_pods::hasten(run, node, upgrade).await?;
+    // Its kubelet follows its own API server, so no other is too old for it.
+    let peer = others(run, node).first().copied();
+    static_pods::hasten(run, node, peer, upgrade).await?;
     agent
         .call(Release {
             change: Unfinished::ControlPlane,

@@ -4,14 +4,24 @@ use std::{convert::Infallible, net::SocketAddr, time::Duration};
 
 use anyhow::{Context, Result};
 use k8s_openapi::api::core::v1::Pod;
-use kbundle_planner::{kube::objects::is_ready, model::Node};
+use kbundle_planner::{
+    kube::{
+        ApiEndpoint,
+        objects::{is_ready, version},
+    },
+    model::Node,
+};
 use kbundle_protocol::Detour;
 use serde_json::{Value, json};
 use tokio::time::sleep;
 
 use super::control_plane;
 use crate::{
-    kube::{self, api::Api, path},
+    kube::{
+        self,
+        api::Api,
+        path::{self, ApiPath},
+    },
     steps::{context::ApplyContext, nodes},
     wait::until_within,
 };
@@ -62,9 +72,17 @@ async fn mirrors(api: &Api<'_>, node: &Node<'_>) -> Result<Vec<Mirror>> {
 /// Another kubelet may hash the same manifests otherwise, and then restarts their pods some seconds after it has reported in. By
 /// then the next control plane's etcd would be down, and the quorum with it.
 pub async fn await_ready(run: &ApplyContext<'_>, node: &Node<'_>) -> Result<()> {
-    if !node.is_control_plane() {
-        return Ok(());
+    match node.is_control_plane() {
+        true => await_all(run, node, is_ready).await,
+        false => Ok(()),
     }
+}
+
+async fn await_all(
+    run: &ApplyContext<'_>,
+    node: &Node<'_>,
+    is_done: fn(&Value) -> bool,
+) -> Result<()> {
     until_within(run.desired.inventory.upgrade.return_timeout, async || {
         run.agent(node).check_connected()?;
         // A kubelet that has just started may not answer.
@@ -72,10 +90,7 @@ pub async fn await_ready(run: &ApplyContext<'_>, node: &Node<'_>) -> Result<()> 
             .await
             .map_err(|error| format!("{error:#}"));
         Ok(mirrors.and_then(|all| {
-            match all
-                .iter()
-                .find(|it| !it.is_current || !is_ready(&it.object))
-            {
+            match all.iter().find(|it| !it.is_current || !is_done(&it.object)) {
                 Some(late) => Err(format!("{} is not ready under the new kubelet", late.name)),
                 None => Ok(()),
             }
@@ -84,19 +99,52 @@ pub async fn await_ready(run: &ApplyContext<'_>, node: &Node<'_>) -> Result<()> 
     .await
 }
 
-/// Runs `change`, which replaces the node's manifests.
+/// Waits for a kubelet that has just been switched to the bundle's, and for its static pods.
+pub async fn await_switched(run: &ApplyContext<'_>, node: &Node<'_>) -> Result<()> {
+    let target = &run.desired.lock.kubernetes;
+    let returned = nodes::await_return(run, node, Some(target));
+    if !node.is_control_plane() {
+        return returned.await;
+    }
+    // Only another minor is likely to restart them, and its kubelet must not use an older server.
+    let former = node.object.and_then(|it| it.kubelet_version());
+    let mut peer = None;
+    for other in control_plane::others(run, node)
+        .into_iter()
+        .filter(|_| former.as_ref().is_some_and(|it| it.minor != target.minor))
+    {
+        let asked: Result<Value> = Api::through(run.fleet, [other])
+            .get(&ApiPath::raw("/version"))
+            .await;
+        let running = asked
+            .ok()
+            .and_then(|it| version(it["gitVersion"].as_str()?));
+        peer = peer.or(running.filter(|it| it.minor >= target.minor).map(|_| other));
+    }
+    let replaced = async {
+        returned.await?;
+        await_all(run, node, |pod| pod["status"]["phase"] == "Running").await?;
+        run.api.await_own(control_plane::own_endpoint(node)?).await
+    };
+    hasten(run, node, peer, replaced).await?;
+    await_ready(run, node).await
+}
+
+/// Runs `change`, in which the node's static pods are replaced.
 /// The kubelet tells the API of a static pod before it starts it, and waits a minute for a server whose etcd is that very pod.
-/// So it uses another control plane's meanwhile. That one is never older than the kubelet, which is upgraded after its own server.
+/// So it uses that of `peer` meanwhile.
 pub async fn hasten(
     run: &ApplyContext<'_>,
     node: &Node<'_>,
+    peer: Option<ApiEndpoint>,
     change: impl Future<Output = Result<()>>,
 ) -> Result<()> {
     let others = control_plane::others(run, node);
+    run.api.avoid(node.id());
     let changed = async {
         // The kubelet may have no way there, as behind a proxy. It is then only slower.
-        if let Some(other) = others.first()
-            && detour(run, node, Some(other.address)).await.is_err()
+        if let Some(peer) = peer
+            && detour(run, node, Some(peer.address)).await.is_err()
         {
             detour(run, node, None).await.context(RETURNING)?;
         }

@@ -78,8 +78,7 @@ async fn go_forward(run: &ApplyContext<'_>, diff: &NodeDiff<'_>) -> Result<()> {
     restart_runtime(run, diff).await?;
     run.configure(diff, PartKind::Kubelet).await?;
     control_plane::restrict(run, node).await?;
-    nodes::await_return(run, node, Some(target)).await?;
-    static_pods::await_ready(run, node).await?;
+    static_pods::await_switched(run, node).await?;
     probe::judge(run, diff, Unfinished::Programs).await
 }
 
