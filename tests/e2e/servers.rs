@@ -51,7 +51,8 @@ mod sweep {
         };
         both_are_there();
         w1.sh("find /srv/shared/backups -type f -size +100k | grep .");
-        w1.sh("pgrep -x lvscare; ipvsadm --clear");
+        // Only the VIP: up to 1.34.3, kube-proxy looks at its own once an hour.
+        w1.sh("pgrep -x lvscare; ipvsadm --delete-service -t 10.103.97.2:6443");
         both_are_there();
         retry("status finds nothing wrong", 120, || {
             lab.run("status").result()

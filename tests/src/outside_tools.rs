@@ -22,7 +22,13 @@ pub fn qemu_user() -> PathBuf {
 /// Debian with cloud-init, as a qcow2 disk.
 pub fn cloud_image() -> PathBuf {
     Command::new(cache::script("install-packages"))
-        .args(["e2fsprogs", "ovmf", "qemu-system-x86", "qemu-utils"])
+        .args([
+            "e2fsprogs",
+            "mtools",
+            "ovmf",
+            "qemu-system-x86",
+            "qemu-utils",
+        ])
         .run()
         .success();
     cache::piece(&["cloud-image"]).join("disk.qcow2")
