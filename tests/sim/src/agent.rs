@@ -147,7 +147,13 @@ impl World {
                 host.bundles.remove(&bundle);
             },
             Configure(call) => host.configure(&call.part),
-            Place(call) => host.place(&call.files),
+            Place(call) => {
+                host.place(&call.files);
+                // One that does not run yet reads its keys when it starts.
+                if !host.runs("kube-apiserver") {
+                    host.read_keys();
+                }
+            },
             Outdate(call) => host.receipt.parts.retain(|name, _| !call.parts.contains(name)),
             RestartKubelet(call) => self.restart_kubelet(index, call),
             RestartComponents(call) => {

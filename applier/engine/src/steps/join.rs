@@ -20,7 +20,8 @@ use kbundle_planner::{
 };
 use kbundle_protocol::{
     API_COMPONENTS, Configure, Discard, HostFile, Leftover, Membership, NoteSettings, Place,
-    ReadFile, Record, RestartComponents, RestartKubelet, Restrict, Secret, SetAside, Stage, paths,
+    ReadFile, ReadVitals, Record, RestartComponents, RestartKubelet, Restrict, Secret, SetAside,
+    Stage, paths,
 };
 
 use super::{context::ApplyContext, credentials, dns, kubeadm, nodes};
@@ -353,6 +354,38 @@ async fn copy_secrets_key(
     run.agent(node).call(Place { files }).await
 }
 
+/// The key may have been rotated since the node was prepared, and an API server reads it only as it starts.
+async fn renew_secrets_key(
+    run: &ApplyContext<'_>,
+    node: &Node<'_>,
+    peer: model::HostId,
+) -> Result<()> {
+    let agent = run.agent(node);
+    let read = async || {
+        let path = paths::ENCRYPTION_CONFIG.into();
+        anyhow::Ok(
+            agent
+                .call(ReadFile { path })
+                .await?
+                .map(|it| it.expose().to_owned()),
+        )
+    };
+    let before = read().await?;
+    copy_secrets_key(run, node, peer).await?;
+    let server = "kube-apiserver".to_owned();
+    if read().await? != before
+        && agent
+            .call(ReadVitals {})
+            .await?
+            .components
+            .contains(&server)
+    {
+        let names = vec![server];
+        agent.call(RestartComponents { names }).await?;
+    }
+    Ok(())
+}
+
 /// Makes a prepared control plane's manifests again, and the certificates that it lacks.
 pub async fn prepare_again(run: &ApplyContext<'_>, node: &Node<'_>) -> Result<()> {
     point_api_name(run, node, run.api.healthy().await?.address.ip()).await?;
@@ -385,9 +418,8 @@ fn unused_key() -> Option<Secret> {
 pub async fn join_etcd(run: &ApplyContext<'_>, node: &Node<'_>) -> Result<()> {
     let (peer, resumed) = (run.api.healthy().await?, node.is_prepared());
     point_api_name(run, node, peer.address.ip()).await?;
-    // It may have been rotated since.
     if resumed {
-        copy_secrets_key(run, node, peer.host).await?;
+        renew_secrets_key(run, node, peer.host).await?;
     }
     let mut skipped = JOIN_PREPARE.to_vec();
     if has_own_etcd(run) {

@@ -200,8 +200,8 @@ pub fn settles<'a>(
         } else {
             &[]
         };
-        let ready = desired
-            .can_run_pods()
+        // One that stays where it is may be waiting for the rest of a restore.
+        let ready = (desired.can_run_pods() && (diff.node.host.is_moving() || diff.node.worked()))
             .then(|| usual(diff, Action::AwaitReady));
         routed.extend(chain(
             &mut plan,
