@@ -12,23 +12,18 @@ use kbundle_planner::{
     diff::change,
     kube::{self, ApiEndpoint, Overlay, admission::fence_name, etcd::Member, objects::KubeNode},
     model::{self, JoinState, Node, membership},
-    render::{
-        self, cis,
-        encryption::{Key, Keyring},
-        mounts,
-    },
+    render::{self, cis, mounts},
 };
 use kbundle_protocol::{
     API_COMPONENTS, Configure, Discard, HostFile, Leftover, Membership, NoteSettings, Place,
-    ReadFile, ReadVitals, Record, RestartComponents, RestartKubelet, Restrict, Secret, SetAside,
-    Stage, paths,
+    ReadFile, Record, RestartComponents, RestartKubelet, Restrict, Secret, SetAside, Stage, paths,
 };
 
-use super::{context::ApplyContext, credentials, dns, kubeadm, nodes};
+use super::{context::ApplyContext, credentials, dns, kubeadm, nodes, secrets_key};
 use crate::{
     kube::{admission, etcd},
     operator::Event,
-    random::{self, random_bytes},
+    random,
     wait::CLEANING_TIME,
 };
 
@@ -144,13 +139,6 @@ async fn point_api_name(run: &ApplyContext<'_>, node: &Node<'_>, address: IpAddr
     }
 }
 
-fn encryption_key(run: &ApplyContext) -> Option<HostFile> {
-    run.desired
-        .settings
-        .has_encryption_key()
-        .then(|| Keyring::of(Key::new(1, random_bytes())).file())
-}
-
 pub async fn prepare_init(run: &ApplyContext<'_>, node: &Node<'_>) -> Result<()> {
     start(run, node).await?;
     let mut files = Vec::new();
@@ -162,7 +150,7 @@ pub async fn prepare_init(run: &ApplyContext<'_>, node: &Node<'_>) -> Result<()>
             read(&ca.key)?,
         ));
     }
-    files.extend(encryption_key(run));
+    files.extend(secrets_key::first(run));
     run.agent(node).call(Place { files }).await?;
     kubeadm::phases(
         run,
@@ -186,21 +174,7 @@ pub async fn init(run: &ApplyContext<'_>, node: &Node<'_>) -> Result<()> {
             })
             .await?;
         done = &["preflight"];
-        // The first attempt may have been made with other settings, that needed none.
-        if run
-            .agent(node)
-            .call(ReadFile {
-                path: paths::ENCRYPTION_CONFIG.into(),
-            })
-            .await?
-            .is_none()
-        {
-            run.agent(node)
-                .call(Place {
-                    files: Vec::from_iter(encryption_key(run)),
-                })
-                .await?;
-        }
+        secrets_key::make_if_missing(run, node).await?;
     }
     let skipped = [done, &["show-join-command"]].concat();
     let attempt = || {
@@ -331,59 +305,12 @@ pub async fn prepare_control_plane(run: &ApplyContext<'_>, node: &Node<'_>) -> R
     start(run, node).await?;
     let peer = run.api.healthy().await?;
     point_api_name(run, node, peer.address.ip()).await?;
-    copy_secrets_key(run, node, peer.host).await?;
+    secrets_key::copy(run, node, peer.host).await?;
     let key = credentials::certificate_key(run).await?;
     join(run, node, &[JOIN_ETCD, JOIN_FINISH].concat(), Some(key)).await?;
     let applied = run.record.borrow().applied.clone();
     note_settings(run, node, &applied).await?;
     record(run, node, Stage::Prepared).await
-}
-
-/// `upload-certs` does not carry the key that Secrets are encrypted with.
-async fn copy_secrets_key(
-    run: &ApplyContext<'_>,
-    node: &Node<'_>,
-    peer: model::HostId,
-) -> Result<()> {
-    let path = paths::ENCRYPTION_CONFIG;
-    let read = ReadFile { path: path.into() };
-    let Some(config) = run.fleet.agent(peer).call(read).await? else {
-        return Ok(());
-    };
-    let files = vec![HostFile::private(path, config.expose().to_owned())];
-    run.agent(node).call(Place { files }).await
-}
-
-/// The key may have been rotated since the node was prepared, and an API server reads it only as it starts.
-async fn renew_secrets_key(
-    run: &ApplyContext<'_>,
-    node: &Node<'_>,
-    peer: model::HostId,
-) -> Result<()> {
-    let agent = run.agent(node);
-    let read = async || {
-        let path = paths::ENCRYPTION_CONFIG.into();
-        anyhow::Ok(
-            agent
-                .call(ReadFile { path })
-                .await?
-                .map(|it| it.expose().to_owned()),
-        )
-    };
-    let before = read().await?;
-    copy_secrets_key(run, node, peer).await?;
-    let server = "kube-apiserver".to_owned();
-    if read().await? != before
-        && agent
-            .call(ReadVitals {})
-            .await?
-            .components
-            .contains(&server)
-    {
-        let names = vec![server];
-        agent.call(RestartComponents { names }).await?;
-    }
-    Ok(())
 }
 
 /// Makes a prepared control plane's manifests again, and the certificates that it lacks.
@@ -419,7 +346,7 @@ pub async fn join_etcd(run: &ApplyContext<'_>, node: &Node<'_>) -> Result<()> {
     let (peer, resumed) = (run.api.healthy().await?, node.is_prepared());
     point_api_name(run, node, peer.address.ip()).await?;
     if resumed {
-        renew_secrets_key(run, node, peer.host).await?;
+        secrets_key::renew(run, node, peer.host).await?;
     }
     let mut skipped = JOIN_PREPARE.to_vec();
     if has_own_etcd(run) {

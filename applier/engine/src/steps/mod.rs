@@ -20,6 +20,7 @@ pub mod renewal;
 mod rollout;
 pub mod rotate;
 mod safeguards;
+mod secrets_key;
 mod table;
 
 pub use context::ApplyContext;

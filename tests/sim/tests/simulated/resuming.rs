@@ -165,3 +165,18 @@ fn a_control_plane_that_is_wiped_before_its_turn_holds_up_no_worker() {
     simulation.world.wipe("cp3");
     simulation.run(Apply(Minor)).success();
 }
+
+#[test]
+fn a_join_gets_the_key_that_was_rotated_since_it_began() {
+    let mut start = Simulation::of(&["cp1", "cp2"]);
+    start.run_with(Apply(First), Some(Kill(Named("join-etcd"))));
+    start.run(Rotate).success();
+    // Its kubelet had started, and with it an API server that has the former key.
+    let second = start.world.host("cp2");
+    second.write("/var/lib/kubelet/config.yaml", "");
+    second.active.insert("kubelet.service".to_owned());
+    assert!(second.runs("kube-apiserver"));
+    for mut cut in cuts(&start, Apply(First), Kill) {
+        cut.run(Apply(First)).success();
+    }
+}
