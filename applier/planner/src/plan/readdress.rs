@@ -183,6 +183,10 @@ pub fn settles<'a>(
     let mut plan = Plan::default();
     let has_network = desired.settings.has_default_network();
     let moved = || diffs.iter().filter(|it| it.node.host.is_moving());
+    // One that stays where it is may be waiting for the rest of a restore.
+    let must_work = |diff: &NodeDiff| {
+        desired.can_run_pods() && (diff.node.host.is_moving() || diff.node.worked())
+    };
     let (mut noted, mut routed) = (Vec::new(), Vec::new());
     for diff in moved() {
         let note = has_network.then(|| usual(diff, Action::PodNetwork));
@@ -200,9 +204,7 @@ pub fn settles<'a>(
         } else {
             &[]
         };
-        // One that stays where it is may be waiting for the rest of a restore.
-        let ready = (desired.can_run_pods() && (diff.node.host.is_moving() || diff.node.worked()))
-            .then(|| usual(diff, Action::AwaitReady));
+        let ready = must_work(diff).then(|| usual(diff, Action::AwaitReady));
         routed.extend(chain(
             &mut plan,
             &noted,
@@ -213,7 +215,7 @@ pub fn settles<'a>(
         ));
     }
     let probed = diffs.iter().filter(|it| {
-        desired.can_run_pods()
+        must_work(it)
             && !it.node.waives(Check::Probe)
             && it.node.facts().receipt.bundle == Some(bundle)
     });
