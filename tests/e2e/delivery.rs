@@ -112,3 +112,49 @@ fn a_cut_transfer_resumes_and_the_host_checks_what_it_holds() {
         .says("install the programs")
         .never_says("deliver");
 }
+
+mod sweep {
+    use kbundle_tests::{Stepped, bench::with_image, prove_cluster};
+
+    use super::*;
+
+    #[test]
+    #[ignore = "needs root and the lab: run tests/run --all"]
+    fn a_blank_host_installs_what_has_arrived_and_starts_no_node_without_the_rest() {
+        let lab = Lab::new();
+        let cp1 = lab.boot("cp1");
+        lab.inventory().control_plane(&cp1).write();
+        // This image comes last, and takes twenty seconds.
+        with_image(lab.path("large.kb"), 250_000_000, None);
+        lab.limit_link(100);
+        let apply = lab.kbundle_command(["apply", "large.kb", "--json"]);
+        let mut run = Stepped::start(apply, Vec::new());
+        let imported = "ctr -n k8s.io images list --quiet | grep kube-proxy";
+        wait_until("an image is imported", 120, || {
+            cp1.try_sh(imported).succeeded()
+        });
+        run.freeze();
+        assert!(
+            run.is_in("deliver"),
+            "nothing came before the delivery's end"
+        );
+
+        let reject = "INPUT -p tcp --dport 22 -j REJECT --reject-with tcp-reset";
+        cp1.sh(&format!("iptables -I {reject}"));
+        let (status, errors) = run.wait();
+        assert!(
+            status == Some(1) && errors.contains("cp1: deliver"),
+            "{errors}"
+        );
+        cp1.sh(&format!("iptables -D {reject}"));
+        cp1.sh("test ! -e /etc/kubernetes/pki; test ! -e /etc/systemd/system/kubelet.service");
+
+        wait_until("the agent to let go", 60, || {
+            cp1.try_sh("flock --nonblock /run/kbundle.lock true")
+                .succeeded()
+        });
+        lab.run("apply large.kb").success();
+        prove_cluster(&cp1, &["cp1"]);
+        lab.run("apply large.kb").success().says("Nothing to do");
+    }
+}

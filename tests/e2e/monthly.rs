@@ -1,8 +1,6 @@
 //! The operator's regular jobs: patching hosts, giving people access, and feeding the site's monitoring.
 
 mod sweep {
-    use std::{thread, time::Duration};
-
     use kbundle_tests::{BUSYBOX, Host, Lab, Output, Run, Traffic, prove_cluster, retry};
     use serde_json::json;
 
@@ -15,14 +13,7 @@ mod sweep {
     const NODES: [&str; 5] = ["cp1", "cp2", "cp3", "w1", "w2"];
 
     fn reboot(lab: &Lab, hosts: &[Host], arguments: &str) -> Output {
-        thread::scope(|scope| {
-            let run = scope.spawn(|| lab.run(&format!("reboot {arguments}")));
-            while !run.is_finished() {
-                hosts.iter().for_each(Host::restart_if_halted);
-                thread::sleep(Duration::from_millis(200));
-            }
-            run.join().unwrap()
-        })
+        lab.run_rebooting(hosts, &format!("reboot {arguments}"))
     }
 
     fn boots(hosts: &[Host]) -> Vec<String> {

@@ -2,6 +2,7 @@
 
 use std::path::Path;
 use std::process::Command;
+use std::{thread, time::Duration};
 
 use serde_json::Value;
 
@@ -34,6 +35,18 @@ impl Lab {
         let output = self.kbundle(line.split(' '));
         eprintln!("{line} took {:.1?}", output.elapsed);
         output
+    }
+
+    /// Like [`Self::run`], and meanwhile starts again any of the hosts that has shut down for a reboot.
+    pub fn run_rebooting(&self, hosts: &[Host], line: &str) -> Output {
+        thread::scope(|scope| {
+            let run = scope.spawn(|| self.run(line));
+            while !run.is_finished() {
+                hosts.iter().for_each(Host::restart_if_halted);
+                thread::sleep(Duration::from_millis(200));
+            }
+            run.join().unwrap()
+        })
     }
 
     /// Like [`Self::run`], with `bundle` as the last argument.

@@ -88,12 +88,27 @@ impl Vendor {
         ));
     }
 
+    /// Makes `site.toml` list the directory `chart` so many times, with the images that it needs published.
+    pub(crate) fn list_charts(&self, count: usize) {
+        self.publish_images("app:1 init:1 hook:1 migrate:1");
+        let entry = |number| format!("[[addon]]\nname = 'app{number}'\nchart = 'chart'\n");
+        fs::write(
+            self.path("site.toml"),
+            String::from_iter((0..count).map(entry)),
+        )
+        .unwrap();
+    }
+
     /// Builds `output` from the lab's manifest with these images besides, and `site.toml` after it.
     pub fn build(&self, images: &str, output: &str) -> Output {
         self.build_command(images).args(["-o", output]).run()
     }
 
     pub fn build_command(&self, images: &str) -> Command {
+        self.command("build", images)
+    }
+
+    pub(crate) fn command(&self, subcommand: &str, images: &str) -> Command {
         let manifest = self
             .upstream
             .manifest()
@@ -101,7 +116,7 @@ impl Vendor {
         let site = fs::read_to_string(self.path("site.toml")).unwrap();
         fs::write(self.path("kbundle.toml"), format!("{manifest}\n{site}")).unwrap();
         let (mut build, url) = (Command::new(crate::kbundle_bin()), self.files.url());
-        build.arg("build").args(self.upstream.mirror_flags());
+        build.arg(subcommand).args(self.upstream.mirror_flags());
         for (host, place) in [
             ("get.helm.sh", "helm"),
             ("charts.example.com", "charts"),

@@ -1,7 +1,7 @@
 //! Staging to many hosts: what the operator's link carries, and whether cost grows faster than their number.
 
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use super::Figure::{Bytes, Seconds};
 use super::Table;
@@ -82,21 +82,21 @@ pub fn many_hosts(table: &mut Table) {
 
 /// A delta on the standard bundle, with one more image of this size, in the operator's directory.
 pub fn small_delta(lab: &Lab, size: u64) -> PathBuf {
+    with_image(lab.path("delta.kb"), size, Some(standard_bundle()))
+}
+
+/// Builds the standard bundle with one more image of this size, whole or as a delta.
+pub fn with_image(output: PathBuf, size: u64, since: Option<&Path>) -> PathBuf {
     let upstream = Upstream::start();
-    let (project, mut layout, delta) = (
-        Project::built(&upstream),
-        Layout::empty(),
-        lab.path("delta.kb"),
-    );
+    let (project, mut layout) = (Project::built(&upstream), Layout::empty());
     layout.add(&[size]);
     project.list(&layout);
     project.kbundle("lock").run().success();
-    let mut build = project.kbundle("build --offline --since");
-    build
-        .arg(standard_bundle())
-        .arg("-o")
-        .arg(&delta)
-        .run()
-        .success();
-    delta
+    let mut build = project.kbundle("build --offline -o");
+    build.arg(&output);
+    if let Some(base) = since {
+        build.arg("--since").arg(base);
+    }
+    build.run().success();
+    output
 }

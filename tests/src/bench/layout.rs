@@ -89,8 +89,8 @@ impl Layout {
             "layers": [layer],
         });
         let mut entry = self.document("manifest", &manifest);
-        entry["annotations"] =
-            json!({ NAME: format!("example.com/noise:{}", self.manifests.len()) });
+        let name = format!("example.com/noise:{}", self.manifests.len());
+        entry["annotations"] = json!({ NAME: name, "org.opencontainers.image.ref.name": name });
         self.manifests.push(entry);
     }
 

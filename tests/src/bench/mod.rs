@@ -1,6 +1,8 @@
 //! What `tests/bench` runs: kbundle beside its baselines. A missed target is printed, and fails nothing.
 
+mod cluster_commands;
 mod delivery;
+mod file_commands;
 mod growth;
 mod install;
 mod layout;
@@ -15,7 +17,7 @@ mod timing;
 mod upgrade;
 mod usual_installer;
 
-pub use delivery::small_delta;
+pub use delivery::{small_delta, with_image};
 pub use memory::{MemoryWatch, Peaks};
 pub use patches::rebuilt_image;
 pub use table::{Figure, Table};
@@ -59,6 +61,16 @@ pub const SECTIONS: &[Section] = &[
         name: "upgrade",
         about: "1.33.4 to 1.34.3 on three control planes and two workers",
         run: upgrade::minor,
+    },
+    Section {
+        name: "files",
+        about: "lock with many charts, push and merge",
+        run: file_commands::all,
+    },
+    Section {
+        name: "commands",
+        about: "the other commands, on a small cluster and a larger one",
+        run: cluster_commands::all,
     },
     Section {
         name: "relay",

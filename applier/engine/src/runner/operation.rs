@@ -29,6 +29,8 @@ pub struct Operation<'a> {
     /// Scripts rely on it.
     pub name: &'static str,
     pub title: String,
+    /// Awaited before the step starts, for what the plan cannot name. With `false`, the step is skipped.
+    pub ready: Option<LocalBoxFuture<'a, bool>>,
     pub effect: LocalBoxFuture<'a, Result<()>>,
     pub remedies: Remedies,
 }
@@ -50,6 +52,7 @@ impl<'a> Operation<'a> {
         Self {
             name,
             title: title.into(),
+            ready: None,
             effect: effect.boxed_local(),
             remedies: Remedies::default(),
         }
@@ -64,6 +67,11 @@ impl<'a> Operation<'a> {
     /// Sets a remedy in place of this cause's own.
     pub fn remedy_for(mut self, cause: Cause, remedy: &'static str) -> Self {
         self.remedies.special = Some((cause, remedy));
+        self
+    }
+
+    pub fn once(mut self, ready: impl Future<Output = bool> + 'a) -> Self {
+        self.ready = Some(ready.boxed_local());
         self
     }
 

@@ -60,15 +60,8 @@ pub async fn run<T: Work>(
             } else if limit(step).is_none_or(has_room) {
                 states[id] = State::Running;
                 in_use.extend(limit(step));
-                operator.show(Event::Started(id));
-                let Operation {
-                    name,
-                    effect,
-                    remedies,
-                    ..
-                } = executor.operation(id, step);
-                let explain = move |error| Problem::of_step(name, &error, remedies.of(&error));
-                running.push(async move { (id, effect.await.map_err(explain)) });
+                let operation = executor.operation(id, step);
+                running.push(async move { (id, perform(id, operation, operator).await) });
             }
         }
         let Some((id, result)) = running.next().await else {
@@ -79,11 +72,15 @@ pub async fn run<T: Work>(
             in_use.swap_remove(place);
         }
         match result {
-            Ok(()) => {
+            None => {
+                states[id] = State::Skipped;
+                operator.show(Event::Skipped(id));
+            }
+            Some(Ok(())) => {
                 states[id] = State::Done;
                 operator.show(Event::Finished(id));
             }
-            Err(problem) => {
+            Some(Err(problem)) => {
                 states[id] = State::Failed;
                 disruption_failed |= step.disruptive;
                 operator.show(Event::Failed(id));
@@ -91,6 +88,20 @@ pub async fn run<T: Work>(
             }
         }
     }
+}
+
+/// `None` if the step never got ready.
+async fn perform(
+    id: StepId,
+    operation: Operation<'_>,
+    operator: &Operator,
+) -> Option<Result<(), Problem>> {
+    if let Some(ready) = operation.ready {
+        ready.await.then_some(())?;
+    }
+    operator.show(Event::Started(id));
+    let explain = |error| Problem::of_step(operation.name, &error, operation.remedies.of(&error));
+    Some(operation.effect.await.map_err(explain))
 }
 
 fn limit<T: Work>(step: &Step<T>) -> Option<Limit> {

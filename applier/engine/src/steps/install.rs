@@ -1,23 +1,45 @@
 //! Has a host install programs, images and packages from its store.
 
-use anyhow::Result;
+use std::collections::BTreeSet;
+
+use anyhow::{Result, ensure};
+use kbundle_bundles::Blob;
 use kbundle_planner::{
     diff::NodeDiff, model::Node, plan::apply::Action, render::artifacts::stale_names,
 };
 use kbundle_protocol::{
-    Import, Install, InstallPackages, Part, PartKind, Record, Repair, SetHostname, StageBinaries,
-    TryPrograms, Untag,
+    HostImage, Import, Install, InstallPackages, Part, PartKind, Record, Repair, SetHostname,
+    StageBinaries, TryPrograms, Untag,
 };
 
 use super::{
     context::{ApplyContext, time_for},
+    deliver::Stage,
     nodes,
 };
+
+/// Fewer bytes of images are not worth an import of their own.
+const BATCH: u64 = 64 << 20;
+
+fn program_blobs(diff: &NodeDiff) -> impl Iterator<Item = Blob> {
+    diff.artifacts.generation.files.iter().map(|it| it.blob())
+}
+
+/// Waits until the host has all programs. False if its delivery fails first.
+pub async fn programs_arrive(run: &ApplyContext<'_>, diff: &NodeDiff<'_>) -> bool {
+    let (node, lacking) = (diff.node, &mut program_blobs(diff).collect());
+    let arrivals = &run.delivery.arrivals;
+    let stage = arrivals.follow(node.id(), run.agent(node), lacking, BTreeSet::is_empty);
+    stage.await != Stage::Failed
+}
 
 pub async fn programs(run: &ApplyContext<'_>, diff: &NodeDiff<'_>) -> Result<()> {
     let install = Install {
         bundle: run.source.id,
-        blobs: diff.artifacts.required_blobs(),
+        blobs: match run.delivery.arrivals.stage(diff.node.id()) {
+            Stage::Complete => diff.artifacts.required_blobs(),
+            _ => program_blobs(diff).collect(),
+        },
         generation: diff.artifacts.generation.clone(),
     };
     run.agent(diff.node)
@@ -37,14 +59,39 @@ pub async fn stage_binaries(run: &ApplyContext<'_>, diff: &NodeDiff<'_>) -> Resu
         .await
 }
 
+/// While the delivery goes on, it imports the images that are whole, in batches.
 pub async fn images(run: &ApplyContext<'_>, diff: &NodeDiff<'_>) -> Result<()> {
-    match diff.artifacts.images.clone() {
-        Some(set) => {
-            run.agent(diff.node)
-                .send(Import { set }, &[], time_for(diff))
-                .await
+    let Some(all) = &diff.artifacts.images else {
+        return Ok(());
+    };
+    let (agent, mut left) = (run.agent(diff.node), Vec::from_iter(&all.images));
+    let mut lacking = BTreeSet::from_iter(left.iter().flat_map(|it| it.blobs()));
+    let is_whole = |image: &HostImage, lacking: &BTreeSet<Blob>| {
+        image.blobs().all(|it| !lacking.contains(&it))
+    };
+    loop {
+        let is_batch = |lacking: &BTreeSet<Blob>| {
+            let whole = left.iter().filter(|it| is_whole(it, lacking));
+            whole
+                .flat_map(|it| it.blobs())
+                .map(|it| it.size)
+                .sum::<u64>()
+                >= BATCH
+        };
+        let arrivals = &run.delivery.arrivals;
+        let stage = arrivals
+            .follow(diff.node.id(), agent, &mut lacking, is_batch)
+            .await;
+        ensure!(stage != Stage::Failed, "not all of its images have arrived");
+        let mut set = all.clone();
+        if stage == Stage::Complete {
+            return agent.send(Import { set }, &[], time_for(diff)).await;
         }
-        None => Ok(()),
+        set.images = left
+            .extract_if(.., |it| is_whole(it, &lacking))
+            .cloned()
+            .collect();
+        agent.send(Import { set }, &[], time_for(diff)).await?;
     }
 }
 

@@ -183,7 +183,7 @@ fn on_host<'a>(
         Action::PlaceFiles => Operation::new("files", "write the bundle's files", restart::place_files(run, diff)).remedy(MEMBERS_SPARED),
         Action::SiteHook(hook) => Operation::new(hook.when.name(), format!("run the hook {}", hook.name), hooks::once(run, node, hook))
             .remedy(MEMBERS_SPARED).remedy_for(Cause::ImagePull, MEMBERS_SPARED),
-        Action::Install => Operation::new("install", "install the programs", install::programs(run, diff)),
+        Action::Install => Operation::new("install", "install the programs", install::programs(run, diff)).once(install::programs_arrive(run, diff)),
         Action::Configure(part) => configure(run, diff, part, disruptive),
         Action::Import => {
             let images = count(diff.findings.missing_images.len(), "image");

@@ -1,11 +1,13 @@
 //! Gets each host the packs that it lacks: over SSH, or from another host.
 
+mod arrivals;
 mod copy;
 mod link;
 mod relay;
 mod shared;
 mod transfer;
 
+pub use arrivals::Stage;
 pub use shared::Delivery;
 
 use anyhow::Result;
@@ -24,6 +26,11 @@ pub async fn deliver(run: &ApplyContext<'_>, step: StepId, diff: &NodeDiff<'_>) 
         ..Delivered::default()
     };
     let result = receive(run, step, diff, &mut delivered).await;
+    let stage = match result {
+        Ok(()) => Stage::Complete,
+        Err(_) => Stage::Failed,
+    };
+    run.delivery.arrivals.advance(diff.node.id(), stage);
     run.delivery.finished.borrow_mut().push((step, delivered));
     result
 }

@@ -1,5 +1,6 @@
 //! What a run's deliveries share.
 
+use super::arrivals::Arrivals;
 use super::link::Link;
 use super::relay::Relay;
 use anyhow::Result;
@@ -20,6 +21,7 @@ use crate::runner::Delivered;
 /// What a run's deliveries share.
 #[derive(Default)]
 pub struct Delivery<'a> {
+    pub arrivals: Arrivals,
     pub link: Link,
     pub relay: Relay<'a>,
     /// Nothing gets installed, so the agent is kept for the run that follows.
@@ -45,6 +47,7 @@ impl<'a> Delivery<'a> {
             false => (Link::carrying(&receivers), Relay::default()),
         };
         Ok(Self {
+            arrivals: Arrivals::at(receivers.iter().map(|it| it.node.id())),
             link,
             relay,
             staging: goal == Goal::Stage,

@@ -14,7 +14,7 @@ use kbundle_planner::{diff::NodeDiff, model::HostId, plan::StepId, text::megabyt
 use kbundle_protocol::{ClosePacks, FetchPack, OpenPacks, Unpack, WritePack};
 use tokio::{sync::SemaphorePermit, time::timeout};
 
-use super::relay::Station;
+use super::{arrivals::Stage, relay::Station};
 use crate::{
     operator::Event,
     runner::Delivered,
@@ -329,6 +329,8 @@ impl<'a> Transfer<'a> {
     fn advance(&mut self, more: u64) {
         self.arrived += more;
         if more > 0 {
+            let (arrivals, host) = (&self.run.delivery.arrivals, self.diff.node.id());
+            arrivals.advance(host, Stage::Receiving);
             self.run.delivery.last_arrival.set(Some(Instant::now()));
         }
         self.run.operator.show(Event::Sent {

@@ -3,6 +3,7 @@
 mod action;
 mod extras;
 mod head_start;
+mod hosts;
 mod images;
 mod inputs;
 mod maintenance;

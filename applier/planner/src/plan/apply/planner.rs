@@ -9,7 +9,7 @@ use super::{
     task::{ClusterAction, Task},
 };
 use crate::{
-    diff::{NodeDiff, change::Change, damage},
+    diff::{NodeDiff, change::Change},
     kube::objects::KubeNode,
     model::{DesiredState, JoinState},
     plan::graph::{Plan, StepId},
@@ -29,7 +29,7 @@ pub struct Planner<'a> {
     pub changes_all: bool,
     token: Option<StepId>,
     /// The steps that wait for broken kubelets to return. Working nodes restart only after these, as the change may be what broke them.
-    mended: Vec<StepId>,
+    pub(super) mended: Vec<StepId>,
     /// What the next stage of a rollout waits for.
     pub gate: Vec<StepId>,
     /// What every change to a host waits for.
@@ -45,8 +45,11 @@ pub struct Lane<'a> {
     /// How it enters the cluster, unless it is a member.
     pub entry: Option<Entry>,
     pub last: Option<StepId>,
+    /// A step that must succeed before this lane's next one, besides the last.
+    pub also_needed: Option<StepId>,
     /// Steps that must end, well or not, before this lane's next one.
     pub after: Vec<StepId>,
+    pub(super) delivery: Option<StepId>,
     /// The last of its steps so far that includes a probe.
     pub probe: Option<StepId>,
     /// Its last probe comes after the add-ons, which may mend or break its pods.
@@ -62,7 +65,9 @@ impl<'a> Planner<'a> {
             entry: (diff.node.join_state != JoinState::Member).then(|| desired.entry(diff.node)),
             change: Change::of(desired, diff),
             last: None,
+            also_needed: None,
             after: Vec::new(),
+            delivery: None,
             probe: None,
             is_probed_last: false,
             is_changed: false,
@@ -115,7 +120,8 @@ impl<'a> Planner<'a> {
     pub fn then(&mut self, lane: usize, action: Action<'a>, needs: &[Option<StepId>]) -> StepId {
         let lane = &mut self.lanes[lane];
         lane.is_changed |= action.may_break_pods();
-        let needs = needs.iter().copied().chain([lane.last, self.clearance]);
+        let earlier = [lane.last, lane.also_needed.take(), self.clearance];
+        let needs = needs.iter().copied().chain(earlier);
         let step = self.plan.add(Task::OnHost(lane.diff, action), needs);
         self.plan.steps[step].after = std::mem::take(&mut lane.after);
         if matches!(
@@ -167,101 +173,6 @@ impl<'a> Planner<'a> {
                 self.plan.steps[step]
                     .details
                     .extend(render::system_changes(self.desired, diff.node));
-            }
-        }
-    }
-
-    fn repair(&mut self, lane: usize) {
-        let damage = &self.lanes[lane].diff.damage;
-        let (details, restarts) = (damage::remedies(damage), !damage.units.is_empty());
-        if !details.is_empty() {
-            let step = self.then(lane, Action::Repair, &[]);
-            self.plan.steps[step].details = details;
-            self.plan.steps[step].disruptive =
-                restarts && self.lanes[lane].entry.is_none() && !self.lanes[lane].is_broken();
-        }
-    }
-
-    pub fn deliver(&mut self) {
-        let mut init_delivery = None;
-        for lane in self.lanes(|lane| lane.diff.needs_delivery()) {
-            let step = self.then(lane, Action::Deliver, &[]);
-            // The init node has the link to itself, so that it can start while the others receive.
-            // In a relay they take its packs as those arrive, which costs the link nothing.
-            if !self.desired.inventory.relay.enabled {
-                self.plan.steps[step].after.extend(init_delivery);
-            }
-            if self.lanes[lane].entry == Some(Entry::Init) {
-                init_delivery = Some(step);
-            }
-        }
-    }
-
-    pub fn prepare_hosts(&mut self) {
-        let restarts = |lane: &Lane| {
-            [PartKind::Containerd, PartKind::Kubelet]
-                .iter()
-                .any(|name| lane.diff.drifted(*name).is_some())
-        };
-        let restarts_any = self
-            .lanes
-            .iter()
-            .any(|lane| lane.entry.is_none() && restarts(lane));
-        for lane in self.lanes(|_| true) {
-            if self.lanes[lane].diff.node.rejoins && self.desired.cluster.is_some() {
-                let step = self.then(lane, Action::SetAside, &[]);
-                self.plan.steps[step].details = vec!["delete their emptyDir data, and move its certificates and any etcd data into its store".to_owned()];
-            }
-            self.repair(lane);
-        }
-        self.plan_members_extras();
-        for lane in self.lanes(|_| true) {
-            let diff = self.lanes[lane].diff;
-            // Before the agent runs a hook or a program of the bundle's.
-            self.configure(lane, PartKind::Fapolicyd, &[]);
-            if self.lanes[lane].entry.is_some() {
-                self.plan_extras(lane);
-            }
-            // While the host still shows its former bundle, by which a later run would know to do this.
-            self.untag(lane);
-            // The switch installs and restarts, once the node is drained.
-            let switches = self.lanes[lane].change.programs;
-            if switches {
-                self.stage_binaries(lane);
-            } else if !diff.findings.programs_installed {
-                if self.lanes[lane].entry.is_none() && !diff.findings.new_programs.is_empty() {
-                    self.then(lane, Action::StageBinaries, &[]);
-                }
-                self.then(lane, Action::Install, &[]);
-            }
-            self.configure(lane, PartKind::Firewalld, &[]);
-            self.configure(lane, PartKind::System, &[]);
-            self.configure(lane, PartKind::Mounts, &[]);
-            // Before any probe needs them.
-            self.configure(lane, PartKind::PodRoutes, &[]);
-            if diff.drifted(PartKind::PodNetwork).is_some() {
-                self.then(lane, Action::PodNetwork, &[]);
-            }
-            if !switches {
-                self.configure(lane, PartKind::Containerd, &[]);
-            }
-            self.import(lane, None);
-            self.configure(lane, PartKind::ImageRestore, &[]);
-            self.serve_images(lane);
-            if !switches {
-                self.configure(lane, PartKind::Kubelet, &[]);
-            }
-            if self.lanes[lane].is_broken() && restarts_any && !switches {
-                let step = self.then(lane, Action::AwaitKubelet, &[]);
-                self.mended.push(step);
-            }
-            // New settings bring their files along, so that both can be taken back.
-            if self.lanes[lane].change.settings.is_none() {
-                self.configure(lane, PartKind::MountedFiles, &[]);
-            }
-            // A joining control plane points the name at a peer until it can serve itself.
-            if self.lanes[lane].entry != Some(Entry::ControlPlaneJoin) {
-                self.configure(lane, PartKind::ApiName, &[]);
             }
         }
     }
