@@ -28,8 +28,9 @@ impl Builder<'_> {
         }
         let patches = candidates.choose(|blob| self.store.reader(blob.digest))?;
         let [first, second] = recipe.delta_plans(lock, &omitted, &patches);
+        let are_alike = first == second;
         let first = self.packs(lock, &first, &fill)?;
-        if patches.is_empty() {
+        if are_alike {
             return Ok(first);
         }
         let second = self.packs(lock, &second, &fill)?;

@@ -6,6 +6,7 @@ mod builder;
 mod delta;
 mod fetch;
 mod image_names;
+mod merge;
 mod net;
 mod pack;
 mod progress;
@@ -17,8 +18,9 @@ mod store;
 
 pub use archives::pack_archives;
 pub use builder::Builder;
+pub use merge::merge;
 pub use net::{Endpoint, Mirror, Network};
-pub use pack::{BuildOptions, Built, merge};
+pub use pack::{BuildOptions, Built};
 pub use progress::{Observer, Task};
 pub use push::{Pushed, PushedChart, push, push_charts};
 pub use resolve::{Pins, Rebuilt, Stale, UnknownName};

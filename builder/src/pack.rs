@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, fs, num::NonZeroU64, path::Path};
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow};
 use kbundle_bundles::{
     Blob, Bundle, Digest, Level, Lock, Output, Pack, PackPlan, Recipe, Written, for_each_window,
     write_bundle,
@@ -12,9 +12,7 @@ use kbundle_manifests::Source;
 use crate::{
     builder::{Builder, concurrently},
     fetch::fill::REPAIR,
-    net::Network,
-    progress::{Observer, Task},
-    store::Store,
+    progress::Task,
 };
 
 pub struct BuildOptions<'a> {
@@ -143,36 +141,4 @@ impl Builder<'_> {
         }
         Ok(self.store.keep_pack(plan, &pack, file)?)
     }
-}
-
-/// Restores the full bundle of `lock` from a base and its deltas, byte for byte.
-pub fn merge(
-    lock: &Lock,
-    chain: &[Bundle],
-    options: &BuildOptions,
-    observer: &dyn Observer,
-) -> Result<Built> {
-    options.check_output()?;
-    // Beside the output, where there is room for things of this size.
-    let directory = std::path::absolute(options.output)?.with_file_name("");
-    let scratch = tempfile::Builder::new()
-        .prefix(".kbundle-")
-        .tempdir_in(directory)?;
-    let (store, network) = (&Store::open(scratch.path())?, &Network::offline(observer));
-    let builder = Builder {
-        store,
-        network,
-        observer,
-    };
-    builder.assemble(lock, options, |needed| {
-        chain.iter().try_for_each(|bundle| builder.import(bundle))?;
-        for blob in needed {
-            ensure!(
-                store.has(*blob),
-                "none of these bundles holds {}",
-                blob.digest
-            );
-        }
-        Ok(())
-    })
 }

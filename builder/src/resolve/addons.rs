@@ -239,10 +239,16 @@ impl Resolver<'_> {
             return Ok(all);
         };
         let version = &helms.first().context("the bundle has no Helm")?.version;
-        let program = self.runnable(Program::Helm, version, helms)?;
+        let program = match self.helm.get() {
+            Some(program) => program,
+            None => {
+                let copy = self.runnable(Program::Helm, version, helms)?;
+                self.helm.get_or_init(|| copy)
+            }
+        };
         let values: Vec<_> = addon.values.iter().map(text).collect::<Result<_>>()?;
         let archive = self.builder.store.path(chart.archive.digest);
-        helm::render_both(&program, arguments, &archive, &values).map_err(|error| {
+        helm::render_both(program, arguments, &archive, &values).map_err(|error| {
             anyhow!(
                 "{error:#}\nIf it lacks a value that only the site has, such as a password, give a placeholder in `values`, \
                  and the real one under [addon.{}] in hosts.toml",

@@ -70,6 +70,8 @@ pub struct Resolver<'a> {
     layouts: Layouts,
     /// The new pins that only a mirror vouches for.
     hearsay: Mutex<BTreeSet<String>>,
+    /// One copy that can run, for all charts.
+    helm: std::sync::OnceLock<tempfile::TempPath>,
 }
 
 impl Builder<'_> {
@@ -81,6 +83,7 @@ impl Builder<'_> {
             pins,
             layouts: Layouts::default(),
             hearsay: Mutex::default(),
+            helm: Default::default(),
         };
         resolver.check_names()?;
         let kubernetes = resolver.kubernetes()?;

@@ -57,12 +57,10 @@ pub fn render_both(
     chart: &Path,
     values: &[String],
 ) -> Result<Vec<Document>> {
-    let mut all = documents(&render(helm, arguments, chart, values)?)?;
-    all.extend(
-        render(helm, &as_upgrade(arguments), chart, values)
-            .and_then(|text| documents(&text))
-            .unwrap_or_default(),
-    );
+    let read = |arguments: &[String]| documents(&render(helm, arguments, chart, values)?);
+    let (all, upgrade) = rayon::join(|| read(arguments), || read(&as_upgrade(arguments)));
+    let mut all = all?;
+    all.extend(upgrade.unwrap_or_default());
     Ok(all)
 }
 
