@@ -2,6 +2,7 @@
 
 mod damage;
 mod hostile;
+mod patches;
 mod properties;
 mod sample;
 

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use kbundle_bundles::{
     Audience, Binary, Blob, Bundle, Descriptor, Digest, Error, Image, InstalledFile, Layer, Level,
-    Lock, Pack, Pinned, Platform, Purpose, Recipe, oci, write_bundle,
+    Lock, Pack, PackPlan, Pinned, Platform, Purpose, Recipe, oci, write_bundle,
 };
 use serde_json::{from_value, json};
 use tempfile::NamedTempFile;
@@ -166,22 +166,43 @@ impl Sample {
         let plans = Recipe::of(&self.lock, level)
             .unwrap()
             .plan(&self.lock, &[].into());
-        let open = |blob: Blob| Ok(std::io::Cursor::new(self.content(&blob)));
+        self.compress(&plans)
+    }
+
+    fn open(&self, blob: Blob) -> std::io::Result<std::io::Cursor<&[u8]>> {
+        Ok(std::io::Cursor::new(self.content(&blob)))
+    }
+
+    fn compress(&self, plans: &[PackPlan]) -> Vec<(Pack, Vec<u8>)> {
         let compressed = plans.iter().map(|plan| {
             let mut bytes = Vec::new();
-            (plan.compress(open, &mut bytes, |_| {}).unwrap(), bytes)
+            let pack = plan.compress(|blob| self.open(blob), &mut bytes, |_| {});
+            (pack.unwrap(), bytes)
         });
         compressed.collect()
     }
 
     pub fn bytes(&self, level: Level) -> Vec<u8> {
-        let packs = self.packs(level);
+        self.write(level, None, &self.packs(level))
+    }
+
+    /// With a patch for each blob that can have one. It must also hold the content of the base's blobs.
+    pub fn delta_on(&self, base: &Bundle) -> Vec<u8> {
+        let recipe = Recipe::of(&self.lock, Level::Default).unwrap();
+        let omitted = base.lock().blobs();
+        let candidates = recipe.candidates(&self.lock, base, &omitted);
+        let patches = candidates.choose(|blob| self.open(blob)).unwrap();
+        let [plans, _] = recipe.delta_plans(&self.lock, &omitted, &patches);
+        self.write(Level::Default, Some(base.id()), &self.compress(&plans))
+    }
+
+    fn write(&self, level: Level, base: Option<Digest>, packs: &[(Pack, Vec<u8>)]) -> Vec<u8> {
         let open = |pack: &Pack| Ok(&packs.iter().find(|(it, _)| it == pack).unwrap().1[..]);
         let (listed, mut bytes) = (
             packs.iter().map(|(pack, _)| pack.clone()).collect(),
             Vec::new(),
         );
-        write_bundle(&self.lock, level, None, listed, open, &mut bytes).unwrap();
+        write_bundle(&self.lock, level, base, listed, open, &mut bytes).unwrap();
         bytes
     }
 }

@@ -42,7 +42,12 @@ fn read_bundle(bytes: &[u8]) {
     let file = saved(bytes);
     let verified = Bundle::open(file.path()).and_then(|bundle| {
         review::sbom(bundle.lock(), bundle.id());
-        bundle.verify(|_| {})
+        bundle.verify(|_| {})?;
+        // Any bytes will do as a patch's base.
+        let find = |_| Some("/dev/zero".into());
+        let patched = bundle.patched();
+        let is_patched = |blob: &Blob| patched.contains_key(blob);
+        bundle.unpack_onto(find, is_patched, |_| Ok(io::sink()), |_, _| Ok(()), |_| {})
     });
     if let Err(error) = verified {
         assert_eq!(error.to_string(), printable(&error.to_string()));
