@@ -10,7 +10,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, anyhow, bail};
-use kbundle_protocol::{ApiName, Content, HostFile, Stored, SystemSettings, paths, peer_files};
+use kbundle_protocol::{ApiName, Content, HostFile, Stored, SystemSettings, paths};
 
 use crate::{
     host::{command, facts, files, hosts_file},
@@ -67,7 +67,9 @@ impl Wanted {
             return Ok(());
         }
         for HostFile { path, content } in
-            peer_files(&nodes.own_name, &net::addresses()?, ranges, &nodes.peers)
+            nodes
+                .peers
+                .files(&nodes.own_name, &net::addresses()?, ranges)
         {
             if let Content::Text { text, mode } = content
                 && fs::read(&path).ok().as_deref() != Some(text.expose().as_bytes())

@@ -19,15 +19,23 @@ pub async fn until_within<T>(
     attempt: impl AsyncFn() -> Result<Result<T, String>>,
 ) -> Result<T> {
     let start = Instant::now();
+    let pause = || sleep(Duration::from_millis(200) + start.elapsed().min(TIME_LIMIT) / 30);
+    repeat(limit, attempt, pause).await
+}
+
+pub async fn repeat<T>(
+    limit: Duration,
+    attempt: impl AsyncFn() -> Result<Result<T, String>>,
+    mut pause: impl AsyncFnMut(),
+) -> Result<T> {
+    let start = Instant::now();
     loop {
         match attempt().await? {
             Ok(value) => return Ok(value),
             Err(amiss) if start.elapsed() > limit => {
                 return Err(anyhow!("after {} seconds, {amiss}", limit.as_secs()));
             }
-            Err(_) => {
-                sleep(Duration::from_millis(200) + start.elapsed().min(TIME_LIMIT) / 30).await
-            }
+            Err(_) => pause().await,
         }
     }
 }

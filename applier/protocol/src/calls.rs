@@ -96,6 +96,9 @@ Http {
     body: Option<Secret>,
 } -> HttpReply;
 
+/// Opens a watch on that API server, and says whether an event came before it ended.
+Watch { address: SocketAddr, path: String } -> bool;
+
 // Reading its store
 /// The list of contents of a bundle that the store keeps.
 ReadContents { bundle: Digest } -> Option<String>;

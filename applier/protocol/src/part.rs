@@ -73,6 +73,27 @@ pub struct Part {
 }
 
 impl Part {
+    /// The part as a survey needs it. The routes name every other node, so only their digests are sent.
+    pub fn for_survey(&self) -> Self {
+        let brief = |file: &HostFile| HostFile {
+            path: file.path.clone(),
+            content: match &file.content {
+                Content::Text { text, mode } if self.kind == PartKind::PodRoutes => {
+                    Content::Hashed {
+                        digest: Digest::of(text.expose()),
+                        mode: *mode,
+                    }
+                }
+                other => other.clone(),
+            },
+        };
+        Self {
+            kind: self.kind,
+            files: self.files.iter().map(brief).collect(),
+            service: self.service.clone(),
+        }
+    }
+
     pub fn digest(&self) -> Digest {
         // Neither a further file that must be absent nor a change of the site's own is a reason to restart.
         let present = Vec::from_iter(
@@ -110,6 +131,11 @@ pub enum Content {
     /// A file that stays the site's, with lines that [`crate::edits`] has marked.
     Edited(Secret),
     Link(PathBuf),
+    /// Stands for a long text in a survey. It cannot be placed.
+    Hashed {
+        digest: Digest,
+        mode: u32,
+    },
     /// Removed if kbundle put it there.
     Absent,
 }

@@ -40,42 +40,54 @@ impl Peer {
     }
 }
 
-/// The files of the node `name`, which has the addresses `own`: its routes to other nodes' pods, and all nodes' addresses.
-/// A kubelet can register with any range, so only those in `cluster_ranges` get a route.
-pub fn peer_files(
-    name: &str,
-    own: &[InterfaceAddress],
-    cluster_ranges: &[IpNet],
-    peers: &[Peer],
-) -> [HostFile; 2] {
-    let mut routes = Vec::new();
-    for other in peers.iter().filter(|other| other.name != name) {
-        let is_the_clusters =
-            |range: &&IpNet| cluster_ranges.iter().any(|all| all.contains(*range));
-        for &range in other.pod_ranges.iter().filter(is_the_clusters) {
-            let mut candidates = other
-                .addresses
-                .iter()
-                .filter(|ip| ip.is_ipv6() == range.addr().is_ipv6());
-            let via = candidates
-                .clone()
-                .find(|&&ip| is_beside(own, ip))
-                .or(candidates.next());
-            routes.extend(via.map(|&via| PodRoute { range, via }));
+/// All nodes of a cluster.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Peers {
+    all: Vec<Peer>,
+    /// The same on every node.
+    addresses: HostFile,
+}
+
+impl Peers {
+    pub fn new(all: Vec<Peer>) -> Self {
+        let addresses = all.iter().flat_map(|it| &it.addresses).copied();
+        let addresses = BTreeSet::from_iter(addresses.map(IpNet::from));
+        Self {
+            all,
+            addresses: HostFile::stored(paths::NODE_ADDRESSES, addresses),
         }
     }
-    routes.sort_unstable();
-    let addresses = BTreeSet::from_iter(
-        peers
-            .iter()
-            .flat_map(|it| &it.addresses)
-            .copied()
-            .map(IpNet::from),
-    );
-    [
-        HostFile::stored(paths::POD_ROUTES, routes),
-        HostFile::stored(paths::NODE_ADDRESSES, addresses),
-    ]
+
+    /// The files of the node `name`, which has the addresses `own`: its routes to other nodes' pods, and all nodes' addresses.
+    /// A kubelet can register with any range, so only those in `cluster_ranges` get a route.
+    pub fn files(
+        &self,
+        name: &str,
+        own: &[InterfaceAddress],
+        cluster_ranges: &[IpNet],
+    ) -> [HostFile; 2] {
+        let mut routes = Vec::new();
+        for other in self.all.iter().filter(|other| other.name != name) {
+            let is_the_clusters =
+                |range: &&IpNet| cluster_ranges.iter().any(|all| all.contains(*range));
+            for &range in other.pod_ranges.iter().filter(is_the_clusters) {
+                let mut candidates = other
+                    .addresses
+                    .iter()
+                    .filter(|ip| ip.is_ipv6() == range.addr().is_ipv6());
+                let via = candidates
+                    .clone()
+                    .find(|&&ip| is_beside(own, ip))
+                    .or(candidates.next());
+                routes.extend(via.map(|&via| PodRoute { range, via }));
+            }
+        }
+        routes.sort_unstable();
+        [
+            HostFile::stored(paths::POD_ROUTES, routes),
+            self.addresses.clone(),
+        ]
+    }
 }
 
 #[cfg(test)]
@@ -101,7 +113,8 @@ mod tests {
             interface: "eth0".into(),
             address: "10.0.0.1/24".parse().unwrap(),
         };
-        let [routes, _] = peer_files("own", &[own], &["10.244.0.0/16".parse().unwrap()], &peers);
+        let [routes, _] =
+            Peers::new(peers.to_vec()).files("own", &[own], &["10.244.0.0/16".parse().unwrap()]);
         let wanted = PodRoute {
             range: peers[1].pod_ranges[0],
             via: [10, 0, 0, 2].into(),

@@ -2,7 +2,7 @@
 
 use std::{
     net::{IpAddr, SocketAddr},
-    path::{Path, PathBuf},
+    path::Path,
     time::SystemTime,
 };
 
@@ -13,7 +13,8 @@ use serde_json::{Value, json};
 
 use crate::{
     Host, Result, World, backups, bundles, controllers,
-    host::{KUBELET, KUBELET_CONFIG, KUBELET_KUBECONFIG},
+    findings::{facts, survey},
+    host::{KUBELET, KUBELET_CONFIG},
     kubeadm,
     store::{SYSTEM, text},
 };
@@ -34,7 +35,7 @@ pub fn is_a_change(request: &Request) -> bool {
         | ConnectFromProbe(_) | ResolveInProbe(_) | EndProbe(_) | FirstCniConfig(_)
         | AcquireLock(_) | OpenPacks(_) | ClosePacks(_) | ReadBlob(_) | FindBlobs(_)
         | LacksFile(_) | ReadPiece(_) | ReadMisses(_) | Diagnose(_) | ReadBackup(_)
-        | ListBackups(_) | FindNeighbour(_) | NoteRun(_) => false,
+        | ListBackups(_) | Watch(_) | FindNeighbour(_) | NoteRun(_) => false,
         _ => true,
     }
 }
@@ -85,7 +86,8 @@ impl World {
             Reboot(_) => self.reboot(index),
             Survey(call) => {
                 if self.fleet.is_growing {
-                    call.parts.iter().for_each(|part| host.configure(part));
+                    let whole = call.parts.iter().filter(|it| it.kind != PartKind::PodRoutes);
+                    whole.for_each(|part| host.configure(part));
                 }
                 survey(host, call)
             },
@@ -96,6 +98,7 @@ impl World {
             Journal(_) => String::new().into(),
             PodLogs(_) => String::new().into(),
             Http(call) => self.http(call, seconds)?,
+            Watch(call) => self.has_changed_since(call)?,
             ReadContents(call) => host.bundles.get(&call.bundle).map(|(contents, _)| contents.clone()),
             ReadBlob(call) => hex::encode(bundles::blob(*host.blobs.get(&call.blob.digest).ok_or("the store lacks it")?)).into(),
             Diagnose(_) => Default::default(),
@@ -352,108 +355,6 @@ fn read(host: &Host, path: &Path) -> Option<String> {
                     .to_string(),
             )
         }
-    }
-}
-
-fn facts(host: &Host, asked: Gather) -> Facts {
-    let directory = |path: PathBuf| Directory {
-        has_etcd_member: path.ends_with("etcd") && host.etcd.is_some(),
-        path,
-        free_bytes: 1 << 40,
-        total_bytes: 1 << 40,
-        root_only: true,
-        ..Directory::default()
-    };
-    let ports = [
-        (10250, host.kubelet_runs()),
-        (6443, host.runs("kube-apiserver")),
-        (2379, host.runs("etcd")),
-        (2380, host.runs("etcd")),
-    ];
-    Facts {
-        hostname: host.name.clone(),
-        machine_id: host.name.clone(),
-        cpus: 4,
-        memory_bytes: 8 << 30,
-        systemd: true,
-        addresses: vec![host.address()],
-        listening_ports: ports
-            .into_iter()
-            .filter_map(|(port, listens)| listens.then_some(port))
-            .collect(),
-        commands: asked.commands.into_iter().collect(),
-        directories: asked.directories.into_iter().map(directory).collect(),
-        kernel: Kernel {
-            cgroup_v2: true,
-            ipvs: host.has_ipvs,
-            cgroup_controllers: ["cpu", "cpuset", "memory", "pids"].map(String::from).into(),
-            modules: asked.modules.into_iter().collect(),
-            ..Kernel::default()
-        },
-        kubernetes: KubernetesFiles {
-            ca: host.text(paths::CLUSTER_CA).map(str::to_owned),
-            kubelet_kubeconfig: host.has(KUBELET_KUBECONFIG),
-            kubelet_config: host.has(KUBELET_CONFIG),
-            api_server: host
-                .pod("kube-apiserver")
-                .map(|_| (host.bound_ip, 6443).into()),
-            components: host
-                .components()
-                .map(|(name, pod)| (name.to_owned(), pod.clone()))
-                .collect(),
-            service_account_key: host.text(paths::SERVICE_ACCOUNT_KEY).map(Digest::of),
-            kubelet_command: host.kubelet_command(),
-            ..KubernetesFiles::default()
-        },
-        etcd: host.pod("etcd").map(|pod| EtcdData {
-            directory: pod.flag("data-dir").map(PathBuf::from),
-            database_bytes: host.etcd.map(|_| 4_000_000),
-            total_bytes: 4_000_000,
-        }),
-        receipt: host.receipt.clone(),
-        bundles: host.bundles.keys().copied().collect(),
-        renewal: host.renewal,
-        node_ips: host.node_ips(),
-        ..Facts::default()
-    }
-}
-
-fn survey(host: &Host, wanted: Survey) -> Findings {
-    let (receipt, generation) = (&host.receipt, wanted.generation.id());
-    let in_use = receipt.bundle.and_then(|id| host.bundles.get(&id));
-    let is_new = |digest| {
-        receipt.generation != Some(generation)
-            && in_use.is_none_or(|(_, share)| !share.blobs.contains(digest))
-    };
-    let images = wanted.images.iter().flat_map(|set| &set.images);
-    Findings {
-        missing_blobs: wanted
-            .blobs
-            .iter()
-            .filter(|blob| !host.blobs.contains(&blob.digest))
-            .map(|blob| (blob.digest, 0))
-            .collect(),
-        keeps_contents: host.bundles.contains_key(&wanted.bundle),
-        programs_installed: receipt.bundle == Some(wanted.bundle)
-            && receipt.generation == Some(generation),
-        new_programs: wanted
-            .generation
-            .files
-            .iter()
-            .filter(|file| is_new(&file.digest))
-            .map(|file| file.path.clone())
-            .collect(),
-        programs_staged: host.generations.contains_key(&generation),
-        missing_images: images
-            .filter(|image| !host.images.contains(image))
-            .map(|image| image.name().to_owned())
-            .collect(),
-        drift: wanted
-            .parts
-            .iter()
-            .filter_map(|part| Some((part.kind, host.drift(part)?)))
-            .collect(),
-        ..Findings::default()
     }
 }
 

@@ -103,6 +103,15 @@ fn as_stored(mut object: Value) -> Value {
 }
 
 impl World {
+    /// A watch ends at once, and takes any change for one of its objects.
+    pub(crate) fn has_changed_since(&self, watch: kbundle_protocol::Watch) -> crate::Result<bool> {
+        let server = self.host_at(watch.address.ip());
+        let cluster = server.and_then(|it| self.served_by(it));
+        let store = &self.clusters[cluster.ok_or("the API server does not answer")?].store;
+        let unchanged = ("resourceVersion", store.revision().to_string());
+        Ok(!Request::parse(&watch.path).query.contains(&unchanged))
+    }
+
     pub(crate) fn ask_api(
         &mut self,
         cluster: usize,
@@ -165,7 +174,11 @@ impl World {
                 };
                 let next = (start + limit < count).then(|| (start + limit).to_string());
                 let items = Vec::from_iter((start..count).take(limit).map(item));
-                (200, json!({"metadata": {"continue": next}, "items": items}))
+                let version = store.revision().to_string();
+                (
+                    200,
+                    json!({"metadata": {"continue": next, "resourceVersion": version}, "items": items}),
+                )
             }
             ("GET", Some(node), Some("proxy")) => (
                 200,

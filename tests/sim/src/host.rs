@@ -237,6 +237,9 @@ impl Host {
             Content::Link(target) => {
                 matches!(self.files.get(file.path.as_os_str()), Some(File::Link(own)) if own == target)
             }
+            Content::Hashed { digest, .. } => {
+                self.text(&file.path).map(kbundle_bundles::Digest::of) == Some(*digest)
+            }
             Content::Absent => !self.receipt.paths.contains_key(&file.path),
         }
     }
@@ -252,6 +255,7 @@ impl Host {
             drift.differences.push(verb(file.path.clone()));
             drift.texts.extend(
                 self.text(&file.path)
+                    .filter(|_| matches!(file.content, Content::Text { .. }))
                     .map(|text| (file.path.clone(), text.to_owned().into())),
             );
         }
@@ -277,6 +281,7 @@ impl Host {
                     File::Text(text.expose().to_owned())
                 }
                 Content::Link(target) => File::Link(target.clone()),
+                Content::Hashed { .. } => panic!("{path:?} came without its text"),
                 Content::Absent => {
                     self.release_path(path);
                     continue;

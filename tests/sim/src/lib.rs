@@ -15,6 +15,7 @@ mod elections;
 mod encryption;
 mod etcd;
 mod fault;
+mod findings;
 mod fleet;
 mod foreign;
 mod host;

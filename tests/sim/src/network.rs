@@ -8,7 +8,7 @@ use std::{
 
 use ipnet::IpNet;
 use kbundle_protocol::{
-    ADDRESSES, ApiName, Content, InterfaceAddress, Peer, PodRoute, Versioned, paths, peer_files,
+    ADDRESSES, ApiName, Content, InterfaceAddress, Peer, Peers, PodRoute, Versioned, paths,
 };
 use serde_json::Value;
 
@@ -102,6 +102,7 @@ impl World {
             if let Some(known) = self.hosts.iter().find(|it| it.peers == peers) {
                 peers = known.peers.clone();
             }
+            let mut all = None;
             for (host, _) in self
                 .hosts
                 .iter_mut()
@@ -113,7 +114,11 @@ impl World {
                     && store.get("nodes", "", &host.name).is_some();
                 if follows && !Arc::ptr_eq(&host.peers, &peers) {
                     let ranges = ["10.244.0.0/14".parse().unwrap()];
-                    for file in peer_files(&host.name, &[host.address()], &ranges, &peers) {
+                    for file in all.get_or_insert_with(|| Peers::new(peers.to_vec())).files(
+                        &host.name,
+                        &[host.address()],
+                        &ranges,
+                    ) {
                         if let Content::Text { text, .. } = file.content {
                             host.write(file.path, text.expose());
                         }

@@ -5,8 +5,10 @@ use std::{
     fs::{self, File},
     io::{self, BufWriter, Write},
     os::unix::net::UnixStream,
+    panic::resume_unwind,
     path::Path,
     process::Command,
+    thread,
 };
 
 use anyhow::Result;
@@ -277,18 +279,21 @@ fn import_lacking(store: &Store, set: &ImageSet) -> Result<()> {
     let imported = hand_over(store, set, &images);
     imported.and(release_layers(set))?;
     unsynced::settle(store, set)?;
-    for image in images {
-        ask(
-            set,
-            &[
-                "images",
-                "label",
-                &pin_name(image),
-                &format!("{PIN}=pinned"),
-            ],
-        )?;
-    }
-    Ok(())
+    pin(set, &images)
+}
+
+/// ctr labels one image a call, so a few run at once.
+fn pin(set: &ImageSet, images: &[&HostImage]) -> Result<()> {
+    let label = &format!("{PIN}=pinned");
+    let pin_one =
+        |image: &&HostImage| ask(set, &["images", "label", &pin_name(image), label]).map(drop);
+    thread::scope(|scope| {
+        let shares = images.chunks(images.len().div_ceil(4));
+        let running = shares.map(|share| scope.spawn(move || share.iter().try_for_each(pin_one)));
+        Vec::from_iter(running)
+            .into_iter()
+            .try_for_each(|it| it.join().unwrap_or_else(|panic| resume_unwind(panic)))
+    })
 }
 
 fn hand_over(store: &Store, set: &ImageSet, images: &[&HostImage]) -> Result<()> {

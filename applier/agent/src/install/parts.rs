@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, fs, os::unix::fs::MetadataExt};
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use kbundle_bundles::Digest;
 use kbundle_protocol::{Content, Difference, Drift, HostFile, Part, PartKind, Receipt, Run, paths};
 
@@ -18,12 +18,15 @@ use crate::{
 
 fn holds(receipt: &Receipt, file: &HostFile) -> bool {
     let path = &file.path;
+    let read = |mode: u32| {
+        let found = path.symlink_metadata().ok();
+        found
+            .filter(|it| it.is_file() && it.mode() & 0o7777 == mode)
+            .and_then(|_| fs::read(path).ok())
+    };
     match &file.content {
-        Content::Text { text, mode } => {
-            path.symlink_metadata()
-                .is_ok_and(|found| found.is_file() && found.mode() & 0o7777 == *mode)
-                && fs::read(path).is_ok_and(|found| found == text.expose().as_bytes())
-        }
+        Content::Text { text, mode } => read(*mode).as_deref() == Some(text.expose().as_bytes()),
+        Content::Hashed { digest, mode } => read(*mode).map(Digest::of) == Some(*digest),
         Content::Edited(text) => {
             receipt.edited.contains(path)
                 && fs::read(path).is_ok_and(|found| found == text.expose().as_bytes())
@@ -142,6 +145,7 @@ pub fn place(wanted: &[HostFile]) -> Result<()> {
             Content::Edited(text) => receipt::edit(path, text.expose())?,
             Content::Link(target) => files::link(path, target)?,
             Content::Absent => receipt::release(path)?,
+            Content::Hashed { .. } => bail!("{} came without its text", path.display()),
         }
     }
     files::relabel(differing.iter().map(|file| &*file.path))

@@ -1,9 +1,15 @@
 //! Speaks to the API and to etcd from this host, so their credentials never leave it.
 
-use std::{fs, net::SocketAddr, sync::Arc, time::Duration};
+use std::{
+    fs,
+    io::Read,
+    net::SocketAddr,
+    sync::{Arc, Mutex, PoisonError},
+    time::Duration,
+};
 
 use anyhow::{Context, Result, ensure};
-use kbundle_protocol::{AgentError, ErrorKind, Http, HttpReply, Server, paths};
+use kbundle_protocol::{AgentError, ErrorKind, Http, HttpReply, Server, Watch, paths};
 use serde_json::Value;
 use ureq::{
     http::Uri,
@@ -23,6 +29,7 @@ const TIME_LIMIT: Duration = Duration::from_secs(10);
 const MAX_BODY: u64 = 48 << 20;
 
 /// As PEM.
+#[derive(Clone, PartialEq)]
 struct Credentials {
     ca: Vec<u8>,
     certificate: Vec<u8>,
@@ -113,6 +120,7 @@ fn client_with(
         .max_redirects(0)
         .http_status_as_error(false)
         .timeout_global(Some(limit))
+        .max_idle_connections_per_host(10)
         .user_agent("kbundle")
         .build();
     Ok(agent(config))
@@ -142,8 +150,32 @@ impl Resolver for HostsResolver {
     }
 }
 
+/// A client of the API that keeps its connections for as long as the credentials stay the same.
+fn shared_client() -> Result<ureq::Agent> {
+    static KEPT: Mutex<Option<(Credentials, ureq::Agent)>> = Mutex::new(None);
+    let current = credentials(Server::Api)?;
+    let mut kept = KEPT.lock().unwrap_or_else(PoisonError::into_inner);
+    if let Some((_, client)) = kept.as_ref().filter(|it| it.0 == current) {
+        return Ok(client.clone());
+    }
+    let client = client_with(current.clone(), TIME_LIMIT)?;
+    *kept = Some((current, client.clone()));
+    Ok(client)
+}
+
+pub fn watch(Watch { address, path }: Watch) -> Result<bool> {
+    let client = shared_client()?;
+    let response = Json { client, address }.open("GET", &path, &Value::Null)?;
+    ensure!(response.status().is_success(), "the watch was refused");
+    Ok(response.into_body().into_reader().read(&mut [0])? > 0)
+}
+
 pub fn request(call: Http) -> Result<HttpReply> {
-    let client = client(call.server, TIME_LIMIT)?;
+    // A server is ready only if it takes new connections, with a certificate that holds.
+    let client = match call.server == Server::Api && call.path != "/readyz" {
+        true => shared_client()?,
+        false => client(call.server, TIME_LIMIT)?,
+    };
     let request = ureq::http::Request::builder()
         .method(&*call.method)
         .uri(format!("https://{}{}", call.address, call.path))

@@ -10,7 +10,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail, ensure};
-use kbundle_protocol::{ADDRESSES, Peer, paths};
+use kbundle_protocol::{ADDRESSES, Peer, Peers, paths};
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -29,7 +29,7 @@ const PAUSE: Duration = Duration::from_secs(5);
 /// The cluster as the API shows it now.
 pub struct Nodes {
     pub own_name: String,
-    pub peers: Vec<Peer>,
+    pub peers: Peers,
 }
 
 /// Only these parts are kept, so that a large cluster's list needs little memory.
@@ -131,7 +131,7 @@ fn follow(news: &Sender<Option<Nodes>>) -> Result<()> {
         );
         let nodes = Nodes {
             own_name: own_name.clone(),
-            peers: peers.values().cloned().collect(),
+            peers: Peers::new(peers.values().cloned().collect()),
         };
         news.send(Some(nodes))
             .ok()

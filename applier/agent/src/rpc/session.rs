@@ -96,6 +96,7 @@ impl Session {
             Request::Journal(call) => reply(call, |call| logs::journal(&call.unit).map(Into::into)),
             Request::PodLogs(call) => reply(call, |call| Ok(logs::pods(&call.prefixes).into())),
             Request::Http(call) => reply(call, http::request),
+            Request::Watch(call) => reply(call, http::watch),
             Request::ReadContents(call) => reply(call, |call| store.contents(call.bundle)),
             Request::FindBlobs(call) => reply(call, |call| {
                 let whole = call.blobs.into_iter().filter(|&blob| store.has(blob));

@@ -59,7 +59,7 @@ pub async fn work_out(
                     routes: desired
                         .settings
                         .has_default_network()
-                        .then(|| pod_network::routes(&desired, node, &cluster.nodes)),
+                        .then(|| pod_network::routes(&desired, node, &desired.peers)),
                 });
             }
         }

@@ -29,6 +29,13 @@ pub struct Api<'a> {
     endpoints: RefCell<VecDeque<ApiEndpoint>>,
 }
 
+#[derive(serde::Deserialize)]
+struct Page<T> {
+    #[serde(default)]
+    metadata: Value,
+    items: Option<Vec<T>>,
+}
+
 struct Request<'a> {
     server: Server,
     method: &'a str,
@@ -111,6 +118,12 @@ impl<'a> Api<'a> {
         alone.wait_until_ready(4 * PATIENCE).await.map(drop)
     }
 
+    /// Asks one particular control plane once.
+    pub async fn check_ready(fleet: &'a Fleet<'a>, endpoint: ApiEndpoint) -> Result<ApiEndpoint> {
+        let alone = Self::through(fleet, [endpoint]);
+        alone.wait_until_ready(Duration::ZERO).await
+    }
+
     pub async fn is_ready_soon(&self, endpoint: ApiEndpoint) -> bool {
         let alone = Self::through(self.fleet, [endpoint]);
         alone.wait_until_ready(PATIENCE).await.is_ok()
@@ -143,13 +156,11 @@ impl<'a> Api<'a> {
     ) -> Result<Vec<T>> {
         let (mut items, mut token) = (Vec::new(), String::new());
         loop {
-            let mut page: Value = self
+            let page: Page<T> = self
                 .get(&collection.clone().limit(200).page(&token))
                 .await?;
-            let more: Option<Vec<T>> = serde_json::from_value(page["items"].take())
-                .with_context(|| format!("reading {collection}"))?;
-            items.extend(more.into_iter().flatten().filter(&wanted));
-            match page["metadata"]["continue"].as_str() {
+            items.extend(page.items.into_iter().flatten().filter(&wanted));
+            match page.metadata["continue"].as_str() {
                 None | Some("") => return Ok(items),
                 Some(next) => token = next.to_owned(),
             }

@@ -14,7 +14,7 @@ use kbundle_planner::kube::objects::{
 use serde_json::{Value, json};
 use tokio::{
     sync::{Mutex, OwnedMutexGuard},
-    time::{Instant, sleep},
+    time::Instant,
 };
 
 use super::{
@@ -22,6 +22,7 @@ use super::{
     path,
     placement::{Placement, Stranded, siblings},
     requests::{self, pods_on},
+    watch::Watcher,
 };
 
 /// How long a replacement may find no node, or an unknown controller make none, before that is taken for good.
@@ -206,6 +207,9 @@ pub async fn drain(
         hopeless_since: None,
     };
     let (mut queues, mut stayed) = (Vec::from_iter(by_owner.into_iter().map(queue)), Vec::new());
+    // Replacements start on any node.
+    let watched = [path::all::<k8s_openapi::api::core::v1::Pod>()];
+    let mut watcher = Watcher::new(api, &watched);
     loop {
         let pods = pods_on(api, node).await?;
         let present = pods
@@ -229,6 +233,6 @@ pub async fn drain(
                 pods: waits
             });
         }
-        sleep(Duration::from_millis(500) + start.elapsed().min(Duration::from_secs(90)) / 40).await;
+        watcher.pause().await;
     }
 }

@@ -12,9 +12,10 @@ use serde_json::json;
 use super::{
     admission,
     api::Api,
-    path::{self, SYSTEM},
+    path::{self, ApiPath, SYSTEM},
+    watch,
 };
-use crate::{clock, wait::until_within};
+use crate::clock;
 
 /// What an election may take besides two lengths of the lease.
 const MARGIN: Duration = Duration::from_secs(60);
@@ -29,10 +30,12 @@ fn policy_name(component: &str) -> String {
     format!("kbundle-elect-{component}")
 }
 
+fn lease_path(component: &str) -> ApiPath {
+    path::system::<Lease>().named(component)
+}
+
 async fn lease(api: &Api<'_>, component: &str) -> Result<Option<LeaseSpec>> {
-    let found = api
-        .find::<Lease>(&path::system::<Lease>().named(component))
-        .await?;
+    let found = api.find::<Lease>(&lease_path(component)).await?;
     Ok(found.and_then(|lease| lease.spec))
 }
 
@@ -70,7 +73,7 @@ pub async fn elect(
     policy["failurePolicy"] = "Ignore".into();
     admission::enforce(api, &policy_name(component), policy).await?;
 
-    let elected = until_within(limit, async || {
+    let elected = watch::until(api, &[lease_path(component)], limit, async || {
         let now = lease(api, component).await?.unwrap_or_default();
         let holder = now.holder_identity;
         // The process that had the former settings may still be named, and renews nothing.
@@ -87,6 +90,14 @@ pub async fn elect(
     let term = elected?;
     lifted.context("ending the election")?;
     Ok(Some(term))
+}
+
+/// For a restored cluster, which has one control plane. It would wait out the leases of leaders that are long gone.
+pub async fn forget_leaders(api: &Api<'_>) -> Result<()> {
+    for component in Aspect::ALL.into_iter().filter_map(Aspect::electing) {
+        api.delete(&lease_path(component)).await?;
+    }
+    Ok(())
 }
 
 /// Whether the lease ran out so long ago that any working candidate would have taken it.
@@ -114,7 +125,7 @@ impl Term {
     pub async fn confirm(&self, api: &Api<'_>, limit: Duration) -> Result<()> {
         let component = self.component;
         let before = lease(api, component).await?.unwrap_or_default();
-        until_within(limit, async || {
+        watch::until(api, &[lease_path(component)], limit, async || {
             let now = lease(api, component).await?.unwrap_or_default();
             ensure!(
                 now.holder_identity == self.holder,

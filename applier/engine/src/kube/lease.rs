@@ -10,9 +10,9 @@ use kbundle_planner::kube::objects::KubeNode;
 use super::{
     api::Api,
     path::{self, ApiPath},
-    requests,
+    requests, watch,
 };
-use crate::wait::{TIME_LIMIT, until_within};
+use crate::wait::TIME_LIMIT;
 
 /// Waits until the node's kubelet renews its lease, and `check` is content with its Node.
 /// A kubelet that has died stays Ready for a while, but renews no lease.
@@ -24,7 +24,8 @@ pub async fn await_kubelet(
 ) -> Result<()> {
     let path = path::within::<v1::Lease>("kube-node-lease").named(node);
     let before = renewal(api, &path).await?;
-    until_within(limit, async || {
+    let watched = [path.clone(), requests::node(node)];
+    watch::until(api, &watched, limit, async || {
         let object = api.find::<KubeNode>(&requests::node(node)).await?;
         let checked = check(object.as_ref())?;
         Ok(match object {

@@ -15,6 +15,7 @@ pub mod quorum;
 mod reading;
 mod requests;
 pub mod resources;
+pub mod watch;
 
 pub use lease::{await_kubelet, await_reconnection};
 pub use reading::{read, state};

@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use kbundle_planner::kube::{ObjectKey, objects::text};
 use kube_core::{
     ApiResource, DynamicObject, GroupVersionKind, Request, Resource,
-    params::{GetParams, ListParams},
+    params::{GetParams, ListParams, WatchParams},
 };
 use serde_json::Value;
 
@@ -122,6 +122,27 @@ impl ApiPath {
     pub fn with(mut self, option: impl Into<String>) -> Self {
         self.options.push(option.into());
         self
+    }
+
+    /// The whole collection that this lies in.
+    pub fn collection(&self) -> Self {
+        Self::raw(&self.collection)
+    }
+
+    /// The watch for changes to these objects after a version of their collection.
+    pub fn watch_url(&self, version: &str, seconds: u32) -> Result<String> {
+        let named = self.name.as_ref();
+        let parameters = WatchParams {
+            label_selector: self.selection.label_selector.clone(),
+            field_selector: named
+                .map(|name| format!("metadata.name={name}"))
+                .or(self.selection.field_selector.clone()),
+            timeout: Some(seconds),
+            bookmarks: false,
+            ..WatchParams::default()
+        };
+        let request = Request::new(&self.collection).watch(&parameters, version)?;
+        Ok(request.uri().to_string())
     }
 
     /// An empty name is an error, since the request would go to the whole collection.

@@ -10,10 +10,7 @@ use k8s_openapi::api::{
 use kbundle_manifests::{Check, inventory::Role};
 use kbundle_planner::{
     Problem,
-    kube::{
-        ApiEndpoint, ClusterState, Loaded, Record, kube_proxy,
-        objects::{List, Token},
-    },
+    kube::{ApiEndpoint, ClusterState, Loaded, Record, kube_proxy, objects::Token},
     model::{
         ObservedHost,
         membership::{self, ca_of, endpoints},
@@ -132,8 +129,9 @@ async fn expired_everywhere(fleet: &Fleet<'_>) -> Option<anyhow::Error> {
     let mut last = None;
     for host in endpoints(&fleet.hosts) {
         let address = fleet.hosts[host].facts.kubernetes.api_server?;
-        let alone = Api::through(fleet, [ApiEndpoint { host, address }]);
-        let error = alone.wait_until_ready(Duration::ZERO).await.err()?;
+        let error = Api::check_ready(fleet, ApiEndpoint { host, address })
+            .await
+            .err()?;
         last = Some(Some(error).filter(has_expired)?);
     }
     last
@@ -213,11 +211,11 @@ pub async fn state(api: &Api<'_>, ca: &str) -> Result<ClusterState> {
         node_access::is_granted(api),
         admission::names(api),
         nodes(api),
-        api.get::<List<Value>>(&daemon_sets),
+        api.list::<Value>(&daemon_sets),
         tokens(api),
-        api.get::<List<Value>>(&components)
+        api.list::<Value>(&components)
     )?;
-    let former = daemon_sets.items.iter().find_map(kube_proxy::former);
+    let former = daemon_sets.iter().find_map(kube_proxy::former);
     let proxy = proxy.map(|live| former.map_or(live, |it| it.config));
     let yaml = |text: Option<String>, key: &str| {
         let text = &text.with_context(|| format!("the cluster holds no {key}"))?;
@@ -259,8 +257,8 @@ pub async fn state(api: &Api<'_>, ca: &str) -> Result<ClusterState> {
         dns_has_budget,
         shares_nodes,
         policies,
-        daemon_sets: daemon_sets.items,
-        components: components.items,
+        daemon_sets,
+        components,
         kube_proxy: yaml(proxy, "config.conf").ok(),
         has_leftovers: tokens.iter().any(Token::is_ours),
     })

@@ -1,6 +1,6 @@
 //! Requests that several commands make.
 
-use std::fmt::Display;
+use std::{collections::BTreeMap, fmt::Display};
 
 use anyhow::Result;
 use k8s_openapi::api::{
@@ -15,7 +15,8 @@ use kbundle_planner::{
     text,
 };
 use kbundle_protocol::Stored;
-use serde_json::{Value, json};
+use serde::Deserialize;
+use serde_json::{Value, json, value::RawValue};
 
 use super::{
     api::Api,
@@ -57,7 +58,29 @@ pub async fn nodes(api: &Api<'_>) -> Result<Vec<KubeNode>> {
 }
 
 pub async fn pods_on(api: &Api<'_>, node: &str) -> Result<Vec<Value>> {
-    api.list(&path::all::<Pod>().on_node(Some(node))).await
+    let pods: Vec<BarePod> = api.list(&path::all::<Pod>().on_node(Some(node))).await?;
+    pods.into_iter().map(BarePod::into_value).collect()
+}
+
+/// A pod whose `managedFields` are never parsed. They are half of its bytes, and most of its objects.
+#[derive(Deserialize)]
+struct BarePod {
+    metadata: BTreeMap<String, Box<RawValue>>,
+    #[serde(default)]
+    spec: Value,
+    #[serde(default)]
+    status: Value,
+}
+
+impl BarePod {
+    fn into_value(mut self) -> Result<Value> {
+        self.metadata.remove("managedFields");
+        let mut pod = Value::from_iter([("spec", self.spec), ("status", self.status)]);
+        for (key, raw) in self.metadata {
+            pod["metadata"][key] = serde_json::from_str(raw.get())?;
+        }
+        Ok(pod)
+    }
 }
 
 /// Deletes a Node and its pods, which a node of the same name would otherwise inherit.

@@ -20,7 +20,7 @@ use kbundle_planner::{
     render::{overlay::Aspect, vip},
 };
 use kbundle_protocol::{API_COMPONENTS, PROBE_PREFIX};
-use serde_json::{Value, json};
+use serde_json::{Value, json, value::RawValue};
 
 use super::addons::installed;
 use crate::{
@@ -69,7 +69,7 @@ pub async fn find(
     let pods = path::all::<Pod>().fields(pending);
     let (alarms, pods, proxies, addons, admission, idle, lvscare) = futures_util::try_join!(
         alarms,
-        api.list_where(&pods, |pod| unpulled_images(pod).next().is_some()),
+        with_pull_errors(api, &pods),
         kube_proxy::pods(api, None),
         installed::problems(api, &scope.addons),
         of_admission(api, &["default", "kube-system"]),
@@ -91,6 +91,16 @@ pub async fn find(
         found.push(of_dns(cluster));
     }
     Ok(found)
+}
+
+/// Only the pods that mention such an error are parsed, since a cluster may have very many others.
+async fn with_pull_errors(api: &Api<'_>, pods: &path::ApiPath) -> Result<Vec<Value>> {
+    let mentions_one = |text: &str| PULL_ERRORS.iter().any(|it| text.contains(it));
+    let found: Vec<Box<RawValue>> = api
+        .list_where::<Box<RawValue>>(pods, |pod| mentions_one(pod.get()))
+        .await?;
+    let parsed = found.iter().map(|pod| Ok(serde_json::from_str(pod.get())?));
+    parsed.collect()
 }
 
 /// A rule that refuses a pod is the site's wish. A webhook that is down refuses every pod.

@@ -12,7 +12,7 @@ use kbundle_planner::{
     model::{DesiredState, Node},
     render::artifacts::Artifacts,
 };
-use kbundle_protocol::{Damage, Generation, Rehash, Survey};
+use kbundle_protocol::{Damage, Generation, Part, Rehash, Survey};
 
 use crate::{bundle_source::BundleSource, fleet::Fleet, transport::Agent};
 
@@ -70,7 +70,7 @@ pub async fn survey<'a>(
         let images = images.filter(|_| !damage::includes_ctr(&wanted.damage));
         // Without systemd there are no units to ask about, and the checks say so.
         let parts = if node.facts().systemd {
-            wanted.parts.clone()
+            wanted.parts.iter().map(Part::for_survey).collect()
         } else {
             Vec::new()
         };

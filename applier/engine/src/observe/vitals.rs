@@ -75,9 +75,7 @@ pub async fn api_servers(
     let ask = async |endpoint: ApiEndpoint| {
         (
             endpoint.host,
-            Api::through(session.fleet, [endpoint])
-                .wait_until_ready(Duration::ZERO)
-                .await,
+            Api::check_ready(session.fleet, endpoint).await,
         )
     };
     join_all(hosts.iter().filter_map(HostHealth::endpoint).map(ask))

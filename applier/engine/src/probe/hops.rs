@@ -10,7 +10,7 @@ use std::{
 use anyhow::{Context, Result};
 use kbundle_planner::{
     kube::{
-        kube_proxy::{NAME, has_never_ended, instability},
+        kube_proxy::{NAME, has_never_ended, instability, keeps_crashing, restarts},
         objects::KubeNode,
     },
     model::{JoinState, Node},
@@ -34,6 +34,21 @@ use crate::{
 const PEERS: usize = 3;
 /// How long a node that others may have no route to gets to reach them all the same.
 const UNROUTED_PATIENCE: Duration = Duration::from_secs(10);
+
+/// Tells when waiting for kube-proxy is of no use.
+#[derive(Default)]
+struct Crashes {
+    first_count: Option<u64>,
+    /// It has crashed often, and again since the first look. Until then its cause may have been mended.
+    go_on: bool,
+}
+
+impl Crashes {
+    fn note(&mut self, proxy: &serde_json::Value) {
+        let first = *self.first_count.get_or_insert(restarts(proxy));
+        self.go_on = keeps_crashing(proxy, (first + 1).max(3));
+    }
+}
 
 impl Probe<'_> {
     /// Probes the node, and returns what could not be shown. A hop that fails for good is a [`Failure`].
@@ -63,10 +78,10 @@ impl Probe<'_> {
         peer: &RefCell<Option<Pod<'p>>>,
     ) -> Result<Option<Gap>> {
         let (start, mut unrouted_since) = (Instant::now(), None);
-        let mut first_restarts = None;
+        let mut crashes = Crashes::default();
         loop {
             let attempt = match pod.start().await? {
-                Start::Running(addresses) => self.hops(pod, &addresses, peer).await?,
+                Start::Running(addresses) => self.hops(pod, &addresses, peer, &mut crashes).await?,
                 Start::Waiting(cause) => Err(Failure {
                     hop: Hop::Start,
                     cause,
@@ -82,9 +97,7 @@ impl Probe<'_> {
             let Err(mut failure) = attempt else {
                 return Ok(None);
             };
-            let is_late = start.elapsed() > self.limit
-                || (failure.hop == Hop::KubeProxy
-                    && self.proxy_keeps_crashing(&mut first_restarts).await?);
+            let is_late = start.elapsed() > self.limit || crashes.go_on;
             if self.may_be_unrouted
                 && [Hop::Peer, Hop::Inbound, Hop::Name].contains(&failure.hop)
                 && (is_late
@@ -99,17 +112,6 @@ impl Probe<'_> {
             sleep(Duration::from_millis(150) + start.elapsed().min(Duration::from_secs(60)) / 30)
                 .await;
         }
-    }
-
-    /// Whether it has crashed often, and again since this was first asked. Until then its cause may have been mended.
-    async fn proxy_keeps_crashing(&self, first_restarts: &mut Option<u64>) -> Result<bool> {
-        let pods = kube_proxy::pods(self.api, Some(self.node.name.as_str())).await?;
-        let Some(status) = pods.first().map(|it| &it["status"]["containerStatuses"][0]) else {
-            return Ok(false);
-        };
-        let restarts = status["restartCount"].as_u64().unwrap_or(0);
-        let is_new = restarts > *first_restarts.get_or_insert(restarts);
-        Ok(is_new && restarts >= 3 && status["state"]["waiting"]["reason"] == "CrashLoopBackOff")
     }
 
     async fn object(&self) -> Result<KubeNode> {
@@ -132,6 +134,7 @@ impl Probe<'_> {
         pod: &Pod<'p>,
         addresses: &[IpAddr],
         peer: &RefCell<Option<Pod<'p>>>,
+        crashes: &mut Crashes,
     ) -> Attempt {
         let (desired, node) = (self.desired, self.node);
         // A network add-on may hand out addresses in its own way.
@@ -163,6 +166,7 @@ impl Probe<'_> {
             if let Some(doubt) = instability(pods.first(), clock::now_ahead_by(node.host.clock.0))
                 .filter(|_| !is_first)
             {
+                pods.iter().take(1).for_each(|proxy| crashes.note(proxy));
                 return failed(Hop::KubeProxy, doubt);
             }
         }

@@ -17,10 +17,7 @@ use super::{
     pod::Pod,
     request::Probe,
 };
-use crate::{
-    kube::{api::Api, path},
-    wait::until_within,
-};
+use crate::kube::{api::Api, path, watch};
 
 const LABEL: &str = "kbundle/probe";
 const NO_POD: &str = "the controller manager has made no pod for a Deployment";
@@ -50,8 +47,10 @@ pub async fn prove(probe: &Probe<'_>) -> Result<Shown> {
     let selector = format!("{LABEL}={name}");
 
     remove(api, &selector).await?;
-    let seen = until_within(probe.limit, async || {
-        let path = path::system::<Deployment>().named(&name);
+    let path = path::system::<Deployment>().named(&name);
+    let its_pods = path::system::<v1::Pod>().labels(&selector);
+    let watched = [path.clone(), its_pods.clone()];
+    let seen = watch::until(api, &watched, probe.limit, async || {
         let Some(found) = api.find::<Value>(&path).await? else {
             let created = api
                 .try_create(
@@ -72,9 +71,7 @@ pub async fn prove(probe: &Probe<'_>) -> Result<Shown> {
             all.find(|it| it["type"] == kind)
                 .map(|it| text(&it["message"]).to_owned())
         };
-        let pods: Vec<Value> = api
-            .list(&path::system::<v1::Pod>().labels(&selector))
-            .await?;
+        let pods: Vec<Value> = api.list(&its_pods).await?;
         Ok(match pods.first() {
             Some(pod) if condition(pod, "PodScheduled").is_some() => Ok(Shown::Both),
             Some(_) => Err("the scheduler has not looked at a Deployment's pod".to_owned()),

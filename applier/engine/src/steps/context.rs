@@ -9,10 +9,10 @@ use std::{
 use anyhow::Result;
 use kbundle_planner::{
     diff::NodeDiff,
-    kube::{Record, objects::KubeNode},
+    kube::Record,
     model::{DesiredState, HostId, Node},
 };
-use kbundle_protocol::{Configure, PartKind, ReadBlob, Secret, Unfinished};
+use kbundle_protocol::{Configure, PartKind, Peers, ReadBlob, Secret, Unfinished};
 use tokio::{
     sync::{Mutex, OnceCell},
     time::Instant,
@@ -39,7 +39,7 @@ pub struct ApplyContext<'a> {
     pub credentials: Credentials,
     pub delivery: Delivery<'a>,
     /// The Nodes once all have joined, read once for every host's routes.
-    pub joined: OnceCell<Vec<KubeNode>>,
+    pub joined: OnceCell<Peers>,
     /// The images that workloads name, read once for every host's collection.
     pub images_in_use: OnceCell<Vec<String>>,
     /// The cluster's record as this run last wrote it.

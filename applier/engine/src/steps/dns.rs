@@ -4,15 +4,15 @@ use anyhow::Result;
 use k8s_openapi::api::{core::v1::Pod, policy::v1::PodDisruptionBudget};
 use kbundle_planner::kube::{
     dns,
-    objects::{List, PodState, has_ready_replica, has_rolled_out},
+    objects::{PodState, has_ready_replica, has_rolled_out},
     scheduling::HOSTNAME,
 };
 use serde_json::{Value, json};
 
 use super::{context::ApplyContext, probe, rollout::undone};
 use crate::{
-    kube::{self, dns::SERVICE, path},
-    wait::{self, until_within},
+    kube::{self, dns::SERVICE, path, watch},
+    wait,
 };
 
 pub async fn read_corefile(run: &ApplyContext<'_>) -> Result<Option<String>> {
@@ -188,7 +188,10 @@ fn undoing(now: &Value, before: &Value) -> Value {
 }
 
 pub async fn await_ready(run: &ApplyContext<'_>) -> Result<()> {
-    until_within(
+    let pods = path::system::<Pod>().labels(&format!("k8s-app={SERVICE}"));
+    watch::until(
+        run.api,
+        &[kube::coredns(), pods.clone()],
         run.desired
             .inventory
             .upgrade
@@ -198,11 +201,7 @@ pub async fn await_ready(run: &ApplyContext<'_>) -> Result<()> {
             let Some(deployment) = run.api.find::<Value>(&kube::coredns()).await? else {
                 return Ok(Ok(()));
             };
-            let pods = run
-                .api
-                .get::<List<PodState>>(&path::system::<Pod>().labels(&format!("k8s-app={SERVICE}")))
-                .await?
-                .items;
+            let pods: Vec<PodState> = run.api.list(&pods).await?;
             // A replica that has no node to itself yet is not waited for.
             Ok(match pods.iter().find(|pod| pod.is_starting()) {
                 Some(pod) => Err(pod.trouble()),

@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use anyhow::{Context, Result};
 use k8s_openapi::api::core::v1::Pod;
 use kbundle_planner::{
-    kube::objects::{KubeNode, List, PodState},
+    kube::objects::{self, KubeNode, List, PodState},
     model::{KUBELET_PORT, Node},
     render::{
         guards,
@@ -18,18 +18,24 @@ use semver::Version;
 
 use super::{context::ApplyContext, kubeadm::recent_logs};
 use crate::{
-    kube::{self, path},
+    kube::{
+        self,
+        path::{self, ApiPath},
+        watch,
+    },
     runner::reword,
     transport::Disconnected,
-    wait::{TIME_LIMIT, until_within},
+    wait::TIME_LIMIT,
 };
 
 async fn until_node<T>(
     run: &ApplyContext<'_>,
     node: &Node<'_>,
+    also_watched: Option<ApiPath>,
     attempt: impl AsyncFn(KubeNode) -> Result<Result<T, String>>,
 ) -> Result<T> {
-    let result = until_within(TIME_LIMIT, async || {
+    let watched = Vec::from_iter(also_watched.into_iter().chain([kube::node(&node.name)]));
+    let result = watch::until(run.api, &watched, TIME_LIMIT, async || {
         run.agent(node).check_connected()?;
         match run.api.find(&kube::node(&node.name)).await? {
             Some(object) => attempt(object).await,
@@ -50,7 +56,7 @@ pub async fn with_logs<T>(run: &ApplyContext<'_>, node: &Node<'_>, result: Resul
 }
 
 pub async fn mark(run: &ApplyContext<'_>, node: &Node<'_>) -> Result<()> {
-    until_node(run, node, async |object| {
+    until_node(run, node, None, async |object| {
         let Some(Update { patch, .. }) = labels_and_taints::update(run.desired, node, &object)
         else {
             return Ok(Ok(()));
@@ -66,7 +72,7 @@ pub async fn mark(run: &ApplyContext<'_>, node: &Node<'_>) -> Result<()> {
 }
 
 pub async fn pod_network(run: &ApplyContext<'_>, node: &Node<'_>) -> Result<()> {
-    let part = until_node(run, node, async |object| {
+    let part = until_node(run, node, None, async |object| {
         let part = pod_network::bridge(node, &object).filter(|_| !object.internal_ips.is_empty());
         Ok(part.ok_or_else(|| {
             "the cluster has given the node no pod range: pod-cidr may be used up".to_owned()
@@ -80,10 +86,11 @@ pub async fn pod_network(run: &ApplyContext<'_>, node: &Node<'_>) -> Result<()> 
 }
 
 pub async fn pod_routes(run: &ApplyContext<'_>, node: &Node<'_>) -> Result<()> {
-    let objects = run.joined.get_or_try_init(|| kube::nodes(run.api)).await?;
+    let read = async || anyhow::Ok(objects::peers(&kube::nodes(run.api).await?));
+    let peers = run.joined.get_or_try_init(read).await?;
     run.agent(node)
         .call(Configure {
-            part: pod_network::routes(run.desired, node, objects),
+            part: pod_network::routes(run.desired, node, peers),
         })
         .await
 }
@@ -109,7 +116,7 @@ pub async fn await_ready(run: &ApplyContext<'_>, node: &Node<'_>) -> Result<()> 
     let proxies = path::system::<Pod>()
         .labels("k8s-app=kube-proxy")
         .on_node(Some(node.name.as_str()));
-    until_node(run, node, async |object| {
+    until_node(run, node, Some(proxies.clone()), async |object| {
         if !object.is_ready() {
             return Ok(Err(format!(
                 "the node is not ready: {}",

@@ -12,7 +12,10 @@ use kbundle_planner::{
 use serde_json::{Value, json};
 
 use super::{addon::has_rolled_out, context::ApplyContext};
-use crate::{kube::path, observe::rebuilt, wait::until_within};
+use crate::{
+    kube::{path, watch},
+    observe::rebuilt,
+};
 
 pub async fn restart(run: &ApplyContext<'_>) -> Result<()> {
     let (desired, api) = (run.desired, run.api);
@@ -43,7 +46,9 @@ pub async fn restart(run: &ApplyContext<'_>) -> Result<()> {
             &json!({"spec": {"template": {"metadata": {"annotations": annotations}}}}),
         )
         .await?;
-        until_within(
+        watch::until(
+            api,
+            &[path.clone(), path::within::<Pod>(key.namespace())],
             desired.inventory.upgrade.return_timeout * count as u32,
             async || {
                 let (object, pods) = (api.get(&path).await?, pods().await?);

@@ -6,7 +6,6 @@ use kbundle_manifests::Check;
 use crate::{
     model::{DesiredState, JoinState, Node},
     problem::Problem,
-    render::pod_network,
 };
 
 pub(super) fn overlap(one: IpNet, other: IpNet) -> bool {
@@ -153,8 +152,7 @@ pub fn check_node(desired: &DesiredState, node: &Node) -> Vec<Problem> {
             .iter()
             .any(|peer| peer.name.as_str() == object.name)
     });
-    let mut peers =
-        others.chain(objects.map(|object| (&*object.name, pod_network::peer(object).addresses)));
+    let mut peers = others.chain(objects.map(|object| (&*object.name, object.peer().addresses)));
     let is_far =
         |(_, ips): &(&str, Vec<_>)| !ips.is_empty() && !ips.iter().any(|&ip| node.is_beside(ip));
     if let Some((far, _)) = peers

@@ -51,8 +51,7 @@ impl<'a> NodeDiff<'a> {
     /// What to ask of a node, and no findings yet.
     pub fn wanted(desired: &DesiredState, node: &'a Node<'a>) -> Self {
         let mut parts = render::parts(desired, node);
-        if let (Some(cluster), Some(object), JoinState::Member, true) = (
-            desired.cluster,
+        if let (Some(object), JoinState::Member, true) = (
             node.object,
             node.join_state,
             desired.settings.has_default_network(),
@@ -60,7 +59,7 @@ impl<'a> NodeDiff<'a> {
             parts.extend(
                 pod_network::bridge(node, object).filter(|_| node.adopted_config().is_none()),
             );
-            parts.push(pod_network::routes(desired, node, &cluster.nodes));
+            parts.push(pod_network::routes(desired, node, &desired.peers));
         }
         Self {
             node,

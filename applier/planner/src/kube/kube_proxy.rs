@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::objects::{text, trouble};
+use super::objects::{is_ready, text, trouble};
 
 pub const NAME: &str = "kube-proxy";
 /// An annotation on the DaemonSet, from the start of a change to its end: the [`Setup`] to go back to.
@@ -32,6 +32,16 @@ pub fn former(daemon_set: &Value) -> Option<Setup> {
 pub fn has_never_ended(pod: &Value) -> bool {
     let status = &pod["status"]["containerStatuses"][0];
     status["restartCount"] == 0 && status["state"]["running"].is_object()
+}
+
+pub fn restarts(pod: &Value) -> u64 {
+    let count = &pod["status"]["containerStatuses"][0]["restartCount"];
+    count.as_u64().unwrap_or(0)
+}
+
+/// Whether it is down after at least this many restarts.
+pub fn keeps_crashing(pod: &Value, least_restarts: u64) -> bool {
+    restarts(pod) >= least_restarts && !is_ready(pod)
 }
 
 /// Why a pod without a readiness probe cannot be said to stay up. `now` is by its node's clock.

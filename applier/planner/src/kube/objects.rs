@@ -7,6 +7,7 @@ use k8s_openapi::{
     api::core::v1::{Node, NodeCondition, PodStatus, Secret},
     apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time},
 };
+use kbundle_protocol::{ADDRESSES, Peer, Peers};
 use semver::Version;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -91,6 +92,12 @@ impl From<Node> for KubeNode {
 }
 
 impl KubeNode {
+    pub fn peer(&self) -> Peer {
+        let noted = self.annotations.get(ADDRESSES).map(String::as_str);
+        let (ranges, ips) = (self.pod_cidrs.clone(), self.internal_ips.clone());
+        Peer::new(self.name.clone(), ranges, ips, noted)
+    }
+
     /// Whether it is cordoned, and by kbundle.
     pub fn is_held(&self) -> bool {
         self.unschedulable && self.annotations.contains_key(CORDONED)
@@ -122,6 +129,10 @@ impl KubeNode {
             it.message.as_deref().unwrap_or_default()
         })
     }
+}
+
+pub fn peers(nodes: &[KubeNode]) -> Peers {
+    Peers::new(nodes.iter().map(KubeNode::peer).collect())
 }
 
 /// A Pod without its spec.

@@ -7,7 +7,7 @@ use std::{
 
 use kbundle_bundles::{Addon, Digest, Image, Lock};
 use kbundle_manifests::inventory::{API_PORT, Inventory, KubeProxy, NetworkPolicy, Role};
-use kbundle_protocol::{Entry, Secret, Stage};
+use kbundle_protocol::{Entry, Peers, Secret, Stage};
 
 use super::{
     addon::{LeavingAddon, PendingAddon},
@@ -21,7 +21,7 @@ use super::{
 };
 use crate::{
     diff::rebuilt::Superseded,
-    kube::{ClusterState, Loaded, ObjectKey, etcd},
+    kube::{ClusterState, Loaded, ObjectKey, etcd, objects},
     problem::Problem,
 };
 
@@ -30,6 +30,8 @@ pub struct DesiredState<'a> {
     pub inventory: &'a Inventory,
     /// `None` until a first control plane is up.
     pub cluster: Option<&'a ClusterState>,
+    /// The cluster's Nodes, as the pod network sees them.
+    pub peers: Peers,
     pub registry_password: Option<&'a Secret>,
     /// The cluster's, or what the inventory says of it while there is none.
     pub kubeadm_config: serde_json::Value,
@@ -113,6 +115,7 @@ impl<'a> DesiredState<'a> {
             lock,
             inventory,
             cluster,
+            peers: objects::peers(cluster.map_or(&[], |it| &it.nodes)),
             registry_password,
             settings,
             nodes,

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use ipnet::IpNet;
-use kbundle_protocol::{ADDRESSES, HostFile, Part, PartKind, Peer, paths, peer_files};
+use kbundle_protocol::{ADDRESSES, HostFile, Part, PartKind, Peers, paths};
 use serde_json::json;
 
 use super::{files, system};
@@ -56,16 +56,6 @@ pub fn bridge(node: &Node, object: &KubeNode) -> Option<Part> {
     })
 }
 
-pub fn peer(object: &KubeNode) -> Peer {
-    let noted = object.annotations.get(ADDRESSES).map(String::as_str);
-    Peer::new(
-        object.name.clone(),
-        object.pod_cidrs.clone(),
-        object.internal_ips.clone(),
-        noted,
-    )
-}
-
 pub fn address_note(node: &Node) -> serde_json::Value {
     let addresses: Vec<_> = node.networks().map(|own| own.address.addr()).collect();
     json!({"metadata": {"annotations": {ADDRESSES: files::joined(&addresses)}}})
@@ -77,14 +67,9 @@ pub fn is_on(object: &KubeNode) -> bool {
 }
 
 /// The routes to other nodes' pods, and who may connect to this one's.
-pub fn routes(desired: &DesiredState, node: &Node, objects: &[KubeNode]) -> Part {
-    let peers = Vec::from_iter(objects.iter().map(peer));
-    let [routes, addresses] = peer_files(
-        node.name.as_str(),
-        &node.facts().addresses,
-        &desired.settings.pod_cidrs,
-        &peers,
-    );
+pub fn routes(desired: &DesiredState, node: &Node, peers: &Peers) -> Part {
+    let (name, own) = (node.name.as_str(), &node.facts().addresses);
+    let [routes, addresses] = peers.files(name, own, &desired.settings.pod_cidrs);
     let sources = BTreeSet::from_iter(desired.inventory.cluster.pod_sources.iter().copied());
     let mut part = system::upkeep_part(PartKind::PodRoutes, routes);
     part.files

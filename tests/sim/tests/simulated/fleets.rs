@@ -39,14 +39,13 @@ fn costs(hosts: usize) -> [Traffic; 3] {
     ]
 }
 
-/// Bytes may grow a little faster, as each host is asked about its route to every other.
 fn grows_in_line(few: usize, many: usize) {
     for (small, large) in costs(few).into_iter().zip(costs(many)) {
         let growth =
             |part: fn(Traffic) -> usize| (part(large) * few) as f64 / (part(small) * many) as f64;
         let (calls, bytes) = (growth(|it| it.calls), growth(|it| it.bytes));
         assert!(
-            calls < 1.2 && bytes < 2.0,
+            calls < 1.2 && bytes < 1.2,
             "for each host, {calls} times the calls and {bytes} times the bytes"
         );
     }

@@ -83,6 +83,7 @@ pub async fn restore_etcd(run: &ApplyContext<'_>, node: &Node<'_>, backup: &Back
 pub async fn start(run: &ApplyContext<'_>, node: &Node<'_>, backup: &Backup) -> Result<()> {
     phases(run, node, "init", &SKIPPED, config(run, node, backup)).await?;
     run.api.add(join::endpoint(node));
+    kube::election::forget_leaders(run.api).await?;
     for former in kube::nodes(run.api).await? {
         if former.is_control_plane() && former.name != node.name.as_str() {
             kube::delete_node(run.api, &former.name).await?;

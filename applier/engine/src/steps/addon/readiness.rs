@@ -8,16 +8,13 @@ use std::{
 use anyhow::{Result, bail};
 use k8s_openapi::api::core::v1::{Event, Pod};
 use kbundle_addons::{Document, ObjectName};
-use kbundle_planner::{
-    kube::objects::{List, PodState},
-    text,
-};
+use kbundle_planner::{kube::objects::PodState, text};
 use serde_json::Value;
 
 use super::Installer;
-use crate::{
-    kube::path::{self, ApiPath},
-    wait::until_within,
+use crate::kube::{
+    path::{self, ApiPath},
+    watch,
 };
 
 /// Lines of each kind in an explanation.
@@ -25,7 +22,11 @@ const SHOWN: usize = 8;
 
 impl Installer<'_> {
     pub async fn await_objects(&self, documents: &[&Document]) -> Result<()> {
-        until_within(self.due.timeout, async || {
+        let names = documents.iter().flat_map(|it| it.names());
+        let collections = names.filter_map(|name| Some(self.path(&name)?.collection()));
+        let collections = BTreeMap::from_iter(collections.map(|it| (it.to_string(), it)));
+        let watched = Vec::from_iter(collections.into_values());
+        watch::until(self.run.api, &watched, self.due.timeout, async || {
             for name in documents.iter().flat_map(|it| it.names()) {
                 let Some(path) = self.path(&name) else {
                     continue;
@@ -58,7 +59,7 @@ impl Installer<'_> {
             .filter(|dead| desired.selected().all(|node| node.name.as_str() != *dead))
         {
             let path = path::within::<Pod>(&self.namespace_of(name)).on_node(Some(dead));
-            let pods = self.run.api.get::<List<Value>>(&path).await?.items;
+            let pods: Vec<Value> = self.run.api.list(&path).await?;
             count += u64::from(
                 pods.iter()
                     .any(|pod| pod["metadata"]["ownerReferences"][0]["name"] == *name.name),
@@ -93,13 +94,13 @@ impl Installer<'_> {
             .collect::<BTreeSet<_>>()
         {
             let found = api
-                .get::<List<PodState>>(
+                .list::<PodState>(
                     &path::within::<Pod>(&namespace).fields("status.phase!=Succeeded"),
                 )
                 .await;
             let troubled = found
                 .into_iter()
-                .flat_map(|list| list.items)
+                .flatten()
                 .filter(|pod| is_ours(pod.name()) && !pod.is_ready() && !pod.is_ending());
             let troubled = Vec::from_iter(troubled);
             pods.extend(
@@ -108,9 +109,9 @@ impl Installer<'_> {
                     .map(|pod| format!("\npod {}", pod.trouble())),
             );
             let events = api
-                .get::<List<Value>>(&path::within::<Event>(&namespace).fields("type=Warning"))
+                .list::<Value>(&path::within::<Event>(&namespace).fields("type=Warning"))
                 .await;
-            for event in events.into_iter().flat_map(|list| list.items) {
+            for event in events.into_iter().flatten() {
                 let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
                 let (object, time) = (
                     text(&event["involvedObject"]["name"]),

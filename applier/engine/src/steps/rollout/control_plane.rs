@@ -1,6 +1,6 @@
 //! Upgrades a control plane's static pods with kubeadm, once the others can carry the cluster.
 
-use std::{path::PathBuf, time::Duration};
+use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use kbundle_planner::{
@@ -220,10 +220,7 @@ pub async fn await_others(run: &ApplyContext<'_>, node: &Node<'_>, stops_etcd: b
         .is_some_and(|cluster| cluster.etcd.is_some());
     let gate = until_within(run.desired.inventory.upgrade.return_timeout, async || {
         for &endpoint in &others {
-            if let Err(error) = Api::through(run.fleet, [endpoint])
-                .wait_until_ready(Duration::ZERO)
-                .await
-            {
+            if let Err(error) = Api::check_ready(run.fleet, endpoint).await {
                 return Ok(Err(format!("{error:#}")));
             }
         }

@@ -11,7 +11,7 @@ use kbundle_planner::{
     kube::{
         Overlay,
         kube_proxy::{self, FORMER, NAME, Setup},
-        objects::{is_ready, text},
+        objects::text,
     },
 };
 use serde_json::{Value, json};
@@ -143,12 +143,7 @@ async fn roll(run: &ApplyContext<'_>, setup: &Setup, probes: bool) -> Result<()>
                     Ok(Err("its former pod is still there".to_owned()))
                 }
                 // Waiting for more crashes would only keep the node's Services stale.
-                Some(pod)
-                    if probes
-                        && pod["status"]["containerStatuses"][0]["restartCount"].as_u64()
-                            >= Some(2)
-                        && !is_ready(pod) =>
-                {
+                Some(pod) if probes && kube_proxy::keeps_crashing(pod, 2) => {
                     Err(anyhow::anyhow!("it keeps failing"))
                 }
                 pod => Ok(

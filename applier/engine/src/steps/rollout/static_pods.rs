@@ -21,9 +21,9 @@ use crate::{
         self,
         api::Api,
         path::{self, ApiPath},
+        watch,
     },
     steps::{context::ApplyContext, nodes},
-    wait::until_within,
 };
 
 const RETURNING: &str = "pointing the kubelet at its own API server again";
@@ -83,7 +83,9 @@ async fn await_all(
     node: &Node<'_>,
     is_done: fn(&Value) -> bool,
 ) -> Result<()> {
-    until_within(run.desired.inventory.upgrade.return_timeout, async || {
+    let watched = [path::system::<Pod>().on_node(Some(node.name.as_str()))];
+    let limit = run.desired.inventory.upgrade.return_timeout;
+    watch::until(run.api, &watched, limit, async || {
         run.agent(node).check_connected()?;
         // A kubelet that has just started may not answer.
         let mirrors = mirrors(run.api, node)
@@ -192,7 +194,8 @@ async fn detour(run: &ApplyContext<'_>, node: &Node<'_>, server: Option<SocketAd
         None => nodes::await_return(run, node, None).await?,
     }
     // A kubelet's first report may say that it is not ready, which kubeadm would refuse. Without a report in time, kubeadm decides.
-    let has_settled = until_within(Duration::from_secs(15), async || {
+    let watched = [kube::node(&node.name)];
+    let has_settled = watch::until(run.api, &watched, Duration::from_secs(15), async || {
         let now = report().await?;
         let is_new = now["lastHeartbeatTime"] != before["lastHeartbeatTime"];
         Ok((is_new && now["status"] == "True")
