@@ -2,7 +2,7 @@
 
 use kbundle_tests::{BUSYBOX, Host, Lab, Pod, Run, Upstream, prove_cluster, retry};
 
-use crate::{health, keeping, probing, secrets};
+use crate::{health, keeping, safeguards, secrets};
 
 #[test]
 #[ignore = "needs root and the lab: run tests/run"]
@@ -45,9 +45,9 @@ fn three_control_planes_and_two_workers() {
     large_layers_are_on_disk_once(&cp1);
     a_second_apply_does_nothing(&lab, &hosts);
     lab.run("status").success().says("etcd on cp3");
-    probing::secrets_are_encrypted_at_rest(&cp2);
-    probing::a_network_policy_is_refused(&cp3);
-    assert!(!probing::a_stranger_reaches_a_pod(&lab, &cp1));
+    safeguards::secrets_are_encrypted_at_rest(&cp2);
+    safeguards::a_network_policy_is_refused(&cp3);
+    assert!(!safeguards::a_stranger_reaches_a_pod(&lab, &cp1));
     keeping::swapped_addresses_stop_every_command(&lab, &inventory, [&w1, &w2]);
 
     for host in [&cp2, &cp3] {

@@ -35,6 +35,7 @@ mod reconfigure;
 mod recovery;
 mod relay;
 mod release;
+mod safeguards;
 mod scenario;
 mod secrets;
 mod servers;

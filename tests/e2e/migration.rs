@@ -5,7 +5,7 @@ mod sweep {
 
     use kbundle_tests::{Lab, Run, Vendor, first_release, prove_cluster};
 
-    use crate::{probing::a_stranger_reaches_a_pod, upgrade::inventory_of};
+    use crate::{safeguards::a_stranger_reaches_a_pod, upgrade::inventory_of};
 
     #[test]
     #[ignore = "needs root and the lab: run tests/run --all"]

@@ -1,9 +1,9 @@
 //! Success means that the cluster works: the probe, and what `status` sees.
 
-use kbundle_tests::{BUSYBOX, Host, Lab, prove_cluster, retry};
+use kbundle_tests::{BUSYBOX, Host, prove_cluster, retry};
 use serde_json::json;
 
-use crate::scenario::{self, Cluster, run_all};
+use crate::scenario::{Cluster, run_all};
 
 fn probe_leftovers(hosts: &[Host]) -> String {
     let files = hosts
@@ -13,20 +13,6 @@ fn probe_leftovers(hosts: &[Host]) -> String {
     Vec::from_iter(all.filter(|listing| listing.contains("probe"))).join("\n")
 }
 
-pub fn secrets_are_encrypted_at_rest(control_plane: &Host) {
-    control_plane.kubectl("create secret generic at-rest --from-literal=a=secret-in-the-clear");
-    control_plane.kubectl("create configmap at-rest --from-literal=a=public-in-the-clear");
-    let search = |text| {
-        control_plane
-            .try_sh(&format!("grep -rq {text}-in-the-clear /var/lib/etcd"))
-            .succeeded()
-    };
-    retry("the search finds what is not encrypted", 20, || {
-        search("public").then_some(()).ok_or("not found")
-    });
-    assert!(!search("secret"));
-}
-
 pub fn dead_webhook() -> serde_json::Value {
     let rule = json!({"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["pods"]});
     let service = json!({"service": {"namespace": "default", "name": "nowhere"}});
@@ -34,35 +20,14 @@ pub fn dead_webhook() -> serde_json::Value {
     json!({"apiVersion": "admissionregistration.k8s.io/v1", "kind": "ValidatingWebhookConfiguration", "metadata": {"name": "site"}, "webhooks": [hook]})
 }
 
-fn network_policy() -> serde_json::Value {
-    json!({"apiVersion": "networking.k8s.io/v1", "kind": "NetworkPolicy", "metadata": {"name": "deny"}, "spec": {"podSelector": {}}})
-}
-
-pub fn a_network_policy_is_refused(control_plane: &Host) {
-    scenario::try_create(control_plane, &network_policy())
-        .exits(1)
-        .says("enforces no NetworkPolicy")
-        .says("network-policy = \"ignore\"");
-}
-
-/// Whether the operator's machine, which is on the nodes' segment, reaches CoreDNS's pod by its address.
-pub fn a_stranger_reaches_a_pod(lab: &Lab, control_plane: &Host) -> bool {
-    let place = control_plane.kubectl("get pods -n kube-system -l k8s-app=kube-dns --field-selector status.phase=Running -o 'jsonpath={.items[0].status.podIP} {.items[0].status.hostIP}'");
-    let (pod, node) = place.split_once(' ').unwrap();
-    let script = format!(
-        "ip route replace {pod} via {node} || exit 9; timeout 3 bash -c ': </dev/tcp/{pod}/53' || exit 1"
-    );
-    let tried = kbundle_tests::Run::run(lab.command("sh").args(["-c", &script]));
-    if !tried.succeeded() {
-        tried.exits(1);
-    }
-    tried.succeeded()
-}
-
 mod sweep {
     use kbundle_tests::{Stepped, wait_until};
 
     use super::*;
+    use crate::safeguards::{
+        a_network_policy_is_refused_unless_the_inventory_ignores_it, secrets_are_encrypted_at_rest,
+        strangers_reach_no_pod_unless_they_are_listed,
+    };
 
     fn a_node_that_joins_and_does_not_work_fails_until_it_does(cluster: &Cluster) {
         let [stale, closed] = cluster.lab.boot_all(["stale", "closed"]);
@@ -207,12 +172,35 @@ chmod +x bridge"#,
         cluster.apply("").success();
     }
 
+    fn a_kube_proxy_that_keeps_crashing_is_not_waited_for(cluster: &Cluster) {
+        let patch = |edits: serde_json::Value| {
+            cluster.kubectl(&format!(
+                "patch -n kube-system daemonset kube-proxy --type json -p '{edits}'"
+            ));
+            cluster.kubectl("delete pods -n kube-system -l k8s-app=kube-proxy --field-selector spec.nodeName=w1");
+        };
+        let strategy = |kind| json!({"op": "replace", "path": "/spec/updateStrategy", "value": {"type": kind}});
+        let arguments = "/spec/template/spec/containers/0/args";
+        patch(
+            json!([strategy("OnDelete"), {"op": "add", "path": arguments, "value": ["--no-such-flag"]}]),
+        );
+        cluster.hosts[1].sh("rm /etc/sysctl.d/*kbundle*");
+        let limit = "upgrade.return-timeout = '9m'";
+        let failed = cluster.run_with_settings(limit, |it| it.apply(""));
+        failed.exits(1).says("w1: probe").says("no-such-flag");
+        assert!(failed.elapsed.as_secs() < 9 * 60, "it waited to its limit");
+        patch(json!([{"op": "remove", "path": arguments}, strategy("RollingUpdate")]));
+        cluster.apply("").success();
+    }
+
     fn a_lost_scheduler_fails_a_run_with_nothing_to_do(cluster: &Cluster) {
         let cp1 = &cluster.hosts[0];
         cp1.sh("mv /etc/kubernetes/manifests/kube-scheduler.yaml /root");
         cluster.kubectl("wait -n kube-system --for delete pod/kube-scheduler-cp1");
         cluster.apply("").exits(1).says("has no kube-scheduler");
         _ = cluster.await_problem("the scheduler has not looked at a Deployment's pod");
+        // Nothing but that wait watches one Deployment.
+        cluster.kubectl("get --raw /metrics | grep '^apiserver_request_total{code=\"200\".*resource=\"deployments\",scope=\"resource\".*verb=\"WATCH\"'");
         cp1.sh("mv /root/kube-scheduler.yaml /etc/kubernetes/manifests");
     }
 
@@ -416,40 +404,6 @@ chmod +x bridge"#,
         cluster.apply("--repair").success();
     }
 
-    fn strangers_reach_no_pod_unless_they_are_listed(cluster: &Cluster) {
-        let reaches = || a_stranger_reaches_a_pod(&cluster.lab, &cluster.hosts[0]);
-        cluster.hosts.iter().for_each(|host| {
-            _ = host.sh("iptables -P FORWARD DROP; systemctl restart kbundle-upkeep")
-        });
-        assert!(!reaches());
-        cluster
-            .run_with_settings(
-                &format!("cluster.pod-sources = ['{}']", Lab::OPERATOR_IP),
-                |it| it.apply(""),
-            )
-            .success();
-        assert!(reaches());
-        cluster.apply("").success();
-        assert!(!reaches());
-        cluster.hosts.iter().for_each(|host| {
-            _ = host.sh("iptables -P FORWARD ACCEPT; systemctl restart kbundle-upkeep")
-        });
-    }
-
-    fn a_network_policy_is_refused_unless_the_inventory_ignores_it(cluster: &Cluster) {
-        a_network_policy_is_refused(&cluster.hosts[0]);
-        cluster
-            .run_with_settings("cluster.network-policy = 'ignore'", |it| it.apply(""))
-            .success();
-        cluster.create(network_policy());
-        cluster
-            .lab
-            .run("status")
-            .says("its pod network enforces none");
-        cluster.kubectl("delete networkpolicy deny");
-        cluster.apply("").success();
-    }
-
     #[test]
     #[ignore = "needs root and the lab: run tests/run --all"]
     fn a_cluster_that_does_not_work_is_not_called_well() {
@@ -470,6 +424,10 @@ chmod +x bridge"#,
                 ),
                 ("a member's hops", status_names_the_hop_on_a_member),
                 ("a failed probe", a_probe_that_failed_is_run_again),
+                (
+                    "a crashing kube-proxy",
+                    a_kube_proxy_that_keeps_crashing_is_not_waited_for,
+                ),
                 ("a second pod", a_pod_whose_first_start_fails_is_replaced),
                 (
                     "a full node",
