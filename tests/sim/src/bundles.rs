@@ -14,8 +14,9 @@ pub enum Release {
     Minor,
 }
 
-static BUNDLES: LazyLock<[[(Bundle, Blobs); 2]; 3]> =
-    LazyLock::new(|| Release::ALL.map(|release| [false, true].map(|addon| build(release, addon))));
+static BUNDLES: LazyLock<[[(Bundle, Blobs); 2]; 3]> = LazyLock::new(|| {
+    Release::ALL.map(|release| [false, true].map(|addon| build(release, addon, 0)))
+});
 
 pub(crate) fn blob(digest: Digest) -> &'static [u8] {
     BUNDLES
@@ -39,6 +40,11 @@ impl Release {
     /// The same with lvscare and an add-on: a Deployment, and a ConfigMap that has another name in each release.
     pub fn with_addon(self) -> &'static Bundle {
         &BUNDLES[self as usize][1].0
+    }
+
+    /// The same with so many further images, made anew each time. Hosts cannot copy its files from each other.
+    pub(crate) fn with_images(self, count: usize) -> &'static Bundle {
+        Box::leak(Box::new(build(self, false, count).0))
     }
 
     /// The one whose kubelet has this digest.
@@ -120,7 +126,7 @@ impl Blobs {
     }
 }
 
-fn build(release: Release, has_addon: bool) -> (Bundle, Blobs) {
+fn build(release: Release, has_addon: bool, more_images: usize) -> (Bundle, Blobs) {
     let (version, mut blobs) = (release.kubernetes(), Blobs::default());
     let binaries: [(_, _, &[_]); 6] = [
         ("cni-plugins", "1.8.0", &["cni/bridge"]),
@@ -143,6 +149,8 @@ fn build(release: Release, has_addon: bool) -> (Bundle, Blobs) {
     if has_addon {
         images.insert(6, ("lvscare", tag, &["worker"]));
     }
+    let names = Vec::from_iter((0..more_images).map(|it| format!("z{it:05}/listed")));
+    images.extend(names.iter().map(|name| (&**name, tag, &[][..])));
     let lock: Lock = serde_json::from_value(json!({
         "format": 1, "name": "sim", "version": format!("{}.0.0", release as usize + 1), "kubernetes": version,
         "platforms": ["linux/amd64"], "recipe": "v1-zstd-1.6.0", "kubeadm-images": [],

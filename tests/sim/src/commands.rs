@@ -91,16 +91,10 @@ impl Command {
     pub(crate) async fn call(
         self,
         backup: &mut Option<Saved>,
-        has_addon: bool,
-
+        bundle: impl Fn(Release) -> &'static kbundle_bundles::Bundle,
         access: &Access<'_>,
         control: RunOptions,
     ) -> Result<Outcome, Error> {
-        let bundle = if has_addon {
-            Release::with_addon
-        } else {
-            Release::bundle
-        };
         let apply = async |release: Release, goal| {
             let options = Options {
                 goal,

@@ -10,8 +10,15 @@ use serde_json::{Value, json};
 
 use crate::{Command, File, Outcome, Release, Simulation};
 
-const PODS_PER_WORKER: usize = 30;
 const CONTROL_PLANES: usize = 3;
+
+#[derive(Debug, Clone, Copy)]
+pub struct Size {
+    pub hosts: usize,
+    pub pods_per_worker: usize,
+    /// Besides those of Kubernetes.
+    pub images: usize,
+}
 
 /// The calls to agents.
 #[derive(Debug, Clone, Copy, Default)]
@@ -34,6 +41,7 @@ impl Traffic {
 #[derive(Clone, Default)]
 pub(crate) struct Fleet {
     workers: usize,
+    pods_per_worker: usize,
     /// Hosts take on the files that they are asked about.
     pub is_growing: bool,
 }
@@ -46,14 +54,14 @@ impl Fleet {
     /// The numbers of the pods on one node, or on all.
     pub fn pods(&self, node: Option<&str>) -> Range<usize> {
         let Some(node) = node else {
-            return 0..self.workers * PODS_PER_WORKER;
+            return 0..self.workers * self.pods_per_worker;
         };
         match node
             .strip_prefix('w')
             .and_then(|it| it.parse::<usize>().ok())
         {
             Some(worker) if worker < self.workers => {
-                worker * PODS_PER_WORKER..(worker + 1) * PODS_PER_WORKER
+                worker * self.pods_per_worker..(worker + 1) * self.pods_per_worker
             }
             _ => 0..0,
         }
@@ -73,7 +81,7 @@ impl Fleet {
                 "managedFields": [{"manager": "kubelet", "fieldsV1": fields}],
             },
             "spec": {
-                "nodeName": format!("w{}", number / PODS_PER_WORKER),
+                "nodeName": format!("w{}", number / self.pods_per_worker),
                 "containers": [{"name": "main", "image": "example.com/app:1", "env": variables, "resources": {"requests": {"cpu": "100m"}}}],
             },
             "status": {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]},
@@ -83,19 +91,20 @@ impl Fleet {
 
 impl Simulation {
     /// So many blank hosts.
-    pub fn blank_fleet(hosts: usize) -> Self {
+    pub fn blank_fleet(Size { hosts, images, .. }: Size) -> Self {
         let names = (0..hosts).map(|place| match place.checked_sub(CONTROL_PLANES) {
             None => &*format!("cp{place}").leak(),
             Some(worker) => format!("w{worker}").leak(),
         });
         let mut simulation = Self::of(&Vec::from_iter(names));
         simulation.settings = "cluster.pod-cidr = '10.244.0.0/14'".to_owned();
+        simulation.bundles = Some(Release::ALL.map(|it| it.with_images(images)));
         simulation
     }
 
-    /// A working cluster with 30 pods on each worker. One worker is installed, and the others are copies of it.
-    pub fn fleet(hosts: usize) -> Self {
-        let mut simulation = Self::blank_fleet(hosts);
+    /// A working cluster whose workers run pods. One worker is installed, and the others are copies of it.
+    pub fn fleet(size: Size) -> Self {
+        let mut simulation = Self::blank_fleet(size);
         let copies = simulation.listed.split_off(CONTROL_PLANES + 1);
         simulation.run(Command::Apply(Release::First)).success();
         simulation.listed.extend(copies);
@@ -132,7 +141,8 @@ impl Simulation {
         world.fleet.is_growing = true;
         simulation.execute(Command::Apply(Release::First), None, true);
         simulation.world.fleet = Fleet {
-            workers: hosts - CONTROL_PLANES,
+            workers: size.hosts - CONTROL_PLANES,
+            pods_per_worker: size.pods_per_worker,
             is_growing: false,
         };
         simulation.world.is_settled = false;

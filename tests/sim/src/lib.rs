@@ -31,7 +31,7 @@ mod world;
 pub use bundles::Release;
 pub use commands::{Command, Outcome};
 pub use fault::{Fault, Moment};
-pub use fleet::Traffic;
+pub use fleet::{Size, Traffic};
 pub use host::{File, Host};
 pub use simulation::Simulation;
 pub use world::World;

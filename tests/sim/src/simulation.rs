@@ -33,6 +33,8 @@ pub struct Simulation {
     pub limit: Vec<&'static str>,
     /// The bundles have an add-on.
     pub has_addon: bool,
+    /// These take the place of the usual bundles.
+    pub(crate) bundles: Option<[&'static kbundle_bundles::Bundle; 3]>,
     backup: Option<commands::Saved>,
     pub(crate) data: Data,
     /// The commands so far, for a failure's message.
@@ -86,6 +88,7 @@ impl Simulation {
             swapped: None,
             limit: Vec::new(),
             has_addon: false,
+            bundles: None,
             backup: None,
             data: Data::default(),
             log: Vec::new(),
@@ -387,6 +390,12 @@ impl Simulation {
             ..RunOptions::default()
         };
 
+        let (bundles, has_addon) = (self.bundles, self.has_addon);
+        let bundle = |release: Release| match bundles {
+            Some(all) => all[release as usize],
+            None if has_addon => release.with_addon(),
+            None => release.bundle(),
+        };
         let runtime = tokio::runtime::Builder::new_current_thread()
             .enable_all()
             .start_paused(true)
@@ -398,7 +407,7 @@ impl Simulation {
             tokio::select! {
                 biased;
                 () = killed.notified() => Ok(Outcome { was_killed: true, ..Outcome::default() }),
-                result = Box::pin(command.call(&mut self.backup, self.has_addon, &access, control)) => result,
+                result = Box::pin(command.call(&mut self.backup, bundle, &access, control)) => result,
             }
         });
         let took = now() - began;

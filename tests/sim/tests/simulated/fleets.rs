@@ -2,7 +2,7 @@
 
 use std::{fs, time::Instant};
 
-use kbundle_sim::{Command, Release, Simulation, Traffic};
+use kbundle_sim::{Command, Release, Simulation, Size, Traffic};
 
 fn memory(key: &str) -> u64 {
     let status = fs::read_to_string("/proc/self/status").unwrap();
@@ -11,7 +11,8 @@ fn memory(key: &str) -> u64 {
 }
 
 /// The plans of an install and an upgrade, and `status`. The times and memory that it prints hold only if it runs alone.
-fn costs(hosts: usize) -> [Traffic; 3] {
+fn costs(size: Size) -> [Traffic; 3] {
+    let hosts = size.hosts;
     let meter = |what: &str, simulation: &mut Simulation, command| {
         let (before, began) = (memory("VmRSS:"), Instant::now());
         let (outcome, traffic) = simulation.metered(command);
@@ -21,17 +22,17 @@ fn costs(hosts: usize) -> [Traffic; 3] {
         let grown = memory("VmHWM:").saturating_sub(before) / 1_000_000;
         let Traffic { calls, bytes, .. } = traffic;
         println!(
-            "{hosts} hosts, {what}: {calls} calls, {} kB, {own:.2?}, at most {grown} MB",
+            "{size:?}, {what}: {calls} calls, {} kB, {own:.2?} (target 2 s), at most {grown} MB (target 1 GB)",
             bytes / 1000
         );
         traffic
     };
     let install = meter(
         "install",
-        &mut Simulation::blank_fleet(hosts),
+        &mut Simulation::blank_fleet(size),
         Command::Apply(Release::First),
     );
-    let fleet = &mut Simulation::fleet(hosts);
+    let fleet = &mut Simulation::fleet(size);
     [
         install,
         meter("upgrade", fleet, Command::Apply(Release::Minor)),
@@ -39,26 +40,47 @@ fn costs(hosts: usize) -> [Traffic; 3] {
     ]
 }
 
-fn grows_in_line(few: usize, many: usize) {
+const FEW: Size = Size {
+    hosts: 20,
+    pods_per_worker: 30,
+    images: 5,
+};
+
+/// `many` is `few` with so many `times` the hosts, the pods or the images.
+fn grows_in_line(few: Size, many: Size, times: f64) {
     for (small, large) in costs(few).into_iter().zip(costs(many)) {
-        let growth =
-            |part: fn(Traffic) -> usize| (part(large) * few) as f64 / (part(small) * many) as f64;
+        let growth = |part: fn(Traffic) -> usize| part(large) as f64 / part(small) as f64;
         let (calls, bytes) = (growth(|it| it.calls), growth(|it| it.bytes));
         assert!(
-            calls < 1.2 && bytes < 1.2,
-            "for each host, {calls} times the calls and {bytes} times the bytes"
+            calls < 1.2 * times && bytes < 1.2 * times,
+            "{many:?} takes {calls} times the calls and {bytes} times the bytes"
         );
     }
 }
 
 #[test]
-fn calls_grow_in_line_with_hosts() {
-    grows_in_line(20, 80);
+fn calls_and_bytes_grow_in_line_with_hosts_pods_and_images() {
+    grows_in_line(FEW, Size { hosts: 80, ..FEW }, 4.0);
+    grows_in_line(
+        FEW,
+        Size {
+            pods_per_worker: 90,
+            ..FEW
+        },
+        3.0,
+    );
+    grows_in_line(Size { images: 40, ..FEW }, Size { images: 200, ..FEW }, 5.0);
 }
 
 mod sweep {
+    use super::*;
+
     #[test]
-    fn calls_grow_in_line_up_to_a_thousand_hosts() {
-        super::grows_in_line(100, 1000);
+    fn they_do_so_up_to_a_thousand_hosts() {
+        grows_in_line(
+            Size { hosts: 100, ..FEW },
+            Size { hosts: 1000, ..FEW },
+            10.0,
+        );
     }
 }
