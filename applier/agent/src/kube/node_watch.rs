@@ -19,7 +19,6 @@ use super::{
     http,
 };
 use crate::state::receipt;
-use crate::trees::tree;
 
 /// The API ends each watch after this long, so one that outlasts [`TIME_LIMIT`] has lost its server.
 const WATCH_SECONDS: u64 = 50;
@@ -138,15 +137,18 @@ fn follow(news: &Sender<Option<Nodes>>) -> Result<()> {
             .context("nothing takes the routes")
     };
 
-    let list: Object = serde_json::from_reader(get("")?)?;
-    let mut peers: BTreeMap<_, _> = tree(
-        list.items
-            .iter()
-            .map(Object::peer)
-            .map(|it| (it.name.clone(), it)),
-    );
-    let mut version = list.version();
-    drop(list);
+    let (mut peers, mut token) = (BTreeMap::new(), String::new());
+    let mut version = loop {
+        // The token is URL-safe base64.
+        let page: Object = serde_json::from_reader(get(&format!("?limit=500&continue={token}"))?)?;
+        for peer in page.items.iter().map(Object::peer) {
+            peers.insert(peer.name.clone(), peer);
+        }
+        token = text(&page.metadata["continue"]).to_owned();
+        if token.is_empty() {
+            break page.version();
+        }
+    };
     tell(&peers)?;
     loop {
         let stream = get(&format!(

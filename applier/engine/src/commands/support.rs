@@ -238,7 +238,10 @@ async fn of_cluster(api: &Api<'_>, cluster: Option<&ClusterState>) -> Vec<Raw> {
 }
 
 async fn list(api: &Api<'_>, path: &ApiPath, fields: &[&str]) -> Result<Value> {
-    let list: List<Value> = api.get(path).await?;
+    let items: Vec<Value> = match path.is_limited() {
+        true => api.get::<List<Value>>(path).await?.items,
+        false => api.list(path).await?,
+    };
     let chosen = |item: &Value| {
         let field = |pointer: &&str| {
             Some((
@@ -248,5 +251,5 @@ async fn list(api: &Api<'_>, path: &ApiPath, fields: &[&str]) -> Result<Value> {
         };
         Value::Object(fields.iter().filter_map(field).collect())
     };
-    Ok(list.items.iter().map(chosen).collect())
+    Ok(items.iter().map(chosen).collect())
 }

@@ -1,6 +1,6 @@
 //! Where objects are in the API.
 
-use std::fmt;
+use std::{fmt, time::Duration};
 
 use anyhow::{Context, Result};
 use kbundle_planner::kube::{ObjectKey, objects::text};
@@ -110,6 +110,10 @@ impl ApiPath {
         }
     }
 
+    pub fn is_limited(&self) -> bool {
+        self.selection.limit.is_some()
+    }
+
     /// The page that this token from the one before leads to.
     pub fn page(self, token: &str) -> Self {
         Self {
@@ -130,14 +134,14 @@ impl ApiPath {
     }
 
     /// The watch for changes to these objects after a version of their collection.
-    pub fn watch_url(&self, version: &str, seconds: u32) -> Result<String> {
+    pub fn watch_url(&self, version: &str, length: Duration) -> Result<String> {
         let named = self.name.as_ref();
         let parameters = WatchParams {
             label_selector: self.selection.label_selector.clone(),
             field_selector: named
                 .map(|name| format!("metadata.name={name}"))
                 .or(self.selection.field_selector.clone()),
-            timeout: Some(seconds),
+            timeout: Some(length.as_secs().try_into()?),
             bookmarks: false,
             ..WatchParams::default()
         };

@@ -7,14 +7,14 @@ use futures_util::{StreamExt, future::try_join_all, stream::FuturesUnordered};
 use kbundle_planner::kube::objects::text;
 use kbundle_protocol::Watch;
 use serde_json::Value;
-use tokio::time::{Instant, sleep_until};
+use tokio::time::{Instant, sleep_until, timeout};
 
 use super::{api::Api, path::ApiPath};
 use crate::wait::{self, TIME_LIMIT};
 
-/// The longest pause, in seconds. A wait also ends on what no event shows, such as a lost host.
-const QUIET: u32 = 2;
-/// The shortest, so that a busy cluster is not asked without end.
+/// The length of a watch. A wait also ends on what no event shows, such as a lost host.
+const LONGEST: Duration = Duration::from_secs(2);
+/// The shortest pause, so that a busy cluster is not asked without end.
 const BREATH: Duration = Duration::from_millis(50);
 
 /// Like [`wait::until_within`], for an attempt whose outcome depends on the `watched` objects.
@@ -52,13 +52,13 @@ impl<'a> Watcher<'a> {
         let shortest = BREATH + (now - self.began).min(TIME_LIMIT) / 30;
         let length = match self.versions.take() {
             None => Duration::ZERO,
-            Some(Ok(versions)) if self.stays_quiet(&versions).await => {
-                shortest.max(Duration::from_secs(QUIET.into()))
-            }
+            Some(Ok(versions)) if self.stays_quiet(&versions).await => shortest.max(LONGEST),
             Some(_) => shortest,
         };
         sleep_until(now + length).await;
-        self.versions = Some(try_join_all(self.watched.iter().map(|it| self.version(it))).await);
+        let versions = try_join_all(self.watched.iter().map(|it| self.version(it)));
+        let versions = timeout(LONGEST, versions).await;
+        self.versions = Some(versions.unwrap_or_else(|late| Err(late.into())));
     }
 
     async fn version(&self, path: &ApiPath) -> Result<String> {
@@ -73,7 +73,7 @@ impl<'a> Watcher<'a> {
                 .current()
                 .context("no control plane is up")?
                 .address;
-            let path = path.watch_url(version, QUIET)?;
+            let path = path.watch_url(version, LONGEST)?;
             self.api.agent()?.call(Watch { address, path }).await
         };
         let watches = FuturesUnordered::from_iter(self.watched.iter().zip(versions).map(watch));

@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use anyhow::{Context, Result};
 use k8s_openapi::api::core::v1::Pod;
 use kbundle_planner::{
-    kube::objects::{self, KubeNode, List, PodState},
+    kube::objects::{self, KubeNode, PodState},
     model::{KUBELET_PORT, Node},
     render::{
         guards,
@@ -146,13 +146,11 @@ pub async fn await_ready(run: &ApplyContext<'_>, node: &Node<'_>) -> Result<()> 
         if !run.desired.has_kube_proxy() {
             return Ok(Ok(()));
         }
-        Ok(
-            match run.api.get::<List<PodState>>(&proxies).await?.items.first() {
-                Some(proxy) if proxy.is_ready() => Ok(()),
-                Some(proxy) => Err(proxy.trouble()),
-                None => Err("kube-proxy has no pod there".to_owned()),
-            },
-        )
+        Ok(match run.api.list::<PodState>(&proxies).await?.first() {
+            Some(proxy) if proxy.is_ready() => Ok(()),
+            Some(proxy) => Err(proxy.trouble()),
+            None => Err("kube-proxy has no pod there".to_owned()),
+        })
     })
     .await
 }

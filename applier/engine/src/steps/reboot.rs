@@ -24,7 +24,7 @@ use super::{
 };
 use crate::{
     fleet::Access,
-    kube::{self, path, quorum},
+    kube::{self, path, quorum, watch},
     runner::{Executor, Operation},
     transport::Disconnected,
     wait::until_within,
@@ -170,7 +170,9 @@ impl Rebooter<'_> {
             }
             Ok(Ok(()))
         };
-        until_within(self.run.desired.inventory.upgrade.drain_timeout, are_back).await?;
+        let watched = [path::all::<Pod>().on_node(Some(target.diff.node.name.as_str()))];
+        let limit = self.run.desired.inventory.upgrade.drain_timeout;
+        watch::until(api, &watched, limit, are_back).await?;
         self.note(target, Vec::new(), true).await
     }
 

@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::objects::{is_ready, text, trouble};
+use super::objects::{text, trouble};
 
 pub const NAME: &str = "kube-proxy";
 /// An annotation on the DaemonSet, from the start of a change to its end: the [`Setup`] to go back to.
@@ -41,7 +41,8 @@ pub fn restarts(pod: &Value) -> u64 {
 
 /// Whether it is down after at least this many restarts.
 pub fn keeps_crashing(pod: &Value, least_restarts: u64) -> bool {
-    restarts(pod) >= least_restarts && !is_ready(pod)
+    let state = &pod["status"]["containerStatuses"][0]["state"];
+    restarts(pod) >= least_restarts && state["running"].is_null()
 }
 
 /// Why a pod without a readiness probe cannot be said to stay up. `now` is by its node's clock.

@@ -13,9 +13,9 @@ use crate::{
     kube::{
         api::Api,
         path::{self, ApiPath},
+        watch,
     },
     random::random_hex,
-    wait::until_within,
 };
 
 /// Enough for another controller manager to take the lead.
@@ -59,28 +59,33 @@ async fn approve(api: &Api<'_>, request: ApiPath) -> Result<Vec<u8>> {
     let approval = json!({"status": {"conditions": [{"type": "Approved", "status": "True", "reason": "Kbundle"}]}});
     api.patch(&request.clone().subresource("/approval"), &approval)
         .await?;
-    let signed = until_within(SIGNING_TIME, async || {
-        let status = api
-            .get::<CertificateSigningRequest>(&request)
-            .await?
-            .status
-            .unwrap_or_default();
-        if let Some(refusal) = status
-            .conditions
-            .iter()
-            .flatten()
-            .find(|it| it.type_ != "Approved")
-        {
-            bail!(
-                "{}: {}",
-                refusal.type_,
-                refusal.message.as_deref().unwrap_or_default()
-            );
-        }
-        Ok(status
-            .certificate
-            .map(|it| it.0)
-            .ok_or("the request has no answer".to_owned()))
-    });
+    let signed = watch::until(
+        api,
+        std::slice::from_ref(&request),
+        SIGNING_TIME,
+        async || {
+            let status = api
+                .get::<CertificateSigningRequest>(&request)
+                .await?
+                .status
+                .unwrap_or_default();
+            if let Some(refusal) = status
+                .conditions
+                .iter()
+                .flatten()
+                .find(|it| it.type_ != "Approved")
+            {
+                bail!(
+                    "{}: {}",
+                    refusal.type_,
+                    refusal.message.as_deref().unwrap_or_default()
+                );
+            }
+            Ok(status
+                .certificate
+                .map(|it| it.0)
+                .ok_or("the request has no answer".to_owned()))
+        },
+    );
     signed.await.context(UNSIGNED)
 }

@@ -18,7 +18,7 @@ use crate::{
     operator::Error,
     probe::{self, Probe},
     session::with_hosts,
-    wait::{TIME_LIMIT, until_within},
+    wait::TIME_LIMIT,
 };
 
 /// Gives every node routes to these workers. One that joined after the backup has registered anew, and may have another pod
@@ -31,7 +31,8 @@ pub async fn route(access: &Access<'_>, labels: &[String]) -> Result<(), Error> 
             .iter()
             .filter(|host| labels.contains(&host.config.label()));
         let names = Vec::from_iter(hosts.map(|host| host.name(access.inventory)));
-        let have_ranges = until_within(TIME_LIMIT, async || {
+        let watched = [kube::path::all::<k8s_openapi::api::core::v1::Node>()];
+        let have_ranges = kube::watch::until(&session.api, &watched, TIME_LIMIT, async || {
             let nodes = kube::nodes(&session.api).await?;
             let gives_ranges = nodes.iter().any(|it| !it.pod_cidrs.is_empty());
             let mut own = nodes

@@ -10,10 +10,7 @@ use base64::{Engine, engine::general_purpose::STANDARD};
 use flate2::read::GzDecoder;
 use k8s_openapi::api::core::v1::Secret;
 use kbundle_addons::{Document, documents};
-use kbundle_planner::{
-    kube::{ObjectKey, objects::List},
-    model::Note,
-};
+use kbundle_planner::{kube::ObjectKey, model::Note};
 use kbundle_protocol::Stored;
 use kube_core::ResourceExt;
 use serde::Deserialize;
@@ -82,7 +79,7 @@ impl Release {
         let selected = secrets
             .clone()
             .labels(&format!("owner=helm,name={name},status!=superseded"));
-        let revisions = api.get::<List<Secret>>(&selected).await?.items;
+        let revisions: Vec<Secret> = api.list(&selected).await?;
         let label =
             |secret: &Secret, key: &str| secret.labels().get(key).cloned().unwrap_or_default();
         let encoded = |secret: &Secret| Some(secret.data.as_ref()?.get("release")?.0.clone());

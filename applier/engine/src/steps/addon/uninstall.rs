@@ -10,12 +10,12 @@ use serde_json::{Value, json};
 use super::borrowed;
 use crate::{
     kube::resources::{Finder, Found},
+    kube::watch,
     observe::addons::{
         managers,
         notes::{self, Release},
     },
     steps::{context::ApplyContext, dns},
-    wait::until_within,
 };
 
 pub async fn uninstall(run: &ApplyContext<'_>, leaving: &LeavingAddon) -> Result<()> {
@@ -137,22 +137,28 @@ async fn delete(run: &ApplyContext<'_>, leaving: &LeavingAddon, objects: &[Found
             .await?;
     }
     for found in objects {
-        until_within(leaving.timeout, async || {
-            let left = run.api.find::<Value>(&found.path).await?;
-            let left = left.filter(|it| it["metadata"]["uid"] == found.object["metadata"]["uid"]);
-            Ok(left.map_or(Ok(()), |object| {
-                let finalizers = Vec::from_iter(
-                    items(&object["metadata"]["finalizers"])
-                        .iter()
-                        .filter_map(Value::as_str),
-                );
-                Err(format!(
-                    "{} is still there, held by [{}]",
-                    found.title(),
-                    finalizers.join(", ")
-                ))
-            }))
-        })
+        watch::until(
+            run.api,
+            std::slice::from_ref(&found.path),
+            leaving.timeout,
+            async || {
+                let left = run.api.find::<Value>(&found.path).await?;
+                let left =
+                    left.filter(|it| it["metadata"]["uid"] == found.object["metadata"]["uid"]);
+                Ok(left.map_or(Ok(()), |object| {
+                    let finalizers = Vec::from_iter(
+                        items(&object["metadata"]["finalizers"])
+                            .iter()
+                            .filter_map(Value::as_str),
+                    );
+                    Err(format!(
+                        "{} is still there, held by [{}]",
+                        found.title(),
+                        finalizers.join(", ")
+                    ))
+                }))
+            },
+        )
         .await?;
     }
     Ok(())

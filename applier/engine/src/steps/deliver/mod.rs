@@ -42,6 +42,11 @@ async fn receive(
     delivered: &mut Delivered,
 ) -> Result<()> {
     let agent = run.agent(diff.node);
+    let is_blank = diff.node.facts().receipt.bundle.is_none();
+    if is_blank && !run.delivery.staging && !diff.packs.is_empty() {
+        // It may install before this delivery ends, and must then know which bundle that was.
+        keep_contents(run, diff).await?;
+    }
     copy::all(run, step, diff, &diff.patch_bases, delivered).await?;
     if let Some(bundle) = run.source.media.filter(|_| !diff.packs.is_empty()) {
         let received = Transfer::new(run, bundle, step, diff, delivered)
@@ -55,6 +60,14 @@ async fn receive(
         received?;
     }
     copy::all(run, step, diff, &diff.copies, delivered).await?;
+    keep_contents(run, diff).await?;
+    if run.delivery.staging {
+        agent.call(KeepAgent {}).await?;
+    }
+    Ok(())
+}
+
+async fn keep_contents(run: &ApplyContext<'_>, diff: &NodeDiff<'_>) -> Result<()> {
     let mut share = diff.artifacts.share();
     let patched = run.source.media.map(Bundle::patched).unwrap_or_default();
     let own = patched
@@ -65,11 +78,7 @@ async fn receive(
         bundle: run.source.id,
         share,
     };
-    agent
+    run.agent(diff.node)
         .send(keep, &run.source.contents, time_for(diff))
-        .await?;
-    if run.delivery.staging {
-        agent.call(KeepAgent {}).await?;
-    }
-    Ok(())
+        .await
 }

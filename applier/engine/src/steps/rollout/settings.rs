@@ -24,9 +24,8 @@ use serde_json::{Value, json};
 
 use super::{checkpoint, control_plane, scheduling};
 use crate::{
-    kube::{self, api::Api, path},
+    kube::{self, api::Api, path, watch},
     steps::{context::ApplyContext, join, kubeadm, nodes::await_ready, probe},
-    wait::until_within,
 };
 
 const CHANGE: Unfinished = Unfinished::Settings;
@@ -272,9 +271,11 @@ async fn manifest(run: &ApplyContext<'_>, node: &Node<'_>, component: &str) -> R
 }
 
 async fn mirror(run: &ApplyContext<'_>, node: &Node<'_>, component: &str) -> Result<Value> {
-    run.api
-        .get(&path::system::<Pod>().named(format!("{component}-{}", node.name)))
-        .await
+    run.api.get(&mirror_path(node, component)).await
+}
+
+fn mirror_path(node: &Node, component: &str) -> path::ApiPath {
+    path::system::<Pod>().named(format!("{component}-{}", node.name))
 }
 
 fn container(pod: &Value) -> Value {
@@ -290,16 +291,22 @@ async fn await_component(
 ) -> Result<()> {
     let command = |pod: &Value| pod["spec"]["containers"][0]["command"].clone();
     let wanted = command(&manifest(run, node, component).await?);
-    let ready = until_within(run.desired.inventory.upgrade.return_timeout, async || {
-        run.agent(node).check_connected()?;
-        Ok(match mirror(run, node, component).await {
-            Err(error) => Err(format!("{error:#}")),
-            Ok(pod) if command(&pod) != wanted || container(&pod) == *former => {
-                Err(format!("{component} has not started again"))
-            }
-            Ok(pod) => is_ready(&pod).then_some(()).ok_or_else(|| trouble(&pod)),
-        })
-    });
+    let watched = [mirror_path(node, component)];
+    let ready = watch::until(
+        run.api,
+        &watched,
+        run.desired.inventory.upgrade.return_timeout,
+        async || {
+            run.agent(node).check_connected()?;
+            Ok(match mirror(run, node, component).await {
+                Err(error) => Err(format!("{error:#}")),
+                Ok(pod) if command(&pod) != wanted || container(&pod) == *former => {
+                    Err(format!("{component} has not started again"))
+                }
+                Ok(pod) => is_ready(&pod).then_some(()).ok_or_else(|| trouble(&pod)),
+            })
+        },
+    );
     if let Err(error) = ready.await {
         let logs = run.agent(node).pod_logs(&[component]).await;
         return Err(anyhow!("{error:#}\n{}", kubeadm::last_lines(&logs)));

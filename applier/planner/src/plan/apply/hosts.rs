@@ -115,7 +115,9 @@ impl Lane<'_> {
         let is_blank = diff.node.join_state == JoinState::Fresh
             && diff.node.facts().receipt.bundle.is_none()
             && diff.damage.blobs.is_empty();
+        // Its reload forgets rules that are not permanent, as the relay's may be.
+        let keeps_firewall = diff.drifted(PartKind::Firewalld).is_none();
         self.last
-            .take_if(|last| is_blank && Some(*last) == self.delivery)
+            .take_if(|last| is_blank && keeps_firewall && Some(*last) == self.delivery)
     }
 }
