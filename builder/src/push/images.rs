@@ -77,7 +77,12 @@ pub fn push(
         }
         Ok(())
     };
-    let documents = unpack(bundle, &images, &lacking.keys().copied().collect(), upload)?;
+    let current = concurrently(&images, |image| {
+        is_current(&repository(&image.first().repository), image)
+    })?;
+    let due = images.iter().zip(current).filter(|(_, current)| !current);
+    let due = Vec::from_iter(due.map(|(image, _)| image));
+    let documents = unpack(bundle, &due, &lacking.keys().copied().collect(), upload)?;
     drop(task);
 
     concurrently(&images, |image| {
@@ -89,6 +94,24 @@ pub fn push(
             .publish(image, to)
             .with_context(|| format!("pushing {}", image.name))
     })
+}
+
+/// Whether the registry has its tag and its manifests, so that its pack need not be decoded for them.
+fn is_current(repository: &Repository, image: &Published) -> Result<bool> {
+    let Some(tag) = &image.first().tag else {
+        return Ok(false);
+    };
+    // An index that the registry rejected is offered again.
+    let top = image.upstream_index().unwrap_or_else(|| image.top());
+    if repository.digest_of(tag)? != Some(top.descriptor.digest) {
+        return Ok(false);
+    }
+    for digest in image.manifests().map(|it| it.descriptor.digest) {
+        if repository.digest_of(&digest.to_string())? != Some(digest) {
+            return Ok(false);
+        }
+    }
+    Ok(true)
 }
 
 /// Registries' names are dropped, as containerd expects of a mirror, so two images could meet.
@@ -115,7 +138,7 @@ fn check_names(images: &[Published], to: &Endpoint) -> Result<()> {
 /// Hands each of `blobs` to `upload` once it is verified, and returns upstream's documents.
 fn unpack(
     bundle: &Bundle,
-    images: &[Published],
+    images: &[&Published],
     blobs: &BTreeSet<Blob>,
     upload: impl Fn(&Blob, &File) -> Result<()> + Sync,
 ) -> Result<HashMap<Digest, Vec<u8>>> {
