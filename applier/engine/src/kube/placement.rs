@@ -20,6 +20,7 @@ use kbundle_planner::kube::{
     scheduling::{self, are_siblings},
 };
 use serde_json::{Value, json};
+use tokio::sync::OnceCell;
 
 use super::{
     api::Api,
@@ -40,8 +41,8 @@ pub struct Placement {
     nodes: Vec<KubeNode>,
     volumes: Vec<Value>,
     budgets: Vec<Value>,
-    /// By node, once it was asked for.
-    rooms: RefCell<BTreeMap<String, Room>>,
+    /// By node. Each is read once, however many ask at the same time.
+    rooms: BTreeMap<String, OnceCell<Room>>,
     /// By the UID of their controller, likewise.
     siblings: RefCell<BTreeMap<String, Rc<[Value]>>>,
 }
@@ -56,10 +57,10 @@ impl Placement {
         let (nodes, volumes, budgets) =
             futures_util::try_join!(nodes(api), api.list(&volumes), api.list(&budgets))?;
         Ok(Self {
+            rooms: BTreeMap::from_iter(nodes.iter().map(|it| (it.name.clone(), OnceCell::new()))),
             nodes,
             volumes,
             budgets,
-            rooms: RefCell::default(),
             siblings: RefCell::default(),
         })
     }
@@ -92,14 +93,8 @@ impl Placement {
     }
 
     async fn room(&self, api: &Api<'_>, node: &KubeNode) -> Result<Room> {
-        if let Some(known) = self.rooms.borrow().get(&node.name) {
-            return Ok(known.clone());
-        }
-        let room = Room::of(node, &pods_on(api, &node.name).await?);
-        self.rooms
-            .borrow_mut()
-            .insert(node.name.clone(), room.clone());
-        Ok(room)
+        let read = async || anyhow::Ok(Room::of(node, &pods_on(api, &node.name).await?));
+        self.rooms[&node.name].get_or_try_init(read).await.cloned()
     }
 
     /// Where the pods of this one's controller run.
