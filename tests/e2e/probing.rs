@@ -163,12 +163,12 @@ chmod +x bridge"#,
 
     fn a_probe_that_failed_is_run_again(cluster: &Cluster) {
         let w1 = &cluster.hosts[1];
-        w1.sh("iptables -I FORWARD -j REJECT; rm /etc/sysctl.d/*kbundle*");
+        w1.sh("iptables -I FORWARD -p tcp -j REJECT; rm /etc/sysctl.d/*kbundle*");
         cluster.give_up_soon();
         for _ in 0..2 {
             cluster.apply("").exits(1).says("w1: probe");
         }
-        w1.sh("iptables -D FORWARD -j REJECT");
+        w1.sh("iptables -D FORWARD -p tcp -j REJECT");
         cluster.apply("").success();
     }
 
@@ -332,7 +332,7 @@ chmod +x bridge"#,
 
     fn ctrl_c_leaves_no_probe(cluster: &Cluster) {
         let w1 = &cluster.hosts[1];
-        w1.sh("iptables -I FORWARD -j REJECT; rm /etc/sysctl.d/*kbundle*");
+        w1.sh("iptables -I FORWARD -p tcp -j REJECT; rm /etc/sysctl.d/*kbundle*");
         let mut run = Stepped::start(cluster.lab.apply_command(&["--json"]), Vec::new());
         wait_until("the probe's pod is there", 30, || {
             !probe_leftovers(&cluster.hosts).is_empty()
@@ -344,7 +344,7 @@ chmod +x bridge"#,
             (Some(1), ""),
             "{printed}"
         );
-        w1.sh("iptables -D FORWARD -j REJECT");
+        w1.sh("iptables -D FORWARD -p tcp -j REJECT");
         cluster.apply("").success();
     }
 
@@ -374,9 +374,9 @@ chmod +x bridge"#,
                 .ok_or("taken")
         });
         is_probed();
-        cluster.hosts[1].sh("iptables -I FORWARD -j REJECT");
+        cluster.hosts[1].sh("iptables -I FORWARD -p tcp -j REJECT");
         _ = cluster.await_problem("w1: probe");
-        cluster.hosts[1].sh("iptables -D FORWARD -j REJECT");
+        cluster.hosts[1].sh("iptables -D FORWARD -p tcp -j REJECT");
         cluster.kubectl("delete validatingadmissionpolicybinding site");
 
         cluster.create(dead_webhook());
