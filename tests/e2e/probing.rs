@@ -199,8 +199,8 @@ chmod +x bridge"#,
         cluster.kubectl("wait -n kube-system --for delete pod/kube-scheduler-cp1");
         cluster.apply("").exits(1).says("has no kube-scheduler");
         _ = cluster.await_problem("the scheduler has not looked at a Deployment's pod");
-        // Nothing but that wait watches one Deployment.
-        cluster.kubectl("get --raw /metrics | grep '^apiserver_request_total{code=\"200\".*resource=\"deployments\",scope=\"resource\".*verb=\"WATCH\"'");
+        // The controllers watch Deployments in all namespaces, and only kbundle in one.
+        cluster.kubectl("get --raw /metrics | grep '^apiserver_request_total{code=\"200\".*resource=\"deployments\",scope=\"namespace\".*verb=\"WATCH\"'");
         cp1.sh("mv /root/kube-scheduler.yaml /etc/kubernetes/manifests");
     }
 
