@@ -312,6 +312,21 @@ async fn hindrances(
         }
     }
     if reseeds {
+        let busy = fleet
+            .hosts
+            .iter()
+            .filter(|it| it.is_control_plane() && unfinished(it).is_some());
+        for host in busy {
+            let cause = format!(
+                "etcd's members can only move together, and another change to {} is unfinished",
+                host.config.label()
+            );
+            let remedy = "give it its former address, and finish that with `kbundle apply`; or use `kbundle restore --from-host`";
+            let moving = desired.selected().filter(|it| it.host.is_moving());
+            found.extend(
+                moving.map(|it| Problem::new(Check::Unfinished, &cause, remedy).on(&it.name)),
+            );
+        }
         let absent = fleet
             .absent
             .iter()

@@ -49,7 +49,7 @@ pub async fn inspect<'a>(
         found.extend(full_etcd(desired).filter(|_| !repair || goal != Goal::Apply));
         found.extend(images::check(desired, &hosts, session).await?);
         found.extend(hand_edits(desired, &hosts, fleet).await);
-        found.extend(shut_out_kubelets(desired, fleet).await);
+        found.extend(shut_out_kubelets(desired, fleet, repair).await);
         found.extend(dead_webhook(desired, &hosts, session).await);
         let members = desired.selected().filter(|node| !node.rejoins);
         found.extend(members.filter_map(|node| membership::lost_data(&fleet.hosts[node.id()])));
@@ -110,7 +110,13 @@ fn full_etcd(desired: &DesiredState) -> Option<Problem> {
 }
 
 /// A problem for each member that is not ready and whose kubelet's certificate has expired, which no step would mend.
-async fn shut_out_kubelets(desired: &DesiredState<'_>, fleet: &Fleet<'_>) -> Vec<Problem> {
+async fn shut_out_kubelets(
+    desired: &DesiredState<'_>,
+    fleet: &Fleet<'_>,
+    repair: bool,
+) -> Vec<Problem> {
+    // A renewal that a full etcd has stopped can only be finished by the run that makes room.
+    let makes_room = repair && desired.cluster.is_some_and(|it| it.etcd_is_full);
     let check = async |node: &Node<'_>| {
         // A host that does not answer fails its own steps.
         let vitals = fleet.agent(node.id()).call(ReadVitals {}).await.ok()?;
@@ -136,7 +142,8 @@ async fn shut_out_kubelets(desired: &DesiredState<'_>, fleet: &Fleet<'_>) -> Vec
     };
     let down = desired
         .selected()
-        .filter(|it| it.join_state == JoinState::Member && !it.worked());
+        .filter(|it| it.join_state == JoinState::Member && !it.worked())
+        .filter(|it| !makes_room || it.facts().renewal.is_none());
     join_all(down.map(check))
         .await
         .into_iter()

@@ -4,7 +4,7 @@ use anyhow::Error;
 use kbundle_protocol::{AgentError, ErrorKind};
 
 use crate::{
-    kube::drain::Stuck,
+    kube::{drain::Stuck, etcd},
     probe::{Failure, Hop},
     transport::Disconnected,
 };
@@ -13,6 +13,7 @@ use crate::{
 pub enum Cause {
     Disconnected,
     NoSpace,
+    EtcdFull,
     Corrupt,
     ImagePull,
     DrainStuck,
@@ -42,13 +43,15 @@ pub fn reword(error: Error, text: impl FnOnce(&str) -> String) -> Error {
 impl Cause {
     pub fn of(error: &Error) -> Option<Self> {
         let kind = error.downcast_ref().map(|it: &AgentError| it.kind);
-        // kubeadm, ctr and the kubelet have only words for these two.
+        // kubeadm, ctr, the kubelet and the API have only words for some.
         let text = format!("{error:#}");
         if error.is::<Disconnected>() {
             Some(Self::Disconnected)
         } else if kind == Some(ErrorKind::NoSpace) || text.to_lowercase().contains("no space left")
         {
             Some(Self::NoSpace)
+        } else if text.contains("database space exceeded") {
+            Some(Self::EtcdFull)
         } else if text.contains("ImagePull") {
             Some(Self::ImagePull)
         } else if let Some(Failure { hop, .. }) = error.downcast_ref() {
@@ -68,6 +71,7 @@ impl Cause {
                 "bring the host or the network back, then run the same command again: it resumes"
             }
             Self::NoSpace => "free some space on the host, then run the same command again",
+            Self::EtcdFull => etcd::RELIEVE,
             Self::Corrupt => {
                 "run the same command again; if this recurs, run `kbundle verify` and check the host's disk"
             }

@@ -188,14 +188,14 @@ pub fn settles<'a>(
         desired.can_run_pods() && (diff.node.host.is_moving() || diff.node.worked())
     };
     let (mut noted, mut routed) = (Vec::new(), Vec::new());
-    for diff in moved() {
-        let note = has_network.then(|| usual(diff, Action::PodNetwork));
-        noted.extend(chain(
-            &mut plan,
-            &[],
-            note.into_iter()
-                .chain([Task::Own(diff, Phase::RestartDaemons)]),
-        ));
+    for diff in diffs {
+        let is_moving = diff.node.host.is_moving();
+        // The probes need CoreDNS, which may be waiting on a node that an unfinished restore has left without a network.
+        let needs_network =
+            has_network && (is_moving || diff.drifted(PartKind::PodNetwork).is_some());
+        let network = needs_network.then(|| usual(diff, Action::PodNetwork));
+        let restart = is_moving.then_some(Task::Own(diff, Phase::RestartDaemons));
+        noted.extend(chain(&mut plan, &[], network.into_iter().chain(restart)));
     }
     for diff in diffs {
         let routes = has_network.then(|| usual(diff, Action::PodRoutes));

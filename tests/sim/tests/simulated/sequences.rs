@@ -332,3 +332,30 @@ fn no_reboot_costs_the_quorum() {
     assert!(outcome.contains("etcd would lose its quorum"), "{outcome}");
     assert_eq!(simulation.world.host("cp1").boots, 0);
 }
+
+#[test]
+fn a_full_etcd_does_not_keep_expired_certificates_from_being_renewed() {
+    let mut simulation = Simulation::installed(&["cp1", "w1"]);
+    simulation.world.fill_etcd();
+    simulation.world.expire_certificates();
+    let renewal = simulation.run(Renew);
+    assert!(renewal.problems[0].remedy.contains("--repair"), "{renewal}");
+    simulation.run(Repair(First)).success();
+}
+
+#[test]
+fn a_host_can_move_while_a_restore_or_an_upgrade_is_unfinished() {
+    for (hosts, command, fault) in [
+        (&FIVE[..4], Restore, Failure(Named("pod-network"))),
+        (
+            &["cp1", "cp2", "w1"],
+            Apply(Patch),
+            Kill(Named("upgrade-control-plane")),
+        ),
+    ] {
+        let mut simulation = backed_up(hosts);
+        simulation.run_with(command, Some(fault));
+        simulation.world.renumber("cp2");
+        recover(&mut simulation);
+    }
+}
