@@ -37,7 +37,7 @@ mod sweep {
             "THIRD-PARTY",
             "man/kbundle-apply.1",
             "completions/_kbundle",
-            "docs/starting.md",
+            "docs/guides/starting.md",
         ] {
             assert!(
                 fs::metadata(release.join(file)).unwrap().len() > 500,

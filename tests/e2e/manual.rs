@@ -2,7 +2,7 @@
 
 /// The first block of commands on a page that has `kbundle WORD`.
 pub fn block(page: &str, word: &str) -> String {
-    let path = format!("{}/../docs/{page}.md", env!("CARGO_MANIFEST_DIR"));
+    let path = format!("{}/../docs/guides/{page}.md", env!("CARGO_MANIFEST_DIR"));
     let text = std::fs::read_to_string(path).unwrap();
     let blocks = text.split("```sh\n").skip(1);
     let mut blocks = blocks.map(|rest| rest.split("```").next().unwrap());

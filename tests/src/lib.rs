@@ -1,7 +1,7 @@
 //! The lab: real systemd hosts in namespaces with no route out, and real artifacts served on loopback.
 //!
 //! Everything here panics on failure, with what went wrong, because its callers are tests.
-//! `docs/testing.md` shows how to write one.
+//! `docs/internals/testing.md` shows how to write one.
 
 mod applying;
 mod bare;

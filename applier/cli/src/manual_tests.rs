@@ -12,8 +12,9 @@ use crate::Cli;
 
 fn pages() -> Vec<(PathBuf, String)> {
     let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("../..");
-    let docs = fs::read_dir(root.join("docs"))
-        .unwrap()
+    let groups = fs::read_dir(root.join("docs")).unwrap();
+    let docs = groups
+        .flat_map(|group| fs::read_dir(group.unwrap().path()).unwrap())
         .map(|entry| entry.unwrap().path());
     let pages = docs
         .filter(|path| path.extension().is_some_and(|it| it == "md"))

@@ -1,7 +1,7 @@
 //! Takes the addresses out of programs, so that they compress better. It is exactly reversible on any bytes.
 //!
 //! Programs that are built from the same libraries have the same code at different addresses. Without those, a compressor finds it.
-//! `docs/bundle-format.md` has the format. A recipe fixes what [`encode`] writes, so any other choice needs a new recipe.
+//! `docs/reference/bundle-format.md` has the format. A recipe fixes what [`encode`] writes, so any other choice needs a new recipe.
 
 mod arm64;
 mod block;

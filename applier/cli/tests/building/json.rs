@@ -13,7 +13,7 @@ fn results_keep_their_keys_and_the_manual_names_them() {
     let mut record = |command: &str| {
         let result = world.run(&format!("{command} --json")).json();
         let start = format!("| `{}` |", result["kind"].as_str().unwrap());
-        let mut rows = include_str!("../../../../docs/building.md").lines();
+        let mut rows = include_str!("../../../../docs/guides/building.md").lines();
         let row = rows.rfind(|row| row.starts_with(&start)).expect(&start);
         for key in result.as_object().unwrap().keys() {
             let is_common = ["schema", "kind"].contains(&&**key);

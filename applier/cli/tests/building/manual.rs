@@ -25,7 +25,7 @@ fn the_commands_for_building_work_in_their_order() {
     world
         .sh(r#"ssh-keygen -q -t ed25519 -N '' -f release_key; echo "release@example.com $(cat release_key.pub)" >allowed_signers"#)
         .ok();
-    let blocks = include_str!("../../../../docs/building.md")
+    let blocks = include_str!("../../../../docs/guides/building.md")
         .split("```sh\n")
         .skip(1);
     let blocks = blocks.map(|rest| rest.split("```").next().unwrap());

@@ -2,7 +2,7 @@
 
 use crate::world::World;
 
-const MANUAL: &str = include_str!("../../../../docs/building.md");
+const MANUAL: &str = include_str!("../../../../docs/guides/building.md");
 
 fn signed_world() -> World {
     let world = World::new();

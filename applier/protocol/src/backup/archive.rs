@@ -1,4 +1,4 @@
-//! The backup file: a plain tar, described in `docs/recovery.md`.
+//! The backup file: a plain tar, described in `docs/guides/recovery.md`.
 
 use std::{
     collections::BTreeMap,
