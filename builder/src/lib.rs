@@ -29,7 +29,11 @@ pub use store::{Pruned, Store};
 /// The parsers of outside text, for fuzzing.
 pub mod parsers {
     pub use crate::{
-        fetch::{local::Layouts, programs::find_checksum},
+        fetch::{
+            chart::members as chart_members,
+            local::Layouts,
+            programs::{find_checksum, unpack as unpack_program},
+        },
         net::url::join,
     };
 }

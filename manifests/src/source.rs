@@ -11,6 +11,8 @@ use annotate_snippets::{AnnotationKind, Group, Level, Renderer, Snippet};
 use kbundle_bundles::{limits, printable};
 use serde::de::DeserializeOwned;
 
+use crate::limits::SETTINGS;
+
 /// How serde's message starts.
 const UNKNOWN_KEY: &str = "unknown field `";
 
@@ -27,15 +29,15 @@ pub struct Source {
 
 impl Source {
     pub fn read(path: &Path) -> Result<Self, Error> {
+        if path.is_dir() {
+            return Err(whole_file_error(path, "it is a directory; name a file"));
+        }
         let mut bytes = Vec::new();
         File::open(path)
             .and_then(|file| file.take(limits::LISTING + 1).read_to_end(&mut bytes))
             .map_err(|error| whole_file_error(path, &format!("can't read it: {error}")))?;
         if bytes.len() as u64 > limits::LISTING {
-            return Err(whole_file_error(
-                path,
-                "too large for a text file; is it the right one?",
-            ));
+            return Err(too_large(path, limits::LISTING));
         }
         Self::from_bytes(path, &bytes)
     }
@@ -51,10 +53,24 @@ impl Source {
             );
             return Err(whole_file_error(path, &message));
         }
+        let line_end = if text.contains('\n') { "\r\n" } else { "\r" };
         Ok(Self {
             path: path.into(),
-            text: text.trim_start_matches('\u{feff}').replace("\r\n", "\n"),
+            text: text.trim_start_matches('\u{feff}').replace(line_end, "\n"),
         })
+    }
+
+    /// Refuses a file that is too large to be settings. Parsing takes many times a file's size in memory.
+    pub(crate) fn check_size(&self) -> Result<(), Error> {
+        match self.text.len() > SETTINGS {
+            true => Err(too_large(&self.path, SETTINGS as u64)),
+            false => Ok(()),
+        }
+    }
+
+    /// Each line with its number, also where line ends are mixed.
+    pub(crate) fn lines(&self) -> impl Iterator<Item = (usize, &str)> {
+        (1..).zip(self.text.split(['\n', '\r']))
     }
 
     pub fn path(&self) -> &Path {
@@ -108,7 +124,9 @@ impl Source {
         let line = Snippet::source(before + &after)
             .line_start(number)
             .annotation(AnnotationKind::Primary.span(span));
-        let excerpt = Renderer::plain().render(&[Group::with_level(Level::ERROR).element(line)]);
+        let excerpt = Renderer::plain()
+            .term_width(80)
+            .render(&[Group::with_level(Level::ERROR).element(line)]);
         Error(printable(&format!("{place}: {message}\n{excerpt}")))
     }
 
@@ -133,6 +151,9 @@ impl Source {
                     None => format!("unknown {noun} `{found}`; {expected}"),
                 };
             }
+        }
+        if message.contains("recurs") {
+            return "this is nested deeper than the limit of 80 levels".to_owned();
         }
         let line_start = self.text.get(..span.start).and_then(|it| it.rfind('\n'));
         let line = self.text[line_start.map_or(0, |at| at + 1)..]
@@ -201,6 +222,14 @@ fn fix(message: &str, line: &str, marked: &str) -> Option<String> {
         _ if is_bare(value) => quote(value),
         _ => None,
     }
+}
+
+fn too_large(path: &Path, limit: u64) -> Error {
+    let message = format!(
+        "it is over the limit of {} MiB; is it the right file?",
+        limit >> 20
+    );
+    whole_file_error(path, &message)
 }
 
 fn whole_file_error(path: &Path, message: &str) -> Error {

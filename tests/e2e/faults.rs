@@ -382,7 +382,7 @@ mod sweep {
 
         // A control plane that was wiped while its member stayed. `kubeadm reset` would remove the member, if it could.
         cp1.sh("systemctl stop kubelet; pkill -9 'etcd|kube-'; rm -r /etc/kubernetes /var/lib/etcd /var/lib/kubelet/{config.yaml,pki}");
-        lab.apply(&[]).success().says("remove its former self");
+        lab.apply(&[]).success().says("remove its old Node");
         assert_eq!(etcd_members(&cp1), Ok((3, 0)));
         prove_cluster(&cp1, &["cp1"]);
     }

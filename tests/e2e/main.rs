@@ -29,6 +29,7 @@ mod packages;
 mod patches;
 mod power_cuts;
 mod probing;
+mod promises;
 mod pruning;
 mod pulling;
 mod reconfigure;

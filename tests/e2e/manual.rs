@@ -1,13 +1,28 @@
 //! Runs the manual's commands for the air gap, as they are printed.
 
+use kbundle_tests::{Lab, Run, kbundle_bin};
+
 /// The first block of commands on a page that has `kbundle WORD`.
 pub fn block(page: &str, word: &str) -> String {
     let path = format!("{}/../docs/guides/{page}.md", env!("CARGO_MANIFEST_DIR"));
-    let text = std::fs::read_to_string(path).unwrap();
+    block_in(&std::fs::read_to_string(path).unwrap(), word)
+}
+
+pub fn block_in(text: &str, word: &str) -> String {
     let blocks = text.split("```sh\n").skip(1);
     let mut blocks = blocks.map(|rest| rest.split("```").next().unwrap());
     let found = blocks.find(|block| block.contains(&format!("kbundle {word} ")));
     found.expect(word).to_owned()
+}
+
+/// A reader has a terminal, and answers its questions.
+#[track_caller]
+pub fn run_block(lab: &Lab, block: &str) {
+    let kbundle =
+        r#"kbundle() { case $1 in apply | certs | remove) set -- "$@" --yes ;; esac; "$0" "$@"; }"#;
+    let mut shell = lab.command("sh");
+    shell.args(["-ec", &format!("{kbundle}\n{block}")]);
+    shell.arg(kbundle_bin()).run().success();
 }
 
 mod sweep {
@@ -63,12 +78,8 @@ mod sweep {
         shapes += &shapes_of(&lab, "stage edge.kb --limit worker", &["step", "staged"]);
         shapes += &shapes_of(&lab, "kubeconfig", &["blocker", "error"]);
 
-        // A reader has a terminal, and answers its questions.
-        let kbundle = r#"kbundle() { case $1 in apply | certs | remove) set -- "$@" --yes ;; esac; "$0" "$@"; }"#;
         for (page, word) in BLOCKS {
-            let mut shell = lab.command("sh");
-            shell.args(["-ec", &format!("{kbundle}\n{}", block(page, word))]);
-            shell.arg(kbundle_bin()).run().success();
+            super::run_block(&lab, &block(page, word));
             match word {
                 "apply" => {
                     // Either member may lead.
@@ -116,6 +127,7 @@ mod sweep {
         let script = r#"mkdir spool; export TMPDIR=$PWD/spool
             "$0" kubeconfig -o - >piped.kubeconfig; grep -q client-key-data piped.kubeconfig
             "$0" backup -o - >piped.backup
+            test "$(stat -c %a piped.kubeconfig piped.backup | uniq)" = 600
             test ! -e ./-; test -z "$(ls -A spool)""#;
         let mut shell = lab.command("sh");
         let ran = shell.args(["-ec", script]).arg(kbundle_bin()).run();

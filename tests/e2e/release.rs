@@ -156,7 +156,7 @@ mod sweep {
             .success();
         lab.run("apply --yes bundle.kb")
             .success()
-            .says("forget these names");
+            .says("tags of outdated images");
         assert_eq!(
             cp1.kubectl("exec deployment/code -- sh -c 'echo $CODE'"),
             "second"

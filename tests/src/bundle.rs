@@ -15,7 +15,7 @@ pub fn kbundle_bin() -> PathBuf {
 
 /// The program of the first release.
 pub fn first_release() -> PathBuf {
-    cache::piece(&["released", "f418786"]).join("kbundle")
+    cache::piece(&["released", crate::first_manual::FIRST_RELEASE]).join("kbundle")
 }
 
 /// The bundle of [`Upstream::start`]'s versions, built once per process. Copy it before changing it.

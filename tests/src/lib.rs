@@ -12,6 +12,7 @@ mod cgroup;
 mod confine;
 mod file_server;
 mod files;
+mod first_manual;
 mod guest;
 mod hardening;
 mod host;
@@ -34,6 +35,7 @@ mod wait;
 
 pub use bundle::{bundle_of, bundle_with, first_release, kbundle_bin, standard_bundle};
 pub use files::Files;
+pub use first_manual::first_manual;
 pub use guest::{Guest, GuestFiles};
 pub use host::Host;
 pub use inventory::Inventory;

@@ -10,6 +10,9 @@ use kbundle_manifests::{Manifest, Source, inventory::Inventory};
 
 use crate::Cli;
 
+#[path = "../../../tests/src/first_manual.rs"]
+mod first_manual;
+
 fn pages() -> Vec<(PathBuf, String)> {
     let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("../..");
     let groups = fs::read_dir(root.join("docs")).unwrap();
@@ -24,16 +27,16 @@ fn pages() -> Vec<(PathBuf, String)> {
         .collect()
 }
 
-fn blocks(language: &str) -> Vec<String> {
+fn manual() -> String {
+    pages().into_iter().map(|(_, text)| text).collect()
+}
+
+fn blocks(manual: &str, language: &str) -> Vec<String> {
     let fence = format!("```{language}\n");
-    let of_page = |(_, text): (_, String)| {
-        Vec::from_iter(
-            text.split(&fence)
-                .skip(1)
-                .map(|rest| rest.split("```").next().unwrap().to_owned()),
-        )
-    };
-    pages().into_iter().flat_map(of_page).collect()
+    let blocks = manual.split(&fence).skip(1);
+    blocks
+        .map(|rest| rest.split("```").next().unwrap().to_owned())
+        .collect()
 }
 
 /// Gives how many commands of kbundle's the script has.
@@ -76,11 +79,26 @@ fn every_help_has_an_example_that_parses() {
 
 #[test]
 fn the_manuals_commands_parse() {
-    assert!(assert_commands_parse(&blocks("sh").concat()) > 40);
+    assert!(assert_commands_parse(&blocks(&manual(), "sh").concat()) > 40);
 }
 
 #[test]
 fn the_manuals_toml_is_a_manifest_or_an_inventory_or_part_of_one() {
+    assert_toml_parses(&manual());
+}
+
+mod sweep {
+    use super::*;
+
+    #[test]
+    fn the_first_releases_commands_and_toml_parse_too() {
+        let manual = first_manual::first_manual(".md");
+        assert!(assert_commands_parse(&blocks(&manual, "sh").concat()) > 40);
+        assert_toml_parses(&manual);
+    }
+}
+
+fn assert_toml_parses(manual: &str) {
     let directory = tempfile::tempdir().unwrap();
     fs::create_dir(directory.path().join("site")).unwrap();
     for name in [
@@ -100,7 +118,7 @@ fn the_manuals_toml_is_a_manifest_or_an_inventory_or_part_of_one() {
         )
         .unwrap()
     };
-    let blocks = blocks("toml");
+    let blocks = blocks(manual, "toml");
     assert!(blocks.len() > 10);
     for block in blocks {
         let manifest = Manifest::parse(completed(

@@ -17,10 +17,11 @@ pub fn now_ahead_by(seconds: f64) -> SystemTime {
 }
 
 pub fn whoami() -> String {
-    let user = ["SUDO_USER", "USER", "LOGNAME"]
-        .into_iter()
-        .find_map(|name| std::env::var(name).ok());
-    let user = user.unwrap_or_else(|| format!("user {}", rustix::process::getuid().as_raw()));
+    let user = std::env::var("SUDO_USER")
+        .ok()
+        .or_else(|| whoami::username().ok())
+        .or_else(|| std::env::var("USER").ok())
+        .unwrap_or_else(|| format!("uid {}", rustix::process::getuid().as_raw()));
     format!(
         "{user} on {}",
         rustix::system::uname().nodename().to_string_lossy()

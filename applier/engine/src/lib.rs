@@ -50,6 +50,7 @@ pub use kbundle_planner::{
     plan::{
         StepSummary,
         access::{ROLES, UserName},
+        summary,
     },
     text::{count, host_list},
 };

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use kbundle_manifests::Check;
 use kbundle_planner::{Problem, plan::StepSummary};
 use kbundle_protocol::Secret;
 
@@ -30,6 +31,11 @@ pub enum Event<'a> {
         bytes: u64,
         total: u64,
     },
+    /// What holds up a step that has started, or `None` once it goes on. It may quote the cluster.
+    Waiting {
+        step: usize,
+        reason: Option<&'a str>,
+    },
     Finished(usize),
     Failed(usize),
     /// A step that it needs has failed.
@@ -45,6 +51,20 @@ pub enum Error {
     Blocked(Vec<Problem>),
     #[error("{0:#}")]
     Failed(#[from] anyhow::Error),
+}
+
+impl Error {
+    /// For a command that has changed something by now, so that this is no refusal.
+    pub(crate) fn into_failures(self, check: Check) -> Vec<Problem> {
+        match self {
+            Self::Blocked(problems) => problems,
+            stop => vec![Problem::new(
+                check,
+                stop,
+                "run the same command again: it resumes",
+            )],
+        }
+    }
 }
 
 impl From<Problem> for Error {

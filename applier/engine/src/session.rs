@@ -63,6 +63,15 @@ impl Session<'_> {
             .guard(async { work.await.map_err(Into::into) })
     }
 
+    /// Stops if there is a problem, or a host has turned kbundle away. Hosts that are down are not listed as blockers.
+    pub fn refuse(&self, problems: impl IntoIterator<Item = Problem>) -> Result<(), Error> {
+        let all = Problem::merged(self.fleet.blockers.iter().cloned().chain(problems));
+        match all.is_empty() {
+            true => Ok(()),
+            false => Err(Error::Blocked(all)),
+        }
+    }
+
     /// [`Self::guard`], for work that cannot fail.
     pub async fn look<T>(&self, work: impl Future<Output = T>) -> Result<T, Error> {
         self.interrupts.guard(async { Ok(work.await) }).await

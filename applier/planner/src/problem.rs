@@ -68,6 +68,22 @@ impl Problem {
         }
     }
 
+    /// Its text without the remedy's further lines, and those lines. They are for copying, so a terminal must not wrap them.
+    pub fn prose_and_commands(&self) -> (String, String) {
+        let hosts = match self.hosts.is_empty() {
+            true => "cluster".to_owned(),
+            false => text::host_list(&self.hosts),
+        };
+        let indent = |text: &str| text.replace('\n', "\n    ");
+        let remedy = self.remedy.trim_end();
+        let (advice, commands) = remedy.split_at(remedy.find('\n').unwrap_or(remedy.len()));
+        let cause = indent(self.cause.trim_end());
+        (
+            format!("{hosts}: {}: {cause}\n  to fix: {advice}", self.name),
+            indent(commands),
+        )
+    }
+
     pub fn on(mut self, host: impl fmt::Display) -> Self {
         self.hosts.push(host.to_string());
         self
@@ -93,18 +109,7 @@ impl Problem {
 
 impl fmt::Display for Problem {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let hosts = if self.hosts.is_empty() {
-            "cluster".to_owned()
-        } else {
-            text::host_list(&self.hosts)
-        };
-        let indent = |text: &str| text.trim_end().replace('\n', "\n    ");
-        write!(
-            f,
-            "{hosts}: {}: {}\n  to fix: {}",
-            self.name,
-            indent(&self.cause),
-            indent(&self.remedy)
-        )
+        let (prose, commands) = self.prose_and_commands();
+        write!(f, "{prose}{commands}")
     }
 }

@@ -102,8 +102,17 @@ pub fn encode_reply(keys: &Keys, reply: impl Serialize) -> serde_json::Result<Va
     with_keys(Some(keys), || serde_json::to_value(reply))
 }
 
-pub fn decode_reply<T: DeserializeOwned>(keys: &Keys, reply: Value) -> serde_json::Result<T> {
-    with_keys(Some(keys), || serde_json::from_value(reply))
+/// Like [`decode`], for a reply. `T` may keep it as raw JSON, for [`decode_reply`].
+pub fn decode_outcome<T: DeserializeOwned>(
+    keys: &Keys,
+    message: &[u8],
+) -> io::Result<Envelope<Result<T, AgentError>>> {
+    let Message { id, body, .. } = with_keys(Some(keys), || serde_json::from_slice(message))?;
+    Ok(Envelope { id, body })
+}
+
+pub fn decode_reply<T: DeserializeOwned>(keys: &Keys, reply: &str) -> serde_json::Result<T> {
+    with_keys(Some(keys), || serde_json::from_str(reply))
 }
 
 /// The lengths of the message and of the attachment.

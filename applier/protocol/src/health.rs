@@ -70,7 +70,7 @@ pub enum CertificateUse {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Pending {
-    /// And then the kubelet.
+    /// The control plane's renewal is due, and then the kubelet's.
     ControlPlane,
     Kubelet,
     /// Nothing here. Other hosts may not be done.

@@ -56,6 +56,9 @@ pub struct Edit {
     pub flags: Vec<Flag>,
     pub removed_flags: Vec<String>,
     pub mounts: Vec<Mount>,
+    /// The variables and resources that were added, or given another value.
+    #[serde(default)]
+    pub tuned: Vec<String>,
     /// All of its flags.
     pub running: Vec<Flag>,
 }
@@ -90,10 +93,17 @@ impl Edit {
                 .filter(|mount| !is_expected(mount))
                 .cloned()
                 .collect(),
+            tuned: (running.tuning.iter())
+                .filter(|it| !expected.tuning.contains(it))
+                .map(|it| it.name.clone())
+                .collect(),
             running: running.flags.clone(),
         };
-        (!(edit.flags.is_empty() && edit.removed_flags.is_empty() && edit.mounts.is_empty()))
-            .then_some(edit)
+        (!(edit.flags.is_empty()
+            && edit.removed_flags.is_empty()
+            && edit.mounts.is_empty()
+            && edit.tuned.is_empty()))
+        .then_some(edit)
     }
 
     /// Writes it into kubeadm's configuration.

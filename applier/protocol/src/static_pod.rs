@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use kbundle_bundles::Digest;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -11,6 +12,9 @@ pub struct StaticPod {
     /// In order. One may stand more than once.
     pub flags: Vec<Flag>,
     pub mounts: Vec<Mount>,
+    /// Its variables and resources, by names such as `env.GOGC` and `limits.memory`.
+    #[serde(default)]
+    pub tuning: Vec<Flag>,
 }
 
 /// Spelt as in kubeadm's `extraArgs`.
@@ -67,7 +71,34 @@ impl StaticPod {
                 path_type: source["type"].as_str().unwrap_or_default().to_owned(),
             })
         };
+        let mut tuning = Vec::new();
+        let mut tune = |kind: &str, name: &str, value: &Value| {
+            tuning.push(Flag {
+                name: format!("{kind}.{name}"),
+                // A variable may hold a password.
+                value: Digest::of(value.to_string()).short(),
+            })
+        };
+        for variable in items(&container["env"]) {
+            // kubeadm takes these from its own environment.
+            match variable["name"].as_str() {
+                Some(name) if !name.to_ascii_lowercase().ends_with("_proxy") => {
+                    tune("env", name, &variable)
+                }
+                _ => {}
+            }
+        }
+        for kind in ["limits", "requests"] {
+            for (name, value) in container["resources"][kind]
+                .as_object()
+                .into_iter()
+                .flatten()
+            {
+                tune(kind, name, value);
+            }
+        }
         Some(Self {
+            tuning,
             image: container["image"].as_str()?.to_owned(),
             flags,
             mounts: items(&container["volumeMounts"])

@@ -9,6 +9,7 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use kbundle_bundles::{Blob, Chart, Digest, Pinned, limits, names, oci};
+use kbundle_manifests::yaml;
 use semver::Version;
 use serde::Deserialize;
 
@@ -33,7 +34,7 @@ struct Entry {
     #[serde(default)]
     version: String,
     #[serde(default)]
-    urls: Vec<String>,
+    urls: Option<Vec<String>>,
     digest: Option<String>,
 }
 
@@ -64,7 +65,7 @@ impl Builder<'_> {
             .send(&self.network.get(&address))?
             .success()?
             .bytes(256 << 20)?;
-        let index: Index = yaml_serde::from_slice(&bytes)
+        let index: Index = yaml::extract(&bytes)
             .with_context(|| format!("{address} is not a chart repository's index"))?;
         let entries = index
             .entries
@@ -92,7 +93,9 @@ impl Builder<'_> {
         })?;
         let location = entry
             .urls
-            .first()
+            .iter()
+            .flatten()
+            .next()
             .with_context(|| format!("{address} gives no URL for it"))?;
         if let Some((path, tag)) = location
             .strip_prefix("oci://")
@@ -149,7 +152,7 @@ impl Builder<'_> {
             .chart_yaml(archive.blob())
             .context("it is not a Helm chart")?;
         let Metadata { name, version } =
-            yaml_serde::from_str(&text).context("reading its Chart.yaml")?;
+            yaml::extract(text.as_bytes()).context("reading its Chart.yaml")?;
         names::WORD
             .check(&name)
             .and(names::WORD.check(&version))

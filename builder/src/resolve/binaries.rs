@@ -219,8 +219,14 @@ impl Builder<'_> {
             Location::Url(url) => self.download(&self.network.get(url), expected, label),
             Location::File(written) => {
                 let path = manifest.resolve(written);
-                let open =
-                    || File::open(&path).with_context(|| format!("can't read {}", path.display()));
+                let open = || {
+                    let shown = path.display();
+                    anyhow::ensure!(
+                        !path.is_dir(),
+                        "{shown} is a directory; name a file, with an entry for each one that is needed"
+                    );
+                    File::open(&path).with_context(|| format!("can't read {shown}"))
+                };
                 self.copy_in(open, expected, written)
             }
             Location::Images(_) => bail!("{source} is not a URL or a file"),

@@ -10,7 +10,6 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use kbundle_bundles::{Binary, Pinned};
 use kbundle_manifests::{Source, manifest::Program};
-use serde_json::Value;
 
 use super::Resolver;
 use crate::{
@@ -66,7 +65,7 @@ fn check_is_local(directory: &Path, seen: &mut BTreeSet<PathBuf>) -> Result<()> 
     if !seen.insert(file.canonicalize()?) {
         return Ok(());
     }
-    let settings: Value = yaml_serde::from_str(Source::read(&file)?.text())
+    let settings = kbundle_manifests::yaml::value(Source::read(&file)?.text())
         .with_context(|| file.display().to_string())?;
     let lists = ["resources", "bases", "components", "patches"].map(|key| settings[key].as_array());
     let entries = lists.into_iter().flatten().flatten();

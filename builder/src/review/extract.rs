@@ -117,11 +117,15 @@ fn write_artifacts(
             }
             Artifact::Image(image) => images.push(*image),
             _ => {
+                let mode = match artifact {
+                    Artifact::File(file) => file.mode.0 & 0o644 | 0o600,
+                    _ => 0o644,
+                };
                 for (name, pin) in file_names(*artifact) {
                     places
                         .entry(pin.blob())
                         .or_default()
-                        .push((root.join(name), 0o644));
+                        .push((root.join(name), mode));
                 }
             }
         }

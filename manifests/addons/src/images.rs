@@ -53,6 +53,7 @@ impl Found {
         let (mut images, mut mentioned, mut pulls) =
             (BTreeMap::new(), BTreeMap::new(), BTreeSet::new());
         let is_excluded = |name: &str| excluded.iter().any(|entry| names_image(entry, name));
+        let mut budget = kbundle_manifests::yaml::Budget::default();
         for object in documents.iter().flat_map(|document| &document.objects) {
             let (mut object, name) = (object.clone(), ObjectName::of(object));
             let place: String = printable(&name.to_string())
@@ -77,7 +78,8 @@ impl Found {
                     .entry(image.to_string())
                     .or_insert((place.clone(), false));
             }
-            let mentions = mentions::in_object(&object);
+            let mentions = mentions::in_object(&object, &mut budget)
+                .map_err(|excess| anyhow!("in a text of {place}: {excess}"))?;
             let policies = mentions
                 .policies
                 .iter()
@@ -91,14 +93,13 @@ impl Found {
                 }
             }
         }
-        let whole = Vec::from_iter(mentioned.keys().filter(|it| !is_bare(it)).cloned());
-        let is_part = |name: &str| {
-            is_bare(name)
-                && whole.iter().any(|it| {
-                    it.strip_prefix(name)
-                        .is_some_and(|rest| rest.starts_with([':', '@']))
-                })
-        };
+        let whole = mentioned.keys().filter(|it| !is_bare(it));
+        let stems = whole.flat_map(|it| {
+            it.match_indices([':', '@'])
+                .map(|(at, _)| it[..at].to_owned())
+        });
+        let stems = std::collections::HashSet::<_>::from_iter(stems);
+        let is_part = |name: &str| is_bare(name) && stems.contains(name);
         mentioned.retain(|image, _| !images.contains_key(image) && !is_part(image));
         let list = |found: BTreeMap<_, _>| {
             found

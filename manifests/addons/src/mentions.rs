@@ -4,10 +4,16 @@
 
 use std::collections::BTreeSet;
 
-use kbundle_manifests::manifest::ImageName;
+use kbundle_manifests::{
+    manifest::ImageName,
+    yaml::{self, Budget},
+};
 use serde_json::Value;
 
 use crate::ObjectName;
+
+/// How many texts within texts are read as YAML. Deeper ones are searched word by word.
+const NESTED_TEXTS: usize = 4;
 
 /// How much the name of a key, flag or variable says that its value is an image.
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
@@ -45,17 +51,24 @@ pub struct Mentions {
     pub policies: Vec<(String, Option<String>)>,
     /// The registry and the tag that the tables around this place give to all their images.
     shared: Option<(String, String)>,
+    /// The texts that lie around this place.
+    depth: usize,
+    budget: Budget,
+    excess: Option<yaml::Error>,
 }
 
-pub fn in_object(object: &Value) -> Mentions {
+/// `budget` is for the YAML inside the object's texts.
+pub fn in_object(object: &Value, budget: &mut Budget) -> Result<Mentions, yaml::Error> {
     let (mut found, name) = (Mentions::default(), ObjectName::of(object));
+    std::mem::swap(budget, &mut found.budget);
     match &*name.kind {
         // What is found gets printed and locked.
         "Secret" => {}
         _ if name.is_definition() => in_defaults(object, "", &mut found),
         _ => in_value(object, Hint::None, &mut found),
     }
-    found
+    std::mem::swap(budget, &mut found.budget);
+    found.excess.take().map_or(Ok(found), Err)
 }
 
 /// The rest of a schema is prose and examples.
@@ -190,8 +203,23 @@ fn joined(table: &Value, hint: Hint, shared: Option<&(String, String)>) -> Optio
 
 fn in_text(text: &str, hint: Hint, found: &mut Mentions) {
     let is_document = text.trim_end().contains('\n') || text.starts_with('{');
-    if is_document && let Ok(inner @ Value::Object(_)) = yaml_serde::from_str(text) {
-        return in_value(&inner, Hint::None, found);
+    if found.excess.is_some() {
+        return;
+    } else if is_document && found.depth < NESTED_TEXTS {
+        match found.budget.value(text) {
+            Ok(inner @ Value::Object(_)) => {
+                found.depth += 1;
+                in_value(&inner, Hint::None, found);
+                found.depth -= 1;
+                return;
+            }
+            Err(excess @ (yaml::Error::TooLarge | yaml::Error::TooRepetitive)) => {
+                found.excess = Some(excess);
+                return;
+            }
+            // It need not be YAML at all.
+            _ => {}
+        }
     }
     let (text, actions) = without_actions(text);
     found

@@ -3,6 +3,7 @@
 use std::{collections::BTreeSet, fmt};
 
 use anyhow::{Context, Result, ensure};
+use kbundle_manifests::yaml::Budget;
 use serde_json::Value;
 
 /// One YAML document.
@@ -89,20 +90,21 @@ pub fn documents(text: &str) -> Result<Vec<Document>> {
             .is_some_and(|rest| rest.is_empty() || rest.starts_with('#'));
         match pieces.last_mut() {
             Some((_, piece)) if !is_separator => piece.extend([line, "\n"]),
+            Some((start, piece)) if piece.is_empty() => *start = number + 1,
             _ => pieces.push((number + 1, String::new())),
         }
     }
-    let mut documents = Vec::new();
-    for (line, text) in pieces {
-        let objects = objects(&text)
+    let (mut documents, mut budget) = (Vec::new(), Budget::default());
+    for (line, text) in pieces.into_iter().filter(|(_, text)| !text.is_empty()) {
+        let objects = objects(&text, &mut budget)
             .with_context(|| format!("in the document that starts at line {line}"))?;
         documents.extend((!objects.is_empty()).then_some(Document { text, objects }));
     }
     Ok(documents)
 }
 
-fn objects(text: &str) -> Result<Vec<Value>> {
-    let mut value: Value = yaml_serde::from_str(text)?;
+fn objects(text: &str, budget: &mut Budget) -> Result<Vec<Value>> {
+    let mut value = budget.value(text)?;
     let is_list = value["kind"]
         .as_str()
         .is_some_and(|kind| kind.ends_with("List"))

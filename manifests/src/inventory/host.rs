@@ -148,14 +148,14 @@ pub(super) struct Table {
     name: Option<Spanned<String>>,
     /// `[user@]host[:port]`, perhaps with a range: `10.0.0.[21-40]`.
     #[schemars(with = "Option<String>")]
-    address: Option<Spanned<String>>,
+    pub address: Option<Spanned<String>>,
     #[schemars(with = "Option<shapes::PerFamily>")]
     node_ip: Option<Spanned<toml::Value>>,
     /// This is the machine that kbundle runs on.
     #[schemars(with = "Option<bool>")]
     local: Option<Spanned<bool>>,
     #[schemars(with = "Option<Vec<String>>")]
-    groups: Option<Spanned<Vec<String>>>,
+    pub groups: Option<Spanned<Vec<String>>>,
     #[schemars(with = "Option<shapes::RoleName>")]
     role: Option<Role>,
     /// `false` for a node that kbundle must never change.
@@ -226,6 +226,7 @@ pub(super) fn resolve(
             "name the group of a whole role `control-plane` or `worker`",
         ));
     }
+    super::expansion::check(&tables, shared, source)?;
     let mut hosts = Vec::new();
     let mut taken = HashMap::new();
     for table in &tables {

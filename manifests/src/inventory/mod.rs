@@ -3,6 +3,7 @@
 mod addon;
 mod backup;
 mod cluster;
+mod expansion;
 mod host;
 mod ranges;
 mod registry;
@@ -15,7 +16,7 @@ mod upgrade;
 mod values;
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, HashSet},
     path::{Path, PathBuf},
 };
 
@@ -28,8 +29,8 @@ use crate::{Error, Source, schema::shapes};
 pub use addon::{DataKind, SiteAddon};
 pub use backup::Backups;
 pub use cluster::*;
+pub(crate) use expansion::size;
 pub use host::{CgroupDriver, Directories, Host, HostMerge, Role};
-pub(crate) use ranges::MAX_HOSTS;
 pub use registry::{Registry, RegistryAddress};
 pub use relay::Relay;
 pub use ssh::{Destination, Password, Ssh};
@@ -37,6 +38,8 @@ pub use upgrade::{Hook, HookPlace, Upgrade};
 pub use values::*;
 
 const SCHEMA: u32 = 1;
+/// Of one kind. Each takes a pass over the file, to find its line.
+const WARNINGS: usize = 20;
 
 /// An inventory with its groups, ranges and paths worked out.
 #[derive(Debug, Clone)]
@@ -109,6 +112,7 @@ impl Inventory {
     }
 
     pub fn parse(source: &Source) -> Result<Self, Error> {
+        source.check_size()?;
         if let Some(schema) = source
             .parse::<Versioned>()?
             .schema
@@ -135,12 +139,10 @@ impl Inventory {
             .iter()
             .rfind(is_control_plane)
             .map(|(_, span)| span.clone());
-        let is_used = |name: &String| {
-            Role::try_from(name.clone()).is_ok()
-                || hosts.iter().any(|(host, _)| host.groups.contains(name))
-        };
+        let used = HashSet::<_>::from_iter(hosts.iter().flat_map(|(host, _)| &host.groups));
+        let is_used = |name: &String| Role::try_from(name.clone()).is_ok() || used.contains(name);
         let unused = shared.groups.iter().filter(|(name, _)| !is_used(name));
-        let mut warnings = Vec::from_iter(unused.map(|(name, table)| {
+        let mut warnings = Vec::from_iter(unused.take(WARNINGS).map(|(name, table)| {
             let message = format!("no host is in this group: give one groups = [{name:?}]");
             source.error(table.span(), message).to_string()
         }));

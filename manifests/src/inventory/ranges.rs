@@ -1,6 +1,6 @@
 //! Ranges in names and addresses: `w[01-20]`, `10.0.0.[21-40]`.
 
-pub(crate) const MAX_HOSTS: u32 = 5000;
+use crate::limits::{PATTERN, RANGE};
 
 /// Every value that the text stands for. A leading zero fixes the width.
 pub fn expand(text: &str) -> Result<Vec<String>, String> {
@@ -18,10 +18,10 @@ pub fn expand(text: &str) -> Result<Vec<String>, String> {
     let Some((before, digits, first, last, after)) = range else {
         return Ok(vec![text.to_owned()]);
     };
-    if last < first || last - first >= MAX_HOSTS {
-        return Err(format!(
-            "a range must rise, and hold at most {MAX_HOSTS} hosts"
-        ));
+    if last < first || (last - first) as usize >= RANGE {
+        return Err(format!("a range must rise, and hold at most {RANGE} hosts"));
+    } else if text.len() > PATTERN {
+        return Err(format!("this is longer than the limit of {PATTERN} bytes"));
     }
     let width = if digits.starts_with('0') {
         digits.len().min(10)

@@ -1,6 +1,6 @@
 //! Kinds of value that several of the manifest's tables have.
 
-use crate::{Error, Source, inventory::Role};
+use crate::{Error, Source, inventory::Role, limits::AUDIENCE};
 use kbundle_bundles::{Audience, names};
 use serde::{
     Deserialize, Deserializer,
@@ -53,6 +53,10 @@ pub fn check<T, U>(
 pub fn audience(only: Option<Vec<String>>) -> Result<Audience, String> {
     if only.as_ref().is_some_and(Vec::is_empty) {
         return Err("`only` names no role or group; leave it out to reach every host".to_owned());
+    } else if only.as_ref().is_some_and(|it| it.len() > AUDIENCE) {
+        return Err(format!(
+            "`only` is over the limit of {AUDIENCE} names; give those hosts one group"
+        ));
     }
     let only = only.into_iter().flatten().map(|name| {
         names::WORD.check(&name)?;

@@ -13,6 +13,7 @@ use super::{
     packages, placed,
     program::parse_version,
 };
+use crate::limits::{ENTRIES, IMAGES, SETTINGS};
 use crate::{Error, Source, schema::shapes, source::needs_quotes};
 
 #[derive(Deserialize, JsonSchema)]
@@ -139,8 +140,10 @@ struct Download {
 }
 
 pub fn parse(source: Source) -> Result<Manifest, Error> {
+    source.check_size()?;
     check_schema(&source)?;
     let raw: Raw = source.parse()?;
+    check_counts(&raw, &source)?;
     let word = |text: String| names::WORD.check(&text).map(|()| text);
     let tag = |text: String| names::TAG.check(&text).map(|()| text);
     let platforms = match raw.platforms {
@@ -182,9 +185,13 @@ pub fn parse(source: Source) -> Result<Manifest, Error> {
         images.push(request);
     }
     let own_images = images.len();
+    let mut room = Room {
+        images: IMAGES - own_images,
+        bytes: SETTINGS * 4,
+    };
     for list in raw.image_lists {
         let requests = check(&source, list, |list| {
-            image_list(list, &source, raw.original_layers)
+            image_list(list, &source, raw.original_layers, &mut room)
         })?;
         images.extend(
             requests
@@ -226,6 +233,24 @@ pub fn parse(source: Source) -> Result<Manifest, Error> {
         hooks: placed::hooks(raw.hook, &source)?,
         source,
     })
+}
+
+fn check_counts(raw: &Raw, source: &Source) -> Result<(), Error> {
+    let lists = [
+        ("images", raw.images.len(), IMAGES),
+        ("image-lists", raw.image_lists.len(), ENTRIES),
+        ("addon", raw.addon.len(), ENTRIES),
+        ("packages", raw.packages.len(), ENTRIES),
+        ("file", raw.file.len(), ENTRIES),
+        ("hook", raw.hook.len(), ENTRIES),
+    ];
+    match lists.into_iter().find(|(_, count, limit)| count > limit) {
+        Some((key, _, limit)) => Err(source.error(
+            0..0,
+            format!("`{key}` is over the limit of {limit} entries; split the bundle"),
+        )),
+        None => Ok(()),
+    }
 }
 
 /// Comes first, because a later schema's keys would otherwise be called misspelt.
@@ -339,23 +364,38 @@ fn image_request(image: TextOr<Image>, original_layers: bool) -> Result<ImageReq
     })
 }
 
+/// What a manifest's further lists of images may still hold.
+struct Room {
+    images: usize,
+    bytes: usize,
+}
+
 fn image_list(
     list: TextOr<ImageList>,
     source: &Source,
     original_layers: bool,
+    room: &mut Room,
 ) -> Result<Vec<ImageRequest>, String> {
     let ImageList { file, only } = match list {
         TextOr::Text(file) => ImageList { file, only: None },
         TextOr::Table(list) => list,
     };
-    let (list, only) = (
-        Source::read(&source.resolve(&file)).map_err(|error| error.to_string())?,
-        audience(only)?,
-    );
-    let lines = list
-        .text()
-        .lines()
-        .map(|line| line.split('#').next().unwrap_or_default().trim());
+    let list = Source::read(&source.resolve(&file)).map_err(|error| error.to_string())?;
+    list.check_size().map_err(|error| error.to_string())?;
+    let only = audience(only)?;
+    let lines = || {
+        list.lines()
+            .map(|(number, line)| (number, line.split('#').next().unwrap_or_default().trim()))
+            .filter(|(_, line)| !line.is_empty())
+    };
+    let images = room.images.checked_sub(lines().count());
+    let Some((images, bytes)) = images.zip(room.bytes.checked_sub(list.text().len())) else {
+        return Err(format!(
+            "with {file}, the lists are over the limit of {IMAGES} images or {} MiB; split the bundle",
+            (SETTINGS * 4) >> 20
+        ));
+    };
+    *room = Room { images, bytes };
     let request = |(number, line): (usize, &str)| {
         let name = line
             .parse()
@@ -367,9 +407,5 @@ fn image_list(
             original_layers,
         })
     };
-    (1..)
-        .zip(lines)
-        .filter(|(_, line)| !line.is_empty())
-        .map(request)
-        .collect()
+    lines().map(request).collect()
 }

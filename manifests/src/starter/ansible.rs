@@ -1,15 +1,41 @@
 //! An Ansible inventory, in INI or YAML, and the variables that each of its hosts ends up with.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use super::{tree::Tree, variable_files};
-use crate::{Error, Source, inventory::MAX_HOSTS};
+use super::{draft::too_many_hosts, patterns::expand, tree::Tree, variable_files};
+use crate::{
+    Error, Source,
+    limits::{HOSTS, PATTERN, VARIABLES},
+    yaml::{self, Budget},
+};
+
+/// What it costs to name a host in a group, as so many variables.
+const MENTION: usize = 20;
 
 #[derive(Default)]
 pub struct Inventory {
     /// In the file's order, which says who the first control plane is.
     hosts: Vec<Host>,
+    /// Each name's place in `hosts`.
+    places: HashMap<String, usize>,
     groups: BTreeMap<String, Group>,
+    copied: Tally,
+}
+
+/// Counts variables before they are copied.
+#[derive(Default)]
+struct Tally(usize);
+
+impl Tally {
+    fn add(&mut self, count: usize) -> Result<(), String> {
+        self.0 += count;
+        match self.0 > VARIABLES {
+            true => Err(format!(
+                "its hosts together are over the limit of {VARIABLES} variables and groups; convert fewer hosts, or fewer variables"
+            )),
+            false => Ok(()),
+        }
+    }
 }
 
 #[derive(Clone, Default)]
@@ -26,13 +52,15 @@ struct Group {
 }
 
 /// Whether a line is a section's heading, which no inventory in YAML has.
-pub fn is_ini(text: &str) -> bool {
-    text.lines().any(|line| heading(line.trim()).is_some())
+pub fn is_ini(source: &Source) -> bool {
+    source
+        .lines()
+        .any(|(_, line)| heading(line.trim()).is_some())
 }
 
 fn heading(line: &str) -> Option<&str> {
     let (name, rest) = line.strip_prefix('[')?.split_once(']')?;
-    let is_name = !name.is_empty()
+    let is_name = (1..=PATTERN).contains(&name.len())
         && name
             .chars()
             .all(|c| c.is_alphanumeric() || "_-:.".contains(c));
@@ -42,23 +70,25 @@ fn heading(line: &str) -> Option<&str> {
 impl Inventory {
     pub fn from_ini(source: &Source) -> Result<Self, Error> {
         let (mut inventory, mut section) = (Self::default(), "all");
-        for (number, line) in (1..).zip(source.text().lines().map(str::trim)) {
+        let mut budget = Budget::default();
+        for (number, line) in source.lines() {
+            let line = line.trim();
             if let Some(name) = heading(line) {
                 section = name;
             } else if !line.is_empty() && !line.starts_with(['#', ';']) {
                 // The line is not shown, because it may hold a password.
                 inventory
-                    .add_line(section, line)
+                    .add_line(section, line, &mut budget)
                     .map_err(|problem| source.error(0..0, format!("line {number}: {problem}")))?;
             }
         }
         Ok(inventory)
     }
 
-    fn add_line(&mut self, section: &str, line: &str) -> Result<(), String> {
+    fn add_line(&mut self, section: &str, line: &str, budget: &mut Budget) -> Result<(), String> {
         let words = || shlex::split(line).ok_or("a quote is not closed");
         match section.split_once(':') {
-            Some((group, "vars")) => self.add_variables(group, &assignment(line)?),
+            Some((group, "vars")) => self.add_variables(group, &assignment(line, budget)?),
             Some((group, "children")) => words()?
                 .iter()
                 .take(1)
@@ -71,7 +101,7 @@ impl Inventory {
             None => {
                 let (words, mut variables) = (words()?, Tree::default());
                 for word in words.iter().skip(1) {
-                    variables.overlay(&assignment(word)?);
+                    variables.overlay(&assignment(word, budget)?);
                 }
                 self.add_host(
                     section,
@@ -126,22 +156,26 @@ impl Inventory {
 
     /// `pattern` may have ranges, and a port.
     pub fn add_host(&mut self, group: &str, pattern: &str, variables: &Tree) -> Result<(), String> {
-        for name in expand(pattern)? {
+        let names = expand(pattern)?;
+        let each = MENTION + group.len() + 5 * variables.weight();
+        self.copied.add(names.len() * each)?;
+        for name in names {
             let (name, port) = match name.split_once(':') {
                 Some((name, port)) if port.parse::<u16>().is_ok() => (name, Some(port)),
                 _ => (&*name, None),
             };
-            let at = self
-                .hosts
-                .iter()
-                .position(|host| host.name == name)
-                .unwrap_or_else(|| {
-                    self.hosts.push(Host {
-                        name: name.to_owned(),
-                        ..Host::default()
-                    });
-                    self.hosts.len() - 1
+            let at = *self
+                .places
+                .entry(name.to_owned())
+                .or_insert(self.hosts.len());
+            if at == HOSTS {
+                return Err(too_many_hosts());
+            } else if at == self.hosts.len() {
+                self.hosts.push(Host {
+                    name: name.to_owned(),
+                    ..Host::default()
                 });
+            }
             let host = &mut self.hosts[at];
             host.groups.insert(group.to_owned());
             port.inspect(|&port| {
@@ -155,126 +189,89 @@ impl Inventory {
 
     /// Each host with all its groups and variables, those of `group_vars` and `host_vars` beside the file included.
     pub fn resolve(&self, source: &Source) -> Result<Vec<Host>, Error> {
-        let mut group_files = BTreeMap::new();
-        let mut hosts = self.hosts.clone();
-        for host in &mut hosts {
-            let (groups, mut variables) = (self.lineage(host), Tree::default());
-            for group in groups.iter().filter_map(|name| self.groups.get(name)) {
-                variables.overlay(&group.variables);
-            }
-            for name in &groups {
-                if !group_files.contains_key(name) {
-                    group_files.insert(
-                        name.clone(),
-                        variable_files::read(&source.resolve("group_vars"), name)?,
+        let excess = |problem| source.error(0..0, problem);
+        let (mut tally, mut budget) = (Tally::default(), Budget::default());
+        let (mut ranked, mut lineages) = (HashMap::new(), Vec::new());
+        for host in &self.hosts {
+            let own = host.groups.iter().map(String::as_str);
+            let mut lineage = self.ancestors(own, &mut tally).map_err(excess)?;
+            for &name in &lineage {
+                if !ranked.contains_key(name) {
+                    let depth = self.ancestors([name], &mut tally).map_err(excess)?.len();
+                    let files =
+                        variable_files::read(&source.resolve("group_vars"), name, &mut budget)?;
+                    let inline = self.groups.get(name).map_or(0, |it| it.variables.weight());
+                    let weight = inline + files.weight() + name.len();
+                    ranked.insert(
+                        name,
+                        Ranked {
+                            depth,
+                            files,
+                            weight,
+                        },
                     );
                 }
-                variables.overlay(&group_files[name]);
+                tally.add(ranked[name].weight).map_err(excess)?;
             }
-            variables.overlay(&host.variables);
-            variables.overlay(&variable_files::read(
-                &source.resolve("host_vars"),
-                &host.name,
-            )?);
-            (host.groups, host.variables) = (groups.into_iter().collect(), variables);
+            // Each after those that it outranks: by depth, then by name.
+            lineage.sort_by_key(|name| (ranked[name].depth, *name));
+            lineages.push(lineage);
         }
-        Ok(hosts)
+        let complete = |(host, lineage): (&Host, Vec<&str>)| {
+            let inline = lineage.iter().filter_map(|&name| self.groups.get(name));
+            let own_files =
+                variable_files::read(&source.resolve("host_vars"), &host.name, &mut budget)?;
+            let mut variables = Tree::default();
+            inline
+                .map(|group| &group.variables)
+                .chain(lineage.iter().map(|name| &ranked[name].files))
+                .chain([&host.variables, &own_files])
+                .for_each(|layer| variables.overlay(layer));
+            Ok(Host {
+                name: host.name.clone(),
+                groups: lineage.into_iter().map(str::to_owned).collect(),
+                variables,
+            })
+        };
+        self.hosts.iter().zip(lineages).map(complete).collect()
     }
 
-    /// A host's groups, each after those that it outranks: by depth, then by name.
-    fn lineage(&self, host: &Host) -> Vec<String> {
-        let mut groups = Vec::from_iter(
-            self.ancestors(
-                host.groups
-                    .iter()
-                    .cloned()
-                    .chain(["all".to_owned()])
-                    .collect(),
-            ),
-        );
-        groups.sort_by_key(|name| {
-            (
-                name != "all",
-                self.ancestors([name.clone(), "all".to_owned()].into())
-                    .len(),
-            )
-        });
-        groups
-    }
-
-    fn ancestors(&self, mut found: BTreeSet<String>) -> BTreeSet<String> {
+    /// These groups, `all`, and every group above them.
+    fn ancestors<'a>(
+        &'a self,
+        groups: impl IntoIterator<Item = &'a str>,
+        tally: &mut Tally,
+    ) -> Result<Vec<&'a str>, String> {
+        let mut found = BTreeSet::from_iter(groups.into_iter().chain(["all"]));
         let mut pending = Vec::from_iter(found.clone());
         while let Some(name) = pending.pop() {
-            let parents = self
-                .groups
-                .get(&name)
-                .into_iter()
-                .flat_map(|group| &group.parents);
-            pending.extend(
-                parents
-                    .filter(|&parent| found.insert(parent.clone()))
-                    .cloned(),
-            );
+            let parents = self.groups.get(name).into_iter().flat_map(|it| &it.parents);
+            tally.add(3 * (1 + parents.clone().count()))?;
+            pending.extend(parents.map(String::as_str).filter(|&it| found.insert(it)));
         }
-        found
+        Ok(Vec::from_iter(found))
     }
 }
 
+/// A group that some host is in.
+struct Ranked {
+    depth: usize,
+    /// Its variables in `group_vars`.
+    files: Tree,
+    weight: usize,
+}
+
 /// `key=value`, where a list or a table is written as Python writes it.
-fn assignment(text: &str) -> Result<Tree, &'static str> {
+fn assignment(text: &str, budget: &mut Budget) -> Result<Tree, String> {
     let (key, value) = text
         .split_once('=')
         .ok_or("expected key=value, as in an Ansible inventory")?;
     let value = value.trim();
     let is_literal = value.starts_with(['[', '{', '"', '\'']) && !value.contains("{{");
-    let literal = is_literal
-        .then(|| yaml_serde::from_str(value).ok())
-        .flatten();
-    Ok(Tree::of(key.trim(), literal.unwrap_or(value.into())))
-}
-
-/// Every name that `node[01:20]`, `db-[a:c]` or `node[1:9:2]` stands for.
-pub fn expand(pattern: &str) -> Result<Vec<String>, String> {
-    let Some((before, (range, after))) = pattern
-        .split_once('[')
-        .and_then(|(before, rest)| Some((before, rest.split_once(']')?)))
-    else {
-        return Ok(vec![pattern.to_owned()]);
+    let literal = match is_literal.then(|| yaml::documents(value, budget)) {
+        Some(Ok(documents)) => documents.into_iter().next(),
+        None | Some(Err(yaml::Error::Invalid(_))) => None,
+        Some(Err(excess)) => return Err(excess.to_string()),
     };
-    let (values, endings) = (values(range).unwrap_or_default(), expand(after)?);
-    if !(1..MAX_HOSTS as usize).contains(&(values.len() * endings.len())) {
-        return Err(format!(
-            "{pattern} is not a rising range of fewer than {MAX_HOSTS} hosts"
-        ));
-    }
-    Ok(values
-        .iter()
-        .flat_map(|value| {
-            endings
-                .iter()
-                .map(move |ending| format!("{before}{value}{ending}"))
-        })
-        .collect())
-}
-
-fn values(range: &str) -> Option<Vec<String>> {
-    let (first, rest) = range.split_once(':')?;
-    let (last, step) = rest.split_once(':').unwrap_or((rest, "1"));
-    let step = step.parse().ok().filter(|&step| step > 0)?;
-    if let (Ok(from), Ok(to)) = (first.parse::<u32>(), last.parse()) {
-        let numbers = (from..=to).step_by(step).take(MAX_HOSTS as usize);
-        return Some(
-            numbers
-                .map(|number| format!("{number:0width$}", width = first.len().min(10)))
-                .collect(),
-        );
-    }
-    let letters = first.parse::<char>().ok()?..=last.parse().ok()?;
-    Some(
-        letters
-            .step_by(step)
-            .take(MAX_HOSTS as usize)
-            .map(String::from)
-            .collect(),
-    )
+    Ok(Tree::of(key.trim(), literal.unwrap_or(value.into())))
 }

@@ -2,17 +2,16 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    fmt,
     path::Path,
 };
 
 use kbundle_bundles::Platform;
-use serde::Serialize;
 
-use super::{cluster_name, tree::Tree};
+use super::{cluster_name, reason::Reason, tree::Tree};
 use crate::{
     Error, Source,
-    inventory::{Destination, Inventory, Role},
+    inventory::{self, Destination, Inventory, Role},
+    limits::{HOSTS, SETTINGS},
     manifest::KubernetesVersion,
 };
 
@@ -26,45 +25,16 @@ pub struct Draft {
     pub kubernetes: Option<String>,
     pub platforms: BTreeSet<Platform>,
     pub left: BTreeMap<Reason, BTreeSet<String>>,
+    /// The text of an audit policy, if the cluster kept an audit log.
+    pub audit_policy: Option<String>,
     /// The control planes that were workers too.
     working_control_planes: usize,
+    /// The hosts so far, with a role or without, and the size of their settings.
+    listed: (usize, usize),
 }
 
-/// Why a setting was not carried over.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Reason {
-    NoRole,
-    Etcd,
-    Schedule,
-    Version,
-    Addon,
-    Secret,
-    Value,
-    Unknown,
-}
-
-impl fmt::Display for Reason {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::NoRole => "hosts that are neither control plane nor worker",
-            Self::Etcd => {
-                "etcd's place, since kbundle runs it on every control plane and nowhere else"
-            }
-            Self::Schedule => {
-                "control planes that were workers too, since all run pods or none does"
-            }
-            Self::Version => "a Kubernetes version that kbundle does not support",
-            Self::Addon => "networks and applications: add each as an [[addon]] in kbundle.toml",
-            Self::Secret => {
-                "passwords and keys: kbundle asks, or reads a variable or a file named under [ssh]"
-            }
-            Self::Value => "templates, relative paths, and values that kbundle does not accept",
-            Self::Unknown => {
-                "other settings: [merge] in hosts.toml takes any of kubeadm's or the kubelet's"
-            }
-        })
-    }
+pub fn too_many_hosts() -> String {
+    format!("it is over the limit of {HOSTS} hosts; check its ranges")
 }
 
 /// The roles that a host had.
@@ -82,31 +52,8 @@ impl Draft {
     }
 
     pub fn leave_rest(&mut self, tree: &Tree) {
-        for path in tree.remaining() {
-            let key = path
-                .rsplit('.')
-                .next()
-                .unwrap_or_default()
-                .to_lowercase()
-                .replace('_', "");
-            let is_secret = [
-                "pass",
-                "passwd",
-                "password",
-                "pkdata",
-                "privatekey",
-                "privatekeycontent",
-            ]
-            .iter()
-            .any(|it| key.ends_with(it));
-            self.leave(
-                if is_secret {
-                    Reason::Secret
-                } else {
-                    Reason::Unknown
-                },
-                path,
-            );
+        for setting in tree.remaining() {
+            self.leave(Reason::for_dropping(&setting), setting.path);
         }
     }
 
@@ -157,6 +104,17 @@ impl Draft {
         }
     }
 
+    pub fn set_all_hosts(&mut self, key: &'static str, from: Tree) {
+        let mut shared = Settings::new();
+        if from.weight() > 10 {
+            return self.leave(Reason::Value, from.path);
+        }
+        self.set_host(&mut shared, key, from);
+        for host in &mut self.hosts {
+            host.extend(shared.clone());
+        }
+    }
+
     /// Keeps a value if the inventory's own reader takes it.
     fn checked(
         &mut self,
@@ -197,6 +155,17 @@ impl Draft {
         roles: Roles,
         source: &Source,
     ) -> Result<(), Error> {
+        self.listed.0 += 1;
+        self.listed.1 += inventory::size(&host);
+        if self.listed.0 > HOSTS {
+            return Err(source.error(0..0, too_many_hosts()));
+        } else if self.listed.1 > 4 * SETTINGS {
+            let message = format!(
+                "its hosts' settings are over the limit of {} MiB in all; convert it with fewer labels",
+                (4 * SETTINGS) >> 20
+            );
+            return Err(source.error(0..0, message));
+        }
         let label = host
             .get("name")
             .and_then(toml::Value::as_str)
@@ -251,12 +220,13 @@ impl Draft {
     pub fn finish(mut self, source: &Source) -> Result<Self, Error> {
         // sealos may list a node a second time, for its registry.
         if let Some(idle) = self.left.get_mut(&Reason::NoRole) {
-            idle.retain(|label| {
-                !self
-                    .hosts
-                    .iter()
-                    .any(|host| host.get("address").and_then(toml::Value::as_str) == Some(label))
-            });
+            let addresses = self
+                .hosts
+                .iter()
+                .filter_map(|it| it.get("address")?.as_str());
+            for address in addresses {
+                idle.remove(address);
+            }
         }
         self.left.retain(|_, what| !what.is_empty());
         let is_worker = |host: &Settings| {

@@ -10,9 +10,9 @@ const IDENTITY: [&str; 3] = ["name", "address", "node-ip"];
 pub fn render(draft: &Draft) -> String {
     let mut hosts = draft.hosts.clone();
     let ssh = take_shared_ssh(&mut hosts);
-    let mut text =
-        "# Where the bundle goes. Check it with `kbundle apply BUNDLE --dry-run`.\nschema = 1\n"
-            .to_owned();
+    let mut text = "# Where the bundle goes. Check it with `kbundle apply cluster.kb --dry-run`.\n\
+         # A new cluster encrypts its Secrets at rest, with no setting here.\nschema = 1\n"
+        .to_owned();
     for (heading, settings) in [("[cluster]", &draft.cluster), ("[ssh]", &ssh)] {
         if !settings.is_empty() {
             text += &table(heading, settings);

@@ -1,25 +1,31 @@
 //! KubeKey's configuration: the `Cluster` of versions 1 to 3, or the `Inventory` of version 4.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::{
-    ansible::{self, expand},
-    draft::{Draft, Reason, Roles, Settings},
+    ansible,
+    audit::Audit,
+    draft::{Draft, Roles, Settings, too_many_hosts},
     kubespray,
+    patterns::expand,
+    reason::Reason,
     tree::Tree,
 };
-use crate::{Error, Source, inventory::API_PORT};
+use crate::{Error, Source, inventory::API_PORT, limits::HOSTS, yaml::Budget};
 
 pub const GROUP: &str = "kubekey.kubesphere.io";
 
 pub fn convert(documents: Vec<Tree>, source: &Source) -> Result<Draft, Error> {
-    let (mut draft, mut others) = (None, Vec::new());
+    let (mut draft, mut config, mut others) = (None, None, Vec::new());
+    let mut needs_config = false;
     for mut document in documents.into_iter().filter(|it| !it.is_empty()) {
         match document.take_kind().as_str() {
             "Cluster" if draft.is_none() => draft = Some(cluster(document, source)?),
             "Inventory" if draft.is_none() => {
-                draft = Some(kubespray::convert(inventory(document, source)?, source)?)
+                draft = Some(kubespray::convert(inventory(document, source)?, source)?);
+                needs_config = true;
             }
+            "Config" if config.is_none() => config = Some(document),
             kind => others.push(format!("the {kind} document")),
         }
     }
@@ -32,7 +38,62 @@ pub fn convert(documents: Vec<Tree>, source: &Source) -> Result<Draft, Error> {
     others
         .into_iter()
         .for_each(|it| draft.leave(Reason::Unknown, it));
+    if needs_config && config.is_none() {
+        config = config_beside(source, &mut draft);
+    }
+    config.into_iter().for_each(|it| settings(&mut draft, it));
     Ok(draft)
+}
+
+/// Version 4 keeps its settings in `config.yaml`, or in `config-VERSION.yaml` as `kk create config` names it.
+fn config_beside(source: &Source, draft: &mut Draft) -> Option<Tree> {
+    let entries = std::fs::read_dir(source.resolve(".")).ok()?;
+    let names = entries.filter_map(|it| it.ok()?.file_name().into_string().ok());
+    let mut names = BTreeSet::from_iter(names.filter(|name| {
+        name.starts_with("config") && (name.ends_with(".yaml") || name.ends_with(".yml"))
+    }));
+    let name = match names.take("config.yaml") {
+        Some(name) => name,
+        None if names.len() < 2 => names.pop_first()?,
+        None => {
+            for name in names {
+                draft.leave(
+                    Reason::Important,
+                    format!("{name}: to have it read, name it config.yaml"),
+                );
+            }
+            return None;
+        }
+    };
+    let documents = Source::read(&source.resolve(&name))
+        .and_then(|file| Tree::documents(&file, &mut Budget::default()));
+    match documents {
+        Ok(documents) => documents
+            .into_iter()
+            .filter(|it| it.api_group() == GROUP)
+            .find_map(|mut it| (it.take_kind() == "Config").then_some(it)),
+        Err(error) => {
+            draft.leave(Reason::Important, error.to_string());
+            None
+        }
+    }
+}
+
+/// What a `Config` of version 4 says. It outranks the inventory's variables.
+fn settings(draft: &mut Draft, mut config: Tree) {
+    let mut spec = config.take("spec");
+    draft.set_kubernetes(spec.take_any(&["kubernetes.kube_version", "kube_version"]));
+    for (key, from) in [
+        ("api-name", "kubernetes.control_plane_endpoint.host"),
+        ("pod-cidr", "cni.pod_cidr"),
+        ("service-cidr", "cni.service_cidr"),
+        ("etcd.data-dir", "etcd.env.data_dir"),
+    ] {
+        draft.set_cluster(key, spec.take(from));
+    }
+    draft.set_all_hosts("dirs.containerd", spec.take("cri.containerd.data_root"));
+    kubespray::network(draft, spec.take("cni.type"));
+    draft.leave_rest(&spec);
 }
 
 fn cluster(mut document: Tree, source: &Source) -> Result<Draft, Error> {
@@ -46,8 +107,14 @@ fn cluster(mut document: Tree, source: &Source) -> Result<Draft, Error> {
         ("kube-proxy", "kubernetes.proxyMode"),
         ("pod-cidr", "network.kubePodsCIDR"),
         ("service-cidr", "network.kubeServiceCIDR"),
+        ("etcd.data-dir", "etcd.dataDir"),
     ] {
         draft.set_cluster(key, spec.take(from));
+    }
+    let audit = spec.take("kubernetes.audit.enabled");
+    match audit.switch() {
+        Some(true) => Audit::default().carry_over(&mut draft),
+        _ => draft.leave_rest(&audit),
     }
     let sans = spec.take("kubernetes.apiserverCertExtraSans");
     endpoint(&mut draft, spec.take("controlPlaneEndpoint"), sans);
@@ -63,6 +130,8 @@ fn cluster(mut document: Tree, source: &Source) -> Result<Draft, Error> {
         draft.leave(Reason::Etcd, etcd.path);
     }
     hosts(&mut draft, &mut spec, source)?;
+    draft.set_all_hosts("kubelet-args.max-pods", spec.take("kubernetes.maxPods"));
+    draft.set_all_hosts("dirs.containerd", spec.take("registry.containerdDataDir"));
     draft.leave_rest(&spec);
     draft.finish(source)
 }
@@ -79,9 +148,7 @@ fn endpoint(draft: &mut Draft, mut endpoint: Tree, mut sans: Tree) {
     match (address.text(), domain.text()) {
         // Only KubeKey's own entry in /etc/hosts gave the domain this address. Clients may use it all the same.
         (Some(host), name) if !is_internal => {
-            let mut names = Vec::from_iter(sans.clone().items().into_iter().map(|it| it.value));
-            names.extend(name.map(Into::into).filter(|it| !names.contains(it)));
-            sans = sans.with(names);
+            sans = kubespray::with_item(sans, name);
             draft.set_cluster("endpoint", address.with(kubespray::with_port(&host, &port)))
         }
         (_, Some(host)) if is_in_dns => {
@@ -100,18 +167,25 @@ fn endpoint(draft: &mut Draft, mut endpoint: Tree, mut sans: Tree) {
 }
 
 fn hosts(draft: &mut Draft, spec: &mut Tree, source: &Source) -> Result<(), Error> {
-    let mut members = BTreeMap::<String, Vec<String>>::new();
+    let mut members = BTreeMap::<String, Vec<&str>>::new();
+    let mut mentions = 0;
     for (role, names) in spec.take("roleGroups").entries() {
-        if !["master", "control-plane", "worker", "etcd"].contains(&&*role) {
+        let known = ["master", "control-plane", "worker", "etcd"]
+            .into_iter()
+            .find(|&it| it == role);
+        if known.is_none() {
             draft.leave_rest(&names);
         }
         for pattern in names.texts() {
             for name in expand(&pattern).map_err(|problem| source.error(0..0, problem))? {
-                members.entry(name).or_default().push(role.clone());
+                mentions += 1;
+                if mentions > 5 * HOSTS {
+                    return Err(source.error(0..0, too_many_hosts()));
+                }
+                members.entry(name).or_default().extend(known);
             }
         }
     }
-    let max_pods = spec.take("kubernetes.maxPods");
     for mut entry in spec.take("hosts").items() {
         let mut host = Settings::from([("ssh.user", "root".into())]);
         let (name, internal) = (entry.take("name"), entry.take("internalAddress"));
@@ -123,7 +197,7 @@ fn hosts(draft: &mut Draft, spec: &mut Tree, source: &Source) -> Result<(), Erro
         let its_roles = members
             .remove(&name.text().unwrap_or_default())
             .unwrap_or_default();
-        let is = |role: &str| its_roles.iter().any(|it| it == role);
+        let is = |role: &str| its_roles.contains(&role);
         let roles = Roles {
             control_plane: is("master") || is("control-plane"),
             worker: is("worker"),
@@ -132,7 +206,6 @@ fn hosts(draft: &mut Draft, spec: &mut Tree, source: &Source) -> Result<(), Erro
         for (key, from) in [
             ("name", name),
             ("node-ip", internal),
-            ("kubelet-args.max-pods", max_pods.clone()),
             ("labels", entry.take("labels")),
             ("ssh.user", entry.take("user")),
             ("ssh.port", entry.take("port")),

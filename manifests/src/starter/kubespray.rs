@@ -4,7 +4,9 @@ use std::net::IpAddr;
 
 use super::{
     ansible::{Host, Inventory},
-    draft::{Draft, Reason, Roles, Settings},
+    audit::Audit,
+    draft::{Draft, Roles, Settings},
+    reason::Reason,
     tree::Tree,
 };
 use crate::{
@@ -27,6 +29,7 @@ const KEY: [&str; 3] = [
     "ansible_private_key_file",
     "connector.private_key",
 ];
+const CONTAINERD_DATA: [&str; 2] = ["containerd_storage_dir", "cri.containerd.data_root"];
 /// kbundle needs no telling: it has no Python, uses sudo when it must, and names members as kubeadm does.
 const NEEDLESS: [&str; 3] = [
     "ansible_python_interpreter",
@@ -49,6 +52,8 @@ pub fn convert(mut inventory: Inventory, source: &Source) -> Result<Draft, Error
     let jump = bastions.next();
     bastions.for_each(|spare| draft.leave(Reason::NoRole, spare.name));
     let jump = jump.map_or_else(Tree::default, |it| through(&mut draft, it, &leader));
+    let mut shared = Settings::new();
+    draft.set_host(&mut shared, "ssh.jump", jump);
     for (at, mut host) in hosts.into_iter().enumerate() {
         let roles = Roles {
             control_plane: is_in(&host, &CONTROL_PLANES),
@@ -64,7 +69,7 @@ pub fn convert(mut inventory: Inventory, source: &Source) -> Result<Draft, Error
             false => cluster(&mut Draft::default(), &mut host.variables),
         }
         let mut settings = settings(&mut draft, &mut host);
-        draft.set_host(&mut settings, "ssh.jump", jump.clone());
+        settings.extend(shared.clone());
         let connection = host
             .variables
             .take_any(&["ansible_connection", "connector.type"])
@@ -183,6 +188,7 @@ fn settings(
         ("labels", variables.take("node_labels")),
         ("taints", variables.take("node_taints")),
         ("kubelet-args.max-pods", variables.take("kubelet_max_pods")),
+        ("dirs.containerd", variables.take_any(&CONTAINERD_DATA)),
         ("ssh.user", variables.take_any(&USER)),
         ("ssh.port", variables.take_any(&PORT)),
         ("ssh.key", variables.take_any(&KEY)),
@@ -190,10 +196,8 @@ fn settings(
         draft.set_host(&mut settings, key, from);
     }
     variables.take_any(&NEEDLESS);
-    let becomes = variables.take("ansible_become_user");
-    if becomes.text().as_deref() != Some("root") {
-        draft.leave_rest(&becomes);
-    }
+    drop_if(draft, variables.take("ansible_become_user"), "root");
+    drop_if(draft, variables.take("ansible_become_method"), "sudo");
     let known = [&STRUCTURAL[..], &CONTROL_PLANES, &WORKERS].concat();
     let own: Vec<_> = groups
         .iter()
@@ -206,8 +210,15 @@ fn settings(
     settings
 }
 
+/// Lists a setting unless it has the value that kbundle has anyway.
+fn drop_if(draft: &mut Draft, setting: Tree, same: &str) {
+    if setting.clone().texts() != [same] {
+        draft.leave_rest(&setting);
+    }
+}
+
 fn cluster(draft: &mut Draft, variables: &mut Tree) {
-    draft.set_kubernetes(variables.take("kube_version"));
+    draft.set_kubernetes(variables.take_any(&["kube_version", "kubernetes.kube_version"]));
     // Kubespray's `dns_domain` is the cluster's name, unless it is set to more than a reference to that.
     let (name, domain) = (variables.take("cluster_name"), variables.take("dns_domain"));
     let is_reference = |text: String| text.replace(' ', "") == "{{cluster_name}}";
@@ -218,24 +229,105 @@ fn cluster(draft: &mut Draft, variables: &mut Tree) {
         ("pod-cidr", "kube_pods_subnet"),
         ("service-cidr", "kube_service_addresses"),
         ("kube-proxy", "kube_proxy_mode"),
-        ("cert-sans", "supplementary_addresses_in_ssl_keys"),
+        ("etcd.data-dir", "etcd_data_dir"),
     ] {
         draft.set_cluster(key, variables.take(from));
     }
-    let address = variables.take("loadbalancer_apiserver.address");
-    if let Some(host) = draft.text_of(&address) {
-        let port = variables.take("loadbalancer_apiserver.port");
-        let port = if port.is_empty() {
-            Some(API_PORT.to_string())
-        } else {
-            draft.text_of(&port)
-        };
-        match port {
-            Some(port) => draft.set_cluster("endpoint", address.with(with_port(&host, &port))),
-            None => draft.leave(Reason::Value, address.path),
-        }
-    }
+    endpoint(draft, variables);
+    encryption(draft, variables);
+    audit(draft, variables);
     network(draft, variables.take("kube_network_plugin"));
+}
+
+fn endpoint(draft: &mut Draft, variables: &mut Tree) {
+    let mut sans = variables.take("supplementary_addresses_in_ssl_keys");
+    let name = variables.take("apiserver_loadbalancer_domain_name");
+    let address = variables.take("loadbalancer_apiserver.address");
+    let port = variables.take("loadbalancer_apiserver.port");
+    let is_ip = name.text().is_some_and(|it| it.parse::<IpAddr>().is_ok());
+    let balancer = match (address.is_empty(), port.is_empty()) {
+        (true, true) if !is_ip => {
+            draft.set_cluster("api-name", name);
+            Tree::default()
+        }
+        (true, false) => name,
+        // Kubespray gives the name this address in /etc/hosts. Clients may use it all the same.
+        _ => {
+            let name = draft.text_of(&name);
+            sans = with_item(sans, name);
+            address
+        }
+    };
+    draft.set_cluster("cert-sans", sans);
+    let Some(host) = draft.text_of(&balancer) else {
+        return draft.leave_rest(&port);
+    };
+    let port = match port.is_empty() {
+        true => Some(API_PORT.to_string()),
+        false => draft.text_of(&port),
+    };
+    match port {
+        Some(port) => draft.set_cluster("endpoint", balancer.with(with_port(&host, &port))),
+        None => draft.leave(Reason::Value, balancer.path),
+    }
+}
+
+/// A list that has the item too.
+pub fn with_item(list: Tree, item: Option<String>) -> Tree {
+    let mut items = Vec::from_iter(list.clone().items().into_iter().map(|it| it.value));
+    items.extend(item.map(Into::into).filter(|it| !items.contains(it)));
+    list.with(items)
+}
+
+/// A new cluster encrypts its Secrets with secretbox anyway.
+fn encryption(draft: &mut Draft, variables: &mut Tree) {
+    variables.take("kube_encrypt_secret_data");
+    drop_if(
+        draft,
+        variables.take("kube_encryption_algorithm"),
+        "secretbox",
+    );
+    drop_if(
+        draft,
+        variables.take("kube_encryption_resources"),
+        "secrets",
+    );
+}
+
+fn audit(draft: &mut Draft, variables: &mut Tree) {
+    let switch = variables.take("kubernetes_audit");
+    if switch.switch() != Some(true) {
+        return draft.leave_rest(&switch);
+    }
+    // The path is in the API server's container, where this directory of the host is mounted.
+    let (inside, directory) = (
+        variables.take("audit_log_path"),
+        variables.take("audit_log_hostpath"),
+    );
+    let file = draft.text_of(&inside);
+    let path = match file.as_ref().and_then(|it| it.rsplit('/').next()) {
+        Some("-") => "-".to_owned(),
+        file => format!(
+            "{}/{}",
+            draft
+                .text_of(&directory)
+                .as_deref()
+                .unwrap_or("/var/log/kubernetes/audit")
+                .trim_end_matches('/'),
+            file.unwrap_or("kube-apiserver-audit.log")
+        ),
+    };
+    let retention = [
+        "audit_log_maxage",
+        "audit_log_maxbackups",
+        "audit_log_maxsize",
+    ];
+    Audit {
+        path: inside.with(path),
+        retention: retention.map(|it| variables.take(it)),
+        rules: variables.take("audit_policy_custom_rules"),
+    }
+    .carry_over(draft);
 }
 
 pub fn network(draft: &mut Draft, plugin: Tree) {

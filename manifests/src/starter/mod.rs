@@ -1,11 +1,14 @@
 //! The files that `kbundle init` writes: blank ones, or ones made from another installer's inventory.
 
 mod ansible;
+mod audit;
 mod cluster_name;
 mod draft;
 mod hosts_text;
 mod kubekey;
 mod kubespray;
+mod patterns;
+mod reason;
 mod sealos;
 #[cfg(test)]
 mod tests;
@@ -18,11 +21,11 @@ use std::{
 };
 
 use draft::Draft;
-pub use draft::Reason;
 use kbundle_bundles::Platform;
+pub use reason::Reason;
 use tree::Tree;
 
-use crate::{Error, Source, inventory::Inventory};
+use crate::{Error, Source, inventory::Inventory, yaml::Budget};
 
 /// The newest release but one: it has had its first fixes, and is supported for longest among those that have.
 pub const KUBERNETES: &str = "1.36";
@@ -31,6 +34,8 @@ pub struct Starter {
     pub kubernetes: String,
     pub platforms: BTreeSet<Platform>,
     pub inventory: String,
+    /// The name and text of each file that the inventory refers to.
+    pub files: Vec<(&'static str, String)>,
     /// The settings that were not carried over. Their values are never repeated.
     pub left: BTreeMap<Reason, BTreeSet<String>>,
 }
@@ -49,6 +54,7 @@ impl Starter {
             kubernetes: KUBERNETES.to_owned(),
             platforms: [platform].into(),
             inventory: inventory.replace("{name}", &cluster_name::unique(stem)),
+            files: Vec::new(),
             left: BTreeMap::new(),
         }
     }
@@ -57,10 +63,9 @@ impl Starter {
     pub fn converted(source: &Source) -> Result<Self, Error> {
         let mut draft = read_any(source)?;
         draft.name_the_cluster();
-        let inventory = hosts_text::render(&draft);
         Inventory::parse(&Source::from_bytes(
             Path::new("hosts.toml"),
-            inventory.as_bytes(),
+            hosts_text::render(&draft).as_bytes(),
         )?)
         .map_err(|error| {
             // The place is in a file that is never written.
@@ -68,11 +73,24 @@ impl Starter {
             let cause = error.lines().next().and_then(|it| it.split_once(": "));
             source.error(0..0, cause.map_or(&*error, |(_, cause)| cause))
         })?;
+        // Only now, because the reader would look for this file.
+        let files = Vec::from_iter(draft.audit_policy.take().map(|it| (audit::POLICY_FILE, it)));
+        if !files.is_empty() {
+            draft
+                .cluster
+                .insert("api-server.files", audit::mounted_files());
+        }
+        if draft.kubernetes.is_none() {
+            let none = || ["none was found".to_owned()].into();
+            draft.left.entry(Reason::Version).or_insert_with(none);
+        }
+        let inventory = hosts_text::render(&draft);
         let is_amd64 = draft.platforms.is_empty().then_some(Platform::Amd64);
         Ok(Self {
             kubernetes: draft.kubernetes.unwrap_or(KUBERNETES.to_owned()),
             platforms: draft.platforms.into_iter().chain(is_amd64).collect(),
             inventory,
+            files,
             left: draft.left,
         })
     }
@@ -105,10 +123,11 @@ version = {kubernetes}
 }
 
 fn read_any(source: &Source) -> Result<Draft, Error> {
-    if ansible::is_ini(source.text()) {
+    source.check_size()?;
+    if ansible::is_ini(source) {
         return kubespray::convert(ansible::Inventory::from_ini(source)?, source);
     }
-    let documents = Tree::documents(source)?;
+    let documents = Tree::documents(source, &mut Budget::default())?;
     let has = |group: &str| documents.iter().any(|it| it.api_group() == group);
     if has(sealos::GROUP) {
         sealos::convert(documents, source)

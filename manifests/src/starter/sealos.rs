@@ -3,13 +3,12 @@
 use std::net::Ipv4Addr;
 
 use super::{
-    draft::{Draft, Reason, Roles, Settings},
+    audit::Audit,
+    draft::{Draft, Roles, Settings},
+    reason::Reason,
     tree::Tree,
 };
-use crate::{
-    Error, Source,
-    inventory::{MAX_HOSTS, Role},
-};
+use crate::{Error, Source, inventory::Role, limits::RANGE};
 
 pub const GROUP: &str = "apps.sealos.io";
 const KUBERNETES_IMAGES: [&str; 3] = ["kubernetes", "kubernetes-crio", "kubernetes-docker"];
@@ -27,10 +26,12 @@ pub fn convert(documents: Vec<Tree>, source: &Source) -> Result<Draft, Error> {
                     ("service-cidr", "networking.serviceSubnet"),
                     ("dns-domain", "networking.dnsDomain"),
                     ("cert-sans", "apiServer.certSANs"),
+                    ("etcd.data-dir", "etcd.local.dataDir"),
                 ] {
                     draft.set_cluster(key, document.take(from));
                 }
                 draft.set_kubernetes(document.take("kubernetesVersion"));
+                audit(&mut draft, &mut document);
             }
             "KubeProxyConfiguration" => {
                 document.path = "KubeProxyConfiguration".to_owned();
@@ -86,6 +87,25 @@ fn cluster(draft: &mut Draft, document: &mut Tree, source: &Source) -> Result<()
     Ok(())
 }
 
+fn audit(draft: &mut Draft, configuration: &mut Tree) {
+    let mut flag = |name: &str| configuration.take(&format!("apiServer.extraArgs.audit-{name}"));
+    let (path, policy) = (flag("log-path"), flag("policy-file"));
+    let retention = ["log-maxage", "log-maxbackup", "log-maxsize"].map(flag);
+    if retention
+        .iter()
+        .chain([&path, &policy])
+        .any(|it| !it.is_empty())
+    {
+        let rules = Tree::default();
+        Audit {
+            path,
+            retention,
+            rules,
+        }
+        .carry_over(draft);
+    }
+}
+
 fn login(draft: &mut Draft, host: &mut Settings, mut ssh: Tree) {
     for (key, from) in [
         ("ssh.user", "user"),
@@ -105,12 +125,10 @@ fn addresses(text: String) -> Vec<String> {
     let range: Vec<Ipv4Addr> = ends
         .into_iter()
         .flat_map(|(first, last): (Ipv4Addr, _)| first..=last)
-        .take(MAX_HOSTS as usize)
+        .take(RANGE + 1)
         .collect();
     match range.len() {
-        length if (1..MAX_HOSTS as usize).contains(&length) => {
-            range.iter().map(Ipv4Addr::to_string).collect()
-        }
+        length if (1..=RANGE).contains(&length) => range.iter().map(Ipv4Addr::to_string).collect(),
         _ => vec![text],
     }
 }

@@ -76,6 +76,12 @@ fn a_clusterfile() {
         text,
         r#"[cluster]
 name = "cluster-XXXXXX"
+api-server.args.audit-log-maxage = "7"
+api-server.args.audit-log-maxbackup = "10"
+api-server.args.audit-log-maxsize = "100"
+api-server.args.audit-log-path = "/var/log/kubernetes/audit/audit.log"
+api-server.args.audit-policy-file = "/etc/kubernetes/audit-policy/policy.yaml"
+api-server.files = [{ from = "audit-policy.yaml", to = "/etc/kubernetes/audit-policy/policy.yaml" }]
 cert-sans = ["api.example.com"]
 pod-cidr = "100.64.0.0/17"
 
@@ -100,10 +106,11 @@ role = "worker"
 ssh.port = 2222
 ssh.user = "ops"
 
+Important: the former audit policy: audit-policy.yaml logs only metadata
 Addon: labring/cilium:v1.16.2
 Secret: spec.ssh.passwd
 Value: ClusterConfiguration.networking.serviceSubnet
-Unknown: ClusterConfiguration.apiServer.extraArgs.audit-log-maxage, spec.env, the Config document
+Unknown: spec.env, the Config document
 "#
     );
 }
@@ -148,8 +155,8 @@ role = "worker"
 labels = { rack = "7" }
 ssh.port = 2222
 
-NoRole: harbor
 Version: spec.kubernetes.version
+NoRole: harbor
 Addon: calico
 Secret: spec.hosts.password
 Unknown: spec.kubernetes.autoRenewCerts, spec.roleGroups.registry
@@ -175,6 +182,7 @@ node-ip = "10.6.0.21"
 role = "worker"
 ssh.user = "ops"
 
+Version: none was found
 Secret: connector.password
 "#
     );
@@ -296,7 +304,7 @@ fn kubesprays_implied_group_counts_and_what_is_unreadable_is_listed() {
     let text = "
 kube_control_plane:
   hosts:
-    cp1: {ansible_host: !vault abc, ansible_private_key_file: '-----BEGIN OPENSSH PRIVATE KEY-----'}
+    cp1: {ansible_host: !vault $ANSIBLE_VAULT;abc, ansible_private_key_file: '-----BEGIN OPENSSH PRIVATE KEY-----'}
 k8s_cluster: {vars: {kube_version: v1.33.4}}";
     let starter = Starter::converted(&source(text)).unwrap();
     assert_eq!(starter.kubernetes, "1.33.4");
@@ -304,7 +312,7 @@ k8s_cluster: {vars: {kube_version: v1.33.4}}";
     assert!(starter.left.contains_key(&Reason::Secret) && !starter.inventory.contains("BEGIN"));
 }
 
-/// Converts `hosts.ini` among these files.
+/// Converts the first of these files.
 fn convert_files(files: &[(&str, &str)]) -> Starter {
     let directory = tempfile::tempdir().unwrap();
     for (name, text) in files {
@@ -312,14 +320,17 @@ fn convert_files(files: &[(&str, &str)]) -> Starter {
         std::fs::create_dir_all(path.parent().unwrap()).unwrap();
         std::fs::write(path, text).unwrap();
     }
-    Starter::converted(&Source::read(&directory.path().join("hosts.ini")).unwrap()).unwrap()
+    Starter::converted(&Source::read(&directory.path().join(files[0].0)).unwrap()).unwrap()
 }
 
 #[test]
 fn the_variable_files_are_those_that_ansible_reads() {
     let starter = convert_files(&[
         ("hosts.ini", "[kube_control_plane]\ncp1.example"),
-        ("group_vars/all/vars", "kube_service_addresses: 10.9.0.0/16"),
+        (
+            "group_vars/all/vars",
+            "kube_service_addresses: 10.9.0.0/16\nkube_version: 1.34.3",
+        ),
         (
             "group_vars/all/net/pods.json",
             r#"{"kube_pods_subnet": "10.8.0.0/16"}"#,
@@ -372,7 +383,7 @@ ansible_private_key_file=/nodes.key";
 fn a_variable_is_carried_over_as_kubespray_means_it_or_is_listed() {
     let convert = |variables: &str| {
         let text = format!(
-            "bastion: {{hosts: {{gate: }}}}\nkube_master: {{hosts: {{cp1: {{{variables}}}}}}}"
+            "bastion: {{hosts: {{gate: }}}}\nkube_master: {{vars: {{kube_version: 1.34.3}}, hosts: {{cp1: {{{variables}}}}}}}"
         );
         Starter::converted(&source(&text)).unwrap()
     };
@@ -398,12 +409,12 @@ fn a_variable_is_carried_over_as_kubespray_means_it_or_is_listed() {
         ("ip6: 'fd00::3'", "ip6", "fd00"),
         ("ansible_host: '{{ ip }}'", "ansible_host", "{{"),
         (
-            "kube_network_plugin: !vault abc",
+            "kube_network_plugin: !vault $ANSIBLE_VAULT;abc",
             "kube_network_plugin",
             "abc",
         ),
         (
-            "loadbalancer_apiserver: {address: !vault abc}",
+            "loadbalancer_apiserver: {address: !vault $ANSIBLE_VAULT;abc}",
             "loadbalancer_apiserver.address",
             "endpoint",
         ),
@@ -417,4 +428,110 @@ fn a_variable_is_carried_over_as_kubespray_means_it_or_is_listed() {
         assert!(starter.left[&Reason::Value].contains(listed), "{variables}");
         assert!(!starter.inventory.contains(absent), "{}", starter.inventory);
     }
+}
+
+fn left(starter: &Starter) -> Vec<(Reason, &str)> {
+    let each = starter.left.iter();
+    Vec::from_iter(each.flat_map(|(&reason, all)| all.iter().map(move |it| (reason, &**it))))
+}
+
+#[test]
+fn what_matters_is_carried_over_or_listed_first_and_what_was_off_comes_last() {
+    let variables = "
+kube_version: 1.34.3
+kube_encrypt_secret_data: true
+kube_encryption_resources: [secrets, configmaps]
+kubernetes_audit: yes
+audit_log_hostpath: /logs/
+audit_log_maxage: 400
+audit_policy_custom_rules: |
+  - level: Request
+    verbs: [delete]
+apiserver_loadbalancer_domain_name: k8s.plant.example
+etcd_data_dir: /fast/etcd
+containerd_storage_dir: /big/containerd
+kube_oidc_auth: true
+kube_api_anonymous_auth: false
+helm_enabled: false
+metallb_enabled: true
+ansible_become_method: sudo";
+    let starter = convert_files(&[
+        ("hosts.ini", "[kube_master]\ncp1"),
+        ("group_vars/all.yml", variables),
+    ]);
+    assert_eq!(
+        left(&starter),
+        [
+            (Reason::Important, "kube_api_anonymous_auth"),
+            (Reason::Important, "kube_encryption_resources"),
+            (Reason::Important, "kube_oidc_auth"),
+            (Reason::Unknown, "metallb_enabled"),
+            (Reason::Off, "helm_enabled"),
+        ]
+    );
+    let directory = tempfile::tempdir().unwrap();
+    for (name, text) in [("hosts.toml", starter.inventory)]
+        .iter()
+        .chain(&starter.files)
+    {
+        std::fs::write(directory.path().join(name), text).unwrap();
+    }
+    let Inventory { cluster, hosts, .. } =
+        Inventory::read(&directory.path().join("hosts.toml")).unwrap();
+    let settings = format!("{cluster:?} {:?}", hosts[0].dirs);
+    for carried in [
+        "/logs/kube-apiserver-audit.log",
+        "400",
+        "/fast/etcd",
+        "/big/containerd",
+    ] {
+        assert!(settings.contains(carried), "{carried}: {settings}");
+    }
+    assert_eq!(cluster.api_name.unwrap().as_str(), "k8s.plant.example");
+    let policy = crate::yaml::value(&cluster.api_server.files[0].text).unwrap();
+    assert_eq!(
+        policy["rules"],
+        serde_json::json!([{"level": "Request", "verbs": ["delete"]}])
+    );
+}
+
+#[test]
+fn the_name_of_a_balancer_stays_valid_for_clients() {
+    for (balancer, carried) in [
+        (
+            "{address: 10.0.0.5}",
+            "cert-sans = [\"lb.example\"]\nendpoint = \"10.0.0.5:6443\"",
+        ),
+        ("{port: 8443}", "endpoint = \"lb.example:8443\""),
+    ] {
+        let text = format!(
+            "kube_master: {{hosts: {{cp1: {{apiserver_loadbalancer_domain_name: lb.example, loadbalancer_apiserver: {balancer}}}}}}}"
+        );
+        let inventory = Starter::converted(&source(&text)).unwrap().inventory;
+        assert!(inventory.contains(carried), "{inventory}");
+    }
+}
+
+#[test]
+fn kubekey_4s_version_is_in_the_file_beside_its_inventory() {
+    let inventory = (
+        "inventory.yaml",
+        include_str!("../../../tests/fixtures/imports/kubekey-4.yaml"),
+    );
+    let config = "apiVersion: kubekey.kubesphere.io/v1\nkind: Config\nspec: {kubernetes: {kube_version: v1.33.4}}";
+    for name in ["config.yaml", "config-v1.33.4.yaml"] {
+        let starter = convert_files(&[inventory, (name, config)]);
+        assert_eq!(starter.kubernetes, "1.33.4");
+        assert!(!starter.left.contains_key(&Reason::Version));
+    }
+    let starter = convert_files(&[
+        inventory,
+        ("config-a.yaml", config),
+        ("config-b.yaml", config),
+    ]);
+    let reasons = Vec::from_iter(left(&starter).into_iter().map(|(reason, _)| reason));
+    assert_eq!(
+        reasons[..3],
+        [Reason::Important, Reason::Important, Reason::Version]
+    );
 }

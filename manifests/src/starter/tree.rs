@@ -1,9 +1,16 @@
 //! YAML from which settings are taken one by one, so that what remains can be listed.
 
-use serde::Deserialize;
 use yaml_serde::Value;
 
-use crate::{Error, Source};
+use crate::{
+    Error, Source,
+    yaml::{self, Budget},
+};
+
+/// How a value or a file begins that Ansible has encrypted.
+pub const VAULT: &str = "$ANSIBLE_VAULT";
+/// The characters of a path that are shown.
+const LONGEST_PATH: usize = 200;
 
 #[derive(Debug, Clone, Default)]
 pub struct Tree {
@@ -13,22 +20,19 @@ pub struct Tree {
 }
 
 impl Tree {
-    pub fn documents(source: &Source) -> Result<Vec<Self>, Error> {
-        let read = |document| {
-            let mut value = Value::deserialize(document)?;
-            value.apply_merge()?;
-            Ok(Self {
-                path: String::new(),
-                value,
-            })
+    pub fn documents(source: &Source, budget: &mut Budget) -> Result<Vec<Self>, Error> {
+        source.check_size()?;
+        let explain = |error| match error {
+            yaml::Error::Invalid(_) if source.text().contains("{{") => {
+                format!("{error}; if this is a template, render it first")
+            }
+            yaml::Error::Invalid(_) => format!("not YAML: {error}"),
+            _ => error.to_string(),
         };
-        let explain = |error: yaml_serde::Error| match source.text().contains("{{") {
-            true => format!("{error}; if this is a template, render it first"),
-            false => format!("not YAML: {error}"),
-        };
-        yaml_serde::Deserializer::from_str(source.text())
-            .map(|document| read(document).map_err(|error| source.error(0..0, explain(error))))
-            .collect()
+        let documents = yaml::documents(source.text(), budget)
+            .map_err(|error| source.error(0..0, explain(error)))?;
+        let tree = |value| Self::default().with::<Value>(value);
+        Ok(documents.into_iter().map(tree).collect())
     }
 
     /// A table with one key.
@@ -74,7 +78,7 @@ impl Tree {
             .unwrap_or_default()
     }
 
-    pub fn with(self, value: impl Into<Value>) -> Self {
+    pub fn with<V: Into<Value>>(self, value: V) -> Self {
         Self {
             path: self.path,
             value: value.into(),
@@ -116,34 +120,52 @@ impl Tree {
 
     /// The other's top-level keys replace this one's.
     pub fn overlay(&mut self, other: &Self) {
-        let entries = [&self.value, &other.value]
-            .into_iter()
-            .filter_map(Value::as_mapping)
-            .flatten();
-        self.value = Value::Mapping(
-            entries
-                .map(|(key, value)| (key.clone(), value.clone()))
-                .collect(),
-        );
+        let mut own = match std::mem::take(&mut self.value) {
+            Value::Mapping(own) => own,
+            _ => Default::default(),
+        };
+        own.extend(other.value.as_mapping().cloned().unwrap_or_default());
+        self.value = own.into();
     }
 
     pub fn is_empty(&self) -> bool {
-        self.remaining().is_empty()
+        is_empty(&self.value)
     }
 
-    /// The path of each value that is still here. A list counts as one.
-    pub fn remaining(&self) -> Vec<String> {
-        match &self.value {
-            Value::Null => Vec::new(),
-            Value::String(text) if text.is_empty() => Vec::new(),
-            Value::Sequence(items) if items.is_empty() => Vec::new(),
-            Value::Mapping(_) => self
-                .entries()
-                .iter()
-                .flat_map(|(_, it)| it.remaining())
-                .collect(),
-            _ => vec![self.path.clone()],
+    /// Whether this is a switch, and how it stands.
+    pub fn switch(&self) -> Option<bool> {
+        match &*self.text()?.to_lowercase() {
+            "true" | "yes" | "on" => Some(true),
+            "false" | "no" | "off" => Some(false),
+            _ => None,
         }
+    }
+
+    /// Each value that is still here. A list counts as one.
+    pub fn remaining(&self) -> Vec<Self> {
+        let mut found = Vec::new();
+        self.gather(&self.value, &mut found);
+        found
+    }
+
+    fn gather(&self, value: &Value, found: &mut Vec<Self>) {
+        match value {
+            Value::Mapping(entries) => {
+                for (key, inner) in entries
+                    .iter()
+                    .filter_map(|(key, it)| Some((scalar(key)?, it)))
+                {
+                    self.child(&key, Value::Null).gather(inner, found);
+                }
+            }
+            _ if is_empty(value) => {}
+            _ => found.push(self.clone().with(value.clone())),
+        }
+    }
+
+    /// Roughly how many values a copy of this takes.
+    pub fn weight(&self) -> usize {
+        weight(&self.value)
     }
 
     /// With every scalar as text. `None` for what only the other installer can work out: a template, or a vault's value.
@@ -172,16 +194,42 @@ impl Tree {
 
     fn child(&self, keys: &str, value: Value) -> Self {
         let dot = if self.path.is_empty() { "" } else { "." };
+        let path = [&self.path, dot, keys]
+            .map(str::chars)
+            .into_iter()
+            .flatten();
         Self {
-            path: format!("{}{dot}{keys}", self.path),
+            path: path.take(LONGEST_PATH).collect(),
             value,
         }
     }
 }
 
+fn is_empty(value: &Value) -> bool {
+    match value {
+        Value::Null => true,
+        Value::String(text) => text.is_empty(),
+        Value::Sequence(items) => items.is_empty(),
+        Value::Mapping(entries) => entries.values().all(is_empty),
+        _ => false,
+    }
+}
+
+fn weight(value: &Value) -> usize {
+    1 + match value {
+        Value::String(text) => text.len() / 64,
+        Value::Sequence(items) => items.iter().map(weight).sum(),
+        Value::Mapping(entries) => entries
+            .iter()
+            .map(|(key, inner)| weight(key) - 1 + weight(inner))
+            .sum(),
+        _ => 0,
+    }
+}
+
 fn scalar(value: &Value) -> Option<String> {
     match value {
-        Value::String(text) => Some(text.trim().to_owned()),
+        Value::String(text) if !text.starts_with(VAULT) => Some(text.trim().to_owned()),
         Value::Number(number) => Some(number.to_string()),
         Value::Bool(truth) => Some(truth.to_string()),
         _ => None,

@@ -4,24 +4,24 @@ use std::path::{Path, PathBuf};
 
 use walkdir::{DirEntry, WalkDir};
 
-use super::tree::Tree;
-use crate::{Error, Source};
+use super::tree::{Tree, VAULT};
+use crate::{Error, Source, yaml::Budget};
 
 const ENDINGS: [&str; 4] = ["", ".yml", ".yaml", ".json"];
 
 /// The variables that `directory` has for a group or host.
-pub fn read(directory: &Path, name: &str) -> Result<Tree, Error> {
+pub fn read(directory: &Path, name: &str, budget: &mut Budget) -> Result<Tree, Error> {
     let mut variables = Tree::default();
     if name.contains('/') || name.starts_with('.') {
         return Ok(variables);
     }
     for path in paths(directory, name) {
         let source = Source::read(&path)?;
-        if source.text().starts_with("$ANSIBLE_VAULT") {
+        if source.text().starts_with(VAULT) {
             let vault = format!("the vault {}", path.display());
             variables.overlay(&Tree::of(&vault, true.into()));
         } else {
-            for document in Tree::documents(&source)? {
+            for document in Tree::documents(&source, budget)? {
                 variables.overlay(&document);
             }
         }

@@ -1,12 +1,14 @@
 //! Fuzz targets. Each panics if its input makes a parser panic or break a promise.
 
+mod settings;
+
 use std::io::{self, Read};
 
-use kbundle_builder::{Endpoint, Mirror, parsers, review};
+use kbundle_builder::{Endpoint, Mirror, Store, parsers, review};
 use kbundle_bundles::{Blob, Bundle, Digest, Index, Lock, Pack, Platform, printable, write_bundle};
 use kbundle_manifests::{
     Manifest, Source, lock_text,
-    manifest::{ImageName, KubernetesVersion, Location},
+    manifest::{ImageName, KubernetesVersion, Location, Program},
     parse_lock,
 };
 use tempfile::NamedTempFile;
@@ -20,6 +22,12 @@ pub fn target(name: &str) -> fn(&[u8]) {
         },
         "archive" => archive,
         "filter" => filter,
+        "inventory" => settings::inventory,
+        "import" => settings::import,
+        "addon" => settings::addon,
+        "scrub" => settings::scrub,
+        "program" => program,
+        "backup" => backup,
         _ => panic!("there is no target {name}"),
     }
 }
@@ -139,6 +147,33 @@ fn archive(input: &[u8]) {
         && let Ok(mut top) = images.reader(images.top.digest)
     {
         top.read_to_end(&mut Vec::new()).unwrap();
+    }
+}
+
+/// A program's download, or a chart's archive.
+fn program(input: &[u8]) {
+    parsers::chart_members(input).ok();
+    let directory = tempfile::tempdir().unwrap();
+    let store = Store::open(directory.path()).unwrap();
+    let download = store.add(input).unwrap();
+    for program in [Program::CniPlugins, Program::Containerd, Program::Helm] {
+        let files = parsers::unpack_program(&store, program, Platform::Amd64, download);
+        for file in files.into_iter().flatten() {
+            let (_, name) = file.path.split_once('/').unwrap();
+            assert!(!["", ".", ".."].contains(&name) && !name.contains('/'));
+        }
+    }
+}
+
+fn backup(input: &[u8]) {
+    if let Ok(contents) = kbundle_protocol::backup::Contents::<serde_json::Value>::read(input) {
+        assert!(contents.snapshot_offset + contents.snapshot.size <= input.len() as u64);
+        assert!(
+            contents
+                .files
+                .keys()
+                .all(|path| path.iter().all(|part| part != ".."))
+        );
     }
 }
 

@@ -57,6 +57,7 @@ pub fn manifest(config: &Value, component: &str) -> StaticPod {
         _ => (&config["controllerManager"], version),
     };
     let mut pod = StaticPod {
+        tuning: Vec::new(),
         image: format!("registry.k8s.io/{component}:{}", text(tag)),
         flags: serde_json::from_value(settings["extraArgs"].clone()).unwrap_or_default(),
         mounts: serde_json::from_value(settings["extraVolumes"].clone()).unwrap_or_default(),

@@ -33,6 +33,8 @@ pub struct Simulation {
     pub limit: Vec<&'static str>,
     /// The bundles have an add-on.
     pub has_addon: bool,
+    /// It sees the run, and is asked in place of `--yes`.
+    pub console: Option<Arc<dyn Console>>,
     /// These take the place of the usual bundles.
     pub(crate) bundles: Option<[&'static kbundle_bundles::Bundle; 3]>,
     backup: Option<commands::Saved>,
@@ -45,6 +47,7 @@ pub struct Simulation {
 struct Watcher {
     world: Arc<Mutex<World>>,
     names: Mutex<Vec<&'static str>>,
+    console: Option<Arc<dyn Console>>,
 }
 
 impl Console for Watcher {
@@ -62,10 +65,13 @@ impl Console for Watcher {
                 .push(self.names.lock().unwrap()[step]),
             _ => {}
         }
+        if let Some(console) = &self.console {
+            console.show(event);
+        }
     }
 
-    fn confirm(&self, _: &str) -> Option<bool> {
-        None
+    fn confirm(&self, question: &str) -> Option<bool> {
+        self.console.as_ref()?.confirm(question)
     }
 
     fn ask_secret(&self, _: &str) -> Option<String> {
@@ -88,6 +94,7 @@ impl Simulation {
             swapped: None,
             limit: Vec::new(),
             has_addon: false,
+            console: None,
             bundles: None,
             backup: None,
             data: Data::default(),
@@ -372,6 +379,7 @@ impl Simulation {
         let operator = Operator(Arc::new(Watcher {
             world: world.clone(),
             names: Mutex::default(),
+            console: self.console.clone(),
         }));
         let (transport, passwords) = (Simulated(world.clone()), Passwords::new(operator.clone()));
         let access = Access {
@@ -386,7 +394,7 @@ impl Simulation {
         };
         let control = RunOptions {
             dry_run,
-            yes: true,
+            yes: self.console.is_none(),
             ..RunOptions::default()
         };
 

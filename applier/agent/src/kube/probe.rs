@@ -149,7 +149,7 @@ impl Pod {
     }
 }
 
-/// Or why each failed.
+/// The first attempt that succeeds, or each target's error.
 fn first_success<T: std::fmt::Display, U>(
     targets: &[T],
     attempt: impl Fn(&T) -> Result<U>,

@@ -42,19 +42,6 @@ pub fn run(
             || spared.iter().any(|name| image.answers_to(name))
     };
     let (staying, gone) = images::retain(store, is_wanted)?;
-    let blobs = |images: &[HostImage], shares: &[Share]| -> BTreeSet<Digest> {
-        let of_images = images
-            .iter()
-            .flat_map(HostImage::blobs_and_documents)
-            .map(|blob| blob.digest);
-        of_images
-            .chain(
-                shares
-                    .iter()
-                    .flat_map(|share| share.blobs.iter().chain(&share.patch_bases).copied()),
-            )
-            .collect()
-    };
     for &digest in blobs(&gone, &dropped).difference(&blobs(&staying, &kept)) {
         files::remove(&store.blob(digest))?;
     }
@@ -71,4 +58,35 @@ pub fn run(
         receipt.earlier.truncate(keep);
         Ok(())
     })
+}
+
+/// What these need. A patch's base counts, since the patch may have to be applied again.
+fn blobs(images: &[HostImage], shares: &[Share]) -> BTreeSet<Digest> {
+    let of_images = images.iter().flat_map(HostImage::blobs_and_documents);
+    let of_shares = shares
+        .iter()
+        .flat_map(|it| it.blobs.iter().chain(&it.patch_bases));
+    of_images
+        .map(|blob| blob.digest)
+        .chain(of_shares.copied())
+        .collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_base_of_a_patch_stays_as_long_as_its_delta() {
+        let [base, other, patched] = ["base", "other", "patched"].map(Digest::of);
+        let share = |blobs: &[Digest], bases: &[Digest]| Share {
+            generation: Digest::of(""),
+            images: Default::default(),
+            blobs: blobs.iter().copied().collect(),
+            patch_bases: bases.iter().copied().collect(),
+        };
+        let (old, delta) = ([share(&[base, other], &[])], [share(&[patched], &[base])]);
+        assert_eq!(&blobs(&[], &old) - &blobs(&[], &delta), [other].into());
+        assert!(blobs(&[], &delta).contains(&base));
+    }
 }

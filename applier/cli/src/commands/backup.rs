@@ -27,6 +27,9 @@ pub struct Args {
 impl Args {
     pub fn run(self, ui: &Ui) -> Result {
         let output = Destination::of_binary(&self.output, ui)?;
+        if let Destination::Stdout(_) = output {
+            crate::output::destination::keep_stdout_private()?;
+        }
         let inventory = self.hosts.inventory(ui)?;
         // An earlier backup may be the only way back from what has happened since.
         let is_dated = output.path().is_dir();

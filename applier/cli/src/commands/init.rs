@@ -6,12 +6,16 @@ use std::{
 
 use anyhow::{Context, anyhow};
 use kbundle_bundles::Platform;
-use kbundle_manifests::{Source, manifest::KubernetesVersion, starter::Starter};
+use kbundle_manifests::{
+    Source,
+    manifest::KubernetesVersion,
+    starter::{Reason, Starter},
+};
 use serde_json::json;
 
 use crate::{
     failure::{Failure, Result},
-    output::ui::Ui,
+    output::{ui::Ui, wrap::fitted},
 };
 
 /// Write a kbundle.toml and a hosts.toml to start from
@@ -44,18 +48,21 @@ impl Args {
         let mut starter = self.starter()?;
         if let Some(version) = self.kubernetes {
             starter.kubernetes = version;
+            starter.left.remove(&Reason::Version);
         }
         let directory = self.directory.unwrap_or_default();
-        let files = [
-            (directory.join("kbundle.toml"), starter.manifest()),
-            (directory.join("hosts.toml"), starter.inventory.clone()),
+        let main = [
+            ("kbundle.toml", starter.manifest()),
+            ("hosts.toml", starter.inventory.clone()),
         ];
+        let files = main.iter().chain(&starter.files);
+        let files = Vec::from_iter(files.map(|(name, text)| (directory.join(name), text)));
         if let Some((path, _)) = files
             .iter()
             .find(|(path, _)| path.symlink_metadata().is_ok())
         {
             return Err(Failure::refused(anyhow!(
-                "{} exists; move it away, or name another directory: kbundle init DIRECTORY",
+                "{} exists; move it away, or name another directory, as in `kbundle init site-2`",
                 path.display()
             )));
         }
@@ -66,14 +73,20 @@ impl Args {
                 File::create_new(path).and_then(|mut file| file.write_all(text.as_bytes()));
             written.with_context(|| format!("writing {}", path.display()))?;
         }
-        let [manifest, inventory] = files.map(|(path, _)| path.display().to_string());
+        let [manifest, inventory] = main
+            .each_ref()
+            .map(|(name, _)| directory.join(name).display().to_string());
         let mut text = format!(
             "Wrote {manifest} (Kubernetes {}) and {inventory}\n",
             starter.kubernetes
         );
+        for (name, _) in &starter.files {
+            text += &format!("Wrote {}, which it names\n", directory.join(name).display());
+        }
         for (reason, settings) in &starter.left {
-            text += &format!("\nNot carried over: {reason}\n");
-            text.extend(settings.iter().map(|setting| format!("  {setting}\n")));
+            let between = if *reason == Reason::Off { ", " } else { "\n  " };
+            let settings = Vec::from_iter(settings.iter().map(String::as_str)).join(between);
+            text += &format!("\nNot carried over: {reason}\n  {settings}\n");
         }
         text += match self.local {
             true => {
@@ -84,7 +97,11 @@ impl Args {
             }
         };
         let value = json!({ "manifest": manifest, "inventory": inventory, "kubernetes": starter.kubernetes, "left": starter.left });
-        ui.result("initialised", &value, text)
+        ui.result(
+            "initialised",
+            &value,
+            fitted(&console::Term::stdout(), &text),
+        )
     }
 
     fn starter(&self) -> Result<Starter> {

@@ -117,6 +117,7 @@ impl Args {
     fn deliver(&self, Kubeconfig { text, expires }: &Kubeconfig, ui: &Ui) -> Result {
         let text = text.expose();
         let Some(path) = self.destination(text)? else {
+            crate::output::destination::keep_stdout_private()?;
             // It stays out of the log.
             return send(io::Cursor::new(match ui.json {
                 true => json_line(

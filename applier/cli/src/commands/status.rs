@@ -6,12 +6,7 @@ use kbundle_engine::{HostStatus, PastRun, Problem, Status, count, host_list};
 use crate::{
     args::hosts::HostsArgs,
     failure::Result,
-    output::{
-        metrics,
-        progress::Progress,
-        table,
-        ui::{Ui, fitted},
-    },
+    output::{metrics, progress::Progress, table, ui::Ui, wrap::fitted},
 };
 
 /// Show how each host and the cluster are, and what is wrong. It starts a pod on each node for a moment
@@ -154,7 +149,10 @@ pub fn problems(problems: &[Problem]) -> String {
         [] => "\nNothing is wrong".to_owned(),
         _ => problems
             .iter()
-            .map(|problem| fitted(&console::Term::stdout(), &format!("\n{problem}\n")))
+            .map(Problem::prose_and_commands)
+            .map(|(prose, commands)| {
+                format!("\n{}{commands}\n", fitted(&console::Term::stdout(), &prose))
+            })
             .collect(),
     }
 }

@@ -2,9 +2,9 @@
 
 use std::{
     fmt::Display,
-    fs::File,
+    fs::{File, Permissions},
     io::{self, IsTerminal, Read},
-    os::fd::AsFd,
+    os::{fd::AsFd, unix::fs::PermissionsExt},
     path::{Path, PathBuf},
 };
 
@@ -73,6 +73,25 @@ impl Destination {
                 Ok(())
             }
         }
+    }
+}
+
+/// For a secret that goes to standard output: a shell makes the file there for all to read.
+pub fn keep_stdout_private() -> Result {
+    let restrict = || {
+        let stdout = File::from(io::stdout().as_fd().try_clone_to_owned()?);
+        let metadata = stdout.metadata()?;
+        let mode = metadata.permissions().mode();
+        // A file that has something in it is not for this secret alone.
+        match metadata.is_file() && metadata.len() == 0 && mode & 0o077 != 0 {
+            true => stdout.set_permissions(Permissions::from_mode(mode & 0o700)),
+            false => Ok(()),
+        }
+    };
+    match restrict() {
+        // Whoever owns it, such as a pipeline's runner, has chosen its readers.
+        Err(error) if error.kind() == io::ErrorKind::PermissionDenied => Ok(()),
+        other => Ok(other.context("making the file at standard output private")?),
     }
 }
 

@@ -1,5 +1,6 @@
 //! What commands print and write.
 
+mod board;
 pub mod build_progress;
 mod deliveries;
 pub mod destination;
@@ -11,4 +12,7 @@ pub mod report;
 mod run_log;
 mod spool;
 pub mod table;
+#[cfg(test)]
+mod terminal_tests;
 pub mod ui;
+pub mod wrap;

@@ -1,59 +1,62 @@
-//! Draws a run: one live line for each host on a terminal, plain lines in a pipeline.
+//! Shows a run: on a live board on a terminal, and in plain lines in a pipeline.
 
 use std::{
-    collections::BTreeMap,
+    collections::HashMap,
+    fmt,
     io::{self, IsTerminal},
-    sync::{Mutex, MutexGuard, PoisonError},
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
     time::{Duration, Instant},
 };
 
-use console::{Term, style};
-use indicatif::{ProgressBar, ProgressStyle};
+use console::Term;
+use indicatif::{ProgressBar, ProgressDrawTarget, ProgressState, ProgressStyle};
 use kbundle_bundles::printable;
 use kbundle_engine::{Console, Event, StepSummary};
+use kbundle_planner::secrets::redact;
 use serde_json::json;
 
-use super::ui::Ui;
+pub use super::board::Timing;
+use super::{
+    board::{Board, StepState},
+    ui::Ui,
+    wrap::fitted,
+};
 
-pub const CLUSTER: &str = "cluster";
-
-#[derive(Clone, Copy, PartialEq, Eq, strum::Display)]
-#[strum(serialize_all = "lowercase")]
-enum StepState {
-    Started,
-    Finished,
-    Failed,
-    Skipped,
-}
+/// How often a pipeline hears what a step is still waiting for.
+const REMINDER: Duration = Duration::from_secs(30);
 
 pub struct Progress {
     ui: Ui,
     created: Instant,
-    state: Mutex<State>,
+    /// Drawing locks this while it holds the terminal, so nothing may be printed under this lock.
+    state: Arc<Mutex<State>>,
+    live: Mutex<Option<ProgressBar>>,
 }
 
 #[derive(Default)]
 struct State {
-    steps: Vec<StepSummary>,
-    timings: Vec<Timing>,
-    /// By host, on a terminal. Hosts beyond its height share the last line.
-    lines: BTreeMap<Option<String>, Line>,
-    overflow: Option<ProgressBar>,
+    board: Board,
     began: Option<Instant>,
+    /// Of the longest name.
     width: usize,
+    done: usize,
+    /// When each step's wait was last noted.
+    reminded: HashMap<usize, Duration>,
 }
 
-#[derive(Debug, Clone, Copy, Default)]
-pub struct Timing {
-    /// Since the first step began.
-    pub start: Duration,
-    pub length: Option<Duration>,
+impl State {
+    fn now(&self) -> Duration {
+        self.began.map(|it| it.elapsed()).unwrap_or_default()
+    }
+
+    fn label(&self, id: usize) -> String {
+        let step = &self.board.steps[id];
+        format!("{:1$}  {2}", step.place(), self.width, step.title)
+    }
 }
 
-struct Line {
-    bar: ProgressBar,
-    left: usize,
-    failed: bool,
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Progress {
@@ -61,7 +64,8 @@ impl Progress {
         Self {
             ui: ui.clone(),
             created: Instant::now(),
-            state: Mutex::default(),
+            state: Arc::default(),
+            live: Mutex::default(),
         }
     }
 
@@ -71,189 +75,120 @@ impl Progress {
 
     /// For each step of the plan that ran.
     pub fn timings(&self) -> Vec<Timing> {
-        self.state().timings.clone()
+        let state = lock(&self.state);
+        state.board.statuses.iter().map(|it| it.timing).collect()
     }
 
     /// The time before the first step, or until now if there was none.
     pub fn lead(&self) -> Duration {
-        self.state().began.unwrap_or_else(Instant::now) - self.created
+        lock(&self.state).began.unwrap_or_else(Instant::now) - self.created
     }
 
-    /// Stops the live lines, and leaves them on the screen.
+    /// Takes the board off the screen, and says how its steps ended.
     pub fn end(&self) {
-        let mut state = self.state();
-        let lines = std::mem::take(&mut state.lines)
-            .into_values()
-            .map(|line| line.bar);
-        let bars: Vec<_> = lines
-            .chain(state.overflow.take())
-            .filter(|bar| !bar.is_hidden())
-            .collect();
-        let texts: Vec<_> = bars
-            .iter()
-            .map(|bar| {
-                (
-                    bar.position(),
-                    format!("{} {}", bar.prefix(), bar.message()),
-                )
-            })
-            .collect();
-        bars.iter().for_each(ProgressBar::finish_and_clear);
-        BTreeMap::from_iter(texts)
-            .values()
-            .for_each(|text| self.ui.note(console::strip_ansi_codes(text)));
-    }
-
-    fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+        let Some(bar) = lock(&self.live).take() else {
+            return;
+        };
+        bar.finish_and_clear();
+        let state = lock(&self.state);
+        let lines = state.board.outcome(state.now());
+        drop(state);
+        lines.iter().for_each(|line| self.ui.note(line));
     }
 
     fn begin(&self, steps: &[StepSummary]) {
-        let mut state = self.state();
-        let width = steps.iter().map(|step| host(step).len()).max().unwrap_or(0);
-        *state = State {
-            steps: steps.to_vec(),
-            timings: vec![Timing::default(); steps.len()],
+        self.end();
+        *lock(&self.state) = State {
+            board: Board::of(steps),
             began: Some(Instant::now()),
-            width,
+            width: steps.iter().map(|it| it.place().len()).max().unwrap_or(0),
             ..State::default()
         };
-        let rows = usize::from(Term::stderr().size().0)
-            .saturating_sub(2)
-            .max(2);
-        let template = ProgressStyle::with_template("{prefix:.bold} {spinner} {wide_msg}")
-            .unwrap_or(ProgressStyle::default_spinner());
-        let add = |name: &str, row: usize| {
-            let bar = ProgressBar::no_length()
-                .with_style(template.clone())
-                .with_position(row as u64);
-            let bar = self.ui.bars.add(
-                bar.with_prefix(format!("{name:width$}"))
-                    .with_message("waiting"),
-            );
-            bar.enable_steady_tick(Duration::from_millis(200));
-            bar
-        };
-        // The cluster's own line comes first, so that no number of hosts hides it.
-        let (shared, on_hosts): (Vec<_>, Vec<_>) =
-            steps.iter().partition(|step| step.host.is_none());
-        for step in shared
-            .into_iter()
-            .chain(on_hosts)
-            .filter(|_| self.ui.is_live())
-        {
-            let row = state.lines.len();
-            let new = || Line {
-                bar: if row < rows {
-                    add(host(step), row)
-                } else {
-                    ProgressBar::hidden()
-                },
-                left: 0,
-                failed: false,
-            };
-            state
-                .lines
-                .entry(step.host.clone())
-                .or_insert_with(new)
-                .left += 1;
+        if self.ui.is_live() {
+            *lock(&self.live) = Some(self.draw());
         }
-        state.overflow = (state.lines.len() > rows).then(|| add("", rows));
+    }
+
+    fn draw(&self) -> ProgressBar {
+        let state = self.state.clone();
+        let draw = move |_: &ProgressState, screen: &mut dyn fmt::Write| {
+            let ((rows, columns), state) = (Term::stderr().size(), lock(&state));
+            let rows = usize::from(rows).saturating_sub(1).max(2);
+            let lines = state.board.lines(state.now(), columns.into(), rows);
+            screen.write_str(&lines.join("\n")).ok();
+        };
+        let style =
+            ProgressStyle::with_template("{board}").unwrap_or(ProgressStyle::default_spinner());
+        let bar = ProgressBar::with_draw_target(None, ProgressDrawTarget::hidden());
+        let bar = self
+            .ui
+            .bars
+            .add(bar.with_style(style.with_key("board", draw)));
+        bar.enable_steady_tick(Duration::from_millis(200));
+        bar
     }
 
     fn step(&self, id: usize, outcome: StepState) {
-        let mut state = self.state();
-        let State {
-            steps,
-            timings,
-            lines,
-            overflow,
-            began,
-            width,
-        } = &mut *state;
-        let (step, timing) = (&steps[id], &mut timings[id]);
-        let now = began.map(|began| began.elapsed()).unwrap_or_default();
+        let mut state = lock(&self.state);
+        let now = state.now();
+        state.done += usize::from(outcome == StepState::Finished);
+        let status = &mut state.board.statuses[id];
+        status.state = outcome;
         match outcome {
-            StepState::Started => timing.start = now,
-            StepState::Skipped => {}
-            _ => timing.length = Some(now - timing.start),
+            StepState::Started => status.timing.start = now,
+            StepState::Finished | StepState::Failed => {
+                status.timing.length = Some(now - status.timing.start)
+            }
+            StepState::Waiting | StepState::Skipped => {}
         }
-        let seconds = timing.length.map(|length| length.as_secs_f64());
+        let Timing { start, length } = status.timing;
+        let (step, label) = (&state.board.steps[id], state.label(id));
+        let start = (outcome != StepState::Skipped).then_some(start.as_secs_f64());
+        let seconds = length.map(|length| length.as_secs_f64());
+        let event = json!({"id": id, "host": step.host, "name": step.name, "state": outcome.to_string(), "start": start, "seconds": seconds});
+        let tally = format!("{} of {}", state.done, state.board.steps.len());
+        drop(state);
+
         if self.ui.json {
-            let start = (outcome != StepState::Skipped).then_some(timing.start.as_secs_f64());
-            let event = json!({"id": id, "host": step.host, "name": step.name, "state": outcome.to_string(), "start": start, "seconds": seconds});
             // The result's own line fails the command if stdout is broken.
             self.ui.event("step", &event).ok();
         }
-        let plain = |text: String| format!("{:width$}  {}{text}", host(step), step.title);
-        let Some(line) = lines.get_mut(&step.host) else {
-            return match (outcome, seconds) {
-                (StepState::Finished, Some(seconds)) => {
-                    self.ui.note(plain(format!(": done in {seconds:.1} s")))
-                }
-                (StepState::Failed, _) => self.ui.note(plain(": FAILED".to_owned())),
-                _ => self.ui.detail(plain(format!(": {outcome}"))),
-            };
+        match (outcome, seconds) {
+            _ if self.is_live() => self.ui.record(format!("{label}: {outcome}")),
+            (StepState::Finished, Some(seconds)) => self
+                .ui
+                .note(format!("{label}: done in {seconds:.1} s ({tally})")),
+            (StepState::Failed, _) => self.ui.note(format!("{label}: FAILED")),
+            _ => self.ui.detail(format!("{label}: {outcome}")),
+        }
+    }
+
+    fn waiting(&self, id: usize, reason: Option<&str>) {
+        let mut state = lock(&self.state);
+        let (now, status) = (state.now(), &mut state.board.statuses[id]);
+        let reason = reason.and_then(|it| it.lines().next()).map(redact);
+        status.reason.clone_from(&reason);
+        let began = status.timing.start;
+        let last = state.reminded.get(&id).copied().unwrap_or(began);
+        let Some(reason) = reason.filter(|_| now - last >= REMINDER) else {
+            return;
         };
-        self.ui.record(plain(format!(": {outcome}")));
-        line.left -= usize::from(outcome != StepState::Started);
-        let had_failed = line.failed;
-        line.failed |= outcome == StepState::Failed || outcome == StepState::Skipped;
-        match outcome {
-            StepState::Started => line.bar.set_message(printable(&step.title)),
-            StepState::Failed => line.bar.set_message(
-                style(format!("failed to {}", step.title))
-                    .for_stderr()
-                    .red()
-                    .to_string(),
-            ),
-            StepState::Skipped if !had_failed => {
-                line.bar.set_message("stopped: a step that it needs failed")
-            }
-            _ if line.failed => {}
-            _ if line.left == 0 => line
-                .bar
-                .set_message(style("done").for_stderr().green().to_string()),
-            _ => line.bar.set_message("waiting"),
-        }
-        if line.left == 0 {
-            line.bar.finish();
-        }
-        if let Some(overflow) = overflow {
-            let hidden: Vec<_> = lines.values().filter(|line| line.bar.is_hidden()).collect();
-            let (failed, ended) = (
-                hidden.iter().filter(|it| it.failed).count(),
-                hidden
-                    .iter()
-                    .filter(|it| it.left == 0 && !it.failed)
-                    .count(),
-            );
-            overflow.set_message(format!(
-                "and {} more: {ended} done, {failed} failed",
-                hidden.len()
-            ));
+        state.reminded.insert(id, now);
+        let line = format!(
+            "{}: waiting after {} s: {reason}",
+            state.label(id),
+            (now - began).as_secs()
+        );
+        drop(state);
+        match self.is_live() {
+            true => self.ui.record(line),
+            false => self.ui.note(line),
         }
     }
 
-    fn sent(&self, id: usize, bytes: u64, total: u64) {
-        let state = self.state();
-        if let Some(line) = state.lines.get(&state.steps[id].host) {
-            let text = if bytes < total {
-                format!(
-                    "deliver: {} of {} MB",
-                    bytes / 1_000_000,
-                    total.div_ceil(1_000_000)
-                )
-            } else {
-                "unpack and verify".to_owned()
-            };
-            line.bar.set_message(text);
-        }
+    fn is_live(&self) -> bool {
+        lock(&self.live).is_some()
     }
-}
-
-pub fn host(step: &StepSummary) -> &str {
-    step.host.as_deref().unwrap_or(CLUSTER)
 }
 
 impl Console for Progress {
@@ -266,7 +201,10 @@ impl Console for Progress {
                 .for_each(|line| self.ui.detail(format!("{host} | {line}"))),
             Event::Running(steps) => self.begin(steps),
             Event::Started(step) => self.step(step, StepState::Started),
-            Event::Sent { step, bytes, total } => self.sent(step, bytes, total),
+            Event::Sent { step, bytes, total } => {
+                lock(&self.state).board.statuses[step].sent = Some((bytes, total))
+            }
+            Event::Waiting { step, reason } => self.waiting(step, reason),
             Event::Finished(step) => self.step(step, StepState::Finished),
             Event::Failed(step) => self.step(step, StepState::Failed),
             Event::Skipped(step) => self.step(step, StepState::Skipped),
@@ -275,8 +213,9 @@ impl Console for Progress {
 
     fn confirm(&self, question: &str) -> Option<bool> {
         can_ask().then_some(())?;
-        Term::stderr()
-            .write_str(&format!("{} [y/N] ", printable(question)))
+        let (terminal, question) = (Term::stderr(), format!("{} [y/N]", printable(question)));
+        terminal
+            .write_str(&(fitted(&terminal, &question) + " "))
             .ok()?;
         let mut answer = String::new();
         io::stdin().read_line(&mut answer).ok()?;

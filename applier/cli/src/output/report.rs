@@ -9,7 +9,8 @@ use kbundle_manifests::Check;
 
 use super::{
     deliveries, plan,
-    progress::{self, Progress, Timing},
+    progress::{Progress, Timing},
+    wrap::fitted,
 };
 use crate::failure::{Failure, Result};
 
@@ -95,7 +96,7 @@ impl PlanArgs {
         if self.deliveries {
             text += &deliveries::table(&report.deliveries);
         }
-        text += &match (report.steps.is_empty(), report.failures.is_empty()) {
+        let mut prose = match (report.steps.is_empty(), report.failures.is_empty()) {
             (true, false) if report.failures.iter().any(|it| !it.is(Check::Connect)) => {
                 "The hosts have all that they should, but the cluster is not well".to_owned()
             }
@@ -107,12 +108,13 @@ impl PlanArgs {
             (false, false) => outcome(report, &progress.timings()),
             (_, true) => success,
         };
-        text.extend(
+        prose.extend(
             report
                 .left
                 .iter()
                 .map(|left| format!("\nLeft for a later run: {left}")),
         );
+        text += &fitted(&console::Term::stdout(), &prose);
         report
             .failures
             .iter()
@@ -167,7 +169,7 @@ fn timings(steps: &[StepSummary], timings: &[Timing]) -> String {
         [
             seconds(start),
             seconds(length),
-            progress::host(step).to_owned(),
+            step.place().to_owned(),
             step.title.clone(),
         ]
     });

@@ -13,7 +13,7 @@ use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
 use kbundle_bundles::printable;
 use serde::Serialize;
 
-use super::run_log::RunLog;
+use super::{run_log::RunLog, wrap::fitted};
 use crate::failure::{Failure, Result, Status};
 
 /// Rises when a field of `--json` output goes or changes its meaning.
@@ -114,10 +114,12 @@ impl Ui {
 
     /// A blocker or a failed step, with its remedy.
     pub fn problem(&self, kind: &str, problem: &kbundle_engine::Problem) -> Result {
-        self.say(
-            style(format!("{kind}: ")).for_stderr().red().bold(),
-            problem,
-        );
+        let (prose, commands) = problem.prose_and_commands();
+        self.say(style(format!("{kind}: ")).for_stderr().red().bold(), prose);
+        if let Some(commands) = commands.strip_prefix('\n') {
+            self.record(commands);
+            self.write_error_line(&printable(commands));
+        }
         if self.json {
             self.event(kind, problem)
         } else {
@@ -167,10 +169,14 @@ impl Ui {
         let whole = format!("{plain}{text}");
         self.record(&whole);
         let whole = fitted(&Term::stderr(), &printable(&whole));
-        let line = match whole.strip_prefix(&plain) {
-            Some(text) => format!("{prefix}{text}\n"),
-            None => format!("{whole}\n"),
-        };
+        match whole.strip_prefix(&plain) {
+            Some(text) => self.write_error_line(&format!("{prefix}{text}")),
+            None => self.write_error_line(&whole),
+        }
+    }
+
+    fn write_error_line(&self, text: &str) {
+        let line = format!("{text}\n");
         // With stderr gone there is nowhere left to complain.
         let _ = self
             .bars
@@ -193,20 +199,4 @@ pub fn json_line(kind: &str, value: &impl Serialize) -> Result<String> {
         value,
     };
     Ok(serde_json::to_string(&line)? + "\n")
-}
-
-/// Breaks lines between words, which a terminal would not. Quoted lines and commands stay whole, to be copied.
-pub fn fitted(terminal: &Term, text: &str) -> String {
-    let Some((_, columns)) = terminal.size_checked() else {
-        return text.to_owned();
-    };
-    let options = textwrap::Options::new(columns.into())
-        .subsequent_indent("    ")
-        .word_splitter(textwrap::WordSplitter::NoHyphenation)
-        .break_words(false);
-    let fit = |line: &str| match line.starts_with("    ") || line.contains(" | ") {
-        true => line.to_owned(),
-        false => textwrap::fill(line, &options),
-    };
-    Vec::from_iter(text.split('\n').map(fit)).join("\n")
 }

@@ -4,6 +4,7 @@
 mod addons;
 mod deltas;
 mod json;
+mod limits;
 mod locking;
 mod logging;
 mod manual;

@@ -2,6 +2,9 @@
 
 use crate::world::World;
 
+#[path = "../../../../tests/src/first_manual.rs"]
+mod first_manual;
+
 /// Blocks that name a server or a scanner. `network`, `registry` and `review` test those on loopback.
 const NOT_RUN: [&str; 3] = ["--mirror", "kbundle push", "syft"];
 
@@ -21,13 +24,22 @@ const GIVEN: [(&str, &str); 4] = [
 
 #[test]
 fn the_commands_for_building_work_in_their_order() {
+    run_blocks(include_str!("../../../../docs/guides/building.md"));
+}
+
+mod sweep {
+    #[test]
+    fn so_do_those_of_the_first_release() {
+        super::run_blocks(&super::first_manual::first_manual("/building.md"));
+    }
+}
+
+fn run_blocks(page: &str) {
     let world = World::new();
     world
         .sh(r#"ssh-keygen -q -t ed25519 -N '' -f release_key; echo "release@example.com $(cat release_key.pub)" >allowed_signers"#)
         .ok();
-    let blocks = include_str!("../../../../docs/guides/building.md")
-        .split("```sh\n")
-        .skip(1);
+    let blocks = page.split("```sh\n").skip(1);
     let blocks = blocks.map(|rest| rest.split("```").next().unwrap());
     for block in blocks.filter(|block| !NOT_RUN.iter().any(|it| block.contains(it))) {
         // It needs real programs, and `trial` runs it with those.

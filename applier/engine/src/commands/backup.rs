@@ -183,7 +183,7 @@ pub async fn serves(api: &Api<'_>) -> bool {
         .is_ok_and(|it| it.is_ok())
 }
 
-/// Also true where there is nothing to salvage, so that the usual way says why.
+/// Whether the API serves. Also true if no host has etcd's data, since the usual way then gives the better error.
 async fn has_quorum(session: &Session<'_>) -> bool {
     !session.fleet.hosts.iter().any(steps::has_data) || serves(&session.api).await
 }
@@ -214,7 +214,7 @@ async fn from_quorum(session: &Session<'_>) -> Result<(HostId, Made), Error> {
 
 async fn from_survivors(session: &Session<'_>) -> Result<(HostId, Made), Error> {
     let (fleet, inventory) = (session.fleet, session.access.inventory);
-    super::teardown::refuse(session, [])?;
+    session.refuse([])?;
     let mut all = steps::salvage_all(fleet, inventory, |_| None)
         .await
         .into_iter();

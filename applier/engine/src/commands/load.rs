@@ -13,7 +13,7 @@ use kbundle_planner::{
 };
 use kbundle_protocol::PartKind;
 
-use super::{apply::run_info, teardown::refuse};
+use super::apply::run_info;
 use crate::{
     bundle_source::BundleSource,
     fleet::Access,
@@ -63,7 +63,7 @@ async fn run(
     );
     let images = media.map_or(&[][..], |it| &it.lock().images);
     desired.loaded = cluster.loaded.with(images, forgotten);
-    refuse(session, obstacles(&desired, images, forgotten))?;
+    session.refuse(obstacles(&desired, images, forgotten))?;
 
     let earlier = session.guard(bundles::earlier(fleet, &source)).await?;
     session
@@ -83,10 +83,7 @@ async fn run(
             .into_iter()
             .map(|it| it.on(&diff.node.name))
     });
-    refuse(
-        session,
-        shortages.filter(|it| !checks::is_waived(&desired, it)),
-    )?;
+    session.refuse(shortages.filter(|it| !checks::is_waived(&desired, it)))?;
 
     let mut plan = apply::load(&desired, &diffs);
     for diff in diffs.iter().filter(|_| !images.is_empty()) {
@@ -103,9 +100,7 @@ async fn run(
     };
     let mut report = run_plan(session, control, run_info, &plan, &context).await?;
     report.deliveries = context.delivery.finished();
-    report
-        .failures
-        .splice(..0, Problem::merged(fleet.unreachable()));
+    report.note_unreachable(fleet);
     Ok(report)
 }
 

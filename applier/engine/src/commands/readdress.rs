@@ -13,7 +13,6 @@ use kbundle_protocol::{CertificateUse, ReadVitals, Unfinished};
 use super::{
     apply::run_info,
     backup::{drop_fetched, serves},
-    teardown::refuse,
 };
 use crate::{
     bundle_source::BundleSource,
@@ -47,11 +46,7 @@ pub async fn readdress(access: &Access<'_>, control: RunOptions) -> Result<Repor
     {
         return Ok(report);
     }
-    let control = RunOptions {
-        yes: true,
-        expected_plan: None,
-        ..control
-    };
+    let control = control.continuing();
     match with_hosts(access, true, async |session| {
         run(session, Half::Settle, control).await
     })
@@ -63,21 +58,14 @@ pub async fn readdress(access: &Access<'_>, control: RunOptions) -> Result<Repor
                 ..second
             }
         }
-        // By now something has changed, so this is no refusal.
-        Err(Error::Blocked(problems)) => report.failures.extend(problems),
-        Err(stop) => report.failures.push(Problem::new(
-            Check::Address,
-            stop,
-            "run the same command again: it resumes",
-        )),
+        Err(stop) => report.failures.extend(stop.into_failures(Check::Address)),
     }
     Ok(report)
 }
 
 async fn run(session: &Session<'_>, half: Half, control: RunOptions) -> Result<Report, Error> {
     let (inventory, fleet) = (session.access.inventory, session.fleet);
-    refuse(
-        session,
+    session.refuse(
         fleet
             .hosts
             .iter()
@@ -85,7 +73,7 @@ async fn run(session: &Session<'_>, half: Half, control: RunOptions) -> Result<R
             .filter_map(|host| Some(unfinished(host)?.on(host.name(inventory)))),
     )?;
     if half == Half::Move && fleet.hosts.iter().any(ObservedHost::is_moving) {
-        refuse(session, session.look(expired_certificates(session)).await?)?;
+        session.refuse(session.look(expired_certificates(session)).await?)?;
     }
     let (cluster, is_live) = match half {
         Half::Move => find_cluster(session).await?,
@@ -124,9 +112,13 @@ async fn run(session: &Session<'_>, half: Half, control: RunOptions) -> Result<R
     let reseeds = half == Half::Move && (!is_live || takes_anothers_address(desired));
     if half == Half::Move {
         blockers.extend(floating_ip::check(desired));
-        blockers.extend(session.guard(hindrances(session, desired, reseeds)).await?);
+        blockers.extend(
+            session
+                .guard(obstacles_to_moving(session, desired, reseeds))
+                .await?,
+        );
     }
-    refuse(session, blockers)?;
+    session.refuse(blockers)?;
 
     let plan = match half {
         Half::Move if diffs.is_empty() => Default::default(),
@@ -157,9 +149,7 @@ async fn run(session: &Session<'_>, half: Half, control: RunOptions) -> Result<R
             .left
             .push("the floating IP has yet to change: run `kbundle apply`".to_owned());
     }
-    report
-        .failures
-        .splice(..0, Problem::merged(fleet.unreachable()));
+    report.note_unreachable(fleet);
     Ok(report)
 }
 
@@ -201,7 +191,7 @@ async fn sources(session: &Session<'_>) -> Result<Vec<BundleSource<'static>>, Er
     }
 }
 
-/// With these, neither etcd's data nor the API can be read.
+/// A blocker for each host whose certificates have expired, so that neither etcd nor the API can be read.
 async fn expired_certificates(session: &Session<'_>) -> Vec<Problem> {
     let (hosts, _) = vitals::hosts(session).await;
     let has_lapsed =
@@ -280,7 +270,7 @@ fn takes_anothers_address(desired: &DesiredState) -> bool {
     })
 }
 
-async fn hindrances(
+async fn obstacles_to_moving(
     session: &Session<'_>,
     desired: &DesiredState<'_>,
     reseeds: bool,

@@ -14,7 +14,7 @@ use kbundle_planner::{
 };
 use kbundle_protocol::{AskForReboot, ReadBoot, Unfinished};
 
-use super::{apply::run_info, teardown::refuse};
+use super::apply::run_info;
 use crate::{
     fleet::Access,
     kube::placement::Placement,
@@ -50,7 +50,7 @@ async fn run(
     let (inventory, fleet) = (session.access.inventory, session.fleet);
     let cluster = session.cluster().await?;
     // It may be the one that the last run rebooted.
-    refuse(session, fleet.unreachable())?;
+    session.refuse(fleet.unreachable())?;
     let (source, ids) = bundles::of_members(session).await?;
     let intent = Intent::InspectOnly(&ids);
     let desired = DesiredState::new(
@@ -70,7 +70,7 @@ async fn run(
         ids.iter()
             .filter_map(|&id| membership::lost_data(&fleet.hosts[id])),
     );
-    refuse(session, blockers)?;
+    session.refuse(blockers)?;
 
     let script = options.script.as_ref().map(Digest::of);
     // With --if-needed, the OS says whether a node is done.
@@ -88,15 +88,12 @@ async fn run(
             answer.map_err(|error| Problem::new(Check::Inspect, error, remedy).on(&diff.node.name))
         };
         let answers = session.look(join_all(diffs.iter().map(is_due))).await?;
-        refuse(session, answers.iter().filter_map(|it| it.clone().err()))?;
+        session.refuse(answers.iter().filter_map(|it| it.clone().err()))?;
         let mut answers = answers.into_iter().flatten();
         diffs.retain(|_| answers.next() == Some(true));
     }
     session.guard(find_pods(session, &mut diffs)).await?;
-    refuse(
-        session,
-        diffs.iter().flat_map(|it| it.drain_blockers(&desired)),
-    )?;
+    session.refuse(diffs.iter().flat_map(|it| it.drain_blockers(&desired)))?;
     let target = async |diff| {
         let diff: &NodeDiff = diff;
         let boot = fleet.agent(diff.node.id()).call(ReadBoot {}).await;

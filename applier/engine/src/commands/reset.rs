@@ -9,12 +9,12 @@ use kbundle_planner::{
     kube::etcd::Voter,
     model::{identity, membership},
     plan::{
-        Plan, Step, StepId,
-        reset::{Task, erasures, harm, identify, is_reset},
+        Step, StepId,
+        reset::{Task, harm, identify, plan},
     },
 };
 
-use super::teardown::{check_confirmation, erase, refuse};
+use super::teardown::{check_confirmation, erase};
 use crate::{
     fleet::Access,
     kube::{self, quorum},
@@ -45,7 +45,7 @@ async fn run(
     let (cluster, mut problems) = identify(&fleet.hosts, inventory);
     problems.extend(unregistered(session).await);
     problems.extend(check_confirmation(confirmed, &cluster));
-    refuse(session, problems)?;
+    session.refuse(problems)?;
 
     let is_left_out = |host| !session.access.selection.includes(host, None);
     let others_may_vote = fleet
@@ -57,36 +57,9 @@ async fn run(
             .iter()
             .any(|host| !host.selected && membership::ca_of(host).is_some());
     let voters = session.look(living_voters(session)).await?;
-    refuse(
-        session,
-        harm(&fleet.hosts, voters.as_deref(), others_may_vote),
-    )?;
+    session.refuse(harm(&fleet.hosts, voters.as_deref(), others_may_vote))?;
 
-    let mut plan = Plan::default();
-    for observed in fleet.hosts.iter().filter(|host| host.selected) {
-        let step = plan.add(
-            Task {
-                host: observed.id,
-                name: observed.name(inventory),
-            },
-            [],
-        );
-        plan.steps[step].disruptive = true;
-        plan.steps[step].details = erasures(observed, inventory);
-    }
-    let goes_on = voters
-        .iter()
-        .flatten()
-        .any(|voter| voter.healthy && !is_reset(&voter.member, &fleet.hosts));
-    if goes_on
-        && fleet
-            .hosts
-            .iter()
-            .any(|host| host.selected && membership::ca_of(host).is_some())
-    {
-        let warning = "the cluster goes on, and is not told: `kbundle remove` takes these nodes out of it, and `kbundle apply` joins them again";
-        plan.warnings.push(warning.to_owned());
-    }
+    let plan = plan(&fleet.hosts, inventory, &voters.unwrap_or_default());
     let run_info = RunInfo {
         command: "reset",
         cluster,
@@ -101,9 +74,7 @@ async fn run(
             .collect(),
     };
     let mut report = run_plan(session, control, run_info, &plan, &Resetter(session)).await?;
-    report
-        .failures
-        .splice(..0, Problem::merged(fleet.unreachable()));
+    report.note_unreachable(fleet);
     Ok(report)
 }
 

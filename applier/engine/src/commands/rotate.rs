@@ -14,7 +14,7 @@ use kbundle_planner::{
 };
 use kbundle_protocol::{ReadFile, paths};
 
-use super::{apply::run_info, teardown::refuse};
+use super::apply::run_info;
 use crate::{
     fleet::Access,
     observe::{
@@ -48,7 +48,7 @@ async fn run(session: &Session<'_>, control: RunOptions) -> Result<Report, Error
         Some(&cluster),
         Intent::InspectOnly(&ids),
     );
-    refuse(session, blockers(&desired, &cluster))?;
+    session.refuse(blockers(&desired, &cluster))?;
 
     let is_on = desired.settings.has_encryption_key();
     let mut present = Vec::new();
@@ -74,7 +74,7 @@ async fn run(session: &Session<'_>, control: RunOptions) -> Result<Report, Error
             )
             .on(&node.name)
         };
-        refuse(session, behind.map(problem))?;
+        session.refuse(behind.map(problem))?;
     }
     desired.settings.record.encrypted = true;
     let (diffs, mut blockers) = session
@@ -85,7 +85,7 @@ async fn run(session: &Session<'_>, control: RunOptions) -> Result<Report, Error
             .look(preflight::hand_edits(&desired, &diffs, fleet))
             .await?,
     );
-    refuse(session, blockers)?;
+    session.refuse(blockers)?;
 
     let plan = rotate::plan(&desired, &diffs, &rotation);
     let run_info = RunInfo {

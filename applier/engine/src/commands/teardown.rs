@@ -8,11 +8,7 @@ use kbundle_planner::{
 };
 use kbundle_protocol::Erase;
 
-use crate::{
-    operator::{Error, Event},
-    session::Session,
-    wait::CLEANING_TIME,
-};
+use crate::{operator::Event, session::Session, wait::CLEANING_TIME};
 
 pub async fn erase(session: &Session<'_>, index: HostId) -> Result<()> {
     let (host, inventory) = (&session.fleet.hosts[index], session.access.inventory);
@@ -37,14 +33,4 @@ pub fn check_confirmation(given: Option<&str>, cluster: &str) -> Option<Problem>
         format!("this is the cluster {cluster}, not {given}"),
         format!("check --hosts; if that is the cluster you mean, pass --confirm {cluster}"),
     ))
-}
-
-/// Stops if there is a problem, or a host has turned kbundle away. Hosts that are down are not listed as blockers.
-pub fn refuse(session: &Session, problems: impl IntoIterator<Item = Problem>) -> Result<(), Error> {
-    let all = Problem::merged(session.fleet.blockers.iter().cloned().chain(problems));
-    if all.is_empty() {
-        Ok(())
-    } else {
-        Err(Error::Blocked(all))
-    }
 }

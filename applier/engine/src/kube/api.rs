@@ -311,7 +311,7 @@ impl<'a> Api<'a> {
                 )));
             }
             if tries % count == 0 {
-                sleep(PAUSE).await;
+                crate::wait::because("no API server answers", sleep(PAUSE)).await;
             }
         }
     }

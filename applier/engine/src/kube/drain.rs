@@ -233,6 +233,7 @@ pub async fn drain(
                 pods: waits
             });
         }
+        crate::wait::show(Some(waits.trim_start()));
         watcher.pause().await;
     }
 }

@@ -180,7 +180,7 @@ impl Placement {
     ) -> Vec<String> {
         let is_local = |volume: &&Value| match volume["spec"]["nodeAffinity"]["required"] {
             Value::Null => {
-                volume["spec"]["hostPath"].is_object()
+                scheduling::is_unplaced_directory(volume)
                     && node_pods
                         .all
                         .iter()

@@ -219,7 +219,7 @@ pub async fn state(api: &Api<'_>, ca: &str) -> Result<ClusterState> {
     let proxy = proxy.map(|live| former.map_or(live, |it| it.config));
     let yaml = |text: Option<String>, key: &str| {
         let text = &text.with_context(|| format!("the cluster holds no {key}"))?;
-        yaml_serde::from_str::<Value>(text).with_context(|| format!("reading the cluster's {key}"))
+        kbundle_manifests::yaml::value(text).with_context(|| format!("reading the cluster's {key}"))
     };
     let config = yaml(config, "ClusterConfiguration")?;
     let server = yaml(info, "kubeconfig")?["clusters"][0]["cluster"]["server"]

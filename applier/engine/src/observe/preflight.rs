@@ -207,7 +207,7 @@ pub async fn hand_edits(
 
 /// Stops a new cluster from taking the place of one whose data a restore has moved aside.
 fn unfinished_restore(desired: &DesiredState, fleet: &Fleet) -> Option<Problem> {
-    let is_to_be_created = desired.cluster.is_none() && desired.restored_bytes.is_none();
+    let is_to_be_created = desired.cluster.is_none() && !desired.is_restore();
     membership::unfinished_restore(&fleet.hosts).filter(|_| is_to_be_created)
 }
 

@@ -109,6 +109,7 @@ impl Probe<'_> {
                 failure.cause += &self.clues(failure.hop, pod).await;
                 return Err(failure.into());
             }
+            crate::wait::show(Some(&failure.to_string()));
             sleep(Duration::from_millis(150) + start.elapsed().min(Duration::from_secs(60)) / 30)
                 .await;
         }

@@ -20,6 +20,11 @@ pub enum Cause {
     Probe(Hop),
 }
 
+/// A script of the site's has failed. What it printed says nothing of kbundle's own work.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct HookFailed(pub String);
+
 /// An error with other words, and the cause that it had before.
 #[derive(Debug, thiserror::Error)]
 #[error("{text}")]
@@ -47,6 +52,8 @@ impl Cause {
         let text = format!("{error:#}");
         if error.is::<Disconnected>() {
             Some(Self::Disconnected)
+        } else if error.is::<HookFailed>() {
+            None
         } else if kind == Some(ErrorKind::NoSpace) || text.to_lowercase().contains("no space left")
         {
             Some(Self::NoSpace)

@@ -38,8 +38,8 @@ pub struct Operation<'a> {
 /// What the operator should do when a step fails.
 #[derive(Default)]
 pub struct Remedies {
-    usual: Option<&'static str>,
-    special: Option<(Cause, &'static str)>,
+    usual: Option<String>,
+    special: Option<(Cause, String)>,
 }
 
 impl<'a> Operation<'a> {
@@ -59,14 +59,14 @@ impl<'a> Operation<'a> {
     }
 
     /// Sets the remedy for a failure that has no known [`Cause`].
-    pub fn remedy(mut self, remedy: &'static str) -> Self {
-        self.remedies.usual = Some(remedy);
+    pub fn remedy(mut self, remedy: impl Into<String>) -> Self {
+        self.remedies.usual = Some(remedy.into());
         self
     }
 
     /// Sets a remedy in place of this cause's own.
-    pub fn remedy_for(mut self, cause: Cause, remedy: &'static str) -> Self {
-        self.remedies.special = Some((cause, remedy));
+    pub fn remedy_for(mut self, cause: Cause, remedy: impl Into<String>) -> Self {
+        self.remedies.special = Some((cause, remedy.into()));
         self
     }
 
@@ -90,12 +90,11 @@ impl<'a> Operation<'a> {
 }
 
 impl Remedies {
-    pub fn of(&self, error: &anyhow::Error) -> &'static str {
-        match (Cause::of(error), self.special) {
-            (Some(cause), Some((special, remedy))) if cause == special => remedy,
+    pub fn of(&self, error: &anyhow::Error) -> &str {
+        match (Cause::of(error), &self.special) {
+            (Some(cause), Some((special, remedy))) if cause == *special => remedy,
             (Some(cause), _) => cause.remedy(),
-            (None, _) => self
-                .usual
+            (None, _) => (self.usual.as_deref())
                 .unwrap_or("put that right, then run the same command again: it resumes"),
         }
     }

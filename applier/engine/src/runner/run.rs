@@ -1,6 +1,9 @@
 //! Takes a plan from review to record: its digest, the operator's consent, the run, and the hosts' note of it.
 
-use std::time::{Duration, SystemTime};
+use std::{
+    collections::HashMap,
+    time::{Duration, SystemTime},
+};
 
 use futures_util::future::join_all;
 use kbundle_bundles::Digest;
@@ -16,12 +19,14 @@ use kbundle_protocol::{NoteRun, RunRecord, RunResult};
 use serde::Serialize;
 
 use super::{
+    consent::consent,
     operation::Executor,
     schedule::{self, State},
 };
 use crate::{
     clock,
-    operator::{Error, Event, Operator},
+    fleet::Fleet,
+    operator::{Error, Event},
     session::Session,
 };
 
@@ -37,6 +42,17 @@ pub struct RunOptions {
     /// Run the plan only if it has this digest.
     pub expected_plan: Option<Digest>,
     pub verbosity: u8,
+}
+
+impl RunOptions {
+    /// For the later plans of a command whose first had the operator's consent.
+    pub(crate) fn continuing(self) -> Self {
+        Self {
+            yes: true,
+            expected_plan: None,
+            ..self
+        }
+    }
 }
 
 /// What a plan is about.
@@ -74,6 +90,12 @@ pub struct Report {
 }
 
 impl Report {
+    /// Lists the hosts that did not answer first among the failures.
+    pub(crate) fn note_unreachable(&mut self, fleet: &Fleet) {
+        self.failures
+            .splice(..0, Problem::merged(fleet.unreachable()));
+    }
+
     /// The lines that a plan begins with: the bundles that run, and the one that will.
     pub fn bundles(&self) -> String {
         let Some(next) = &self.to else {
@@ -170,14 +192,14 @@ pub async fn run_plan<T: Work>(
         plan: digest,
         result: RunResult::Unfinished,
     };
-    let steps_of = |name: &str| -> Vec<_> {
-        report
-            .steps
-            .iter()
-            .filter(|step| step.host.as_deref() == Some(name))
-            .map(|step| step.id)
-            .collect()
-    };
+    let mut on_hosts = HashMap::<_, Vec<_>>::new();
+    for step in &report.steps {
+        on_hosts
+            .entry(step.host.as_deref())
+            .or_default()
+            .push(step.id);
+    }
+    let steps_of = |name: &str| on_hosts.get(&Some(name)).cloned().unwrap_or_default();
     let keepers = hosts
         .iter()
         .filter_map(|(name, index)| Some((name, (*index)?, steps_of(name))));
@@ -245,59 +267,6 @@ pub async fn run_plan<T: Work>(
     report.failed_steps =
         Vec::from_iter((0..states.len()).filter(|&id| states[id] == State::Failed));
     Ok(report)
-}
-
-/// Whether the disruptive steps may be taken. Without consent, the run stops only if that `is_needed`.
-async fn consent(
-    report: &Report,
-    is_needed: bool,
-    operator: &Operator,
-    control: RunOptions,
-) -> Result<bool, Error> {
-    let line = |step: &StepSummary| {
-        let details: String = step
-            .details
-            .iter()
-            .map(|detail| format!("\n      {detail}"))
-            .collect();
-        format!(
-            "\n  {}: {}{details}",
-            step.host.as_deref().unwrap_or("cluster"),
-            step.title
-        )
-    };
-    let listed = |heading: &str, is_among: fn(&&StepSummary) -> bool| {
-        let lines: String = report.steps.iter().filter(is_among).map(line).collect();
-        (!lines.is_empty()).then(|| format!("{heading}:{lines}"))
-    };
-    let summary = |heading: &str| {
-        let steps = listed(heading, |step| step.disruptive);
-        Vec::from_iter(report.concerns.iter().cloned().chain(steps)).join("\n")
-    };
-    let cause = summary("these steps interrupt something that works");
-    if cause.is_empty() || control.yes {
-        return Ok(true);
-    }
-    let deletions = listed("\nThese delete something", |step| step.deletes).unwrap_or_default();
-    let question = if is_needed {
-        "Go on?"
-    } else {
-        "Take these too?"
-    };
-    let remedy = match operator
-        .confirm(format!(
-            "{}{}{deletions}\n{question}",
-            report.bundles(),
-            summary("These steps interrupt something that works")
-        ))
-        .await
-    {
-        Some(true) => return Ok(true),
-        _ if !is_needed => return Ok(false),
-        Some(false) => "run this again when the time is right",
-        None => "run this on a terminal, or with --yes",
-    };
-    Err(Problem::new(Check::Consent, cause, remedy).into())
 }
 
 /// What one host got.

@@ -7,7 +7,10 @@ use kbundle_planner::{
 };
 
 use super::operation::{Executor, Operation};
-use crate::operator::{Event, Operator};
+use crate::{
+    operator::{Event, Operator},
+    wait,
+};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum State {
@@ -101,7 +104,11 @@ async fn perform(
     }
     operator.show(Event::Started(id));
     let explain = |error| Problem::of_step(operation.name, &error, operation.remedies.of(&error));
-    Some(operation.effect.await.map_err(explain))
+    Some(
+        wait::as_step(operator, id, operation.effect)
+            .await
+            .map_err(explain),
+    )
 }
 
 fn limit<T: Work>(step: &Step<T>) -> Option<Limit> {

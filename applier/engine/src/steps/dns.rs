@@ -149,7 +149,7 @@ async fn change_from(
         .filter(|diff| diff.node.worked())
         .max_by_key(|diff| diff.node.facts().receipt.proven);
     let checked = async {
-        probe::doubt(run, witness).await?;
+        probe::mark_unproven(run, witness).await?;
         forward.await?;
         await_ready(run).await?;
         match witness {

@@ -9,6 +9,7 @@ use kbundle_planner::{model::Node, render::extras::hook_id, secrets::redact};
 use kbundle_protocol::{NoteHook, Script};
 
 use super::{context::ApplyContext, kubeadm::last_lines};
+use crate::runner::HookFailed;
 use crate::{observe::addons, operator::Event, transport::Agent};
 
 const TIME_LIMIT: Duration = Duration::from_secs(30 * 60);
@@ -46,7 +47,8 @@ pub async fn run(
     script: Script,
 ) -> Result<()> {
     let limit = script.limit + MARGIN;
-    let finished = agent.send(script, &[], limit).await?;
+    let running = agent.send(script, &[], limit);
+    let finished = crate::wait::because("the script has not ended", running).await?;
     let output = redact(finished.output.expose());
     run.operator.show(Event::Output {
         host: node.name.as_str(),
@@ -54,8 +56,7 @@ pub async fn run(
     });
     ensure!(
         finished.success,
-        "the {name} hook failed:\n{}",
-        last_lines(&output)
+        HookFailed(format!("the {name} hook failed:\n{}", last_lines(&output)))
     );
     Ok(())
 }

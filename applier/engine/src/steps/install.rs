@@ -17,12 +17,25 @@ use super::{
     deliver::Stage,
     nodes,
 };
+use crate::wait;
 
 /// Fewer bytes of images are not worth an import of their own.
 const BATCH: u64 = 64 << 20;
 
 fn program_blobs(diff: &NodeDiff) -> impl Iterator<Item = Blob> {
     diff.artifacts.generation.files.iter().map(|it| it.blob())
+}
+
+/// Another bundle may have the very programs that the host runs.
+pub fn title(run: &ApplyContext<'_>, diff: &NodeDiff<'_>) -> &'static str {
+    let receipt = &diff.node.facts().receipt;
+    if receipt.generation != Some(diff.artifacts.generation.id()) {
+        "install the programs"
+    } else if receipt.bundle != Some(run.source.id) {
+        "record the new bundle, whose programs it has already"
+    } else {
+        "update kbundle's agent and the links to the programs"
+    }
 }
 
 /// Waits until the host has all programs. False if its delivery fails first.
@@ -85,7 +98,8 @@ pub async fn images(run: &ApplyContext<'_>, diff: &NodeDiff<'_>) -> Result<()> {
         ensure!(stage != Stage::Failed, "not all of its images have arrived");
         let mut set = all.clone();
         if stage == Stage::Complete {
-            return agent.send(Import { set }, &[], time_for(diff)).await;
+            let import = agent.send(Import { set }, &[], time_for(diff));
+            return wait::because("containerd is unpacking the images", import).await;
         }
         set.images = left
             .extract_if(.., |it| is_whole(it, &lacking))

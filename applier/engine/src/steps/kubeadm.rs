@@ -8,7 +8,7 @@ use kbundle_planner::{diff::NodeDiff, model::Node, render::kubeadm, secrets::red
 use kbundle_protocol::{Kubeadm, ReadFile, Secret, StagedKubeadm, paths};
 
 use super::context::ApplyContext;
-use crate::operator::Event;
+use crate::{operator::Event, wait};
 
 /// Longer than kubeadm's own waits together.
 const TIME_LIMIT: Duration = Duration::from_secs(15 * 60);
@@ -67,14 +67,17 @@ async fn run_from(
         config,
         discovery,
     };
-    let finished = match generation {
-        Some(generation) => {
-            agent
-                .send(StagedKubeadm { generation, call }, &[], TIME_LIMIT)
-                .await?
+    let sent = async {
+        match generation {
+            Some(generation) => {
+                agent
+                    .send(StagedKubeadm { generation, call }, &[], TIME_LIMIT)
+                    .await
+            }
+            None => agent.send(call, &[], TIME_LIMIT).await,
         }
-        None => agent.send(call, &[], TIME_LIMIT).await?,
     };
+    let finished = wait::because(&activity(arguments), sent).await?;
     let output = redact(finished.output.expose());
     run.operator.show(Event::Output {
         host: node.name.as_str(),
@@ -97,6 +100,22 @@ async fn run_from(
         });
     }
     Ok(output)
+}
+
+/// What kubeadm spends its time on.
+fn activity(arguments: &[&str]) -> String {
+    let words = arguments
+        .iter()
+        .copied()
+        .take_while(|it| !it.starts_with('-'));
+    match &Vec::from_iter(words)[..] {
+        ["init"] => "kubeadm is waiting for the control plane to start".to_owned(),
+        ["join"] => "kubeadm is waiting for the kubelet to register".to_owned(),
+        ["upgrade", "apply" | "node", ..] => {
+            "kubeadm is restarting the components in turn".to_owned()
+        }
+        words => format!("`kubeadm {}` is still running", words.join(" ")),
+    }
 }
 
 #[derive(Debug, thiserror::Error)]

@@ -46,7 +46,7 @@ pub fn strict<'a>(run: &ApplyContext<'a>, diff: &NodeDiff<'a>) -> Probe<'a> {
 
 /// Marks these members as unproven before what may break their pods, so that the next run probes them if this one does not get
 /// that far.
-pub async fn doubt<'a>(
+pub async fn mark_unproven<'a>(
     run: &ApplyContext<'_>,
     diffs: impl IntoIterator<Item = &'a NodeDiff<'a>>,
 ) -> Result<()> {
@@ -63,22 +63,22 @@ pub async fn doubt<'a>(
 }
 
 /// Marks members as unproven before a step whose harm the agent cannot foresee. It notes the other changes itself.
-pub async fn doubt_before(
+pub async fn mark_unproven_before(
     run: &ApplyContext<'_>,
     diff: &NodeDiff<'_>,
     action: Action<'_>,
 ) -> Result<()> {
     match action {
-        Action::RestoreAddon(_) => doubt(run, run.diffs).await,
-        Action::Addon(pending) if pending.addon.pod_network => doubt(run, run.diffs).await,
+        Action::RestoreAddon(_) => mark_unproven(run, run.diffs).await,
+        Action::Addon(pending) if pending.addon.pod_network => mark_unproven(run, run.diffs).await,
         Action::Addon(_) => {
-            doubt(
+            mark_unproven(
                 run,
                 sample_workers(run.diffs.iter()).into_iter().chain([diff]),
             )
             .await
         }
-        Action::Configure(_) if action.may_break_pods() => doubt(run, [diff]).await,
+        Action::Configure(_) if action.may_break_pods() => mark_unproven(run, [diff]).await,
         _ => Ok(()),
     }
 }
@@ -113,7 +113,7 @@ pub async fn judge<'a>(
 }
 
 /// Probes a node at the end of a run. One that fails as it joins a cluster is cordoned until it passes.
-pub async fn conclude<'a>(run: &ApplyContext<'a>, diff: &NodeDiff<'a>) -> Result<()> {
+pub async fn final_probe<'a>(run: &ApplyContext<'a>, diff: &NodeDiff<'a>) -> Result<()> {
     let (desired, node, name) = (run.desired, diff.node, diff.node.name.as_str());
     let is_new = node.join_state != JoinState::Member;
     let mut others = desired
@@ -170,7 +170,7 @@ async fn perform(
     if node.waives(Check::Probe) {
         return Ok(None);
     }
-    doubt(run, [diff]).await?;
+    mark_unproven(run, [diff]).await?;
     import_pause(run, diff).await?;
     run.has_probed.set(true);
     let gap = probe.run().await?;

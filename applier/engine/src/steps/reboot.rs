@@ -90,7 +90,7 @@ impl<'a> Executor<Task<'a>> for Rebooter<'a> {
             Phase::Done => Operation::new(
                 "await-pods",
                 "wait for the pods that stopped with it",
-                self.conclude(target),
+                self.final_probe(target),
             )
             .remedy(POD_IS_DOWN),
         }
@@ -138,7 +138,7 @@ impl Rebooter<'_> {
     async fn take_out(&self, target: &Target<'_>) -> Result<()> {
         drain::note_absence(self.run, target.diff.node).await?;
         kube::drain::cordon(self.run.api, target.diff.node.name.as_str()).await?;
-        probe::doubt(self.run, [target.diff]).await
+        probe::mark_unproven(self.run, [target.diff]).await
     }
 
     /// Nobody has consented to stopping pods that the plan had leave.
@@ -155,7 +155,7 @@ impl Rebooter<'_> {
     }
 
     /// The next node may hold the other replica of one of those pods.
-    async fn conclude(&self, target: &Target<'_>) -> Result<()> {
+    async fn final_probe(&self, target: &Target<'_>) -> Result<()> {
         let api = self.run.api;
         let object = api.get(&kube::node(&target.diff.node.name)).await?;
         let stopped = Note::on(&object).map(|it| it.stopped).unwrap_or_default();

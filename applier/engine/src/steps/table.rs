@@ -73,7 +73,7 @@ pub fn operation<'a>(
     match *task {
         Task::OnCluster(action) => on_cluster(run, action),
         Task::OnHost(diff, action) => on_host(run, id, diff, action, disruptive)
-            .preceded_by(probe::doubt_before(run, diff, action))
+            .preceded_by(probe::mark_unproven_before(run, diff, action))
             .preceded_by(install::settle_inherited_flags(run, diff.node, action)),
     }
 }
@@ -182,18 +182,18 @@ fn on_host<'a>(
             .remedy("if the host's packages are newer than the bundle's, run `kbundle lock --update packages` and build again"),
         Action::PlaceFiles => Operation::new("files", "write the bundle's files", restart::place_files(run, diff)).remedy(MEMBERS_SPARED),
         Action::SiteHook(hook) => Operation::new(hook.when.name(), format!("run the hook {}", hook.name), hooks::once(run, node, hook))
-            .remedy(MEMBERS_SPARED).remedy_for(Cause::ImagePull, MEMBERS_SPARED),
-        Action::Install => Operation::new("install", "install the programs", install::programs(run, diff)).once(install::programs_arrive(run, diff)),
+            .remedy(MEMBERS_SPARED),
+        Action::Install => Operation::new("install", install::title(run, diff), install::programs(run, diff)).once(install::programs_arrive(run, diff)),
         Action::Configure(part) => configure(run, diff, part, disruptive),
         Action::Import => {
             let images = count(diff.findings.missing_images.len(), "image");
             Operation::new("import", format!("import and pin {images}"), install::images(run, diff))
         }
 
-        Action::Untag => Operation::new("untag", "have containerd forget these names", install::untag(run, diff)),
+        Action::Untag => Operation::new("untag", "remove the tags of outdated images", install::untag(run, diff)),
         Action::PrepareInit => Operation::new("prepare-init", "make the cluster's certificates", join::prepare_init(run, node)).remedy(RESUMES),
         Action::Init => Operation::new("init", "create the cluster (kubeadm init)", join::init(run, node)).remedy(RESUMES),
-        Action::Forget => Operation::new("forget", "remove its former self from the cluster", join::forget(run, node)),
+        Action::Forget => Operation::new("forget", "remove its old Node and etcd member", join::forget(run, node)),
         Action::PrepareControlPlane => Operation::new("prepare-control-plane", "fetch the cluster's certificates", join::prepare_control_plane(run, node)).remedy(RESUMES),
         Action::JoinEtcd => {
             let effect = async move {
@@ -213,11 +213,11 @@ fn on_host<'a>(
             match after {
                 ProbeAfter::Change => probe::prove(run, diff).await,
                 ProbeAfter::Files => restart::judge_files(run, diff).await,
-                ProbeAfter::Run => probe::conclude(run, diff).await,
+                ProbeAfter::Run => probe::final_probe(run, diff).await,
             }
         }),
 
-        Action::StageBinaries => Operation::new("lay", "lay the new programs beside the old, and try them", install::stage_binaries(run, diff))
+        Action::StageBinaries => Operation::new("lay", "stage the new programs, and check that they start", install::stage_binaries(run, diff))
             .remedy("no node was drained or switched: build the bundle with a release of that program that suits the hosts' OS"),
         Action::Rollback => Operation::new("go-back", "go back to its former programs", switch::roll_back(run, diff, Unfinished::Programs)),
         Action::Backup { before_upgrade: true } => Operation::new("snapshot", "back the cluster up", backup::before_upgrade(run, node)),
@@ -230,13 +230,13 @@ fn on_host<'a>(
         Action::Hook(hook) => Operation::new(hook.name(), format!("run the {} hook", hook.name()), drain::hook(run, node, hook)),
         Action::Drain => Operation::new("drain", "cordon and drain it", drain::drain(run, diff)),
         Action::Switch => Operation::new("switch", "switch to the new programs", switch::switch(run, diff)).remedy(ROLLOUT_STOPPED),
-        Action::Uncordon => Operation::new("uncordon", "let pods return", drain::uncordon(run, node)),
+        Action::Uncordon => Operation::new("uncordon", "uncordon it", drain::uncordon(run, node)),
         Action::Reconfigure => Operation::new("reconfigure", "give its control plane the new settings", settings::reconfigure(run, diff)).remedy(CORRECT_INVENTORY),
         Action::UpgradeAddons => Operation::new("upgrade-addons", "upgrade kube-proxy and CoreDNS", addons::upgrade(run, diff)),
         Action::RestoreAddon(addon) => {
             let title = match addon {
-                CoreAddon::CoreDns => "make CoreDNS again",
-                CoreAddon::KubeProxy => "make kube-proxy again",
+                CoreAddon::CoreDns => "recreate CoreDNS",
+                CoreAddon::KubeProxy => "recreate kube-proxy",
             };
             Operation::new("restore-addon", title, addons::restore(run, diff, addon))
         }
@@ -247,9 +247,9 @@ fn on_host<'a>(
             .remedy("put that right, then run the same command again; no host was changed"),
         Action::Addon(pending) => {
             let verb = if pending.is_running { "upgrade" } else { "install" };
-            let remedy = "put that right, or give it a longer `timeout` under [addon.NAME], then run the same command again";
+            let remedy = format!("put that right, or give it a longer `timeout` under [addon.{}], then run the same command again", pending.addon.name);
             Operation::new("addon", format!("{verb} add-on {}", pending.addon.name), addon::install(run, diff, pending))
-                .remedy(remedy).remedy_for(Cause::ImagePull, remedy)
+                .remedy(&remedy).remedy_for(Cause::ImagePull, remedy)
         }
     }
 }
@@ -269,7 +269,7 @@ fn configure<'a>(
         PartKind::Kubelet => "set up the kubelet",
         PartKind::Maintenance => "have it renew its certificates and back up by itself",
         PartKind::MountedFiles => "write the components' files",
-        PartKind::Mounts => "have services wait for their data",
+        PartKind::Mounts => "make its services wait for their data directories",
         PartKind::PodNetwork => "set up the pod network",
         PartKind::PodRoutes => ROUTES,
         PartKind::Registry => "serve its images to containerd",

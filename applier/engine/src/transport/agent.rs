@@ -9,15 +9,19 @@ use std::{
 
 use anyhow::{Context, Result, anyhow};
 use kbundle_protocol::{
-    Call, Journal, PodLogs, Request,
-    frame::{self, Attachment, Envelope, Keys, Outcome},
+    AgentError, Call, Journal, PodLogs, Request,
+    frame::{self, Attachment, Envelope, Keys},
 };
+use serde_json::value::RawValue;
 use tokio::{
     io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader},
     sync::{mpsc, oneshot},
     task::JoinHandle,
     time::timeout,
 };
+
+/// Only the caller knows the type of its reply.
+type Outcome = Result<Box<RawValue>, AgentError>;
 
 const USUAL_TIME_LIMIT: Duration = Duration::from_secs(180);
 
@@ -112,7 +116,7 @@ impl Agent {
         async move {
             let late = |_| anyhow!("it did not finish within {} seconds", limit.as_secs());
             match timeout(limit, queued?).await.map_err(late)? {
-                Ok(Ok(reply)) => Ok(frame::decode_reply(&keys, reply)?),
+                Ok(Ok(reply)) => Ok(frame::decode_reply(&keys, reply.get())?),
                 Ok(Err(failure)) => Err(failure.into()),
                 Err(_) => Err(calls
                     .lock()
@@ -221,8 +225,7 @@ async fn receive(
         let mut bytes = vec![0; message + attachment];
         fill(&mut output, &mut bytes).await?;
         if message > 0 {
-            let attachment = bytes.split_off(message);
-            let (Envelope { id, body }, _) = frame::decode(keys, &bytes, attachment)?;
+            let Envelope { id, body } = frame::decode_outcome(keys, &bytes[..message])?;
             if let Some(reply) = calls.lock().waiting.remove(&id) {
                 // The caller may have given up.
                 reply.send(body).ok();

@@ -206,7 +206,7 @@ pub fn check(desired: &DesiredState) -> Vec<Problem> {
     ];
     for (pointer, fixed, key) in merges
         .into_iter()
-        .filter(|_| desired.cluster.is_none() && desired.restored_bytes.is_none())
+        .filter(|_| desired.cluster.is_none() && !desired.is_restore())
     {
         let given = wanted.cluster.pointer(pointer).and_then(Value::as_str);
         problems.extend(given.and_then(|given| {

@@ -190,7 +190,8 @@ pub fn kube_proxy_config(desired: &DesiredState, cluster: &ClusterState) -> Opti
         .filter(|_| desired.settings.ours && *applied != wanted)?;
     // The ConfigMap holds what a run that was cut off had put there.
     let former = cluster.kube_proxy_set().and_then(kube_proxy::former);
-    let former: Option<Value> = former.and_then(|it| yaml_serde::from_str(&it.config).ok());
+    let former: Option<Value> =
+        former.and_then(|it| kbundle_manifests::yaml::value(&it.config).ok());
     Some(overlay::rebased(
         former.as_ref().unwrap_or(live),
         applied,

@@ -1,9 +1,12 @@
 //! What becomes of an edit that was made to a manifest by hand.
 
-use kbundle_protocol::{Edit, Flag, Mount};
+use kbundle_protocol::{Edit, Flag, Mount, section_of};
 
 use super::change::{API_SERVER, ETCD};
-use crate::{kube::Overlay, model::DesiredState};
+use crate::{
+    kube::{Overlay, objects::items},
+    model::DesiredState,
+};
 
 /// What the inventory has to do with an edit.
 pub trait AgainstInventory: Sized {
@@ -42,7 +45,13 @@ impl AgainstInventory for Edit {
                 .any(|it| it.mount_path.starts_with(&mount.mount_path))
         });
         self.removed_flags.clear();
-        (!self.flags.is_empty() || !self.mounts.is_empty()).then_some(self)
+        let variables = wanted.pointer(&format!("{}/extraEnvs", section_of(&self.component)));
+        for variable in variables.map_or(&[][..], items) {
+            self.tuned
+                .retain(|it| it.strip_prefix("env.") != variable["name"].as_str());
+        }
+        (!self.flags.is_empty() || !self.mounts.is_empty() || !self.tuned.is_empty())
+            .then_some(self)
     }
 
     fn describe(&self) -> String {
@@ -58,7 +67,8 @@ impl AgainstInventory for Edit {
             .mounts
             .iter()
             .map(|mount| format!("it mounts {}", mount.host_path.display()));
-        let lines = Vec::from_iter(flags.chain(removed).chain(mounts)).join("\n");
+        let tuned = self.tuned.iter().map(|name| format!("it sets {name}"));
+        let lines = Vec::from_iter(flags.chain(removed).chain(mounts).chain(tuned)).join("\n");
         format!(
             "the manifest of {} differs from the cluster's configuration:\n{lines}",
             self.component
@@ -106,6 +116,12 @@ impl AgainstInventory for Edit {
             "undo the edit in {}",
             kbundle_protocol::paths::manifest(&self.component).display()
         );
+        let undo = match self.tuned.is_empty() {
+            true => undo,
+            false => format!(
+                "{undo} (a variable can stay under `extraEnvs` in [merge.cluster], and resources in a patch whose directory `patches` in [merge.init] and [merge.join] names)"
+            ),
+        };
         match lines.is_empty() {
             true => undo,
             false => format!("{undo}, or keep it with these lines in the inventory:{lines}"),
@@ -132,6 +148,27 @@ mod tests {
                 .map(|path| json!({"name": &path[1..], "mountPath": path})),
         );
         StaticPod::of(&json!({"spec": {"containers": [{"image": "a", "command": command, "volumeMounts": mounts}], "volumes": volumes}})).unwrap()
+    }
+
+    #[test]
+    fn variables_and_resources_that_were_set_by_hand_are_named_without_their_values() {
+        let pod = |variables: Value, resources: Value| {
+            let container = json!({"image": "a", "env": variables, "resources": resources});
+            StaticPod::of(&json!({"spec": {"containers": [container]}})).unwrap()
+        };
+        let usual = pod(json!([]), json!({"requests": {"cpu": "250m"}}));
+        let variables =
+            json!([{"name": "TOKEN", "value": "hunter2"}, {"name": "no_proxy", "value": "a"}]);
+        let tuned = pod(
+            variables,
+            json!({"requests": {"cpu": "250m"}, "limits": {"memory": "8Gi"}}),
+        );
+        let edit = Edit::between(API_SERVER, &usual, &tuned).unwrap();
+        assert!(
+            edit.describe()
+                .ends_with(":\nit sets env.TOKEN\nit sets limits.memory")
+        );
+        assert!(!format!("{tuned:?}").contains("hunter2"));
     }
 
     #[test]

@@ -17,7 +17,7 @@ mod state;
 
 pub use endpoint::{ApiEndpoint, ETCD_PORT};
 pub use loaded::Loaded;
-pub use node_pods::NodePods;
+pub use node_pods::{EMPTY_DIRS, NodePods};
 pub use object_key::ObjectKey;
 pub use record::{Overlay, Record};
 pub use state::ClusterState;

@@ -6,6 +6,8 @@ use serde_json::{Value, json};
 use super::objects::{controller, full_name, items, text};
 use crate::{Problem, checks};
 
+pub const EMPTY_DIRS: &str = "pods' emptyDir data";
+
 /// The pods of one node that a drain deals with: not those of DaemonSets, static ones or finished ones.
 #[derive(Default)]
 pub struct NodePods {
@@ -73,7 +75,17 @@ impl NodePods {
         lines
     }
 
-    /// The same, and which pods stay.
+    /// The kinds of those losses.
+    pub fn deletes(&self) -> Vec<String> {
+        let has = |is_so: fn(&Value) -> bool| self.leaving.iter().any(is_so);
+        let kinds = [
+            has(|pod| controller(pod).is_none()).then_some("pods that nothing will start again"),
+            has(|pod| scratch_volumes(pod).next().is_some()).then_some(EMPTY_DIRS),
+        ];
+        kinds.into_iter().flatten().map(str::to_owned).collect()
+    }
+
+    /// The losses, and which pods stay.
     pub fn describe(&self) -> Vec<String> {
         let stay = |pod| {
             format!(

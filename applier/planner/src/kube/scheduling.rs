@@ -78,6 +78,11 @@ pub fn can_mount(node: &KubeNode, volume: &Value) -> bool {
     selects(&volume["spec"]["nodeAffinity"]["required"], node)
 }
 
+/// Such a volume mounts on any node, and has its data only where its pod runs now.
+pub fn is_unplaced_directory(volume: &Value) -> bool {
+    volume["spec"]["hostPath"].is_object() && volume["spec"]["nodeAffinity"]["required"].is_null()
+}
+
 pub fn claims(pod: &Value, volume: &Value) -> bool {
     let claim = &volume["spec"]["claimRef"];
     let is_it = |own: &Value| own["persistentVolumeClaim"]["claimName"] == claim["name"];
@@ -103,7 +108,8 @@ pub fn can_move(pod: &Value, node: &KubeNode, neighbours: &[Value], volumes: &[V
         && admits(node, &pod["spec"])
         && volumes
             .iter()
-            .all(|volume| !claims(pod, volume) || can_mount(node, volume))
+            .filter(|volume| claims(pod, volume))
+            .all(|volume| can_mount(node, volume) && !is_unplaced_directory(volume))
         && !(items(apart).iter().any(shuns_its_kind) && neighbours.iter().any(is_there))
 }
 
@@ -120,6 +126,16 @@ mod tests {
             json!({"metadata": metadata, "spec": {"taints": taints}, "status": status}),
         )
         .unwrap()
+    }
+
+    #[test]
+    fn a_pod_stays_with_its_data_in_a_directory_of_the_node() {
+        let pod = json!({"metadata": {"namespace": "a"}, "spec": {"volumes": [{"persistentVolumeClaim": {"claimName": "db"}}]}});
+        let moves = |kind: &str| {
+            let volume = json!({"spec": {kind: {"path": "/db"}, "claimRef": {"namespace": "a", "name": "db"}}});
+            can_move(&pod, &node(json!([])), &[], &[volume])
+        };
+        assert_eq!([moves("nfs"), moves("hostPath")], [true, false]);
     }
 
     #[test]

@@ -66,6 +66,14 @@ pub struct Pruning {
     pub details: Vec<String>,
 }
 
+impl Pruning {
+    /// For the summary of a plan.
+    pub fn deletes(&self, addon: &str) -> Vec<String> {
+        let objects = crate::text::count(self.delete.len(), "object");
+        Vec::from_iter((!self.delete.is_empty()).then(|| format!("{objects} of add-on {addon}")))
+    }
+}
+
 /// What the cluster remembers of an add-on.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case", default)]

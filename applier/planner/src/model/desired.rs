@@ -267,6 +267,11 @@ impl<'a> DesiredState<'a> {
     }
 
     /// The nodes that this run may change.
+    /// Whether a backup is to take the place of any cluster that the hosts have.
+    pub fn is_restore(&self) -> bool {
+        self.restored_bytes.is_some()
+    }
+
     pub fn selected(&self) -> impl Iterator<Item = &Node<'a>> {
         self.nodes.iter().filter(|node| node.selected)
     }

@@ -117,7 +117,7 @@ pub fn plan<'a>(present: Option<&'a Grant>, wanted: Option<&'a Grant>) -> Plan<T
     if let Some(step) = unbound.map(|id| &mut plan.steps[id]) {
         step.details =
             vec!["the kubeconfigs that were made with it lose their rights for good".to_owned()];
-        step.deletes = true;
+        step.deletes = vec!["a person's role".to_owned()];
         // Whoever revokes has asked for just this.
         step.disruptive = wanted.is_some();
     }

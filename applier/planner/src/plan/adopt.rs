@@ -79,7 +79,7 @@ pub fn examine(
     )
 }
 
-/// Only an endpoint that is a name can lead each host somewhere else.
+/// The VIP to record, if any. It takes an endpoint that is a name, which each host can resolve in its own way.
 fn vip(inventory: &Inventory, endpoint: &Endpoint, sealos: Option<IpAddr>) -> Option<IpAddr> {
     let is_name = endpoint.host.parse::<IpAddr>().is_err() && inventory.cluster.endpoint.is_none();
     sealos

@@ -14,6 +14,12 @@ pub trait Work {
     fn limit(&self) -> Option<Limit> {
         None
     }
+
+    /// What this task interrupts if it is disruptive, where that is not its host.
+    fn interrupts(&self) -> Option<String> {
+        None
+    }
+
     /// Deliveries are left out of the digest, so that `stage` can come between a plan's review and its run.
     fn is_delivery(&self) -> bool {
         false
@@ -61,8 +67,8 @@ pub struct Step<T> {
     pub routine: Vec<String>,
     /// It interrupts something that works, so it is not taken without asking, nor after another such step failed.
     pub disruptive: bool,
-    /// Its details name what it deletes, so a question for consent lists it.
-    pub deletes: bool,
+    /// The kinds of thing that it deletes, for the summary of a plan. Its details name each one.
+    pub deletes: Vec<String>,
     /// The run can do without it: if nobody consents to the disruptive steps, it is left for later.
     pub optional: bool,
 }
@@ -87,10 +93,24 @@ impl<T: Work> Plan<T> {
             details: Vec::new(),
             disruptive: false,
             routine: Vec::new(),
-            deletes: false,
+            deletes: Vec::new(),
             optional: false,
         });
         self.steps.len() - 1
+    }
+
+    /// Adds a step of another command's plan, as a task of this one and with other `needs`.
+    pub fn add_from<U>(
+        &mut self,
+        step: Step<U>,
+        wrap: impl FnOnce(U) -> T,
+        needs: impl IntoIterator<Item = Option<StepId>>,
+    ) -> StepId {
+        let id = self.add(wrap(step.task), needs);
+        let own = &mut self.steps[id];
+        (own.details, own.routine, own.deletes) = (step.details, step.routine, step.deletes);
+        own.disruptive = step.disruptive;
+        id
     }
 
     /// The steps as people and pipelines see them. `describe` gives a step's name and title.
@@ -110,7 +130,8 @@ impl<T: Work> Plan<T> {
                 after: step.after.clone(),
                 disruptive: step.disruptive,
                 routine: step.routine.clone(),
-                deletes: step.deletes,
+                deletes: step.deletes.clone(),
+                interrupts: step.task.interrupts(),
                 is_delivery: step.task.is_delivery(),
             }
         };
@@ -143,6 +164,13 @@ pub fn digest(steps: &[StepSummary], inputs: &str) -> Digest {
     Digest::of(serde_json::json!([inputs, steps]).to_string())
 }
 
+impl StepSummary {
+    /// Its host's name, or "cluster".
+    pub fn place(&self) -> &str {
+        self.host.as_deref().unwrap_or("cluster")
+    }
+}
+
 /// A step's place in its plan. Steps depend only on earlier ones.
 pub type StepId = usize;
 
@@ -164,5 +192,8 @@ pub struct StepSummary {
     #[serde(skip)]
     pub is_delivery: bool,
     #[serde(skip)]
-    pub deletes: bool,
+    pub deletes: Vec<String>,
+    /// See [`Work::interrupts`].
+    #[serde(skip)]
+    pub interrupts: Option<String>,
 }

@@ -12,6 +12,7 @@ mod reroute;
 pub mod reset;
 pub mod restore;
 pub mod rotate;
+pub mod summary;
 
 pub use graph::{Limit, Plan, Step, StepId, StepSummary, Work, digest};
 pub use reroute::Reroute;

@@ -186,7 +186,11 @@ fn take_turn<'a>(
     let mut last = gate.to_vec();
     // A step with details interrupts something.
     let mut then = |task, details: Option<Vec<String>>| {
+        let drains = matches!(task, Task::Usual(apply::Task::OnHost(_, Action::Drain)));
         let step = plan.add(task, last.iter().copied().map(Some));
+        if drains {
+            plan.steps[step].deletes = diff.node_pods.deletes();
+        }
         plan.steps[step].disruptive = details.is_some();
         plan.steps[step].details = details.unwrap_or_default();
         last = vec![step];

@@ -8,13 +8,17 @@ use kbundle_manifests::{
 };
 use kbundle_protocol::{Origin, paths};
 
-use super::graph::{Limit, Work};
+use super::graph::{Limit, Plan, Work};
 use crate::{
     diff::change::API_SERVER,
     kube::etcd::{Member, Remainder, Voter},
     model::{HostId, ObservedHost, data_dirs, data_dirs_of, membership},
     problem::Problem,
 };
+
+/// What cleaning a host deletes, for the summary of a plan.
+pub const ERASED: &str =
+    "all of Kubernetes and kbundle, with their data and the backups in the store";
 
 pub struct Task {
     pub host: HostId,
@@ -29,6 +33,38 @@ impl Work for Task {
     fn limit(&self) -> Option<Limit> {
         Some(Limit::Batch)
     }
+}
+
+/// `voters` are etcd's, if the cluster serves.
+pub fn plan(hosts: &[ObservedHost], inventory: &Inventory, voters: &[Voter]) -> Plan<Task> {
+    let mut plan = Plan::default();
+    for host in hosts.iter().filter(|host| host.selected) {
+        let name = host.name(inventory);
+        let id = plan.add(
+            Task {
+                host: host.id,
+                name,
+            },
+            [],
+        );
+        let step = &mut plan.steps[id];
+        step.disruptive = true;
+        step.details = erasures(host, inventory);
+        step.deletes
+            .extend((!step.details.is_empty()).then(|| ERASED.to_owned()));
+    }
+    let goes_on = voters
+        .iter()
+        .any(|voter| voter.healthy && !is_reset(&voter.member, hosts));
+    if goes_on
+        && hosts
+            .iter()
+            .any(|host| host.selected && membership::ca_of(host).is_some())
+    {
+        let warning = "the cluster goes on, and is not told: `kbundle remove` takes these nodes out of it, and `kbundle apply` joins them again";
+        plan.warnings.push(warning.to_owned());
+    }
+    plan
 }
 
 /// The cluster's name, and a problem for each selected host that kbundle did not bring into it.
@@ -59,7 +95,7 @@ pub fn identify(hosts: &[ObservedHost], inventory: &Inventory) -> (String, Vec<P
     )
 }
 
-pub fn is_reset(member: &Member, hosts: &[ObservedHost]) -> bool {
+fn is_reset(member: &Member, hosts: &[ObservedHost]) -> bool {
     let mut addresses = hosts
         .iter()
         .filter(|host| host.selected)
@@ -130,7 +166,7 @@ pub fn erasures(host: &ObservedHost, inventory: &Inventory) -> Vec<String> {
     if !facts.bundles.is_empty() {
         let store = data_dirs::store_directory(&host.config).join("store-v1");
         lines.push(format!(
-            "deletes the programs in {}, and the bundles, snapshots and copies from before restores in {}",
+            "deletes the programs in {}, and the bundles, the automatic backups and the copies from before restores in {}",
             paths::PROGRAMS,
             store.display()
         ));

@@ -47,7 +47,7 @@ pub fn plan<'a>(
     )) = control_planes.split_at_checked(1)
     {
         for step in apply::stage(desired, first).steps {
-            last = Some(plan.add(Task::Prepare(step.task), [last]));
+            last = Some(plan.add_from(step, Task::Prepare, [last]));
         }
         let uploaded = plan.add(Task::Upload(init_node), [last]);
         let mut cleared = vec![Some(uploaded)];
@@ -60,6 +60,10 @@ pub fn plan<'a>(
                     backup.effect.clone(),
                     "its pods' emptyDir data is deleted".to_owned(),
                 ];
+                plan.steps[step].deletes = vec![
+                    "the cluster's changes since the backup, of which a copy is kept".to_owned(),
+                    crate::kube::EMPTY_DIRS.to_owned(),
+                ];
                 before = Some(step);
             }
             if backup.has_mounted_files {
@@ -68,9 +72,7 @@ pub fn plan<'a>(
             cleared.push(before);
         }
         for step in apply::prepare(desired, first).steps {
-            let id = plan.add(Task::Prepare(step.task), cleared.drain(..).chain([last]));
-            (plan.steps[id].details, plan.steps[id].routine) = (step.details, step.routine);
-            last = Some(id);
+            last = Some(plan.add_from(step, Task::Prepare, cleared.drain(..).chain([last])));
         }
         for task in [Task::RestoreEtcd(init_node), Task::Start(init_node)] {
             last = Some(plan.add(task, cleared.drain(..).chain([last])));

@@ -58,7 +58,7 @@ impl Scrubber {
             Format::Text => return Draft::Text(text),
             Format::Json => serde_json::from_str(&text).ok(),
             Format::Toml => toml::from_str(&text).ok(),
-            Format::Yaml => yaml_serde::from_str(&text).ok(),
+            Format::Yaml => kbundle_manifests::yaml::value(&text).ok(),
         };
         let Some(mut tree) = tree else {
             return Draft::Text(

@@ -70,7 +70,7 @@ fn replies_and_failures_are_sealed() {
         let frame = framed(&agent, outcome, Attachment::Plain(&[]));
         assert!(!String::from_utf8_lossy(&frame).contains(TOKEN));
         let arrived = match unframed::<Outcome>(&operator, &frame).unwrap().0 {
-            Ok(reply) => decode_reply(&operator, reply).unwrap(),
+            Ok(reply) => decode_reply(&operator, &reply.to_string()).unwrap(),
             Err(failure) => failure.message,
         };
         assert_eq!(arrived, token());
@@ -127,7 +127,7 @@ fn damage_is_an_error() {
         assert!(agent.open(changed).is_err());
         assert!(agent.open(sealed[..place].to_vec()).is_err());
     }
-    let error = decode_reply::<Secret>(&agent, serde_json::json!({"sealed": "?"})).unwrap_err();
+    let error = decode_reply::<Secret>(&agent, r#"{"sealed": "?"}"#).unwrap_err();
     assert!(error.to_string().contains("changed on its way"), "{error}");
     assert!(Offer::new().unwrap().agree(End::Agent, &[0; 32]).is_err());
 }

@@ -18,7 +18,7 @@ pub async fn sealos_vip(fleet: &Fleet<'_>) -> Result<Option<IpAddr>> {
             })
             .await?
         {
-            let pod: serde_json::Value = yaml_serde::from_str(pod.expose()).unwrap_or_default();
+            let pod = kbundle_manifests::yaml::value(pod.expose()).unwrap_or_default();
             let words = pod["spec"]["containers"][0]["args"]
                 .as_array()
                 .into_iter()

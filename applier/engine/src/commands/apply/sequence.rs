@@ -2,7 +2,6 @@
 
 use kbundle_bundles::{Bundle, Lock};
 use kbundle_planner::{
-    Problem,
     diff::{NodeDiff, bundle},
     model::{DesiredState, Goal, Intent},
     plan::{adopt, apply},
@@ -172,9 +171,7 @@ pub async fn converge(
         report.failures =
             verify::trouble(session, &desired, examined, !plan.steps.is_empty()).await;
     }
-    report
-        .failures
-        .splice(..0, Problem::merged(fleet.unreachable()));
+    report.note_unreachable(fleet);
     if goal == Goal::Apply && !control.dry_run {
         session
             .race(verify::show_way_back(source, session, &desired))

@@ -107,7 +107,7 @@ async fn template(session: &Session<'_>, cluster: &ClusterState) -> Result<Value
         .await?;
     // The parser's own message could quote the key.
     let mut config: Value = text
-        .and_then(|text| yaml_serde::from_str(text.expose()).ok())
+        .and_then(|text| kbundle_manifests::yaml::value(text.expose()).ok())
         .context("admin.conf is damaged")?;
     let entry = config
         .pointer_mut("/clusters/0/cluster")
@@ -163,7 +163,7 @@ async fn template(session: &Session<'_>, cluster: &ClusterState) -> Result<Value
 /// Whether two kubeconfigs are for the same clusters and users, so that the older holds nothing to keep.
 pub fn supersedes(newer: &str, older: &str) -> bool {
     let subjects = |text: &str| {
-        let config: Value = yaml_serde::from_str(text).ok()?;
+        let config: Value = kbundle_manifests::yaml::value(text).ok()?;
         let each = |list: &str, pointer: &str| {
             let entries = config[list].as_array()?.iter();
             Option::<Vec<_>>::from_iter(entries.map(|entry| entry.pointer(pointer).cloned()))

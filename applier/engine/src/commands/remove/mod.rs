@@ -17,7 +17,7 @@ use kbundle_planner::{
 use kbundle_protocol::TryConnect;
 use steps::Remover;
 
-use super::{reroute, teardown::refuse};
+use super::reroute;
 use crate::{
     fleet::Access,
     kube::{
@@ -79,7 +79,7 @@ async fn run(session: &Session<'_>, removal: &Removal) -> Result<Report, Error> 
                 .filter_map(Target::volume_problem),
         );
     }
-    refuse(session, problems)?;
+    session.refuse(problems)?;
     // etcd can spare a healthy member only once it no longer counts the dead ones.
     targets.sort_by_key(|target| {
         voters.iter().any(|voter| {
@@ -102,7 +102,7 @@ async fn run(session: &Session<'_>, removal: &Removal) -> Result<Report, Error> 
         })
         .await?;
     let to_drain = targets.iter().filter(|it| drained.contains(&&*it.name));
-    refuse(session, to_drain.flat_map(|it| it.drain_blockers.clone()))?;
+    session.refuse(to_drain.flat_map(|it| it.drain_blockers.clone()))?;
     let mut plan = plan(&targets, &drained, &reroutes);
     plan.warnings = warnings(&targets, &reroutes, &cluster);
     // A host that is cleaned keeps no record.

@@ -115,7 +115,7 @@ pub async fn was_begun(backup: &Backup, session: &Session<'_>) -> Result<bool> {
     Ok(mark? == Some(backup.snapshot.digest.to_string()))
 }
 
-pub fn shortcoming(control_planes: &[NodeDiff]) -> Option<Problem> {
+pub fn check_runtime(control_planes: &[NodeDiff]) -> Option<Problem> {
     let first = control_planes
         .first()
         .filter(|diff| diff.node.runtime.kind == RuntimeKind::Named);

@@ -8,7 +8,7 @@ mod survivor;
 mod workers;
 
 use anyhow::Result;
-use checks::{shortcoming, source, strangers, was_begun};
+use checks::{check_runtime, source, strangers, was_begun};
 use kbundle_bundles::Bundle;
 use kbundle_manifests::{Check, inventory::Role};
 use kbundle_planner::{
@@ -22,7 +22,7 @@ pub use survivor::from_host;
 use super::{
     apply::{self, Options},
     reroute,
-    teardown::{check_confirmation, refuse},
+    teardown::check_confirmation,
 };
 use crate::{
     backup::Backup,
@@ -94,15 +94,9 @@ pub async fn restore(
         finish(access, to_apply).await?;
         Ok(Problem::merged(failures))
     };
-    let failures = match rest.await {
-        // By now something has changed, so this is no refusal.
-        Ok(problems) | Err(Error::Blocked(problems)) => problems,
-        Err(stop) => vec![Problem::new(
-            Check::Restore,
-            stop,
-            "run the same command again: it resumes",
-        )],
-    };
+    let failures = rest
+        .await
+        .unwrap_or_else(|stop: Error| stop.into_failures(Check::Restore));
     report.failures.extend(failures);
     Ok(report)
 }
@@ -138,11 +132,7 @@ async fn join_others(
     let options = Options {
         goal: Goal::Apply,
         repair: false,
-        control: RunOptions {
-            yes: true,
-            expected_plan: None,
-            ..control
-        },
+        control: control.continuing(),
     };
     with_hosts(&access, true, async |session| {
         // The add-ons are as the backup has them, and changing them is for a run that shows it.
@@ -166,10 +156,7 @@ async fn restore_first<'m>(
         let remedy = "bring it up; or leave it out with --exclude, and keep it off until `kbundle remove` can clean it";
         Problem::new(Check::Connect, "it does not answer, and may come back with the cluster's former data", remedy).on(absent.host.label())
     });
-    refuse(
-        session,
-        silent.chain(strangers(&fleet.hosts, inventory, backup)),
-    )?;
+    session.refuse(silent.chain(strangers(&fleet.hosts, inventory, backup)))?;
     let is_unknown = |host: &&ObservedHost| {
         let receipt = &host.facts.receipt;
         host.selected
@@ -186,7 +173,7 @@ async fn restore_first<'m>(
         )
         .on(host.name(inventory))
     };
-    refuse(session, fleet.hosts.iter().filter(is_unknown).map(unknown))?;
+    session.refuse(fleet.hosts.iter().filter(is_unknown).map(unknown))?;
     let source = session.guard(source(backup, media, session)).await?;
     let password = session.guard(fleet.registry_password(inventory)).await?;
 
@@ -227,7 +214,7 @@ async fn restore_first<'m>(
                 false,
             ))
             .await?;
-        refuse(session, shortcoming(&diffs))?;
+        session.refuse(check_runtime(&diffs))?;
     }
     let mut workers = session
         .guard(reroute::work_out(
@@ -288,9 +275,7 @@ async fn restore_first<'m>(
         .filter(|host| !takes_part(host) && was_woken(host) && !has_moved(host))
         .map(|host| host.config.label())
         .collect();
-    report
-        .failures
-        .splice(..0, Problem::merged(fleet.unreachable()));
+    report.note_unreachable(fleet);
     report.failures.extend(Problem::merged(moved));
     Ok(FirstHalf {
         report,
@@ -317,6 +302,9 @@ fn warnings(
             "the cluster ran the bundle {}, not this one",
             backup.saved.bundle.short()
         ));
+    }
+    if !resumes {
+        warnings.push("Secrets and roles go back too: revoke again any access that was revoked since the backup".to_owned());
     }
     let is_other = |host: &&ObservedHost| {
         host.config.role == Role::Worker

@@ -16,7 +16,7 @@ use crate::{
     backup::{Backup, Origin},
     commands::{
         backup::{drop_fetched, serves},
-        teardown::{check_confirmation, refuse},
+        teardown::check_confirmation,
     },
     fleet::Access,
     kube::{self, UNFINISHED_RESTORE},
@@ -34,10 +34,7 @@ pub async fn from_host(
 ) -> Result<Backup, Error> {
     with_hosts(access, true, async |session| {
         let cluster = membership::cluster_name(&session.fleet.hosts);
-        refuse(
-            session,
-            cluster.and_then(|it| check_confirmation(confirmed, it)),
-        )?;
+        session.refuse(cluster.and_then(|it| check_confirmation(confirmed, it)))?;
         let found = session.guard(find(session, name, dry_run)).await;
         drop_fetched(session).await;
         found

@@ -124,7 +124,7 @@ fn of_objects(due: &PendingAddon, old: &[Document], new: &[Document]) -> Vec<Str
 
 /// Charts name their secrets as they please, so no text is shown. Nor is a former value, which may have been a secret then.
 fn of_values(due: &PendingAddon, old: &Value, bundled: &[String]) -> Vec<String> {
-    let parse = |text: &str| yaml_serde::from_str::<Value>(text).unwrap_or_default();
+    let parse = |text: &str| kbundle_manifests::yaml::value(text).unwrap_or_default();
     let texts = bundled
         .iter()
         .map(String::as_str)

@@ -80,9 +80,13 @@ impl Installer<'_> {
             &[&addon.name],
         ]
         .concat();
-        self.helm(words(&arguments), self.values().await?)
-            .await
-            .map(drop)
+        let installed = self.helm(words(&arguments), self.values().await?);
+        crate::wait::because(
+            "Helm is waiting for its workloads and jobs to be ready",
+            installed,
+        )
+        .await
+        .map(drop)
     }
 
     /// Helm installs a chart's `crds` directory and never upgrades it.

@@ -71,7 +71,7 @@ pub async fn upgrade(run: &ApplyContext<'_>, diff: &NodeDiff<'_>, first: bool) -
     };
     // Its kubelet follows its own API server, so no other is too old for it.
     let peer = others(run, node).first().copied();
-    static_pods::hasten(run, node, peer, upgrade).await?;
+    static_pods::with_peer_api_server(run, node, peer, upgrade).await?;
     agent
         .call(Release {
             change: Unfinished::ControlPlane,

@@ -265,7 +265,7 @@ async fn manifest(run: &ApplyContext<'_>, node: &Node<'_>, component: &str) -> R
         })
         .await?;
     text.map_or(Ok(Value::Null), |text| {
-        yaml_serde::from_str(text.expose())
+        kbundle_manifests::yaml::value(text.expose())
             .with_context(|| format!("reading {component}'s manifest"))
     })
 }

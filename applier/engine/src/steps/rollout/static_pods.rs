@@ -128,14 +128,14 @@ pub async fn await_switched(run: &ApplyContext<'_>, node: &Node<'_>) -> Result<(
         await_all(run, node, |pod| pod["status"]["phase"] == "Running").await?;
         run.api.await_own(control_plane::own_endpoint(node)?).await
     };
-    hasten(run, node, peer, replaced).await?;
+    with_peer_api_server(run, node, peer, replaced).await?;
     await_ready(run, node).await
 }
 
 /// Runs `change`, in which the node's static pods are replaced.
 /// The kubelet tells the API of a static pod before it starts it, and waits a minute for a server whose etcd is that very pod.
 /// So it uses that of `peer` meanwhile.
-pub async fn hasten(
+pub async fn with_peer_api_server(
     run: &ApplyContext<'_>,
     node: &Node<'_>,
     peer: Option<ApiEndpoint>,

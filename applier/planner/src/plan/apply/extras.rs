@@ -179,6 +179,7 @@ impl<'a> Planner<'a> {
             (step.disruptive, step.optional) =
                 (true, self.desired.addons.iter().all(|due| due.is_running));
             step.details.clone_from(&leaving.pruning.details);
+            step.deletes = leaving.pruning.deletes(&leaving.name);
         }
         !self.desired.leaving.is_empty()
     }
@@ -228,6 +229,7 @@ impl<'a> Planner<'a> {
             }
             step.details
                 .extend(due.changes.iter().chain(&due.pruning.details).cloned());
+            step.deletes = due.pruning.deletes(&due.addon.name);
             self.network = self.network.or(due.addon.pod_network.then_some(id));
             self.gate.push(id);
         }

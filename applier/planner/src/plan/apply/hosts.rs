@@ -6,7 +6,7 @@ use super::{
     action::Action,
     planner::{Lane, Planner},
 };
-use crate::{diff::damage, model::JoinState, plan::graph::StepId};
+use crate::{diff::damage, kube::EMPTY_DIRS, model::JoinState, plan::graph::StepId};
 
 impl Planner<'_> {
     fn repair(&mut self, lane: usize) {
@@ -50,6 +50,7 @@ impl Planner<'_> {
             if self.lanes[lane].diff.node.rejoins && self.desired.cluster.is_some() {
                 let step = self.then(lane, Action::SetAside, &[]);
                 self.plan.steps[step].details = vec!["delete their emptyDir data, and move its certificates and any etcd data into its store".to_owned()];
+                self.plan.steps[step].deletes = vec![EMPTY_DIRS.to_owned()];
             }
             self.repair(lane);
         }

@@ -1,5 +1,6 @@
 //! What a plan's digest covers besides its steps.
 
+use kbundle_protocol::Part;
 use serde_json::json;
 
 use super::action::DrainHook;
@@ -18,7 +19,7 @@ pub fn inputs(desired: &DesiredState, diffs: &[NodeDiff]) -> String {
             .filter(|part| diff.drifted(part.kind).is_some())
             .collect();
         json!([
-            parts,
+            without_password(desired, &parts),
             kubeadm::for_validation(desired, diff.node),
             labels_and_taints::initial_taints(desired, diff.node)
         ])
@@ -35,7 +36,7 @@ pub fn inputs(desired: &DesiredState, diffs: &[NodeDiff]) -> String {
         .iter()
         .map(|due| due.values.public())
         .collect();
-    let inputs = json!([
+    json!([
         desired.lock.addons,
         desired.lock.files,
         desired.lock.hooks,
@@ -49,19 +50,19 @@ pub fn inputs(desired: &DesiredState, diffs: &[NodeDiff]) -> String {
         desired.signers,
         desired.loaded
     ])
+    .to_string()
+}
+
+fn without_password(desired: &DesiredState, parts: &[&Part]) -> String {
+    let text = json!(parts).to_string();
+    let Some(password) = desired.registry_password else {
+        return text;
+    };
+    // It stands in containerd's configuration, as TOML quotes it, and that file in JSON.
+    let line = json!(format!(
+        "password = {}",
+        toml::Value::from(password.expose())
+    ))
     .to_string();
-    match desired
-        .registry_password
-        .map(|password| password.expose())
-        .filter(|password| !password.is_empty())
-    {
-        Some(password) => {
-            // It stands in a file, as TOML quotes it, and that file in JSON.
-            let quoted = json!(toml::Value::from(password).to_string()).to_string();
-            inputs
-                .replace(&quoted[1..quoted.len() - 1], "")
-                .replace(password, "")
-        }
-        None => inputs,
-    }
+    text.replace(&line[1..line.len() - 1], "")
 }

@@ -332,7 +332,9 @@ impl<'a> Planner<'a> {
             let stay = drains && diff.node_pods.have_nowhere_to_go;
             // Pods cannot end where no kubelet runs.
             if drains && !stay && !self.lanes[lane].is_broken() {
-                self.disrupt(lane, Action::Drain, diff.node_pods.describe());
+                let step = self.stage(lane, Action::Drain, diff.node_pods.describe());
+                self.plan.steps[step].disruptive = true;
+                self.plan.steps[step].deletes = diff.node_pods.deletes();
             }
             let programs: Vec<_> = diff
                 .findings
@@ -385,7 +387,7 @@ impl<'a> Planner<'a> {
         for lane in self.lanes(|lane| lane.diff.earlier_bundles.len() > keep) {
             let needs: Vec<_> = self.gate.iter().copied().map(Some).collect();
             let step = self.then(lane, Action::GarbageCollect, &needs);
-            self.plan.steps[step].deletes = true;
+            self.plan.steps[step].deletes = vec!["old bundles".to_owned()];
             let old = self.lanes[lane].diff.earlier_bundles[keep..].iter();
             self.plan.steps[step].details = old
                 .map(|id| format!("delete the programs and images of bundle {}", id.short()))

@@ -19,6 +19,19 @@ impl Work for Task<'_> {
         }
     }
 
+    fn interrupts(&self) -> Option<String> {
+        use ClusterAction::*;
+        Some(match self {
+            Self::OnHost(_, Action::Addon(due)) => format!("add-on {}", due.addon.name),
+            Self::OnHost(_, Action::UpgradeAddons) => "kube-proxy and CoreDNS".to_owned(),
+            Self::OnCluster(ConfigureKubeProxy) => "kube-proxy".to_owned(),
+            Self::OnCluster(SetCorefile | SpreadDns) => "CoreDNS".to_owned(),
+            Self::OnCluster(RestartOutdated) => "the pods whose image was rebuilt".to_owned(),
+            Self::OnCluster(Uninstall(_)) => "the add-ons that it uninstalls".to_owned(),
+            _ => return None,
+        })
+    }
+
     fn is_delivery(&self) -> bool {
         matches!(self, Self::OnHost(_, Action::Deliver))
     }

@@ -71,6 +71,16 @@ pub fn plan<'a>(
     }
     for step in &mut plan.steps {
         step.disruptive = !matches!(step.task, Task::Reroute(_));
+        let kinds: &[&str] = match step.task {
+            Task::Drain(target) if !target.lost_with_pods.is_empty() => {
+                &["emptyDir data, or pods that nothing will start again"]
+            }
+            Task::Clean(..) => &[crate::plan::reset::ERASED],
+            Task::DeleteNode(_) => &["the Node"],
+            Task::LeaveEtcd(_) => &["the etcd member"],
+            _ => &[],
+        };
+        step.deletes = kinds.iter().map(|&it| it.to_owned()).collect();
         step.details = match step.task {
             Task::Drain(target) => target.lost_with_pods.clone(),
             Task::Clean(target, _) => target.erasures.clone(),
