@@ -9,7 +9,7 @@ pub const RANGE: usize = 5_000;
 /// The bytes of a name or an address that has a range.
 pub const PATTERN: usize = 512;
 /// The bytes of settings that all hosts together inherit.
-pub const INHERITED: usize = 256 << 20;
+pub const INHERITED: usize = 128 << 20;
 /// The variables that all hosts of another installer's inventory together get.
 pub const VARIABLES: usize = 5_000_000;
 /// The images that a manifest and its lists name.

@@ -152,7 +152,10 @@ impl Source {
                 };
             }
         }
-        if message.contains("recurs") {
+        if ["recursion limit", "cannot recurse further"]
+            .iter()
+            .any(|it| message.starts_with(it))
+        {
             return "this is nested deeper than the limit of 80 levels".to_owned();
         }
         let line_start = self.text.get(..span.start).and_then(|it| it.rfind('\n'));

@@ -3,17 +3,20 @@
 
 # A name for the working tree's exact content, and for the variables that change what the tests do.
 tree_key() {
-  local index name
+  local index tree name status=0
   index=$(mktemp -u)
-  {
-    GIT_INDEX_FILE=$index git add --all
-    GIT_INDEX_FILE=$index git write-tree
-    for name in KBUNDLE_{BIN,UPSTREAM,SCENARIO,FAULT_SEED,HISTORY_SEED}; do echo "${!name:-}"; done
-    [ -z "${KBUNDLE_BIN:-}" ] || sha256sum <"$KBUNDLE_BIN"
-  } | sha256sum | cut -c1-16
+  tree=$(cd "$(git rev-parse --show-toplevel)" && GIT_INDEX_FILE=$index git add --all && GIT_INDEX_FILE=$index git write-tree) || status=1
   rm -f "$index"
+  [ $status = 0 ] || return 1
+  for name in KBUNDLE_{SCENARIO,FAULT_SEED,HISTORY_SEED}; do tree+=" ${!name:-}"; done
+  sha256sum <<<"$tree" | cut -c1-16
 }
 
 has_passed() { [ -n "${KBUNDLE_PASSED:-}" ] && grep -qsxF -- "$1" "$KBUNDLE_PASSED"; }
 
-note_passed() { [ -z "${KBUNDLE_PASSED:-}" ] || echo "$1" >>"$KBUNDLE_PASSED"; }
+check_unchanged() {
+  [ -z "${KBUNDLE_PASSED:-}" ] || [ "$(tree_key)" = "${KBUNDLE_PASSED##*/}" ] ||
+    { echo 'The tree has changed during this run. Run it again.' >&2 && return 1; }
+}
+
+note_passed() { [ -z "${KBUNDLE_PASSED:-}" ] || { check_unchanged && echo "$1" >>"$KBUNDLE_PASSED"; }; }

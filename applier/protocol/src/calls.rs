@@ -310,6 +310,8 @@ pub struct Findings {
     pub missing_packages: Vec<String>,
     /// What placing the bundle's files would do.
     pub file_changes: Vec<String>,
+    /// Some of those changes take back a file that the bundle has dropped.
+    pub drops_files: bool,
     /// The paths that this writes or takes back.
     pub changed_files: Vec<PathBuf>,
     /// The bytes that placing the files and installing the packages write, and where.

@@ -34,7 +34,7 @@ struct Entry {
     #[serde(default)]
     version: String,
     #[serde(default)]
-    urls: Option<Vec<String>>,
+    urls: Vec<String>,
     digest: Option<String>,
 }
 
@@ -93,9 +93,7 @@ impl Builder<'_> {
         })?;
         let location = entry
             .urls
-            .iter()
-            .flatten()
-            .next()
+            .first()
             .with_context(|| format!("{address} gives no URL for it"))?;
         if let Some((path, tag)) = location
             .strip_prefix("oci://")

@@ -213,7 +213,7 @@ fn in_text(text: &str, hint: Hint, found: &mut Mentions) {
                 found.depth -= 1;
                 return;
             }
-            Err(excess @ (yaml::Error::TooLarge | yaml::Error::TooRepetitive)) => {
+            Err(excess @ yaml::Error::TooLarge) => {
                 found.excess = Some(excess);
                 return;
             }

@@ -51,7 +51,9 @@ pub(super) fn check(
     Ok(())
 }
 
-/// Printing is the one measure that covers every kind of setting.
+/// Roughly the bytes that a copy takes. Printing is the one measure that covers every kind of setting.
 pub(crate) fn size(settings: &impl Debug) -> usize {
-    format!("{settings:?}").len()
+    const TABLE: usize = 700;
+    let text = format!("{settings:?}");
+    text.len() + TABLE * text.matches("Table({").count()
 }

@@ -128,10 +128,10 @@ impl Inventory {
 
     fn add_group(&mut self, name: &str, mut group: Tree) -> Result<(), String> {
         self.add_variables(name, &group.take("vars"));
-        for (host, variables) in group.take("hosts").entries() {
+        for (host, variables) in group.take("hosts").into_entries() {
             self.add_host(name, &host, &variables)?;
         }
-        for (child, group) in group.take("children").entries() {
+        for (child, group) in group.take("children").into_entries() {
             self.add_child(name, &child);
             self.add_group(&child, group)?;
         }

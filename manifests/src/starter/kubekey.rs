@@ -1,6 +1,6 @@
 //! KubeKey's configuration: the `Cluster` of versions 1 to 3, or the `Inventory` of version 4.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use super::{
     ansible,
@@ -47,36 +47,39 @@ pub fn convert(documents: Vec<Tree>, source: &Source) -> Result<Draft, Error> {
 
 /// Version 4 keeps its settings in `config.yaml`, or in `config-VERSION.yaml` as `kk create config` names it.
 fn config_beside(source: &Source, draft: &mut Draft) -> Option<Tree> {
-    let entries = std::fs::read_dir(source.resolve(".")).ok()?;
+    let entries = std::fs::read_dir(source.resolve(".")).into_iter().flatten();
     let names = entries.filter_map(|it| it.ok()?.file_name().into_string().ok());
-    let mut names = BTreeSet::from_iter(names.filter(|name| {
-        name.starts_with("config") && (name.ends_with(".yaml") || name.ends_with(".yml"))
-    }));
-    let name = match names.take("config.yaml") {
-        Some(name) => name,
-        None if names.len() < 2 => names.pop_first()?,
-        None => {
-            for name in names {
-                draft.leave(
-                    Reason::Important,
-                    format!("{name}: to have it read, name it config.yaml"),
-                );
+    let names = names
+        .filter(|it| it.starts_with("config") && (it.ends_with(".yaml") || it.ends_with(".yml")));
+    let (mut configs, mut budget) = (BTreeMap::new(), Budget::default());
+    for name in names {
+        match Source::read(&source.resolve(&name)).and_then(|it| Tree::documents(&it, &mut budget))
+        {
+            Ok(documents) => {
+                let mut own = documents.into_iter().filter(|it| it.api_group() == GROUP);
+                let config = own.find_map(|mut it| (it.take_kind() == "Config").then_some(it));
+                configs.extend(config.map(|it| (name, it)));
             }
-            return None;
-        }
-    };
-    let documents = Source::read(&source.resolve(&name))
-        .and_then(|file| Tree::documents(&file, &mut Budget::default()));
-    match documents {
-        Ok(documents) => documents
-            .into_iter()
-            .filter(|it| it.api_group() == GROUP)
-            .find_map(|mut it| (it.take_kind() == "Config").then_some(it)),
-        Err(error) => {
-            draft.leave(Reason::Important, error.to_string());
-            None
+            Err(error) => draft.leave(Reason::Important, error.to_string()),
         }
     }
+    let config = match configs.len() {
+        1 => configs.pop_first().map(|(_, it)| it),
+        _ => configs.remove("config.yaml"),
+    };
+    if config.is_none() && configs.is_empty() {
+        draft.leave(
+            Reason::Important,
+            "KubeKey's Config: to have it read, put it beside the inventory as config.yaml",
+        );
+    }
+    for name in configs.keys().filter(|_| config.is_none()) {
+        draft.leave(
+            Reason::Important,
+            format!("{name}: to have it read, name it config.yaml"),
+        );
+    }
+    config
 }
 
 /// What a `Config` of version 4 says. It outranks the inventory's variables.
@@ -84,12 +87,23 @@ fn settings(draft: &mut Draft, mut config: Tree) {
     let mut spec = config.take("spec");
     draft.set_kubernetes(spec.take_any(&["kubernetes.kube_version", "kube_version"]));
     for (key, from) in [
-        ("api-name", "kubernetes.control_plane_endpoint.host"),
         ("pod-cidr", "cni.pod_cidr"),
         ("service-cidr", "cni.service_cidr"),
         ("etcd.data-dir", "etcd.env.data_dir"),
     ] {
         draft.set_cluster(key, spec.take(from));
+    }
+    // An address was KubeKey's own virtual one, or a balancer's. Only the operator knows which.
+    let host = spec.take("kubernetes.control_plane_endpoint.host");
+    match host
+        .text()
+        .is_some_and(|it| it.parse::<std::net::IpAddr>().is_ok())
+    {
+        true => draft.leave(
+            Reason::Important,
+            format!("{}: set it as `floating-ip` or `endpoint`", host.path),
+        ),
+        false => draft.set_cluster("api-name", host),
     }
     draft.set_all_hosts("dirs.containerd", spec.take("cri.containerd.data_root"));
     kubespray::network(draft, spec.take("cni.type"));

@@ -66,7 +66,7 @@ impl Reason {
         let has = |words: &[&str]| words.iter().any(|it| name.contains(it));
         match setting.switch() {
             _ if SECRETS.iter().any(|it| name.ends_with(it)) => Self::Secret,
-            Some(false) if has(&RISKS) => Self::Important,
+            Some(false) if has(&RISKS) || setting.holds_flags() => Self::Important,
             Some(false) => Self::Off,
             _ if has(&GRAVE) => Self::Important,
             _ => Self::Unknown,

@@ -1,6 +1,9 @@
 //! sealos's Clusterfile: a `Cluster`, and perhaps kubeadm's own documents after it.
 
-use std::net::Ipv4Addr;
+use std::{
+    net::Ipv4Addr,
+    path::{Path, PathBuf},
+};
 
 use super::{
     audit::Audit,
@@ -88,22 +91,52 @@ fn cluster(draft: &mut Draft, document: &mut Tree, source: &Source) -> Result<()
 }
 
 fn audit(draft: &mut Draft, configuration: &mut Tree) {
-    let mut flag = |name: &str| configuration.take(&format!("apiServer.extraArgs.audit-{name}"));
-    let (path, policy) = (flag("log-path"), flag("policy-file"));
+    let mut flags = configuration.take("apiServer.extraArgs").into_flags();
+    let mut flag = |name: &str| flags.take(&format!("audit-{name}"));
+    let (inside, policy) = (flag("log-path"), flag("policy-file"));
     let retention = ["log-maxage", "log-maxbackup", "log-maxsize"].map(flag);
+    draft.leave_rest(&flags);
     if retention
         .iter()
-        .chain([&path, &policy])
-        .any(|it| !it.is_empty())
+        .chain([&inside, &policy])
+        .all(Tree::is_empty)
     {
-        let rules = Tree::default();
-        Audit {
-            path,
-            retention,
-            rules,
-        }
-        .carry_over(draft);
+        return;
     }
+    let volumes = configuration.clone().take("apiServer.extraVolumes").items();
+    let path = match inside.text().and_then(|it| on_host(&it, volumes)) {
+        Some(path) => inside.with(path),
+        None => {
+            draft.leave_rest(&inside);
+            Tree::default()
+        }
+    };
+    let rules = Tree::default();
+    Audit {
+        path,
+        retention,
+        rules,
+    }
+    .carry_over(draft);
+}
+
+/// Where a file of the API server's container lies. sealos mounts `/var/log/kubernetes` by itself.
+fn on_host(inside: &str, volumes: Vec<Tree>) -> Option<String> {
+    let through = |mut volume: Tree| {
+        let rest = Path::new(inside)
+            .strip_prefix(volume.take("mountPath").text()?)
+            .ok()?;
+        let path: PathBuf = Path::new(&volume.take("hostPath").text()?)
+            .join(rest)
+            .components()
+            .collect();
+        path.into_os_string().into_string().ok()
+    };
+    let is_same = inside == "-" || inside.starts_with("/var/log/kubernetes/");
+    volumes
+        .into_iter()
+        .find_map(through)
+        .or(is_same.then(|| inside.to_owned()))
 }
 
 fn login(draft: &mut Draft, host: &mut Settings, mut ssh: Tree) {

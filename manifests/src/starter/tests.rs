@@ -182,6 +182,7 @@ node-ip = "10.6.0.21"
 role = "worker"
 ssh.user = "ops"
 
+Important: KubeKey's Config: to have it read, put it beside the inventory as config.yaml
 Version: none was found
 Secret: connector.password
 "#
@@ -304,7 +305,7 @@ fn kubesprays_implied_group_counts_and_what_is_unreadable_is_listed() {
     let text = "
 kube_control_plane:
   hosts:
-    cp1: {ansible_host: !vault $ANSIBLE_VAULT;abc, ansible_private_key_file: '-----BEGIN OPENSSH PRIVATE KEY-----'}
+    cp1: {ansible_host: !vault abc, ansible_private_key_file: '-----BEGIN OPENSSH PRIVATE KEY-----'}
 k8s_cluster: {vars: {kube_version: v1.33.4}}";
     let starter = Starter::converted(&source(text)).unwrap();
     assert_eq!(starter.kubernetes, "1.33.4");
@@ -409,12 +410,12 @@ fn a_variable_is_carried_over_as_kubespray_means_it_or_is_listed() {
         ("ip6: 'fd00::3'", "ip6", "fd00"),
         ("ansible_host: '{{ ip }}'", "ansible_host", "{{"),
         (
-            "kube_network_plugin: !vault $ANSIBLE_VAULT;abc",
+            "kube_network_plugin: !vault abc",
             "kube_network_plugin",
             "abc",
         ),
         (
-            "loadbalancer_apiserver: {address: !vault $ANSIBLE_VAULT;abc}",
+            "loadbalancer_apiserver: {address: !vault abc}",
             "loadbalancer_apiserver.address",
             "endpoint",
         ),
@@ -520,7 +521,7 @@ fn kubekey_4s_version_is_in_the_file_beside_its_inventory() {
     );
     let config = "apiVersion: kubekey.kubesphere.io/v1\nkind: Config\nspec: {kubernetes: {kube_version: v1.33.4}}";
     for name in ["config.yaml", "config-v1.33.4.yaml"] {
-        let starter = convert_files(&[inventory, (name, config)]);
+        let starter = convert_files(&[inventory, ("config.yaml", "other: 1"), (name, config)]);
         assert_eq!(starter.kubernetes, "1.33.4");
         assert!(!starter.left.contains_key(&Reason::Version));
     }
@@ -533,5 +534,30 @@ fn kubekey_4s_version_is_in_the_file_beside_its_inventory() {
     assert_eq!(
         reasons[..3],
         [Reason::Important, Reason::Important, Reason::Version]
+    );
+}
+
+#[test]
+fn flags_count_in_a_list_too_and_the_audit_log_stays_where_it_is_on_the_host() {
+    let text = "
+apiVersion: apps.sealos.io/v1beta1
+kind: Cluster
+spec: {image: [kubernetes:v1.34.3], hosts: [{ips: [10.0.0.1], roles: [master]}]}
+---
+kind: ClusterConfiguration
+apiServer:
+  extraArgs: [{name: audit-log-path, value: /var/log/audit.log}, {name: watch-cache, value: 'false'}]
+  extraVolumes: [{hostPath: /data/audit, mountPath: /var/log}]
+scheduler: {extraArgs: [v=2, tls-min-version=VersionTLS13]}";
+    let starter = Starter::converted(&source(text)).unwrap();
+    assert!(
+        starter
+            .inventory
+            .contains(r#"audit-log-path = "/data/audit/audit.log""#)
+    );
+    let important = Vec::from_iter(&starter.left[&Reason::Important]);
+    assert!(
+        important[0].ends_with("watch-cache") && important[1].ends_with("tls-min-version"),
+        "{important:?}"
     );
 }

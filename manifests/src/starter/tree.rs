@@ -7,8 +7,6 @@ use crate::{
     yaml::{self, Budget},
 };
 
-/// How a value or a file begins that Ansible has encrypted.
-pub const VAULT: &str = "$ANSIBLE_VAULT";
 /// The characters of a path that are shown.
 const LONGEST_PATH: usize = 200;
 
@@ -107,15 +105,35 @@ impl Tree {
     }
 
     pub fn entries(&self) -> Vec<(String, Self)> {
-        let entry = |(key, value): (&Value, &Value)| {
-            scalar(key).map(|key| (key.clone(), self.child(&key, value.clone())))
+        self.clone().into_entries()
+    }
+
+    pub fn into_entries(mut self) -> Vec<(String, Self)> {
+        let Value::Mapping(entries) = std::mem::take(&mut self.value) else {
+            return Vec::new();
         };
-        self.value
-            .as_mapping()
-            .into_iter()
-            .flatten()
-            .filter_map(entry)
-            .collect()
+        let entry = |(key, value)| scalar(&key).map(|key| (key.clone(), self.child(&key, value)));
+        entries.into_iter().filter_map(entry).collect()
+    }
+
+    /// Flags as a table, also if they are a list of `name=value`, or of tables with those two keys.
+    pub fn into_flags(self) -> Self {
+        let flag = |item: &Value| -> Option<(Value, Value)> {
+            match item.as_str() {
+                Some(text) => text
+                    .split_once('=')
+                    .map(|(name, it)| (name.into(), it.into())),
+                None => Some((item.get("name")?.clone(), item.get("value")?.clone())),
+            }
+        };
+        let flags = self
+            .value
+            .as_sequence()
+            .and_then(|all| all.iter().map(flag).collect());
+        match flags {
+            Some(flags) => self.with(Value::Mapping(flags)),
+            None => self,
+        }
     }
 
     /// The other's top-level keys replace this one's.
@@ -159,8 +177,19 @@ impl Tree {
                 }
             }
             _ if is_empty(value) => {}
-            _ => found.push(self.clone().with(value.clone())),
+            _ => match self.clone().with(value.clone()) {
+                list if list.holds_flags() && value.is_sequence() => match list.into_flags() {
+                    table if table.value.is_mapping() => self.gather(&table.value, found),
+                    list => found.push(list),
+                },
+                other => found.push(other),
+            },
         }
+    }
+
+    /// Whether this lies among what is passed on to Kubernetes as it is, where a switch that is off is no default.
+    pub fn holds_flags(&self) -> bool {
+        self.path.to_lowercase().contains("args")
     }
 
     /// Roughly how many values a copy of this takes.
@@ -218,6 +247,7 @@ fn is_empty(value: &Value) -> bool {
 fn weight(value: &Value) -> usize {
     1 + match value {
         Value::String(text) => text.len() / 64,
+        Value::Tagged(tagged) => weight(&tagged.value),
         Value::Sequence(items) => items.iter().map(weight).sum(),
         Value::Mapping(entries) => entries
             .iter()
@@ -229,7 +259,7 @@ fn weight(value: &Value) -> usize {
 
 fn scalar(value: &Value) -> Option<String> {
     match value {
-        Value::String(text) if !text.starts_with(VAULT) => Some(text.trim().to_owned()),
+        Value::String(text) => Some(text.trim().to_owned()),
         Value::Number(number) => Some(number.to_string()),
         Value::Bool(truth) => Some(truth.to_string()),
         _ => None,

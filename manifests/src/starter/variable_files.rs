@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use walkdir::{DirEntry, WalkDir};
 
-use super::tree::{Tree, VAULT};
+use super::tree::Tree;
 use crate::{Error, Source, yaml::Budget};
 
 const ENDINGS: [&str; 4] = ["", ".yml", ".yaml", ".json"];
@@ -17,7 +17,7 @@ pub fn read(directory: &Path, name: &str, budget: &mut Budget) -> Result<Tree, E
     }
     for path in paths(directory, name) {
         let source = Source::read(&path)?;
-        if source.text().starts_with(VAULT) {
+        if source.text().starts_with("$ANSIBLE_VAULT") {
             let vault = format!("the vault {}", path.display());
             variables.overlay(&Tree::of(&vault, true.into()));
         } else {

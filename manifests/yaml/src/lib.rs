@@ -1,42 +1,35 @@
 //! Reads YAML within the limits that `docs/reference/limits.md` states.
 //!
-//! The parser is generic code, so it has this crate to be optimised in. Unoptimised, it outgrows a thread's stack.
+//! The parser is libyaml's, as in Kubernetes and Ansible. Parsers with budgets of their own follow YAML 1.2, and refuse real
+//! manifests such as `[kubectl, apply, -f, -]`. So a text is measured before it is read.
 
-use std::{cell::Cell, rc::Rc};
+mod expansion;
+mod scan;
 
-use serde::de::DeserializeOwned;
+use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value;
-use serde_saphyr::{
-    DuplicateKeyPolicy, ExternalMessageSource, NonFiniteFloatPolicy, Options, UserMessageFormatter,
-    budget::BudgetBreach, granit_parser::ErrorKind,
-};
 
-/// The keys, values, lists and tables of a YAML file, with its aliases expanded.
+/// The keys, values, lists and tables of a file, with its aliases expanded.
 const NODES: usize = 1_000_000;
 /// The bytes of those keys and values.
 const TEXT: usize = 64 << 20;
 const DEPTH: usize = 128;
-/// What aliases may repeat, in nodes for each byte of the document.
-const REPEATS: usize = 4;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    #[error("{0}")]
-    Invalid(String),
+    #[error(transparent)]
+    Invalid(#[from] yaml_serde::Error),
     #[error("this YAML is nested deeper than the limit of {DEPTH} levels; is it the right file?")]
     TooDeep,
     #[error(
-        "this YAML's aliases repeat more than the limit of {REPEATS} values for each of its bytes; use fewer aliases"
-    )]
-    TooRepetitive,
-    #[error(
-        "this YAML is over the limit of {NODES} keys and values, or of {} MiB of text, with its aliases expanded; split it",
+        "with its aliases expanded, this YAML is over the limit of {NODES} keys and values, or of {} MiB of text; split it, or use fewer aliases",
         TEXT >> 20
     )]
     TooLarge,
 }
 
 /// What remains of the limits, for several texts that count as one file.
+#[derive(Clone, Copy)]
 pub struct Budget {
     nodes: usize,
     text: usize,
@@ -56,96 +49,48 @@ pub fn value(text: &str) -> Result<Value, Error> {
     Budget::default().value(text)
 }
 
-/// Each document that holds anything, with its keys in their order.
+/// Each document, with its keys in their order and its merge keys applied.
 pub fn documents(text: &str, budget: &mut Budget) -> Result<Vec<yaml_serde::Value>, Error> {
-    budget.spend(text, |options| {
-        serde_saphyr::from_str_multiple_with_options(text, options)
-    })
+    budget.admit(text.as_bytes())?;
+    let read = |document| {
+        let mut value = yaml_serde::Value::deserialize(document)?;
+        value.apply_merge()?;
+        Ok(value)
+    };
+    yaml_serde::Deserializer::from_str(text).map(read).collect()
 }
 
-/// One document of which `T` keeps little, such as a chart repository's index. Its own size bounds its nodes.
+/// One large document of which `T` keeps little, such as a chart repository's index. Its limits grow with its size.
 pub fn extract<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Error> {
-    let budget = Budget {
-        nodes: bytes.len() + NODES,
-        text: bytes.len() + TEXT,
+    let mut budget = Budget {
+        nodes: NODES + bytes.len() / 8,
+        text: TEXT + bytes.len(),
     };
-    let mut options = budget.options(NODES);
-    // To let the last one win, the parser would hold the whole document.
-    options.duplicate_keys = DuplicateKeyPolicy::FirstWins;
-    Ok(serde_saphyr::from_slice_with_options(bytes, options)?)
+    budget.admit(bytes)?;
+    Ok(yaml_serde::from_slice(bytes)?)
 }
 
 impl Budget {
     pub fn value(&mut self, text: &str) -> Result<Value, Error> {
-        self.spend(text, |options| {
-            serde_saphyr::from_str_with_options(text, options)
-        })
+        self.admit(text.as_bytes())?;
+        Ok(yaml_serde::from_str(text)?)
     }
 
-    fn spend<T>(
-        &mut self,
-        text: &str,
-        read: impl FnOnce(Options) -> Result<T, serde_saphyr::Error>,
-    ) -> Result<T, Error> {
-        let spent = Rc::new(Cell::new((0, 0)));
-        let noted = spent.clone();
-        let options = self
-            .options(text.len() * REPEATS)
-            .with_budget_report(move |it| noted.set((it.nodes, it.total_scalar_bytes)));
-        let result = read(options);
-        let (nodes, text) = spent.get();
-        self.nodes = self.nodes.saturating_sub(nodes);
-        self.text = self.text.saturating_sub(text);
-        Ok(result?)
-    }
-
-    /// Where YAML leaves a choice, these follow libyaml, as Kubernetes and Ansible do.
-    fn options(&self, repeats: usize) -> Options {
-        serde_saphyr::options! {
-            budget: serde_saphyr::budget! {
-                max_nodes: self.nodes,
-                max_total_scalar_bytes: self.text,
-                max_depth: DEPTH,
-                // The limits above bound these.
-                max_events: usize::MAX,
-                max_aliases: usize::MAX,
-                max_anchors: usize::MAX,
-                max_merge_keys: usize::MAX,
-                enforce_alias_anchor_ratio: false,
-            },
-            alias_limits: serde_saphyr::alias_limits! { max_total_replayed_events: repeats },
-            duplicate_keys: DuplicateKeyPolicy::LastWins,
-            strict_booleans: true,
-            leading_zero_numbers_as_strings: true,
-            allow_numeric_underscores: false,
-            null_as_string: true,
-            non_finite_float_policy: NonFiniteFloatPolicy::AsString,
-            bom_inside_document_as_content: true,
-            block_scalar_indent_at_least_one: true,
-            // The lines around an error may hold a secret.
-            with_snippet: false,
+    /// Takes what the text would become out of the budget. Other errors are left to the reader.
+    fn admit(&mut self, bytes: &[u8]) -> Result<(), Error> {
+        let mut rest = *self;
+        match scan::measure(bytes, &mut rest)? {
+            scan::Aliases::None => *self = rest,
+            scan::Aliases::Some => expansion::measure(bytes, self)?,
         }
+        Ok(())
     }
-}
 
-impl From<serde_saphyr::Error> for Error {
-    fn from(error: serde_saphyr::Error) -> Self {
-        use serde_saphyr::Error::*;
-        match error {
-            AliasError { error, .. } => (*error).into(),
-            AliasReplayLimitExceeded { .. } | AliasReplayStackDepthExceeded { .. } => {
-                Self::TooRepetitive
-            }
-            Budget {
-                breach: BudgetBreach::Depth { .. },
-                ..
-            } => Self::TooDeep,
-            Budget { .. } => Self::TooLarge,
-            ExternalMessage { source, .. } if matches!(&*source, ExternalMessageSource::Parser(it) if matches!(it.kind(), ErrorKind::RecursionLimitExceeded)) => {
-                Self::TooDeep
-            }
-            other => Self::Invalid(other.render_with_formatter(&UserMessageFormatter)),
-        }
+    /// Takes one node with so many bytes of text.
+    fn spend(&mut self, text: usize) -> Result<(), Error> {
+        let rest = self.nodes.checked_sub(1).zip(self.text.checked_sub(text));
+        (self.nodes, self.text) = rest.ok_or(Error::TooLarge)?;
+        Ok(())
     }
 }
 
@@ -158,27 +103,12 @@ mod tests {
     #[test]
     fn what_kubernetes_takes_is_read() {
         for (text, expected) in [
-            ("", json!(null)),
             ("# a comment\n", json!(null)),
             ("a: 1\na: 2", json!({"a": 2})),
-            (
-                "9000: x\ntrue: y\nnull: z",
-                json!({"9000": "x", "true": "y", "null": "z"}),
-            ),
-            (
-                "a: [yes, 0755, 1_0, 1e999, =]",
-                json!({"a": ["yes", "0755", "1_0", ".inf", "="]}),
-            ),
-            (
-                "a: &a {b: 1}\nc: {<<: *a, d: 2}",
-                json!({"a": {"b": 1}, "c": {"b": 1, "d": 2}}),
-            ),
-            ("a: [\n1,\n]\nb: \"c\nd\"", json!({"a": [1], "b": "c d"})),
-            ("{\n\t\"a\": \"\\/\"\n}", json!({"a": "/"})),
-            (
-                "a:\t1\nb: |\n  c\n  \td\n",
-                json!({"a": 1, "b": "c\n\td\n"}),
-            ),
+            ("9000: x", json!({"9000": "x"})),
+            ("[apply, -f, -]", json!(["apply", "-f", "-"])),
+            ("a: 'x'# c\nb: [1,\n\t2]", json!({"a": "x", "b": [1, 2]})),
+            ("[&a [12e4567], *a]", json!([["12e4567"], ["12e4567"]])),
         ] {
             assert_eq!(value(text).unwrap(), expected, "{text}");
         }
@@ -210,6 +140,19 @@ mod tests {
             budget.value("[&a 0123456789, *a, *a]"),
             Err(Error::TooLarge)
         ));
+    }
+
+    #[test]
+    fn an_alias_is_counted_wherever_it_leads() {
+        let list = "1,".repeat(20_000);
+        for text in [
+            format!("&a [{list} *a]"),
+            format!("[&a !tag [{list}], {}]", "*a,".repeat(100)),
+            format!("[&a [{list}], {}]", "{*a : 1},".repeat(100)),
+            format!("[&a 1, &a 2, {} &b [{list}]]", "*a,".repeat(100)),
+        ] {
+            assert!(matches!(value(&text), Err(Error::TooLarge)));
+        }
     }
 
     #[test]

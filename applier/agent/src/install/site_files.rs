@@ -58,6 +58,7 @@ pub fn survey(receipt: &Receipt, wanted: &[StoredFile], findings: &mut Findings)
         ));
     }
     for path in dropped(receipt, wanted) {
+        findings.drops_files = true;
         findings
             .file_changes
             .push(format!("take back {}", path.display()));

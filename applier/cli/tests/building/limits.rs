@@ -34,7 +34,7 @@ fn another_installers_inventory() {
     let kubekey = "apiVersion: kubekey.kubesphere.io/v1alpha2\nkind: Cluster\nspec:\n  roleGroups:\n    worker:\n";
     let ranges = |form: &str| lines(400, |it| form.replace('N', &it.to_string()));
     for (text, cause) in [
-        (aliases(), "aliases repeat more"),
+        (aliases(), "use fewer aliases"),
         ("[".repeat(200_000), "128 levels"),
         (format!("[a]\nw{}", "[1:1]".repeat(100_000)), "512 bytes"),
         (format!("[a]\nw b={}", "[".repeat(200_000)), "128 levels"),
@@ -62,6 +62,15 @@ fn another_installers_inventory() {
             kubekey.to_owned() + &ranges("    - wN-[1:5000]"),
             "10000 hosts",
         ),
+        (
+            format!(
+                "{}[{}]{}",
+                "{a: {children: ".repeat(60),
+                "1,".repeat(300_000),
+                "}}".repeat(60)
+            ),
+            "lists no hosts",
+        ),
         ("#".repeat(5 << 20), "4 MiB"),
     ] {
         world.write("theirs", text);
@@ -80,7 +89,15 @@ fn an_inventory() {
         (lines(400, range), "10000 hosts"),
         (
             format!("[defaults]\n{labels}{}", range(0)),
-            "256 MiB in all",
+            "128 MiB in all",
+        ),
+        (
+            format!(
+                "merge.kubelet.x = [{}]\n{}",
+                "{a=1},".repeat(1500),
+                range(0)
+            ),
+            "128 MiB in all",
         ),
         (range(0).replace("h0", &"h".repeat(1 << 20)), "512 bytes"),
         (format!("a = {}", "[".repeat(200_000)), "80 levels"),
@@ -101,10 +118,10 @@ fn an_add_on() {
         config_map("").replace(r#""a":"""#, &format!(r#""a":[{}1]"#, "1,".repeat(9_000)))
     );
     for (text, cause) in [
-        (aliases(), "aliases repeat more"),
+        (aliases(), "use fewer aliases"),
         (
             config_map(&aliases()),
-            "in a text of ConfigMap/big: this YAML's aliases",
+            "in a text of ConfigMap/big: with its aliases expanded",
         ),
         ("[".repeat(200_000), "128 levels"),
         (small.repeat(120), "1000000 keys and values"),

@@ -123,7 +123,7 @@ impl Placement {
         stranded: Stranded,
     ) -> Result<NodePods> {
         let all = pods_on(api, node).await?;
-        let is_movable = |pod: &&Value| {
+        let is_movable = |pod: &Value| {
             let belongs_here = controller(pod)
                 .is_some_and(|owner| owner["kind"] == "DaemonSet" || owner["kind"] == "Node");
             !belongs_here
@@ -133,11 +133,12 @@ impl Placement {
         let others = || self.nodes.iter().filter(|other| other.name != node);
         let (mut leaving, mut staying) = (Vec::new(), Vec::new());
         let mut rooms = BTreeMap::new();
-        for pod in all.iter().filter(is_movable) {
-            let neighbours = self.neighbours(api, pod).await?;
+        let (movable, fixed): (Vec<_>, _) = all.into_iter().partition(is_movable);
+        for pod in movable {
+            let neighbours = self.neighbours(api, &pod).await?;
             let mut leaves = stranded == Stranded::Leave;
             for other in others()
-                .filter(|other| scheduling::can_move(pod, other, &neighbours, &self.volumes))
+                .filter(|other| scheduling::can_move(&pod, other, &neighbours, &self.volumes))
             {
                 if leaves {
                     break;
@@ -146,14 +147,14 @@ impl Placement {
                     Entry::Occupied(known) => known.into_mut(),
                     Entry::Vacant(new) => new.insert(self.room(api, other).await?),
                 };
-                leaves = room.fits(pod);
+                leaves = room.fits(&pod);
                 if leaves {
-                    room.take(pod);
+                    room.take(&pod);
                 }
             }
             match leaves {
-                true => leaving.push(pod.clone()),
-                false => staying.push(pod.clone()),
+                true => leaving.push(pod),
+                false => staying.push(pod),
             }
         }
         let have_nowhere_to_go = !others()
@@ -167,7 +168,7 @@ impl Placement {
             leaving,
             staying,
             have_nowhere_to_go,
-            all,
+            fixed,
         })
     }
 
@@ -181,10 +182,7 @@ impl Placement {
         let is_local = |volume: &&Value| match volume["spec"]["nodeAffinity"]["required"] {
             Value::Null => {
                 scheduling::is_unplaced_directory(volume)
-                    && node_pods
-                        .all
-                        .iter()
-                        .any(|pod| scheduling::claims(pod, volume))
+                    && node_pods.all().any(|pod| scheduling::claims(pod, volume))
             }
             _ => {
                 scheduling::can_mount(node, volume)

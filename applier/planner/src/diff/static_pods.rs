@@ -45,8 +45,10 @@ impl AgainstInventory for Edit {
                 .any(|it| it.mount_path.starts_with(&mount.mount_path))
         });
         self.removed_flags.clear();
-        let variables = wanted.pointer(&format!("{}/extraEnvs", section_of(&self.component)));
-        for variable in variables.map_or(&[][..], items) {
+        let place = format!("{}/extraEnvs", section_of(&self.component));
+        let [listed, former] =
+            [&wanted, applied].map(|it| it.pointer(&place).map_or(&[][..], items));
+        for variable in listed.iter().filter(|it| !former.contains(it)) {
             self.tuned
                 .retain(|it| it.strip_prefix("env.") != variable["name"].as_str());
         }

@@ -15,12 +15,17 @@ pub struct NodePods {
     pub staying: Vec<Value>,
     /// No other node takes ordinary pods, and only those of kube-system or without an owner could leave.
     pub have_nowhere_to_go: bool,
-    pub all: Vec<Value>,
+    /// Those that a drain does not deal with.
+    pub fixed: Vec<Value>,
     /// For each leaving pod that the API will never evict, the reason.
     pub pinned: Vec<String>,
 }
 
 impl NodePods {
+    pub fn all(&self) -> impl Iterator<Item = &Value> {
+        self.leaving.iter().chain(&self.staying).chain(&self.fixed)
+    }
+
     /// Only what a plan shows, so that a large cluster's pods fit in memory.
     pub fn for_plan(self) -> Self {
         let brief = |pod: &Value| {
@@ -35,7 +40,7 @@ impl NodePods {
         Self {
             leaving: self.leaving.iter().map(brief).collect(),
             staying: self.staying.iter().map(brief).collect(),
-            all: Vec::new(),
+            fixed: Vec::new(),
             ..self
         }
     }

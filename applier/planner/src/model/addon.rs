@@ -62,6 +62,8 @@ pub struct Pruning {
     pub foreign: BTreeSet<ObjectKey>,
     /// The CRDs that the cluster has in a later form, by name.
     pub newer_definitions: BTreeSet<String>,
+    /// It has Jobs or Pods, which are deleted and made again if they have changed or failed.
+    pub reruns: bool,
     /// All of that, for the plan.
     pub details: Vec<String>,
 }
@@ -69,8 +71,18 @@ pub struct Pruning {
 impl Pruning {
     /// For the summary of a plan.
     pub fn deletes(&self, addon: &str) -> Vec<String> {
-        let objects = crate::text::count(self.delete.len(), "object");
-        Vec::from_iter((!self.delete.is_empty()).then(|| format!("{objects} of add-on {addon}")))
+        let kinds = crate::plan::summary::grouped(self.delete.iter().map(|key| (key.kind(), key)));
+        let kinds = Vec::from_iter(
+            kinds
+                .iter()
+                .map(|(kind, keys)| format!("{} {kind}", keys.len())),
+        );
+        let dropped =
+            (!kinds.is_empty()).then(|| format!("of add-on {addon}: {}", kinds.join(", ")));
+        let reruns = self.reruns.then(|| {
+            format!("of add-on {addon}: changed or failed Jobs and Pods, to run them again")
+        });
+        dropped.into_iter().chain(reruns).collect()
     }
 }
 

@@ -88,6 +88,7 @@ pub fn plan<'a>(
     for worker in workers {
         let step = plan.add(Task::Reconnect(worker), [last]);
         plan.steps[step].details = vec!["pods that the backup does not have are ended".to_owned()];
+        plan.steps[step].deletes = vec!["pods that the backup does not have".to_owned()];
         plan.steps[step].disruptive = true;
     }
     plan

@@ -175,5 +175,12 @@ pub fn plan<'a>(
     plan.warnings.extend(
         (diffs.len() == 1).then(|| "the only API server is away for each restart".to_owned()),
     );
+    for step in plan
+        .steps
+        .iter_mut()
+        .filter(|it| matches!(it.task, Task::Purge))
+    {
+        step.deletes = vec!["etcd's history, with the Secrets' earlier versions".to_owned()];
+    }
     plan
 }

@@ -205,6 +205,7 @@ pub async fn plan(
     for (key, new) in &own {
         let is_rerun =
             !is_chart && ["Job", "Pod"].contains(&key.kind()) && due.installed.contains(key);
+        pruning.reruns |= is_rerun;
         pruning.details.extend(
             is_rerun
                 .then(|| format!("delete {key} and make it again, if it has changed or failed")),

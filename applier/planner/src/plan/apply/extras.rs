@@ -10,7 +10,7 @@ use super::{
     action::{Action, ProbeAfter},
     planner::Planner,
     rollout::is_guarded,
-    task::ClusterAction,
+    task::{ClusterAction, Task},
 };
 use crate::{diff::NodeDiff, model::PendingAddon, render::labels_and_taints};
 
@@ -99,6 +99,10 @@ impl<'a> Planner<'a> {
         });
         for step in &mut self.plan.steps[planned..] {
             step.optional = catches_up;
+            if matches!(step.task, Task::OnHost(diff, Action::PlaceFiles) if diff.findings.drops_files)
+            {
+                step.deletes = vec!["the files that the bundle has dropped".to_owned()];
+            }
         }
     }
 

@@ -242,8 +242,12 @@ impl<'a> Planner<'a> {
     fn forget(&mut self, lane: usize) -> Option<StepId> {
         let node = self.lanes[lane].diff.node;
         let in_etcd = self.desired.is_in_etcd(node);
-        (!self.lanes[lane].is_prepared() && (node.object.is_some() || in_etcd))
-            .then(|| self.then(lane, Action::Forget, &[]))
+        (!self.lanes[lane].is_prepared() && (node.object.is_some() || in_etcd)).then(|| {
+            let step = self.then(lane, Action::Forget, &[]);
+            self.plan.steps[step].deletes =
+                vec!["the old Node and any etcd member of a host that joins again".to_owned()];
+            step
+        })
     }
 
     pub fn revoke_credentials(&mut self) {

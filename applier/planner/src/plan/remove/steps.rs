@@ -71,16 +71,7 @@ pub fn plan<'a>(
     }
     for step in &mut plan.steps {
         step.disruptive = !matches!(step.task, Task::Reroute(_));
-        let kinds: &[&str] = match step.task {
-            Task::Drain(target) if !target.lost_with_pods.is_empty() => {
-                &["emptyDir data, or pods that nothing will start again"]
-            }
-            Task::Clean(..) => &[crate::plan::reset::ERASED],
-            Task::DeleteNode(_) => &["the Node"],
-            Task::LeaveEtcd(_) => &["the etcd member"],
-            _ => &[],
-        };
-        step.deletes = kinds.iter().map(|&it| it.to_owned()).collect();
+        step.deletes = deletions(&step.task);
         step.details = match step.task {
             Task::Drain(target) => target.lost_with_pods.clone(),
             Task::Clean(target, _) => target.erasures.clone(),
@@ -101,6 +92,26 @@ pub fn plan<'a>(
         };
     }
     plan
+}
+
+fn deletions(task: &Task) -> Vec<String> {
+    let with_pods = |target: &Target| {
+        (!target.lost_with_pods.is_empty())
+            .then_some("emptyDir data, or pods that nothing will start again")
+    };
+    let kinds = match task {
+        Task::Drain(target) => vec![with_pods(target)],
+        Task::Clean(..) => vec![Some(crate::plan::reset::ERASED)],
+        Task::DeleteNode(target) => vec![
+            Some("the Node"),
+            with_pods(target),
+            (!target.volumes.is_empty())
+                .then_some("the cluster's access to local volumes, whose data stays"),
+        ],
+        Task::LeaveEtcd(_) => vec![Some("the etcd member")],
+        Task::Reroute(_) => Vec::new(),
+    };
+    kinds.into_iter().flatten().map(str::to_owned).collect()
 }
 
 pub fn warnings(targets: &[Target], reroutes: &[Reroute], cluster: &ClusterState) -> Vec<String> {
