@@ -8,9 +8,11 @@ use serde::de::{
 
 use crate::{Budget, Error};
 
-pub fn measure(bytes: &[u8], budget: &mut Budget) -> Result<(), Error> {
+/// The reader does not say how long a number was, so each counts as the `longest_number`.
+pub fn measure(bytes: &[u8], longest_number: usize, budget: &mut Budget) -> Result<(), Error> {
     let mut meter = Meter {
         budget,
+        longest_number,
         excess: None,
     };
     for document in yaml_serde::Deserializer::from_slice(bytes) {
@@ -23,6 +25,7 @@ pub fn measure(bytes: &[u8], budget: &mut Budget) -> Result<(), Error> {
 
 struct Meter<'a> {
     budget: &'a mut Budget,
+    longest_number: usize,
     excess: Option<Error>,
 }
 
@@ -45,7 +48,7 @@ impl<'de> DeserializeSeed<'de> for &mut Meter<'_> {
 macro_rules! scalars {
     ($($method:ident($($type:ty)?))*) => {$(
         fn $method<E: de::Error>(self $(, _: $type)?) -> Result<(), E> {
-            self.spend(0)
+            self.spend(self.longest_number)
         }
     )*};
 }

@@ -14,6 +14,8 @@ const NODES: usize = 1_000_000;
 /// The bytes of those keys and values.
 const TEXT: usize = 64 << 20;
 const DEPTH: usize = 128;
+/// The reader would take a byte-order mark for indentation.
+const MARK: &str = "\u{feff}";
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -26,6 +28,8 @@ pub enum Error {
         TEXT >> 20
     )]
     TooLarge,
+    #[error("it is over the limit of {} keys and values; name the chart by its archive's URL", 5 * NODES)]
+    IndexTooLarge,
 }
 
 /// What remains of the limits, for several texts that count as one file.
@@ -51,6 +55,7 @@ pub fn value(text: &str) -> Result<Value, Error> {
 
 /// Each document, with its keys in their order and its merge keys applied.
 pub fn documents(text: &str, budget: &mut Budget) -> Result<Vec<yaml_serde::Value>, Error> {
+    let text = text.trim_start_matches(MARK);
     budget.admit(text.as_bytes())?;
     let read = |document| {
         let mut value = yaml_serde::Value::deserialize(document)?;
@@ -60,18 +65,23 @@ pub fn documents(text: &str, budget: &mut Budget) -> Result<Vec<yaml_serde::Valu
     yaml_serde::Deserializer::from_str(text).map(read).collect()
 }
 
-/// One large document of which `T` keeps little, such as a chart repository's index. Its limits grow with its size.
+/// One large document of which `T` keeps little, such as a chart repository's index.
 pub fn extract<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Error> {
+    let bytes = bytes.strip_prefix(MARK.as_bytes()).unwrap_or(bytes);
     let mut budget = Budget {
-        nodes: NODES + bytes.len() / 8,
-        text: TEXT + bytes.len(),
+        nodes: 5 * NODES,
+        text: 4 * TEXT,
     };
-    budget.admit(bytes)?;
+    budget.admit(bytes).map_err(|error| match error {
+        Error::TooLarge => Error::IndexTooLarge,
+        other => other,
+    })?;
     Ok(yaml_serde::from_slice(bytes)?)
 }
 
 impl Budget {
     pub fn value(&mut self, text: &str) -> Result<Value, Error> {
+        let text = text.trim_start_matches(MARK);
         self.admit(text.as_bytes())?;
         Ok(yaml_serde::from_str(text)?)
     }
@@ -79,9 +89,10 @@ impl Budget {
     /// Takes what the text would become out of the budget. Other errors are left to the reader.
     fn admit(&mut self, bytes: &[u8]) -> Result<(), Error> {
         let mut rest = *self;
-        match scan::measure(bytes, &mut rest)? {
-            scan::Aliases::None => *self = rest,
-            scan::Aliases::Some => expansion::measure(bytes, self)?,
+        let found = scan::measure(bytes, &mut rest)?;
+        match found.has_aliases {
+            true => expansion::measure(bytes, found.longest_number, self)?,
+            false => *self = rest,
         }
         Ok(())
     }
@@ -104,6 +115,7 @@ mod tests {
     fn what_kubernetes_takes_is_read() {
         for (text, expected) in [
             ("# a comment\n", json!(null)),
+            ("\u{feff}a: 1\nb: 2", json!({"a": 1, "b": 2})),
             ("a: 1\na: 2", json!({"a": 2})),
             ("9000: x", json!({"9000": "x"})),
             ("[apply, -f, -]", json!(["apply", "-f", "-"])),
@@ -143,10 +155,16 @@ mod tests {
     }
 
     #[test]
-    fn an_alias_is_counted_wherever_it_leads() {
+    fn aliases_and_tags_count_for_all_that_they_stand_for() {
         let list = "1,".repeat(20_000);
         for text in [
             format!("&a [{list} *a]"),
+            format!("[&a 1.{}, {}]", "0".repeat(1 << 20), "*a,".repeat(100)),
+            format!(
+                "%TAG !e! !{}\n--- [{}]",
+                "a".repeat(1 << 20),
+                "!e!a x,".repeat(100)
+            ),
             format!("[&a !tag [{list}], {}]", "*a,".repeat(100)),
             format!("[&a [{list}], {}]", "{*a : 1},".repeat(100)),
             format!("[&a 1, &a 2, {} &b [{list}]]", "*a,".repeat(100)),

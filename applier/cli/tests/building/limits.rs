@@ -3,9 +3,9 @@
 use crate::world::{Ran, World};
 
 fn capped(world: &World, arguments: &str) -> Ran {
-    // With two threads, since each one's stack counts.
+    // With two threads, since each one's stack counts. The limit on processor time only ends a run that has gone astray.
     world.sh(&format!(
-        "ulimit -d 1000000; export RAYON_NUM_THREADS=2; kbundle {arguments}"
+        "ulimit -d 1000000; ulimit -t 30; export RAYON_NUM_THREADS=2; kbundle {arguments}"
     ))
 }
 

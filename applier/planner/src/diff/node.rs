@@ -109,6 +109,15 @@ impl<'a> NodeDiff<'a> {
             .any(|&kind| render::mirrors::needs_consent(self.node, kind))
     }
 
+    /// Whether it is blank, and so may install what has arrived while the rest is on its way.
+    pub fn installs_early(&self) -> bool {
+        self.node.join_state == JoinState::Fresh
+            && self.node.facts().receipt.bundle.is_none()
+            && self.damage.blobs.is_empty()
+            // Its reload forgets rules that are not permanent, as the relay's may be.
+            && self.drifted(PartKind::Firewalld).is_none()
+    }
+
     pub fn needs_delivery(&self) -> bool {
         !self.packs.is_empty() || !self.copies.is_empty() || !self.findings.keeps_contents
     }

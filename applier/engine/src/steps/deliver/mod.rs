@@ -42,8 +42,7 @@ async fn receive(
     delivered: &mut Delivered,
 ) -> Result<()> {
     let agent = run.agent(diff.node);
-    let is_blank = diff.node.facts().receipt.bundle.is_none();
-    if is_blank && !run.delivery.staging && !diff.packs.is_empty() {
+    if diff.installs_early() && !run.delivery.staging && !diff.packs.is_empty() {
         // It may install before this delivery ends, and must then know which bundle that was.
         keep_contents(run, diff).await?;
     }

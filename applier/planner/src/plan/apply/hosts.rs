@@ -6,7 +6,7 @@ use super::{
     action::Action,
     planner::{Lane, Planner},
 };
-use crate::{diff::damage, kube::EMPTY_DIRS, model::JoinState, plan::graph::StepId};
+use crate::{diff::damage, kube::EMPTY_DIRS, plan::graph::StepId};
 
 impl Planner<'_> {
     fn repair(&mut self, lane: usize) {
@@ -112,13 +112,7 @@ impl Planner<'_> {
 impl Lane<'_> {
     /// Lets a blank host install what has arrived while the rest is on its way. Gives the delivery, which its later steps need.
     fn leave_delivery_running(&mut self) -> Option<StepId> {
-        let diff = self.diff;
-        let is_blank = diff.node.join_state == JoinState::Fresh
-            && diff.node.facts().receipt.bundle.is_none()
-            && diff.damage.blobs.is_empty();
-        // Its reload forgets rules that are not permanent, as the relay's may be.
-        let keeps_firewall = diff.drifted(PartKind::Firewalld).is_none();
         self.last
-            .take_if(|last| is_blank && keeps_firewall && Some(*last) == self.delivery)
+            .take_if(|last| self.diff.installs_early() && Some(*last) == self.delivery)
     }
 }
