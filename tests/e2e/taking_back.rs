@@ -90,7 +90,7 @@ mod sweep {
         cluster
             .run_with_settings(bad, |it| it.apply("--yes"))
             .exits(1)
-            .says("kube-proxy does not stay up")
+            .says("kube-proxy is not running steadily")
             .says("went back")
             .never_says("failed too");
         assert_eq!(

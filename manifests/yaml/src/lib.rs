@@ -130,7 +130,13 @@ mod tests {
     fn nesting_is_read_up_to_its_limit() {
         let nested = |depth| "{a: ".repeat(depth) + &"}".repeat(depth);
         assert!(value(&nested(DEPTH)).is_ok());
-        for text in [nested(DEPTH + 1), "[".repeat(200_000), "- ".repeat(200_000)] {
+        let marked = format!("\u{feff}\u{feff}a: 1\nb: {}", "[".repeat(200_000));
+        for text in [
+            marked,
+            nested(DEPTH + 1),
+            "[".repeat(200_000),
+            "- ".repeat(200_000),
+        ] {
             assert!(matches!(value(&text), Err(Error::TooDeep)));
         }
     }

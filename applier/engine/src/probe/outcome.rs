@@ -59,7 +59,7 @@ impl fmt::Display for Hop {
             Self::Room => "the change cannot be proven there",
             Self::Start => "a pod does not start there",
             Self::Address => "a pod there gets an address outside the Node's range",
-            Self::KubeProxy => "kube-proxy does not stay up there",
+            Self::KubeProxy => "kube-proxy is not running steadily there",
             Self::Service => "a pod there cannot reach a Service",
             Self::Peer => "a pod there cannot reach a pod on another node",
             Self::Inbound => "other nodes cannot reach a pod there",

@@ -77,7 +77,7 @@ async fn run_from(
             None => agent.send(call, &[], TIME_LIMIT).await,
         }
     };
-    let finished = wait::because(&activity(arguments), sent).await?;
+    let finished = wait::because(&activity(node, arguments), sent).await?;
     let output = redact(finished.output.expose());
     run.operator.show(Event::Output {
         host: node.name.as_str(),
@@ -103,13 +103,16 @@ async fn run_from(
 }
 
 /// What kubeadm spends its time on.
-fn activity(arguments: &[&str]) -> String {
+fn activity(node: &Node, arguments: &[&str]) -> String {
     let words = arguments
         .iter()
         .copied()
         .take_while(|it| !it.starts_with('-'));
     match &Vec::from_iter(words)[..] {
         ["init"] => "kubeadm is waiting for the control plane to start".to_owned(),
+        ["join"] if node.is_control_plane() => {
+            "kubeadm is waiting for etcd and the control plane's pods".to_owned()
+        }
         ["join"] => "kubeadm is waiting for the kubelet to register".to_owned(),
         ["upgrade", "apply" | "node", ..] => {
             "kubeadm is restarting the components in turn".to_owned()

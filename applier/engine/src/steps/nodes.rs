@@ -75,7 +75,7 @@ pub async fn pod_network(run: &ApplyContext<'_>, node: &Node<'_>) -> Result<()> 
     let part = until_node(run, node, None, async |object| {
         let part = pod_network::bridge(node, &object).filter(|_| !object.internal_ips.is_empty());
         Ok(part.ok_or_else(|| {
-            "the cluster has given the node no pod range: pod-cidr may be used up".to_owned()
+            "the node has no pod range yet; if that lasts, pod-cidr is used up".to_owned()
         }))
     });
     let part = part.await?;
