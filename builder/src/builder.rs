@@ -17,6 +17,25 @@ pub fn concurrently<T: Sync, R: Send>(
     items: &[T],
     work: impl Fn(&T) -> Result<R> + Sync,
 ) -> Result<Vec<R>> {
-    let pool = rayon::ThreadPoolBuilder::new().num_threads(6).build()?;
-    pool.install(|| items.par_iter().with_max_len(1).map(&work).collect())
+    let run = || items.par_iter().with_max_len(1).map(&work).collect();
+    // Jobs within a job share its threads.
+    if rayon::current_thread_index().is_some() {
+        return run();
+    }
+    rayon::ThreadPoolBuilder::new()
+        .num_threads(6)
+        .build()?
+        .install(run)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn jobs_within_jobs_share_the_six_threads() {
+        let inner = |_: &()| concurrently(&[(); 4], |()| Ok(std::thread::current().id()));
+        let threads = concurrently(&[(); 20], inner).unwrap().concat();
+        assert!(std::collections::HashSet::<_>::from_iter(threads).len() <= 6);
+    }
 }

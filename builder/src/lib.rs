@@ -35,5 +35,6 @@ pub mod parsers {
             programs::{find_checksum, unpack as unpack_program},
         },
         net::url::join,
+        resolve::packages::rpm::epoch as rpm_epoch,
     };
 }

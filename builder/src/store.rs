@@ -152,6 +152,12 @@ impl Store {
         Ok(())
     }
 
+    /// A directory with room for large files. If the process is killed, pruning removes it.
+    pub fn scratch(&self) -> Result<tempfile::TempDir> {
+        tempfile::tempdir_in(self.root.join(PARTIAL))
+            .with_context(|| format!("writing in {}", self.root.display()))
+    }
+
     pub fn remember(&self, fact: Digest) -> io::Result<()> {
         File::create(self.root.join(FACTS).join(fact.hex())).map(drop)
     }
@@ -182,7 +188,12 @@ impl Store {
                     continue;
                 }
                 let path = entry.path();
-                fs::remove_file(&path).with_context(|| format!("removing {}", path.display()))?;
+                let remove = if metadata.is_dir() {
+                    fs::remove_dir_all
+                } else {
+                    fs::remove_file
+                };
+                remove(&path).with_context(|| format!("removing {}", path.display()))?;
                 pruned.removed_files += u64::from(metadata.len() > 0);
                 pruned.removed_bytes += metadata.len();
             }

@@ -18,8 +18,12 @@ const UNKNOWN_KEY: &str = "unknown field `";
 
 /// A problem with a file, ready to show on a terminal.
 #[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub struct Error(String);
+#[error("{shown}")]
+pub struct Error {
+    shown: String,
+    /// Without the place and the excerpt.
+    pub(crate) message: String,
+}
 
 #[derive(Debug, Clone)]
 pub struct Source {
@@ -53,10 +57,10 @@ impl Source {
             );
             return Err(whole_file_error(path, &message));
         }
-        let line_end = if text.contains('\n') { "\r\n" } else { "\r" };
+        // Locks pin hooks and manifests as this reads them, so it must not change.
         Ok(Self {
             path: path.into(),
-            text: text.trim_start_matches('\u{feff}').replace(line_end, "\n"),
+            text: text.trim_start_matches('\u{feff}').replace("\r\n", "\n"),
         })
     }
 
@@ -94,29 +98,54 @@ impl Source {
 
     /// An error that shows the line with `span`. An empty span at 0 stands for the whole file.
     pub fn error(&self, span: Range<usize>, message: impl std::fmt::Display) -> Error {
+        let mut error = self.error_without_excerpt(span.clone(), message);
+        // A value's own reader can say so only in words.
+        let is_about_a_secret = ["password", "credentials"]
+            .iter()
+            .any(|it| error.message.contains(it));
+        if let Some(excerpt) = self.excerpt(span).filter(|_| !is_about_a_secret) {
+            error.shown += &printable(&format!("\n{excerpt}"));
+        }
+        error
+    }
+
+    /// For a line that is known to hold a secret.
+    pub(crate) fn error_without_excerpt(
+        &self,
+        span: Range<usize>,
+        message: impl std::fmt::Display,
+    ) -> Error {
         let message = message.to_string().replace('\t', " ");
-        let Some((before, after)) = self
-            .text
-            .split_at_checked(span.start)
-            .filter(|_| span.end > 0)
-        else {
+        let Some((number, before, _)) = self.line_at(&span) else {
             return whole_file_error(&self.path, &message);
         };
-        let number = before.matches('\n').count() + 1;
-        let before = before.rsplit('\n').next().unwrap_or_default();
-        let after = after.split('\n').next().unwrap_or_default();
-        let place = format!(
-            "{}:{number}:{}",
-            self.path.display(),
-            before.chars().count() + 1
-        );
-        let is_about_one = ["password", "credentials"]
-            .iter()
-            .any(|it| message.contains(it));
-        if is_about_one || may_hold_secret(&format!("{before}{after}")) {
-            return Error(printable(&format!("{place}: {message}")));
+        let (path, column) = (self.path.display(), before.chars().count() + 1);
+        Error {
+            shown: printable(&format!("{path}:{number}:{column}: {message}")),
+            message,
         }
+    }
 
+    /// The number of the line where `span` starts, and its text before and after that place.
+    fn line_at(&self, span: &Range<usize>) -> Option<(usize, &str, &str)> {
+        let (before, after) = self
+            .text
+            .split_at_checked(span.start)
+            .filter(|_| span.end > 0)?;
+        let number = before.matches('\n').count() + 1;
+        Some((
+            number,
+            before.rsplit('\n').next()?,
+            after.split('\n').next()?,
+        ))
+    }
+
+    /// `None` for a line that may hold a secret.
+    fn excerpt(&self, span: Range<usize>) -> Option<String> {
+        let (number, before, after) = self.line_at(&span)?;
+        if may_hold_secret(&format!("{before}{after}")) {
+            return None;
+        }
         let shown = |text: &str| printable(text).replace('\t', " ");
         let marked = shown(after.get(..span.len()).unwrap_or(after));
         let (before, after) = (shown(before), shown(after));
@@ -124,10 +153,8 @@ impl Source {
         let line = Snippet::source(before + &after)
             .line_start(number)
             .annotation(AnnotationKind::Primary.span(span));
-        let excerpt = Renderer::plain()
-            .term_width(80)
-            .render(&[Group::with_level(Level::ERROR).element(line)]);
-        Error(printable(&format!("{place}: {message}\n{excerpt}")))
+        let group = Group::with_level(Level::ERROR).element(line);
+        Some(Renderer::plain().term_width(80).render(&[group]))
     }
 
     /// A path written in this file: relative to the file, with `~` for the home directory.
@@ -151,6 +178,9 @@ impl Source {
                     None => format!("unknown {noun} `{found}`; {expected}"),
                 };
             }
+        }
+        if message.starts_with("carriage return") {
+            return "a line ends in CR alone; save the file with LF or CRLF".to_owned();
         }
         if ["recursion limit", "cannot recurse further"]
             .iter()
@@ -236,7 +266,10 @@ fn too_large(path: &Path, limit: u64) -> Error {
 }
 
 fn whole_file_error(path: &Path, message: &str) -> Error {
-    Error(printable(&format!("{}: {message}", path.display())))
+    Error {
+        shown: printable(&format!("{}: {message}", path.display())),
+        message: message.to_owned(),
+    }
 }
 
 /// Whether a line sets a password or token, however misspelt, or has an address with credentials.

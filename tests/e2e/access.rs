@@ -322,7 +322,7 @@ mod sweep {
             Vec::from_iter(found.map(|(name, _)| *name))
         };
         assert_eq!([logged(&cp1), logged(&w1)], [[""; 0]; 2]);
-        assert!(is_logged(&cp1, r#"\{"ReadSnapshot":\{"name""#));
+        assert!(is_logged(&cp1, r#"\{"ReadBackup":\{"#));
         assert!(is_logged(&w1, r#"\{"Kubeadm":.*"join""#));
         assert!(is_logged(&w1, r#""text":"[^"]*ExecStart="#));
 

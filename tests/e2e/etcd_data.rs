@@ -214,7 +214,7 @@ mod sweep {
         });
         let id = first.split(['_', '.']).nth(3).unwrap();
         cp1.sh(&format!(
-            "{backups}; touch lab_cp1_2020010{{1,2,3}}T000000Z_{id}_before-v1.backup own.backup"
+            "{backups}; touch lab_cp1_2020010{{1,2,3}}T000000Z_{id}_1_before-v1.backup own.backup"
         ));
         cluster
             .inventory

@@ -82,6 +82,10 @@ mod sweep {
             super::run_block(&lab, &block(page, word));
             match word {
                 "apply" => {
+                    kbundle_tests::retry("both have backed up", 180, || {
+                        let list = "ls /var/lib/kbundle/store-v1/backups/edge_*";
+                        first.try_sh(list).result().and(other.try_sh(list).result())
+                    });
                     // Either member may lead.
                     let status = without_numbers(&lab.run("status").text());
                     assert_eq!(status.matches(", leader").count(), 1, "{status}");

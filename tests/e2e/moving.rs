@@ -49,7 +49,9 @@ mod sweep {
         lab.run("readdress --dry-run")
             .success()
             .says("10.77.0.11 → 10.77.0.21");
-        lab.run("readdress --yes").success().never_says("collect");
+        lab.run("readdress --yes")
+            .success()
+            .never_says("fetch the latest data");
         assert_works();
 
         cluster.kubectl("create secret generic late --from-literal word=swordfish");

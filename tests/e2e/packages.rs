@@ -75,7 +75,10 @@ mod sweep {
         };
         // With this, `dnf install NAME` leaves an installed package as it is.
         cp1.write("/etc/dnf/dnf.conf", "[main]\nbest=False\n");
-        apply("--dry-run", "new.kb").success().says(rises);
+        apply("--dry-run", "new.kb")
+            .success()
+            .says(rises)
+            .says("renumbered 2.0-1 → 1:1.0-1");
         ends_at_the_higher_versions("rpm -q --qf '%{EVR} '");
 
         pretend(cp1, "debian", "12");

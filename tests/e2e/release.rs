@@ -41,7 +41,7 @@ mod sweep {
         let upstream = Upstream::start();
         upstream
             .cached_build_command(&lab.path(""))
-            .args(["--split", "60MB"])
+            .args(["--split", "40MB"])
             .run()
             .success();
         assert!(lab.path("bundle.kb.003").exists());

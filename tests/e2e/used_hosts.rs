@@ -150,7 +150,7 @@ mod sweep {
         );
         cluster
             .await_problem("w1: dns: its name servers have changed")
-            .never_says("cp1: dns");
+            .never_says("cp1, w1: dns");
         cp1.kubectl("-n kube-system rollout restart deployment coredns");
         assert!(resolver_of_pods(cp1, "w1").contains(" c.example"));
     }

@@ -96,9 +96,11 @@ impl<'a> Fleet<'a> {
         )));
         let results = dial(access.transport, &wanted, operator).await;
 
+        // The same on every host, so that one which is listed twice is told from another run's.
+        let holder = lock.then(lock_holder);
         let observe = async |(&host, result): (&&'a Host, Result<Connection, Denial>)| {
             let connection = result?;
-            let observed = observe(host, &connection, access, lock).await?;
+            let observed = observe(host, &connection, access, holder.as_deref()).await?;
             Ok((observed, connection))
         };
         let results = join_all(wanted.iter().zip(results).map(observe)).await;
@@ -228,7 +230,7 @@ impl<'a> Fleet<'a> {
             connection.close().await;
             return Err("it has not gone down".to_owned());
         }
-        hold(&connection.agent)
+        hold(&connection.agent, &lock_holder())
             .await
             .map_err(failed)?
             .map_err(cause)?;
@@ -315,15 +317,15 @@ async fn observe(
     host: &Host,
     connection: &Connection,
     access: &Access<'_>,
-    lock: bool,
+    lock_holder: Option<&str>,
 ) -> Result<ObservedHost, Denial> {
     let agent = &connection.agent;
     let failed = |error: anyhow::Error| match error.is::<transport::Disconnected>() {
         true => Denial::Unreachable(error.to_string()),
         false => Denial::refused(format!("{error:#}"), "put that right on the host"),
     };
-    if lock && host.managed {
-        hold(agent).await.map_err(failed)??;
+    if let Some(holder) = lock_holder.filter(|_| host.managed) {
+        hold(agent, holder).await.map_err(failed)??;
     }
     let facts = agent
         .call(facts_request(host, access.inventory))
@@ -350,19 +352,19 @@ async fn observe(
     Ok(observed)
 }
 
-async fn hold(agent: &Agent) -> Result<Result<(), Denial>> {
-    let holder = format!(
-        "{} (process {}), since {}",
-        clock::whoami(),
-        std::process::id(),
-        text::timestamp(SystemTime::now())
-    );
+/// How this run calls itself in a host's lock.
+fn lock_holder() -> String {
+    let (user, now) = (clock::whoami(), text::timestamp(SystemTime::now()));
+    format!("{user} (process {}), since {now}", std::process::id())
+}
+
+async fn hold(agent: &Agent, holder: &str) -> Result<Result<(), Denial>> {
     let mut other = None;
     // The agent of a run that has just been killed takes a moment to notice, and the host's own service gets five minutes.
     for round in 0..1500 {
         other = agent
             .call(AcquireLock {
-                holder: holder.clone(),
+                holder: holder.to_owned(),
             })
             .await?;
         if other.is_none() {

@@ -54,6 +54,7 @@ pub use kbundle_planner::{
     },
     text::{count, host_list},
 };
+pub use kbundle_protocol::RunResult;
 pub use operator::{Console, Error, Event, Operator};
 pub use runner::{Delivered, Report, RunOptions};
 pub use selection::Selection;

@@ -49,6 +49,8 @@ pub enum Error {
     Misuse(String),
     #[error("{} found, and nothing was changed", match .0.len() { 1 => "1 blocker".to_owned(), count => format!("{count} blockers") })]
     Blocked(Vec<Problem>),
+    #[error("interrupted, and nothing was changed")]
+    Interrupted,
     #[error("{0:#}")]
     Failed(#[from] anyhow::Error),
 }
@@ -58,13 +60,17 @@ impl Error {
     pub(crate) fn into_failures(self, check: Check) -> Vec<Problem> {
         match self {
             Self::Blocked(problems) => problems,
-            stop => vec![Problem::new(
-                check,
-                stop,
-                "run the same command again: it resumes",
-            )],
+            Self::Interrupted => vec![interruption()],
+            stop => vec![Problem::new(check, stop, RESUME)],
         }
     }
+}
+
+const RESUME: &str = "run the same command again: it resumes";
+
+/// Ctrl-C, after something has changed.
+pub(crate) fn interruption() -> Problem {
+    Problem::new(Check::Interrupted, "the run was stopped part-way", RESUME)
 }
 
 impl From<Problem> for Error {

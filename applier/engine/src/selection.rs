@@ -7,8 +7,10 @@ use crate::operator::Error;
 /// Each entry is a host's name or address, a group or a role.
 #[derive(Debug, Clone, Default)]
 pub struct Selection {
-    pub limit: Vec<String>,
-    pub exclude: Vec<String>,
+    limit: Vec<String>,
+    exclude: Vec<String>,
+    /// The hosts' labels. Unlike an entry, one never means a group or a role.
+    only: Option<Vec<String>>,
 }
 
 /// `node` is the name that the host reported, once it is known.
@@ -28,13 +30,29 @@ fn means(who: &str, host: &Host, node: Option<&str>) -> bool {
 }
 
 impl Selection {
+    pub fn new(limit: Vec<String>, exclude: Vec<String>) -> Self {
+        Self {
+            limit,
+            exclude,
+            only: None,
+        }
+    }
+
+    pub(crate) fn narrowed_to(&self, labels: Vec<String>) -> Self {
+        Self {
+            only: Some(labels),
+            ..Self::new(Vec::new(), self.exclude.clone())
+        }
+    }
+
     pub fn excludes(&self, host: &Host, node: Option<&str>) -> bool {
         self.exclude.iter().any(|who| means(who, host, node))
     }
 
     pub fn includes(&self, host: &Host, node: Option<&str>) -> bool {
         let wanted = self.limit.is_empty() || self.limit.iter().any(|who| means(who, host, node));
-        wanted && !self.excludes(host, node)
+        let is_among = |labels: &Vec<String>| labels.contains(&host.label());
+        wanted && self.only.as_ref().is_none_or(is_among) && !self.excludes(host, node)
     }
 
     /// The entries that mean no host, given the names that hosts have reported.

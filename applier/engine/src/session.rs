@@ -151,8 +151,6 @@ impl Interrupts {
     }
 
     async fn guard<T>(&self, work: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
-        self.race(work)
-            .await
-            .context("interrupted, and nothing was changed")?
+        self.race(work).await.ok_or(Error::Interrupted)?
     }
 }

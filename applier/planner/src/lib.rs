@@ -19,4 +19,12 @@ pub mod secrets;
 mod tests;
 pub mod text;
 
+/// The parsers of what a host's programs print, for fuzzing.
+pub mod parsers {
+    pub use crate::{
+        checks::leftovers::{forwarding::closed, policy_routing::diverts},
+        render::site_containerd::with_setting,
+    };
+}
+
 pub use problem::Problem;

@@ -56,8 +56,7 @@ pub struct Edit {
     pub flags: Vec<Flag>,
     pub removed_flags: Vec<String>,
     pub mounts: Vec<Mount>,
-    /// The variables and resources that were added, or given another value.
-    #[serde(default)]
+    /// The variables, resources and probes that were added, changed or removed.
     pub tuned: Vec<String>,
     /// All of its flags.
     pub running: Vec<Flag>,
@@ -77,6 +76,12 @@ impl Edit {
             .iter()
             .filter(counts)
             .filter(|flag| running.flag(&flag.name).is_none());
+        let changed = running
+            .tuning
+            .iter()
+            .filter(|it| !expected.tuning.contains(it));
+        let is_gone = |it: &&Flag| running.tuning.iter().all(|other| other.name != it.name);
+        let tuned = changed.chain(expected.tuning.iter().filter(is_gone));
         let edit = Self {
             component: component.to_owned(),
             flags: running
@@ -93,17 +98,17 @@ impl Edit {
                 .filter(|mount| !is_expected(mount))
                 .cloned()
                 .collect(),
-            tuned: (running.tuning.iter())
-                .filter(|it| !expected.tuning.contains(it))
-                .map(|it| it.name.clone())
-                .collect(),
+            tuned: tuned.map(|it| it.name.clone()).collect(),
             running: running.flags.clone(),
         };
-        (!(edit.flags.is_empty()
-            && edit.removed_flags.is_empty()
-            && edit.mounts.is_empty()
-            && edit.tuned.is_empty()))
-        .then_some(edit)
+        (!edit.is_empty()).then_some(edit)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.flags.is_empty()
+            && self.removed_flags.is_empty()
+            && self.mounts.is_empty()
+            && self.tuned.is_empty()
     }
 
     /// Writes it into kubeadm's configuration.
@@ -124,13 +129,14 @@ impl Edit {
             let overridden = if edited.is_repeatable() {
                 0
             } else {
-                all.len() - 1
+                all.len().saturating_sub(1)
             };
             flags.extend(all.into_iter().skip(overridden));
         }
         mounts.retain(|mount| self.mounts.iter().all(|it| it.name != mount.name));
         mounts.extend(self.mounts.iter().cloned());
-        if let Some(section) = config.pointer_mut(section_of(&self.component)) {
+        let section = config.pointer_mut(section_of(&self.component));
+        if let Some(section) = section.filter(|it| it.is_object() || it.is_null()) {
             section["extraArgs"] = json!(flags);
             if self.component != "etcd"
                 && (!mounts.is_empty() || section["extraVolumes"].is_array())

@@ -12,8 +12,7 @@ pub struct StaticPod {
     /// In order. One may stand more than once.
     pub flags: Vec<Flag>,
     pub mounts: Vec<Mount>,
-    /// Its variables and resources, by names such as `env.GOGC` and `limits.memory`.
-    #[serde(default)]
+    /// Digests of its variables, resources and probes, by names such as `env.GOGC`, `limits.memory` and `livenessProbe`.
     pub tuning: Vec<Flag>,
 }
 
@@ -71,34 +70,8 @@ impl StaticPod {
                 path_type: source["type"].as_str().unwrap_or_default().to_owned(),
             })
         };
-        let mut tuning = Vec::new();
-        let mut tune = |kind: &str, name: &str, value: &Value| {
-            tuning.push(Flag {
-                name: format!("{kind}.{name}"),
-                // A variable may hold a password.
-                value: Digest::of(value.to_string()).short(),
-            })
-        };
-        for variable in items(&container["env"]) {
-            // kubeadm takes these from its own environment.
-            match variable["name"].as_str() {
-                Some(name) if !name.to_ascii_lowercase().ends_with("_proxy") => {
-                    tune("env", name, &variable)
-                }
-                _ => {}
-            }
-        }
-        for kind in ["limits", "requests"] {
-            for (name, value) in container["resources"][kind]
-                .as_object()
-                .into_iter()
-                .flatten()
-            {
-                tune(kind, name, value);
-            }
-        }
         Some(Self {
-            tuning,
+            tuning: tuning(container),
             image: container["image"].as_str()?.to_owned(),
             flags,
             mounts: items(&container["volumeMounts"])
@@ -112,6 +85,45 @@ impl StaticPod {
     pub fn flag(&self, name: &str) -> Option<&str> {
         Some(&self.flags.iter().rfind(|flag| flag.name == name)?.value)
     }
+}
+
+fn tuning(container: &Value) -> Vec<Flag> {
+    let mut all = Vec::new();
+    let mut add = |name: String, value: &Value| {
+        // A variable may hold a password.
+        let value = Digest::of(value.to_string()).short();
+        all.push(Flag { name, value })
+    };
+    for variable in container["env"].as_array().into_iter().flatten() {
+        add(
+            format!("env.{}", variable["name"].as_str().unwrap_or_default()),
+            variable,
+        );
+    }
+    for kind in ["limits", "requests"] {
+        for (name, value) in container["resources"][kind]
+            .as_object()
+            .into_iter()
+            .flatten()
+        {
+            add(format!("{kind}.{name}"), value);
+        }
+    }
+    for kind in ["livenessProbe", "readinessProbe", "startupProbe"] {
+        let mut probe = container[kind].clone();
+        // kubeadm's versions name the port in different ways, and each of its commands has its own time for a start.
+        let threshold = (kind == "startupProbe").then_some("/failureThreshold");
+        for varied in ["/httpGet/host", "/httpGet/port"]
+            .into_iter()
+            .chain(threshold)
+        {
+            probe.pointer_mut(varied).map(Value::take);
+        }
+        if !probe.is_null() {
+            add(kind.to_owned(), &probe);
+        }
+    }
+    all
 }
 
 pub const QUOTA_FLAG: &str = "quota-backend-bytes";

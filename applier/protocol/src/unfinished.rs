@@ -25,3 +25,18 @@ pub enum Unfinished {
     /// It is moving to another address.
     Address,
 }
+
+impl Unfinished {
+    /// Whether, until it ends, a control plane's manifests may rightly differ from the cluster's configuration.
+    pub fn rewrites_manifests(self) -> bool {
+        match self {
+            Self::Adoption
+            | Self::ControlPlane
+            | Self::Settings
+            | Self::Programs
+            | Self::Rejoin
+            | Self::Address => true,
+            Self::Return | Self::Containerd | Self::Kubelet | Self::Files => false,
+        }
+    }
+}

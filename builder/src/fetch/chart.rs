@@ -48,6 +48,15 @@ pub fn same_version(one: &str, other: &str) -> bool {
 }
 
 impl Builder<'_> {
+    pub(crate) fn is_mirrored_repository(&self, repository: &str) -> bool {
+        match repository.strip_prefix("oci://") {
+            Some(path) => Repository::source(self.network, path).is_mirror,
+            None => self
+                .network
+                .is_mirrored(&format!("{repository}/index.yaml")),
+        }
+    }
+
     /// Where a chart's archive is, and what its repository says that it holds.
     pub(crate) fn locate_chart(
         &self,
@@ -254,4 +263,29 @@ fn stored_gzip(plain: &[u8]) -> Vec<u8> {
             .flat_map(u32::to_le_bytes),
     );
     gzip
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Locks pin these bytes, which depend on the crates `tar` and `ignore`.
+    #[test]
+    fn a_directorys_archive_stays_as_released() {
+        let directory = tempfile::tempdir().unwrap();
+        fs::create_dir(directory.path().join("templates")).unwrap();
+        let long = format!("templates/{}.yaml", "n".repeat(120));
+        for name in [
+            ".helmignore",
+            "Chart.yaml",
+            "a.bak",
+            "templates.txt",
+            "templates/.a",
+            &long,
+        ] {
+            fs::write(directory.path().join(name), "*.bak").unwrap();
+        }
+        let digest = Digest::of(archive(directory.path()).unwrap());
+        assert_eq!(digest.short(), "6870174e989b");
+    }
 }

@@ -47,14 +47,15 @@ impl Expected {
     fn limit(self) -> u64 {
         match self {
             Self::Pinned(blob) => blob.size.min(limits::BLOB) + (256 << 20),
-            _ => 4 << 30,
+            _ => limits::BLOB,
         }
     }
 
     pub fn check(self, found: Blob, what: &str) -> Result<Blob> {
         ensure!(
             found.size < self.limit(),
-            "{what} is far larger than expected"
+            "{what} is far larger than its pin, or over the limit of {} GiB",
+            limits::BLOB >> 30
         );
         match self {
             Self::Checksum(expected, by) if expected != found.digest => bail!(WrongChecksum {

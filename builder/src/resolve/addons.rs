@@ -174,6 +174,9 @@ impl Resolver<'_> {
         }
         self.may_pin([format!("the chart {name}")])?;
         let (source, expected) = self.builder.locate_chart(repository, name, version)?;
+        if self.builder.is_mirrored_repository(repository) {
+            self.note_hearsay(addon.to_owned());
+        }
         kbundle_bundles::names::LINE
             .check(&source)
             .map_err(anyhow::Error::msg)?;

@@ -187,9 +187,13 @@ impl Resolver<'_> {
         })
     }
 
-    /// The manifest's, or kubeadm's raised so that the next minor's defaults are a safe step. A pin of kubeadm's own stays.
+    /// The manifest's tag for etcd, or else kubeadm's, raised so that the next minor's defaults are a safe step.
+    /// Within a minor, an existing pin of kubeadm's tag is kept.
     fn etcd_tag(&self, kubeadms: &ImageName) -> Option<String> {
-        let mut pins = self.old.into_iter().flat_map(|old| &old.images);
+        let old = self
+            .old
+            .filter(|old| old.kubernetes.minor == self.manifest.kubernetes.minor());
+        let mut pins = old.into_iter().flat_map(|old| &old.images);
         let stays = pins.any(|pin| {
             pin.purpose == Purpose::Etcd
                 && pin.tag == kubeadms.tag

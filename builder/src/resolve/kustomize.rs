@@ -69,7 +69,25 @@ fn check_is_local(directory: &Path, seen: &mut BTreeSet<PathBuf>) -> Result<()> 
         .with_context(|| file.display().to_string())?;
     let lists = ["resources", "bases", "components", "patches"].map(|key| settings[key].as_array());
     let entries = lists.into_iter().flatten().flatten();
-    for entry in entries.filter_map(|it| it.as_str().or(it["path"].as_str())) {
+    // These may also hold YAML in place of a path.
+    let others = [
+        "configurations",
+        "crds",
+        "generators",
+        "patchesJson6902",
+        "patchesStrategicMerge",
+        "replacements",
+        "transformers",
+        "validators",
+    ];
+    let others = others
+        .iter()
+        .filter_map(|key| settings[key].as_array())
+        .flatten();
+    let others = others
+        .filter_map(path_in)
+        .filter(|it| !it.contains(['\n', '{']));
+    for entry in entries.filter_map(path_in).chain(others) {
         let path = directory.join(entry);
         ensure!(
             path.exists(),
@@ -84,4 +102,8 @@ fn check_is_local(directory: &Path, seen: &mut BTreeSet<PathBuf>) -> Result<()> 
         check_is_local(&path, seen)?;
     }
     Ok(())
+}
+
+fn path_in(entry: &serde_json::Value) -> Option<&str> {
+    entry.as_str().or(entry["path"].as_str())
 }

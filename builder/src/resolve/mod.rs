@@ -5,7 +5,7 @@ mod binaries;
 pub mod images;
 mod kubeadm;
 mod kustomize;
-mod packages;
+pub(crate) mod packages;
 mod placed;
 
 use std::{

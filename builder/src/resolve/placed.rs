@@ -26,6 +26,9 @@ impl Resolver<'_> {
                 None => self.may_pin([source.to_owned()])?,
             }
         }
+        if self.builder.network.is_mirrored(source) {
+            self.note_hearsay(owner.to_owned());
+        }
         let blob = self
             .builder
             .bring(&self.manifest.source, source, reading, Expected::Nothing)?;
@@ -90,7 +93,8 @@ impl Resolver<'_> {
                     .as_ref()
                     .map(|path| std::fs::read(self.manifest.source.resolve(path)));
                 // Like any local source, the file need not be at hand for a rebuild.
-                set.keyring = keys.and_then(|keys| keys.map(Digest::of).ok().or(old?.keyring));
+                set.keyring =
+                    keys.and_then(|keys| keys.map(Digest::of).ok().or_else(|| old?.keyring));
                 let old = old.filter(|old| {
                     old.keyring == set.keyring && old.keyring.is_some() == request.keyring.is_some()
                 });

@@ -1,6 +1,6 @@
 //! A CycloneDX 1.6 bill of materials. It has no time or serial number, so it is reproducible too.
 
-use kbundle_bundles::{Addon, Artifact, Binary, Digest, Image, Lock, PackageSet};
+use kbundle_bundles::{Addon, Artifact, Binary, Digest, Image, Lock, PackageFormat, PackageSet};
 use kbundle_manifests::manifest::Program;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Value, json};
@@ -62,9 +62,22 @@ fn reference(artifact: Artifact) -> String {
 fn packages_component(set: &PackageSet) -> Value {
     let (id, release) = set.distribution.split_once(':').unwrap_or_default();
     let packages = set.packages.iter().map(|package| {
- let purl = format!("pkg:{}/{id}/{}@{}?distro={id}-{release}", set.format, encode(&package.name), encode(&package.version));
- json!({ "type": "library", "name": package.name, "version": package.version, "purl": purl, "hashes": hashes(package.file.digest) })
-});
+        // An RPM's package URL has the epoch apart.
+        let (version, epoch) = match package.version.split_once(':') {
+            Some((epoch, rest)) if set.format == PackageFormat::Rpm => {
+                (rest, format!("&epoch={epoch}"))
+            }
+            _ => (&*package.version, String::new()),
+        };
+        let (format, name, version) = (set.format, encode(&package.name), encode(version));
+        json!({
+            "type": "library",
+            "name": package.name,
+            "version": package.version,
+            "purl": format!("pkg:{format}/{id}/{name}@{version}?distro={id}-{release}{epoch}"),
+            "hashes": hashes(package.file.digest),
+        })
+    });
     json!({
         "type": "platform",
         "name": id,

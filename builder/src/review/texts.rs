@@ -57,9 +57,11 @@ pub fn text_changes(
     let pairs = Vec::from_iter(pairs.filter(|[before, after]| before.blobs() != after.blobs()));
     let is_new = |after: &Artifact| {
         matches!(after, Artifact::File(_) | Artifact::Hook(_))
-            && !old
-                .artifacts()
-                .any(|it| it.kind() == after.kind() && it.name() == after.name())
+            && !old.artifacts().any(|it| {
+                it.kind() == after.kind()
+                    && it.name() == after.name()
+                    && successor(it) == Some(*after)
+            })
     };
     let added = Vec::from_iter(new.artifacts().filter(is_new));
     let wanted = pairs

@@ -83,7 +83,9 @@ impl Table {
             (Some(user), Some(password)) => Some((user, ssh::password(password, source)?)),
             (Some(user), None) => Some((user, Password::Prompt)),
             (None, Some(password)) => {
-                return Err(source.error(password.span(), "a password needs a `username`"));
+                return Err(
+                    source.error_without_excerpt(password.span(), "a password needs a `username`")
+                );
             }
             (None, None) => None,
         };

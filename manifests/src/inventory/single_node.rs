@@ -7,8 +7,13 @@ use crate::{Error, Source};
 
 /// The others describe the site's hosts, and what lies around them.
 const SETTINGS: [&str; 3] = ["addon", "cluster", "merge"];
-/// The site's load balancer cannot be reached, and its CA's key has no place in a trial.
-const SITE_BOUND: [&str; 3] = ["ca", "endpoint", "schedule-on-control-planes"];
+/// The site's addresses cannot be reached, and its CA's key has no place in a trial.
+const SITE_BOUND: [&str; 4] = [
+    "ca",
+    "endpoint",
+    "floating-ip",
+    "schedule-on-control-planes",
+];
 
 impl Inventory {
     /// `host` is an entry of `[[host]]`. `site` is the site's own inventory, which may list no host.
@@ -39,5 +44,19 @@ impl Inventory {
             .values_mut()
             .for_each(|addon| addon.hold = false);
         Ok(inventory)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_sites_floating_ip_is_left_out() {
+        let site = Source::from_bytes("a".as_ref(), b"cluster.floating-ip = '10.0.0.9'").unwrap();
+        let host = toml::toml! { address = "198.51.100.2"
+        role = "control-plane" };
+        let inventory = Inventory::single_node(Some(&site), host, &[]).unwrap();
+        assert_eq!(inventory.cluster.floating_ip, None);
     }
 }

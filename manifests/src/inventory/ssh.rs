@@ -182,7 +182,7 @@ pub(super) fn password(value: &Spanned<toml::Value>, source: &Source) -> Result<
         (Some("prompt"), ..) => Ok(Password::Prompt),
         (_, Some(variable), _) => Ok(Password::Env(variable.to_owned())),
         (.., Some(file)) => Ok(Password::File(source.resolve(file))),
-        _ => Err(source.error(
+        _ => Err(source.error_without_excerpt(
             value.span(),
             r#"a password does not belong in this file: write "prompt", { env = "VARIABLE" } or { file = "PATH" }"#,
         )),

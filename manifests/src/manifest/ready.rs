@@ -214,4 +214,20 @@ mod tests {
             ]
         );
     }
+
+    /// A lock does not hold these, and is stale if they change.
+    #[test]
+    fn released_add_ons_stay_as_they_are() {
+        let line = |it: &Ready| {
+            let (Origin::Chart(one, other) | Origin::Manifests(one, other)) = it.origin;
+            let has_values = VALUES.iter().any(|(source, _)| it.has_values(source));
+            let flags = [it.is_pod_network, it.enforces_policy, has_values].map(u8::from);
+            Digest::of(format!(
+                "{} {} {one} {other} {flags:?}",
+                it.name, it.namespace
+            ))
+            .short()
+        };
+        assert_eq!(ALL.each_ref().map(line).join(" "), "9b7f9ea8cbb3 d7a17318c907 7e8b45d7f5ea 4cfa3f39fba5 539b163366cb ebdb4a9057e0 0a2c013e19fa 689e83465d35 db2b951f7f42");
+    }
 }

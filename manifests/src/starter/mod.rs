@@ -67,12 +67,8 @@ impl Starter {
             Path::new("hosts.toml"),
             hosts_text::render(&draft).as_bytes(),
         )?)
-        .map_err(|error| {
-            // The place is in a file that is never written.
-            let error = error.to_string();
-            let cause = error.lines().next().and_then(|it| it.split_once(": "));
-            source.error(0..0, cause.map_or(&*error, |(_, cause)| cause))
-        })?;
+        // The place is in a file that is never written.
+        .map_err(|error| source.error(0..0, error.message))?;
         // Only now, because the reader would look for this file.
         let files = Vec::from_iter(draft.audit_policy.take().map(|it| (audit::POLICY_FILE, it)));
         if !files.is_empty() {

@@ -34,7 +34,7 @@ mod sweep {
     fn signed_parts_on_read_only_media_rebuild_the_bundle_without_a_network() {
         let desk = Desk::new();
         desk.sh(
-            "mkdir media; kbundle build --locked --offline --split 50MB -o media/a.kb
+            "mkdir media; kbundle build --locked --offline --split 20MB -o media/a.kb
             ssh-keygen -q -t ed25519 -N '' -f key; echo \"release $(cat key.pub)\" >signers
             kbundle sign media/a.kb.001 --key key
             ssh-keygen -Y verify -f signers -I release -n kbundle -s media/a.kb.sig <\"$STANDARD\"

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use kbundle_tests::{Output, Vendor};
+use kbundle_tests::{Output, Run, Vendor};
 
 fn build(vendor: &Vendor, site: &str) -> Output {
     fs::write(vendor.path("site.toml"), site).unwrap();
@@ -106,6 +106,11 @@ END
             "rocky:9" = { names = ["widget"], from = "built" }
             "debian:12" = { names = ["gadget"], keyring = "key.asc", from = "https://debs.example.com/$(ARCH) /" }"#;
         build(&vendor, sets).success();
+        vendor
+            .build_command("")
+            .args(["--locked", "-o", "2.kb"])
+            .run()
+            .success();
         assert_eq!(
             vendor.sh("grep -Eo '[^/]*[.](rpm|deb)' kbundle.lock | sort | xargs"),
             "gadget_1_all.deb policy-1-1.noarch.rpm policy-data-1-1.noarch.rpm widget-1-1.noarch.rpm"

@@ -1,5 +1,6 @@
 //! Fuzz targets. Each panics if its input makes a parser panic or break a promise.
 
+mod host;
 mod settings;
 
 use std::io::{self, Read};
@@ -28,6 +29,7 @@ pub fn target(name: &str) -> fn(&[u8]) {
         "scrub" => settings::scrub,
         "program" => program,
         "backup" => backup,
+        "host" => host::output,
         _ => panic!("there is no target {name}"),
     }
 }
@@ -150,8 +152,9 @@ fn archive(input: &[u8]) {
     }
 }
 
-/// A program's download, or a chart's archive.
+/// A program's download, a chart's archive or an RPM.
 fn program(input: &[u8]) {
+    parsers::rpm_epoch(io::Cursor::new(input)).ok();
     parsers::chart_members(input).ok();
     let directory = tempfile::tempdir().unwrap();
     let store = Store::open(directory.path()).unwrap();

@@ -384,10 +384,10 @@ impl Simulation {
         let (transport, passwords) = (Simulated(world.clone()), Passwords::new(operator.clone()));
         let access = Access {
             inventory: &inventory,
-            selection: Selection {
-                limit: self.limit.iter().map(|&it| it.to_owned()).collect(),
-                exclude: Vec::new(),
-            },
+            selection: Selection::new(
+                self.limit.iter().map(|&it| it.to_owned()).collect(),
+                Vec::new(),
+            ),
             transport: &transport,
             passwords: &passwords,
             operator,

@@ -49,6 +49,15 @@ impl World {
             .put("secrets", "default", name, secret);
     }
 
+    /// As `kubectl apply` would.
+    pub fn put(&mut self, plural: &str, namespace: &str, name: &str, object: serde_json::Value) {
+        let cluster = self.serving().pop_first().expect("no cluster serves");
+        self.clusters[cluster]
+            .store
+            .put(plural, namespace, name, object);
+        self.is_settled = false;
+    }
+
     /// As `kubectl delete` would.
     pub fn delete(&mut self, plural: &str, namespace: &str, name: &str) {
         let cluster = self.serving().pop_first().expect("no cluster serves");

@@ -62,15 +62,21 @@ pub fn read(host: &ControlPlane, etcd: &Etcd, call: &MakeBackup, now: SystemTime
             .as_str()
             .context("cluster-info names no server")?
             .to_owned(),
-        record: document("kube-system/kbundle", "record")?.map(|mut it| it["content"].take()),
+        record: document("kube-system/kbundle", "record")?
+            .and_then(|mut it| it.get_mut("content").map(Value::take)),
         cluster_configuration: config,
         kubelet_configuration: needed("kube-system/kubelet-config", "kubelet")?,
     })
 }
 
-/// None are found in the middle of a change, when the manifests rightly differ.
+/// The edits made by hand to this host's manifests. None are found while a change rewrites those.
 fn own_edits(host: &ControlPlane, patches: Option<&str>, config: &Value) -> Result<Vec<Edit>> {
-    if !host.receipt.unfinished.is_empty() || config["kubernetesVersion"] != host.version {
+    let is_midway = host
+        .receipt
+        .unfinished
+        .iter()
+        .any(|it| it.rewrites_manifests());
+    if is_midway || config["kubernetesVersion"] != host.version {
         return Ok(Vec::new());
     }
     let mut config = config.clone();
@@ -109,7 +115,7 @@ fn entry(host: &ControlPlane, etcd: &Etcd, map: &str, key: &str) -> Result<Optio
 }
 
 /// The envelope's field 2 is the ConfigMap, and each field 2 of that is a key and its value.
-fn entry_in<'a>(envelope: &'a [u8], key: &str) -> Option<&'a [u8]> {
+pub fn entry_in<'a>(envelope: &'a [u8], key: &str) -> Option<&'a [u8]> {
     let mut pairs = fields(fields(envelope, 2).next()?, 2);
     fields(
         pairs.find(|pair| fields(pair, 1).next() == Some(key.as_bytes()))?,

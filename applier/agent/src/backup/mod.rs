@@ -1,7 +1,7 @@
 //! Makes a backup from this control plane's own etcd member and files.
 
 mod copy;
-mod description;
+pub mod description;
 pub mod shelf;
 
 use std::{
@@ -24,6 +24,7 @@ use kbundle_protocol::{
 use crate::{
     host::files,
     kube::{control_plane::ControlPlane, etcd::Etcd},
+    reset::mounts,
     store::Store,
 };
 use shelf::Shelf;
@@ -93,20 +94,13 @@ pub fn make(store: &Store, call: MakeBackup) -> Result<Made> {
 
 /// Backups under a mount point would fill the wrong disk, and be hidden once it is mounted.
 fn ensure_mounted(directory: &Path) -> Result<()> {
-    let points = |table: &str| {
-        let text = fs::read_to_string(table).unwrap_or_default();
-        let rows = text
-            .lines()
-            .filter(|row| !row.trim_start().starts_with('#'));
-        let points = rows.filter_map(|row| row.split_whitespace().nth(1));
-        Vec::from_iter(points.map(PathBuf::from))
-    };
-    let mounted = points("/proc/mounts");
-    for point in points("/etc/fstab")
-        .iter()
-        .filter(|it| directory.starts_with(it))
+    let table = files::if_present(fs::read("/etc/fstab")).context("reading /etc/fstab")?;
+    for point in
+        mounts::listed_in(&table.unwrap_or_default()).filter(|it| directory.starts_with(it))
     {
-        let is_mounted = point.canonicalize().is_ok_and(|it| mounted.contains(&it));
+        let is_mounted = point
+            .canonicalize()
+            .map_or(Ok(false), |it| mounts::is_mount(&it))?;
         ensure!(
             is_mounted,
             "{} is in /etc/fstab, and is not mounted",

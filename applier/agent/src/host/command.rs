@@ -1,13 +1,13 @@
-//! Runs the host's programs, in a known environment, and never leaves one behind.
+//! Runs the host's programs, in a known environment. Those that still run end with the agent.
 
 use std::{
     collections::BTreeSet,
     ffi::OsStr,
     fs::File,
-    io::{self, Read},
+    io::{self, PipeReader, Read},
     os::unix::process::CommandExt,
     path::{Path, PathBuf},
-    process::{ChildStdin, Command, Stdio},
+    process::{Child, ChildStdin, Command, Stdio},
     sync::{
         Mutex, MutexGuard, PoisonError,
         mpsc::{self, RecvTimeoutError},
@@ -18,7 +18,11 @@ use std::{
 
 use anyhow::{Context, Result, bail};
 use kbundle_protocol::paths;
-use rustix::process::{Pid, Signal, kill_process_group};
+use rustix::{
+    event::{PollFd, PollFlags, Timespec, poll},
+    io::{ioctl_fionread, retry_on_intr},
+    process::{Pid, Signal, kill_process_group},
+};
 
 static CHILDREN: Mutex<BTreeSet<u32>> = Mutex::new(BTreeSet::new());
 
@@ -144,7 +148,8 @@ fn supervise(
                     && kill_process_group(group, Signal::KILL).is_ok()
             })
         });
-        let (read, feeding, status) = (printed.read_to_end(&mut text), feeder.join(), child.wait());
+        let read = read_until_exit(&mut printed, &mut child, &mut text);
+        let (feeding, status) = (feeder.join(), child.wait());
         drop(running);
         (
             read,
@@ -165,9 +170,27 @@ fn supervise(
         return Err(error).with_context(|| format!("feeding {program}"));
     }
     Ok(Output {
-        success: status?.success(),
+        success: status?.success() && !was_late,
         text: String::from_utf8_lossy(&text).into_owned(),
     })
+}
+
+/// A process that the child leaves running may hold the pipe for good, so the pipe's end is not waited for.
+fn read_until_exit(pipe: &mut PipeReader, child: &mut Child, text: &mut Vec<u8>) -> io::Result<()> {
+    let pause = Timespec {
+        tv_sec: 0,
+        tv_nsec: 200_000_000,
+    };
+    loop {
+        let is_readable =
+            retry_on_intr(|| poll(&mut [PollFd::new(pipe, PollFlags::IN)], Some(&pause)))? > 0;
+        let has_exited = child.try_wait()?.is_some();
+        let waiting = ioctl_fionread(&*pipe)?;
+        pipe.take(waiting).read_to_end(text)?;
+        if has_exited || (is_readable && waiting == 0) {
+            return Ok(());
+        }
+    }
 }
 
 impl Output {
@@ -176,5 +199,21 @@ impl Output {
             bail!("`{what}` failed: {}", self.text.trim());
         }
         Ok(self.text)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_process_that_a_command_leaves_running_is_not_waited_for() {
+        let mut script = new("sh");
+        script.args(["-c", "head -c 200000 /dev/zero; sleep 60 & echo $!"]);
+        let output = within(script, Duration::from_secs(20)).unwrap();
+        let (zeros, left) = output.text.split_at(200_000);
+        assert!(output.success && zeros.bytes().all(|it| it == 0));
+        let left = Pid::from_raw(left.trim().parse().unwrap()).unwrap();
+        rustix::process::kill_process(left, Signal::KILL).unwrap();
     }
 }

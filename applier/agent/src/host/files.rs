@@ -5,7 +5,7 @@ use std::{
     io::{self, Write},
     os::{
         fd::AsRawFd,
-        unix::fs::{OpenOptionsExt, PermissionsExt, symlink},
+        unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt, fchown, symlink},
     },
     path::{Path, PathBuf},
 };
@@ -36,7 +36,17 @@ pub fn write(path: &Path, bytes: &[u8], mode: u32) -> Result<()> {
     write_from(path, bytes, mode)
 }
 
-pub fn write_from(path: &Path, mut content: impl io::Read, mode: u32) -> Result<()> {
+pub fn write_from(path: &Path, content: impl io::Read, mode: u32) -> Result<()> {
+    write_as(path, content, mode, None)
+}
+
+/// `owner` is a user and a group.
+pub fn write_as(
+    path: &Path,
+    mut content: impl io::Read,
+    mode: u32,
+    owner: Option<(u32, u32)>,
+) -> Result<()> {
     replace(path, |temporary| {
         let mut file = File::options()
             .create_new(true)
@@ -45,9 +55,22 @@ pub fn write_from(path: &Path, mut content: impl io::Read, mode: u32) -> Result<
             .open(temporary)?;
         io::copy(&mut content, &mut file)?;
         file.flush()?;
+        // First, since a change of owner clears the set-ID bits.
+        owner.map_or(Ok(()), |(user, group)| {
+            fchown(&file, Some(user), Some(group))
+        })?;
         file.set_permissions(Permissions::from_mode(mode))?;
         file.sync_all()
     })
+}
+
+/// Replaces a file's content through any link, and keeps its owner, mode and label.
+pub fn rewrite(path: &Path, bytes: &[u8]) -> Result<()> {
+    let target = path.canonicalize().unwrap_or_else(|_| path.to_owned());
+    let found = target.metadata().ok();
+    let mode = found.as_ref().map_or(0o644, |it| it.mode() & 0o7777);
+    write_as(&target, bytes, mode, found.map(|it| (it.uid(), it.gid())))?;
+    relabel([&*target])
 }
 
 pub fn link(path: &Path, target: &Path) -> Result<()> {
@@ -102,7 +125,7 @@ pub fn name_of(path: &Path) -> &str {
         .unwrap_or_default()
 }
 
-/// A directory's entries, sorted. None for one that cannot be read.
+/// A directory's entries, sorted. Empty if it cannot be read.
 pub fn entries(directory: &Path) -> Vec<PathBuf> {
     let entries = fs::read_dir(directory).into_iter().flatten().flatten();
     let mut paths: Vec<_> = entries.map(|entry| entry.path()).collect();
@@ -173,7 +196,7 @@ pub fn write_versioned(path: &Path, content: &impl Stored) -> Result<()> {
     )
 }
 
-/// The same, for a file that can be done without or made again: a damaged one counts as absent.
+/// Like [`read_versioned`], but a damaged file counts as absent.
 pub fn read_unless_damaged<T: Stored>(path: &Path) -> Result<Option<T>> {
     match read_versioned(path) {
         Err(error) if is_damage(&error) => Ok(None),

@@ -1,6 +1,6 @@
 //! kbundle's block in `/etc/hosts`. Every other byte stays as it is.
 
-use std::{fs, os::unix::fs::MetadataExt, path::Path};
+use std::{fs, path::Path};
 
 use anyhow::{Context, Result};
 use kbundle_protocol::ApiName;
@@ -28,22 +28,20 @@ pub fn ensure(entry: Option<&ApiName>) -> Result<()> {
     if after == before {
         return Ok(());
     }
-    let path = fs::canonicalize(PATH).unwrap_or_else(|_| PATH.into());
-    let mode = path.metadata().map_or(0o644, |found| found.mode() & 0o7777);
-    match files::write(&path, &after, mode) {
+    match files::rewrite(Path::new(PATH), &after) {
         // In a container the file is a mount, which cannot be replaced.
         Err(error)
             if error.downcast_ref().map(std::io::Error::kind)
                 == Some(std::io::ErrorKind::ResourceBusy) =>
         {
-            fs::write(&path, &after).with_context(|| format!("writing {PATH}"))
+            fs::write(PATH, &after).with_context(|| format!("writing {PATH}"))
         }
-        result => result.and_then(|()| files::relabel([Path::new(PATH)])),
+        result => result,
     }
 }
 
 /// A new block goes first, where it wins over a stale line for the same name and needs no newline added.
-fn with_entry(text: &[u8], entry: Option<&ApiName>) -> Vec<u8> {
+pub fn with_entry(text: &[u8], entry: Option<&ApiName>) -> Vec<u8> {
     let lines: Vec<_> = text.split_inclusive(|&byte| byte == b'\n').collect();
     let marks = |mark| move |line: &&[u8]| line.trim_ascii_end() == mark;
     let end = lines.iter().position(marks(END));

@@ -185,7 +185,8 @@ pub fn import(store: &Store, mut set: ImageSet) -> Result<()> {
         let Some(share) = store.share(bundle)? else {
             return Ok(());
         };
-        displaced.retain(|digest| !share.blobs.contains(digest));
+        displaced
+            .retain(|digest| !share.blobs.contains(digest) && !share.patch_bases.contains(digest));
     }
     set.images
         .iter()

@@ -89,7 +89,9 @@ pub fn missing_keys() -> Vec<PathBuf> {
     let keys = present(&AUTHORITIES)
         .into_iter()
         .map(|(_, path)| path.with_extension("key"));
-    keys.filter(|key| !key.exists()).collect()
+    // An external etcd's certificates are not this host's to sign.
+    let is_needed = |key: &Path| paths::manifest("etcd").exists() || !key.ends_with("etcd/ca.key");
+    keys.filter(|key| is_needed(key) && !key.exists()).collect()
 }
 
 pub fn list() -> Vec<HostCertificate> {

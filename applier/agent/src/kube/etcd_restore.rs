@@ -92,6 +92,12 @@ pub fn restore_etcd(store: &Store, call: &RestoreEtcd) -> Result<()> {
         data.display()
     );
     let staging = data.join(format!("{}{}", paths::RESTORE_STAGING, call.member.token));
+    // An attempt that was cut off has left a whole copy of the data.
+    for left in files::entries(data) {
+        if files::name_of(&left).starts_with(paths::RESTORE_STAGING) {
+            files::remove(&left)?;
+        }
+    }
     fs::create_dir_all(data.parent().unwrap_or(data))?;
     DirBuilder::new()
         .recursive(true)

@@ -202,7 +202,9 @@ pub fn discard(leftover: &Leftover) -> Result<()> {
 }
 
 pub fn restrict(etcd: Option<&Path>) -> Result<()> {
-    for path in output().filter(|path| path.is_file()) {
+    // A bundle's file keeps the mode that the manifest gives it.
+    let placed = receipt::read()?.files;
+    for path in output().filter(|path| path.is_file() && !placed.contains(path)) {
         let restricted = files::if_present(std::fs::set_permissions(
             &path,
             PermissionsExt::from_mode(0o600),

@@ -2,7 +2,6 @@
 
 use std::{
     net::{IpAddr, SocketAddr},
-    os::unix::fs::MetadataExt,
     path::PathBuf,
 };
 
@@ -20,12 +19,7 @@ pub fn move_to(to: IpAddr) -> Result<()> {
         let manifests = ["etcd", "kube-apiserver"].map(paths::manifest);
         for path in paths::kubeconfigs().map(PathBuf::from).chain(manifests) {
             if let Some(text) = files::read_if_present(&path)? {
-                files::write(
-                    &path,
-                    replaced(&text, from.ip(), to).as_bytes(),
-                    path.metadata()?.mode(),
-                )?;
-                files::relabel([&*path])?;
+                files::rewrite(&path, replaced(&text, from.ip(), to).as_bytes())?;
             }
         }
     }
@@ -33,7 +27,7 @@ pub fn move_to(to: IpAddr) -> Result<()> {
 }
 
 /// Only where the address stands whole, alone or before a port.
-fn replaced(text: &str, from: IpAddr, to: IpAddr) -> String {
+pub fn replaced(text: &str, from: IpAddr, to: IpAddr) -> String {
     let is_between = |c: char| !c.is_ascii_alphanumeric() && !".:[]".contains(c);
     let replace = |piece: &str| {
         let (word, rest) = piece.split_at(piece.trim_end_matches(is_between).len());

@@ -24,7 +24,7 @@ fn element(der: &[u8]) -> Option<(&[u8], &[u8])> {
     })
 }
 
-fn end_of(certificate: &[u8]) -> Option<SystemTime> {
+pub fn end_of(certificate: &[u8]) -> Option<SystemTime> {
     let mut fields = element(element(certificate)?.0)?.0;
     // The version, if it has one, the serial number, the algorithm and the issuer.
     for _ in 0..if fields.first() == Some(&0xa0) { 4 } else { 3 } {

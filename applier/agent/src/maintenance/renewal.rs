@@ -123,10 +123,7 @@ fn wait(check: &dyn Fn() -> Result<()>) -> Result<()> {
 }
 
 fn renew(settings: &Maintenance, host: &ControlPlane) -> Result<()> {
-    if let Some(key) = certificates::missing_keys()
-        .iter()
-        .find(|key| host.etcd().is_some() || !key.ends_with("etcd/ca.key"))
-    {
+    if let Some(key) = certificates::missing_keys().first() {
         bail!("{} is not here, so nothing can be signed", key.display());
     }
     ensure!(

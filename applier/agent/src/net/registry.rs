@@ -6,17 +6,8 @@ use anyhow::Result;
 use base64::{Engine, prelude::BASE64_STANDARD};
 
 use kbundle_protocol::AskRegistry;
-use ureq::{
-    config::Config,
-    http::{StatusCode, Uri},
-    tls::RootCerts,
-    unversioned::{
-        resolver::{DefaultResolver, ResolvedSocketAddrs, Resolver},
-        transport::{DefaultConnector, NextTimeout},
-    },
-};
+use ureq::{config::Config, http::StatusCode, tls::RootCerts};
 
-use super::reach;
 use crate::kube::http;
 
 const TRUST_STORES: [&str; 2] = [
@@ -50,7 +41,7 @@ pub fn lacking(
         .max_redirects(0)
         .http_status_as_error(false)
         .timeout_global(Some(Duration::from_secs(5)));
-    let client = ureq::Agent::with_parts(config.build(), DefaultConnector::new(), NameServices);
+    let client = http::agent(config.build());
     let mut answers = true;
     manifests.retain(|manifest| {
         let mut request = client
@@ -70,24 +61,4 @@ pub fn lacking(
         status == Some(StatusCode::NOT_FOUND)
     });
     Ok(manifests)
-}
-
-#[derive(Debug)]
-struct NameServices;
-
-impl Resolver for NameServices {
-    fn resolve(
-        &self,
-        uri: &Uri,
-        _: &Config,
-        _: NextTimeout,
-    ) -> Result<ResolvedSocketAddrs, ureq::Error> {
-        let target = uri.scheme().zip(uri.authority());
-        let target = target
-            .and_then(|(scheme, authority)| DefaultResolver::host_and_port(scheme, authority));
-        let address = target.and_then(|it| reach::resolve(&it).ok());
-        let mut addresses = self.empty();
-        addresses.push(address.ok_or(ureq::Error::HostNotFound)?);
-        Ok(addresses)
-    }
 }

@@ -38,7 +38,7 @@ fn read(store: &Store) -> Result<Misses> {
 }
 
 /// Anyone on the host can ask, and the names end up in a manifest.
-fn is_an_image(name: &str) -> bool {
+pub fn is_an_image(name: &str) -> bool {
     match (name.split_once('@'), name.rsplit_once(':')) {
         (Some((repository, digest)), _) => {
             names::REPOSITORY.check(repository).is_ok() && digest.parse::<Digest>().is_ok()

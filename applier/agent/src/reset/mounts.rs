@@ -30,6 +30,20 @@ fn unescape(mut field: &[u8]) -> PathBuf {
     OsString::from_vec(bytes).into()
 }
 
+/// The mount points in the text of `/etc/fstab`.
+pub fn listed_in(fstab: &[u8]) -> impl Iterator<Item = PathBuf> {
+    let rows = fstab
+        .split(|&byte| byte == b'\n')
+        .filter(|row| !row.trim_ascii().starts_with(b"#"));
+    let point = |row: &[u8]| {
+        row.split(u8::is_ascii_whitespace)
+            .filter(|it| !it.is_empty())
+            .nth(1)
+            .map(unescape)
+    };
+    rows.filter_map(point)
+}
+
 pub fn active_swap() -> Vec<PathBuf> {
     let table = fs::read(Path::new("/proc/swaps")).unwrap_or_default();
     let rows = table.split(|&byte| byte == b'\n').skip(1);
@@ -169,5 +183,11 @@ mod tests {
             unescape(br"/var/my\040store/a\134b\1"),
             Path::new(r"/var/my store/a\b\1")
         );
+    }
+
+    #[test]
+    fn fstab_may_have_any_encoding_and_spaces_in_names() {
+        let fstab = b" # caf\xe9 /old\n\nnas:/a \t/my\\040backups nfs ro\r\n";
+        assert_eq!(Vec::from_iter(listed_in(fstab)), [Path::new("/my backups")]);
     }
 }

@@ -46,7 +46,7 @@ impl Chains {
 }
 
 /// Input for `iptables-restore --noflush`, from the output of `iptables-save`. Empty if there is nothing to remove.
-fn removal(saved: &str) -> String {
+pub fn removal(saved: &str) -> String {
     let chains = Chains::among(saved);
     let (mut script, mut table) = (String::new(), "");
     let (mut ours, mut jumps) = (Vec::new(), String::new());
@@ -131,7 +131,7 @@ fn remove_nft_tables(baseline: &Baseline) -> Result<()> {
 }
 
 /// For a table that iptables made. On a host without iptables the cluster's chains are still in it.
-fn holds_only_ours(listing: &str) -> bool {
+pub fn holds_only_ours(listing: &str) -> bool {
     let chains = Chains::among(listing);
     let mut in_ours = false;
     listing.lines().map(str::trim).all(|line| {

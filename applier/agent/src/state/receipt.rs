@@ -73,10 +73,8 @@ pub fn copy_as_is(from: &Path, to: &Path) -> Result<()> {
         Ok(target) => files::link(to, &target),
         Err(_) => {
             let found = from.metadata()?;
-            files::write_from(to, fs::File::open(from)?, found.mode() & 0o7777)?;
-            std::os::unix::fs::chown(to, Some(found.uid()), Some(found.gid()))?;
-            // A change of owner clears the set-ID bits.
-            Ok(fs::set_permissions(to, found.permissions())?)
+            let owner = Some((found.uid(), found.gid()));
+            files::write_as(to, fs::File::open(from)?, found.mode() & 0o7777, owner)
         }
     }
 }
@@ -84,7 +82,9 @@ pub fn copy_as_is(from: &Path, to: &Path) -> Result<()> {
 /// Puts back what stood at a path before kbundle wrote it. Other paths are left alone.
 pub fn release(path: &Path) -> Result<()> {
     update(|receipt| match receipt.paths.remove(path) {
-        Some(Origin::Replaced(copy)) => copy_as_is(&copy, path),
+        Some(Origin::Replaced(copy)) => {
+            copy_as_is(&copy, path).and_then(|()| files::relabel([path]))
+        }
         Some(Origin::Created) => {
             files::remove(path)?;
             // The receipt may lie on another file system.
@@ -115,16 +115,7 @@ pub fn edit(path: &Path, text: &str) -> Result<()> {
             .extend(missing.map(|it| (it.to_owned(), Origin::Created)));
         Ok(())
     })?;
-    rewrite(path, text)
-}
-
-fn rewrite(path: &Path, text: &str) -> Result<()> {
-    let target = path.canonicalize().unwrap_or_else(|_| path.to_owned());
-    let mode = target
-        .metadata()
-        .map_or(0o644, |found| found.mode() & 0o7777);
-    files::write(&target, text.as_bytes(), mode)?;
-    files::relabel([&*target])
+    files::rewrite(path, text.as_bytes())
 }
 
 /// Takes kbundle's lines out of such a file. One that had no others goes.
@@ -133,6 +124,6 @@ pub fn undo_edit(path: &Path) -> Result<()> {
     match edits::undone(&text) {
         rest if rest == text => Ok(()),
         rest if rest.is_empty() && !path.is_symlink() => files::remove(path),
-        rest => rewrite(path, &rest),
+        rest => files::rewrite(path, rest.as_bytes()),
     }
 }

@@ -22,20 +22,21 @@ pub fn run(
     }: GarbageCollect,
 ) -> Result<()> {
     let forgotten: Vec<_> = receipt::read()?.earlier.into_iter().skip(keep).collect();
-    let shares = |bundles: &mut dyn Iterator<Item = Digest>| -> Result<Vec<Share>> {
-        bundles
-            .filter_map(|bundle| store.share(bundle).transpose())
-            .collect()
-    };
     // Those that are staged and have never run stay too.
-    let mut kept = shares(
-        &mut store
-            .bundles()
-            .into_iter()
-            .filter(|bundle| !forgotten.contains(bundle)),
-    )?;
+    let kept = store
+        .bundles()
+        .into_iter()
+        .filter(|bundle| !forgotten.contains(bundle));
+    let kept: Result<Option<Vec<Share>>> = kept.map(|bundle| store.share(bundle)).collect();
+    // Nobody knows what a bundle with a damaged share needs.
+    let Some(mut kept) = kept? else {
+        return Ok(());
+    };
     kept.push(current);
-    let dropped = shares(&mut forgotten.iter().copied())?;
+    let dropped = forgotten
+        .iter()
+        .filter_map(|&bundle| store.share(bundle).transpose());
+    let dropped: Vec<Share> = dropped.collect::<Result<_>>()?;
 
     let is_wanted = |image: &HostImage| {
         kept.iter().any(|share| share.images.contains(image.name()))

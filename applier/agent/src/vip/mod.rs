@@ -4,7 +4,7 @@ mod balancer;
 mod flags;
 mod health;
 mod ipvs;
-mod ipvs_messages;
+pub mod ipvs_messages;
 mod keeper;
 mod kernel;
 mod log;

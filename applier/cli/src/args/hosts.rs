@@ -51,10 +51,7 @@ impl HostsArgs {
         progress: &Arc<Progress>,
         command: impl AsyncFnOnce(&Access) -> std::result::Result<T, Error>,
     ) -> Result<T> {
-        let selection = Selection {
-            limit: limit.to_vec(),
-            exclude: self.exclude.clone(),
-        };
+        let selection = Selection::new(limit.to_vec(), self.exclude.clone());
         run(
             inventory,
             selection,
@@ -113,6 +110,7 @@ impl Waivers {
 fn failure(stop: Error, ui: &Ui) -> Failure {
     match stop {
         Error::Misuse(_) => Failure::misuse(stop),
+        Error::Interrupted => anyhow::Error::from(stop).into(),
         Error::Failed(error) => error.into(),
         Error::Blocked(ref blockers) => match blockers
             .iter()

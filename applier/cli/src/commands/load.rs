@@ -1,6 +1,5 @@
-use std::{collections::BTreeSet, fs, path::PathBuf, sync::Arc, time::Instant};
+use std::{collections::BTreeSet, path::PathBuf, sync::Arc, time::Instant};
 
-use anyhow::Context;
 use kbundle_builder::{Store, pack_archives};
 use kbundle_engine::count;
 use kbundle_manifests::manifest::ImageName;
@@ -40,16 +39,8 @@ impl Args {
         let (began, progress) = (Instant::now(), Arc::new(Progress::new(ui)));
         let mut inventory = self.hosts.inventory(ui)?;
         self.waivers.add_to(&mut inventory);
-        // Beside the builder's store, where there is room for things of this size.
-        let root = Store::default_root()?;
-        let scratch = fs::create_dir_all(&root)
-            .and_then(|()| tempfile::Builder::new().prefix("load-").tempdir_in(&root));
-        let scratch = scratch.with_context(|| {
-            format!(
-                "can't write in {} (XDG_CACHE_HOME moves it)",
-                root.display()
-            )
-        })?;
+        let store = Store::open(&Store::default_root()?)?;
+        let scratch = store.scratch()?;
         let pack = || pack_archives(&self.archives, self.name.as_ref(), scratch.path(), ui);
         let media = self
             .forget

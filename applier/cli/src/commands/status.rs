@@ -1,7 +1,7 @@
 use std::{sync::Arc, time::SystemTime};
 
 use anyhow::anyhow;
-use kbundle_engine::{HostStatus, PastRun, Problem, Status, count, host_list};
+use kbundle_engine::{HostStatus, PastRun, Problem, RunResult, Status, count, host_list};
 
 use crate::{
     args::hosts::HostsArgs,
@@ -132,7 +132,11 @@ fn describe(PastRun { record, hosts }: &PastRun) -> String {
         .bundle
         .map(|id| format!(" {}", id.short()))
         .unwrap_or_default();
-    let result = format!("{:?}", record.result).to_lowercase();
+    let result = match record.result {
+        RunResult::Unfinished => "unfinished",
+        RunResult::Succeeded => "succeeded",
+        RunResult::Failed => "failed",
+    };
     let hosts = if hosts.len() > 6 {
         count(hosts.len(), "host")
     } else {

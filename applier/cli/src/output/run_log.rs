@@ -12,6 +12,8 @@ use std::{
 use anyhow::Context;
 use kbundle_bundles::printable;
 
+use super::wrap::is_excerpt;
+
 /// For each command, so that a `status` every minute does not push out the last `apply`.
 const KEPT: usize = 50;
 
@@ -63,12 +65,6 @@ impl RunLog {
         // A full disk here is no reason to abandon a change to a cluster.
         let _ = (&self.file).write_all(lines.as_bytes());
     }
-}
-
-/// A line of a user's file, as an error shows it. It may hold anything.
-fn is_excerpt(line: &str) -> bool {
-    line.trim_start_matches(|c: char| c == ' ' || c.is_ascii_digit())
-        .starts_with('|')
 }
 
 fn directory() -> Option<PathBuf> {

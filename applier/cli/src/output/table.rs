@@ -2,6 +2,8 @@
 
 use console::{Alignment, measure_text_width, pad_str};
 
+use super::wrap;
+
 const WIDTH: usize = 80;
 const REMARK_INDENT: &str = "      ";
 
@@ -20,16 +22,12 @@ pub fn draw_with_remarks<const N: usize>(
 ) -> String {
     let mut rows = with_heading(heading, rows);
     let taken: usize = widths(&rows)[..N - 1].iter().map(|width| width + 1).sum();
-    let options = textwrap::Options::new(WIDTH)
-        .initial_indent(REMARK_INDENT)
-        .subsequent_indent(REMARK_INDENT)
-        .word_splitter(textwrap::WordSplitter::NoHyphenation)
-        .break_words(false);
     let mut below = vec![String::new(); rows.len()];
     for (row, below) in rows.iter_mut().zip(&mut below).skip(1) {
         let remark = &mut row[N - 1];
         if measure_text_width(remark) > WIDTH.saturating_sub(taken) {
-            *below = textwrap::fill(&std::mem::take(remark), &options) + "\n";
+            let line = format!("{REMARK_INDENT}{}", std::mem::take(remark));
+            *below = wrap::lines(&line, WIDTH, REMARK_INDENT.len()).join("\n") + "\n";
         }
     }
     let rows = lines(&rows).into_iter().zip(below);

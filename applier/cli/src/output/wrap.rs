@@ -10,12 +10,14 @@ pub fn fitted(terminal: &Term, text: &str) -> String {
     }
 }
 
+/// A line of a user's file, as an error shows it. It may hold anything.
+pub fn is_excerpt(line: &str) -> bool {
+    line.trim_start_matches(|c: char| c == ' ' || c.is_ascii_digit())
+        .starts_with('|')
+}
+
 /// Excerpts of files stay whole, with the marks below them.
 fn to_width(text: &str, columns: usize) -> String {
-    let is_excerpt = |line: &str| {
-        let rest = line.trim_start_matches(|c: char| c == ' ' || c.is_ascii_digit());
-        rest.starts_with('|')
-    };
     let fit = |line: &str| {
         let depth = line.len() - line.trim_start_matches(' ').len();
         match is_excerpt(line) {

@@ -327,3 +327,50 @@ fn diff_shows_texts_and_no_secret() {
     world.empty_store();
     world.run("diff 1.kb kbundle.lock").ok().says("not at hand");
 }
+
+#[test]
+fn a_hook_keeps_the_pin_that_the_first_release_gave_it() {
+    let world = World::new();
+    world.manifest("", "[[hook]]\nscript = 'go.sh'\nwhen = 'after-join'");
+    world.write("go.sh", "true\r");
+    world.run("lock").ok();
+    assert_eq!(world.lock().hooks[0].script.digest, world.digest("go.sh"));
+}
+
+#[test]
+fn diff_shows_the_text_of_a_files_new_variant() {
+    let world = World::new();
+    let file = |role: &str| {
+        world.write(role, format!("for the {role}\n"));
+        format!("[[file]]\nfrom = '{role}'\nto = '/etc/site.conf'\nonly = ['{role}']\n")
+    };
+    world.manifest("", &file("worker"));
+    world.run("build -o 1.kb").ok();
+    world.manifest("", &(file("worker") + &file("master")));
+    world.run("build -o 2.kb").ok();
+    world.run("diff 1.kb 2.kb").ok().says("+for the master");
+}
+
+#[test]
+fn a_file_from_a_mirror_is_pointed_out() {
+    let world = World::new();
+    world.run("lock").ok();
+    world.server.put("/files/motd", "hello");
+    let file = "[[file]]\nfrom = 'https://example.com/motd'\nto = '/etc/motd'";
+    world.manifest("", file);
+    world
+        .run("lock")
+        .ok()
+        .says("mirror's word alone: /etc/motd");
+}
+
+#[test]
+fn kustomize_fetches_nothing() {
+    let world = World::new();
+    world.manifest("", ADDON);
+    for key in ["resources", "transformers", "patchesStrategicMerge"] {
+        let text = format!("{key}: ['https://example.com/a.yaml']");
+        world.write("web/kustomization.yaml", text);
+        world.run("lock").exits(1).says("not on this machine");
+    }
+}

@@ -456,3 +456,18 @@ fn an_etcd_that_cannot_restore_is_raised_unless_it_is_pinned() {
     assert_eq!(etcd("lock"), "3.6.4-0");
     assert_eq!(etcd("lock --update"), "3.6.5-0");
 }
+
+#[test]
+fn etcd_is_raised_for_a_new_minor_whose_kubeadm_asks_for_the_pinned_one() {
+    let world = World::new();
+    let server = &world.server;
+    server.image("etcd:3.5.26-0", "later etcd", &BOTH, Flavour::Oci);
+    for (minor, tag) in [("1.32", "3.5.21-0"), ("1.33", "3.5.26-0")] {
+        server.kubernetes_with(&format!("{minor}.9"), "etcd:3.5.21-0");
+        server.tools(minor);
+        let text = format!("name = 'edge'\nversion = '1'\nkubernetes.version = '{minor}.9'");
+        world.write("kbundle.toml", text);
+        world.run("lock").ok();
+        world.image(&format!("registry.k8s.io/etcd:{tag}"));
+    }
+}

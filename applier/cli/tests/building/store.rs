@@ -93,6 +93,9 @@ fn pruning_removes_what_is_old_and_not_kept() {
         .exits(1)
         .says("another kbundle is using the store");
     in_use.unlock().unwrap();
+    // As a `load` leaves it that was interrupted.
+    world.write("cache/kbundle/partial/load-1/images.kb", "left");
     world.run("prune --days 0").ok().says("0 B remain");
+    assert!(entries(&world, "partial").is_empty());
     assert!(entries(&world, "blobs").is_empty());
 }

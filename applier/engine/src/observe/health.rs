@@ -351,6 +351,7 @@ fn pulls(pods: &[Value], scope: &Scope) -> Vec<Problem> {
             let (nodes, names) = by_image.entry(image).or_default();
             nodes.insert(node);
             names.push(full_name(pod));
+            names.dedup();
         }
     }
     let problem = |(image, (nodes, names)): (&str, (BTreeSet<&str>, Vec<String>))| {

@@ -222,6 +222,8 @@ fn founding_problem(desired: &DesiredState, fleet: &Fleet) -> Option<Problem> {
         .cluster
         .ca
         .iter()
+        // A backup has its own.
+        .filter(|_| !desired.is_restore())
         .flat_map(|ca| [&ca.cert, &ca.key])
         .find_map(|path| Source::read(path).err());
     if fleet

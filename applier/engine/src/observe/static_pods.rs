@@ -7,7 +7,7 @@ use kbundle_planner::{
     model::{DesiredState, JoinState, Node},
     render::{self, kubeadm},
 };
-use kbundle_protocol::{Edit, RenderManifests, Unfinished};
+use kbundle_protocol::{Edit, RenderManifests};
 
 use crate::transport::Agent;
 
@@ -18,23 +18,20 @@ pub async fn edits(
     node: &Node<'_>,
     agent: &Agent,
 ) -> Result<Vec<Edit>> {
-    let (facts, changes) = (
-        node.facts(),
-        [
-            Unfinished::Adoption,
-            Unfinished::ControlPlane,
-            Unfinished::Programs,
-            Unfinished::Settings,
-        ],
-    );
+    let facts = node.facts();
     let running = &facts.kubernetes.components;
     let release = running.get(API_SERVER).and_then(|pod| version(&pod.image));
+    // The installed kubeadm is the kubelet's, and renders alike within its minor.
+    let kubeadm = node.object.and_then(|it| it.kubelet_version());
     let is_settled = node.join_state == JoinState::Member
         && desired.settings.ours
         && facts.receipt.generation.is_some()
-        && !changes.iter().any(|&change| node.is_midway(change))
-        && // The installed kubeadm is the kubelet's, and renders alike within its minor.
-node.object.and_then(|it| it.kubelet_version()).map(|it| it.minor) == release.as_ref().map(|it| it.minor);
+        && !facts
+            .receipt
+            .unfinished
+            .iter()
+            .any(|it| it.rewrites_manifests())
+        && kubeadm.map(|it| it.minor) == release.as_ref().map(|it| it.minor);
     let Some((cluster, release)) = desired.cluster.zip(release).filter(|_| is_settled) else {
         return Ok(Vec::new());
     };

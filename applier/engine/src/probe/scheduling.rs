@@ -18,6 +18,7 @@ use super::{
     request::Probe,
 };
 use crate::kube::{api::Api, path, watch};
+use crate::transport::Disconnected;
 
 const LABEL: &str = "kbundle/probe";
 const NO_POD: &str = "the controller manager has made no pod for a Deployment";
@@ -81,6 +82,9 @@ pub async fn prove(probe: &Probe<'_>) -> Result<Shown> {
         })
     })
     .await;
+    if seen.as_ref().is_err_and(|error| error.is::<Disconnected>()) {
+        return seen;
+    }
     let removed = remove(api, &selector).await;
     let shown = seen.map_err(|error| Failure::new(Hop::Scheduling, format!("{error:#}")))?;
     removed.context("removing the probe's Deployment")?;

@@ -59,16 +59,17 @@ impl Cause {
             Some(Self::NoSpace)
         } else if text.contains("database space exceeded") {
             Some(Self::EtcdFull)
+        } else if let Some(Reworded { cause, .. }) = error.downcast_ref() {
+            // Logs may have been added, in which any pod may fail to pull.
+            *cause
         } else if text.contains("ImagePull") {
             Some(Self::ImagePull)
         } else if let Some(Failure { hop, .. }) = error.downcast_ref() {
             Some(Self::Probe(*hop))
         } else if kind == Some(ErrorKind::Corrupt) {
             Some(Self::Corrupt)
-        } else if error.is::<Stuck>() {
-            Some(Self::DrainStuck)
         } else {
-            error.downcast_ref::<Reworded>()?.cause
+            error.is::<Stuck>().then_some(Self::DrainStuck)
         }
     }
 
@@ -90,5 +91,22 @@ impl Cause {
             }
             Self::Probe(hop) => hop.remedy(),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn another_pods_failed_pull_in_the_logs_is_not_the_cause() {
+        let with_logs = |text: &str| {
+            let error = anyhow::anyhow!(text.to_owned());
+            Cause::of(&reword(error, |text| {
+                format!("{text}\nweb: ImagePullBackOff")
+            }))
+        };
+        assert_eq!(with_logs("the kubelet has not come back"), None);
+        assert_eq!(with_logs("[ERROR ImagePull]"), Some(Cause::ImagePull));
     }
 }

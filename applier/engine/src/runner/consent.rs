@@ -14,6 +14,9 @@ pub async fn consent(
     control: RunOptions,
 ) -> Result<bool, Error> {
     let steps = || report.steps.iter();
+    if control.yes || (report.concerns.is_empty() && !steps().any(|it| it.disruptive)) {
+        return Ok(true);
+    }
     let headed =
         |heading: &str, lines: String| (!lines.is_empty()).then(|| format!("{heading}:{lines}"));
     let reasons = |heading: &str| {
@@ -23,10 +26,6 @@ pub async fn consent(
         );
         Vec::from_iter(report.concerns.iter().cloned().chain(disruptions)).join("\n")
     };
-    let cause = reasons("these steps interrupt something that works");
-    if cause.is_empty() || control.yes {
-        return Ok(true);
-    }
     let deletions = steps().filter(|it| !it.disruptive && !it.deletes.is_empty());
     let question = format!(
         "{}{}{}\n\n{}{}",
@@ -53,5 +52,6 @@ pub async fn consent(
         }
         None => "run this on a terminal, or with --yes",
     };
+    let cause = reasons("these steps interrupt something that works");
     Err(Problem::new(Check::Consent, cause, remedy).into())
 }

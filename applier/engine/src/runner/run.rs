@@ -26,7 +26,7 @@ use super::{
 use crate::{
     clock,
     fleet::Fleet,
-    operator::{Error, Event},
+    operator::{Error, Event, interruption},
     session::Session,
 };
 
@@ -90,6 +90,12 @@ pub struct Report {
 }
 
 impl Report {
+    /// Whether something is left that the same command would take up.
+    pub(crate) fn is_unfinished(&self) -> bool {
+        let is_cut = |it: &Problem| it.is(Check::Interrupted) || it.is(Check::Connect);
+        !self.failed_steps.is_empty() || self.failures.iter().any(is_cut)
+    }
+
     /// Lists the hosts that did not answer first among the failures.
     pub(crate) fn note_unreachable(&mut self, fleet: &Fleet) {
         self.failures
@@ -192,13 +198,11 @@ pub async fn run_plan<T: Work>(
         plan: digest,
         result: RunResult::Unfinished,
     };
-    let mut on_hosts = HashMap::<_, Vec<_>>::new();
-    for step in &report.steps {
-        on_hosts
-            .entry(step.host.as_deref())
-            .or_default()
-            .push(step.id);
-    }
+    let on_hosts = report
+        .steps
+        .iter()
+        .map(|step| (step.host.as_deref(), step.id));
+    let on_hosts = HashMap::<_, _>::from_iter(plan::summary::grouped(on_hosts));
     let steps_of = |name: &str| on_hosts.get(&Some(name)).cloned().unwrap_or_default();
     let keepers = hosts
         .iter()
@@ -234,11 +238,7 @@ pub async fn run_plan<T: Work>(
     };
     if session.race(run).await.is_none() {
         operator.show(Event::Note("Interrupted: stopping"));
-        report.failures.push(Problem::new(
-            Check::Interrupted,
-            "the run was stopped part-way",
-            "run the same command again: it resumes",
-        ));
+        report.failures.push(interruption());
         let wind_up = tokio::time::timeout(LAST_WORDS, executor.wind_up());
         if !matches!(session.race(wind_up).await, Some(Ok(Ok(())))) {
             report.failures.extend(executor.left_behind());

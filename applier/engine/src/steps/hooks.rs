@@ -8,7 +8,7 @@ use kbundle_manifests::Source;
 use kbundle_planner::{model::Node, render::extras::hook_id, secrets::redact};
 use kbundle_protocol::{NoteHook, Script};
 
-use super::{context::ApplyContext, kubeadm::last_lines};
+use super::{context::ApplyContext, logs::last_lines};
 use crate::runner::HookFailed;
 use crate::{observe::addons, operator::Event, transport::Agent};
 

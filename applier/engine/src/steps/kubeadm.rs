@@ -8,11 +8,11 @@ use kbundle_planner::{diff::NodeDiff, model::Node, render::kubeadm, secrets::red
 use kbundle_protocol::{Kubeadm, ReadFile, Secret, StagedKubeadm, paths};
 
 use super::context::ApplyContext;
+use super::logs::{last_lines, recent_logs};
 use crate::{operator::Event, wait};
 
 /// Longer than kubeadm's own waits together.
 const TIME_LIMIT: Duration = Duration::from_secs(15 * 60);
-const LINES: usize = 8;
 
 /// Returns what it printed.
 pub async fn run(
@@ -89,7 +89,7 @@ async fn run_from(
             || output.contains("[etcd] ")
             || output.contains("[upgrade/staticpods] Moving");
         let logs = if has_started {
-            recent_logs(run, node).await
+            recent_logs(run.agent(node)).await
         } else {
             String::new()
         };
@@ -235,38 +235,4 @@ fn complaint(output: &str) -> String {
     } else {
         last_lines(&from_error.join("\n"))
     }
-}
-
-pub fn last_lines(text: &str) -> String {
-    let lines: Vec<_> = text
-        .lines()
-        .map(|line| line.trim().chars().take(400).collect::<String>())
-        .collect();
-    lines[lines.len().saturating_sub(LINES)..].join("\n")
-}
-
-/// What the kubelet and the node's own pods last said. A host that cannot say adds nothing.
-pub async fn recent_logs(run: &ApplyContext<'_>, node: &Node<'_>) -> String {
-    let agent = run.agent(node);
-    let kubelet = agent.journal("kubelet.service").await;
-    let errors: Vec<_> = kubelet
-        .lines()
-        .filter(|line| line.starts_with(['E', 'F']) && !line.starts_with("Flag "))
-        .collect();
-    let kubelet = if errors.is_empty() {
-        kubelet.clone()
-    } else {
-        errors[errors.len().saturating_sub(3)..].join("\n")
-    };
-    let pods = agent.pod_logs(&["etcd-", "kube-"]).await;
-    let section = |(title, text): (&str, String)| {
-        (!text.is_empty()).then(|| format!("\n{title}:\n{}", last_lines(&text)))
-    };
-    [
-        ("the kubelet's last lines", kubelet),
-        ("failed pods' last lines", pods),
-    ]
-    .into_iter()
-    .filter_map(section)
-    .collect()
 }

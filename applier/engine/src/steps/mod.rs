@@ -11,6 +11,7 @@ mod hooks;
 mod install;
 pub mod join;
 pub mod kubeadm;
+mod logs;
 mod nodes;
 mod outdated;
 mod probe;

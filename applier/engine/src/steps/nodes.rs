@@ -16,15 +16,13 @@ use kbundle_planner::{
 use kbundle_protocol::{Configure, TryConnect};
 use semver::Version;
 
-use super::{context::ApplyContext, kubeadm::recent_logs};
+use super::{context::ApplyContext, logs::with_logs};
 use crate::{
     kube::{
         self,
         path::{self, ApiPath},
         watch,
     },
-    runner::reword,
-    transport::Disconnected,
     wait::TIME_LIMIT,
 };
 
@@ -42,17 +40,7 @@ async fn until_node<T>(
             None => Ok(Err("the node has not registered".to_owned())),
         }
     });
-    with_logs(run, node, result.await).await
-}
-
-pub async fn with_logs<T>(run: &ApplyContext<'_>, node: &Node<'_>, result: Result<T>) -> Result<T> {
-    match result {
-        Err(error) if !error.is::<Disconnected>() => {
-            let logs = recent_logs(run, node).await;
-            Err(reword(error, |text| format!("{text}{logs}")))
-        }
-        result => result,
-    }
+    with_logs(run.agent(node), result.await).await
 }
 
 pub async fn mark(run: &ApplyContext<'_>, node: &Node<'_>) -> Result<()> {
@@ -185,8 +173,7 @@ pub async fn await_return(
     };
     let limit = run.desired.inventory.upgrade.return_timeout;
     with_logs(
-        run,
-        node,
+        run.agent(node),
         kube::await_kubelet(run.api, node.name.as_str(), limit, check).await,
     )
     .await

@@ -4,6 +4,7 @@ use std::{cell::OnceCell, net::SocketAddr};
 
 use anyhow::{Context, Result};
 use kbundle_planner::{
+    Problem,
     diff::{
         NodeDiff,
         change::{API_SERVER, ETCD},
@@ -23,7 +24,8 @@ use kbundle_protocol::{
 use serde_json::json;
 
 use super::{
-    backup, context::ApplyContext, kubeadm, nodes, renewal::Renewal, rollout::control_plane, table,
+    backup, context::ApplyContext, kubeadm, logs::with_logs, nodes, renewal::Renewal,
+    rollout::control_plane, table,
 };
 use crate::{
     backup::Backup,
@@ -138,8 +140,11 @@ impl<'a> Executor<Task<'a>> for Mover<'a> {
     }
 
     async fn wind_up(&self) -> Result<()> {
-        self.renewal.wind_up().await?;
         self.run.wind_up().await
+    }
+
+    fn left_behind(&self) -> Option<Problem> {
+        self.run.left_behind()
     }
 }
 
@@ -279,7 +284,7 @@ impl<'a> Mover<'a> {
                 address: SocketAddr::new(node.ip(), former.port()),
             };
             let ready = run.api.await_own(endpoint).await;
-            nodes::with_logs(run, node, ready).await?;
+            with_logs(run.agent(node), ready).await?;
             run.api.forget(node.id());
             run.api.add(endpoint);
         }
@@ -302,6 +307,6 @@ impl<'a> Mover<'a> {
             has_moved,
         )
         .await;
-        nodes::with_logs(run, node, back).await
+        with_logs(run.agent(node), back).await
     }
 }

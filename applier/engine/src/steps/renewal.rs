@@ -2,7 +2,7 @@
 
 use std::{cell::Cell, net::SocketAddr, time::Duration};
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, ensure};
 use futures_util::future::try_join_all;
 use k8s_openapi::api::core::v1;
 use kbundle_manifests::{Check, inventory::Inventory};
@@ -22,14 +22,14 @@ use kbundle_protocol::{
 };
 use serde_json::{Value, json};
 
-use super::{ApplyContext, credentials::issue_token, rollout::control_plane};
+use super::{ApplyContext, credentials::issue_token, logs::with_logs, rollout::control_plane};
 use crate::{
     fleet::Fleet,
     kube::{self, api::Api, path, quorum},
     observe::vitals,
     operator::{Event, Operator},
     runner::{Executor, Operation},
-    transport::{Agent, Disconnected},
+    transport::Agent,
     wait::until,
 };
 
@@ -48,7 +48,7 @@ pub struct Renewal<'a> {
     pub settings: Value,
     /// No API server was ready at the start.
     pub is_down: bool,
-    pub made_tokens: Cell<bool>,
+    pub made_tokens: &'a Cell<bool>,
 }
 
 impl<'a> Executor<Task<'a>> for Renewal<'a> {
@@ -125,7 +125,7 @@ impl<'a> Renewal<'a> {
             targets,
             settings: settings(inventory, run.desired.cluster),
             is_down: false,
-            made_tokens: Cell::default(),
+            made_tokens: &run.credentials.made,
         }
     }
 
@@ -332,7 +332,7 @@ impl<'a> Renewal<'a> {
             .await
     }
 
-    /// Also those of a run that was killed.
+    /// Deletes all of kbundle's join tokens, if this run has made one.
     async fn revoke(&self) -> Result<()> {
         if !self.made_tokens.get() {
             return Ok(());
@@ -352,19 +352,7 @@ impl<'a> Renewal<'a> {
         target: &Target<'_>,
         work: impl Future<Output = Result<()>>,
     ) -> Result<()> {
-        let error = match work.await {
-            Err(error) if !error.is::<Disconnected>() => error,
-            result => return result,
-        };
-        let agent = self.agent(target);
-        let (kubelet, pods) = (
-            agent.journal("kubelet.service").await,
-            agent.pod_logs(&["etcd-", "kube-"]).await,
-        );
-        let logs = format!("{kubelet}\n{pods}");
-        Err(anyhow!(
-            "{error:#}\nthe last lines of the kubelet and of failed pods:\n{logs}"
-        ))
+        with_logs(self.agent(target), work.await).await
     }
 }
 
@@ -416,8 +404,13 @@ pub async fn renew_node(run: &ApplyContext<'_>, node: &Node<'_>) -> Result<()> {
             renewal.renew(target, &[]).await?;
             renewal.restart(target).await?;
         }
-        renewal.kubelet(target).await?;
-        renewal.revoke().await?;
+        let renewed = renewal.kubelet(target).await;
+        // Otherwise the only token may be one that a join is about to use.
+        let revoked = match target.kubelet_has_lapsed() {
+            true => renewal.revoke().await,
+            false => Ok(()),
+        };
+        renewed.and(revoked)?;
         renewal.note(|_| None).await
     };
     renewal.with_logs(target, work).await

@@ -4,6 +4,8 @@ use std::collections::BTreeSet;
 
 use kbundle_manifests::{Check, inventory::KubeProxy};
 
+use kbundle_protocol::paths;
+
 use crate::{
     diff::{NodeDiff, change::Change},
     model::{DesiredState, JoinState, Node, RuntimeKind, facts_request, ports},
@@ -193,4 +195,36 @@ fn missing_features(desired: &DesiredState, node: &Node) -> Vec<&'static str> {
     let ipvs = (desired.settings.record.kube_proxy == KubeProxy::Ipvs && !kernel.ipvs)
         .then_some("IPVS, which kube-proxy is set to use");
     controllers.chain(modules).chain(ipvs).collect()
+}
+
+/// The bundle's files whose paths kbundle writes too. Each would undo the other, run after run.
+pub fn contested_files(diff: &NodeDiff) -> Vec<Problem> {
+    let parts = diff
+        .parts
+        .iter()
+        .flat_map(|part| &part.files)
+        .map(|file| &*file.path);
+    let key = diff
+        .node
+        .is_control_plane()
+        .then_some(paths::ENCRYPTION_CONFIG.as_ref());
+    let own = Vec::from_iter(parts.chain(key));
+    let files = diff
+        .artifacts
+        .extras
+        .files
+        .iter()
+        .filter(|file| own.contains(&&*file.path));
+    let problem = |file: &kbundle_protocol::StoredFile| {
+        let cause = format!(
+            "the bundle has a file for {}, which kbundle writes itself",
+            file.path.display()
+        );
+        Problem::new(
+            Check::Bundle,
+            cause,
+            "give it another `to` in kbundle.toml, and build again",
+        )
+    };
+    files.map(problem).collect()
 }

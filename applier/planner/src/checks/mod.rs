@@ -4,7 +4,7 @@ mod cluster;
 pub mod disk;
 pub mod floating_ip;
 mod host;
-mod leftovers;
+pub(crate) mod leftovers;
 mod network;
 mod overrides;
 pub mod reach;
@@ -38,6 +38,7 @@ pub fn run(
             found.extend(cluster::check_node(desired, diff));
             found.extend(upgrade::check_node(diff));
             found.extend(overrides::check_node(desired, diff));
+            found.extend(host::contested_files(diff));
         }
         problems.extend(found.into_iter().map(|problem| problem.on(&node.name)));
     }

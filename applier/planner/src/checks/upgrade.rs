@@ -1,6 +1,6 @@
 //! Whether the cluster can get from what it runs to the bundle and the inventory.
 
-use kbundle_manifests::{Check, manifest::etcd::STEPPING_STONES};
+use kbundle_manifests::Check;
 use kbundle_protocol::{Flag, Unfinished};
 use semver::Version;
 
@@ -13,6 +13,9 @@ use crate::{
     model::{DesiredState, JoinState, Minor},
     problem::Problem,
 };
+
+/// The earliest etcd of each minor from which the next minor is a safe step.
+const MIN_ETCD_TO_UPGRADE: [Version; 2] = [Version::new(3, 5, 26), Version::new(3, 6, 11)];
 
 /// How many minors a kubelet may be behind the API servers.
 const KUBELET_SKEW: u64 = 3;
@@ -258,14 +261,9 @@ fn etcd_step(oldest: &Version, newest: &Version, target: &Version) -> Option<Pro
             build(format!("a 3.{}", oldest.minor + 1)),
         ))
     } else {
-        let least = STEPPING_STONES
-            .into_iter()
-            .map(|(_, least)| least)
-            .find(|least| {
-                least.minor == oldest.minor
-                    && oldest.patch < least.patch
-                    && least.minor < target.minor
-            })?;
+        let least = MIN_ETCD_TO_UPGRADE.into_iter().find(|least| {
+            least.minor == oldest.minor && oldest.patch < least.patch && least.minor < target.minor
+        })?;
         Some(Problem::new(
             Check::EtcdUpgrade,
             format!("etcd {oldest} to {target} is not a safe step, and can cost the quorum"),

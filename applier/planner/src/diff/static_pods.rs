@@ -6,6 +6,7 @@ use super::change::{API_SERVER, ETCD};
 use crate::{
     kube::{Overlay, objects::items},
     model::DesiredState,
+    secrets::shown,
 };
 
 /// What the inventory has to do with an edit.
@@ -44,7 +45,18 @@ impl AgainstInventory for Edit {
                 .iter()
                 .any(|it| it.mount_path.starts_with(&mount.mount_path))
         });
-        self.removed_flags.clear();
+        let is_set_anew = |name: &str| {
+            listed
+                .iter()
+                .any(|it| it.name == name && !former.contains(it))
+        };
+        let is_dropped = |name: &str| {
+            former
+                .iter()
+                .any(|it| it.name == name && !listed.contains(it))
+        };
+        self.removed_flags
+            .retain(|name| !is_set_anew(name) && !is_dropped(name));
         let place = format!("{}/extraEnvs", section_of(&self.component));
         let [listed, former] =
             [&wanted, applied].map(|it| it.pointer(&place).map_or(&[][..], items));
@@ -52,15 +64,14 @@ impl AgainstInventory for Edit {
             self.tuned
                 .retain(|it| it.strip_prefix("env.") != variable["name"].as_str());
         }
-        (!self.flags.is_empty() || !self.mounts.is_empty() || !self.tuned.is_empty())
-            .then_some(self)
+        (!self.is_empty()).then_some(self)
     }
 
     fn describe(&self) -> String {
         let flags = self
             .flags
             .iter()
-            .map(|flag| format!("it has --{}={}", flag.name, flag.value));
+            .map(|flag| format!("it has --{}={}", flag.name, shown(&flag.name, &flag.value)));
         let removed = self
             .removed_flags
             .iter()
@@ -69,7 +80,7 @@ impl AgainstInventory for Edit {
             .mounts
             .iter()
             .map(|mount| format!("it mounts {}", mount.host_path.display()));
-        let tuned = self.tuned.iter().map(|name| format!("it sets {name}"));
+        let tuned = self.tuned.iter().map(|name| format!("it changes {name}"));
         let lines = Vec::from_iter(flags.chain(removed).chain(mounts).chain(tuned)).join("\n");
         format!(
             "the manifest of {} differs from the cluster's configuration:\n{lines}",
@@ -92,10 +103,9 @@ impl AgainstInventory for Edit {
             let last = std::collections::BTreeMap::from_iter(
                 single.iter().map(|flag| (&flag.name, &flag.value)),
             );
-            lines.extend(
-                last.into_iter()
-                    .map(|(name, value)| format!("\n{name} = {}", toml::Value::from(&**value))),
-            );
+            lines.extend(last.into_iter().map(|(name, value)| {
+                format!("\n{name} = {}", toml::Value::from(shown(name, value)))
+            }));
         }
         for flag in self
             .running
@@ -121,7 +131,7 @@ impl AgainstInventory for Edit {
         let undo = match self.tuned.is_empty() {
             true => undo,
             false => format!(
-                "{undo} (a variable can stay under `extraEnvs` in [merge.cluster], and resources in a patch whose directory `patches` in [merge.init] and [merge.join] names)"
+                "{undo} (a variable can stay under `extraEnvs` in [merge.cluster], and resources or probes in a patch whose directory `patches` in [merge.init] and [merge.join] names)"
             ),
         };
         match lines.is_empty() {
@@ -166,10 +176,9 @@ mod tests {
             json!({"requests": {"cpu": "250m"}, "limits": {"memory": "8Gi"}}),
         );
         let edit = Edit::between(API_SERVER, &usual, &tuned).unwrap();
-        assert!(
-            edit.describe()
-                .ends_with(":\nit sets env.TOKEN\nit sets limits.memory")
-        );
+        assert!(edit.describe().ends_with(
+            ":\nit changes env.TOKEN\nit changes env.no_proxy\nit changes limits.memory"
+        ));
         assert!(!format!("{tuned:?}").contains("hunter2"));
     }
 
@@ -221,5 +230,32 @@ mod tests {
             config["apiServer"]["extraArgs"],
             json!([{"name": "new", "value": "say \"x\""}, {"name": "b", "value": "9"}])
         );
+    }
+
+    #[test]
+    fn a_probe_that_was_edited_or_removed_is_found() {
+        let pod = |probes: Value| {
+            let mut container = probes;
+            container["image"] = "a".into();
+            StaticPod::of(&json!({"spec": {"containers": [container]}})).unwrap()
+        };
+        let probe = |port: Value, failures: u32| json!({"httpGet": {"path": "/livez", "port": port}, "failureThreshold": failures});
+        let usual = pod(
+            json!({"livenessProbe": probe(6443.into(), 8), "startupProbe": probe(6443.into(), 24)}),
+        );
+        let tuned = |probes| Edit::between(API_SERVER, &usual, &pod(probes)).map(|it| it.tuned);
+        // kubeadm's versions and timeouts vary these.
+        let varied = json!({"livenessProbe": probe("probe-port".into(), 8), "startupProbe": probe(6443.into(), 60)});
+        assert_eq!(tuned(varied), None);
+        let edited = json!({"livenessProbe": probe(6443.into(), 80)});
+        assert_eq!(tuned(edited).unwrap(), ["livenessProbe", "startupProbe"]);
+    }
+
+    #[test]
+    fn a_secret_flags_value_is_not_shown() {
+        let running = pod(&["api", "--oidc-client-secret=a hunter2"], &[]);
+        let edit = Edit::between(API_SERVER, &pod(&["api"], &[]), &running).unwrap();
+        let shown = edit.describe() + &edit.remedy();
+        assert!(!shown.contains("hunter2"), "{shown}");
     }
 }

@@ -266,12 +266,12 @@ impl<'a> DesiredState<'a> {
             && !self.enabled_addons().any(|addon| addon.network_policy)
     }
 
-    /// The nodes that this run may change.
     /// Whether a backup is to take the place of any cluster that the hosts have.
     pub fn is_restore(&self) -> bool {
         self.restored_bytes.is_some()
     }
 
+    /// The nodes that this run may change.
     pub fn selected(&self) -> impl Iterator<Item = &Node<'a>> {
         self.nodes.iter().filter(|node| node.selected)
     }

@@ -192,10 +192,18 @@ impl Settings {
         });
         let has_network =
             cluster.daemon_sets.iter().any(installs_a_network) || ranges("podSubnet").is_empty();
-        let has_proxy = cluster
+        let mode = cluster
+            .kube_proxy
+            .as_ref()
+            .and_then(|it| serde_json::from_value(it["mode"].clone()).ok());
+        let running_proxy = match cluster
             .daemon_sets
             .iter()
-            .any(|set| set["metadata"]["name"] == "kube-proxy");
+            .any(|set| set["metadata"]["name"] == "kube-proxy")
+        {
+            true => mode.unwrap_or(KubeProxy::Iptables),
+            false => KubeProxy::None,
+        };
         let record = recorded.cloned().unwrap_or(Record {
             vip: None,
             pod_network: wanted.pod_network.unwrap_or(if has_network {
@@ -203,11 +211,7 @@ impl Settings {
             } else {
                 PodNetwork::Default
             }),
-            kube_proxy: wanted.kube_proxy.unwrap_or(if has_proxy {
-                KubeProxy::Iptables
-            } else {
-                KubeProxy::None
-            }),
+            kube_proxy: wanted.kube_proxy.unwrap_or(running_proxy),
             profile: wanted.profile,
             name_servers: Vec::new(),
             adopted: false,

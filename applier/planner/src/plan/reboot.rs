@@ -122,6 +122,11 @@ pub fn blocker(node: &Node) -> Option<Problem> {
             "the cluster has no Node for it",
             "run `kbundle apply` first",
         )
+    } else if node.is_midway(Unfinished::Settings) {
+        (
+            "a change of its settings is unfinished",
+            "run `kbundle apply`, and then this command again",
+        )
     } else if unfinished.any(|it| *it != Unfinished::Return) {
         (
             "a change to it is unfinished",
@@ -186,7 +191,7 @@ fn take_turn<'a>(
     let mut last = gate.to_vec();
     // A step with details interrupts something.
     let mut then = |task, details: Option<Vec<String>>| {
-        let drains = matches!(task, Task::Usual(apply::Task::OnHost(_, Action::Drain)));
+        let drains = matches!(task, Task::Own(_, Phase::Drain));
         let step = plan.add(task, last.iter().copied().map(Some));
         if drains {
             plan.steps[step].deletes = diff.node_pods.deletes();
@@ -244,8 +249,8 @@ fn outages(desired: &DesiredState, diff: &NodeDiff, is_drained: bool) -> Vec<Str
     let stop = |pod| format!("stop {} until the node is back", full_name(pod));
     let mut lines = Vec::from_iter(pods.staying.iter().chain(undrained).map(stop));
     let members = desired.cluster.and_then(|it| it.etcd.as_deref());
-    let is_indispensable =
-        members.is_some_and(|all| all.len() < 3 && all.iter().any(|it| it.is_at(node.ip())));
+    let voters = Vec::from_iter(members.into_iter().flatten().filter(|it| !it.is_learner));
+    let is_indispensable = voters.len() < 3 && voters.iter().any(|it| it.is_at(node.ip()));
     let serves_too =
         |other: &Node| other.id() != node.id() && other.is_control_plane() && other.serves_api();
     if is_indispensable || (node.is_control_plane() && !desired.nodes.iter().any(serves_too)) {

@@ -6,7 +6,7 @@ use kbundle_manifests::{
     Check,
     inventory::{Inventory, Role},
 };
-use kbundle_protocol::{Origin, paths};
+use kbundle_protocol::{Entry, Origin, paths};
 
 use super::graph::{Limit, Plan, Work};
 use crate::{
@@ -133,7 +133,12 @@ return None;
 pub fn erasures(host: &ObservedHost, inventory: &Inventory) -> Vec<String> {
     let (facts, dirs) = (&host.facts, data_dirs_of(host, inventory));
     let mut lines = Vec::new();
-    if facts.kubernetes.api_server.is_some() {
+    let was_control_plane = facts
+        .receipt
+        .membership
+        .as_ref()
+        .is_some_and(|it| it.entry != Entry::WorkerJoin);
+    if was_control_plane || facts.etcd.is_some() || facts.kubernetes.api_server.is_some() {
         lines.push("deletes its copy of etcd's data and of the cluster's keys".to_owned());
     }
     let api_server = facts.kubernetes.components.get(API_SERVER);

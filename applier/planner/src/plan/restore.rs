@@ -22,10 +22,13 @@ pub enum Task<'a> {
 }
 
 /// What the plan says of a backup.
+#[derive(Default)]
 pub struct Contents {
     /// What becomes of the cluster's data, in words.
     pub effect: String,
     pub has_mounted_files: bool,
+    /// It may have roles that have been revoked since.
+    pub is_from_the_past: bool,
 }
 
 /// Plans a restore's first half. Transfers come first, so that a full disk fails before anything is stopped.
@@ -71,18 +74,27 @@ pub fn plan<'a>(
             }
             cleared.push(before);
         }
-        for step in apply::prepare(desired, first).steps {
+        let prepared = apply::prepare(desired, first);
+        plan.warnings = prepared.warnings;
+        for step in prepared.steps {
             last = Some(plan.add_from(step, Task::Prepare, cleared.drain(..).chain([last])));
         }
         for task in [Task::RestoreEtcd(init_node), Task::Start(init_node)] {
             last = Some(plan.add(task, cleared.drain(..).chain([last])));
         }
+        if let Some(start) = last.filter(|_| backup.is_from_the_past) {
+            let roles = "the roles that `kbundle kubeconfig` gave";
+            plan.steps[start].details = vec![format!(
+                "{roles} are deleted, so that no revoked one returns"
+            )];
+            plan.steps[start].deletes = vec![roles.to_owned()];
+        }
         let others = Vec::from_iter(others.iter().map(|diff| diff.node.name.as_str()));
         if let Some(start) = last.filter(|_| !others.is_empty()) {
-            plan.steps[start].details = vec![format!(
+            plan.steps[start].details.push(format!(
                 "then these join it, with the inventory's settings as in an `apply`: {}",
                 others.join(", ")
-            )];
+            ));
         }
     }
     for worker in workers {

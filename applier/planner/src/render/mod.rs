@@ -16,7 +16,7 @@ mod merge;
 pub mod mirrors;
 pub mod mounts;
 pub mod overlay;
-mod site_containerd;
+pub(crate) mod site_containerd;
 
 mod parts;
 pub mod pod_network;

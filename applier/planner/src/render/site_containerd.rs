@@ -51,7 +51,7 @@ pub fn edited(node: &Node) -> Result<String, &'static str> {
 }
 
 /// `None` unless the result differs in that setting alone.
-fn with_setting(text: &str) -> Option<String> {
+pub fn with_setting(text: &str) -> Option<String> {
     let mut wanted: Table = text.parse().ok()?;
     let mut lines = Vec::from_iter(text.lines().map(|line| format!("{line}\n")));
     // An imported file's section would replace this one whole.

@@ -4,4 +4,4 @@ mod redact;
 mod scrub;
 
 pub use redact::{hide, redact};
-pub use scrub::{Format, Scrubber};
+pub use scrub::{Format, Scrubber, shown};

@@ -12,7 +12,7 @@ const HIDDEN: &str = kbundle_protocol::Secret::HIDDEN;
 /// A shorter value is hidden where it has its name, but would match ordinary text everywhere else.
 const SHORTEST_SOUGHT: usize = 6;
 /// How the name of a secret ends.
-const NAMES: &str = r"(?:passw(?:or)?d|passphrase|[-_.]pass|pwd|secret|token|credentials?|[\w-]key|auth|authorization|dsn)(?:[-_]?data)?";
+const NAMES: &str = r"(?:passw(?:or)?d|passphrase|[-_.]pass|(?-i:[a-z]Pass)|connection[-_]?string|pwd|secret|token|credentials?|[\w-]key|auth|authorization|dsn)(?:[-_]?data)?";
 /// A date in TOML is read as a table with this key.
 const TOML_DATE: &str = "$__toml_private_datetime";
 
@@ -49,6 +49,14 @@ fn is_harmless(name: &str, value: &str) -> bool {
     let is_key_file =
         name.to_lowercase().ends_with("key") && value.starts_with('/') && value.contains('.');
     is_key_file || ["", "true", "false", "prompt"].contains(&value)
+}
+
+/// A flag's value, as a message may show it.
+pub fn shown(name: &str, value: &str) -> String {
+    match is_secret(name) && !is_harmless(name, value) {
+        true => HIDDEN.to_owned(),
+        false => Scrubber::default().text(value),
+    }
 }
 
 impl Scrubber {
@@ -138,7 +146,21 @@ impl Scrubber {
                     }
                 }
             }
-            Value::Array(items) => items.iter_mut().for_each(|item| self.walk(item)),
+            Value::Array(items) => {
+                // A flag's value may be the next word.
+                let mut flag = None::<String>;
+                for item in items {
+                    let word = item
+                        .as_str()
+                        .filter(|it| it.starts_with('-'))
+                        .map(str::to_owned);
+                    match flag.filter(|_| word.is_none()) {
+                        Some(flag) => self.hide(&flag, item),
+                        None => self.walk(item),
+                    }
+                    flag = word.filter(|it| !it.contains('=') && is_secret(it));
+                }
+            }
             Value::String(text) => {
                 if let Some((flag, secret)) = text.split_once('=')
                     && flag.starts_with("--")
@@ -337,6 +359,16 @@ mod tests {
         assert_scrubs(
             &[(Format::Text, log)],
             &["auth=\"false\"", "/data", "Next:1", "@10.0.0.1:3128"],
+        );
+    }
+
+    #[test]
+    fn a_flags_value_may_be_the_next_word_and_a_name_may_be_in_camel_case() {
+        let yaml = "command: [api, --oidc-client-secret, LEAK, --token, --v, '2']\n\
+                    adminPass: LEAK\nconnectionString: LEAK\nbypass: kept";
+        assert_scrubs(
+            &[(Format::Yaml, yaml), (Format::Text, "adminPass: LEAK")],
+            &["--v", "2", "kept"],
         );
     }
 }

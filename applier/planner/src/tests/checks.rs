@@ -102,7 +102,6 @@ fn a_member_on_cgroup_v1_is_refused_before_its_upgrade_to_1_35() {
     assert_eq!([false, true].map(is_refused), [false, true]);
 }
 
-/// The lab's test of the static pod runs that fixture.
 #[test]
 fn a_kernel_without_kube_proxys_modules_is_refused() {
     let blockers = |mode: &str| {
@@ -134,4 +133,42 @@ fn a_module_may_come_with_the_bundles_packages() {
             .any(|it| it.contains("lacks xt_comment"))
     };
     assert!(is_refused_with("socat") && !is_refused_with("kernel-modules-extra"));
+}
+
+#[test]
+fn a_bundles_file_may_not_take_the_place_of_one_of_kbundles() {
+    let blockers = |path: &str| {
+        let mut world = World::new(HOSTS);
+        let content = kbundle_bundles::Pinned::new("file:a".into(), kbundle_bundles::Blob::of(b""));
+        world.lock.files = vec![kbundle_bundles::SiteFile {
+            to: path.to_owned(),
+            mode: kbundle_bundles::Mode(0o644),
+            only: Default::default(),
+            content,
+        }];
+        world.blockers().len()
+    };
+    assert_eq!(blockers("/etc/sysctl.d/50-site.conf"), 0);
+    assert_eq!(blockers("/etc/sysctl.d/99-kbundle.conf"), 3);
+    assert_eq!(blockers(kbundle_protocol::paths::ENCRYPTION_CONFIG), 2);
+}
+
+#[test]
+fn a_flag_that_was_removed_by_hand_counts_unless_the_inventory_sets_it_anew() {
+    use crate::diff::static_pods::AgainstInventory;
+    let counts = |settings: &str| {
+        let edit = kbundle_protocol::Edit {
+            component: "kube-apiserver".to_owned(),
+            removed_flags: vec!["enable-bootstrap-token-auth".to_owned()],
+            ..Default::default()
+        };
+        let world = World::new(&format!("{HOSTS}\n{settings}"));
+        let mut desired = world.desired();
+        desired.settings.record.applied = Default::default();
+        edit.unless_listed(&desired).is_some()
+    };
+    assert!(counts(""));
+    assert!(!counts(
+        "cluster.api-server.args.enable-bootstrap-token-auth = 'false'"
+    ));
 }

@@ -110,3 +110,19 @@ fn a_new_host_gets_rules_for_its_guards_by_consent_unless_it_waives_them() {
         "{opened}"
     );
 }
+
+#[test]
+fn a_restore_warns_of_a_sites_file_that_it_replaces() {
+    use crate::plan::restore;
+    let world = World::new(HOSTS);
+    let desired = world.desired();
+    let mut hosts = blank(&desired);
+    let drift = kbundle_protocol::Drift {
+        foreign: vec!["/etc/containerd/config.toml".into()],
+        ..Default::default()
+    };
+    hosts[0].findings.drift.insert(PartKind::Containerd, drift);
+    let contents = restore::Contents::default();
+    let warnings = restore::plan(&desired, &hosts[..2], &[], &contents).warnings;
+    assert!(warnings.concat().contains("config.toml is not kbundle's"));
+}

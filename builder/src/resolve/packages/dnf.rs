@@ -12,7 +12,7 @@ use anyhow::{Context, Result, ensure};
 use kbundle_bundles::{Package, Pinned, Platform};
 use kbundle_manifests::{Source, manifest::PackageRequest};
 
-use super::source::source_of;
+use super::{rpm, source::source_of};
 use crate::{
     builder::{Builder, concurrently},
     fetch::{
@@ -66,9 +66,15 @@ pub fn resolve(
         let (name, version) = name_and_version(source)
             .with_context(|| format!("{source} is not named NAME-VERSION-RELEASE.ARCH.rpm"))?;
         let blob = builder.bring(manifest, source, Reading::Bytes, Expected::Nothing)?;
+        let epoch = rpm::epoch(builder.stored_file(blob)?)
+            .with_context(|| format!("{source} is not a whole RPM"))?;
         Ok(Package {
             name,
-            version,
+            version: if epoch == 0 {
+                version
+            } else {
+                format!("{epoch}:{version}")
+            },
             file: Pinned::new(source.clone(), blob),
         })
     })?;

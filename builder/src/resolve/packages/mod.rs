@@ -2,6 +2,7 @@
 
 mod apt;
 mod dnf;
+pub mod rpm;
 mod source;
 
 use anyhow::{Result, bail, ensure};

@@ -218,7 +218,9 @@ mod sweep {
         after_each_fault(&plain, Rotate, |mut cut| {
             let keys = cut.world.keys_in_use();
             assert!(keys.len() == 1 || !cut.run(Status).succeeded());
-            if cut.run(Rotate).was_refused {
+            let again = cut.run(Rotate);
+            if again.was_refused {
+                assert!(again.to_string().contains("`kbundle apply`"), "{again}");
                 cut.run(Apply(First)).success();
                 cut.run(Rotate).success();
             }

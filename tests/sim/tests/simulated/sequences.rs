@@ -9,6 +9,8 @@ use kbundle_sim::{
     Simulation,
 };
 
+use serde_json::json;
+
 use crate::{FIVE, IDLE_CONTROLLERS, remedies::recover};
 
 fn backed_up(names: &[&'static str]) -> Simulation {
@@ -358,4 +360,85 @@ fn a_host_can_move_while_a_restore_or_an_upgrade_is_unfinished() {
         simulation.world.renumber("cp2");
         recover(&mut simulation);
     }
+}
+
+#[test]
+fn a_restore_that_missed_a_worker_resumes_and_keeps_what_was_written() {
+    let mut simulation = backed_up(&["cp1", "w1", "w2"]);
+    simulation.world.host("w2").power_off();
+    let outcome = simulation.run(Restore);
+    assert!(outcome.to_string().contains("run this again"), "{outcome}");
+    simulation.world.write_data("after");
+    simulation.world.power_on();
+    simulation.run(Restore).success();
+    assert!(simulation.world.has_datum("after"));
+}
+
+#[test]
+fn a_restore_needs_no_key_of_the_sites_ca() {
+    let mut simulation = backed_up(&["cp1"]);
+    simulation.world.wipe("cp1");
+    simulation.settings =
+        "cluster.ca = { cert = '/offline/ca.crt', key = '/offline/ca.key' }".into();
+    simulation.run(Restore).success();
+}
+
+#[test]
+fn a_restore_takes_no_hosts_name_for_a_role() {
+    let mut simulation = backed_up(&["cp1", "worker", "w1"]);
+    simulation.limit = vec!["cp1", "w1"];
+    simulation.run(Apply(Patch)).success();
+    simulation.limit.clear();
+    let bundle = simulation.world.host("w1").receipt.bundle;
+    simulation.run(Restore).success();
+    assert_eq!(simulation.world.host("w1").receipt.bundle, bundle);
+}
+
+#[test]
+fn a_restore_brings_back_no_role_that_was_revoked() {
+    let mut simulation = Simulation::installed(&["cp1", "cp2"]);
+    simulation.run(Grant("admin")).success();
+    // A survivor's own data has every revocation.
+    simulation.world.wipe("cp2");
+    simulation.run(RestoreFrom("cp1")).success();
+    simulation.run(Backup).success();
+    simulation.run(Revoke).success();
+    simulation.run(Restore).success();
+    is_refused(&mut simulation, Revoke, "check the name");
+}
+
+#[test]
+fn a_reboots_plan_names_what_its_drain_deletes() {
+    let mut simulation = Simulation::installed(&["cp1", "w1", "w2"]);
+    let spec = json!({"nodeName": "w1", "containers": [{"image": "a"}]});
+    let pod = json!({"spec": spec, "status": {"phase": "Running"}});
+    simulation.world.put("pods", "default", "ownerless", pod);
+    let steps = simulation.plan(Reboot).success().steps;
+    assert!(steps.iter().any(|it| !it.deletes.is_empty()));
+}
+
+#[test]
+fn an_adoption_keeps_kube_proxys_mode() {
+    let mode = "cluster.kube-proxy = 'nftables'";
+    let mut simulation = Simulation::of(&["cp1"]);
+    simulation.settings = mode.into();
+    simulation.run(Apply(First)).success();
+    simulation.world.disown();
+    simulation.settings.clear();
+    simulation.run(Adopt(First)).success();
+    simulation.settings = mode.into();
+    simulation.run(Apply(First)).success();
+}
+
+#[test]
+fn a_resets_plan_names_etcds_data_on_a_host_without_an_api_server() {
+    let mut simulation = Simulation::installed(&["cp1"]);
+    let manifest = kbundle_protocol::paths::manifest("kube-apiserver");
+    simulation
+        .world
+        .host("cp1")
+        .files
+        .remove(manifest.as_os_str());
+    let steps = simulation.plan(Reset).success().steps;
+    assert!(steps[0].details.concat().contains("etcd's data"));
 }

@@ -38,7 +38,7 @@ pub fn default_proxy() -> Option<String> {
     found.sets_proxy.then(|| found.no_proxy.unwrap_or_default())
 }
 
-fn describe(path: PathBuf, content: &str) -> DropIn {
+pub fn describe(path: PathBuf, content: &str) -> DropIn {
     let mut found = DropIn {
         path,
         ..DropIn::default()

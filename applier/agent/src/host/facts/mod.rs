@@ -1,7 +1,7 @@
 //! Looks at the host and changes nothing.
 
 mod data;
-mod drop_ins;
+pub mod drop_ins;
 mod gather;
 mod kernel;
 mod kubernetes;

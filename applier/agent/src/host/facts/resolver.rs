@@ -69,7 +69,7 @@ pub fn for_pods(borrowed: &[IpAddr]) -> String {
     })
 }
 
-fn usable_part(file: &str) -> Option<String> {
+pub fn usable_part(file: &str) -> Option<String> {
     let is_kept = |line: &&str| match line.split_whitespace().next() {
         Some("nameserver") => servers(line).iter().any(is_usable),
         keyword => matches!(keyword, Some("domain" | "options" | "search")),

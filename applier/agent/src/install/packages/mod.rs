@@ -4,7 +4,7 @@ mod apt;
 mod dnf;
 mod dpkg;
 mod lacking;
-mod rpm;
+pub mod rpm;
 
 use std::{
     fs, io,

@@ -1,6 +1,7 @@
 //! Connect, inspect, check, plan, then act.
 
 use kbundle_bundles::{Bundle, Lock};
+use kbundle_manifests::Check;
 use kbundle_planner::{
     diff::{NodeDiff, bundle},
     model::{DesiredState, Goal, Intent},
@@ -162,7 +163,13 @@ pub async fn converge(
         && (is_whole || desired.entering().any(|node| node.is_control_plane()))
     {
         // This may have been the rest of a restore, which a later one must not take for its own beginning.
-        kube::forget_restore(&session.api).await?;
+        let forgotten = session.guard(kube::forget_restore(&session.api)).await;
+        report.failures.extend(
+            forgotten
+                .err()
+                .into_iter()
+                .flat_map(|it| it.into_failures(Check::Api)),
+        );
     }
     if goal == Goal::Apply
         && report.failures.is_empty()

@@ -91,7 +91,7 @@ async fn renew(session: &Session<'_>, control: RunOptions) -> Result<Report, Err
         targets: &targets,
         settings,
         is_down,
-        made_tokens: Default::default(),
+        made_tokens: &Default::default(),
     };
     let mut report = run_plan(session, control, run_info, &plan, &renewal).await?;
     let moved =

@@ -3,11 +3,15 @@
 use std::{net::SocketAddr, time::Duration};
 
 use anyhow::{Context, Result};
-use k8s_openapi::api::core::v1::{ConfigMap, Pod};
+use k8s_openapi::api::{
+    core::v1::{ConfigMap, Pod},
+    rbac::v1::ClusterRoleBinding,
+};
 use kbundle_bundles::Purpose;
 use kbundle_planner::{
     kube::{ETCD_PORT, etcd::PEER_PORT, objects::KubeNode},
     model::Node,
+    plan::access::Grant,
     render::{artifacts, kubeadm},
 };
 use kbundle_protocol::{Checkpoint, NewMember, Place, RestoreEtcd, Stage, Unfinished};
@@ -83,6 +87,9 @@ pub async fn restore_etcd(run: &ApplyContext<'_>, node: &Node<'_>, backup: &Back
 pub async fn start(run: &ApplyContext<'_>, node: &Node<'_>, backup: &Backup) -> Result<()> {
     phases(run, node, "init", &SKIPPED, config(run, node, backup)).await?;
     run.api.add(join::endpoint(node));
+    if !backup.is_a_members_data() {
+        revoke_roles(run).await?;
+    }
     kube::election::forget_leaders(run.api).await?;
     for former in kube::nodes(run.api).await? {
         if former.is_control_plane() && former.name != node.name.as_str() {
@@ -108,6 +115,18 @@ pub async fn start(run: &ApplyContext<'_>, node: &Node<'_>, backup: &Backup) -> 
     run.api.put(&path::system::<ConfigMap>(), &mark).await?;
     join::note_settings(run, node, &run.desired.settings.record.applied).await?;
     join::finish(run, node).await
+}
+
+/// Nothing says which of the backup's roles have been revoked since, so all go.
+async fn revoke_roles(run: &ApplyContext<'_>) -> Result<()> {
+    let bindings: Vec<ClusterRoleBinding> =
+        run.api.list(&path::all::<ClusterRoleBinding>()).await?;
+    for grant in bindings.iter().filter_map(Grant::of) {
+        run.api
+            .delete(&path::all::<ClusterRoleBinding>().named(grant.name()))
+            .await?;
+    }
+    Ok(())
 }
 
 /// Checks that the Node and its etcd pod, by which others join, show the host's address. The backup may have another.

@@ -32,7 +32,6 @@ use crate::{
     observe::{bundles, preflight},
     operator::Error,
     runner::{Report, RunInfo, RunOptions, run_plan},
-    selection::Selection,
     session::{Session, with_hosts},
     steps::ApplyContext,
 };
@@ -71,33 +70,34 @@ pub async fn restore(
     if control.dry_run || to_apply.is_empty() {
         return Ok(report);
     }
+    let mut is_unfinished = report.is_unfinished();
     let rest = async {
-        let second = join_others(&source, access, to_apply.clone(), control).await?;
-        (report.steps, report.left) = (second.steps, second.left);
-        report.deliveries.extend(second.deliveries);
-        let is_cut = |it: &Problem| it.is(Check::Interrupted) || it.is(Check::Connect);
-        if !second.failed_steps.is_empty() || second.failures.iter().any(is_cut) {
-            return Ok(second.failures);
-        } else if to_probe.is_empty() {
-            return finish(access, to_apply).await.map(|()| second.failures);
+        let mut second = join_others(&source, access, to_apply.clone(), control).await?;
+        is_unfinished |= second.is_unfinished();
+        let probes = !second.is_unfinished() && !to_probe.is_empty();
+        report.steps = std::mem::take(&mut second.steps);
+        report.deliveries.append(&mut second.deliveries);
+        if probes {
+            workers::route(access, &to_probe).await?;
+            let (failures, unproven) = workers::probe(&limited(access, to_probe)).await?;
+            // Some could not be proven while those workers had no route to them.
+            if !second.left.is_empty() {
+                second = join_others(&source, access, to_apply.clone(), control).await?;
+            }
+            second.left.extend(unproven);
+            second.failures.splice(..0, failures);
         }
-        workers::route(access, &to_probe).await?;
-        let (mut failures, unproven) = workers::probe(&limited(access, to_probe)).await?;
-        // Some could not be proven while those workers had no route to them.
-        if !report.left.is_empty() {
-            let again = join_others(&source, access, to_apply.clone(), control).await?;
-            report.left = again.left;
-            failures.extend(again.failures);
+        is_unfinished |= second.is_unfinished();
+        report.left = second.left;
+        report.failures.extend(Problem::merged(second.failures));
+        match is_unfinished {
+            true => Ok(()),
+            false => finish(access, to_apply).await,
         }
-        report.left.extend(unproven);
-        failures.extend(second.failures);
-        finish(access, to_apply).await?;
-        Ok(Problem::merged(failures))
     };
-    let failures = rest
-        .await
-        .unwrap_or_else(|stop: Error| stop.into_failures(Check::Restore));
-    report.failures.extend(failures);
+    if let Err(stop) = rest.await {
+        report.failures.extend(stop.into_failures(Check::Restore));
+    }
     Ok(report)
 }
 
@@ -110,12 +110,9 @@ async fn finish(access: &Access<'_>, hosts: Vec<String>) -> Result<(), Error> {
     .await
 }
 
-fn limited<'a>(access: &Access<'a>, limit: Vec<String>) -> Access<'a> {
+fn limited<'a>(access: &Access<'a>, labels: Vec<String>) -> Access<'a> {
     Access {
-        selection: Selection {
-            limit,
-            exclude: access.selection.exclude.clone(),
-        },
+        selection: access.selection.narrowed_to(labels),
         operator: access.operator.clone(),
         ..*access
     }
@@ -229,9 +226,11 @@ async fn restore_first<'m>(
     let backed_up = Contents {
         effect: backup.effect(),
         has_mounted_files: !backup.mounted_files().is_empty(),
+        is_from_the_past: !backup.is_a_members_data(),
     };
     let mut plan = restore::plan(&desired, &diffs, &workers, &backed_up);
-    plan.warnings = warnings(backup, &source, session, resumes);
+    plan.warnings
+        .extend(warnings(backup, &source, session, resumes));
     let selected = || fleet.hosts.iter().filter(|host| host.selected);
     let run_info = RunInfo {
         command: "restore",
@@ -249,6 +248,7 @@ async fn restore_first<'m>(
         run: ApplyContext::new(&desired, &diffs, session, &source, control.verbosity),
     };
     let mut report = run_plan(session, control, run_info, &plan, &restorer).await?;
+    report.deliveries = restorer.run.delivery.finished();
 
     // A worker that does not come back holds up nothing else. One that runs another bundle is not upgraded by the way.
     let is_a_workers = |&id: &usize| matches!(plan.steps[id].task, restore::Task::Reconnect(_));
@@ -303,8 +303,8 @@ fn warnings(
             backup.saved.bundle.short()
         ));
     }
-    if !resumes {
-        warnings.push("Secrets and roles go back too: revoke again any access that was revoked since the backup".to_owned());
+    if !resumes && !backup.is_a_members_data() {
+        warnings.push("Secrets and the site's own bindings go back too: revoke again what was revoked since the backup".to_owned());
     }
     let is_other = |host: &&ObservedHost| {
         host.config.role == Role::Worker

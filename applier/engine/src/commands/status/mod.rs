@@ -329,7 +329,8 @@ impl HostStatus {
         self.nearest_expiry = health
             .certificates
             .iter()
-            .min_by_key(|it| it.seconds_left)
+            // One that cannot be read is a problem of its own, and must not hide the others' expiry.
+            .min_by_key(|it| it.seconds_left.unwrap_or(i64::MAX))
             .cloned();
         let source = sources.iter().find(|source| Some(source.id) == self.bundle);
         let installed = source.map(|source| format!("v{}", source.lock.kubernetes));

@@ -203,9 +203,15 @@ async fn rehearse(
     for due in &desired.addons {
         let rendered = renderer.render(due).await;
         if matches!(rendered, Ok(None)) && !due.installed.is_empty() {
-            let cause = format!(
+            let mut cause = format!(
                 "add-on {} cannot be rendered before the run, so the plan cannot say what it would delete",
                 due.addon.name
+            );
+            cause.extend(
+                renderer
+                    .refusal
+                    .take()
+                    .map(|error| due.values.scrub(&format!("\n{error:#}"))),
             );
             problems.push(Problem::new(Check::Addon, cause, "set TMPDIR to a directory that has room and lets programs run, and check the bundle with `kbundle verify`"));
         }

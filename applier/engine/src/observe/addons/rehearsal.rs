@@ -1,6 +1,7 @@
 //! Renders add-ons before anything changes, to find what they would delete and what would not work.
 
 use std::{
+    cell::Cell,
     collections::BTreeSet,
     fs::{self, Permissions},
     io,
@@ -32,6 +33,8 @@ pub struct Renderer<'a> {
     fleet: &'a Fleet<'a>,
     directory: Option<tempfile::TempDir>,
     helm: Option<Blob>,
+    /// Why the last control plane that was asked could not help.
+    pub refusal: Cell<Option<anyhow::Error>>,
 }
 
 impl<'a> Renderer<'a> {
@@ -54,6 +57,7 @@ impl<'a> Renderer<'a> {
             fleet,
             directory,
             helm,
+            refusal: Cell::default(),
         }
     }
 
@@ -73,13 +77,10 @@ impl<'a> Renderer<'a> {
             return Ok(Some(fs::read(path)?));
         }
         for node in self.control_planes() {
-            if let Ok(digits) = self
-                .fleet
-                .agent(node.id())
-                .call(ReadBlob { blob: file.blob() })
-                .await
-            {
-                return Ok(Some(hex::decode(digits.expose())?));
+            let call = ReadBlob { blob: file.blob() };
+            match self.fleet.agent(node.id()).call(call).await {
+                Ok(digits) => return Ok(Some(hex::decode(digits.expose())?)),
+                Err(error) => self.refusal.set(Some(error.context(node.name.to_string()))),
             }
         }
         Ok(None)
@@ -176,9 +177,13 @@ impl<'a> Renderer<'a> {
                     .send(call, archive, Duration::from_secs(600))
                     .await
             };
-            // It may have none.
-            let Ok(printed) = render(arguments.to_vec()).await else {
-                continue;
+            let printed = match render(arguments.to_vec()).await {
+                Ok(printed) => printed,
+                // It may have no Helm.
+                Err(error) => {
+                    self.refusal.set(Some(error.context(node.name.to_string())));
+                    continue;
+                }
             };
             ensure!(
                 printed.success,

@@ -42,28 +42,42 @@ async fn receive(
     delivered: &mut Delivered,
 ) -> Result<()> {
     let agent = run.agent(diff.node);
-    if diff.installs_early() && !run.delivery.staging && !diff.packs.is_empty() {
-        // It may install before this delivery ends, and must then know which bundle that was.
-        keep_contents(run, diff).await?;
-    }
-    copy::all(run, step, diff, &diff.patch_bases, delivered).await?;
-    if let Some(bundle) = run.source.media.filter(|_| !diff.packs.is_empty()) {
-        let received = Transfer::new(run, bundle, step, diff, delivered)
-            .complete()
-            .await;
+    let received = receive_packs(run, step, diff, delivered).await;
+    if !diff.packs.is_empty() {
         if received.is_err() {
             // Those who take from it turn to SSH at once.
             close_unattended(agent);
         }
         run.delivery.relay.leave(run.fleet, diff.node);
-        received?;
     }
+    received?;
     copy::all(run, step, diff, &diff.copies, delivered).await?;
     keep_contents(run, diff).await?;
     if run.delivery.staging {
         agent.call(KeepAgent {}).await?;
     }
     Ok(())
+}
+
+async fn receive_packs(
+    run: &ApplyContext<'_>,
+    step: StepId,
+    diff: &NodeDiff<'_>,
+    delivered: &mut Delivered,
+) -> Result<()> {
+    if diff.installs_early() && !run.delivery.staging && !diff.packs.is_empty() {
+        // It may install before this delivery ends, and must then know which bundle that was.
+        keep_contents(run, diff).await?;
+    }
+    copy::all(run, step, diff, &diff.patch_bases, delivered).await?;
+    match run.source.media.filter(|_| !diff.packs.is_empty()) {
+        Some(bundle) => {
+            Transfer::new(run, bundle, step, diff, delivered)
+                .complete()
+                .await
+        }
+        None => Ok(()),
+    }
 }
 
 async fn keep_contents(run: &ApplyContext<'_>, diff: &NodeDiff<'_>) -> Result<()> {

@@ -25,6 +25,7 @@ use crate::{
     kube::{self, path},
     probe::{Failure, Hop},
     steps::{context::ApplyContext, probe},
+    transport::Disconnected,
     wait::until_within,
 };
 
@@ -153,6 +154,9 @@ async fn roll(run: &ApplyContext<'_>, setup: &Setup, probes: bool) -> Result<()>
             }
         });
         if let Err(error) = stays_up.await {
+            if error.is::<Disconnected>() {
+                return Err(error);
+            }
             let logs = match diff {
                 Some(diff) => run.agent(diff.node).pod_logs(&[NAME]).await,
                 None => String::new(),

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result};
 use k8s_openapi::api::core::v1::{Pod, Secret};
 use kbundle_planner::{
     diff::{
@@ -25,6 +25,7 @@ use serde_json::{Value, json};
 use super::{checkpoint, control_plane, scheduling};
 use crate::{
     kube::{self, api::Api, path, watch},
+    runner::reword,
     steps::{context::ApplyContext, join, kubeadm, nodes::await_ready, probe},
 };
 
@@ -309,7 +310,9 @@ async fn await_component(
     );
     if let Err(error) = ready.await {
         let logs = run.agent(node).pod_logs(&[component]).await;
-        return Err(anyhow!("{error:#}\n{}", kubeadm::last_lines(&logs)));
+        return Err(reword(error, |text| {
+            format!("{text}\n{}", crate::steps::logs::last_lines(&logs))
+        }));
     }
     run.api.await_own(control_plane::own_endpoint(node)?).await
 }

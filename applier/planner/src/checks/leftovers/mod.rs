@@ -1,9 +1,9 @@
 //! What an earlier install or the site has left on a host that would defeat a new node, or stall an upgrade.
 
 mod files;
-mod forwarding;
+pub mod forwarding;
 mod network;
-mod policy_routing;
+pub mod policy_routing;
 mod proxy;
 #[cfg(test)]
 mod tests;

@@ -264,8 +264,10 @@ impl<'a> Planner<'a> {
                 .is_some_and(|cluster| cluster.has_leftovers)
         {
             let is_credential = |id: &StepId| {
-                matches!(self.plan.steps[*id].task, Task::OnCluster(_))
-                    && Some(*id) != self.safeguards
+                matches!(
+                    self.plan.steps[*id].task,
+                    Task::OnCluster(ClusterAction::IssueToken | ClusterAction::UploadCertificates)
+                )
             };
             let after = (0..self.plan.steps.len())
                 .filter(is_credential)

@@ -71,6 +71,7 @@ pub fn stage<'a>(desired: &'a DesiredState<'a>, diffs: &'a [NodeDiff<'a>]) -> Pl
 pub fn prepare<'a>(desired: &'a DesiredState<'a>, diffs: &'a [NodeDiff<'a>]) -> Plan<Task<'a>> {
     let mut planner = Planner::new(desired, diffs);
     planner.prepare_hosts();
+    planner.warn_of_hosts();
     planner.plan
 }
 

@@ -1,6 +1,6 @@
 //! What a step of `apply` does, and where.
 
-use super::action::Action;
+use super::action::{Action, CoreAddon};
 use crate::{
     diff::NodeDiff,
     plan::graph::{Limit, Work},
@@ -24,11 +24,16 @@ impl Work for Task<'_> {
         Some(match self {
             Self::OnHost(_, Action::Addon(due)) => format!("add-on {}", due.addon.name),
             Self::OnHost(_, Action::UpgradeAddons) => "kube-proxy and CoreDNS".to_owned(),
-            Self::OnCluster(ConfigureKubeProxy) => "kube-proxy".to_owned(),
+            Self::OnHost(_, Action::RestoreAddon(CoreAddon::KubeProxy))
+            | Self::OnCluster(ConfigureKubeProxy) => "kube-proxy".to_owned(),
             Self::OnCluster(SetCorefile | SpreadDns) => "CoreDNS".to_owned(),
             Self::OnCluster(RestartOutdated) => "the pods whose image was rebuilt".to_owned(),
             Self::OnCluster(Uninstall(_)) => "the add-ons that it uninstalls".to_owned(),
-            _ => return None,
+            Self::OnHost(..)
+            | Self::OnCluster(
+                IssueToken | UploadCertificates | SetSafeguards | AwaitDns | AwaitFloatingIp
+                | RelieveEtcd | RecordAdoption | RecordLoaded | Revoke,
+            ) => return None,
         })
     }
 

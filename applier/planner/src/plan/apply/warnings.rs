@@ -9,9 +9,8 @@ use crate::{
 };
 
 impl Planner<'_> {
-    pub(super) fn warn(&mut self) {
-        let (desired, can_turn_ready) = (self.desired, self.desired.can_run_pods());
-        let warnings = &mut self.plan.warnings;
+    pub(super) fn warn_of_hosts(&mut self) {
+        let (desired, warnings) = (self.desired, &mut self.plan.warnings);
         for Lane { diff, entry, .. } in &self.lanes {
             let name = &diff.node.name;
             let is_new = entry.is_some() || diff.node.is_being_adopted();
@@ -49,6 +48,11 @@ impl Planner<'_> {
                 _ => {}
             }
         }
+    }
+
+    pub(super) fn warn(&mut self) {
+        self.warn_of_hosts();
+        let (desired, warnings) = (self.desired, &mut self.plan.warnings);
         // Hosts outside the run may have names that only they know.
         let knows_all = desired.nodes.len() == desired.inventory.hosts.len()
             || desired
@@ -78,7 +82,7 @@ impl Planner<'_> {
         let Some(first) = desired.entering().next() else {
             return;
         };
-        if !can_turn_ready {
+        if !desired.can_run_pods() {
             warnings.push("the nodes stay NotReady until a pod network is installed".to_owned());
         }
         let in_run = |name: &str| desired.selected().any(|node| node.name.as_str() == name);
