@@ -46,10 +46,11 @@ fn main() -> Result<(), Box<dyn Error>> {
         ])
         .arg(&directory)
         .env("CARGO_ENCODED_RUSTFLAGS", "-Ctarget-feature=+crt-static")
-        // One of zstd's two Huffman decoders is enough, and spares 25 kB.
+        // zstd has two decoders each for Huffman codes and for sequences. One of each is enough, and spares 32 kB.
         .env(
             "CFLAGS",
-            env::var("CFLAGS").unwrap_or_default() + " -DHUF_FORCE_DECOMPRESS_X1",
+            env::var("CFLAGS").unwrap_or_default()
+                + " -DHUF_FORCE_DECOMPRESS_X1 -DZSTD_FORCE_DECOMPRESS_SEQUENCES_SHORT",
         )
         .env("CARGO_BUILD_BUILD_DIR", &directory)
         // Under clippy, the agent would be linted and built a second time.

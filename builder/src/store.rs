@@ -158,11 +158,11 @@ impl Store {
             .with_context(|| format!("writing in {}", self.root.display()))
     }
 
-    pub fn remember(&self, fact: Digest) -> io::Result<()> {
+    pub fn mark_verified(&self, fact: Digest) -> io::Result<()> {
         File::create(self.root.join(FACTS).join(fact.hex())).map(drop)
     }
 
-    pub fn remembers(&self, fact: Digest) -> bool {
+    pub fn is_verified(&self, fact: Digest) -> bool {
         let file = File::open(self.root.join(FACTS).join(fact.hex()));
         file.inspect(mark_used).is_ok()
     }

@@ -64,10 +64,10 @@ pub struct Addon {
     pub manifests: Vec<Pinned>,
     /// What its pod templates run. These and the mentions are noted so that checking the lock runs no program.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub images: Vec<Sighting>,
+    pub images: Vec<ImageReference>,
     /// What looks like an image elsewhere in it.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub mentions: Vec<Sighting>,
+    pub mentions: Vec<ImageReference>,
     /// What its CRDs add, as Helm's `--api-versions` takes it. Later charts may ask for these.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[serde(deserialize_with = "names::lines")]
@@ -102,7 +102,7 @@ pub struct Chart {
 /// An image's name, and the object of an add-on that has it.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case", deny_unknown_fields)]
-pub struct Sighting {
+pub struct ImageReference {
     #[serde(deserialize_with = "names::line")]
     pub image: String,
     #[serde(deserialize_with = "names::line")]

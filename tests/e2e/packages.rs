@@ -63,7 +63,9 @@ mod sweep {
         apply("--yes", "old.kb").success();
         inventory_of(&lab, &hosts[..1]);
         pretend(cp1, "rocky", "9.4");
-        apply("--dry-run", "old.kb").success().says("rising 1.9-1");
+        apply("--dry-run", "old.kb")
+            .success()
+            .says("rising 1:1.9-1");
         apply("--yes", "old.kb").success();
 
         let rises = "rising 1:1.9-1 → 1:1.10-1";

@@ -37,7 +37,7 @@ pub struct Access<'a> {
 pub struct Fleet<'a> {
     pub hosts: Vec<ObservedHost>,
     /// In the order of `hosts`.
-    connections: Vec<Line>,
+    connections: Vec<HostConnection>,
 
     pub absent: Vec<Absent<'a>>,
     /// Hosts that answered and turned kbundle away, or are not what the inventory says.
@@ -48,7 +48,7 @@ pub struct Fleet<'a> {
 }
 
 /// A run reboots a host at most once.
-struct Line {
+struct HostConnection {
     first: Connection,
     after_reboot: OnceCell<Connection>,
 }
@@ -153,7 +153,7 @@ impl<'a> Fleet<'a> {
                         fleet.misdescribe(identity::moved_directories(&observed));
                     }
                     fleet.hosts.push(observed);
-                    fleet.connections.push(Line {
+                    fleet.connections.push(HostConnection {
                         first: connection,
                         after_reboot: OnceCell::new(),
                     });
@@ -230,7 +230,7 @@ impl<'a> Fleet<'a> {
             connection.close().await;
             return Err("it has not gone down".to_owned());
         }
-        hold(&connection.agent, &lock_holder())
+        acquire_lock(&connection.agent, &lock_holder())
             .await
             .map_err(failed)?
             .map_err(cause)?;
@@ -276,7 +276,8 @@ impl<'a> Fleet<'a> {
     }
 
     pub async fn close(self) {
-        let latest = |line: Line| line.after_reboot.into_inner().unwrap_or(line.first).close();
+        let latest =
+            |line: HostConnection| line.after_reboot.into_inner().unwrap_or(line.first).close();
         join_all(self.connections.into_iter().map(latest)).await;
     }
 }
@@ -325,7 +326,7 @@ async fn observe(
         false => Denial::refused(format!("{error:#}"), "put that right on the host"),
     };
     if let Some(holder) = lock_holder.filter(|_| host.managed) {
-        hold(agent, holder).await.map_err(failed)??;
+        acquire_lock(agent, holder).await.map_err(failed)??;
     }
     let facts = agent
         .call(facts_request(host, access.inventory))
@@ -358,7 +359,7 @@ fn lock_holder() -> String {
     format!("{user} (process {}), since {now}", std::process::id())
 }
 
-async fn hold(agent: &Agent, holder: &str) -> Result<Result<(), Denial>> {
+async fn acquire_lock(agent: &Agent, holder: &str) -> Result<Result<(), Denial>> {
     let mut other = None;
     // The agent of a run that has just been killed takes a moment to notice, and the host's own service gets five minutes.
     for round in 0..1500 {

@@ -22,6 +22,7 @@ mod wait;
 
 pub use backup::Backup;
 pub use bundle_source::MediaCheck;
+pub use commands::apply::Goal;
 pub use commands::{
     apply::{Options, Origin, apply},
     backup::Summary,
@@ -46,7 +47,7 @@ pub use fleet::Access;
 pub use kbundle_planner::{
     Problem,
     diff::bundle::BundleInUse,
-    model::{Certificate, Goal},
+    model::Certificate,
     plan::{
         StepSummary,
         access::{ROLES, UserName},

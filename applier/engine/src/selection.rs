@@ -13,18 +13,17 @@ pub struct Selection {
     only: Option<Vec<String>>,
 }
 
-/// `node` is the name that the host reported, once it is known.
+/// Whether `who` is the host's name or address. `node` is the name that the host reported, once it is known.
+pub fn is_called(who: &str, host: &Host, node: Option<&str>) -> bool {
+    let address = host.address.as_ref().map(|address| &*address.host);
+    [Some(&*host.label()), node, address]
+        .into_iter()
+        .flatten()
+        .any(|name| name.eq_ignore_ascii_case(who))
+}
+
 fn means(who: &str, host: &Host, node: Option<&str>) -> bool {
-    let address = host.address.as_ref();
-    let names = [
-        Some(&*host.label()),
-        node,
-        address.map(|address| &*address.host),
-    ]
-    .into_iter()
-    .flatten()
-    .any(|name| name.eq_ignore_ascii_case(who));
-    names
+    is_called(who, host, node)
         || host.groups.iter().any(|group| group == who)
         || Role::try_from(who.to_owned()) == Ok(host.role)
 }

@@ -7,6 +7,7 @@
     allow(clippy::disallowed_methods, reason = "tests read their input")
 )]
 
+pub mod addons;
 pub mod checks;
 pub mod diff;
 pub mod kube;

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use crate::{
     BackupPiece, Containerd, DataDirs, Drift, Facts, Generation, HostFile, ImageSet, Membership,
     NewMember, Packages, Part, PartKind, Printed, RunRecord, Secret, Share, StoredFile, Unfinished,
-    backup::{Kept, Made, Occasion},
+    backup::{BackupReason, NewBackup, StoredBackup},
 };
 
 pub trait Call: Into<Request> {
@@ -139,7 +139,7 @@ ConnectFromProbe { name: String, targets: Vec<SocketAddr> } -> Result<(), String
 /// Asks the name servers of the probe's pod for a host's addresses, from inside it.
 ResolveInProbe { name: String, host: String, ipv6: bool } -> Result<Vec<IpAddr>, String>;
 EndProbe { name: String } -> ();
-/// The one that the runtime uses.
+/// The first CNI configuration by name, which the runtime uses.
 FirstCniConfig { directory: PathBuf } -> Option<PathBuf>;
 
 /// Takes the host's lock for the life of the agent, or says who has it.
@@ -265,7 +265,7 @@ MoveNode { to: IpAddr } -> ();
 // Backups and etcd's upkeep
 MakeBackup {
     /// `None` for one that is fetched and dropped. The next replaces it.
-    occasion: Option<Occasion>,
+    reason: Option<BackupReason>,
     /// `None` is the store.
     directory: Option<PathBuf>,
     /// Those of all control planes. With `None`, the host finds its own.
@@ -275,9 +275,9 @@ MakeBackup {
     files: BTreeMap<String, Secret>,
     /// With this, it needs no quorum. A member that does not answer is read through a copy of its data.
     salvage: Option<Containerd>,
-} -> Made;
+} -> NewBackup;
 /// Those of this node, oldest first. A host that is in no cluster lists those of any cluster's ID.
-ListBackups { directory: Option<PathBuf>, cluster: String, node: String } -> Vec<Kept>;
+ListBackups { directory: Option<PathBuf>, cluster: String, node: String } -> Vec<StoredBackup>;
 ReadBackup { path: PathBuf, offset: u64, length: u64 } -> BackupPiece;
 /// Removes the one that was made to be fetched.
 DropBackup {} -> ();

@@ -42,7 +42,7 @@ pub struct Vitals {
     /// A CoreDNS runs here that has none of the name servers that pods get now.
     pub dns_is_stale: bool,
     /// The jobs that its maintenance service cannot get done, and why.
-    pub setbacks: Vec<(crate::Job, String)>,
+    pub failed_jobs: Vec<(crate::Job, String)>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]

@@ -46,5 +46,11 @@ pub use static_pod::*;
 pub use stored::*;
 pub use unfinished::Unfinished;
 
+/// kubeadm's name for a cluster that is given none.
+pub const DEFAULT_CLUSTER_NAME: &str = "kubernetes";
+/// The default pod network's.
+pub const BRIDGE: &str = "cni0";
+pub const KUBELET_PORT: u16 = 10250;
+
 /// It stands in every agent's file, where kbundle can look for it without running a foreign program.
 pub const RELEASE: &str = concat!("(of kbundle ", env!("CARGO_PKG_VERSION"), ")");

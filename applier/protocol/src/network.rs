@@ -45,7 +45,7 @@ impl InterfaceAddress {
 
     /// Whether it is on one of the site's networks, and not on one of the cluster's.
     pub fn is_the_sites(&self) -> bool {
-        self.is_routable() && !["cni0", "kube-ipvs0"].contains(&&*self.interface)
+        self.is_routable() && ![crate::BRIDGE, "kube-ipvs0"].contains(&&*self.interface)
     }
 }
 

@@ -2,6 +2,8 @@
 
 /// The receipt and, unless the inventory moves it, the store.
 pub const STATE: &str = "/var/lib/kbundle";
+/// Below the store's directory.
+pub const STORE: &str = "store-v1";
 /// Programs live apart from the store: hardened sites mount `/var` noexec.
 pub const PROGRAMS: &str = "/opt/kbundle";
 /// The generation in use.
@@ -25,7 +27,7 @@ pub const API_NAME: &str = "/etc/kbundle/api-name.json";
 pub const MAINTENANCE: &str = "/etc/kbundle/maintenance.json";
 pub const POD_ROUTES: &str = "/etc/kbundle/pod-routes.json";
 pub const NODE_ADDRESSES: &str = "/etc/kbundle/node-addresses.json";
-/// Who may connect to pods besides those.
+/// The ranges, besides pods and nodes, that may connect to pods.
 pub const POD_SOURCES: &str = "/etc/kbundle/pod-sources.json";
 /// A link to etcd's database, once the host has joined. While it dangles, the kubelet does not run.
 pub const ETCD_GUARD: &str = "/etc/kbundle/etcd-database";
@@ -50,6 +52,19 @@ pub const REGISTRY_HOSTS: &str = "/etc/containerd/certs.d";
 pub const CONTAINERD_UNIT: &str = "/etc/systemd/system/containerd.service";
 
 pub const KUBERNETES: &str = "/etc/kubernetes";
+pub const MANIFESTS: &str = "/etc/kubernetes/manifests";
+pub const PKI: &str = "/etc/kubernetes/pki";
+pub const CLUSTER_CA_KEY: &str = "/etc/kubernetes/pki/ca.key";
+/// kubeadm writes here, whichever directory the kubelet has for its data.
+pub const KUBELET: &str = "/var/lib/kubelet";
+pub const KUBEADM_KUBELET_CONFIG: &str = "/var/lib/kubelet/config.yaml";
+pub const KUBEADM_FLAGS: &str = "/var/lib/kubelet/kubeadm-flags.env";
+/// The default for etcd's data.
+pub const ETCD_DATA: &str = "/var/lib/etcd";
+/// The default for CNI's configurations.
+pub const CNI_CONFIGS: &str = "/etc/cni/net.d";
+/// Among those.
+pub const POD_NETWORK_CONFIG: &str = "10-kbundle.conflist";
 pub const ROOT_KUBECONFIG: &str = "/root/.kube/config";
 /// Keeps the directory of static pods on a worker.
 pub const MANIFESTS_KEEPER: &str = "/etc/kubernetes/manifests/.kubelet-keep";
@@ -71,7 +86,7 @@ pub const COMPONENTS: [&str; 4] = [
 
 /// The static pod of one of the [`COMPONENTS`].
 pub fn manifest(component: &str) -> std::path::PathBuf {
-    format!("{KUBERNETES}/manifests/{component}.yaml").into()
+    format!("{MANIFESTS}/{component}.yaml").into()
 }
 
 /// The certificates and keys that kubeadm makes.
@@ -90,9 +105,9 @@ pub fn pki_files() -> impl Iterator<Item = String> {
         // Last, because it shows which cluster a half-cleaned host was in.
         "ca",
     ];
-    names.into_iter().flat_map(|name| {
-        ["key", "pub", "crt"].map(|ending| format!("{KUBERNETES}/pki/{name}.{ending}"))
-    })
+    names
+        .into_iter()
+        .flat_map(|name| ["key", "pub", "crt"].map(|ending| format!("{PKI}/{name}.{ending}")))
 }
 
 /// Those that kubeadm and the kubelet write.

@@ -69,7 +69,7 @@ impl Builder<'_> {
         }
         let program =
             Program::named(&binary.name).context("this kbundle does not know that program")?;
-        let download = self.obtain(
+        let download = self.fetch_url_or_file(
             manifest,
             &binary.source,
             Expected::Pinned(binary.blob()),

@@ -7,6 +7,7 @@ use std::{
 
 use anyhow::{Context, Result, anyhow};
 use kbundle_bundles::{Artifact, Blob};
+use kbundle_manifests::manifest::Location;
 use kbundle_manifests::{Source, manifest::ready_values};
 
 use super::{chart, download::Expected, tools};
@@ -27,7 +28,7 @@ pub enum Reading {
 
 impl Builder<'_> {
     /// A path in `source` is relative to `manifest`.
-    pub(crate) fn bring(
+    pub(crate) fn fetch_source(
         &self,
         manifest: &Source,
         source: &str,
@@ -84,7 +85,7 @@ impl Builder<'_> {
                     written,
                 )
             }
-            _ => self.obtain(manifest, source, expected, label),
+            _ => self.fetch_url_or_file(manifest, source, expected, label),
         }
     }
 
@@ -99,7 +100,7 @@ impl Builder<'_> {
                 Artifact::Addon(_) | Artifact::Hook(_) => Reading::Text,
                 _ => Reading::Bytes,
             };
-            self.bring(manifest, &pin.source, reading, Expected::Pinned(pin.blob()))
+            self.fetch_source(manifest, &pin.source, reading, Expected::Pinned(pin.blob()))
         })
         .map(drop)
     }
@@ -111,5 +112,33 @@ impl Builder<'_> {
 
     pub(crate) fn stored_file(&self, blob: Blob) -> Result<File> {
         Ok(self.store.reader(blob.digest)?)
+    }
+}
+
+impl Builder<'_> {
+    /// Brings a URL or a file into the store, byte for byte. A path in `source` is relative to `manifest`.
+    pub(crate) fn fetch_url_or_file(
+        &self,
+        manifest: &Source,
+        source: &str,
+        expected: Expected,
+        label: &str,
+    ) -> Result<Blob> {
+        match Location::parse(source).map_err(anyhow::Error::msg)? {
+            Location::Url(url) => self.download(&self.network.get(url), expected, label),
+            Location::File(written) => {
+                let path = manifest.resolve(written);
+                let open = || {
+                    let shown = path.display();
+                    anyhow::ensure!(
+                        !path.is_dir(),
+                        "{shown} is a directory; name a file, with an entry for each one that is needed"
+                    );
+                    File::open(&path).with_context(|| format!("can't read {shown}"))
+                };
+                self.copy_in(open, expected, written)
+            }
+            Location::Images(_) => anyhow::bail!("{source} is not a URL or a file"),
+        }
     }
 }

@@ -120,13 +120,13 @@ pub fn unpack(
             digest: blob.digest,
         });
     }
-    store.remember(fact(program, platform, download, &installed))?;
+    store.mark_verified(fact(program, platform, download, &installed))?;
     Ok(installed)
 }
 
 /// Whether [`unpack`] has already found these very files in this download.
 pub fn is_known(store: &Store, program: Program, binary: &Binary) -> bool {
-    store.remembers(fact(program, binary.platform, binary.blob(), &binary.files))
+    store.is_verified(fact(program, binary.platform, binary.blob(), &binary.files))
 }
 
 fn fact(program: Program, platform: Platform, download: Blob, files: &[InstalledFile]) -> Digest {

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use kbundle_addons::{
     ClusterFacts, Document, Found, ObjectName, answers, apis, documents, helm, operators,
 };
-use kbundle_bundles::{Addon, Artifact, Binary, Chart, Pinned, Sighting};
+use kbundle_bundles::{Addon, Artifact, Binary, Chart, ImageReference, Pinned};
 use kbundle_manifests::manifest::{AddonRequest, ChartRequest, Program};
 use semver::Version;
 
@@ -175,7 +175,7 @@ impl Resolver<'_> {
         self.may_pin([format!("the chart {name}")])?;
         let (source, expected) = self.builder.locate_chart(repository, name, version)?;
         if self.builder.is_mirrored_repository(repository) {
-            self.note_hearsay(addon.to_owned());
+            self.note_mirror_only_pin(addon.to_owned());
         }
         kbundle_bundles::names::LINE
             .check(&source)
@@ -186,7 +186,7 @@ impl Resolver<'_> {
         );
         let blob = self
             .builder
-            .bring(&self.manifest.source, &source, Reading::Bytes, expected)
+            .fetch_source(&self.manifest.source, &source, Reading::Bytes, expected)
             .map_err(|error| match error.is::<WrongChecksum>() && !source.starts_with("oci:") {
                 true => anyhow!("{error:#}; if the index is out of date, pin the archive as it is with chart = \"{source}\""),
                 false => error,
@@ -265,7 +265,7 @@ impl Resolver<'_> {
 pub(super) fn check_mentions(addons: &[Addon], bundled: &[String]) -> Result<()> {
     let (mut undecided, mut seen) = (String::new(), BTreeSet::new());
     for addon in addons {
-        for mention @ Sighting { image, place, .. } in &addon.mentions {
+        for mention @ ImageReference { image, place, .. } in &addon.mentions {
             if !bundled.iter().any(|it| answers(mention, it)) && seen.insert(image) {
                 // Pasted as it is, a name that lacks its end must fail, and not stand for `latest`.
                 let (end, advice) = operators::missing_part(mention).unwrap_or_default();

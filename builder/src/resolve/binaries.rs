@@ -6,12 +6,9 @@ use std::{
     os::unix::fs::PermissionsExt,
 };
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use kbundle_bundles::{Audience, Binary, Blob, Digest, Platform};
-use kbundle_manifests::{
-    Source,
-    manifest::{Location, Program, expand},
-};
+use kbundle_manifests::manifest::{Location, Program, expand};
 use semver::Version;
 use tempfile::TempPath;
 
@@ -172,7 +169,7 @@ impl Resolver<'_> {
                 let name = source.rsplit('/').next().unwrap_or_default();
                 let digest = programs::find_checksum(&network.text(url)?, name);
                 if network.is_mirrored(url) {
-                    self.note_hearsay(program.to_string());
+                    self.note_mirror_only_pin(program.to_string());
                 }
                 let digest =
                     digest.with_context(|| format!("{url} holds no SHA-256 for {name}"))?;
@@ -181,9 +178,12 @@ impl Resolver<'_> {
             Trust::Manifest(digest) => Expected::Checksum(*digest, "the manifest's sha256"),
             Trust::FirstUse => Expected::Nothing,
         };
-        let download =
-            self.builder
-                .obtain(&self.manifest.source, source, expected, program.name())?;
+        let download = self.builder.fetch_url_or_file(
+            &self.manifest.source,
+            source,
+            expected,
+            program.name(),
+        )?;
         if let (Trust::FirstUse, Ok(Location::Url(_))) = (trust, Location::parse(source)) {
             observer.warn(&format!(
                 "nothing vouches for {source}, so it is pinned as found; `sha256` in [sources] would"
@@ -203,34 +203,6 @@ impl Resolver<'_> {
             files: programs::unpack(store, *program, *platform, download)
                 .with_context(|| source.clone())?,
         })
-    }
-}
-
-impl Builder<'_> {
-    /// Brings a program's download into the store. A path in `source` is relative to `manifest`.
-    pub(crate) fn obtain(
-        &self,
-        manifest: &Source,
-        source: &str,
-        expected: Expected,
-        label: &str,
-    ) -> Result<Blob> {
-        match Location::parse(source).map_err(anyhow::Error::msg)? {
-            Location::Url(url) => self.download(&self.network.get(url), expected, label),
-            Location::File(written) => {
-                let path = manifest.resolve(written);
-                let open = || {
-                    let shown = path.display();
-                    anyhow::ensure!(
-                        !path.is_dir(),
-                        "{shown} is a directory; name a file, with an entry for each one that is needed"
-                    );
-                    File::open(&path).with_context(|| format!("can't read {shown}"))
-                };
-                self.copy_in(open, expected, written)
-            }
-            Location::Images(_) => bail!("{source} is not a URL or a file"),
-        }
     }
 }
 

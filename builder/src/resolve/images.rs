@@ -296,7 +296,7 @@ impl Resolver<'_> {
             platform,
         )?;
         if by_tag && source.is_mirror() {
-            self.note_hearsay(request.name.to_string());
+            self.note_mirror_only_pin(request.name.to_string());
         }
         Ok(Image {
             from,

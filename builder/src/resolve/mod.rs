@@ -69,7 +69,7 @@ pub struct Resolver<'a> {
     pins: &'a Pins,
     layouts: Layouts,
     /// The new pins that only a mirror vouches for.
-    hearsay: Mutex<BTreeSet<String>>,
+    mirror_only_pins: Mutex<BTreeSet<String>>,
     /// One copy that can run, for all charts.
     helm: std::sync::OnceLock<tempfile::TempPath>,
 }
@@ -82,7 +82,7 @@ impl Builder<'_> {
             old,
             pins,
             layouts: Layouts::default(),
-            hearsay: Mutex::default(),
+            mirror_only_pins: Mutex::default(),
             helm: Default::default(),
         };
         resolver.check_names()?;
@@ -119,12 +119,12 @@ impl Builder<'_> {
             return Err(Stale(diff(old, &lock).iter().map(ToString::to_string).collect()).into());
         }
 
-        let hearsay = resolver
-            .hearsay
+        let mirror_only_pins = resolver
+            .mirror_only_pins
             .into_inner()
             .unwrap_or_else(PoisonError::into_inner);
-        if !hearsay.is_empty() {
-            let mut names = Vec::from_iter(hearsay);
+        if !mirror_only_pins.is_empty() {
+            let mut names = Vec::from_iter(mirror_only_pins);
             if names.len() > 20 {
                 let more = names.split_off(20).len();
                 names.push(format!("and {more} more"));
@@ -172,8 +172,8 @@ impl Resolver<'_> {
         Ok(())
     }
 
-    fn note_hearsay(&self, name: String) {
-        self.hearsay
+    fn note_mirror_only_pin(&self, name: String) {
+        self.mirror_only_pins
             .lock()
             .unwrap_or_else(PoisonError::into_inner)
             .insert(name);

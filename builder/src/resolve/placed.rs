@@ -27,11 +27,11 @@ impl Resolver<'_> {
             }
         }
         if self.builder.network.is_mirrored(source) {
-            self.note_hearsay(owner.to_owned());
+            self.note_mirror_only_pin(owner.to_owned());
         }
-        let blob = self
-            .builder
-            .bring(&self.manifest.source, source, reading, Expected::Nothing)?;
+        let blob =
+            self.builder
+                .fetch_source(&self.manifest.source, source, reading, Expected::Nothing)?;
         Ok(Pinned::new(source.to_owned(), blob))
     }
 

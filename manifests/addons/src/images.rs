@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Result, anyhow};
-use kbundle_bundles::{Sighting, printable};
+use kbundle_bundles::{ImageReference, printable};
 use kbundle_manifests::manifest::ImageName;
 use serde_json::Value;
 
@@ -18,9 +18,9 @@ const CONTAINER_LISTS: [&str; 3] = ["containers", "initContainers", "ephemeralCo
 #[derive(Debug, Default)]
 pub struct Found {
     /// In pod templates.
-    pub images: Vec<Sighting>,
+    pub images: Vec<ImageReference>,
     /// Anywhere else. One that may be only part of a name has no tag.
-    pub mentions: Vec<Sighting>,
+    pub mentions: Vec<ImageReference>,
     pub pulls: BTreeSet<Pull>,
 }
 
@@ -104,7 +104,7 @@ impl Found {
         let list = |found: BTreeMap<_, _>| {
             found
                 .into_iter()
-                .map(|(image, (place, os_suffix))| Sighting {
+                .map(|(image, (place, os_suffix))| ImageReference {
                     image,
                     place,
                     os_suffix,
@@ -181,7 +181,7 @@ pub fn names_image(name: &str, image: &str) -> bool {
 }
 
 /// Whether `image` is the one that was sighted.
-pub fn answers(sighting: &Sighting, image: &str) -> bool {
+pub fn answers(sighting: &ImageReference, image: &str) -> bool {
     const SYSTEMS: [&str; 9] = [
         "amzn", "centos", "debian", "flatcar", "rhcos", "rhel", "rocky", "sles", "ubuntu",
     ];

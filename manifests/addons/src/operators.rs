@@ -1,6 +1,6 @@
 //! Operators that have the names of their images compiled in.
 
-use kbundle_bundles::{Addon, Sighting};
+use kbundle_bundles::{Addon, ImageReference};
 use kbundle_manifests::manifest::ImageName;
 use semver::Version;
 
@@ -78,7 +78,7 @@ const ON_REQUEST: [(&str, &str); 5] = [
 
 /// A warning for each operator that has further images compiled in, which most sites never use.
 pub fn on_request(found: &Found) -> Vec<String> {
-    let warning = |sighting: &Sighting| {
+    let warning = |sighting: &ImageReference| {
         let repository = sighting.image.parse::<ImageName>().ok()?.repository;
         let (_, images) = ON_REQUEST
             .iter()
@@ -91,7 +91,7 @@ pub fn on_request(found: &Found) -> Vec<String> {
 }
 
 /// What the add-on's operators start. Where this release does not know a tag, the name has none.
-pub fn started(addon: &Addon, found: &Found) -> Vec<Sighting> {
+pub fn started(addon: &Addon, found: &Found) -> Vec<ImageReference> {
     let mut all = Vec::new();
     for operator in found
         .images
@@ -110,7 +110,7 @@ pub fn started(addon: &Addon, found: &Found) -> Vec<Sighting> {
             continue;
         };
         let place = format!("compiled into {repository}");
-        all.extend(images.into_iter().map(|image| Sighting {
+        all.extend(images.into_iter().map(|image| ImageReference {
             image,
             place: place.clone(),
             os_suffix: false,
@@ -181,7 +181,7 @@ fn cloudnative_pg(operator: &str) -> Vec<String> {
 
 /// A warning if an operator is given a resource, and nothing says which images it starts for that.
 pub fn doubt(documents: &[Document], found: &Found) -> Option<String> {
-    let is_operator = |it: &&Sighting| {
+    let is_operator = |it: &&ImageReference| {
         it.image
             .rsplit('/')
             .next()
@@ -202,7 +202,7 @@ pub fn doubt(documents: &[Document], found: &Found) -> Option<String> {
 }
 
 /// A stand-in for what a mention lacks to be an image's whole name, and advice on it.
-pub fn missing_part(mention: &Sighting) -> Option<(&'static str, &'static str)> {
+pub fn missing_part(mention: &ImageReference) -> Option<(&'static str, &'static str)> {
     let drivers = [
         "/nvidia/driver:",
         "/nvidia-fs:",

@@ -11,7 +11,7 @@ fn found(kind: &str, spec: Value) -> Found {
     .unwrap()
 }
 
-fn names(sightings: &[kbundle_bundles::Sighting]) -> Vec<&str> {
+fn names(sightings: &[kbundle_bundles::ImageReference]) -> Vec<&str> {
     sightings
         .iter()
         .map(|it| {

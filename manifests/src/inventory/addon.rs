@@ -15,7 +15,7 @@ use super::{
     Password,
     cluster::read,
     ssh,
-    upgrade::{Length, or_minutes},
+    upgrade::{DurationSetting, or_minutes},
 };
 use crate::{Error, Source, schema::shapes};
 
@@ -83,7 +83,7 @@ pub(super) struct Table {
     hold: bool,
     /// Such as "90s" or "10m".
     #[schemars(with = "Option<String>")]
-    timeout: Option<Length>,
+    timeout: Option<DurationSetting>,
     #[schemars(with = "Option<String>")]
     values_file: Option<Spanned<PathBuf>>,
     /// These outrank the bundle's values.

@@ -7,7 +7,7 @@ use serde::Deserialize;
 
 use super::{
     HostPath,
-    upgrade::{Length, or_minutes},
+    upgrade::{DurationSetting, or_minutes},
 };
 
 #[derive(Debug, Clone)]
@@ -26,7 +26,7 @@ pub struct Backups {
 pub(super) struct Table {
     /// The time between a control plane's own backups, such as "6h".
     #[schemars(with = "Option<String>")]
-    interval: Option<Length>,
+    interval: Option<DurationSetting>,
     /// How many of those each keeps.
     keep: Option<usize>,
     /// Where each keeps them.

@@ -52,10 +52,10 @@ pub(super) struct Table {
     batch: Option<NonZeroUsize>,
     /// Such as "90s" or "10m".
     #[schemars(with = "Option<String>")]
-    drain_timeout: Option<Length>,
+    drain_timeout: Option<DurationSetting>,
     /// Such as "90s" or "10m".
     #[schemars(with = "Option<String>")]
-    return_timeout: Option<Length>,
+    return_timeout: Option<DurationSetting>,
     /// Earlier bundles that each host keeps.
     keep: Option<usize>,
     before_drain: Option<HookTable>,
@@ -75,14 +75,14 @@ struct HookTable {
     on: HookPlace,
     /// Such as "90s" or "10m".
     #[schemars(with = "Option<String>")]
-    timeout: Option<Length>,
+    timeout: Option<DurationSetting>,
 }
 
 #[derive(Deserialize)]
 #[serde(try_from = "String")]
-pub(super) struct Length(Duration);
+pub(super) struct DurationSetting(Duration);
 
-impl TryFrom<String> for Length {
+impl TryFrom<String> for DurationSetting {
     type Error = String;
 
     fn try_from(text: String) -> Result<Self, String> {
@@ -96,7 +96,7 @@ impl TryFrom<String> for Length {
     }
 }
 
-pub(super) fn or_minutes(length: Option<Length>, minutes: u64) -> Duration {
+pub(super) fn or_minutes(length: Option<DurationSetting>, minutes: u64) -> Duration {
     length.map_or(Duration::from_secs(60 * minutes), |length| length.0)
 }
 

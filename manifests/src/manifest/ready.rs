@@ -228,6 +228,9 @@ mod tests {
             ))
             .short()
         };
-        assert_eq!(ALL.each_ref().map(line).join(" "), "9b7f9ea8cbb3 d7a17318c907 7e8b45d7f5ea 4cfa3f39fba5 539b163366cb ebdb4a9057e0 0a2c013e19fa 689e83465d35 db2b951f7f42");
+        assert_eq!(
+            ALL.each_ref().map(line).join(" "),
+            "9b7f9ea8cbb3 d7a17318c907 7e8b45d7f5ea 4cfa3f39fba5 539b163366cb ebdb4a9057e0 0a2c013e19fa 689e83465d35 db2b951f7f42"
+        );
     }
 }

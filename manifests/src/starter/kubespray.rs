@@ -64,7 +64,7 @@ pub fn convert(mut inventory: Inventory, source: &Source) -> Result<Draft, Error
         match Some(at) == first {
             true => cluster(&mut draft, &mut host.variables),
             false if roles.control_plane || roles.worker => {
-                leave_dissent(&mut draft, &mut host.variables, &leader)
+                report_differing_variables(&mut draft, &mut host.variables, &leader)
             }
             false => cluster(&mut Draft::default(), &mut host.variables),
         }
@@ -103,7 +103,7 @@ fn shares(leader: &Host, key: &str, variable: &Tree) -> bool {
 }
 
 /// Takes a host's variables for the cluster, and lists those that are not the first control plane's.
-fn leave_dissent(draft: &mut Draft, variables: &mut Tree, leader: &Host) {
+fn report_differing_variables(draft: &mut Draft, variables: &mut Tree, leader: &Host) {
     let given = variables.entries();
     cluster(&mut Draft::default(), variables);
     for ((key, given), (_, rest)) in given.into_iter().zip(variables.entries()) {

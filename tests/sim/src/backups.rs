@@ -8,7 +8,7 @@ use std::{
 use kbundle_bundles::{Blob, Digest};
 use kbundle_protocol::{
     MakeBackup, RestoreEtcd, Stage, Unfinished,
-    backup::{Kept, Made, Name, NeededFiles, Saved, Writer},
+    backup::{Name, NeededFiles, NewBackup, Saved, StoredBackup, Writer},
 };
 use serde_json::Value;
 
@@ -22,7 +22,7 @@ use crate::{
 pub const IN_TRANSIT: &str = "in-transit";
 
 impl World {
-    pub(crate) fn make_backup(&mut self, index: usize, call: MakeBackup) -> Result<Made> {
+    pub(crate) fn make_backup(&mut self, index: usize, call: MakeBackup) -> Result<NewBackup> {
         let time = SystemTime::UNIX_EPOCH + Duration::from_secs(self.unique());
         let host = &self.hosts[index];
         let own = call.salvage.as_ref().and(host.etcd).map(|it| it.cluster);
@@ -75,19 +75,19 @@ impl World {
         let mut writer = Writer::begin(&mut bytes, &saved, &files, snapshot.len() as u64).unwrap();
         writer.write(&snapshot).unwrap();
         writer.finish().unwrap();
-        let name = |occasion| {
+        let name = |reason| {
             Name {
                 cluster: saved.cluster.clone(),
                 node: host.name.clone(),
                 time,
                 id: String::new(),
                 revision: store.revision(),
-                occasion,
+                reason,
             }
             .to_string()
         };
-        let made = Made {
-            path: call.occasion.map_or(IN_TRANSIT.to_owned(), name).into(),
+        let made = NewBackup {
+            path: call.reason.map_or(IN_TRANSIT.to_owned(), name).into(),
             file: Blob::of(&bytes),
             snapshot: Blob::of(&snapshot),
             files: files.keys().map(PathBuf::from).collect(),
@@ -100,9 +100,9 @@ impl World {
         Ok(made)
     }
 
-    pub(crate) fn list_backups(&self, index: usize) -> Vec<Kept> {
+    pub(crate) fn list_backups(&self, index: usize) -> Vec<StoredBackup> {
         let kept = |path: &PathBuf| {
-            Some(Kept {
+            Some(StoredBackup {
                 // The service that would keep them fresh is not simulated.
                 name: Name {
                     time: SystemTime::now(),

@@ -50,7 +50,7 @@ pub fn read(host: &ControlPlane, etcd: &Etcd, call: &MakeBackup, now: SystemTime
             .membership
             .cluster_name()
             .or(config["clusterName"].as_str())
-            .unwrap_or("kubernetes")
+            .unwrap_or(kbundle_protocol::DEFAULT_CLUSTER_NAME)
             .to_owned(),
         cluster_id: Some(cluster_id(host)?),
         created: humantime::format_rfc3339_seconds(now).to_string(),

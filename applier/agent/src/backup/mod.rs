@@ -2,7 +2,7 @@
 
 mod copy;
 pub mod description;
-pub mod shelf;
+pub mod directory;
 
 use std::{
     collections::BTreeMap,
@@ -18,7 +18,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use kbundle_bundles::Hasher;
 use kbundle_protocol::{
     BackupPiece, MakeBackup, ReadBackup, Secret,
-    backup::{Contents, Made, NeededFiles, Saved, Writer},
+    backup::{Contents, NeededFiles, NewBackup, Saved, Writer},
 };
 
 use crate::{
@@ -27,14 +27,14 @@ use crate::{
     reset::mounts,
     store::Store,
 };
-use shelf::Shelf;
+use directory::BackupDirectory;
 
 /// Where a backup lies until it has been fetched.
 pub fn in_transit(store: &Store) -> PathBuf {
     store.backups().join(".in-transit")
 }
 
-pub fn make(store: &Store, call: MakeBackup) -> Result<Made> {
+pub fn make(store: &Store, call: MakeBackup) -> Result<NewBackup> {
     let (host, began) = (ControlPlane::find()?, SystemTime::now());
     let pod = host.etcd().context("it runs no etcd")?;
     let address = Etcd::own_address(pod)?;
@@ -56,11 +56,11 @@ pub fn make(store: &Store, call: MakeBackup) -> Result<Made> {
     let saved = description::read(&host, &etcd, &call, began)?;
     let files = read_files(&host, call.files)?;
 
-    let shelf = Shelf::of(store, call.directory, &host)?;
-    let (path, unchecked) = match &call.occasion {
-        Some(occasion) => (
-            shelf.path(began, revision, occasion.clone()),
-            shelf.unchecked(occasion),
+    let backups = BackupDirectory::of(store, call.directory, &host)?;
+    let (path, unchecked) = match &call.reason {
+        Some(reason) => (
+            backups.path(began, revision, reason.clone()),
+            backups.unchecked(reason),
         ),
         None => (in_transit(store), in_transit(store)),
     };
@@ -79,10 +79,10 @@ pub fn make(store: &Store, call: MakeBackup) -> Result<Made> {
     let (contents, file) = finish()
         .inspect_err(|_| _ = fs::remove_file(&unchecked))
         .with_context(|| format!("writing {}", path.display()))?;
-    if let Some(occasion) = call.occasion.as_ref().filter(|it| !shelf::is_regular(it)) {
-        shelf.prune(occasion, shelf::SPECIAL)?;
+    if let Some(reason) = call.reason.as_ref().filter(|it| !directory::is_regular(it)) {
+        backups.prune(reason, directory::SPECIAL)?;
     }
-    Ok(Made {
+    Ok(NewBackup {
         path,
         file,
         saved,

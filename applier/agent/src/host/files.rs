@@ -77,7 +77,8 @@ pub fn link(path: &Path, target: &Path) -> Result<()> {
     replace(path, |temporary| symlink(target, temporary))
 }
 
-const UNFINISHED: &str = ".kbundle-new";
+/// Ends the name of a file that is being written.
+pub const UNFINISHED: &str = ".kbundle-new";
 
 fn replace(path: &Path, make: impl FnOnce(&Path) -> io::Result<()>) -> Result<()> {
     let directory = path.parent().unwrap_or(path);

@@ -139,7 +139,7 @@ pub fn held(set: &ImageSet) -> Result<BTreeSet<String>> {
 
 /// Takes these names out of containerd and the list. Containers keep running, and the kubelet collects the images later.
 pub fn untag(store: &Store, socket: &Path, names: &[String]) -> Result<()> {
-    let _turn = take_turn(store)?;
+    let _turn = lock_images(store)?;
     let mut names = names.to_vec();
     if let Some(mut set) = files::read_unless_damaged::<ImageSet>(&store.image_list())? {
         let gone = Vec::from_iter(
@@ -163,7 +163,7 @@ pub fn untag(store: &Store, socket: &Path, names: &[String]) -> Result<()> {
 /// Imports and pins the images that containerd lacks.
 /// An earlier bundle's images stay listed until they are collected: the node may still run them, or go back.
 pub fn import(store: &Store, mut set: ImageSet) -> Result<()> {
-    let _turn = take_turn(store)?;
+    let _turn = lock_images(store)?;
     import_lacking(store, &set)?;
     let taken: BTreeSet<_> = tree(set.images.iter().flat_map(|image| image.names.clone()));
     let mut displaced = BTreeSet::new();
@@ -221,7 +221,7 @@ pub fn retain(
     store: &Store,
     is_wanted: impl Fn(&HostImage) -> bool,
 ) -> Result<(Vec<HostImage>, Vec<HostImage>)> {
-    let _turn = take_turn(store)?;
+    let _turn = lock_images(store)?;
     let Some(mut set) = files::read_unless_damaged::<ImageSet>(&store.image_list())? else {
         return Ok(Default::default());
     };
@@ -248,7 +248,7 @@ pub fn retain(
 }
 
 pub fn restore(store: &Store) -> Result<()> {
-    let _turn = take_turn(store)?;
+    let _turn = lock_images(store)?;
     files::read_unless_damaged(&store.image_list())?
         .map_or(Ok(()), |set| import_lacking(store, &set))
 }
@@ -263,7 +263,7 @@ pub fn restore_listed(store: &Store, set: &ImageSet) -> Result<()> {
 }
 
 /// Held while images or their list change.
-fn take_turn(store: &Store) -> Result<File> {
+fn lock_images(store: &Store) -> Result<File> {
     store.create()?;
     let turn = File::open(store.root())?;
     turn.lock()?;

@@ -56,7 +56,7 @@ pub fn renewable() -> impl Iterator<Item = PathBuf> {
     present(&RENEWABLE).into_iter().map(|(_, path)| path)
 }
 
-/// That of the certificate which kubeadm made and which ends first. `None` if there is none that can be read.
+/// The validity of the kubeadm certificate that expires first. `None` if there is none that can be read.
 pub fn nearest_end() -> Option<Validity> {
     let (has_etcd, period) = (
         paths::manifest("etcd").exists(),

@@ -55,7 +55,7 @@ pub fn set_aside(store: &Store, dirs: &DataDirs) -> Result<PathBuf> {
     let mut bridges = receipt
         .paths
         .keys()
-        .filter(|path| path.ends_with("10-kbundle.conflist"));
+        .filter(|path| path.ends_with(paths::POD_NETWORK_CONFIG));
     bridges.try_for_each(|path| receipt::release(path))?;
     files::sync_system()?;
     receipt::update(|receipt| {

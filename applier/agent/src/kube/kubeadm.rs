@@ -2,7 +2,6 @@
 
 use std::{
     collections::BTreeMap,
-    os::unix::fs::{MetadataExt, PermissionsExt},
     path::{Path, PathBuf},
     sync::mpsc::{self, RecvTimeoutError},
     thread,
@@ -10,10 +9,11 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use kbundle_bundles::Digest;
+use kbundle_protocol::paths::KUBELET;
+use kbundle_protocol::paths::MANIFESTS;
+use kbundle_protocol::paths::PKI;
 use kbundle_protocol::{
-    DISCOVERY_FILE, Entry, Finished, Kubeadm, Leftover, Membership, Secret, Stage, StaticPod,
-    Unfinished, paths,
+    DISCOVERY_FILE, Entry, Finished, Kubeadm, Leftover, Secret, Stage, StaticPod, Unfinished, paths,
 };
 
 use crate::{
@@ -23,12 +23,9 @@ use crate::{
         systemd,
     },
     reset::node,
-    state::{baseline, receipt},
+    state::receipt,
 };
 
-const MANIFESTS: &str = "/etc/kubernetes/manifests";
-const PKI: &str = "/etc/kubernetes/pki";
-const KUBELET: &str = "/var/lib/kubelet";
 const KUBELET_PKI: &str = "/var/lib/kubelet/pki";
 
 pub fn run(generation: &Path, call: Kubeadm) -> Result<Finished> {
@@ -83,7 +80,7 @@ pub fn render_manifests(config: &Secret) -> Result<BTreeMap<String, StaticPod>> 
 }
 
 /// What lies in the directories that kubeadm writes to.
-fn output() -> impl Iterator<Item = PathBuf> {
+pub fn output() -> impl Iterator<Item = PathBuf> {
     let directories = [
         paths::KUBERNETES,
         MANIFESTS,
@@ -113,30 +110,6 @@ fn sync_output() -> Result<()> {
         }
     }
     Ok(())
-}
-
-pub fn record(membership: Membership) -> Result<()> {
-    receipt::update(|receipt| {
-        receipt.record(membership);
-        Ok(())
-    })
-}
-
-pub fn note_proven(proven: bool, cluster_id: Option<Digest>) -> Result<()> {
-    receipt::update(|receipt| {
-        receipt.proven = proven;
-        if let Some(membership) = &mut receipt.membership {
-            membership.cluster_id = cluster_id.or(membership.cluster_id);
-        }
-        Ok(())
-    })
-}
-
-pub fn note_settings(settings: BTreeMap<String, Digest>) -> Result<()> {
-    receipt::update(|receipt| {
-        receipt.settings = settings;
-        Ok(())
-    })
 }
 
 pub fn discard(leftover: &Leftover) -> Result<()> {
@@ -199,52 +172,4 @@ pub fn discard(leftover: &Leftover) -> Result<()> {
             files::remove(&data.join("member"))
         }
     }
-}
-
-pub fn restrict(etcd: Option<&Path>) -> Result<()> {
-    // A bundle's file keeps the mode that the manifest gives it.
-    let placed = receipt::read()?.files;
-    for path in output().filter(|path| path.is_file() && !placed.contains(path)) {
-        let restricted = files::if_present(std::fs::set_permissions(
-            &path,
-            PermissionsExt::from_mode(0o600),
-        ));
-        restricted.with_context(|| format!("restricting {}", path.display()))?;
-    }
-    etcd.map_or(Ok(()), |directory| entrust("etcd", directory))
-}
-
-fn entrust(user: &str, directory: &Path) -> Result<()> {
-    if command::run("id", &[user]).is_err() {
-        let flags = [
-            "--system",
-            "--user-group",
-            "--no-create-home",
-            "--shell",
-            "/sbin/nologin",
-            user,
-        ];
-        baseline::note_new_user(user)?;
-        command::run("useradd", &flags)?;
-    }
-    let id = |flag| anyhow::Ok(command::run("id", &[flag, user])?.trim().parse::<u32>()?);
-    hand_over(directory, id("-u")?, id("-g")?)
-        .with_context(|| format!("giving {} to {user}", directory.display()))
-}
-
-fn hand_over(path: &Path, user: u32, group: u32) -> std::io::Result<()> {
-    let Some(found) = files::if_present(path.symlink_metadata())? else {
-        return Ok(());
-    };
-    if (found.uid(), found.gid()) != (user, group) {
-        files::if_present(std::os::unix::fs::lchown(path, Some(user), Some(group)))?;
-    }
-    let inside = if found.is_dir() {
-        files::entries(path)
-    } else {
-        Vec::new()
-    };
-    inside
-        .iter()
-        .try_for_each(|path| hand_over(path, user, group))
 }

@@ -1,6 +1,7 @@
 //! The host's share of running Kubernetes.
 
 pub mod certificates;
+pub mod cis;
 pub mod client;
 pub mod components;
 pub mod control_plane;

@@ -16,7 +16,7 @@ pub fn read() -> Result<Vitals> {
         restricted: is_restricted(),
 
         api_version: ControlPlane::tag_of(
-            facts::components("/etc/kubernetes/manifests".as_ref()).get("kube-apiserver"),
+            facts::components(paths::MANIFESTS.as_ref()).get("kube-apiserver"),
         ),
         components: API_COMPONENTS
             .into_iter()
@@ -27,7 +27,7 @@ pub fn read() -> Result<Vitals> {
             .map_err(|error| format!("{error:#}"))
             .transpose(),
         dns_is_stale: facts::resolver::dns_is_stale(),
-        setbacks: crate::maintenance::setbacks(),
+        failed_jobs: crate::maintenance::failed_jobs(),
     })
 }
 

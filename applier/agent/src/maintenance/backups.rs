@@ -3,13 +3,13 @@
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use kbundle_protocol::{BackupPolicy, Maintenance, MakeBackup, backup::Occasion};
+use kbundle_protocol::{BackupPolicy, Maintenance, MakeBackup, backup::BackupReason};
 
 use super::{Outcome, host_lock};
 use crate::{
     backup::{
         self,
-        shelf::{Shelf, is_regular},
+        directory::{BackupDirectory, is_regular},
     },
     host::facts,
     kube::{control_plane::ControlPlane, etcd::Etcd},
@@ -21,13 +21,13 @@ pub fn attempt(store: &Store, settings: &Maintenance, host: &ControlPlane) -> Re
     let Some(pod) = host.etcd().filter(|_| policy.keep > 0) else {
         return Ok(Outcome::Settled);
     };
-    let shelf = Shelf::of(store, policy.directory.clone(), host)?;
-    let age = shelf
+    let backups = BackupDirectory::of(store, policy.directory.clone(), host)?;
+    let age = backups
         .list()?
         .last()
         .and_then(|it| it.name.time.elapsed().ok());
     if age.is_some_and(|age| age < Duration::from_secs(policy.interval)) {
-        return make_room(&shelf, policy, 0).map(|_| Outcome::Settled);
+        return make_room(&backups, policy, 0).map(|_| Outcome::Settled);
     }
     // It changes nothing, so it does not keep the lock.
     if host_lock()?.is_none() {
@@ -38,13 +38,13 @@ pub fn attempt(store: &Store, settings: &Maintenance, host: &ControlPlane) -> Re
         return Ok(Outcome::WaitsFor("its etcd member to have a quorum"));
     };
     ensure!(
-        make_room(&shelf, policy, status.bytes)?,
+        make_room(&backups, policy, status.bytes)?,
         "{} has no room for {} MB, above what the kubelet needs free",
-        shelf.directory.display(),
+        backups.directory.display(),
         status.bytes / 1_000_000
     );
     let call = MakeBackup {
-        occasion: Some(Occasion::Regular),
+        reason: Some(BackupReason::Regular),
         directory: policy.directory.clone(),
         edits: None,
         patches: settings.patches.clone(),
@@ -52,20 +52,20 @@ pub fn attempt(store: &Store, settings: &Maintenance, host: &ControlPlane) -> Re
         salvage: None,
     };
     eprintln!("wrote {}", backup::make(store, call)?.path.display());
-    shelf
-        .prune(&Occasion::Regular, policy.keep)
+    backups
+        .prune(&BackupReason::Regular, policy.keep)
         .map(|()| Outcome::Settled)
 }
 
 /// Deletes the oldest regular backups, but never the last, until `bytes` fit. Returns whether they do.
-fn make_room(shelf: &Shelf, policy: &BackupPolicy, bytes: u64) -> Result<bool> {
-    let mut count = shelf
+fn make_room(backups: &BackupDirectory, policy: &BackupPolicy, bytes: u64) -> Result<bool> {
+    let mut count = backups
         .list()?
         .iter()
-        .filter(|it| is_regular(&it.name.occasion))
+        .filter(|it| is_regular(&it.name.reason))
         .count();
     loop {
-        let space = facts::directory(shelf.directory.clone())?;
+        let space = facts::directory(backups.directory.clone())?;
         let is_here = |path| facts::directory(path).is_ok_and(|it| it.device == space.device);
         let is_watched = policy.watched.iter().cloned().any(is_here);
         // With a margin, so that the next image or log does not tip the node over.
@@ -79,6 +79,6 @@ fn make_room(shelf: &Shelf, policy: &BackupPolicy, bytes: u64) -> Result<bool> {
             return Ok(fits);
         }
         count -= 1;
-        shelf.prune(&Occasion::Regular, count)?;
+        backups.prune(&BackupReason::Regular, count)?;
     }
 }

@@ -56,7 +56,7 @@ fn setback_file(job: Job) -> PathBuf {
     Path::new(SETBACKS).join(job.to_string())
 }
 
-pub fn setbacks() -> Vec<(Job, String)> {
+pub fn failed_jobs() -> Vec<(Job, String)> {
     let read = |job| Some((job, fs::read_to_string(setback_file(job)).ok()?));
     [Job::Renewal, Job::Backup, Job::Defragmentation]
         .into_iter()

@@ -8,6 +8,7 @@ use std::{
 };
 
 use anyhow::{Result, bail, ensure};
+use kbundle_protocol::KUBELET_PORT;
 use kbundle_protocol::{
     API_COMPONENTS, Kubeadm, Maintenance, Pending, RestartKubelet, Server, paths,
 };
@@ -26,7 +27,6 @@ use crate::{
 };
 
 const TIME_LIMIT: Duration = Duration::from_secs(3);
-const KUBELET_PORT: u16 = 10250;
 /// Until the VIPs and the Service `kubernetes` lead to a server that has just turned ready.
 const SETTLING: Duration = Duration::from_secs(4);
 /// In the last of so many parts of their life, it waits for nothing.
@@ -184,7 +184,7 @@ fn renew(settings: &Maintenance, host: &ControlPlane) -> Result<()> {
     // etcd reads its certificates for each new connection.
     components::restart(&API_COMPONENTS)?;
     if was_restricted {
-        kubeadm::restrict(None)?;
+        crate::kube::cis::restrict(None)?;
     }
     renewal::note(None)
 }

@@ -4,6 +4,7 @@ use std::net::IpAddr;
 
 use anyhow::{Result, anyhow};
 use ipnet::{IpAdd, IpNet};
+use kbundle_protocol::BRIDGE;
 use kbundle_protocol::Network;
 
 use super::{
@@ -37,7 +38,6 @@ const GUARD: iptables::Chain = iptables::Chain {
     parent: "FORWARD",
     name: "KBUNDLE-PODS",
 };
-const BRIDGE: &str = "cni0";
 
 /// One family's share of a [`Network`].
 #[derive(Default)]

@@ -7,7 +7,7 @@ use anyhow::Result;
 use crate::{
     host::systemd,
     reconcile::sysctl_path,
-    reset::{mounts, network, node, rules},
+    reset::{mounts, node, rules},
     state::baseline::Baseline,
     trees::tree,
 };
@@ -53,7 +53,9 @@ pub fn take() -> Result<Baseline> {
         .filter(|(_, state)| state.enabled);
     Ok(Baseline {
         was_node: node::is_in_a_cluster(),
-        had_bridge: Path::new("/sys/class/net").join(network::BRIDGE).exists(),
+        had_bridge: Path::new("/sys/class/net")
+            .join(kbundle_protocol::BRIDGE)
+            .exists(),
         sysctls: tree(SYSCTLS.into_iter().filter_map(value)),
         swap: mounts::active_swap(),
         enabled_units: enabled.map(|(&unit, _)| unit.to_owned()).collect(),

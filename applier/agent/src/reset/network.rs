@@ -3,6 +3,7 @@
 use std::{fs, ops::RangeInclusive, path::Path};
 
 use anyhow::{Context, Result};
+use kbundle_protocol::BRIDGE;
 use kbundle_protocol::{Network, SystemSettings, paths};
 use netlink_packet_core::DefaultNla;
 use netlink_sys::protocols::NETLINK_ROUTE;
@@ -20,7 +21,6 @@ use crate::{
     vip,
 };
 
-pub const BRIDGE: &str = "cni0";
 /// Holds every Service's address when kube-proxy uses IPVS.
 const SERVICE_INTERFACE: &str = "kube-ipvs0";
 const NODE_PORTS: RangeInclusive<u16> = 30000..=32767;

@@ -9,10 +9,14 @@ use std::{
 };
 
 use anyhow::{Result, bail};
+use kbundle_protocol::paths::KUBELET;
+use kbundle_protocol::paths::MANIFESTS;
+use kbundle_protocol::paths::PKI;
 use kbundle_protocol::{DataDirs, PROBE_PREFIX, paths};
 use rustix::process::{Signal, kill_process};
 
 use super::mounts;
+use crate::host::files::UNFINISHED;
 use crate::{
     host::{
         command, facts,
@@ -26,10 +30,7 @@ use crate::{
     },
 };
 
-const MANIFESTS: &str = "/etc/kubernetes/manifests";
-const PKI: &str = "/etc/kubernetes/pki";
 /// kubeadm writes here, wherever the kubelet keeps its pods.
-const KUBELET: &str = "/var/lib/kubelet";
 const STATIC_PODS: [&str; 4] = [
     "etcd.yaml",
     "kube-apiserver.yaml",
@@ -53,7 +54,6 @@ const KUBELET_STATE: [&str; 12] = [
 ];
 /// What kubeadm makes in [`KUBELET`].
 const KUBELET_CONFIGS: [&str; 3] = ["config.yaml", "instance-config.yaml", "kubeadm-flags.env"];
-const UNFINISHED: &str = ".kbundle-new";
 
 pub fn is_in_a_cluster() -> bool {
     Path::new(paths::KUBERNETES).join("kubelet.conf").exists()

@@ -188,9 +188,9 @@ impl Session {
                 self.change(call, |call| images::untag(store, &call.socket, &call.names))
             }
             Request::Place(call) => self.change(call, |call| parts::place(&call.files)),
-            Request::Restrict(call) => {
-                self.change(call, |call| kubeadm::restrict(call.etcd.as_deref()))
-            }
+            Request::Restrict(call) => self.change(call, |call| {
+                crate::kube::cis::restrict(call.etcd.as_deref())
+            }),
             Request::RestartComponents(call) => {
                 self.change(call, |call| components::restart(&call.names))
             }
@@ -207,7 +207,7 @@ impl Session {
                 self.change(call, |call| programs::try_out(self.agent, &call.generation))
             }
             Request::NoteProven(call) => self.change(call, |call| {
-                kubeadm::note_proven(call.proven, call.cluster_id)
+                receipt::note_proven(call.proven, call.cluster_id)
             }),
             Request::StagedKubeadm(call) => self.change(call, |call| {
                 kubeadm::run(&programs::place_of(call.generation), call.call)
@@ -226,7 +226,7 @@ impl Session {
             Request::Outdate(call) => self.change(call, |call| parts::outdate(&call.parts)),
             Request::Displace(call) => self.change(call, |call| receipt::displace(&call.path)),
             Request::NoteSettings(call) => {
-                self.change(call, |call| kubeadm::note_settings(call.settings))
+                self.change(call, |call| receipt::note_settings(call.settings))
             }
             Request::NoteSigners(call) => self.change(call, |call| {
                 receipt::update(|receipt| {
@@ -235,7 +235,7 @@ impl Session {
                 })
             }),
             Request::GarbageCollect(call) => self.change(call, |call| collect::run(store, call)),
-            Request::Record(call) => self.disturb(call, |call| kubeadm::record(call.membership)),
+            Request::Record(call) => self.disturb(call, |call| receipt::record(call.membership)),
             Request::Discard(call) => self.change(call, |call| kubeadm::discard(&call.leftover)),
 
             Request::Erase(call) => self.change(call, |call| reset::erase(store, &call.dirs)),
@@ -243,7 +243,7 @@ impl Session {
                 self.change(call, |call| etcd_restore::set_aside(store, &call.dirs))
             }
             Request::MakeBackup(call) => self.change(call, |call| backup::make(store, call)),
-            Request::ListBackups(call) => reply(call, |call| backup::shelf::list(store, &call)),
+            Request::ListBackups(call) => reply(call, |call| backup::directory::list(store, &call)),
             Request::ReadBackup(call) => self.change(call, |call| backup::read(&call)),
             Request::DropBackup(call) => {
                 self.change(call, |_| files::remove(&backup::in_transit(store)))
@@ -272,7 +272,7 @@ impl Session {
     /// A change after which the node must pass the probe again, even if the run is cut off first.
     fn disturb<C: Call>(&self, call: C, work: impl FnOnce(C) -> Result<C::Reply>) -> Result<Value> {
         self.change(call, |call| {
-            kubeadm::note_proven(false, None)?;
+            receipt::note_proven(false, None)?;
             work(call)
         })
     }

@@ -115,7 +115,7 @@ pub const LOG_DIRECTORIES: [&str; 3] = [
     "/var/log/kubernetes",
     "/var/log/pods",
 ];
-pub const CNI_CONFIGS: &str = "/etc/cni/net.d";
+pub const CNI_CONFIGS: &str = paths::CNI_CONFIGS;
 
 /// Others may have put files in these since, so only new directories that are empty go.
 pub const SHARED_DIRECTORIES: [&str; 13] = [
@@ -132,7 +132,7 @@ pub const SHARED_DIRECTORIES: [&str; 13] = [
     "/run/containerd",
     "/usr/libexec/kubernetes",
     "/var/lib/cni",
-    "/var/lib/kubelet",
+    paths::KUBELET,
 ];
 
 #[cfg(test)]

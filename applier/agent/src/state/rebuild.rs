@@ -25,9 +25,9 @@ use crate::{
 /// Others have files in these too.
 const SHARED_DIRECTORIES: [&str; 8] = [
     "/etc/NetworkManager/conf.d",
-    "/etc/cni/net.d",
+    paths::CNI_CONFIGS,
     "/etc/containerd",
-    "/etc/kubernetes/manifests",
+    paths::MANIFESTS,
     "/etc/modules-load.d",
     "/etc/sysctl.d",
     "/etc/systemd/system",
@@ -41,7 +41,7 @@ const UPSTREAM_NAMES: [&str; 5] = [
     "kubelet.service",
 ];
 /// These have no header.
-const JSON_FILES: [&str; 2] = ["10-kbundle.conflist", "kbundle-lvscare.yaml"];
+const JSON_FILES: [&str; 2] = [paths::POD_NETWORK_CONFIG, "kbundle-lvscare.yaml"];
 const PLUGINS: &str = "/opt/cni/bin";
 
 /// Where the copy lies of what stood at a path before kbundle wrote it.

@@ -1,6 +1,7 @@
 //! Keeps the receipt.
 
 use std::{
+    collections::BTreeMap,
     fs,
     os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
@@ -8,6 +9,8 @@ use std::{
 };
 
 use anyhow::{Context, Result};
+use kbundle_bundles::Digest;
+use kbundle_protocol::Membership;
 use kbundle_protocol::{Origin, Receipt, edits, paths};
 
 use super::rebuild;
@@ -126,4 +129,28 @@ pub fn undo_edit(path: &Path) -> Result<()> {
         rest if rest.is_empty() && !path.is_symlink() => files::remove(path),
         rest => files::rewrite(path, rest.as_bytes()),
     }
+}
+
+pub fn record(membership: Membership) -> Result<()> {
+    update(|receipt| {
+        receipt.record(membership);
+        Ok(())
+    })
+}
+
+pub fn note_proven(proven: bool, cluster_id: Option<Digest>) -> Result<()> {
+    update(|receipt| {
+        receipt.proven = proven;
+        if let Some(membership) = &mut receipt.membership {
+            membership.cluster_id = cluster_id.or(membership.cluster_id);
+        }
+        Ok(())
+    })
+}
+
+pub fn note_settings(settings: BTreeMap<String, Digest>) -> Result<()> {
+    update(|receipt| {
+        receipt.settings = settings;
+        Ok(())
+    })
 }

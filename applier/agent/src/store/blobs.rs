@@ -12,6 +12,7 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use kbundle_bundles::{Blob, Digest, Hasher};
+use kbundle_protocol::paths;
 use kbundle_protocol::{AgentError, ErrorKind, Share};
 
 use crate::host::{files, own_program};
@@ -29,7 +30,7 @@ pub struct Store {
 impl Store {
     pub fn at(directory: PathBuf) -> Self {
         Self {
-            root: directory.join("store-v1"),
+            root: directory.join(paths::STORE),
             fresh: Mutex::default(),
         }
     }

@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use super::probe::Report;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Standing {
+pub enum BackendState {
     Serving,
     /// Gets no new connections and keeps those it has.
     Draining,
@@ -16,7 +16,7 @@ pub enum Standing {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Backend {
     pub server: SocketAddr,
-    pub standing: Standing,
+    pub standing: BackendState,
 }
 
 pub struct Health {
@@ -28,7 +28,7 @@ impl Health {
     pub fn new(servers: &[SocketAddr]) -> Self {
         let earned = servers.iter().map(|&server| Backend {
             server,
-            standing: Standing::Serving,
+            standing: BackendState::Serving,
         });
         Self {
             earned: earned.collect(),
@@ -46,14 +46,14 @@ impl Health {
             return Vec::new();
         };
         let (standing, change) = match (backend.standing, outcome) {
-            (Standing::Serving, Ok(())) | (Standing::Dropped, Err(_)) => return Vec::new(),
-            (_, Ok(())) => (Standing::Serving, format!("{server} is healthy again")),
-            (Standing::Serving, Err(cause)) => (
-                Standing::Draining,
+            (BackendState::Serving, Ok(())) | (BackendState::Dropped, Err(_)) => return Vec::new(),
+            (_, Ok(())) => (BackendState::Serving, format!("{server} is healthy again")),
+            (BackendState::Serving, Err(cause)) => (
+                BackendState::Draining,
                 format!("{server} failed a probe, draining it: {cause}"),
             ),
-            (Standing::Draining, Err(cause)) => (
-                Standing::Dropped,
+            (BackendState::Draining, Err(cause)) => (
+                BackendState::Dropped,
                 format!("{server} failed again, dropping it: {cause}"),
             ),
         };
@@ -70,11 +70,13 @@ impl Health {
     pub fn backends(&self) -> Vec<Backend> {
         let mut backends = self.earned.clone();
         if self.all_fail() {
-            let has_hope = backends.iter().any(|it| it.standing == Standing::Draining);
+            let has_hope = backends
+                .iter()
+                .any(|it| it.standing == BackendState::Draining);
             for backend in &mut backends {
                 backend.standing = match backend.standing {
-                    Standing::Dropped if has_hope => Standing::Draining,
-                    _ => Standing::Serving,
+                    BackendState::Dropped if has_hope => BackendState::Draining,
+                    _ => BackendState::Serving,
                 };
             }
         }
@@ -84,13 +86,13 @@ impl Health {
     fn all_fail(&self) -> bool {
         self.earned
             .iter()
-            .all(|backend| backend.standing != Standing::Serving)
+            .all(|backend| backend.standing != BackendState::Serving)
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use super::Standing::{Draining, Dropped, Serving};
+    use super::BackendState::{Draining, Dropped, Serving};
     use super::*;
 
     fn server(port: u16) -> SocketAddr {
@@ -98,7 +100,7 @@ mod tests {
     }
 
     /// The standings after one more probe, and how many lines it logged.
-    fn probe(health: &mut Health, port: u16, healthy: bool) -> (Vec<Standing>, usize) {
+    fn probe(health: &mut Health, port: u16, healthy: bool) -> (Vec<BackendState>, usize) {
         let outcome = if healthy {
             Ok(())
         } else {

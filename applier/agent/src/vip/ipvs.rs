@@ -13,7 +13,7 @@ use netlink_sys::protocols::NETLINK_GENERIC;
 use rustix::io::Errno;
 
 use super::{
-    health::{Backend, Standing},
+    health::{Backend, BackendState},
     ipvs_messages::{self, Command, Destination},
     kernel,
 };
@@ -165,11 +165,11 @@ pub fn remove_virtual_servers(is_unwanted: impl Fn(SocketAddr) -> bool) -> Resul
 fn changes(present: &[Destination], backends: &[Backend]) -> Vec<(Command, Destination)> {
     let mut wanted: Vec<_> = backends
         .iter()
-        .filter(|backend| backend.standing != Standing::Dropped)
+        .filter(|backend| backend.standing != BackendState::Dropped)
         .map(|backend| {
             Destination::new(
                 backend.server,
-                (backend.standing == Standing::Serving).into(),
+                (backend.standing == BackendState::Serving).into(),
             )
         })
         .collect();

@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 
 use anyhow::Result;
 
-use super::health::{Backend, Standing};
+use super::health::{Backend, BackendState};
 use crate::net::{
     Family,
     nft::{Chain, Table, keyword},
@@ -69,7 +69,7 @@ fn addressed_to(server: SocketAddr) -> String {
 fn balance(vip: SocketAddr, backends: &[Backend]) -> Chain {
     let serving: Vec<_> = backends
         .iter()
-        .filter(|backend| backend.standing == Standing::Serving)
+        .filter(|backend| backend.standing == BackendState::Serving)
         .collect();
     let rules = serving.iter().enumerate().map(|(position, backend)| {
         let turn = match serving.len() - position {
@@ -91,7 +91,7 @@ fn balance(vip: SocketAddr, backends: &[Backend]) -> Chain {
 fn reset(vip: SocketAddr, backends: &[Backend]) -> Chain {
     let kept = backends
         .iter()
-        .filter(|backend| backend.standing != Standing::Dropped);
+        .filter(|backend| backend.standing != BackendState::Dropped);
     let mut rules: Vec<_> = kept
         .map(|backend| format!("{} accept", addressed_to(backend.server)))
         .collect();

@@ -4,11 +4,9 @@ use std::{
     fs::File,
     io::Write,
     path::{Path, PathBuf},
-    time::Duration,
 };
 
 use anyhow::{Context, Result, ensure};
-use futures_util::future::join_all;
 use kbundle_bundles::{Blob, Digest, Hasher};
 use kbundle_manifests::Check;
 use kbundle_planner::{
@@ -17,18 +15,14 @@ use kbundle_planner::{
     kube::ClusterState,
     model::{DesiredState, HostId, Intent, data_dirs, membership},
 };
-use kbundle_protocol::{
-    DropBackup,
-    backup::{Made, stamp},
-};
+use kbundle_protocol::backup::{NewBackup, stamp};
 use serde::Serialize;
-use tokio::time::timeout;
 
 use crate::{
     backup::encryption,
     bundle_source::BundleSource,
     fleet::Access,
-    kube::{api::Api, quorum},
+    kube::quorum,
     operator::{Error, Event},
     session::{Session, with_hosts},
     steps::backup as steps,
@@ -76,7 +70,7 @@ pub async fn backup(access: &Access<'_>, path: &Path) -> Result<Summary, Error> 
     .await?;
     let (
         written,
-        Made {
+        NewBackup {
             saved,
             snapshot,
             files,
@@ -120,7 +114,10 @@ pub async fn backup(access: &Access<'_>, path: &Path) -> Result<Summary, Error> 
 }
 
 /// Returns the control plane's name, and whether there was a quorum.
-async fn fetch(session: &Session<'_>, output: impl Write) -> Result<(String, Made, bool), Error> {
+async fn fetch(
+    session: &Session<'_>,
+    output: impl Write,
+) -> Result<(String, NewBackup, bool), Error> {
     let fetched = session.guard(async {
         let quorum = has_quorum(session).await;
         let (host, made) = match quorum {
@@ -141,54 +138,16 @@ async fn fetch(session: &Session<'_>, output: impl Write) -> Result<(String, Mad
         ))
     });
     let fetched = fetched.await;
-    drop_fetched(session).await;
+    steps::drop_fetched(session).await;
     fetched
-}
-
-/// Removes the backups that were made to be fetched.
-pub async fn drop_fetched(session: &Session<'_>) {
-    let drop = async |host: &kbundle_planner::model::ObservedHost| {
-        if let Err(error) = session
-            .fleet
-            .agent(host.id)
-            .send(DropBackup {}, &[], Duration::from_secs(15))
-            .await
-        {
-            let name = host.name(session.access.inventory);
-            session.access.operator.show(Event::Warning(&format!(
-                "{name}: a copy of the backup may stay until the next: {error:#}"
-            )));
-        }
-    };
-    join_all(
-        session
-            .fleet
-            .hosts
-            .iter()
-            .filter(|it| steps::has_data(it))
-            .map(drop),
-    )
-    .await;
-}
-
-/// Whether the API serves. One calls itself ready for some seconds after etcd has lost its quorum, so this also reads.
-pub async fn serves(api: &Api<'_>) -> bool {
-    let read = async {
-        api.wait_until_ready(Duration::ZERO).await?;
-        api.find::<serde_json::Value>(&crate::kube::config_map(crate::kube::RECORD))
-            .await
-    };
-    timeout(Duration::from_secs(25), read)
-        .await
-        .is_ok_and(|it| it.is_ok())
 }
 
 /// Whether the API serves. Also true if no host has etcd's data, since the usual way then gives the better error.
 async fn has_quorum(session: &Session<'_>) -> bool {
-    !session.fleet.hosts.iter().any(steps::has_data) || serves(&session.api).await
+    !session.fleet.hosts.iter().any(steps::has_data) || session.api.serves().await
 }
 
-async fn from_quorum(session: &Session<'_>) -> Result<(HostId, Made), Error> {
+async fn from_quorum(session: &Session<'_>) -> Result<(HostId, NewBackup), Error> {
     let (fleet, inventory) = (session.fleet, session.access.inventory);
     let cluster = session.cluster().await?;
     let (host, bundle) = choose(session, &cluster).await?;
@@ -212,7 +171,7 @@ async fn from_quorum(session: &Session<'_>) -> Result<(HostId, Made), Error> {
     Ok((host, steps::make(fleet, host, order).await?))
 }
 
-async fn from_survivors(session: &Session<'_>) -> Result<(HostId, Made), Error> {
+async fn from_survivors(session: &Session<'_>) -> Result<(HostId, NewBackup), Error> {
     let (fleet, inventory) = (session.fleet, session.access.inventory);
     session.refuse([])?;
     let mut all = steps::salvage_all(fleet, inventory, |_| None)
@@ -236,7 +195,7 @@ async fn from_survivors(session: &Session<'_>) -> Result<(HostId, Made), Error> 
     Ok((host, made))
 }
 
-/// A member that is cut off from the quorum would give old data without complaint.
+/// Chooses a healthy member and its bundle. One that is cut off from the quorum would give old data without complaint.
 async fn choose(session: &Session<'_>, cluster: &ClusterState) -> Result<(HostId, Digest), Error> {
     if cluster.etcd.is_none() {
         let cause = "the cluster's etcd does not run on its control planes";
@@ -286,7 +245,7 @@ async fn choose(session: &Session<'_>, cluster: &ClusterState) -> Result<(HostId
     })
 }
 
-/// The snapshot lies on the host until it has been fetched.
+/// Fails unless the host has room for the snapshot, which lies there until it has been fetched.
 fn check_room(desired: &DesiredState, host: HostId) -> Result<(), Error> {
     let Some(node) = desired
         .nodes

@@ -1,6 +1,7 @@
 //! `readdress`: moves nodes to the addresses that they have now.
 
 use kbundle_manifests::{Check, inventory::Role};
+use kbundle_planner::checks::readdress::{takes_anothers_address, unfinished};
 use kbundle_planner::{
     Problem,
     checks::floating_ip,
@@ -8,12 +9,9 @@ use kbundle_planner::{
     model::{Certificate, DesiredState, Intent, ObservedHost, State},
     plan::{readdress, renew::RENEW},
 };
-use kbundle_protocol::{CertificateUse, ReadVitals, Unfinished};
+use kbundle_protocol::{CertificateUse, ReadVitals};
 
-use super::{
-    apply::run_info,
-    backup::{drop_fetched, serves},
-};
+use super::apply::run_info;
 use crate::{
     bundle_source::BundleSource,
     fleet::Access,
@@ -109,12 +107,12 @@ async fn run(session: &Session<'_>, half: Half, control: RunOptions) -> Result<R
     if !fleet.hosts.iter().any(ObservedHost::is_moving) {
         diffs.clear();
     }
-    let reseeds = half == Half::Move && (!is_live || takes_anothers_address(desired));
+    let restores_etcd = half == Half::Move && (!is_live || takes_anothers_address(desired));
     if half == Half::Move {
         blockers.extend(floating_ip::check(desired));
         blockers.extend(
             session
-                .guard(obstacles_to_moving(session, desired, reseeds))
+                .guard(obstacles_to_moving(session, desired, restores_etcd))
                 .await?,
         );
     }
@@ -122,7 +120,7 @@ async fn run(session: &Session<'_>, half: Half, control: RunOptions) -> Result<R
 
     let plan = match half {
         Half::Move if diffs.is_empty() => Default::default(),
-        Half::Move => readdress::moves(&diffs, reseeds),
+        Half::Move => readdress::moves(&diffs, restores_etcd),
         Half::Settle => readdress::settles(desired, &diffs, source.id),
     };
     let run_info = RunInfo {
@@ -206,19 +204,6 @@ async fn expired_certificates(session: &Session<'_>) -> Vec<Problem> {
         .collect()
 }
 
-fn unfinished(host: &ObservedHost) -> Option<Problem> {
-    // Going back from those would put files with the former address in place.
-    let is_other = |it: &Unfinished| !matches!(it, Unfinished::Address | Unfinished::Return);
-    let remedy = "give it its former address, and finish that with `kbundle apply`; or replace it, with `kbundle remove`";
-    host.facts.receipt.unfinished.iter().any(is_other).then(|| {
-        Problem::new(
-            Check::Unfinished,
-            "another change to it is unfinished",
-            remedy,
-        )
-    })
-}
-
 /// The cluster's state, and whether it came from the API. Otherwise it has only the settings.
 async fn find_cluster(session: &Session<'_>) -> Result<(ClusterState, bool), Error> {
     let (fleet, inventory) = (session.fleet, session.access.inventory);
@@ -238,7 +223,7 @@ async fn find_cluster(session: &Session<'_>) -> Result<(ClusterState, bool), Err
     }) {
         session.api.forget(host.id);
     }
-    if session.look(serves(&session.api)).await? {
+    if session.look(session.api.serves()).await? {
         return Ok((session.cluster().await?, true));
     }
     let Some(host) = fleet.hosts.iter().find(|it| backup::has_data(it)) else {
@@ -254,31 +239,19 @@ async fn find_cluster(session: &Session<'_>) -> Result<(ClusterState, bool), Err
         backup::fetch(fleet.agent(host.id), &made.path).await
     });
     let read = read.await;
-    drop_fetched(session).await;
+    backup::drop_fetched(session).await;
     Ok((read?.state(), false))
-}
-
-/// etcd lets no member have an address that it lists for another.
-fn takes_anothers_address(desired: &DesiredState) -> bool {
-    let mut moving = desired
-        .selected()
-        .filter(|it| it.is_control_plane() && it.host.is_moving());
-    moving.any(|node| {
-        desired
-            .etcd_members()
-            .any(|it| it.is_at(node.ip()) && it.name != node.name.as_str())
-    })
 }
 
 async fn obstacles_to_moving(
     session: &Session<'_>,
     desired: &DesiredState<'_>,
-    reseeds: bool,
+    restores_etcd: bool,
 ) -> anyhow::Result<Vec<Problem>> {
     let (fleet, mut found) = (session.fleet, Vec::new());
     for node in desired
         .selected()
-        .filter(|it| it.is_control_plane() && (reseeds || it.host.is_moving()))
+        .filter(|it| it.is_control_plane() && (restores_etcd || it.host.is_moving()))
     {
         let vitals = fleet.agent(node.id()).call(ReadVitals {}).await?;
         found.extend(vitals.missing_keys.first().map(|key| {
@@ -301,7 +274,7 @@ async fn obstacles_to_moving(
             );
         }
     }
-    if reseeds {
+    if restores_etcd {
         let busy = fleet
             .hosts
             .iter()

@@ -14,7 +14,7 @@ use kbundle_protocol::{Configure, PartKind};
 use crate::{bundle_source::BundleSource, fleet::Fleet, kube, session::Session};
 
 /// The routes and the VIP of each selected member, for the cluster as it will be. Each is rendered from the bundle that it runs.
-pub async fn work_out(
+pub async fn compute(
     session: &Session<'_>,
     cluster: &ClusterState,
     intent: Intent<'_>,

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use kbundle_manifests::inventory::Role;
+use kbundle_planner::checks::cluster::check_confirmation;
 use kbundle_planner::{
     Problem,
     kube::etcd::Voter,
@@ -14,7 +15,7 @@ use kbundle_planner::{
     },
 };
 
-use super::teardown::{check_confirmation, erase};
+use super::teardown::erase;
 use crate::{
     fleet::Access,
     kube::{self, quorum},

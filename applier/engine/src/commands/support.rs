@@ -35,9 +35,9 @@ const CONFIGS: [(&str, Format); 18] = [
     (paths::SYSTEM_SETTINGS, Format::Json),
     (paths::CONTAINERD_UNIT, Format::Text),
     ("/etc/cni/net.d/10-kbundle.conflist", Format::Json),
-    ("/etc/containerd/config.toml", Format::Toml),
+    (paths::CONTAINERD_CONFIG, Format::Toml),
     ("/etc/hosts", Format::Text),
-    ("/etc/kbundle/kubelet.conf.d/50-kbundle.conf", Format::Json),
+    (paths::KUBELET_CONFIG, Format::Json),
     ("/etc/kubernetes/manifests/etcd.yaml", Format::Yaml),
     (
         "/etc/kubernetes/manifests/kbundle-lvscare.yaml",
@@ -57,9 +57,9 @@ const CONFIGS: [(&str, Format); 18] = [
     ),
     ("/etc/resolv.conf", Format::Text),
     ("/etc/systemd/system/kbundle-vip.service", Format::Text),
-    ("/etc/systemd/system/kubelet.service", Format::Text),
-    ("/var/lib/kubelet/config.yaml", Format::Yaml),
-    ("/var/lib/kubelet/kubeadm-flags.env", Format::Text),
+    (paths::KUBELET_UNIT, Format::Text),
+    (paths::KUBEADM_KUBELET_CONFIG, Format::Yaml),
+    (paths::KUBEADM_FLAGS, Format::Text),
 ];
 const REQUEST_TIME: Duration = Duration::from_secs(15);
 

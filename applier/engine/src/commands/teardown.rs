@@ -1,11 +1,7 @@
 //! What `remove`, `reset` and `restore` share.
 
 use anyhow::Result;
-use kbundle_manifests::Check;
-use kbundle_planner::{
-    Problem,
-    model::{HostId, data_dirs_of},
-};
+use kbundle_planner::model::{HostId, data_dirs_of};
 use kbundle_protocol::Erase;
 
 use crate::{operator::Event, session::Session, wait::CLEANING_TIME};
@@ -23,14 +19,4 @@ pub async fn erase(session: &Session<'_>, index: HostId) -> Result<()> {
         session.access.operator.show(Event::Warning(&warning));
     }
     Ok(())
-}
-
-/// A problem unless the operator has named this cluster. A dry run names none.
-pub fn check_confirmation(given: Option<&str>, cluster: &str) -> Option<Problem> {
-    let given = given.filter(|&given| given != cluster)?;
-    Some(Problem::new(
-        Check::Confirm,
-        format!("this is the cluster {cluster}, not {given}"),
-        format!("check --hosts; if that is the cluster you mean, pass --confirm {cluster}"),
-    ))
 }

@@ -9,13 +9,13 @@ use kbundle_manifests::{Check, manifest::ImageName};
 use kbundle_planner::{
     Problem,
     kube::objects::{controller, full_name, is_ready, items, text, trouble},
-    model::Goal,
 };
 use kbundle_protocol::{Script, paths};
 use serde::Serialize;
 use serde_json::Value;
 use tokio::time::{Instant, sleep};
 
+use super::apply::Goal;
 use super::apply::{Options, Origin, apply};
 use crate::{
     fleet::Access,
@@ -75,7 +75,7 @@ pub async fn trial(
     let either = async {
         tokio::select! {
         result = Box::pin(work) => result,
-        _ = qemu.wait() => Err(anyhow!("QEMU has ended:\n{}", machine.last_words()).into()),
+        _ = qemu.wait() => Err(anyhow!("QEMU has ended:\n{}", machine.console_tail()).into()),
         }
     };
     let result = interrupts.race(either).await;
@@ -103,7 +103,7 @@ async fn await_boot(machine: &Machine, access: &Access<'_>) -> Result<()> {
             start.elapsed() < BOOT_TIME,
             "the machine did not let kbundle in within {} seconds: {why}\nThe image needs cloud-init, sshd and sudo; for one that boots only from UEFI, give --firmware. Its console ends:\n{}",
             BOOT_TIME.as_secs(),
-            machine.last_words()
+            machine.console_tail()
         );
         sleep(Duration::from_secs(2)).await;
     }

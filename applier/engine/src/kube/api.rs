@@ -270,6 +270,17 @@ impl<'a> Api<'a> {
         .await
     }
 
+    /// Whether the API serves. One calls itself ready for some seconds after etcd has lost its quorum, so this also reads.
+    pub async fn serves(&self) -> bool {
+        let read = async {
+            self.wait_until_ready(Duration::ZERO).await?;
+            self.find::<Value>(&super::config_map(super::RECORD)).await
+        };
+        tokio::time::timeout(Duration::from_secs(25), read)
+            .await
+            .is_ok_and(|it| it.is_ok())
+    }
+
     /// The body, or `None` for the one status that the caller expects.
     async fn unless(&self, expected: u16, request: Request<'_>) -> Result<Option<String>> {
         let (_, reply) = self.send(&request, PATIENCE).await?;
@@ -306,9 +317,7 @@ impl<'a> Api<'a> {
             let (count, any_connected) = self.pass_over(endpoint);
             if !any_connected || (tries >= count && Instant::now() >= deadline) {
                 let host = self.fleet.hosts[endpoint.host].config.label();
-                return Err(error.context(format!(
-                    "no control plane serves the request; last tried {host}"
-                )));
+                return Err(error.context(NoneServes(host)));
             }
             if tries % count == 0 {
                 crate::wait::because("no API server answers", sleep(PAUSE)).await;
@@ -410,3 +419,8 @@ fn refusal(request: &Request, reply: &HttpReply) -> ApiError {
         message: message(reply),
     }
 }
+
+/// The context of the last control plane's error.
+#[derive(Debug, thiserror::Error)]
+#[error("no control plane serves the request; last tried {0}")]
+pub struct NoneServes(String);

@@ -60,7 +60,7 @@ pub async fn uncordon(api: &Api<'_>, node: &str) -> Result<()> {
     Ok(())
 }
 
-/// By controller, so that nodes which are drained together do not each take one of its pods.
+/// A lock for each controller, so that nodes which are drained together do not each take one of its pods.
 #[derive(Default)]
 pub struct Turns(RefCell<BTreeMap<String, Arc<Mutex<()>>>>);
 

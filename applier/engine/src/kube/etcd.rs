@@ -1,8 +1,15 @@
 //! etcd's members, alarms and data.
 
-use anyhow::{Context, Result};
-use kbundle_planner::kube::{etcd::Member, objects};
-use serde::Deserialize;
+use std::net::{IpAddr, SocketAddr};
+
+use anyhow::{Context, Result, ensure};
+pub use kbundle_planner::kube::etcd::RELIEVE;
+use kbundle_planner::kube::{
+    ETCD_PORT,
+    etcd::{Alarm, Member, NO_SPACE, Status},
+};
+use kbundle_protocol::{Http, Server};
+use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
 use super::api::Api;
@@ -41,37 +48,70 @@ pub async fn remove(api: &Api<'_>, member: &Member) -> Result<()> {
     Ok(())
 }
 
-/// etcd's alarms, each after the ID of the member that raised it.
-pub async fn alarms(api: &Api<'_>) -> Result<Vec<(String, String)>> {
+pub async fn alarms(api: &Api<'_>) -> Result<Vec<Alarm>> {
+    #[derive(Deserialize)]
+    struct Reply {
+        alarms: Option<Vec<Alarm>>,
+    }
     let reply = api
         .etcd("/v3/maintenance/alarm", &json!({"action": "GET"}))
         .await?;
-    let reply: Value =
-        serde_json::from_str(&reply.context("etcd does not serve its alarms over HTTP")?)?;
-    let field = |alarm: &Value, key: &str| objects::text(&alarm[key]).to_owned();
-    Ok(objects::items(&reply["alarms"])
-        .iter()
-        .map(|it| (field(it, "memberID"), field(it, "alarm")))
-        .collect())
+    let reply = reply.context("etcd does not serve its alarms over HTTP")?;
+    Ok(serde_json::from_str::<Reply>(&reply)?
+        .alarms
+        .unwrap_or_default())
 }
 
-/// The remedy for an etcd that is out of quota.
-pub const RELIEVE: &str = "run `kbundle apply --repair`, which compacts and defragments it; if its data is too much, delete objects first, \
-                           or raise quota-backend-bytes under [cluster.etcd.args]";
-
 pub async fn is_full(api: &Api<'_>) -> Result<bool> {
-    let status = api.etcd("/v3/maintenance/status", &json!({})).await?;
-    Ok(status.is_some_and(|it| it.contains("alarm:NOSPACE")))
+    match api.etcd("/v3/maintenance/status", &json!({})).await? {
+        Some(reply) => Ok(serde_json::from_str::<Status>(&reply)?.is_full()),
+        None => Ok(false),
+    }
 }
 
 pub async fn clear_quota_alarms(api: &Api<'_>) -> Result<()> {
-    for (member, alarm) in alarms(api)
-        .await?
-        .into_iter()
-        .filter(|(_, alarm)| alarm == "NOSPACE")
-    {
-        let request = json!({"action": "DEACTIVATE", "memberID": member, "alarm": alarm});
+    for alarm in alarms(api).await?.iter().filter(|it| it.name == NO_SPACE) {
+        let request =
+            json!({"action": "DEACTIVATE", "memberID": alarm.member_id, "alarm": NO_SPACE});
         api.etcd("/v3/maintenance/alarm", &request).await?;
     }
     Ok(())
+}
+
+/// A request to the member at `ip`. With a body, it is a POST.
+pub fn request(ip: IpAddr, path: &str, body: Option<Value>) -> Http {
+    Http {
+        server: Server::Etcd,
+        address: SocketAddr::new(ip, ETCD_PORT),
+        method: if body.is_some() { "POST" } else { "GET" }.to_owned(),
+        path: path.to_owned(),
+        content_type: "application/json".to_owned(),
+        body: body.map(|body| body.to_string().into()),
+    }
+}
+
+/// Asks one member, from whichever control plane is in use.
+pub async fn ask<T: DeserializeOwned>(
+    api: &Api<'_>,
+    member: &Member,
+    path: &str,
+    body: Option<Value>,
+) -> Result<T> {
+    let ip = member
+        .ips()
+        .next()
+        .context("the member has no IP address")?;
+    let reply = api.agent()?.call(request(ip, path, body)).await?;
+    let body = reply.body.expose();
+    ensure!(
+        reply.status == 200,
+        "etcd answered {}: {}",
+        reply.status,
+        body.trim()
+    );
+    Ok(serde_json::from_str(body)?)
+}
+
+pub async fn status(api: &Api<'_>, member: &Member) -> Result<Status> {
+    ask(api, member, "/v3/maintenance/status", Some(json!({}))).await
 }

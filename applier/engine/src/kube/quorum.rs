@@ -1,15 +1,9 @@
 //! Which of etcd's voters work now, and whether it can spare some.
 
-use std::net::SocketAddr;
-
-use anyhow::{Context, Result, ensure};
+use anyhow::Result;
 use futures_util::future::join_all;
 use kbundle_manifests::inventory::Role;
-use kbundle_planner::kube::{
-    ETCD_PORT,
-    etcd::{Member, Voter},
-};
-use kbundle_protocol::{Http, Server};
+use kbundle_planner::kube::etcd::{Health, Member, Voter};
 use serde_json::{Value, json};
 
 use super::{api::Api, etcd};
@@ -38,39 +32,13 @@ pub fn needed(fleet: &Fleet) -> String {
 pub const REGAIN: &str = "see `systemctl status containerd kubelet` and /var/log/pods on each control plane; \
 if they are past mending, run `kbundle restore`, with --from-host where one has data or backups, or end the cluster with `kbundle reset`";
 
-/// A request to one member, from whichever control plane is in use.
-pub async fn ask(api: &Api<'_>, member: &Member, path: &str, body: Option<Value>) -> Result<Value> {
-    let request = Http {
-        server: Server::Etcd,
-        address: SocketAddr::new(
-            member
-                .ips()
-                .next()
-                .context("the member has no IP address")?,
-            ETCD_PORT,
-        ),
-        method: if body.is_some() { "POST" } else { "GET" }.to_owned(),
-        path: path.to_owned(),
-        content_type: "application/json".to_owned(),
-        body: body.map(|body| body.to_string().into()),
-    };
-    let reply = api.agent()?.call(request).await?;
-    ensure!(
-        reply.status == 200,
-        "etcd answered {}: {}",
-        reply.status,
-        reply.body.expose().trim()
-    );
-    Ok(serde_json::from_str(reply.body.expose())?)
-}
-
 /// etcd's voting members, with their health.
 /// A healthy voter has just served a read through the quorum. A full database still votes.
 pub async fn voters(api: &Api<'_>) -> Result<Vec<Voter>> {
     let examine = async |member: Member| {
-        let health = ask(api, &member, "/health?exclude=NOSPACE", None).await;
+        let health = etcd::ask::<Health>(api, &member, "/health?exclude=NOSPACE", None).await;
         Voter {
-            healthy: health.is_ok_and(|health| health["health"] == "true"),
+            healthy: health.is_ok_and(|health| health.is_healthy()),
             member,
         }
     };
@@ -87,14 +55,14 @@ pub async fn move_leadership(api: &Api<'_>, voters: &[Voter], leaving: &[&str]) 
     else {
         return Ok(());
     };
-    let status = ask(api, &heir.member, "/v3/maintenance/status", Some(json!({}))).await?;
+    let status = etcd::status(api, &heir.member).await?;
     if let Some(leader) = voters
         .iter()
         .filter(is_leaving)
-        .find(|voter| status["leader"] == voter.member.id)
+        .find(|voter| status.leader == voter.member.id)
     {
         let target = json!({"targetID": heir.member.id});
-        ask(
+        etcd::ask::<Value>(
             api,
             &leader.member,
             "/v3/maintenance/transfer-leadership",

@@ -15,7 +15,7 @@ use crate::wait::{self, TIME_LIMIT};
 /// The length of a watch. A wait also ends on what no event shows, such as a lost host.
 const LONGEST: Duration = Duration::from_secs(2);
 /// The shortest pause, so that a busy cluster is not asked without end.
-const BREATH: Duration = Duration::from_millis(50);
+const MIN_PAUSE: Duration = Duration::from_millis(50);
 
 /// Like [`wait::until_within`], for an attempt whose outcome depends on the `watched` objects.
 pub async fn until<T>(
@@ -49,7 +49,7 @@ impl<'a> Watcher<'a> {
     /// Returns when another look is worth it. While the API cannot be watched, that is after a short while.
     pub async fn pause(&mut self) {
         let now = Instant::now();
-        let shortest = BREATH + (now - self.began).min(TIME_LIMIT) / 30;
+        let shortest = MIN_PAUSE + (now - self.began).min(TIME_LIMIT) / 30;
         let length = match self.versions.take() {
             None => Duration::ZERO,
             Some(Ok(versions)) if self.stays_quiet(&versions).await => shortest.max(LONGEST),

@@ -198,7 +198,7 @@ impl Machine {
     }
 
     /// The last words of the guest's console and of QEMU.
-    pub fn last_words(&self) -> String {
+    pub fn console_tail(&self) -> String {
         let read = |name| {
             String::from_utf8_lossy(&fs::read(self.directory.path().join(name)).unwrap_or_default())
                 .into_owned()

@@ -10,6 +10,7 @@ use futures_util::future::try_join_all;
 use k8s_openapi::api::core::v1::Pod;
 use kbundle_bundles::{Addon, Purpose};
 use kbundle_manifests::Check;
+use kbundle_planner::kube::etcd::{Alarm, NO_SPACE};
 use kbundle_planner::{
     Problem,
     kube::{
@@ -77,11 +78,7 @@ pub async fn find(
         lvscare_pods(desired, api)
     )?;
     found.extend(idle.into_iter().chain(crashing(&lvscare, scope)));
-    found.extend(
-        alarms
-            .iter()
-            .map(|(member, alarm)| of_alarm(cluster, member, alarm)),
-    );
+    found.extend(alarms.iter().map(|alarm| of_alarm(cluster, alarm)));
     found.extend(addons.into_iter().chain(admission));
     found.extend(pulls(&pods, scope));
     if desired.has_kube_proxy() {
@@ -310,14 +307,24 @@ async fn lvscare_pods(desired: &DesiredState<'_>, api: &Api<'_>) -> Result<Vec<V
     Ok(pods)
 }
 
-fn of_alarm(cluster: &ClusterState, member: &str, alarm: &str) -> Problem {
-    let remedy = match alarm {
-        "NOSPACE" => etcd::RELIEVE,
+fn of_alarm(
+    cluster: &ClusterState,
+    Alarm {
+        member_id,
+        name: alarm,
+    }: &Alarm,
+) -> Problem {
+    let remedy = match &**alarm {
+        NO_SPACE => etcd::RELIEVE,
         _ => {
             "replace that control plane with `kbundle remove` and `kbundle apply`, then disarm the alarm"
         }
     };
-    let names = cluster.etcd.iter().flatten().filter(|it| it.id == member);
+    let names = cluster
+        .etcd
+        .iter()
+        .flatten()
+        .filter(|it| it.id == *member_id);
     names.fold(
         Problem::new(
             Check::Etcd,

@@ -8,8 +8,7 @@ use kbundle_planner::{
     Problem,
     checks::{self, upgrade},
     diff::{NodeDiff, change::Change, static_pods::AgainstInventory},
-    model::{Certificate, DesiredState, Goal, JoinState, Node, State, membership},
-    plan::apply::raises_quota,
+    model::{Certificate, DesiredState, JoinState, Node, State, membership},
 };
 use kbundle_protocol::{CertificateUse, ReadVitals, paths};
 
@@ -18,23 +17,27 @@ use super::{
     survey::{Depth, survey},
 };
 use crate::{
-    bundle_source::BundleSource,
-    clock,
-    fleet::Fleet,
-    kube::{etcd, placement::Placement},
-    operator::Error,
+    bundle_source::BundleSource, clock, fleet::Fleet, kube::placement::Placement, operator::Error,
     session::Session,
 };
+
+/// What the hosts must be fit for.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Scope {
+    Delivery,
+    Adoption,
+    Install,
+}
 
 /// Compares the hosts with the desired state, and stops with all blockers if there is any.
 pub async fn inspect<'a>(
     source: &'a BundleSource<'a>,
     session: &Session<'_>,
     desired: &'a DesiredState<'a>,
-    goal: Goal,
+    scope: Scope,
     repair: bool,
 ) -> Result<Vec<NodeDiff<'a>>, Error> {
-    let (fleet, installing) = (session.fleet, goal != Goal::Stage);
+    let (fleet, installing) = (session.fleet, scope != Scope::Delivery);
     let depth = if repair {
         Depth::Everything
     } else {
@@ -46,7 +49,9 @@ pub async fn inspect<'a>(
     if installing {
         found.extend(reach::check(desired, fleet).await);
         found.extend(floating_ip::taken(desired, fleet).await);
-        found.extend(full_etcd(desired).filter(|_| !repair || goal != Goal::Apply));
+        found.extend(
+            checks::cluster::full_etcd(desired).filter(|_| !repair || scope != Scope::Install),
+        );
         found.extend(images::check(desired, &hosts, session).await?);
         found.extend(hand_edits(desired, &hosts, fleet).await);
         found.extend(shut_out_kubelets(desired, fleet, repair).await);
@@ -56,16 +61,19 @@ pub async fn inspect<'a>(
     }
     blockers.extend(checks::run(desired, &hosts, found, installing));
     blockers.extend(unsupplied);
-    blockers.extend(founding_problem(desired, fleet).filter(|_| installing));
-    if let Some(problem) = unfinished_restore(desired, fleet).filter(|_| installing) {
+    blockers.extend(init_blocker(desired, fleet).filter(|_| installing));
+    if let Some(problem) =
+        checks::cluster::unfinished_restore(desired, &fleet.hosts).filter(|_| installing)
+    {
         // What else is wrong follows from it.
         blockers = vec![problem];
     }
-    blockers.extend(upgrade::unfinished_adoptions(desired).filter(|_| goal == Goal::Apply));
+    blockers.extend(upgrade::unfinished_adoptions(desired).filter(|_| scope == Scope::Install));
     if !blockers.is_empty() || !fleet.blockers.is_empty() {
         return Err(session.blocked(blockers));
     }
-    let is_drained = |diff: &&mut NodeDiff| goal == Goal::Apply && Change::of(desired, diff).drains;
+    let is_drained =
+        |diff: &&mut NodeDiff| scope == Scope::Install && Change::of(desired, diff).drains;
     let mut drained = Vec::from_iter(hosts.iter_mut().filter(is_drained));
     if !drained.is_empty() {
         let placement = Placement::read(&session.api).await?;
@@ -78,7 +86,7 @@ pub async fn inspect<'a>(
     }
 }
 
-/// Such a webhook refuses the mirror pods that kubeadm waits for, a new node's kube-proxy, and a drained pod's replacement.
+/// Finds a pod webhook that is down. It would refuse the mirror pods that kubeadm waits for, a new node's kube-proxy, and a drained pod's replacement.
 async fn dead_webhook(
     desired: &DesiredState<'_>,
     diffs: &[NodeDiff<'_>],
@@ -100,13 +108,6 @@ async fn dead_webhook(
     // An API that fails here fails the steps too, and they say more.
     let found = health::of_admission(&session.api, &Vec::from_iter(namespaces)).await;
     found.ok()?
-}
-
-/// Compacting drops history, so it is done only when asked for, or with a higher quota.
-fn full_etcd(desired: &DesiredState) -> Option<Problem> {
-    let cluster = desired.cluster.filter(|it| it.etcd_is_full)?;
-    let cause = "etcd is out of quota, so the cluster can write nothing";
-    (!raises_quota(desired, cluster)).then(|| Problem::new(Check::Etcd, cause, etcd::RELIEVE))
 }
 
 /// A problem for each member that is not ready and whose kubelet's certificate has expired, which no step would mend.
@@ -157,7 +158,7 @@ pub async fn hand_edits(
     diffs: &[NodeDiff<'_>],
     fleet: &Fleet<'_>,
 ) -> Vec<Problem> {
-    let is_joined = desired.entering().any(Node::is_control_plane);
+    let is_joined = desired.joining().any(Node::is_control_plane);
     let check = async |node: &Node<'_>| {
         let change = diffs
             .iter()
@@ -205,14 +206,8 @@ pub async fn hand_edits(
     .concat()
 }
 
-/// Stops a new cluster from taking the place of one whose data a restore has moved aside.
-fn unfinished_restore(desired: &DesiredState, fleet: &Fleet) -> Option<Problem> {
-    let is_to_be_created = desired.cluster.is_none() && !desired.is_restore();
-    membership::unfinished_restore(&fleet.hosts).filter(|_| is_to_be_created)
-}
-
 /// Why no cluster may be created now, although none was found.
-fn founding_problem(desired: &DesiredState, fleet: &Fleet) -> Option<Problem> {
+fn init_blocker(desired: &DesiredState, fleet: &Fleet) -> Option<Problem> {
     if desired.cluster.is_some() || !fleet.blockers.is_empty() || !desired.problems.is_empty() {
         return None;
     }

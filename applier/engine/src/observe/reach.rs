@@ -23,7 +23,7 @@ pub async fn check(desired: &DesiredState<'_>, fleet: &Fleet<'_>) -> Vec<Problem
         .on(&node.name)
     };
     let listen = |open: bool| {
-        join_all(desired.entering().map(move |node| async move {
+        join_all(desired.joining().map(move |node| async move {
             let own = ports(node, node)
                 .into_iter()
                 .chain([KUBELET_PORT])

@@ -235,7 +235,7 @@ impl<'a> Pod<'a> {
         self.agent.call(start).await.map(|()| waiting)
     }
 
-    /// None if they cannot be read.
+    /// The pod's warning events. Empty if they cannot be read.
     async fn warnings(&self) -> Vec<Value> {
         let path = path::system::<v1::Event>().fields(&format!(
             "type=Warning,involvedObject.name={}",

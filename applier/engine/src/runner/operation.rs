@@ -15,11 +15,11 @@ pub trait Executor<T> {
     fn operation<'s>(&'s self, id: StepId, step: &'s Step<T>) -> Operation<'s>;
 
     /// After Ctrl-C, takes back what must not stay. It gets a few seconds, and a second Ctrl-C ends it.
-    async fn wind_up(&self) -> Result<()> {
+    async fn clean_up(&self) -> Result<()> {
         Ok(())
     }
 
-    /// What stays when [`Self::wind_up`] did not succeed.
+    /// What stays when [`Self::clean_up`] did not succeed.
     fn left_behind(&self) -> Option<Problem> {
         None
     }

@@ -31,7 +31,7 @@ use crate::{
 };
 
 /// How long the end of a run waits for hosts, after Ctrl-C too.
-const LAST_WORDS: Duration = Duration::from_secs(15);
+const CLEANUP_TIME: Duration = Duration::from_secs(15);
 
 /// The operator's say over a plan.
 #[derive(Debug, Clone, Copy, Default)]
@@ -73,7 +73,7 @@ pub struct Report {
     pub bundle: Option<Digest>,
     /// The hosts that the run covered.
     pub hosts: Vec<String>,
-    /// The plan's.
+    /// The plan's digest.
     pub digest: Digest,
     pub steps: Vec<StepSummary>,
     pub failures: Vec<Problem>,
@@ -212,7 +212,7 @@ pub async fn run_plan<T: Work>(
         let agent = session.fleet.agent(*index);
         // A host that is lost has failed a step, and its record rightly says "unfinished".
         if let (Err(error), Ok(())) = (
-            agent.send(NoteRun { run }, &[], LAST_WORDS).await,
+            agent.send(NoteRun { run }, &[], CLEANUP_TIME).await,
             agent.check_connected(),
         ) {
             operator.show(Event::Warning(&format!(
@@ -239,8 +239,8 @@ pub async fn run_plan<T: Work>(
     if session.race(run).await.is_none() {
         operator.show(Event::Note("Interrupted: stopping"));
         report.failures.push(interruption());
-        let wind_up = tokio::time::timeout(LAST_WORDS, executor.wind_up());
-        if !matches!(session.race(wind_up).await, Some(Ok(Ok(())))) {
+        let clean_up = tokio::time::timeout(CLEANUP_TIME, executor.clean_up());
+        if !matches!(session.race(clean_up).await, Some(Ok(Ok(())))) {
             report.failures.extend(executor.left_behind());
         }
     }

@@ -14,13 +14,15 @@ use kbundle_planner::{
     plan::StepId,
     render::{artifacts, selinux},
 };
+use kbundle_protocol::DropBackup;
 use kbundle_protocol::{
     BackupPiece, LacksFile, ListBackups, MakeBackup, OpenPacks, ReadBackup, ReadFile, Secret,
     Unfinished, WritePack,
-    backup::{Kept, Made, NeededFiles, Occasion},
+    backup::{BackupReason, NeededFiles, NewBackup, StoredBackup},
 };
 
 use super::context::ApplyContext;
+use crate::session::Session;
 use crate::{
     backup::Backup,
     fleet::Fleet,
@@ -31,16 +33,20 @@ use crate::{
 
 const TIME_LIMIT: Duration = Duration::from_secs(45 * 60);
 
-/// The call for a backup of what the host itself knows. Without an occasion, it is made to be fetched.
-pub fn order(host: &ObservedHost, inventory: &Inventory, occasion: Option<Occasion>) -> MakeBackup {
+/// The call for a backup of what the host itself knows. Without a reason, it is made to be fetched.
+pub fn order(
+    host: &ObservedHost,
+    inventory: &Inventory,
+    reason: Option<BackupReason>,
+) -> MakeBackup {
     // A recovery must not depend on a file server.
     let directory = inventory
         .backups
         .directory
         .clone()
-        .filter(|_| occasion != Some(Occasion::Recovery));
+        .filter(|_| reason != Some(BackupReason::Recovery));
     MakeBackup {
-        occasion,
+        reason,
         directory,
         edits: None,
         patches: selinux::patches_in_use(host).map(str::to_owned),
@@ -49,7 +55,7 @@ pub fn order(host: &ObservedHost, inventory: &Inventory, occasion: Option<Occasi
     }
 }
 
-pub async fn make(fleet: &Fleet<'_>, host: HostId, order: MakeBackup) -> Result<Made> {
+pub async fn make(fleet: &Fleet<'_>, host: HostId, order: MakeBackup) -> Result<NewBackup> {
     fleet.agent(host).send(order, &[], TIME_LIMIT).await
 }
 
@@ -126,8 +132,8 @@ pub async fn salvage(
     fleet: &Fleet<'_>,
     inventory: &Inventory,
     host: &ObservedHost,
-    occasion: Option<Occasion>,
-) -> Result<Made> {
+    reason: Option<BackupReason>,
+) -> Result<NewBackup> {
     let runtime = Runtime::of(&host.config, &host.facts)
         .ok()
         .context("its runtime cannot be used")?;
@@ -137,7 +143,7 @@ pub async fn salvage(
         host.id,
         MakeBackup {
             salvage,
-            ..order(host, inventory, occasion)
+            ..order(host, inventory, reason)
         },
     )
     .await
@@ -147,10 +153,10 @@ pub async fn salvage(
 pub async fn salvage_all(
     fleet: &Fleet<'_>,
     inventory: &Inventory,
-    occasion: impl Fn(HostId) -> Option<Occasion>,
-) -> Vec<(HostId, Result<Made>)> {
+    reason: impl Fn(HostId) -> Option<BackupReason>,
+) -> Vec<(HostId, Result<NewBackup>)> {
     let one = async |host: &ObservedHost| {
-        let made = salvage(fleet, inventory, host, occasion(host.id)).await;
+        let made = salvage(fleet, inventory, host, reason(host.id)).await;
         (
             host.id,
             made.with_context(|| format!("backing up {}", host.name(inventory))),
@@ -228,13 +234,13 @@ pub async fn list(
     inventory: &Inventory,
     host: &ObservedHost,
     directory: Option<&Path>,
-) -> Result<Vec<Kept>> {
+) -> Result<Vec<StoredBackup>> {
     let named = inventory.cluster.name.as_ref().map(|it| it.as_str());
     let call = ListBackups {
         directory: directory.map(Path::to_owned),
         cluster: named
             .or(membership::cluster_name(&fleet.hosts))
-            .unwrap_or("kubernetes")
+            .unwrap_or(kbundle_protocol::DEFAULT_CLUSTER_NAME)
             .to_owned(),
         node: host.name(inventory),
     };
@@ -245,11 +251,11 @@ pub async fn list(
         .await
 }
 
-async fn keep(run: &ApplyContext<'_>, node: &Node<'_>, occasion: Occasion) -> Result<()> {
+async fn keep(run: &ApplyContext<'_>, node: &Node<'_>, reason: BackupReason) -> Result<()> {
     let made = make(
         run.fleet,
         node.id(),
-        order(node.host, run.desired.inventory, Some(occasion)),
+        order(node.host, run.desired.inventory, Some(reason)),
     )
     .await?;
     run.operator.show(Event::Note(&format!(
@@ -264,13 +270,13 @@ pub async fn before_upgrade(run: &ApplyContext<'_>, node: &Node<'_>) -> Result<(
     keep(
         run,
         node,
-        Occasion::BeforeUpgrade(run.desired.lock.kubernetes.to_string()),
+        BackupReason::BeforeUpgrade(run.desired.lock.kubernetes.to_string()),
     )
     .await
 }
 
 pub async fn regular(run: &ApplyContext<'_>, node: &Node<'_>) -> Result<()> {
-    keep(run, node, Occasion::Regular).await
+    keep(run, node, BackupReason::Regular).await
 }
 
 /// Fails if etcd's image in the host's store cannot make data of a snapshot. It comes before any data is moved.
@@ -293,4 +299,30 @@ pub async fn check_restorer(run: &ApplyContext<'_>, node: &Node<'_>) -> Result<(
         image.name()
     );
     Ok(())
+}
+
+/// Removes the backups that were made to be fetched.
+pub async fn drop_fetched(session: &Session<'_>) {
+    let drop = async |host: &ObservedHost| {
+        if let Err(error) = session
+            .fleet
+            .agent(host.id)
+            .send(DropBackup {}, &[], Duration::from_secs(15))
+            .await
+        {
+            let name = host.name(session.access.inventory);
+            session.access.operator.show(Event::Warning(&format!(
+                "{name}: a copy of the backup may stay until the next: {error:#}"
+            )));
+        }
+    };
+    join_all(
+        session
+            .fleet
+            .hosts
+            .iter()
+            .filter(|it| has_data(it))
+            .map(drop),
+    )
+    .await;
 }

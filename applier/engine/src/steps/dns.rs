@@ -9,7 +9,7 @@ use kbundle_planner::kube::{
 };
 use serde_json::{Value, json};
 
-use super::{context::ApplyContext, probe, rollout::undone};
+use super::{context::ApplyContext, probe, rollout::roll_back_after};
 use crate::{
     kube::{self, dns::SERVICE, path, watch},
     wait,
@@ -171,7 +171,7 @@ async fn change_from(
             .await?;
         await_ready(run).await
     };
-    Err(undone(error, "CoreDNS went back to what it had", undo).await)
+    Err(roll_back_after(error, "CoreDNS went back to what it had", undo).await)
 }
 
 /// The merge patch that turns `now` into `before`.

@@ -11,9 +11,7 @@ use kbundle_planner::{
     render::{self, overlay::Aspect},
     text::megabytes,
 };
-use kbundle_protocol::{
-    API_COMPONENTS, Flag, Http, QUOTA_FLAG, ReadVitals, RestartKubelet, Server, ShrinkEtcd,
-};
+use kbundle_protocol::{API_COMPONENTS, Flag, QUOTA_FLAG, ReadVitals, RestartKubelet, ShrinkEtcd};
 use serde_json::json;
 
 use super::{context::ApplyContext, kubeadm, rollout::control_plane};
@@ -44,14 +42,7 @@ pub async fn raise_quota(run: &ApplyContext<'_>, node: &Node<'_>) -> Result<()> 
     control_plane::forget_settings(run, node, &[Aspect::Etcd]).await?;
     let config = render::kubeadm::reconfigure(run.desired, node, config, &release);
     kubeadm::run(run, node, &["init", "phase", "etcd", "local"], config).await?;
-    let metrics = Http {
-        server: Server::Etcd,
-        address: SocketAddr::new(node.ip(), ETCD_PORT),
-        method: "GET".to_owned(),
-        path: "/metrics".to_owned(),
-        content_type: String::new(),
-        body: None,
-    };
+    let metrics = etcd::request(node.ip(), "/metrics", None);
     until_within(run.desired.inventory.upgrade.return_timeout, async || {
         let page = match run.agent(node).call(metrics.clone()).await {
             Err(error) if error.is::<Disconnected>() => return Err(error),

@@ -145,10 +145,7 @@ pub async fn prepare_init(run: &ApplyContext<'_>, node: &Node<'_>) -> Result<()>
     if let Some(ca) = &run.desired.inventory.cluster.ca {
         let read = |path| Source::read(path).map(|file| file.text().to_owned());
         files.push(HostFile::public(paths::CLUSTER_CA, read(&ca.cert)?));
-        files.push(HostFile::private(
-            "/etc/kubernetes/pki/ca.key",
-            read(&ca.key)?,
-        ));
+        files.push(HostFile::private(paths::CLUSTER_CA_KEY, read(&ca.key)?));
     }
     files.extend(secrets_key::first(run));
     run.agent(node).call(Place { files }).await?;

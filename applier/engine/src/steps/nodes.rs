@@ -4,6 +4,7 @@ use std::net::SocketAddr;
 
 use anyhow::{Context, Result};
 use k8s_openapi::api::core::v1::Pod;
+use kbundle_planner::kube::objects::controller;
 use kbundle_planner::{
     kube::objects::{self, KubeNode, PodState},
     model::{KUBELET_PORT, Node},
@@ -89,7 +90,7 @@ pub async fn pod_routes(run: &ApplyContext<'_>, node: &Node<'_>) -> Result<()> {
 pub async fn replace_host_network_daemons(run: &ApplyContext<'_>, node: &Node<'_>) -> Result<()> {
     let pods = kube::pods_on(run.api, node.name.as_str()).await?;
     for pod in pods.iter().filter(|pod| pod["spec"]["hostNetwork"] == true) {
-        if pod["metadata"]["ownerReferences"][0]["kind"] == "DaemonSet" {
+        if controller(pod).is_some_and(|it| it["kind"] == "DaemonSet") {
             run.api
                 .delete(&path::of::<Pod>(&pod["metadata"]).with("gracePeriodSeconds=1"))
                 .await?;

@@ -89,7 +89,7 @@ pub async fn prove<'a>(run: &ApplyContext<'a>, diff: &NodeDiff<'a>) -> Result<()
 }
 
 /// The same, where the node can be expected to pass. A full node may go unproven only with a change that another has passed.
-pub async fn judge<'a>(
+pub async fn verify_change<'a>(
     run: &ApplyContext<'a>,
     diff: &NodeDiff<'a>,
     change: Unfinished,
@@ -210,7 +210,7 @@ async fn import_pause(run: &ApplyContext<'_>, diff: &NodeDiff<'_>) -> Result<()>
 }
 
 /// Takes a failed change back with `undo`, and says whether the node works again. A host that is lost is left to the next run.
-pub async fn take_back<'a>(
+pub async fn roll_back_and_probe<'a>(
     run: &ApplyContext<'a>,
     diff: &NodeDiff<'a>,
     error: anyhow::Error,
@@ -231,5 +231,5 @@ pub async fn take_back<'a>(
             result => result,
         }
     };
-    rollout::undone(error, outcome, undo).await
+    rollout::roll_back_after(error, outcome, undo).await
 }

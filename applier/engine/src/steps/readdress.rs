@@ -3,6 +3,8 @@
 use std::{cell::OnceCell, net::SocketAddr};
 
 use anyhow::{Context, Result};
+use kbundle_planner::kube::etcd::NO_SPACE;
+use kbundle_planner::render::overlay::Aspect;
 use kbundle_planner::{
     Problem,
     diff::{
@@ -19,7 +21,7 @@ use kbundle_planner::{
 };
 use kbundle_protocol::{
     Checkpoint, Discard, Leftover, MoveNode, NewMember, Outdate, PartKind, Place, Release,
-    RestartKubelet, RestoreEtcd, StopControlPlane, Unfinished, backup::Occasion,
+    RestartKubelet, RestoreEtcd, StopControlPlane, Unfinished, backup::BackupReason,
 };
 use serde_json::json;
 
@@ -36,12 +38,6 @@ use crate::{
 };
 
 const CHANGE: Unfinished = Unfinished::Address;
-/// Those that name the host's address: each one's path without its ending, and its name to kubeadm.
-const CERTIFICATES: [(&str, &str); 3] = [
-    ("/etc/kubernetes/pki/apiserver", "apiserver"),
-    ("/etc/kubernetes/pki/etcd/server", "etcd-server"),
-    ("/etc/kubernetes/pki/etcd/peer", "etcd-peer"),
-];
 
 pub struct Mover<'a> {
     run: &'a ApplyContext<'a>,
@@ -55,7 +51,7 @@ impl<'a> Executor<Task<'a>> for Mover<'a> {
     fn operation<'s>(&'s self, id: StepId, step: &'s Step<Task<'a>>) -> Operation<'s> {
         let run = self.run;
         let (diff, phase) = match &step.task {
-            Task::Usual(task) => return table::operation(run, id, task, step.disruptive),
+            Task::Apply(task) => return table::operation(run, id, task, step.disruptive),
             Task::Collect => {
                 return Operation::new(
                     "collect-data",
@@ -97,10 +93,10 @@ impl<'a> Executor<Task<'a>> for Mover<'a> {
                     agent.send(StopControlPlane {}, &[], CLEANING_TIME).await
                 })
             }
-            Phase::Reseed => Operation::new(
+            Phase::RestoreEtcd => Operation::new(
                 "restore-etcd",
                 "give its etcd that data, and the members' new addresses",
-                self.reseed(id, node),
+                self.restore_etcd(id, node),
             ),
             Phase::Move => Operation::new(
                 "move",
@@ -139,8 +135,8 @@ impl<'a> Executor<Task<'a>> for Mover<'a> {
         }
     }
 
-    async fn wind_up(&self) -> Result<()> {
-        self.run.wind_up().await
+    async fn clean_up(&self) -> Result<()> {
+        self.run.clean_up().await
     }
 
     fn left_behind(&self) -> Option<Problem> {
@@ -186,7 +182,7 @@ impl<'a> Mover<'a> {
     async fn collect(&self) -> Result<()> {
         let fleet = self.run.fleet;
         let all = backup::salvage_all(fleet, self.run.desired.inventory, |_| {
-            Some(Occasion::Recovery)
+            Some(BackupReason::Recovery)
         })
         .await;
         let all = all
@@ -199,7 +195,7 @@ impl<'a> Mover<'a> {
         Ok(())
     }
 
-    async fn reseed(&self, step: StepId, node: &Node<'_>) -> Result<()> {
+    async fn restore_etcd(&self, step: StepId, node: &Node<'_>) -> Result<()> {
         let (run, latest) = (
             self.run,
             self.latest.get().context("the data was not fetched")?,
@@ -246,7 +242,11 @@ impl<'a> Mover<'a> {
                 run.desired.kubeadm_config.clone(),
                 &release,
             );
-            for (stem, name) in &CERTIFICATES[..if node.facts().etcd.is_some() { 3 } else { 1 }] {
+            let etcds = Aspect::EtcdCertificates
+                .certificates()
+                .iter()
+                .filter(|_| node.facts().etcd.is_some());
+            for (stem, name) in Aspect::ApiCertificate.certificates().iter().chain(etcds) {
                 agent
                     .call(Discard {
                         leftover: Leftover::Certificate(stem.into()),
@@ -270,7 +270,7 @@ impl<'a> Mover<'a> {
 
     async fn relieve(&self) -> Result<()> {
         let alarms = etcd::alarms(self.run.api).await?;
-        match alarms.iter().any(|(_, alarm)| alarm == "NOSPACE") {
+        match alarms.iter().any(|it| it.name == NO_SPACE) {
             true => super::etcd::relieve(self.run).await,
             false => Ok(()),
         }

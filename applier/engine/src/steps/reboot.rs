@@ -54,7 +54,7 @@ pub struct Rebooter<'a> {
 impl<'a> Executor<Task<'a>> for Rebooter<'a> {
     fn operation<'s>(&'s self, id: StepId, step: &'s Step<Task<'a>>) -> Operation<'s> {
         let (target, phase) = match &step.task {
-            Task::Usual(task) => return table::operation(self.run, id, task, step.disruptive),
+            Task::Apply(task) => return table::operation(self.run, id, task, step.disruptive),
             Task::Finish => {
                 return Operation::new(
                     "finish-reboot",
@@ -90,14 +90,14 @@ impl<'a> Executor<Task<'a>> for Rebooter<'a> {
             Phase::Done => Operation::new(
                 "await-pods",
                 "wait for the pods that stopped with it",
-                self.final_probe(target),
+                self.await_stopped_pods(target),
             )
             .remedy(POD_IS_DOWN),
         }
     }
 
-    async fn wind_up(&self) -> Result<()> {
-        self.run.wind_up().await
+    async fn clean_up(&self) -> Result<()> {
+        self.run.clean_up().await
     }
 }
 
@@ -145,7 +145,7 @@ impl Rebooter<'_> {
     async fn drain(&self, target: &Target<'_>) -> Result<()> {
         let stayed = drain::evict(self.run, target.diff).await?;
         if !stayed.is_empty() {
-            drain::give_back(self.run, target.diff.node).await?;
+            drain::return_to_service(self.run, target.diff.node).await?;
             bail!(
                 "no other node has room for these pods, so make room or lower `batch`: {}",
                 stayed.join(", ")
@@ -155,7 +155,7 @@ impl Rebooter<'_> {
     }
 
     /// The next node may hold the other replica of one of those pods.
-    async fn final_probe(&self, target: &Target<'_>) -> Result<()> {
+    async fn await_stopped_pods(&self, target: &Target<'_>) -> Result<()> {
         let api = self.run.api;
         let object = api.get(&kube::node(&target.diff.node.name)).await?;
         let stopped = Note::on(&object).map(|it| it.stopped).unwrap_or_default();

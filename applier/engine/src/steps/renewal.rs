@@ -101,7 +101,7 @@ impl<'a> Executor<Task<'a>> for Renewal<'a> {
         }
     }
 
-    async fn wind_up(&self) -> Result<()> {
+    async fn clean_up(&self) -> Result<()> {
         self.revoke().await
     }
 

@@ -6,7 +6,6 @@ use futures_util::future::try_join_all;
 use k8s_openapi::api::core::v1::Secret;
 use kbundle_planner::{
     diff::change::API_SERVER,
-    kube::objects::{items, text},
     model::Node,
     plan::{
         Step, StepId,
@@ -16,11 +15,12 @@ use kbundle_planner::{
     text::host_list,
 };
 use kbundle_protocol::{Flag, Place, RestartComponents};
+use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{context::ApplyContext, etcd, rollout::control_plane, table};
 use crate::{
-    kube::{api::Api, path},
+    kube::path,
     runner::{Executor, Operation},
 };
 
@@ -36,7 +36,7 @@ impl<'a> Executor<Task<'a>> for Rotator<'a> {
     fn operation<'s>(&'s self, id: StepId, step: &'s Step<Task<'a>>) -> Operation<'s> {
         let (run, key) = (self.run, self.key.name());
         match &step.task {
-            Task::Usual(task) => table::operation(run, id, task, step.disruptive),
+            Task::Apply(task) => table::operation(run, id, task, step.disruptive),
             Task::Give(diff, phase, ring) => {
                 let (name, title) = match phase {
                     Phase::Place | Phase::Offer => {
@@ -83,8 +83,8 @@ impl<'a> Executor<Task<'a>> for Rotator<'a> {
         }
     }
 
-    async fn wind_up(&self) -> Result<()> {
-        self.run.wind_up().await
+    async fn clean_up(&self) -> Result<()> {
+        self.run.clean_up().await
     }
 }
 
@@ -106,14 +106,10 @@ impl Rotator<'_> {
                 names: vec![API_SERVER.to_owned()],
             })
             .await?;
-        let endpoint = control_plane::own_endpoint(node)?;
-        run.api.await_own(endpoint).await?;
-        // An API server without the right key is ready all the same.
-        let own = Api::through(run.fleet, [endpoint]);
-        let secrets = own.get::<Value>(&path::all::<Secret>().limit(20)).await;
-        secrets
-            .map(drop)
-            .context("its API server cannot read the cluster's Secrets")
+        run.api
+            .await_own(control_plane::own_endpoint(node)?)
+            .await?;
+        control_plane::check_reads_secrets(run, node).await
     }
 
     /// The API server writes a Secret back if it read it with another key than it writes with, even where nothing changes.
@@ -161,20 +157,36 @@ impl Rotator<'_> {
                 .etcd("/v3/kv/range", &range)
                 .await?
                 .context("etcd does not serve its keys over HTTP")?;
-            let page: Value = serde_json::from_str(&page)?;
-            for entry in items(&page["kvs"]) {
-                let key = String::from_utf8(BASE64_STANDARD.decode(text(&entry["key"]))?)?;
+            let page: Range = serde_json::from_str(&page)?;
+            for entry in page.kvs.unwrap_or_default() {
+                let key = String::from_utf8(BASE64_STANDARD.decode(entry.key)?)?;
                 if !BASE64_STANDARD
-                    .decode(text(&entry["value"]))?
+                    .decode(entry.value)?
                     .starts_with(wanted.as_bytes())
                 {
                     stale.extend(key.strip_prefix(&prefix).map(str::to_owned));
                 }
                 from = key + "\0";
             }
-            if page["more"] != true {
+            if !page.more {
                 return Ok(stale);
             }
         }
     }
+}
+
+/// A page of etcd's keys.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Range {
+    kvs: Option<Vec<KeyValue>>,
+    more: bool,
+}
+
+/// Both in base64.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct KeyValue {
+    key: String,
+    value: String,
 }

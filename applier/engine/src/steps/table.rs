@@ -46,7 +46,7 @@ impl<'a> Executor<Task<'a>> for ApplyContext<'a> {
         operation(self, id, &step.task, step.disruptive)
     }
 
-    async fn wind_up(&self) -> Result<()> {
+    async fn clean_up(&self) -> Result<()> {
         if self.credentials.were_made() {
             credentials::revoke(self).await?;
         }
@@ -204,7 +204,7 @@ fn on_host<'a>(
         }
         Action::FinishControlPlane => Operation::new("join-control-plane", "join as a control plane", join::finish_control_plane(run, node)).remedy(RESUMES),
         Action::JoinWorker => Operation::new("join-worker", "join as a worker", join::join_worker(run, node)).remedy(RESUMES),
-        Action::Mark => Operation::new("mark", "set labels and taints", nodes::mark(run, node)),
+        Action::SetLabelsAndTaints => Operation::new("mark", "set labels and taints", nodes::mark(run, node)),
         Action::PodNetwork => Operation::new("pod-network", "set up the pod network", nodes::pod_network(run, node)),
         Action::PodRoutes => Operation::new("pod-routes", ROUTES, nodes::pod_routes(run, node)),
         Action::AwaitKubelet => Operation::new("await-kubelet", "wait until its kubelet is back", nodes::await_restart(run, node)),
@@ -212,7 +212,7 @@ fn on_host<'a>(
         Action::Probe(after) => Operation::new("probe", "prove that it runs pods", async move {
             match after {
                 ProbeAfter::Change => probe::prove(run, diff).await,
-                ProbeAfter::Files => restart::judge_files(run, diff).await,
+                ProbeAfter::Files => restart::verify_files(run, diff).await,
                 ProbeAfter::Run => probe::final_probe(run, diff).await,
             }
         }),

@@ -249,7 +249,7 @@ impl<'a> Dialer<'a> {
     }
 }
 
-/// Each host takes about six, and the usual limit is 1,024.
+/// Raises the limit on open files. Each host takes about six, and the usual limit is 1,024.
 fn allow_many_files() {
     const ENOUGH: u64 = 10_240;
     let Rlimit { current, maximum } = getrlimit(Resource::Nofile);

@@ -12,6 +12,11 @@ use crate::{
     problem::Problem,
     render::{artifacts, labels_and_taints, registry},
 };
+use crate::{
+    kube::etcd::RELIEVE,
+    model::{ObservedHost, membership},
+    plan::apply::raises_quota,
+};
 
 /// kubeadm dates certificates back by five minutes, but etcd and leases suffer long before that.
 const CLOCK_SECONDS: f64 = 30.0;
@@ -110,7 +115,7 @@ fn clocks(desired: &DesiredState) -> Vec<Problem> {
             .on(&node.name)
         })
     };
-    desired.entering().filter_map(skew).collect()
+    desired.joining().filter_map(skew).collect()
 }
 
 pub fn check_node(desired: &DesiredState, diff: &NodeDiff) -> Vec<Problem> {
@@ -232,4 +237,27 @@ pub fn check_node(desired: &DesiredState, diff: &NodeDiff) -> Vec<Problem> {
         }
     }
     problems
+}
+
+/// Blocks a run on an etcd that is out of quota, unless the run raises that. Compacting drops history, so it must be asked for.
+pub fn full_etcd(desired: &DesiredState) -> Option<Problem> {
+    let cluster = desired.cluster.filter(|it| it.etcd_is_full)?;
+    let cause = "etcd is out of quota, so the cluster can write nothing";
+    (!raises_quota(desired, cluster)).then(|| Problem::new(Check::Etcd, cause, RELIEVE))
+}
+
+/// Stops a new cluster from taking the place of one whose data a restore has moved aside.
+pub fn unfinished_restore(desired: &DesiredState, hosts: &[ObservedHost]) -> Option<Problem> {
+    let is_to_be_created = desired.cluster.is_none() && !desired.is_restore();
+    membership::unfinished_restore(hosts).filter(|_| is_to_be_created)
+}
+
+/// A problem unless the operator has named this cluster. A dry run names none.
+pub fn check_confirmation(given: Option<&str>, cluster: &str) -> Option<Problem> {
+    let given = given.filter(|&given| given != cluster)?;
+    Some(Problem::new(
+        Check::Confirm,
+        format!("this is the cluster {cluster}, not {given}"),
+        format!("check --hosts; if that is the cluster you mean, pass --confirm {cluster}"),
+    ))
 }

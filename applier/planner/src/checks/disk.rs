@@ -35,7 +35,7 @@ pub fn check(desired: &DesiredState, diff: &NodeDiff, installing: bool) -> Vec<P
         data_dirs::store_directory(node.config()),
         data_dirs::kubelet_directory(node.config()),
     );
-    let entering = installing && node.join_state != JoinState::Member;
+    let joining = installing && node.join_state != JoinState::Member;
     let new_etcd = (node.is_control_plane() || desired.is_in_etcd(node))
         && matches!(
             node.join_state,
@@ -49,9 +49,9 @@ pub fn check(desired: &DesiredState, diff: &NodeDiff, installing: bool) -> Vec<P
             (&*node.runtime.root, image_bytes(diff)),
         ]);
     }
-    if entering {
+    if joining {
         writes.extend(
-            [&*kubelet, Path::new("/etc"), Path::new("/usr/local/bin")].map(|path| (path, 100_000)),
+            [&*kubelet, Path::new("/etc"), Path::new(paths::COMMANDS)].map(|path| (path, 100_000)),
         );
         writes.extend(new_etcd.then_some((&*desired.settings.etcd_directory, ETCD_BYTES)));
     }
@@ -101,7 +101,7 @@ pub fn check(desired: &DesiredState, diff: &NodeDiff, installing: bool) -> Vec<P
             )
         }));
     }
-    let has_kubelet = entering || node.join_state == JoinState::Member;
+    let has_kubelet = joining || node.join_state == JoinState::Member;
     let extras = diff
         .findings
         .writes

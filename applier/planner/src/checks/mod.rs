@@ -1,13 +1,19 @@
 //! Finds every blocker before anything changes.
 
-mod cluster;
+pub mod certificates;
+pub mod cluster;
 pub mod disk;
 pub mod floating_ip;
 mod host;
 pub(crate) mod leftovers;
+pub mod load;
 mod network;
 mod overrides;
 pub mod reach;
+pub mod readdress;
+pub mod restore;
+pub mod rotate;
+pub mod status;
 pub mod upgrade;
 
 use kbundle_manifests::Check;
@@ -50,6 +56,11 @@ pub fn run(
         problems.extend(upgrade::check(desired, diffs));
     }
     problems.extend(found_elsewhere);
+    unwaived(desired, problems)
+}
+
+/// Drops the problems that are waived, and says how to waive the others.
+fn unwaived(desired: &DesiredState, mut problems: Vec<Problem>) -> Vec<Problem> {
     problems.retain(|problem| !is_waived(desired, problem));
     for problem in &mut problems {
         problem.remedy.extend(

@@ -32,7 +32,7 @@ pub fn check(desired: &DesiredState) -> Vec<Problem> {
     };
     let nodes = desired.cluster.map_or(0, |cluster| cluster.nodes.len())
         + desired
-            .entering()
+            .joining()
             .filter(|node| node.object.is_none())
             .count();
     let own_mask = desired
@@ -48,7 +48,7 @@ pub fn check(desired: &DesiredState) -> Vec<Problem> {
         .filter(|_| settings.is_created() && settings.has_default_network() && !own_mask)
     {
         let room = pod_bits(range).map_or(0, |bits| 1usize << bits.min(20));
-        if room < nodes && desired.entering().next().is_some() {
+        if room < nodes && desired.joining().next().is_some() {
             let cause =
                 format!("pod-cidr {range} has room for {room} nodes, and there are {nodes}");
             problems.push(Problem::new(

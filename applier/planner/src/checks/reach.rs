@@ -4,12 +4,13 @@ use std::net::SocketAddr;
 
 use kbundle_manifests::inventory::API_PORT;
 
+use crate::kube::{ETCD_PORT, etcd::PEER_PORT};
 use crate::{
     model::{DesiredState, JoinState, KUBELET_PORT, Node},
     render::{guards, registry},
 };
 
-const ETCD_PORTS: [u16; 2] = [2379, 2380];
+const ETCD_PORTS: [u16; 2] = [ETCD_PORT, PEER_PORT];
 
 fn is_entering(node: &Node) -> bool {
     node.selected && node.join_state != JoinState::Member

@@ -48,7 +48,7 @@ pub fn check(desired: &DesiredState, diffs: &[NodeDiff]) -> Vec<Problem> {
 
     let target = &desired.lock.kubernetes;
     // One that joins anew has left only a mirror pod.
-    let joins = |name: &str| desired.entering().any(|node| node.name.as_str() == name);
+    let joins = |name: &str| desired.joining().any(|node| node.name.as_str() == name);
     let behind = cluster
         .versions_of(API_SERVER)
         .into_iter()

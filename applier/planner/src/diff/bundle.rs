@@ -1,7 +1,9 @@
 //! From the bundle that runs to the one that will.
 
+use kbundle_bundles::Digest;
 use serde::Serialize;
 
+use crate::model::{DesiredState, Node};
 use crate::text::is_lower;
 
 #[derive(Debug, Clone, Serialize)]
@@ -39,6 +41,26 @@ pub fn concerns(running: &[BundleInUse], next: &BundleInUse) -> Vec<String> {
         }
     };
     running.iter().filter_map(concern).collect()
+}
+
+/// The bundle that hosts ran until now, if they can return to it.
+pub fn rollback_target(next: Digest, desired: &DesiredState) -> Option<Digest> {
+    let is_same_minor = desired.cluster?.version()?.minor == desired.lock.kubernetes.minor;
+    let is_of_this_minor = |node: &&Node| {
+        node.object
+            .and_then(|it| it.kubelet_version())
+            .is_some_and(|it| it.minor == desired.lock.kubernetes.minor)
+    };
+    let former = desired
+        .selected()
+        .filter(is_of_this_minor)
+        .filter_map(|node| node.facts().receipt.bundle)
+        .find(|&id| id != next);
+    // A bundle that has just been rolled back from is no way back.
+    let is_rollback = desired
+        .selected()
+        .any(|node| node.facts().receipt.earlier.contains(&next));
+    former.filter(|_| is_same_minor && !is_rollback && desired.inventory.upgrade.keep > 0)
 }
 
 #[cfg(test)]

@@ -39,7 +39,7 @@ pub struct NodeDiff<'a> {
 }
 
 impl<'a> NodeDiff<'a> {
-    /// None where a hook may relax the budgets first.
+    /// The budgets that would block its drain. Empty if a hook may relax them first.
     pub fn drain_blockers(&self, desired: &DesiredState) -> Vec<crate::Problem> {
         match self.node_pods.have_nowhere_to_go || desired.inventory.upgrade.before_drain.is_some()
         {

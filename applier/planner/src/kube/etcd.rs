@@ -4,7 +4,52 @@ use std::net::{IpAddr, SocketAddr};
 
 use serde::Deserialize;
 
+/// The remedy for an etcd that is out of quota.
+pub const RELIEVE: &str = "run `kbundle apply --repair`, which compacts and defragments it; if its data is too much, delete objects first, \
+                           or raise quota-backend-bytes under [cluster.etcd.args]";
+
+/// The alarm that a member raises when its database is over the quota.
+pub const NO_SPACE: &str = "NOSPACE";
+
 pub const PEER_PORT: u16 = 2380;
+
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default)]
+pub struct Alarm {
+    #[serde(rename = "memberID")]
+    pub member_id: String,
+    #[serde(rename = "alarm")]
+    pub name: String,
+}
+
+/// What a member says of itself. etcd writes its numbers as text.
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Status {
+    pub leader: String,
+    pub db_size: String,
+    errors: Option<Vec<String>>,
+}
+
+impl Status {
+    pub fn is_full(&self) -> bool {
+        self.errors.iter().flatten().any(|it| it.contains(NO_SPACE))
+    }
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct Health {
+    health: String,
+    /// Why it is not healthy.
+    pub reason: Option<String>,
+}
+
+impl Health {
+    pub fn is_healthy(&self) -> bool {
+        self.health == "true"
+    }
+}
 
 #[derive(Debug, Clone, Default, Deserialize)]
 #[serde(default)]

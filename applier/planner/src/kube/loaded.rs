@@ -49,7 +49,7 @@ impl Loaded {
         Self { images, former }
     }
 
-    /// For the plan.
+    /// The images that are added, replaced or forgotten, as lines for the plan.
     pub fn changes_from(&self, before: &Self) -> Vec<String> {
         let has =
             |list: &Self, image: &Image| list.images.iter().any(|it| it.name() == image.name());

@@ -18,9 +18,9 @@ pub fn containerd_directory(host: &Host) -> PathBuf {
 }
 
 pub fn kubelet_directory(host: &Host) -> PathBuf {
-    or_default(&host.dirs.kubelet, "/var/lib/kubelet")
+    or_default(&host.dirs.kubelet, paths::KUBELET)
 }
 
 pub fn etcd_directory(cluster: &Cluster) -> PathBuf {
-    or_default(&cluster.etcd.data_dir, "/var/lib/etcd")
+    or_default(&cluster.etcd.data_dir, paths::ETCD_DATA)
 }

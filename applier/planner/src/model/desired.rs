@@ -178,7 +178,7 @@ impl<'a> DesiredState<'a> {
         self.loaded.images.iter().filter(move |it| !is_bundled(it))
     }
 
-    /// The bundle's.
+    /// The bundle's minor version of Kubernetes.
     pub fn minor(&self) -> Minor {
         Minor::of(&self.lock.kubernetes)
     }
@@ -297,7 +297,7 @@ impl<'a> DesiredState<'a> {
     }
 
     /// The selected nodes that are not members yet.
-    pub fn entering(&self) -> impl Iterator<Item = &Node<'a>> {
+    pub fn joining(&self) -> impl Iterator<Item = &Node<'a>> {
         self.selected()
             .filter(|node| node.join_state != JoinState::Member)
     }

@@ -57,7 +57,7 @@ pub fn facts_request(host: &Host, inventory: &Inventory) -> Gather {
             data_dirs::kubelet_directory(host),
             data_dirs::etcd_directory(&inventory.cluster),
             "/etc".into(),
-            "/usr/local/bin".into(),
+            paths::COMMANDS.into(),
         ],
     }
 }

@@ -54,7 +54,7 @@ impl Runtime {
             cgroup_driver: host.cgroup_driver.unwrap_or(CgroupDriver::Systemd),
             snapshotter: None,
             cni_plugins: "/opt/cni/bin".into(),
-            cni_config: "/etc/cni/net.d".into(),
+            cni_config: paths::CNI_CONFIGS.into(),
             sandbox_alias: None,
             registry_hosts: vec![paths::REGISTRY_HOSTS.into()],
         }

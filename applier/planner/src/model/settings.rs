@@ -11,6 +11,8 @@ use kbundle_manifests::{
     Check,
     inventory::{API_PORT, Cluster, Endpoint, Inventory, KubeProxy, PodNetwork, Role},
 };
+use kbundle_protocol::DEFAULT_CLUSTER_NAME;
+use kbundle_protocol::paths;
 use serde_json::{Value, json};
 
 use super::{data_dirs::etcd_directory, host::ObservedHost};
@@ -19,7 +21,6 @@ use crate::{
     problem::Problem,
 };
 
-const NAME: &str = "kubernetes";
 const DNS_DOMAIN: &str = "cluster.local";
 const API_NAME: &str = "apiserver.cluster.local";
 
@@ -117,7 +118,7 @@ impl Settings {
             name: wanted
                 .name
                 .as_ref()
-                .map_or(NAME, |name| name.as_str())
+                .map_or(DEFAULT_CLUSTER_NAME, |name| name.as_str())
                 .to_owned(),
             pod_cidrs: wanted
                 .pod_cidrs
@@ -227,13 +228,13 @@ impl Settings {
             // In a cluster that another created, the name is only the operator's label for it.
             name: match (&wanted.name, recorded.is_none_or(|record| record.adopted)) {
                 (Some(label), true) => label.as_str().to_owned(),
-                _ => text(&config["clusterName"], NAME),
+                _ => text(&config["clusterName"], DEFAULT_CLUSTER_NAME),
             },
             pod_cidrs: ranges("podSubnet"),
             service_cidrs: ranges("serviceSubnet"),
             dns_domain: text(&config["networking"]["dnsDomain"], DNS_DOMAIN),
             endpoint,
-            etcd_directory: text(&config["etcd"]["local"]["dataDir"], "/var/lib/etcd").into(),
+            etcd_directory: text(&config["etcd"]["local"]["dataDir"], paths::ETCD_DATA).into(),
             ours: recorded.is_some(),
             record,
         }

@@ -81,7 +81,7 @@ impl Grant {
         })
     }
 
-    /// Its binding's.
+    /// The name of its ClusterRoleBinding.
     pub fn name(&self) -> String {
         format!("{PREFIX}{}", self.user)
     }

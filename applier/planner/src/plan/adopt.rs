@@ -8,6 +8,7 @@ use kbundle_manifests::{
     Check,
     inventory::{Endpoint, Inventory, PodNetwork},
 };
+use kbundle_protocol::paths;
 use kbundle_protocol::{AdoptedConfig, Entry, Facts, Membership, Stage};
 use semver::Version;
 
@@ -168,13 +169,13 @@ fn membership(
             .rev()
             .find_map(|flag| flag.strip_prefix(name)?.strip_prefix('='))
     };
-    let directory = value("--root-dir").unwrap_or("/var/lib/kubelet");
+    let directory = value("--root-dir").unwrap_or(paths::KUBELET);
     if data_dirs::kubelet_directory(&host.config) != std::path::Path::new(directory) {
         return Err(refuse(
             &format!("its kubelet keeps its data in {directory}"),
             &format!("set dirs.kubelet = \"{directory}\" for it"),
         ));
-    } else if value("--config") != Some("/var/lib/kubelet/config.yaml")
+    } else if value("--config") != Some(paths::KUBEADM_KUBELET_CONFIG)
         || value("--config-dir").is_some()
     {
         let cause =

@@ -12,7 +12,7 @@ use crate::{diff::NodeDiff, model::DesiredState, render::joined};
 
 pub enum Task<'a> {
     /// As in `apply`.
-    Usual(apply::Task<'a>),
+    Apply(apply::Task<'a>),
     Own(&'a NodeDiff<'a>, Phase),
     /// Backs every member up, and fetches the latest data.
     Collect,
@@ -28,7 +28,7 @@ pub enum Phase {
     Announce,
     Stop,
     /// Gives it the collected data, as one of the members at their new addresses.
-    Reseed,
+    RestoreEtcd,
     Move,
     Start,
     AwaitApi,
@@ -40,7 +40,7 @@ pub enum Phase {
 impl Work for Task<'_> {
     fn host(&self) -> Option<String> {
         match self {
-            Self::Usual(task) => task.host(),
+            Self::Apply(task) => task.host(),
             Self::Own(diff, _) => Some(diff.node.name.to_string()),
             Self::Collect | Self::Relieve => None,
         }
@@ -52,7 +52,7 @@ impl Work for Task<'_> {
 }
 
 fn usual<'a>(diff: &'a NodeDiff<'a>, action: Action<'a>) -> Task<'a> {
-    Task::Usual(apply::Task::OnHost(diff, action))
+    Task::Apply(apply::Task::OnHost(diff, action))
 }
 
 /// Adds tasks that follow one another, and returns the last.
@@ -73,12 +73,13 @@ fn configure<'a>(diff: &'a NodeDiff<'a>, kinds: &'a [PartKind]) -> impl Iterator
 }
 
 /// With `reseeds`, etcd's members cannot find each other, so all start again from the latest data that any has.
-pub fn moves<'a>(diffs: &'a [NodeDiff<'a>], reseeds: bool) -> Plan<Task<'a>> {
+pub fn moves<'a>(diffs: &'a [NodeDiff<'a>], restores_etcd: bool) -> Plan<Task<'a>> {
     let mut plan = Plan::default();
     let own =
         |diff, phases: &'static [Phase]| phases.iter().map(move |&phase| Task::Own(diff, phase));
-    let takes_part =
-        |diff: &&NodeDiff| diff.node.host.is_moving() || (reseeds && diff.node.is_control_plane());
+    let takes_part = |diff: &&NodeDiff| {
+        diff.node.host.is_moving() || (restores_etcd && diff.node.is_control_plane())
+    };
     let (mut control_planes, workers): (Vec<_>, Vec<_>) = diffs
         .iter()
         .filter(takes_part)
@@ -104,7 +105,11 @@ pub fn moves<'a>(diffs: &'a [NodeDiff<'a>], reseeds: bool) -> Plan<Task<'a>> {
                 .flat_map(|&diff| chain(plan, needs, own(diff, phases))),
         ),
     };
-    let restoring = if reseeds { &control_planes[..] } else { &[] };
+    let restoring = if restores_etcd {
+        &control_planes[..]
+    } else {
+        &[]
+    };
     let checked = all(&mut plan, restoring, &[], &[Phase::CheckRestorer]);
     let mut gate = all(
         &mut plan,
@@ -112,11 +117,11 @@ pub fn moves<'a>(diffs: &'a [NodeDiff<'a>], reseeds: bool) -> Plan<Task<'a>> {
         &checked,
         &[Phase::Mark],
     );
-    if reseeds {
+    if restores_etcd {
         gate = all(&mut plan, &control_planes, &gate, &[Phase::Stop]);
         gate = chain(&mut plan, &gate, [Task::Collect]);
         // None can start, not even at a boot, before all have the data. So a quorum shows that they do.
-        for phases in [&[Phase::Reseed], &[Phase::Move], &[Phase::Start]] {
+        for phases in [&[Phase::RestoreEtcd], &[Phase::Move], &[Phase::Start]] {
             gate = all(&mut plan, &control_planes, &gate, phases);
         }
         gate = all(&mut plan, &control_planes, &gate, &[Phase::AwaitApi]);
@@ -225,7 +230,7 @@ pub fn settles<'a>(
     // Kubelets whose certificates had expired were given tokens.
     if moved().next().is_some() && desired.cluster.is_some_and(|it| it.has_leftovers) {
         let revoke = apply::Task::OnCluster(apply::ClusterAction::Revoke);
-        routed.push(Some(plan.add(Task::Usual(revoke), [])));
+        routed.push(Some(plan.add(Task::Apply(revoke), [])));
     }
     for diff in moved() {
         plan.add(Task::Own(diff, Phase::Finish), routed.clone());

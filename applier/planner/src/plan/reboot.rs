@@ -83,7 +83,7 @@ impl Target<'_> {
 
 pub enum Task<'a> {
     /// As in an upgrade.
-    Usual(apply::Task<'a>),
+    Apply(apply::Task<'a>),
     Own(&'a Target<'a>, Phase),
     /// Takes the notes away.
     Finish,
@@ -102,7 +102,7 @@ pub enum Phase {
 impl Work for Task<'_> {
     fn host(&self) -> Option<String> {
         match self {
-            Self::Usual(task) => task.host(),
+            Self::Apply(task) => task.host(),
             Self::Own(target, _) => Some(target.diff.node.name.to_string()),
             Self::Finish => None,
         }
@@ -200,7 +200,7 @@ fn take_turn<'a>(
         plan.steps[step].details = details.unwrap_or_default();
         last = vec![step];
     };
-    let usual = |action| Task::Usual(apply::Task::OnHost(diff, action));
+    let usual = |action| Task::Apply(apply::Task::OnHost(diff, action));
     let hook = |moment: DrainHook| {
         moment
             .hook(&desired.inventory.upgrade)

@@ -74,7 +74,9 @@ pub fn identify(hosts: &[ObservedHost], inventory: &Inventory) -> (String, Vec<P
         .filter(|host| host.config.role == Role::ControlPlane);
     let joined = membership::cluster_name(control_planes.chain(hosts));
     let listed = inventory.cluster.name.as_ref().map(|name| name.as_str());
-    let name = listed.or(joined).unwrap_or("kubernetes");
+    let name = listed
+        .or(joined)
+        .unwrap_or(kbundle_protocol::DEFAULT_CLUSTER_NAME);
     let is_anothers = |host: &&ObservedHost| {
         host.selected
             && host.facts.receipt.membership.is_none()
@@ -169,7 +171,7 @@ pub fn erasures(host: &ObservedHost, inventory: &Inventory) -> Vec<String> {
         ));
     }
     if !facts.bundles.is_empty() {
-        let store = data_dirs::store_directory(&host.config).join("store-v1");
+        let store = data_dirs::store_directory(&host.config).join(paths::STORE);
         lines.push(format!(
             "deletes the programs in {}, and the bundles, the automatic backups and the copies from before restores in {}",
             paths::PROGRAMS,

@@ -62,7 +62,7 @@ impl Rotation {
 
 pub enum Task<'a> {
     /// As in `apply`.
-    Usual(apply::Task<'a>),
+    Apply(apply::Task<'a>),
     /// Writes a control plane's file and, unless it has not used one yet, restarts its API server.
     Give(&'a NodeDiff<'a>, Phase, Keyring),
     /// Tells `status` whether a rotation is under way.
@@ -87,7 +87,7 @@ pub enum Phase {
 impl Work for Task<'_> {
     fn host(&self) -> Option<String> {
         match self {
-            Self::Usual(task) => task.host(),
+            Self::Apply(task) => task.host(),
             Self::Give(diff, ..) => Some(diff.node.name.to_string()),
             Self::Note { .. } | Self::Record | Self::Rewrite | Self::Purge => None,
         }
@@ -105,7 +105,7 @@ pub fn plan<'a>(
         present,
         resumes,
     } = rotation;
-    let usual = |diff, action| Task::Usual(apply::Task::OnHost(diff, action));
+    let usual = |diff, action| Task::Apply(apply::Task::OnHost(diff, action));
     let mut tasks = vec![Task::Note { rotating: true }];
     // One that writes with the new key shows that all have read it.
     if !present.iter().flatten().any(|it| it.writer() == Some(new)) {
@@ -158,7 +158,7 @@ pub fn plan<'a>(
     for task in tasks {
         let restarts = match task {
             Task::Give(_, phase, _) => phase != Phase::Place,
-            Task::Usual(apply::Task::OnHost(_, action)) => matches!(action, Action::Reconfigure),
+            Task::Apply(apply::Task::OnHost(_, action)) => matches!(action, Action::Reconfigure),
             _ => false,
         };
         let id = plan.add(task, [last]);

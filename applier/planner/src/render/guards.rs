@@ -6,6 +6,7 @@ use ipnet::IpNet;
 use kbundle_manifests::{Check, inventory::API_PORT};
 use kbundle_protocol::{HEADER, HostFile, Part, PartKind, Run, Service, paths};
 
+use crate::kube::{ETCD_PORT, etcd::PEER_PORT};
 use crate::model::{DesiredState, KUBELET_PORT, Node};
 
 pub const FIREWALLD: &str = "firewalld.service";
@@ -33,7 +34,7 @@ fn ports(node: &Node) -> Vec<(String, &'static str)> {
     if node.is_control_plane() {
         ports.extend([
             (API_PORT.to_string(), "tcp"),
-            ("2379-2380".to_owned(), "tcp"),
+            (format!("{ETCD_PORT}-{PEER_PORT}"), "tcp"),
         ]);
     }
     ports.extend(["tcp", "udp"].map(|protocol| (NODE_PORTS.to_owned(), protocol)));
@@ -129,7 +130,7 @@ pub fn effects(desired: &DesiredState, node: &Node, kind: PartKind) -> Vec<Strin
         let pods = super::files::joined(&desired.settings.pod_cidrs);
         (
             format!(
-                "open {}, and let the traffic of pods ({pods}) pass",
+                "open {} to every zone, and let the traffic of pods ({pods}) pass",
                 ports.join(", ")
             ),
             "reload firewalld, which forgets rules that are not permanent",

@@ -17,7 +17,7 @@ pub fn part(desired: &DesiredState, node: &Node) -> Part {
     );
     let mut needed = vec![
         &*kubelet,
-        Path::new("/var/lib/kubelet"),
+        Path::new(paths::KUBELET),
         Path::new(paths::PROGRAMS),
     ];
     let etcd = etcd_directory(desired, node);

@@ -56,6 +56,20 @@ pub enum Aspect {
     Scheduler,
 }
 
+impl Aspect {
+    /// The certificates that it stands for: each one's path without its ending, and its name to kubeadm.
+    pub fn certificates(self) -> &'static [(&'static str, &'static str)] {
+        match self {
+            Self::ApiCertificate => &[("/etc/kubernetes/pki/apiserver", "apiserver")],
+            Self::EtcdCertificates => &[
+                ("/etc/kubernetes/pki/etcd/server", "etcd-server"),
+                ("/etc/kubernetes/pki/etcd/peer", "etcd-peer"),
+            ],
+            Self::Etcd | Self::ApiServer | Self::ControllerManager | Self::Scheduler => &[],
+        }
+    }
+}
+
 impl Overlay {
     pub fn wanted(desired: &DesiredState) -> Self {
         let (wanted, settings) = (&desired.inventory.cluster, &desired.settings);

@@ -13,7 +13,7 @@ use crate::{
     text,
 };
 
-pub const CONFIG: &str = "10-kbundle.conflist";
+pub const CONFIG: &str = paths::POD_NETWORK_CONFIG;
 
 /// The node's CNI configuration. `None` until the cluster has given the node its range.
 pub fn bridge(node: &Node, object: &KubeNode) -> Option<Part> {
@@ -31,7 +31,7 @@ pub fn bridge(node: &Node, object: &KubeNode) -> Option<Part> {
         "plugins": [
             {
                 "type": "bridge",
-                "bridge": "cni0",
+                "bridge": kbundle_protocol::BRIDGE,
                 "isGateway": true,
                 "hairpinMode": true,
                 // A node that joins again may get another range, while its bridge is still there.

@@ -136,7 +136,7 @@ pub fn part(desired: &DesiredState, node: &Node) -> Part {
     ];
     if node.facts().active_units.contains("NetworkManager.service") {
         let patterns = [
-            "cni0",
+            kbundle_protocol::BRIDGE,
             "veth*",
             "kube-ipvs0",
             "cali*",

@@ -26,7 +26,7 @@ const BLOCK: u64 = 512;
 /// What all control planes share. kubeadm makes the other certificates from these.
 pub const PKI: [&str; 8] = [
     paths::CLUSTER_CA,
-    "/etc/kubernetes/pki/ca.key",
+    paths::CLUSTER_CA_KEY,
     "/etc/kubernetes/pki/etcd/ca.crt",
     "/etc/kubernetes/pki/etcd/ca.key",
     "/etc/kubernetes/pki/front-proxy-ca.crt",

@@ -2,8 +2,8 @@
 
 mod archive;
 mod files;
-mod kept;
+mod stored;
 
 pub use archive::{Contents, PKI, Saved, Writer};
 pub use files::NeededFiles;
-pub use kept::{Kept, Made, Name, Occasion, stamp, unstamp};
+pub use stored::{BackupReason, Name, NewBackup, StoredBackup, stamp, unstamp};

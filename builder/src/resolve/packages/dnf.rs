@@ -65,7 +65,7 @@ pub fn resolve(
     let packages = concurrently(&sources, |source| {
         let (name, version) = name_and_version(source)
             .with_context(|| format!("{source} is not named NAME-VERSION-RELEASE.ARCH.rpm"))?;
-        let blob = builder.bring(manifest, source, Reading::Bytes, Expected::Nothing)?;
+        let blob = builder.fetch_source(manifest, source, Reading::Bytes, Expected::Nothing)?;
         let epoch = rpm::epoch(builder.stored_file(blob)?)
             .with_context(|| format!("{source} is not a whole RPM"))?;
         Ok(Package {

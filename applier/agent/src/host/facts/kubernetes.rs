@@ -8,6 +8,7 @@ use std::{
 
 use anyhow::Result;
 use kbundle_bundles::Digest;
+use kbundle_protocol::paths::MANIFESTS;
 use kbundle_protocol::{KubernetesFiles, StaticPod, paths};
 
 use super::{
@@ -16,8 +17,6 @@ use super::{
 };
 use crate::host::files;
 use crate::trees::tree;
-
-const MANIFESTS: &str = "/etc/kubernetes/manifests";
 
 /// The control plane's manifests in a directory, by component.
 pub fn components(directory: &Path) -> BTreeMap<String, StaticPod> {
@@ -46,11 +45,11 @@ pub fn kubernetes_files() -> Result<KubernetesFiles> {
     Ok(KubernetesFiles {
         ca: files::read_if_present(Path::new(paths::CLUSTER_CA))?,
         kubelet_kubeconfig: Path::new(paths::KUBERNETES).join("kubelet.conf").exists(),
-        kubelet_config: Path::new("/var/lib/kubelet/config.yaml").exists(),
+        kubelet_config: Path::new(paths::KUBEADM_KUBELET_CONFIG).exists(),
         api_server: manifest.lines().find_map(endpoint),
         components: components(Path::new(MANIFESTS)),
         service_account_key: key.filter(|key| !key.is_empty()).map(Digest::of),
         kubelet_command: command_line("kubelet"),
-        kubeadm_flags: text("/var/lib/kubelet/kubeadm-flags.env"),
+        kubeadm_flags: text(paths::KUBEADM_FLAGS),
     })
 }

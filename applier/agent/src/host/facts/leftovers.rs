@@ -16,7 +16,7 @@ use crate::{
 pub fn find() -> Result<Leftovers> {
     let mut found = Leftovers {
         drop_ins: drop_ins::find(),
-        pod_networks: with_ending("/etc/cni/net.d", &[".conf", ".conflist", ".json"]),
+        pod_networks: with_ending(paths::CNI_CONFIGS, &[".conf", ".conflist", ".json"]),
         static_pods: static_pods(),
         ..Leftovers::default()
     };

@@ -54,7 +54,7 @@ fn kubelets_file(kubelet: &[String]) -> Option<PathBuf> {
     let file = flag(kubelet, &["resolv-conf"])
         .map(str::to_owned)
         .or_else(|| named(paths::KUBELET_CONFIG))
-        .or_else(|| named("/var/lib/kubelet/config.yaml"));
+        .or_else(|| named(paths::KUBEADM_KUBELET_CONFIG));
     file.filter(|it| !it.is_empty()).map(PathBuf::from)
 }
 

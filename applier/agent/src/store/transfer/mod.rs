@@ -20,7 +20,7 @@ pub struct Transfers {
     arrivals: Arrivals,
     /// Its lock keeps to one pack at a time, whose window is most of the agent's memory.
     unpacker: Mutex<unpack::Unpacker>,
-    relay: Mutex<Option<relay::Station>>,
+    relay: Mutex<Option<relay::Relay>>,
 }
 
 impl Transfers {
@@ -48,7 +48,7 @@ impl Transfers {
 
     pub fn join_relay(&self, call: &JoinRelay) -> Result<Option<String>> {
         let mut relay = lock(&self.relay);
-        let station = relay.insert(relay::Station::new(call)?);
+        let station = relay.insert(relay::Relay::new(call)?);
         if call.takers.is_empty() {
             return Ok(None);
         }
@@ -57,7 +57,7 @@ impl Transfers {
     }
 
     pub fn fetch(&self, call: &FetchPack) -> Result<()> {
-        let client = lock(&self.relay).as_ref().map(relay::Station::client);
+        let client = lock(&self.relay).as_ref().map(relay::Relay::client);
         let client = client.context("this host is in no relay")?;
         relay::fetch(client, call.from, &*self.arrivals.get(call.pack.digest)?)
     }
@@ -67,7 +67,7 @@ impl Transfers {
         arrivals.values().for_each(|arrival| arrival.abandon());
         lock(&self.relay)
             .take()
-            .map_or(Ok(()), relay::Station::close)?;
+            .map_or(Ok(()), relay::Relay::close)?;
         let mut discarded = arrivals.values().filter(|_| suspect);
         discarded.try_for_each(|arrival| arrival.remove(false))
     }

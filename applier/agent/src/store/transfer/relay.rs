@@ -36,7 +36,7 @@ const WRITE_TIME: Duration = Duration::from_secs(120);
 const MAX_CONNECTIONS: usize = 64;
 
 /// This host's place in the relay.
-pub struct Station {
+pub struct Relay {
     client: Arc<ClientConfig>,
     listener: Option<Arc<TcpListener>>,
 }
@@ -57,7 +57,7 @@ fn trusting(certificates: &[String]) -> Result<RootCertStore> {
     Ok(roots)
 }
 
-impl Station {
+impl Relay {
     pub fn new(call: &JoinRelay) -> Result<Self> {
         let (certificate, key) = identity(call)?;
         let client = ClientConfig::builder_with_provider(cryptography())
@@ -138,7 +138,7 @@ impl Station {
 }
 
 fn serve(config: Arc<ServerConfig>, socket: TcpStream, arrivals: &Arrivals) -> Result<()> {
-    let mut stream = StreamOwned::new(ServerConnection::new(config)?, Wire::new(socket)?);
+    let mut stream = StreamOwned::new(ServerConnection::new(config)?, DeadlineSocket::new(socket)?);
     let (mut digest, mut offset) = ([0; 64], [0; 8]);
     stream.read_exact(&mut digest)?;
     stream.read_exact(&mut offset)?;
@@ -160,7 +160,7 @@ pub fn fetch(config: Arc<ClientConfig>, from: SocketAddr, arrival: &Arrival) -> 
         .with_context(|| format!("cannot connect to {from}"))?;
     let mut stream = StreamOwned::new(
         ClientConnection::new(config, from.ip().into())?,
-        Wire::new(socket)?,
+        DeadlineSocket::new(socket)?,
     );
     let mut offset = arrival.held();
     stream.write_all(&[arrival.pack.digest.hex().as_bytes(), &offset.to_be_bytes()].concat())?;
@@ -180,13 +180,13 @@ pub fn fetch(config: Arc<ClientConfig>, from: SocketAddr, arrival: &Arrival) -> 
 }
 
 /// A socket whose reads share a deadline, so that a trickle counts as a stall.
-struct Wire {
+struct DeadlineSocket {
     /// rustls asks for only 4 KiB at a time.
     socket: BufReader<TcpStream>,
     deadline: Instant,
 }
 
-impl Wire {
+impl DeadlineSocket {
     fn new(socket: TcpStream) -> io::Result<Self> {
         socket.set_nodelay(true)?;
         socket.set_read_timeout(Some(KEEPALIVE))?;
@@ -198,7 +198,7 @@ impl Wire {
     }
 }
 
-impl Read for Wire {
+impl Read for DeadlineSocket {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         use io::ErrorKind::{Interrupted, WouldBlock};
         while Instant::now() < self.deadline {
@@ -215,7 +215,7 @@ impl Read for Wire {
     }
 }
 
-impl Write for Wire {
+impl Write for DeadlineSocket {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         self.socket.get_mut().write(bytes)
     }

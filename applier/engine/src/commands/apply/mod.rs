@@ -1,8 +1,10 @@
 //! `apply`, `stage` and `adopt`.
 
+mod goal;
 mod rescue;
 mod sealos;
 mod sequence;
 mod verify;
 
-pub use sequence::{Options, Origin, apply, converge, run_info};
+pub use goal::Goal;
+pub use sequence::{Options, Origin, apply, rejoin, run_info};

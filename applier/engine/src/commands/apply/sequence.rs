@@ -4,11 +4,14 @@ use kbundle_bundles::{Bundle, Lock};
 use kbundle_manifests::Check;
 use kbundle_planner::{
     diff::{NodeDiff, bundle},
-    model::{DesiredState, Goal, Intent},
+    model::{DesiredState, Intent},
     plan::{adopt, apply},
 };
 
-use super::{rescue, sealos, verify};
+use super::{
+    goal::{Goal, Purpose},
+    rescue, sealos, verify,
+};
 use crate::{
     bundle_source::{BundleSource, MediaCheck},
     fleet::Access,
@@ -53,34 +56,41 @@ pub async fn apply(
                     .await?
             }
         };
-        Ok((
-            converge(&source, session, options, false).await?,
-            source.lock,
-        ))
+        let purpose = Purpose::Command(options.goal);
+        let report = converge(&source, session, purpose, options.repair, options.control).await?;
+        Ok((report, source.lock))
     })
     .await
 }
 
-pub async fn converge(
+/// Joins the other hosts to a restored control plane.
+pub async fn rejoin(
     source: &BundleSource<'_>,
     session: &Session<'_>,
-    Options {
-        goal,
-        repair,
-        control,
-    }: Options,
-    ends_restore: bool,
+    control: RunOptions,
+) -> Result<Report, Error> {
+    converge(source, session, Purpose::Rejoin, false, control).await
+}
+
+async fn converge(
+    source: &BundleSource<'_>,
+    session: &Session<'_>,
+    purpose: Purpose,
+    repair: bool,
+    control: RunOptions,
 ) -> Result<Report, Error> {
     let (inventory, fleet) = (session.access.inventory, session.fleet);
-    if goal == Goal::Apply {
+    if purpose.converges() {
         session
             .guard(rescue::rescue(source, session, control))
             .await?;
     }
 
-    let (cluster, adoption, refusals) = match goal {
-        Goal::Stage | Goal::Apply => (session.find_cluster().await?, None, Vec::new()),
-        Goal::Adopt => {
+    let (cluster, adoption, refusals) = match purpose {
+        Purpose::Command(Goal::Stage | Goal::Apply) | Purpose::Rejoin => {
+            (session.find_cluster().await?, None, Vec::new())
+        }
+        Purpose::Command(Goal::Adopt) => {
             let cluster = session.cluster().await?;
             let vip = session.guard(sealos::sealos_vip(fleet)).await?;
             let (adoption, refusals) =
@@ -107,7 +117,7 @@ pub async fn converge(
         .await?;
     desired.problems.extend(unsigned);
     let mut examined = Vec::new();
-    if goal == Goal::Apply && !ends_restore {
+    if purpose == Purpose::Command(Goal::Apply) {
         let earlier = session.guard(bundles::earlier(fleet, source)).await?;
         session
             .guard(rebuilt::examine(&mut desired, &earlier, session))
@@ -121,27 +131,34 @@ pub async fn converge(
                 repair,
             ))
             .await?;
-    } else if goal == Goal::Apply && cluster.is_some() {
+    } else if purpose == Purpose::Rejoin && cluster.is_some() {
         examined = session.guard(addons::begun(&desired, session)).await?;
     }
     let diffs = session
-        .guard(preflight::inspect(source, session, &desired, goal, repair))
+        .guard(preflight::inspect(
+            source,
+            session,
+            &desired,
+            purpose.scope(),
+            repair,
+        ))
         .await?;
 
-    let (command, mut plan) = match goal {
-        Goal::Apply if ends_restore => ("apply", apply::rejoin(&desired, &diffs)),
-        Goal::Apply => ("apply", apply::apply(&desired, &diffs)),
-        Goal::Stage => ("stage", apply::stage(&desired, &diffs)),
-        Goal::Adopt => ("adopt", apply::adopt(&desired, &diffs)),
+    let (command, mut plan) = match purpose {
+        Purpose::Command(Goal::Apply) => ("apply", apply::apply(&desired, &diffs)),
+        Purpose::Command(Goal::Stage) => ("stage", apply::stage(&desired, &diffs)),
+        Purpose::Command(Goal::Adopt) => ("adopt", apply::adopt(&desired, &diffs)),
+        Purpose::Rejoin => ("apply", apply::rejoin(&desired, &diffs)),
     };
     if !plan.steps.is_empty() {
         session.guard(source.check_media()).await?;
     }
 
     let mut run = ApplyContext::new(&desired, &diffs, session, source, control.verbosity);
-    run.delivery = Delivery::of(&desired, &plan, goal)?;
+    run.delivery = Delivery::of(&desired, &plan)?;
+    run.delivery.staging = purpose == Purpose::Command(Goal::Stage);
     let from = session.guard(bundles::running(fleet, source)).await?;
-    if goal == Goal::Apply && !plan.steps.is_empty() {
+    if purpose.converges() && !plan.steps.is_empty() {
         plan.concerns = bundle::concerns(&from, &source.summary());
     }
     let run_info = RunInfo {
@@ -152,16 +169,13 @@ pub async fn converge(
     report.deliveries = run.delivery.finished();
     report.left.extend(run.unproven.take().into_values());
 
-    let completes = goal == Goal::Apply
+    let completes = purpose == Purpose::Command(Goal::Apply)
         && !control.dry_run
         && report.failures.is_empty()
         && fleet.unreachable().is_empty();
     let is_whole =
         inventory.hosts.iter().filter(|it| it.managed).count() == desired.selected().count();
-    if completes
-        && !ends_restore
-        && (is_whole || desired.entering().any(|node| node.is_control_plane()))
-    {
+    if completes && (is_whole || desired.joining().any(|node| node.is_control_plane())) {
         // This may have been the rest of a restore, which a later one must not take for its own beginning.
         let forgotten = session.guard(kube::forget_restore(&session.api)).await;
         report.failures.extend(
@@ -171,17 +185,17 @@ pub async fn converge(
                 .flat_map(|it| it.into_failures(Check::Api)),
         );
     }
-    if goal == Goal::Apply
+    if purpose.converges()
         && report.failures.is_empty()
         && (plan.steps.is_empty() || !control.dry_run)
     {
         report.failures =
-            verify::trouble(session, &desired, examined, !plan.steps.is_empty()).await;
+            verify::health_problems(session, &desired, examined, !plan.steps.is_empty()).await;
     }
     report.note_unreachable(fleet);
-    if goal == Goal::Apply && !control.dry_run {
+    if purpose.converges() && !control.dry_run {
         session
-            .race(verify::show_way_back(source, session, &desired))
+            .race(verify::show_rollback(source, session, &desired))
             .await;
     }
     Ok(report)

@@ -5,6 +5,7 @@ use std::{collections::BTreeSet, time::Duration};
 use futures_util::future::join_all;
 use kbundle_bundles::{Addon, Digest};
 use kbundle_manifests::Check;
+use kbundle_planner::diff::bundle::rollback_target;
 use kbundle_planner::{
     Problem, checks,
     kube::ClusterState,
@@ -26,7 +27,7 @@ use crate::{
 };
 
 /// What is wrong with the nodes of the run and with the cluster, although every step has succeeded.
-pub async fn trouble(
+pub async fn health_problems(
     session: &Session<'_>,
     desired: &DesiredState<'_>,
     addons: Vec<&Addon>,
@@ -117,12 +118,12 @@ pub async fn trouble(
     found
 }
 
-pub async fn show_way_back(
+pub async fn show_rollback(
     source: &BundleSource<'_>,
     session: &Session<'_>,
     desired: &DesiredState<'_>,
 ) {
-    if let Some(former) = way_back(source, desired)
+    if let Some(former) = rollback_target(source.id, desired)
         && !has_failed(former, session, desired).await
     {
         let note = format!("To roll back: kbundle apply {}", former.short());
@@ -144,24 +145,4 @@ async fn has_failed(bundle: Digest, session: &Session<'_>, desired: &DesiredStat
             .rfind(|run| run.command == "apply" && run.bundle == Some(bundle));
         last.is_some_and(|run| run.result != RunResult::Succeeded)
     })
-}
-
-/// The bundle that hosts ran until now, if they can return to it.
-fn way_back(source: &BundleSource, desired: &DesiredState) -> Option<Digest> {
-    let is_same_minor = desired.cluster?.version()?.minor == source.lock.kubernetes.minor;
-    let is_of_this_minor = |node: &&Node| {
-        node.object
-            .and_then(|it| it.kubelet_version())
-            .is_some_and(|it| it.minor == source.lock.kubernetes.minor)
-    };
-    let former = desired
-        .selected()
-        .filter(is_of_this_minor)
-        .filter_map(|node| node.facts().receipt.bundle)
-        .find(|&id| id != source.id);
-    // A bundle that has just been rolled back from is no way back.
-    let is_rollback = desired
-        .selected()
-        .any(|node| node.facts().receipt.earlier.contains(&source.id));
-    former.filter(|_| is_same_minor && !is_rollback && desired.inventory.upgrade.keep > 0)
 }

@@ -194,7 +194,7 @@ async fn reroutes(
     }
     let mut after = cluster.clone();
     after.nodes.retain(|node| stays(node, targets));
-    let mut reroutes = reroute::work_out(session, &after, Intent::Remove).await?;
+    let mut reroutes = reroute::compute(session, &after, Intent::Remove).await?;
     reroutes.retain(|it| after.node(&it.name).is_some());
     Ok(reroutes)
 }

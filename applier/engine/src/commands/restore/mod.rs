@@ -1,29 +1,27 @@
 //! `restore`: one control plane starts from a backup, the workers turn to it, and `apply`'s sequence joins the others.
 
-mod checks;
 mod first;
+mod observe;
 mod steps;
 mod survivor;
 
 mod workers;
 
 use anyhow::Result;
-use checks::{check_runtime, source, strangers, was_begun};
 use kbundle_bundles::Bundle;
 use kbundle_manifests::{Check, inventory::Role};
+use kbundle_planner::checks::cluster::check_confirmation;
+use kbundle_planner::checks::restore as check;
 use kbundle_planner::{
     Problem,
-    model::{DesiredState, Goal, Intent, ObservedHost, Snapshot},
+    model::{DesiredState, Intent, ObservedHost, Snapshot},
     plan::restore::{self, Contents},
 };
+use observe::{source, was_begun};
 use steps::Restorer;
 pub use survivor::from_host;
 
-use super::{
-    apply::{self, Options},
-    reroute,
-    teardown::check_confirmation,
-};
+use super::{apply, reroute};
 use crate::{
     backup::Backup,
     bundle_source::BundleSource,
@@ -126,14 +124,8 @@ async fn join_others(
     control: RunOptions,
 ) -> Result<Report, Error> {
     let access = limited(access, limit);
-    let options = Options {
-        goal: Goal::Apply,
-        repair: false,
-        control: control.continuing(),
-    };
     with_hosts(&access, true, async |session| {
-        // The add-ons are as the backup has them, and changing them is for a run that shows it.
-        apply::converge(source, session, options, true).await
+        apply::rejoin(source, session, control.continuing()).await
     })
     .await
 }
@@ -153,24 +145,12 @@ async fn restore_first<'m>(
         let remedy = "bring it up; or leave it out with --exclude, and keep it off until `kbundle remove` can clean it";
         Problem::new(Check::Connect, "it does not answer, and may come back with the cluster's former data", remedy).on(absent.host.label())
     });
-    session.refuse(silent.chain(strangers(&fleet.hosts, inventory, backup)))?;
-    let is_unknown = |host: &&ObservedHost| {
-        let receipt = &host.facts.receipt;
-        host.selected
-            && !host.is_control_plane()
-            && receipt.membership.is_some()
-            && receipt.bundle.is_none()
-    };
-    let unknown = |host: &ObservedHost| {
-        let remedy = "leave it out with --exclude, and afterwards run `kbundle apply`";
-        Problem::new(
-            Check::Bundle,
-            "its receipt was lost, and nothing shows which bundle it runs",
-            remedy,
-        )
-        .on(host.name(inventory))
-    };
-    session.refuse(fleet.hosts.iter().filter(is_unknown).map(unknown))?;
+    session.refuse(silent.chain(check::foreign_hosts(
+        &fleet.hosts,
+        inventory,
+        backup.identity(),
+    )))?;
+    session.refuse(check::unknown_bundles(&fleet.hosts, inventory))?;
     let source = session.guard(source(backup, media, session)).await?;
     let password = session.guard(fleet.registry_password(inventory)).await?;
 
@@ -207,18 +187,14 @@ async fn restore_first<'m>(
                 &source,
                 session,
                 &desired,
-                Goal::Apply,
+                preflight::Scope::Install,
                 false,
             ))
             .await?;
-        session.refuse(check_runtime(&diffs))?;
+        session.refuse(check::check_runtime(&diffs))?;
     }
     let mut workers = session
-        .guard(reroute::work_out(
-            session,
-            &saved,
-            Intent::Restore(snapshot),
-        ))
+        .guard(reroute::compute(session, &saved, Intent::Restore(snapshot)))
         .await?;
     // The restored cluster has yet to say which pod ranges there are.
     workers.iter_mut().for_each(|worker| worker.routes = None);

@@ -11,7 +11,7 @@ use kbundle_protocol::{HostFile, NoteProven, Place, RestartKubelet};
 use super::first;
 use crate::{
     backup::Backup,
-    commands::{backup::serves, reroute},
+    commands::reroute,
     kube::{self, api::Api},
     runner::{Executor, Operation},
     session::Session,
@@ -60,7 +60,7 @@ impl Restorer<'_> {
                     .filter_map(endpoint),
             );
             ensure!(
-                !serves(&former).await,
+                !former.serves().await,
                 "the cluster serves again, and would lose what it has written since its data was saved"
             );
         }

@@ -6,18 +6,16 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use kbundle_manifests::Check;
+use kbundle_planner::checks::cluster::check_confirmation;
 use kbundle_planner::{
     Problem,
     model::{HostId, ObservedHost, membership},
 };
-use kbundle_protocol::backup::{Made, Occasion};
+use kbundle_protocol::backup::{BackupReason, NewBackup};
 
+use crate::selection::is_called;
 use crate::{
     backup::{Backup, Origin},
-    commands::{
-        backup::{drop_fetched, serves},
-        teardown::check_confirmation,
-    },
     fleet::Access,
     kube::{self, UNFINISHED_RESTORE},
     operator::{Error, Event},
@@ -36,7 +34,7 @@ pub async fn from_host(
         let cluster = membership::cluster_name(&session.fleet.hosts);
         session.refuse(cluster.and_then(|it| check_confirmation(confirmed, it)))?;
         let found = session.guard(find(session, name, dry_run)).await;
-        drop_fetched(session).await;
+        steps::drop_fetched(session).await;
         found
     })
     .await
@@ -44,14 +42,8 @@ pub async fn from_host(
 
 async fn find(session: &Session<'_>, name: &str, dry_run: bool) -> Result<Backup, Error> {
     let (fleet, inventory) = (session.fleet, session.access.inventory);
-    let is_named = |host: &&ObservedHost| {
-        host.name(inventory) == name
-            || host
-                .config
-                .address
-                .as_ref()
-                .is_some_and(|it| it.host == name)
-    };
+    let is_named =
+        |host: &&ObservedHost| is_called(name, &host.config, Some(&host.name(inventory)));
     let Some(host) = fleet
         .hosts
         .iter()
@@ -65,7 +57,7 @@ async fn find(session: &Session<'_>, name: &str, dry_run: bool) -> Result<Backup
             "name one of the inventory's, and bring it up",
         )]));
     };
-    let (path, revision) = if serves(&session.api).await {
+    let (path, revision) = if session.api.serves().await {
         (begun_with(session).await?, None)
     } else if steps::has_data(host) {
         let (path, revision) = salvage(session, host, dry_run).await?;
@@ -111,7 +103,7 @@ async fn salvage(
         .operator
         .show(Event::Note(&format!("Saving the data of {name}")));
     let mut all = steps::salvage_all(fleet, inventory, |id| {
-        (id == host.id && !dry_run).then_some(Occasion::Recovery)
+        (id == host.id && !dry_run).then_some(BackupReason::Recovery)
     })
     .await;
     let own = all.extract_if(.., |(id, _)| *id == host.id).next();
@@ -126,7 +118,7 @@ async fn salvage(
 /// Stops unless the data of all these hosts is known to be no later than `revision`, which is that of `chosen`.
 fn refuse_later(
     session: &Session,
-    others: Vec<(HostId, Result<Made>)>,
+    others: Vec<(HostId, Result<NewBackup>)>,
     revision: u64,
     chosen: &str,
 ) -> Result<(), Error> {
@@ -161,7 +153,7 @@ async fn newest(session: &Session<'_>, host: &ObservedHost) -> Result<PathBuf, E
     let has_begun = fleet.hosts.iter().any(steps::is_set_aside);
     let recoveries = async |host| {
         let mut all = steps::list(fleet, inventory, host, None).await?;
-        all.retain(|it| has_begun && it.name.occasion == Occasion::Recovery);
+        all.retain(|it| has_begun && it.name.reason == BackupReason::Recovery);
         anyhow::Ok(all)
     };
     let mut candidates = recoveries(host).await?;

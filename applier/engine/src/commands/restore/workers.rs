@@ -45,7 +45,7 @@ pub async fn route(access: &Access<'_>, labels: &[String]) -> Result<(), Error> 
         session.guard(have_ranges).await?;
         let cluster = session.cluster().await?;
         let reroutes = session
-            .guard(reroute::work_out(session, &cluster, Intent::Inspect))
+            .guard(reroute::compute(session, &cluster, Intent::Inspect))
             .await?;
         session
             .guard(try_join_all(

@@ -14,7 +14,7 @@ use kbundle_planner::{
 };
 use kbundle_protocol::{Damage, PartKind, Secret};
 
-use super::workings::{self, Findings};
+use super::probes::{self, Findings};
 use crate::{
     bundle_source::BundleSource,
     kube::api::Api,
@@ -149,7 +149,7 @@ async fn compare(
         },
         (diffs, mut problems),
     ) = futures_util::join!(
-        workings::of_nodes(&desired, session.fleet, api),
+        probes::of_nodes(&desired, session.fleet, api),
         survey(Depth::Programs, &desired, session.fleet, source)
     );
     problems.extend(failed);

@@ -1,18 +1,23 @@
 //! etcd's members, with their sizes and alarms.
 
+use anyhow::{Result, ensure};
 use futures_util::{future::join_all, join};
 use kbundle_manifests::Check;
 use kbundle_planner::{
     Problem,
     diff::change::ETCD,
-    kube::{ClusterState, etcd::Member, objects::text},
+    kube::{
+        ClusterState,
+        etcd::{Member, Status},
+    },
     text::megabytes,
 };
+use kbundle_planner::{checks::status::UnhealthyEtcd, kube::etcd::Health, model::HostHealth};
 use kbundle_protocol::{Flag, etcd_quota};
 use serde::Serialize;
-use serde_json::{Value, json};
 
-use crate::kube::{api::Api, etcd, quorum};
+use crate::fleet::Fleet;
+use crate::kube::{api::Api, etcd};
 
 /// From this share of its quota on, there is little time left to act.
 const FULL_PERCENT: u64 = 90;
@@ -37,24 +42,21 @@ pub async fn read(api: &Api<'_>, cluster: &ClusterState) -> Vec<EtcdStatus> {
     };
     let quota_bytes = etcd_quota(&Flag::listed(&cluster.config, ETCD));
     let ask = async |member: &Member| {
-        let status = tokio::time::timeout(
-            PATIENCE,
-            quorum::ask(api, member, "/v3/maintenance/status", Some(json!({}))),
-        );
+        let status = tokio::time::timeout(PATIENCE, etcd::status(api, member));
         status.await.ok().and_then(Result::ok).unwrap_or_default()
     };
     let (statuses, alarms) = join!(join_all(members.iter().map(ask)), etcd::alarms(api));
-    let describe = |(member, status): (&Member, Value)| EtcdStatus {
+    let describe = |(member, status): (&Member, Status)| EtcdStatus {
         name: member.name.clone(),
         learner: member.is_learner,
-        leader: status["leader"] == member.id,
-        bytes: text(&status["dbSize"]).parse().ok(),
+        leader: status.leader == member.id,
+        bytes: status.db_size.parse().ok(),
         quota_bytes,
         alarms: alarms
             .iter()
             .flatten()
-            .filter(|(id, _)| *id == member.id)
-            .map(|(_, alarm)| alarm.clone())
+            .filter(|it| it.member_id == member.id)
+            .map(|it| it.name.clone())
             .collect(),
     };
     members.iter().zip(statuses).map(describe).collect()
@@ -93,4 +95,24 @@ impl std::fmt::Display for EtcdStatus {
             Vec::from_iter([size].into_iter().chain(words)).join(", ")
         )
     }
+}
+
+/// Asks a host's own etcd for its health. A healthy member has a quorum and no alarm.
+/// `None` for a host without an etcd of its own.
+pub async fn check(fleet: &Fleet<'_>, host: &HostHealth<'_>) -> Option<Result<()>> {
+    let has_etcd = host.certificates.iter().any(|it| it.name == "etcd-server");
+    let request = etcd::request(
+        host.endpoint().filter(|_| has_etcd)?.address.ip(),
+        "/health",
+        None,
+    );
+    let ask = async {
+        let body = fleet.agent(host.host.id).call(request).await?.body;
+        let health: Health = serde_json::from_str(body.expose()).unwrap_or_default();
+        let is_healthy = health.is_healthy();
+        let reason = health.reason.unwrap_or(body.expose().to_owned());
+        ensure!(is_healthy, UnhealthyEtcd { reason });
+        Ok(())
+    };
+    Some(ask.await)
 }

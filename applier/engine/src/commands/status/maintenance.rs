@@ -48,7 +48,7 @@ pub async fn examine(
         Problem::new(check, format!("it cannot {words}: {cause}"), remedy)
     };
     let (mut problems, mut newest) = (
-        Vec::from_iter(health.vitals.setbacks.iter().map(setback)),
+        Vec::from_iter(health.vitals.failed_jobs.iter().map(setback)),
         None,
     );
     if health.host.selected && health.is_control_plane() && health.host.has_joined() {

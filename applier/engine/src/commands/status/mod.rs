@@ -2,10 +2,9 @@
 
 mod drift;
 mod etcd;
-mod health;
 mod history;
 mod maintenance;
-mod workings;
+mod probes;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -15,6 +14,7 @@ use std::{
 use futures_util::{future::join_all, join};
 use kbundle_bundles::Digest;
 use kbundle_manifests::inventory::Host;
+use kbundle_planner::checks;
 use kbundle_planner::{
     Problem,
     diff::bundle::BundleInUse,
@@ -24,7 +24,7 @@ use kbundle_planner::{
 use kbundle_protocol::CertificateUse;
 use serde::Serialize;
 
-use super::certs;
+use crate::kube::{api::NoneServes, quorum};
 use crate::{
     bundle_source::BundleSource,
     fleet::Access,
@@ -108,7 +108,11 @@ pub async fn examine<'a>(session: &Session<'a>) -> Examination<'a> {
         ),
         misses::read(session),
         vitals::api_servers(session, &hosts),
-        join_all(hosts.iter().map(|health| health::etcd(session, health))),
+        join_all(
+            hosts
+                .iter()
+                .map(|health| etcd::check(session.fleet, health))
+        ),
         history::read(session, &hosts),
     );
     let api = vitals::ready_api(session, &servers);
@@ -146,27 +150,30 @@ pub async fn examine<'a>(session: &Session<'a>) -> Examination<'a> {
             .iter()
             .find(|absent| std::ptr::eq(absent.host, listed));
         row.reachable = absent.map(|absent| absent.is_stranger);
-        if let Some((health, (etcd, (newest_backup, setbacks)))) = examined {
+        if let Some((health, (etcd, (newest_backup, failed_jobs)))) = examined {
             row.newest_backup = newest_backup.take();
-            problems.append(setbacks);
+            problems.append(failed_jobs);
             let server = servers.get(&health.host.id);
             row.add(health, &sources);
             row.api_ready = server.map(Result::is_ok);
             row.etcd_healthy = etcd.as_ref().map(Result::is_ok);
-            problems.extend(certs::problems(health));
-            problems.extend(health::of_host(
-                session.fleet,
+            problems.extend(checks::certificates::problems(health));
+            problems.extend(checks::status::of_host(
+                &quorum::needed(session.fleet),
                 health,
-                server,
+                server
+                    .and_then(|it| it.as_ref().err())
+                    .map(without_failover),
                 etcd.as_ref(),
             ));
-            problems.extend(health::unfinished(health, object));
+            problems.extend(checks::status::unfinished(health, object));
             problems.extend(
                 cluster
                     .as_ref()
-                    .and_then(|it| health::stale_dns(health, it)),
+                    .and_then(|it| checks::status::stale_dns(health, it)),
             );
-            problems.extend(health::registration(health, object).filter(|_| cluster.is_some()));
+            problems
+                .extend(checks::status::registration(health, object).filter(|_| cluster.is_some()));
         }
         problems.extend(object.into_iter().flat_map(of_node));
         rows.push(row);
@@ -174,10 +181,10 @@ pub async fn examine<'a>(session: &Session<'a>) -> Examination<'a> {
     let unlisted = nodes
         .iter()
         .filter(|object| !claimed.contains(&&object.name));
-    problems.extend(unlisted.map(health::unlisted));
-    problems.extend(cluster.iter().flat_map(health::of_cluster));
+    problems.extend(unlisted.map(checks::status::unlisted));
+    problems.extend(cluster.iter().flat_map(checks::status::of_cluster));
     if session.access.inventory.cluster.corefile.is_none() {
-        let unused = |cluster| health::unused_name_servers(session.fleet, cluster);
+        let unused = |cluster| checks::status::unused_name_servers(&session.fleet.hosts, cluster);
         problems.extend(cluster.iter().filter_map(unused));
     }
     if cluster.is_some() {
@@ -209,7 +216,7 @@ pub async fn examine<'a>(session: &Session<'a>) -> Examination<'a> {
         let found = async {
             match &desired {
                 Some(desired) => {
-                    workings::of_cluster(desired, &api, cluster, |name| {
+                    probes::of_cluster(desired, &api, cluster, |name| {
                         rows.iter().any(|row| row.name == name)
                     })
                     .await
@@ -267,7 +274,11 @@ pub async fn examine<'a>(session: &Session<'a>) -> Examination<'a> {
     let authorities = certificates
         .filter(|it| it.purpose == CertificateUse::Authority && it.seconds_left.is_some());
     let nearest_ca_expiry = authorities.min_by_key(|it| it.seconds_left).cloned();
-    notes.extend(nearest_ca_expiry.as_ref().and_then(certs::authority_notice));
+    notes.extend(
+        nearest_ca_expiry
+            .as_ref()
+            .and_then(checks::certificates::authority_notice),
+    );
     let name = membership::cluster_name(&session.fleet.hosts);
     let status = Status {
         cluster: name.map(str::to_owned),
@@ -286,6 +297,12 @@ pub async fn examine<'a>(session: &Session<'a>) -> Examination<'a> {
         cluster,
         api,
     }
+}
+
+/// An API server's own error, without the words about trying other control planes.
+fn without_failover(error: &anyhow::Error) -> String {
+    let causes = error.chain().skip(usize::from(error.is::<NoneServes>()));
+    Vec::from_iter(causes.map(ToString::to_string)).join(": ")
 }
 
 /// Whether a Node is that of a host which has not said its name.

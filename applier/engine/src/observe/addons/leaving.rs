@@ -67,7 +67,7 @@ pub async fn plan(
             desired.addons.iter().any(|due| due.objects.contains(key))
                 || heir(desired, key).is_some()
         };
-        let bequeathed = installed.iter().filter(is_wanted).cloned().collect();
+        let handed_over = installed.iter().filter(is_wanted).cloned().collect();
         let owner = Owner {
             name: &name,
             is_chart: former.release.is_some(),
@@ -75,7 +75,7 @@ pub async fn plan(
             former: &former,
             installed: &installed,
             prune: &site.prune,
-            bequeathed: &bequeathed,
+            handed_over: &handed_over,
         };
         // Manifests would take what Helm made for another's, so that goes first too.
         let is_to_come = |key: &ObjectKey| {

@@ -1,11 +1,8 @@
 //! Which of the bundle's add-ons a cluster lacks, and with which values it is to get them.
 
 mod changes;
-pub mod definitions;
-pub mod fields;
 pub mod installed;
 mod leaving;
-pub mod managers;
 pub mod notes;
 pub mod pruning;
 pub mod rehearsal;

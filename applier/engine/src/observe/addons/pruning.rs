@@ -6,6 +6,7 @@ use anyhow::Result;
 use kbundle_addons::{Document, ObjectName};
 use kbundle_bundles::Lock;
 use kbundle_manifests::{Check, inventory::DataKind};
+use kbundle_planner::addons::{definitions, managers};
 use kbundle_planner::{
     Problem,
     kube::{ObjectKey, objects::text},
@@ -14,7 +15,6 @@ use kbundle_planner::{
 };
 use serde_json::Value;
 
-use super::{definitions, managers};
 use crate::kube::resources::{Finder, Found};
 
 /// Helm leaves an object with this annotation when its chart drops it.
@@ -84,7 +84,7 @@ pub struct Owner<'a> {
     pub installed: &'a BTreeSet<ObjectKey>,
     pub prune: &'a BTreeSet<DataKind>,
     /// Another add-on is to have these, so their data stays whatever `prune` says.
-    pub bequeathed: &'a BTreeSet<ObjectKey>,
+    pub handed_over: &'a BTreeSet<ObjectKey>,
 }
 
 /// What becomes of the objects that it has had, and that are not among its `own` now.
@@ -130,7 +130,7 @@ pub async fn dropped(
         if own.keys().any(is_same) || moves {
             continue;
         }
-        let prune = match owner.bequeathed.contains(key) {
+        let prune = match owner.handed_over.contains(key) {
             true => &BTreeSet::new(),
             false => owner.prune,
         };
@@ -191,7 +191,7 @@ pub async fn plan(
         former: &due.former,
         installed: &due.installed,
         prune: &due.prune,
-        bequeathed: &BTreeSet::new(),
+        handed_over: &BTreeSet::new(),
     };
     let mut pruning = dropped(&owner, &own, wanted, finder).await?;
     let versions = due.addon.chart.as_ref().zip(due.former.version.as_ref());

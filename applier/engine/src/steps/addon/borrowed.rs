@@ -2,13 +2,11 @@
 
 use anyhow::{Result, bail};
 use kbundle_bundles::Digest;
+use kbundle_planner::addons::{fields, managers};
 use kbundle_planner::kube::objects::text;
 use serde_json::{Value, json};
 
-use crate::{
-    kube::{api::Api, resources::Found},
-    observe::addons::{fields, managers},
-};
+use crate::kube::{api::Api, resources::Found};
 
 /// The field manager of the values that are put back.
 const RESTORER: &str = "before-kbundle";

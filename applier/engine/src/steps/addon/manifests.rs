@@ -3,11 +3,12 @@
 use anyhow::Result;
 use k8s_openapi::api::core::v1::Namespace;
 use kbundle_addons::{Document, ObjectName};
+use kbundle_planner::addons::fields::text_to_apply;
 use kbundle_planner::{kube::ObjectKey, model::Note};
 use serde_json::{Value, json};
 
 use super::{Installer, readiness::has_condition, words};
-use crate::{kube::path, observe::addons::fields::text_to_apply, wait::until_within};
+use crate::{kube::path, wait::until_within};
 
 /// An operator in the same manifests may have yet to register its kinds, or to serve its webhook.
 const PASSING: [&str; 2] = ["no matches for kind", "failed calling webhook"];

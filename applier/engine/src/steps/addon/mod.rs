@@ -12,6 +12,7 @@ use std::{collections::BTreeSet, time::Duration};
 use anyhow::{Context, Result, bail};
 use kbundle_addons::{Document, documents, helm};
 use kbundle_bundles::Pinned;
+use kbundle_planner::addons::{definitions, managers};
 use kbundle_planner::{
     diff::NodeDiff,
     model::{Note, PendingAddon},
@@ -26,7 +27,7 @@ use super::{
 use crate::{
     clock,
     kube::resources::definition,
-    observe::addons::{definitions, filled, managers, notes, pruning, rehearsal},
+    observe::addons::{filled, notes, pruning, rehearsal},
     runner::reword,
     transport::Disconnected,
 };

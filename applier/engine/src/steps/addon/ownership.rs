@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result};
 use futures_util::{StreamExt, TryStreamExt, stream};
+use kbundle_planner::addons::{fields, managers};
 use kbundle_planner::{
     kube::{ObjectKey, objects::text},
     model::Note,
@@ -14,7 +15,6 @@ use super::{Installer, borrowed};
 use crate::{
     kube::resources::{Finder, Found},
     observe::addons::{
-        fields, managers,
         notes::{self, Release},
         pruning::{HELM_POLICY, KEPT, holds_data},
     },

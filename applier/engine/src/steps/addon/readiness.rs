@@ -8,6 +8,7 @@ use std::{
 use anyhow::{Result, bail};
 use k8s_openapi::api::core::v1::{Event, Pod};
 use kbundle_addons::{Document, ObjectName};
+use kbundle_planner::kube::objects::controller;
 use kbundle_planner::{kube::objects::PodState, text};
 use serde_json::Value;
 
@@ -62,7 +63,7 @@ impl Installer<'_> {
             let pods: Vec<Value> = self.run.api.list(&path).await?;
             count += u64::from(
                 pods.iter()
-                    .any(|pod| pod["metadata"]["ownerReferences"][0]["name"] == *name.name),
+                    .any(|pod| controller(pod).is_some_and(|it| it["name"] == *name.name)),
             );
         }
         Ok(count)

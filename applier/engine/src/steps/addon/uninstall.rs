@@ -1,6 +1,7 @@
 //! Takes an add-on out through the API, as the plan has said. A chart's hooks do not run: no plan could say what they delete.
 
 use anyhow::{Context, Result};
+use kbundle_planner::addons::managers;
 use kbundle_planner::{
     kube::objects::items,
     model::{LeavingAddon, Note},
@@ -11,10 +12,7 @@ use super::borrowed;
 use crate::{
     kube::resources::{Finder, Found},
     kube::watch,
-    observe::addons::{
-        managers,
-        notes::{self, Release},
-    },
+    observe::addons::notes::{self, Release},
     steps::{context::ApplyContext, dns},
 };
 

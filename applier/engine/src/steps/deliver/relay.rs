@@ -35,11 +35,11 @@ const MAX_WARNINGS: usize = 5;
 /// Hosts go by their places in the fleet.
 #[derive(Default)]
 pub struct Relay<'a> {
-    stations: BTreeMap<HostId, Station<'a>>,
+    stations: BTreeMap<HostId, RelayHost<'a>>,
     fallbacks: Cell<usize>,
 }
 
-pub struct Station<'a> {
+pub struct RelayHost<'a> {
     pub node: &'a Node<'a>,
     pub address: SocketAddr,
     key: Secret,
@@ -107,7 +107,7 @@ impl<'a> Relay<'a> {
                 continue;
             }
             let (key, certificate) = identity(node).context("making the relay's keys")?;
-            let station = Station {
+            let station = RelayHost {
                 node,
                 address: SocketAddr::new(node.ip(), port),
                 key,
@@ -126,7 +126,7 @@ impl<'a> Relay<'a> {
         self.stations.contains_key(&node.id())
     }
 
-    pub fn source(&self, node: &Node, pack: Digest) -> Option<&Station<'a>> {
+    pub fn source(&self, node: &Node, pack: Digest) -> Option<&RelayHost<'a>> {
         self.stations
             .get(self.stations.get(&node.id())?.sources.get(&pack)?)
     }
@@ -191,8 +191,8 @@ pub fn close_unattended(agent: &Agent) {
     drop(agent.call_at_length(ClosePacks { suspect: false }));
 }
 
-impl Station<'_> {
-    /// The first word counts.
+impl RelayHost<'_> {
+    /// Records whether it listens. Later calls are ignored.
     fn settle(&self, obstacle: Option<String>) {
         self.obstacle.set(obstacle).ok();
     }

@@ -5,7 +5,7 @@ use super::link::Link;
 use super::relay::Relay;
 use anyhow::Result;
 use kbundle_planner::{
-    model::{DesiredState, Goal},
+    model::DesiredState,
     plan::{
         Plan, StepId,
         apply::{Action, Task},
@@ -32,7 +32,7 @@ pub struct Delivery<'a> {
 }
 
 impl<'a> Delivery<'a> {
-    pub fn of(desired: &DesiredState, plan: &Plan<Task<'a>>, goal: Goal) -> Result<Self> {
+    pub fn of(desired: &DesiredState, plan: &Plan<Task<'a>>) -> Result<Self> {
         let receivers = plan.steps.iter().filter_map(|step| match step.task {
             Task::OnHost(diff, Action::Deliver) => Some(diff),
             _ => None,
@@ -50,7 +50,7 @@ impl<'a> Delivery<'a> {
             arrivals: Arrivals::at(receivers.iter().map(|it| it.node.id())),
             link,
             relay,
-            staging: goal == Goal::Stage,
+            staging: false,
             last_arrival: Cell::default(),
             finished: RefCell::default(),
         })

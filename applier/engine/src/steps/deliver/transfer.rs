@@ -14,7 +14,7 @@ use kbundle_planner::{diff::NodeDiff, model::HostId, plan::StepId, text::megabyt
 use kbundle_protocol::{ClosePacks, FetchPack, OpenPacks, Unpack, WritePack};
 use tokio::{sync::SemaphorePermit, time::timeout};
 
-use super::{arrivals::Stage, relay::Station};
+use super::{arrivals::Stage, relay::RelayHost};
 use crate::{
     operator::Event,
     runner::Delivered,
@@ -25,7 +25,7 @@ use crate::{
 /// Small packs on their way, so that each does not cost a round trip.
 const PACKS_AHEAD: usize = 64;
 /// How often a host is asked how much it has had from another.
-const GLANCE: Duration = Duration::from_millis(500);
+const POLL_INTERVAL: Duration = Duration::from_millis(500);
 /// A source may rightly wait while others are served, but not while nobody is.
 const STANDSTILL: Duration = Duration::from_secs(30);
 
@@ -195,7 +195,7 @@ impl<'a> Transfer<'a> {
     }
 
     /// Gives how much of the pack the host holds in the end, which is less than all if the source failed.
-    async fn fetch(&mut self, pack: &Pack, mut held: u64, source: &Station<'_>) -> Result<u64> {
+    async fn fetch(&mut self, pack: &Pack, mut held: u64, source: &RelayHost<'_>) -> Result<u64> {
         // The source may be waiting for this very turn.
         self.leave_link().await?;
         let (agent, blob, asked) = (self.agent, pack.compressed, Instant::now());
@@ -210,7 +210,7 @@ impl<'a> Transfer<'a> {
                 .await
         });
         loop {
-            let outcome = timeout(GLANCE, &mut fetching).await.ok();
+            let outcome = timeout(POLL_INTERVAL, &mut fetching).await.ok();
             let now = match outcome {
                 Some(Ok(())) => blob.size,
                 _ => {

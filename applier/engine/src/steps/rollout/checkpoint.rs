@@ -12,9 +12,9 @@ pub const SERVICES: [PartKind; 2] = [PartKind::Containerd, PartKind::Kubelet];
 
 /// What `kubeadm upgrade` rewrites for the new kubelet.
 const KUBELET_FILES: [&str; 3] = [
-    "/var/lib/kubelet/config.yaml",
+    paths::KUBEADM_KUBELET_CONFIG,
     "/var/lib/kubelet/instance-config.yaml",
-    "/var/lib/kubelet/kubeadm-flags.env",
+    paths::KUBEADM_FLAGS,
 ];
 
 /// All that decides which kubelet and runtime a node runs, and how.

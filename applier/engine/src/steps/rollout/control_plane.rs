@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
+use k8s_openapi::api::core::v1;
 use kbundle_planner::{
     diff::{NodeDiff, change::Change},
     kube::{ApiEndpoint, etcd::Remainder},
@@ -16,10 +17,11 @@ use kbundle_planner::{
 use kbundle_protocol::{
     Checkpoint, Difference, NoteSettings, PartKind, Release, Restrict, Unfinished, paths,
 };
+use serde::de::IgnoredAny;
 
-use super::{addons, checkpoint, static_pods, undo::undone};
+use super::{addons, checkpoint, static_pods, undo::roll_back_after};
 use crate::{
-    kube::{api::Api, quorum},
+    kube::{api::Api, path, quorum},
     steps::{context::ApplyContext, kubeadm},
     wait::until_within,
 };
@@ -131,7 +133,7 @@ async fn with_mounted_files(
         return agent.call(Release { change }).await;
     };
     let undo = checkpoint::restore(agent, change);
-    Err(undone(error, "it has its former mounted files again", undo).await)
+    Err(roll_back_after(error, "it has its former mounted files again", undo).await)
 }
 
 /// Notes that it is unknown which settings these run with, so that the next run sets them whatever the inventory says then.
@@ -241,4 +243,15 @@ pub async fn await_others(run: &ApplyContext<'_>, node: &Node<'_>, stops_etcd: b
     });
     gate.await
         .context("the other control planes cannot carry the cluster, so this one was left as it is")
+}
+
+/// An API server without the right key is ready all the same.
+pub async fn check_reads_secrets(run: &ApplyContext<'_>, node: &Node<'_>) -> Result<()> {
+    let own = Api::through(run.fleet, [own_endpoint(node)?]);
+    let secrets = own
+        .get::<IgnoredAny>(&path::all::<v1::Secret>().limit(20))
+        .await;
+    secrets
+        .map(drop)
+        .context("its API server cannot read the cluster's Secrets")
 }

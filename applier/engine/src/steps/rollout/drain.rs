@@ -53,7 +53,7 @@ pub async fn evict(run: &ApplyContext<'_>, diff: &NodeDiff<'_>) -> Result<Vec<St
                 && (!node.is_midway(Unfinished::Programs)
                     || node.object.is_some_and(|it| it.is_ready())) =>
         {
-            give_back(run, node)
+            return_to_service(run, node)
                 .await
                 .with_context(|| format!("{error:#}\nreturning the node to service"))?;
             Err(error)
@@ -63,7 +63,7 @@ pub async fn evict(run: &ApplyContext<'_>, diff: &NodeDiff<'_>) -> Result<Vec<St
 }
 
 /// Returns a node to service after a failure, when the steps that would do so are skipped.
-pub async fn give_back(run: &ApplyContext<'_>, node: &Node<'_>) -> Result<()> {
+pub async fn return_to_service(run: &ApplyContext<'_>, node: &Node<'_>) -> Result<()> {
     uncordon(run, node).await?;
     hook(run, node, DrainHook::AfterReturn).await
 }

@@ -17,7 +17,7 @@ use kbundle_planner::{
 use serde_json::{Value, json};
 
 use super::{
-    undo::undone,
+    undo::roll_back_after,
     workload::{IMAGE, set_image},
 };
 use crate::{
@@ -65,7 +65,7 @@ pub async fn change(run: &ApplyContext<'_>, edit: impl FnOnce(&mut Setup)) -> Re
         roll(run, &former, false).await?;
         finish().await
     };
-    Err(undone(
+    Err(roll_back_after(
         error,
         "kube-proxy went back to its former settings and image on every node",
         undo,

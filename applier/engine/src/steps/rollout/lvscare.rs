@@ -13,7 +13,7 @@ use kbundle_planner::{
 use kbundle_protocol::{Configure, Part, PartKind};
 use serde_json::Value;
 
-use super::undone;
+use super::roll_back_after;
 use crate::{clock, kube::path, steps::context::ApplyContext, wait::until_within};
 
 pub async fn replace(
@@ -41,7 +41,7 @@ pub async fn replace(
     });
     match stays_up.await {
         Ok(()) => Ok(()),
-        Err(error) => Err(undone(
+        Err(error) => Err(roll_back_after(
             error,
             "it went back to its former lvscare",
             run.agent(node).call(Configure { part: former }),

@@ -19,4 +19,4 @@ pub mod take_over;
 mod undo;
 mod workload;
 
-pub use undo::undone;
+pub use undo::roll_back_after;

@@ -22,7 +22,7 @@ pub async fn service<'a>(
     let forward = async {
         agent.call(Configure { part: part.clone() }).await?;
         nodes::await_return(run, node, None).await?;
-        probe::judge(run, diff, change).await
+        probe::verify_change(run, diff, change).await
     };
     let Err(error) = forward.await else {
         return agent.call(Release { change }).await;
@@ -34,11 +34,11 @@ pub async fn service<'a>(
         agent.call(Release { change }).await
     };
     let outcome = "it went back to its former settings";
-    Err(probe::take_back(run, diff, error, outcome, undo).await)
+    Err(probe::roll_back_and_probe(run, diff, error, outcome, undo).await)
         .context("no other node was restarted after this one")
 }
 
-/// Writes the bundle's files. On a member that works, [`judge_files`] follows.
+/// Writes the bundle's files. On a member that works, [`verify_files`] follows.
 pub async fn place_files(run: &ApplyContext<'_>, diff: &NodeDiff<'_>) -> Result<()> {
     let (node, files) = (diff.node, diff.artifacts.extras.files.clone());
     if is_guarded(run.desired, node, Unfinished::Files) {
@@ -59,11 +59,14 @@ pub async fn place_files(run: &ApplyContext<'_>, diff: &NodeDiff<'_>) -> Result<
         .await
 }
 
-pub async fn judge_files<'a>(run: &ApplyContext<'a>, diff: &NodeDiff<'a>) -> Result<()> {
+pub async fn verify_files<'a>(run: &ApplyContext<'a>, diff: &NodeDiff<'a>) -> Result<()> {
     let (agent, change) = (run.agent(diff.node), Unfinished::Files);
-    let Err(error) = probe::judge(run, diff, change).await else {
+    let Err(error) = probe::verify_change(run, diff, change).await else {
         return agent.call(Release { change }).await;
     };
     let undo = checkpoint::restore(agent, change);
-    Err(probe::take_back(run, diff, error, "it went back to its former files", undo).await)
+    Err(
+        probe::roll_back_and_probe(run, diff, error, "it went back to its former files", undo)
+            .await,
+    )
 }

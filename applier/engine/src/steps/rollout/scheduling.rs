@@ -19,7 +19,7 @@ const ELECTION_TIME: Duration = Duration::from_secs(90);
 const REFUSAL_TIME: Duration = Duration::from_secs(30);
 
 /// Proves scheduling with this node's `components` in the lead.
-pub async fn judge<'a>(
+pub async fn verify_change<'a>(
     run: &ApplyContext<'a>,
     diff: &NodeDiff<'a>,
     components: &[&'static str],

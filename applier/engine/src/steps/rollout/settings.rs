@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use k8s_openapi::api::core::v1::{Pod, Secret};
+use k8s_openapi::api::core::v1::Pod;
 use kbundle_planner::{
     diff::{
         NodeDiff,
@@ -24,7 +24,7 @@ use serde_json::{Value, json};
 
 use super::{checkpoint, control_plane, scheduling};
 use crate::{
-    kube::{self, api::Api, path, watch},
+    kube::{self, path, watch},
     runner::reword,
     steps::{context::ApplyContext, join, kubeadm, nodes::await_ready, probe},
 };
@@ -53,20 +53,8 @@ pub async fn set_config(run: &ApplyContext<'_>, diff: &NodeDiff<'_>, upgrades: b
         .await
 }
 
-/// Each certificate's path without its ending, and its name to kubeadm.
-fn certificates(aspect: Aspect) -> &'static [(&'static str, &'static str)] {
-    match aspect {
-        Aspect::ApiCertificate => &[("/etc/kubernetes/pki/apiserver", "apiserver")],
-        Aspect::EtcdCertificates => &[
-            ("/etc/kubernetes/pki/etcd/server", "etcd-server"),
-            ("/etc/kubernetes/pki/etcd/peer", "etcd-peer"),
-        ],
-        _ => &[],
-    }
-}
-
 fn replaced_paths(diff: &NodeDiff, aspects: &[Aspect]) -> Vec<PathBuf> {
-    let stems = aspects.iter().flat_map(|&aspect| certificates(aspect));
+    let stems = aspects.iter().flat_map(|&aspect| aspect.certificates());
     let keys = stems
         .flat_map(|(stem, _)| ["crt", "key"].map(|ending| Path::new(stem).with_extension(ending)));
     let manifests = aspects
@@ -162,7 +150,7 @@ pub async fn reconfigure(run: &ApplyContext<'_>, diff: &NodeDiff<'_>) -> Result<
             "it went back to its former manifests, which an earlier step may have given these settings; the next run sets them again"
         }
     };
-    Err(probe::take_back(run, diff, error, outcome, undo).await)
+    Err(probe::roll_back_and_probe(run, diff, error, outcome, undo).await)
 }
 
 /// Gives a control plane that resumes its join the settings that the cluster has got since it was prepared.
@@ -179,7 +167,7 @@ pub async fn catch_up(run: &ApplyContext<'_>, node: &Node<'_>) -> Result<()> {
     for component in components.filter_map(|it| it.component()) {
         former.push((component, manifest(run, node, component).await?));
     }
-    for &(stem, _) in aspects.iter().flat_map(|&it| certificates(it)) {
+    for &(stem, _) in aspects.iter().flat_map(|&it| it.certificates()) {
         discard_certificate(run, node, stem).await?;
     }
     join::prepare_again(run, node).await?;
@@ -228,7 +216,7 @@ async fn go_forward(run: &ApplyContext<'_>, diff: &NodeDiff<'_>, aspects: &[Aspe
     };
     run.configure(diff, PartKind::MountedFiles).await?;
     for &aspect in aspects {
-        for &(stem, name) in certificates(aspect) {
+        for &(stem, name) in aspect.certificates() {
             discard_certificate(run, node, stem).await?;
             phase("certs", name).await?;
         }
@@ -248,14 +236,10 @@ async fn go_forward(run: &ApplyContext<'_>, diff: &NodeDiff<'_>, aspects: &[Aspe
     }
     control_plane::restrict(run, node).await?;
     if aspects.contains(&Aspect::ApiServer) {
-        // An API server without the right key is ready all the same.
-        let own = Api::through(run.fleet, [control_plane::own_endpoint(node)?]);
-        own.get::<Value>(&path::all::<Secret>().limit(20))
-            .await
-            .context("its API server cannot read the cluster's Secrets")?;
+        control_plane::check_reads_secrets(run, node).await?;
     }
-    scheduling::judge(run, diff, &electing(aspects)).await?;
-    probe::judge(run, diff, CHANGE).await
+    scheduling::verify_change(run, diff, &electing(aspects)).await?;
+    probe::verify_change(run, diff, CHANGE).await
 }
 
 async fn manifest(run: &ApplyContext<'_>, node: &Node<'_>, component: &str) -> Result<Value> {

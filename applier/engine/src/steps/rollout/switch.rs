@@ -39,9 +39,9 @@ pub async fn switch(run: &ApplyContext<'_>, diff: &NodeDiff<'_>) -> Result<()> {
         roll_back(run, diff, Unfinished::Programs).await?;
         nodes::await_return(run, node, None).await?;
         release().await?;
-        drain::give_back(run, node).await
+        drain::return_to_service(run, node).await
     };
-    Err(probe::take_back(
+    Err(probe::roll_back_and_probe(
         run,
         diff,
         error,
@@ -79,7 +79,7 @@ async fn go_forward(run: &ApplyContext<'_>, diff: &NodeDiff<'_>) -> Result<()> {
     run.configure(diff, PartKind::Kubelet).await?;
     control_plane::restrict(run, node).await?;
     static_pods::await_switched(run, node).await?;
-    probe::judge(run, diff, Unfinished::Programs).await
+    probe::verify_change(run, diff, Unfinished::Programs).await
 }
 
 /// Restarts containerd with its new settings.

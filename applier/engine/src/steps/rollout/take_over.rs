@@ -7,7 +7,7 @@ use kbundle_planner::{
 };
 use kbundle_protocol::{Checkpoint, Displace, PartKind, Record, Release, Unfinished};
 
-use super::{checkpoint, control_plane, switch, undo::undone};
+use super::{checkpoint, control_plane, switch, undo::roll_back_after};
 use crate::steps::{context::ApplyContext, install, join, nodes};
 
 const CHANGE: Unfinished = Unfinished::Adoption;
@@ -42,7 +42,7 @@ pub async fn take_over(run: &ApplyContext<'_>, diff: &NodeDiff<'_>) -> Result<()
         nodes::await_return(run, node, None).await?;
         release().await
     };
-    Err(undone(error, "it went back to its own programs and units", undo).await)
+    Err(roll_back_after(error, "it went back to its own programs and units", undo).await)
 }
 
 async fn go_forward(run: &ApplyContext<'_>, diff: &NodeDiff<'_>) -> Result<()> {

@@ -5,7 +5,11 @@ use anyhow::{Error, Result};
 use crate::{runner::reword, transport::Disconnected};
 
 /// Runs `undo` after a failure, and says what became of the node. A host that is lost is left to the next run.
-pub async fn undone(error: Error, outcome: &str, undo: impl Future<Output = Result<()>>) -> Error {
+pub async fn roll_back_after(
+    error: Error,
+    outcome: &str,
+    undo: impl Future<Output = Result<()>>,
+) -> Error {
     if error.is::<Disconnected>() {
         return error;
     }

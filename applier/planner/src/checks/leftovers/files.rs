@@ -46,7 +46,7 @@ pub fn drop_ins(node: &Node, is_new: bool) -> Vec<Problem> {
             "containerd"
         };
         let is_another = |program: &str| {
-            let is_ours = ["/usr/local/bin", paths::PROGRAMS]
+            let is_ours = [paths::COMMANDS, paths::PROGRAMS]
                 .iter()
                 .any(|it| program.starts_with(it));
             !is_ours && (program.ends_with("/kubelet") || program.ends_with("/containerd"))

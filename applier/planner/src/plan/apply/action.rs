@@ -27,7 +27,7 @@ pub enum Action<'a> {
     JoinEtcd,
     FinishControlPlane,
     JoinWorker,
-    Mark,
+    SetLabelsAndTaints,
     PodNetwork,
     PodRoutes,
     AwaitKubelet,
@@ -146,7 +146,7 @@ impl Action<'_> {
             }
             Self::Backup { .. }
             | Self::Deliver
-            | Self::Mark
+            | Self::SetLabelsAndTaints
             | Self::PodRoutes
             | Self::RehearseAddons => false,
             _ => true,

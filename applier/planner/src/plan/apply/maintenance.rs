@@ -15,7 +15,7 @@ use crate::{
     text::megabytes,
 };
 
-/// etcd's, as the inventory has it.
+/// etcd's quota in bytes, with the inventory's settings.
 pub fn quota(desired: &DesiredState, cluster: &ClusterState) -> u64 {
     etcd_quota(&Flag::listed(
         &change::cluster_config(desired, cluster, false),

@@ -303,7 +303,7 @@ impl<'a> Planner<'a> {
             let blank = Default::default();
             let object = node.object.filter(|_| entry.is_none()).unwrap_or(&blank);
             if let Some(update) = labels_and_taints::update(self.desired, node, object) {
-                let step = self.then(lane, Action::Mark, &[]);
+                let step = self.then(lane, Action::SetLabelsAndTaints, &[]);
                 self.plan.steps[step].disruptive = entry.is_none() && update.evicts;
                 self.plan.steps[step].details = update.changes;
             }

@@ -82,7 +82,7 @@ fn can_spread_dns(desired: &DesiredState) -> bool {
     let members = desired.cluster.map_or(0, |cluster| cluster.nodes.len());
     let nodes = members
         + desired
-            .entering()
+            .joining()
             .filter(|node| node.object.is_none())
             .count();
     desired.settings.ours && desired.has_dns() && nodes > 1

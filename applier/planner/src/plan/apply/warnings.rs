@@ -79,7 +79,7 @@ impl Planner<'_> {
         if knows_all && desired.settings.ours && !unlisted.is_empty() {
             warnings.push(format!("the inventory lacks {}, which stay in the cluster as they are: list them, or run `kbundle remove`", unlisted.join(", ")));
         }
-        let Some(first) = desired.entering().next() else {
+        let Some(first) = desired.joining().next() else {
             return;
         };
         if !desired.can_run_pods() {

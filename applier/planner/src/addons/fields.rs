@@ -1,8 +1,8 @@
 //! Picks fields out of objects, to remember what an add-on overwrites and to put it back.
 
+use crate::kube::objects::items;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use kbundle_addons::Document;
-use kbundle_planner::kube::objects::items;
 use serde_json::{Map, Value, json};
 
 use super::managers;

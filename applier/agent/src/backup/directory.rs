@@ -5,7 +5,7 @@ use std::{fs, mem::discriminant, path::PathBuf, time::SystemTime};
 use anyhow::{Context, Result};
 use kbundle_protocol::{
     ListBackups,
-    backup::{Kept, Name, Occasion},
+    backup::{BackupReason, Name, StoredBackup},
 };
 
 use super::description::cluster_id;
@@ -14,7 +14,7 @@ use crate::{host::files, kube::control_plane::ControlPlane, store::Store};
 /// How many it keeps from before upgrades, and how many from recoveries.
 pub const SPECIAL: usize = 3;
 
-pub struct Shelf {
+pub struct BackupDirectory {
     pub directory: PathBuf,
     cluster: String,
     node: String,
@@ -22,27 +22,30 @@ pub struct Shelf {
     id: Option<String>,
 }
 
-pub fn is_regular(occasion: &Occasion) -> bool {
-    *occasion == Occasion::Regular
+pub fn is_regular(reason: &BackupReason) -> bool {
+    *reason == BackupReason::Regular
 }
 
-pub fn list(store: &Store, call: &ListBackups) -> Result<Vec<Kept>> {
+pub fn list(store: &Store, call: &ListBackups) -> Result<Vec<StoredBackup>> {
     let directory = call.directory.clone();
-    let shelf = match ControlPlane::find() {
-        Ok(host) => Shelf::of(store, directory, &host)?,
-        Err(_) => Shelf {
+    let backups = match ControlPlane::find() {
+        Ok(host) => BackupDirectory::of(store, directory, &host)?,
+        Err(_) => BackupDirectory {
             directory: directory.unwrap_or(store.backups()),
             cluster: call.cluster.clone(),
             node: call.node.clone(),
             id: None,
         },
     };
-    shelf.list()
+    backups.list()
 }
 
-impl Shelf {
+impl BackupDirectory {
     pub fn of(store: &Store, directory: Option<PathBuf>, host: &ControlPlane) -> Result<Self> {
-        let cluster = host.membership.cluster_name().unwrap_or("kubernetes");
+        let cluster = host
+            .membership
+            .cluster_name()
+            .unwrap_or(kbundle_protocol::DEFAULT_CLUSTER_NAME);
         Ok(Self {
             directory: directory.unwrap_or(store.backups()),
             // An adopted cluster's name can be any text.
@@ -52,31 +55,27 @@ impl Shelf {
         })
     }
 
-    pub fn path(&self, time: SystemTime, revision: u64, occasion: Occasion) -> PathBuf {
+    pub fn path(&self, time: SystemTime, revision: u64, reason: BackupReason) -> PathBuf {
         let name = Name {
             cluster: self.cluster.clone(),
             node: self.node.clone(),
             time,
             id: self.id.clone().unwrap_or_default(),
             revision,
-            occasion,
+            reason,
         };
         self.directory.join(name.to_string())
     }
 
     /// Where one is written. The next replaces what a cut has left, and the service does not share it with a run.
-    pub fn unchecked(&self, occasion: &Occasion) -> PathBuf {
-        let writer = if is_regular(occasion) {
-            "service"
-        } else {
-            "run"
-        };
+    pub fn unchecked(&self, reason: &BackupReason) -> PathBuf {
+        let writer = if is_regular(reason) { "service" } else { "run" };
         self.directory
             .join(format!(".{}_{}_{writer}", self.cluster, self.node))
     }
 
     /// Oldest first. Any that are dated in the future count as the oldest, since the clock was wrong then.
-    pub fn list(&self) -> Result<Vec<Kept>> {
+    pub fn list(&self) -> Result<Vec<StoredBackup>> {
         files::if_present(fs::read_dir(&self.directory))
             .with_context(|| format!("reading {}", self.directory.display()))?;
         let is_own = |name: &Name| {
@@ -87,7 +86,7 @@ impl Shelf {
                     .map_or(name.cluster == self.cluster, |id| *id == name.id)
         };
         let kept = |path: PathBuf| {
-            Some(Kept {
+            Some(StoredBackup {
                 name: Name::parse(files::name_of(&path)).filter(is_own)?,
                 path,
             })
@@ -99,11 +98,11 @@ impl Shelf {
     }
 
     /// Deletes all but the newest `keep` of an occasion's kind.
-    pub fn prune(&self, occasion: &Occasion, keep: usize) -> Result<()> {
+    pub fn prune(&self, reason: &BackupReason, keep: usize) -> Result<()> {
         let alike = self
             .list()?
             .into_iter()
-            .filter(|it| discriminant(&it.name.occasion) == discriminant(occasion));
+            .filter(|it| discriminant(&it.name.reason) == discriminant(reason));
         alike
             .rev()
             .skip(keep)
@@ -135,13 +134,13 @@ mod tests {
             .iter()
             .chain(&going)
             .for_each(|name| fs::write(directory.path().join(name), "").unwrap());
-        let shelf = Shelf {
+        let backups = BackupDirectory {
             directory: directory.path().into(),
             cluster: "edge".into(),
             node: "cp1".into(),
             id: Some("aaaa".into()),
         };
-        shelf.prune(&Occasion::Regular, 2).unwrap();
+        backups.prune(&BackupReason::Regular, 2).unwrap();
         let left = files::entries(directory.path());
         assert_eq!(
             Vec::from_iter(left.iter().map(|it| files::name_of(it))),

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use kbundle_planner::kube::objects::{items, text};
+use crate::kube::objects::{items, text};
 use serde_json::Value;
 
 /// Whether a CRD is older than the live one.

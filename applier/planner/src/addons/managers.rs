@@ -1,6 +1,6 @@
 //! Who has set an object's fields. Each add-on is a field manager of its own, so that two can share an object.
 
-use kbundle_planner::kube::objects::{items, text};
+use crate::kube::objects::{items, text};
 use serde_json::Value;
 
 /// The first release applied every add-on under this name.

@@ -9,7 +9,7 @@ const ENDING: &str = ".backup";
 
 /// Why a backup was made.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Occasion {
+pub enum BackupReason {
     Regular,
     /// To this version of Kubernetes.
     BeforeUpgrade(String),
@@ -27,7 +27,7 @@ pub struct Name {
     pub id: String,
     /// etcd's, which says without a clock which of two has the later data.
     pub revision: u64,
-    pub occasion: Occasion,
+    pub reason: BackupReason,
 }
 
 /// A time as it stands in a file's name.
@@ -56,10 +56,10 @@ impl fmt::Display for Name {
             self.id,
             self.revision
         )?;
-        match &self.occasion {
-            Occasion::Regular => f.write_str(ENDING),
-            Occasion::BeforeUpgrade(version) => write!(f, "_before-v{version}{ENDING}"),
-            Occasion::Recovery => write!(f, "_recovery{ENDING}"),
+        match &self.reason {
+            BackupReason::Regular => f.write_str(ENDING),
+            BackupReason::BeforeUpgrade(version) => write!(f, "_before-v{version}{ENDING}"),
+            BackupReason::Recovery => write!(f, "_recovery{ENDING}"),
         }
     }
 }
@@ -74,24 +74,26 @@ impl Name {
             time: unstamp(words.next()?)?,
             id: words.next()?.to_owned(),
             revision: words.next()?.parse().ok()?,
-            occasion: match words.next() {
-                None => Occasion::Regular,
-                Some("recovery") => Occasion::Recovery,
-                Some(word) => Occasion::BeforeUpgrade(word.strip_prefix("before-v")?.to_owned()),
+            reason: match words.next() {
+                None => BackupReason::Regular,
+                Some("recovery") => BackupReason::Recovery,
+                Some(word) => {
+                    BackupReason::BeforeUpgrade(word.strip_prefix("before-v")?.to_owned())
+                }
             },
         })
     }
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Kept {
+pub struct StoredBackup {
     pub path: PathBuf,
     pub name: Name,
 }
 
 /// A backup that has just been written, read back and checked.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Made {
+pub struct NewBackup {
     pub path: PathBuf,
     pub file: Blob,
     pub saved: super::Saved,

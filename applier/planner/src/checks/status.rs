@@ -1,55 +1,34 @@
-//! What does not work: services, etcd, the VIP and Nodes.
+//! What `status` finds wrong with services, etcd, the VIP and Nodes.
 
-use std::net::SocketAddr;
-
-use anyhow::{Result, bail};
+use anyhow::Result;
 use kbundle_manifests::Check;
-use kbundle_planner::{
-    Problem,
-    kube::{ApiEndpoint, ClusterState, ETCD_PORT, objects::KubeNode},
-    model::{HostHealth, membership, outage},
-};
-use kbundle_protocol::{API_COMPONENTS, CertificateUse, Http, Server, Unfinished};
-use serde_json::Value;
+use kbundle_protocol::{API_COMPONENTS, CertificateUse, Unfinished};
 
-use crate::{fleet::Fleet, kube::quorum, session::Session};
+use crate::{
+    Problem,
+    diff::change::API_SERVER,
+    kube::{
+        ClusterState,
+        etcd::{NO_SPACE, RELIEVE},
+        objects::KubeNode,
+    },
+    model::{HostHealth, ObservedHost, membership, outage},
+};
 
 const APPLY: &str = "run `kbundle apply`";
 
-/// Asks a host's own etcd for its health.
-/// `None` for a host without an etcd of its own. A healthy member has a quorum and no alarm.
-pub async fn etcd(session: &Session<'_>, health: &HostHealth<'_>) -> Option<Result<()>> {
-    let has_etcd = health
-        .certificates
-        .iter()
-        .any(|it| it.name == "etcd-server");
-    let endpoint = health.endpoint().filter(|_| has_etcd)?;
-    let call = Http {
-        server: Server::Etcd,
-        address: SocketAddr::new(endpoint.address.ip(), ETCD_PORT),
-        method: "GET".to_owned(),
-        path: "/health".to_owned(),
-        content_type: String::new(),
-        body: None,
-    };
-    let ask = async {
-        let reply = session.fleet.agent(health.host.id).call(call).await?;
-        let health: Value = serde_json::from_str(reply.body.expose()).unwrap_or_default();
-        if health["health"] != "true" {
-            bail!(
-                "etcd is not healthy: {}",
-                health["reason"].as_str().unwrap_or(reply.body.expose())
-            );
-        }
-        Ok(())
-    };
-    Some(ask.await)
+/// A member of etcd has answered that it is not healthy.
+#[derive(Debug, thiserror::Error)]
+#[error("etcd is not healthy: {reason}")]
+pub struct UnhealthyEtcd {
+    pub reason: String,
 }
 
+/// `quorum` says in words what one takes. `api_failure` is why the host's own API server is not ready.
 pub fn of_host(
-    fleet: &Fleet,
+    quorum: &str,
     health: &HostHealth,
-    server: Option<&Result<ApiEndpoint>>,
+    api_failure: Option<String>,
     etcd: Option<&Result<()>>,
 ) -> Vec<Problem> {
     if !health.host.has_joined() {
@@ -85,8 +64,7 @@ pub fn of_host(
         unless_expired(CertificateUse::ControlPlane, remedy)
     };
     let regain = format!(
-        "{}: see `systemctl status containerd kubelet` and /var/log/pods there, or run `kbundle support`",
-        quorum::needed(fleet)
+        "{quorum}: see `systemctl status containerd kubelet` and /var/log/pods there, or run `kbundle support`"
     );
     let control_plane = for_control_plane(regain.as_str());
     if let Some(moved) = membership::changed_address(health.host) {
@@ -109,10 +87,10 @@ pub fn of_host(
         found.extend(outage::stuck(health.host));
     }
     if let Some(Err(error)) = etcd {
-        let remedy = match format!("{error:#}").contains("NOSPACE") {
-            true => crate::kube::etcd::RELIEVE,
-            false => control_plane,
-        };
+        let is_full = error
+            .downcast_ref()
+            .is_some_and(|it: &UnhealthyEtcd| it.reason.contains(NO_SPACE));
+        let remedy = if is_full { RELIEVE } else { control_plane };
         found.push(Problem::new(Check::Etcd, error, remedy));
     }
     let stopped: Vec<_> = API_COMPONENTS
@@ -127,14 +105,7 @@ pub fn of_host(
             remedy,
         ));
     }
-    if let Some(Err(error)) = server.filter(|_| !stopped.contains(&"kube-apiserver")) {
-        // The outermost context is about moving on to other control planes.
-        let causes: Vec<_> = error.chain().skip(1).map(ToString::to_string).collect();
-        let cause = if causes.is_empty() {
-            error.to_string()
-        } else {
-            causes.join(": ")
-        };
+    if let Some(cause) = api_failure.filter(|_| !stopped.contains(&API_SERVER)) {
         found.push(Problem::new(
             Check::Api,
             format!("the API server is not ready: {cause}"),
@@ -185,9 +156,9 @@ pub fn stale_dns(health: &HostHealth, cluster: &ClusterState) -> Option<Problem>
 }
 
 /// A cluster that was created without name servers has a Corefile that forwards nothing.
-pub fn unused_name_servers(fleet: &Fleet, cluster: &ClusterState) -> Option<Problem> {
+pub fn unused_name_servers(hosts: &[ObservedHost], cluster: &ClusterState) -> Option<Problem> {
     let had_none = cluster.record.as_ref()?.name_servers.is_empty();
-    let mut members = fleet.hosts.iter().filter(|it| it.has_joined());
+    let mut members = hosts.iter().filter(|it| it.has_joined());
     let server = members.find_map(|it| it.facts.resolver.servers.first())?;
     (had_none && !cluster.corefile.as_ref()?.contains("forward ")).then(|| {
         Problem::new(
