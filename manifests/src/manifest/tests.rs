@@ -216,6 +216,15 @@ fn the_first_releases_manifest_and_lock_are_read() {
 }
 
 #[test]
+fn a_lock_that_carries_its_manifest_is_read_whole() {
+    let fixtures = Path::new(env!("CARGO_MANIFEST_DIR")).join("../tests/fixtures/formats");
+    let source = Source::read(&fixtures.join("lock-recipe-v2.lock")).unwrap();
+    let lock = crate::parse_lock(&source).unwrap();
+    assert!(lock.manifest.is_some());
+    assert_eq!(crate::lock_text(&lock).unwrap(), source.text());
+}
+
+#[test]
 fn etcd_3_5_ends_with_kubernetes_1_35() {
     let parse = |version: &str| {
         let text = format!(

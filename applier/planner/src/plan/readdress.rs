@@ -72,7 +72,7 @@ fn configure<'a>(diff: &'a NodeDiff<'a>, kinds: &'a [PartKind]) -> impl Iterator
         .filter_map(move |&kind| Some(usual(diff, Action::Configure(diff.drifted(kind)?.0))))
 }
 
-/// With `reseeds`, etcd's members cannot find each other, so all start again from the latest data that any has.
+/// With `restores_etcd`, etcd's members cannot find each other, so all start again from the latest data that any has.
 pub fn moves<'a>(diffs: &'a [NodeDiff<'a>], restores_etcd: bool) -> Plan<Task<'a>> {
     let mut plan = Plan::default();
     let own =

@@ -25,7 +25,7 @@ fn workers_wait_for_the_first_control_plane_and_no_other() {
 }
 
 #[test]
-fn what_the_first_release_left_in_a_cluster_is_read_whole() {
+fn what_releases_leave_in_a_cluster_is_read_whole() {
     fn assert_read<T: serde::Serialize + serde::de::DeserializeOwned>(name: &str) {
         let root = env!("CARGO_MANIFEST_DIR");
         let path = format!("{root}/../../tests/fixtures/formats/cluster-v1/{name}");
@@ -40,6 +40,7 @@ fn what_the_first_release_left_in_a_cluster_is_read_whole() {
     assert_read::<Record>("record.json");
     assert_read::<Note>("addon.json");
     assert_read::<Owned>("owned.json");
+    assert_read::<crate::kube::Loaded>("loaded.json");
 }
 
 #[test]
