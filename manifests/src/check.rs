@@ -54,6 +54,7 @@ pub enum Check {
     ExternalEtcd,
     Families,
     Fapolicyd,
+    Files,
     Firewalld,
     FixedSetting,
     FloatingIp,
@@ -115,7 +116,7 @@ pub enum Check {
 impl Check {
     /// Those that `--skip-check` and `skip-checks` can name. The others guard against losing data,
     /// or mean that nothing could work.
-    pub const WAIVABLE: [Self; 28] = [
+    pub const WAIVABLE: [Self; 29] = [
         Self::Budgets,
         Self::CgroupV1,
         Self::ChangedSettings,
@@ -126,6 +127,7 @@ impl Check {
         Self::Disk,
         Self::EtcdUpgrade,
         Self::Fapolicyd,
+        Self::Files,
         Self::Firewalld,
         Self::Health,
         Self::Images,

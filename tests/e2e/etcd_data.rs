@@ -166,6 +166,30 @@ mod sweep {
         );
     }
 
+    fn a_new_patch_is_no_edit_and_a_changed_probe_is(cluster: &Cluster) {
+        let (lab, cp1) = (&cluster.lab, &cluster.hosts[0]);
+        let patch = json!({"spec": {"containers": [{"name": "kube-scheduler", "resources": {"limits": {"memory": "1Gi"}}}]}});
+        cp1.sh("mkdir /etc/site-patches");
+        cp1.write("/etc/site-patches/kube-scheduler.json", patch.to_string());
+        let mut patched = cluster.inventory.clone();
+        patched
+            .set("merge.init.patches.directory = '/etc/site-patches'")
+            .write();
+        let upgrade = || lab.run_with("apply --dry-run", standard_bundle());
+        upgrade().success();
+
+        let edit = |from: u8, to: u8| {
+            cp1.sh(&format!("cd /etc/kubernetes; sed 's/failureThreshold: {from}$/failureThreshold: {to}/' manifests/kube-scheduler.yaml >new; mv new manifests/kube-scheduler.yaml"))
+        };
+        edit(8, 80);
+        upgrade()
+            .exits(3)
+            .says("it changes livenessProbe")
+            .never_says("limits.memory");
+        edit(80, 8);
+        cluster.inventory.write();
+    }
+
     fn a_flag_added_by_hand_blocks_an_upgrade_and_is_in_the_backup(cluster: &Cluster) {
         let (lab, cp1) = (&cluster.lab, &cluster.hosts[0]);
         let key = json!({"secretbox": {"keys": [{"name": "own", "secret": "MDEyMzQ1Njc4OTAxMjM0NTY3ODkwMTIzNDU2Nzg5MDE="}]}});
@@ -259,6 +283,10 @@ mod sweep {
                 ("a failed mount", services_wait_for_a_mount_that_fails),
                 ("a shared CA", a_shared_ca_and_name_make_no_two_clusters_one),
                 ("an empty etcd", etcd_never_starts_empty),
+                (
+                    "a patch and a probe",
+                    a_new_patch_is_no_edit_and_a_changed_probe_is,
+                ),
                 (
                     "a hand-edited manifest",
                     a_flag_added_by_hand_blocks_an_upgrade_and_is_in_the_backup,

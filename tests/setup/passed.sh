@@ -8,7 +8,7 @@ tree_key() {
   tree=$(cd "$(git rev-parse --show-toplevel)" && GIT_INDEX_FILE=$index git add --all && GIT_INDEX_FILE=$index git write-tree) || status=1
   rm -f "$index"
   [ $status = 0 ] || return 1
-  for name in KBUNDLE_{SCENARIO,FAULT_SEED,HISTORY_SEED}; do tree+=" ${!name:-}"; done
+  for name in KBUNDLE_{FAULT_SEED,HISTORY_SEED}; do tree+=" ${!name:-}"; done
   sha256sum <<<"$tree" | cut -c1-16
 }
 

@@ -104,6 +104,16 @@ impl Edit {
         (!edit.is_empty()).then_some(edit)
     }
 
+    /// What both have. `None` if that is nothing.
+    pub fn shared_with(mut self, other: &Self) -> Option<Self> {
+        self.flags.retain(|it| other.flags.contains(it));
+        self.removed_flags
+            .retain(|it| other.removed_flags.contains(it));
+        self.mounts.retain(|it| other.mounts.contains(it));
+        self.tuned.retain(|it| other.tuned.contains(it));
+        (!self.is_empty()).then_some(self)
+    }
+
     pub fn is_empty(&self) -> bool {
         self.flags.is_empty()
             && self.removed_flags.is_empty()

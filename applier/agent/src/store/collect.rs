@@ -21,17 +21,17 @@ pub fn run(
         spared,
     }: GarbageCollect,
 ) -> Result<()> {
-    let forgotten: Vec<_> = receipt::read()?.earlier.into_iter().skip(keep).collect();
+    let earlier = receipt::read()?.earlier;
+    let forgotten = earlier.get(keep..).unwrap_or_default();
+    let mut kept = Vec::new();
     // Those that are staged and have never run stay too.
-    let kept = store
-        .bundles()
-        .into_iter()
-        .filter(|bundle| !forgotten.contains(bundle));
-    let kept: Result<Option<Vec<Share>>> = kept.map(|bundle| store.share(bundle)).collect();
-    // Nobody knows what a bundle with a damaged share needs.
-    let Some(mut kept) = kept? else {
-        return Ok(());
-    };
+    for bundle in store.bundles().iter().filter(|it| !forgotten.contains(it)) {
+        match store.share(*bundle)? {
+            // A rollback needs it, and nobody knows what it holds. This waits until it is forgotten.
+            None if earlier.contains(bundle) => return Ok(()),
+            share => kept.extend(share),
+        }
+    }
     kept.push(current);
     let dropped = forgotten
         .iter()

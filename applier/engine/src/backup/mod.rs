@@ -47,6 +47,8 @@ pub(crate) struct Origin {
     pub path: PathBuf,
     /// etcd's, if the backup has just been made of the member's data.
     pub revision: Option<u64>,
+    /// The cluster has written nothing since.
+    pub is_latest: bool,
 }
 
 /// A backup whose checksums have all held.
@@ -107,6 +109,11 @@ impl Backup {
     /// Whether it has just been made of a member's own data.
     pub(crate) fn is_a_members_data(&self) -> bool {
         self.origin.as_ref().is_some_and(|it| it.revision.is_some())
+    }
+
+    /// Whether the cluster may have changed after it was made.
+    pub(crate) fn is_from_the_past(&self) -> bool {
+        self.origin.as_ref().is_none_or(|it| !it.is_latest)
     }
 
     pub(crate) fn effect(&self) -> String {

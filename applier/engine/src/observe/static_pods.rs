@@ -40,8 +40,14 @@ pub async fn edits(
     if let Some(etcd) = running.get(ETCD).and_then(|pod| version(&pod.image)) {
         config["etcd"]["local"]["imageTag"] = etcd.to_string().into();
     }
-    let config = kubeadm::reconfigure(desired, node, config, &release);
-    let expected = agent.call(RenderManifests { config }).await?;
+    let render = |config| agent.call(RenderManifests { config });
+    let expected = render(kubeadm::reconfigure(
+        desired,
+        node,
+        config.clone(),
+        &release,
+    ))
+    .await?;
     // One that a change of settings has not reached, or has reached first, runs with settings that are not on record.
     let applied = desired.settings.record.applied.digests(desired);
     let has_files = render::mounted_files(desired, node).is_some();
@@ -59,7 +65,16 @@ pub async fn edits(
                 && control_planes().all(|other| other.facts().receipt.settings.get(name) == own))
     };
     let compared = running.iter().filter(|(name, _)| is_in_step(name));
-    Ok(compared
-        .filter_map(|(name, pod)| Edit::between(name, expected.get(name)?, pod))
-        .collect())
+    let mut edits = Vec::from_iter(
+        compared.filter_map(|(name, pod)| Edit::between(name, expected.get(name)?, pod)),
+    );
+    // A patch takes effect only when a manifest is next written. To lack a new one is no edit.
+    if !edits.is_empty() && kubeadm::sites_patches(node.config()).is_some() {
+        let plain = render(kubeadm::unpatched(desired, node, config, &release)).await?;
+        let against_plain =
+            |name: &String| Edit::between(name, plain.get(name)?, running.get(name)?);
+        let shared = |edit: Edit| against_plain(&edit.component)?.shared_with(&edit);
+        edits = edits.into_iter().filter_map(shared).collect();
+    }
+    Ok(edits)
 }

@@ -198,16 +198,14 @@ fn missing_features(desired: &DesiredState, node: &Node) -> Vec<&'static str> {
 }
 
 /// The bundle's files whose paths kbundle writes too. Each would undo the other, run after run.
-pub fn contested_files(diff: &NodeDiff) -> Vec<Problem> {
+pub fn contested_files(desired: &DesiredState, diff: &NodeDiff) -> Vec<Problem> {
     let parts = diff
         .parts
         .iter()
         .flat_map(|part| &part.files)
         .map(|file| &*file.path);
-    let key = diff
-        .node
-        .is_control_plane()
-        .then_some(paths::ENCRYPTION_CONFIG.as_ref());
+    let has_key = diff.node.is_control_plane() && desired.settings.has_encryption_key();
+    let key = has_key.then_some(paths::ENCRYPTION_CONFIG.as_ref());
     let own = Vec::from_iter(parts.chain(key));
     let files = diff
         .artifacts
@@ -221,7 +219,7 @@ pub fn contested_files(diff: &NodeDiff) -> Vec<Problem> {
             file.path.display()
         );
         Problem::new(
-            Check::Bundle,
+            Check::Files,
             cause,
             "give it another `to` in kbundle.toml, and build again",
         )

@@ -44,7 +44,7 @@ pub fn run(
             found.extend(cluster::check_node(desired, diff));
             found.extend(upgrade::check_node(diff));
             found.extend(overrides::check_node(desired, diff));
-            found.extend(host::contested_files(diff));
+            found.extend(host::contested_files(desired, diff));
         }
         problems.extend(found.into_iter().map(|problem| problem.on(&node.name)));
     }

@@ -60,7 +60,11 @@ impl AgainstInventory for Edit {
         let place = format!("{}/extraEnvs", section_of(&self.component));
         let [listed, former] =
             [&wanted, applied].map(|it| it.pointer(&place).map_or(&[][..], items));
-        for variable in listed.iter().filter(|it| !former.contains(it)) {
+        let changed = listed
+            .iter()
+            .chain(former)
+            .filter(|it| !(listed.contains(it) && former.contains(it)));
+        for variable in changed {
             self.tuned
                 .retain(|it| it.strip_prefix("env.") != variable["name"].as_str());
         }
@@ -104,7 +108,11 @@ impl AgainstInventory for Edit {
                 single.iter().map(|flag| (&flag.name, &flag.value)),
             );
             lines.extend(last.into_iter().map(|(name, value)| {
-                format!("\n{name} = {}", toml::Value::from(shown(name, value)))
+                match shown(name, value) == *value {
+                    true => format!("\n{name} = {}", toml::Value::from(&**value)),
+                    // Not TOML, so that it cannot be pasted as it is.
+                    false => format!("\n{name} = <its value in the manifest>"),
+                }
             }));
         }
         for flag in self
@@ -257,5 +265,7 @@ mod tests {
         let edit = Edit::between(API_SERVER, &pod(&["api"], &[]), &running).unwrap();
         let shown = edit.describe() + &edit.remedy();
         assert!(!shown.contains("hunter2"), "{shown}");
+        let lines = edit.remedy().split_once('\n').unwrap().1.to_owned();
+        assert!(toml::from_str::<Value>(&lines).is_err(), "{lines}");
     }
 }

@@ -400,6 +400,7 @@ fn a_restore_brings_back_no_role_that_was_revoked() {
     simulation.run(Grant("admin")).success();
     // A survivor's own data has every revocation.
     simulation.world.wipe("cp2");
+    simulation.run_with(RestoreFrom("cp1"), Some(Kill(Named("restore-etcd"))));
     simulation.run(RestoreFrom("cp1")).success();
     simulation.run(Backup).success();
     simulation.run(Revoke).success();

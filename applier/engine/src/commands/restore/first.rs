@@ -87,7 +87,7 @@ pub async fn restore_etcd(run: &ApplyContext<'_>, node: &Node<'_>, backup: &Back
 pub async fn start(run: &ApplyContext<'_>, node: &Node<'_>, backup: &Backup) -> Result<()> {
     phases(run, node, "init", &SKIPPED, config(run, node, backup)).await?;
     run.api.add(join::endpoint(node));
-    if !backup.is_a_members_data() {
+    if backup.is_from_the_past() {
         revoke_roles(run).await?;
     }
     kube::election::forget_leaders(run.api).await?;

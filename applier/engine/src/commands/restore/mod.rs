@@ -202,7 +202,7 @@ async fn restore_first<'m>(
     let backed_up = Contents {
         effect: backup.effect(),
         has_mounted_files: !backup.mounted_files().is_empty(),
-        is_from_the_past: !backup.is_a_members_data(),
+        is_from_the_past: backup.is_from_the_past(),
     };
     let mut plan = restore::plan(&desired, &diffs, &workers, &backed_up);
     plan.warnings
@@ -270,7 +270,7 @@ fn warnings(
     let mut warnings = Vec::new();
     if resumes {
         warnings.push(
-            "this finishes an earlier restore of the same backup, and keeps what was written since"
+            "this finishes an earlier restore of the same backup, and keeps what was written since; to go back to the backup, run it once more afterwards"
                 .to_owned(),
         );
     } else if source.id != backup.saved.bundle {
@@ -279,7 +279,7 @@ fn warnings(
             backup.saved.bundle.short()
         ));
     }
-    if !resumes && !backup.is_a_members_data() {
+    if !resumes && backup.is_from_the_past() {
         warnings.push("Secrets and the site's own bindings go back too: revoke again what was revoked since the backup".to_owned());
     }
     let is_other = |host: &&ObservedHost| {

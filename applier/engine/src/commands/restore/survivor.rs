@@ -11,6 +11,7 @@ use kbundle_planner::{
     Problem,
     model::{HostId, ObservedHost, membership},
 };
+use kbundle_protocol::backup::StoredBackup;
 use kbundle_protocol::backup::{BackupReason, NewBackup};
 
 use crate::selection::is_called;
@@ -57,19 +58,24 @@ async fn find(session: &Session<'_>, name: &str, dry_run: bool) -> Result<Backup
             "name one of the inventory's, and bring it up",
         )]));
     };
+    let mut is_latest = false;
     let (path, revision) = if session.api.serves().await {
         (begun_with(session).await?, None)
     } else if steps::has_data(host) {
         let (path, revision) = salvage(session, host, dry_run).await?;
         (path, Some(revision))
     } else {
-        (newest(session, host).await?, None)
+        let newest = newest(session, host).await?;
+        // A restore that was cut off has saved all that the host had.
+        is_latest = steps::is_set_aside(host) && newest.name.reason == BackupReason::Recovery;
+        (newest.path, None)
     };
     let mut backup = steps::fetch(fleet.agent(host.id), &path).await?;
     backup.origin = Some(Origin {
         host: host.name(inventory),
         path,
         revision,
+        is_latest: is_latest || revision.is_some(),
     });
     Ok(backup)
 }
@@ -146,7 +152,7 @@ fn later_data(other: &str, name: &str) -> Error {
     .into()
 }
 
-async fn newest(session: &Session<'_>, host: &ObservedHost) -> Result<PathBuf, Error> {
+async fn newest(session: &Session<'_>, host: &ObservedHost) -> Result<StoredBackup, Error> {
     let (fleet, inventory) = (session.fleet, session.access.inventory);
     let name = host.name(inventory);
     // A restore that was cut off has left the data that it began with in the store.
@@ -207,5 +213,5 @@ async fn newest(session: &Session<'_>, host: &ObservedHost) -> Result<PathBuf, E
         "Taking {} from {name}",
         kept.path.display()
     )));
-    Ok(kept.path)
+    Ok(kept)
 }

@@ -65,9 +65,32 @@ pub fn init_again(desired: &DesiredState, node: &Node, cluster: Value, kubelet: 
 pub fn reconfigure(
     desired: &DesiredState,
     node: &Node,
-    mut cluster: Value,
+    cluster: Value,
     version: &semver::Version,
 ) -> Secret {
+    documents(&member_documents(desired, node, cluster, version))
+}
+
+/// Like [`reconfigure`], without any patches.
+pub fn unpatched(
+    desired: &DesiredState,
+    node: &Node,
+    cluster: Value,
+    version: &semver::Version,
+) -> Secret {
+    let [mut init, cluster] = member_documents(desired, node, cluster, version);
+    if let Some(fields) = init.as_object_mut() {
+        fields.remove("patches");
+    }
+    documents(&[init, cluster])
+}
+
+fn member_documents(
+    desired: &DesiredState,
+    node: &Node,
+    mut cluster: Value,
+    version: &semver::Version,
+) -> [Value; 2] {
     let mut init = patched_init(desired, node);
     if let Some(mut address) = node.kubernetes_files().and_then(|it| it.api_server) {
         if node.host.is_moving() {
@@ -77,7 +100,7 @@ pub fn reconfigure(
             json!({"advertiseAddress": address.ip(), "bindPort": address.port()});
     }
     cluster["kubernetesVersion"] = format!("v{version}").into();
-    documents(&[init, cluster])
+    [init, cluster]
 }
 
 /// The input of the phases of `init` that make CoreDNS and kube-proxy.
