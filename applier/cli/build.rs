@@ -63,8 +63,13 @@ fn main() -> Result<(), Box<dyn Error>> {
             "building the agent failed; it needs a C compiler and the static C library".into(),
         );
     }
-    let built = directory.join(target).join("agent/kbundle-agent");
-    // It aborts on a panic, so its unwind tables are only weight. Without an objcopy for the target, they stay.
+    let built = directory.join(&target).join("agent/kbundle-agent");
+    // On arm64, a static program's start-up code reads its unwind tables, and crashes without them.
+    if !target.starts_with("x86_64") {
+        fs::copy(built, out.join("agent"))?;
+        return Ok(());
+    }
+    // It aborts on a panic, so they are only weight. Without an objcopy for the target, they stay.
     let stripped = Command::new(env::var_os("OBJCOPY").unwrap_or("objcopy".into()))
         .args([
             "--remove-section=.eh_frame",
