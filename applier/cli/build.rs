@@ -2,7 +2,13 @@
 //!
 //! It runs Cargo itself, because `cargo install` ignores a repository's `.cargo/config.toml`.
 
-use std::{env, error::Error, fs, path::PathBuf, process::Command};
+use std::{
+    env,
+    error::Error,
+    fs,
+    path::{Path, PathBuf},
+    process::Command,
+};
 
 fn main() -> Result<(), Box<dyn Error>> {
     let workspace = PathBuf::from(env::var("CARGO_MANIFEST_DIR")?).join("../..");
@@ -64,22 +70,23 @@ fn main() -> Result<(), Box<dyn Error>> {
         );
     }
     let built = directory.join(&target).join("agent/kbundle-agent");
+    let agent = out.join("agent");
     // On arm64, a static program's start-up code reads its unwind tables, and crashes without them.
-    if !target.starts_with("x86_64") {
-        fs::copy(built, out.join("agent"))?;
-        return Ok(());
+    if !(target.starts_with("x86_64") && copy_without_unwind_tables(&built, &agent)) {
+        fs::copy(built, agent)?;
     }
-    // It aborts on a panic, so they are only weight. Without an objcopy for the target, they stay.
-    let stripped = Command::new(env::var_os("OBJCOPY").unwrap_or("objcopy".into()))
+    Ok(())
+}
+
+/// The agent aborts on a panic, so they are only weight. This fails without an objcopy for the target.
+fn copy_without_unwind_tables(from: &Path, to: &Path) -> bool {
+    Command::new(env::var_os("OBJCOPY").unwrap_or("objcopy".into()))
         .args([
             "--remove-section=.eh_frame",
             "--remove-section=.eh_frame_hdr",
             "--remove-section=.gcc_except_table",
         ])
-        .args([&built, &out.join("agent")])
-        .status();
-    if !stripped.is_ok_and(|status| status.success()) {
-        fs::copy(built, out.join("agent"))?;
-    }
-    Ok(())
+        .args([from, to])
+        .status()
+        .is_ok_and(|status| status.success())
 }

@@ -1,7 +1,9 @@
 //! The keeper on real IPVS, in the QEMU guest.
 
-use std::env;
-use std::path::{Path, PathBuf};
+use std::{
+    env,
+    path::{Path, PathBuf},
+};
 
 use kbundle_tests::{Guest, GuestFiles, Output};
 

@@ -1,8 +1,6 @@
 //! The lab itself: what every other test takes for granted.
 
-use std::path::Path;
-use std::process::Command;
-use std::{env, fs, panic};
+use std::{env, fs, panic, path::Path, process::Command};
 
 use kbundle_tests::{BUSYBOX, Host, Lab, Run, standard_bundle, wait_until};
 

@@ -4,8 +4,7 @@
 
 use std::fs;
 
-use kbundle_tests::bench::small_delta;
-use kbundle_tests::{Host, Lab, Output, Run, standard_bundle, wait_until};
+use kbundle_tests::{Host, Lab, Output, Run, bench::small_delta, standard_bundle, wait_until};
 use serde_json::Value;
 
 const STORE: &str = "/var/lib/kbundle/store-v1";

@@ -21,9 +21,7 @@ pub fn add_keeper_image(layout: &Path, name: &str) {
 }
 
 mod sweep {
-    use std::collections::BTreeSet;
-    use std::fs;
-    use std::net::SocketAddr;
+    use std::{collections::BTreeSet, fs, net::SocketAddr};
 
     use kbundle_tests::{Guest, GuestFiles, Upstream, retry};
     use serde_json::Value;

@@ -1,8 +1,6 @@
 //! Running `kbundle apply` in a lab, and reading what it says.
 
-use std::path::Path;
-use std::process::Command;
-use std::{thread, time::Duration};
+use std::{path::Path, process::Command, thread, time::Duration};
 
 use serde_json::Value;
 

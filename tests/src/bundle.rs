@@ -1,9 +1,11 @@
 //! The kbundle under test, and the bundles that it builds from the lab's artifacts.
 
-use std::path::{self, Path, PathBuf};
-use std::process::Command;
-use std::sync::OnceLock;
-use std::{env, fs};
+use std::{
+    env, fs,
+    path::{self, Path, PathBuf},
+    process::Command,
+    sync::OnceLock,
+};
 
 use crate::{Run, Upstream, cache};
 

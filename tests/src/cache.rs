@@ -1,9 +1,11 @@
 //! The lab's directory outside the checkout: pieces that the set-up made, and scratch space.
 
-use std::path::{Path, PathBuf};
-use std::process::{self, Command, Stdio};
-use std::sync::Once;
-use std::{env, fs};
+use std::{
+    env, fs,
+    path::{Path, PathBuf},
+    process::{self, Command, Stdio},
+    sync::Once,
+};
 
 use tempfile::TempDir;
 

@@ -1,8 +1,11 @@
 //! The lab's cgroups, always below the caller's own. They hold every process that the lab starts, which is
 //! how it finds them again after a crash.
 
-use std::path::{Path, PathBuf};
-use std::{fs, io, process};
+use std::{
+    fs, io,
+    path::{Path, PathBuf},
+    process,
+};
 
 use crate::{confine, retry};
 

@@ -4,11 +4,13 @@
     reason = "std has no safe way to act between fork and exec, or to signal by ID"
 )]
 
-use std::fs::File;
-use std::io::{self, Write};
-use std::os::unix::process::CommandExt;
-use std::path::PathBuf;
-use std::process::Command;
+use std::{
+    fs::File,
+    io::{self, Write},
+    os::unix::process::CommandExt,
+    path::PathBuf,
+    process::Command,
+};
 
 use libc::{c_int, c_ulong, sock_filter};
 

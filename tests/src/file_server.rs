@@ -2,12 +2,14 @@
 //!
 //! Each connection has a thread of its own: tiny_http's pool starves some of a burst of connections.
 
-use std::fs::File;
-use std::io::{self, BufRead, BufReader, Write};
-use std::net::{SocketAddr, TcpListener, TcpStream};
-use std::path::PathBuf;
-use std::sync::Arc;
-use std::thread;
+use std::{
+    fs::File,
+    io::{self, BufRead, BufReader, Write},
+    net::{SocketAddr, TcpListener, TcpStream},
+    path::PathBuf,
+    sync::Arc,
+    thread,
+};
 
 pub struct FileServer {
     address: SocketAddr,

@@ -1,11 +1,13 @@
 //! A virtual machine, for what lab hosts share with this machine and so must not change or may lack: IPVS,
 //! cgroup v2, swap, modules, kernel-wide sysctls and the clock. It is not on the lab's network.
 
-use std::fs;
-use std::os::unix::fs::PermissionsExt;
-use std::path::{Path, PathBuf};
-use std::process::Command;
-use std::thread;
+use std::{
+    fs,
+    os::unix::fs::PermissionsExt,
+    path::{Path, PathBuf},
+    process::Command,
+    thread,
+};
 
 use tempfile::TempDir;
 

@@ -1,16 +1,15 @@
 //! One lab host: systemd and sshd in namespaces of their own, on an overlay of the shared root file system.
 
-use std::fs::{self, File};
-use std::net::Ipv4Addr;
-use std::os::unix::fs::PermissionsExt;
-use std::os::unix::process::CommandExt;
-use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
-use std::thread;
+use std::{
+    fs::{self, File},
+    net::Ipv4Addr,
+    os::unix::{fs::PermissionsExt, process::CommandExt},
+    path::{Path, PathBuf},
+    process::{Command, Stdio},
+    thread,
+};
 
-use crate::cgroup::Cgroup;
-use crate::site::Site;
-use crate::{Output, Run, cache, confine, network, retry};
+use crate::{Output, Run, cache, cgroup::Cgroup, confine, network, retry, site::Site};
 
 const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 

@@ -1,7 +1,6 @@
 //! Writes `hosts.toml` for a lab's hosts.
 
-use std::fs;
-use std::path::PathBuf;
+use std::{fs, path::PathBuf};
 
 use toml::{Table, Value};
 

@@ -1,18 +1,24 @@
 //! A lab: the operator's side of the air gap, and the hosts booted in it.
 
-use std::ffi::OsStr;
-use std::fs::{self, File};
-use std::io::Write;
-use std::net::Ipv4Addr;
-use std::panic::{self, AssertUnwindSafe};
-use std::path::PathBuf;
-use std::process::Command;
-use std::sync::{Mutex, PoisonError};
-use std::{env, thread};
+use std::{
+    env,
+    ffi::OsStr,
+    fs::{self, File},
+    io::Write,
+    net::Ipv4Addr,
+    panic::{self, AssertUnwindSafe},
+    path::PathBuf,
+    process::Command,
+    sync::{Mutex, PoisonError},
+    thread,
+};
 
-use crate::host::generate_key;
-use crate::site::{self, Site};
-use crate::{Host, Inventory, Output, Run, cache, confine, kbundle_bin, network};
+use crate::{
+    Host, Inventory, Output, Run, cache, confine,
+    host::generate_key,
+    kbundle_bin, network,
+    site::{self, Site},
+};
 
 /// kubeadm's Corefile is too new for the lab's CoreDNS, and forwards to name servers that hosts lack.
 pub(crate) const COREFILE: &str = include_str!("../fixtures/Corefile");

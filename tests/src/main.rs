@@ -1,7 +1,9 @@
 //! The lab from a terminal. `tests/lab` builds this and runs it as root.
 
-use std::env;
-use std::process::{Command, ExitCode};
+use std::{
+    env,
+    process::{Command, ExitCode},
+};
 
 use kbundle_tests::{Host, Lab, Upstream, bench, prove_cluster};
 

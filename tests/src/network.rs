@@ -1,8 +1,6 @@
 //! The air gap: a bridge in the operator's network namespace, and one namespace per host plugged into it.
 
-use std::fs;
-use std::net::Ipv4Addr;
-use std::process::Command;
+use std::{fs, net::Ipv4Addr, process::Command};
 
 use crate::Run;
 

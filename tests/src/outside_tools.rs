@@ -1,8 +1,10 @@
 //! Other people's programs, which judge what kbundle writes and write what it must read.
 
-use std::path::{Path, PathBuf};
-use std::process::Command;
-use std::sync::OnceLock;
+use std::{
+    path::{Path, PathBuf},
+    process::Command,
+    sync::OnceLock,
+};
 
 use crate::{Run, cache};
 

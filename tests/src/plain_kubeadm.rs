@@ -1,13 +1,14 @@
 //! A cluster made the way kubeadm's own guide does, with no kbundle involved.
 
-use std::fs;
-use std::path::Path;
+use std::{fs, path::Path};
 
 use serde_json::json;
 
-use crate::lab::COREFILE;
-use crate::upstream::{ARCH, CNI_PLUGINS, ETCD, RUNC};
-use crate::{BUSYBOX, Host, Upstream, cache};
+use crate::{
+    BUSYBOX, Host, Upstream, cache,
+    lab::COREFILE,
+    upstream::{ARCH, CNI_PLUGINS, ETCD, RUNC},
+};
 
 pub const INSTALL: &str = include_str!("../fixtures/plain-install.sh");
 pub const INIT: &str = include_str!("../fixtures/plain-init.sh");

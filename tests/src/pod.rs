@@ -1,7 +1,9 @@
 //! Proves a cluster by running pods. A node can be Ready and still run nothing.
 
-use std::process;
-use std::sync::atomic::{AtomicU32, Ordering};
+use std::{
+    process,
+    sync::atomic::{AtomicU32, Ordering},
+};
 
 use serde_json::json;
 

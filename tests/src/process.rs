@@ -1,11 +1,12 @@
 //! Running programs, and asserting on what they did.
 
-use std::fmt;
-use std::fs;
-use std::io::{Seek, Write};
-use std::process::{Child, Command, ExitStatus, Stdio};
-use std::thread::sleep;
-use std::time::{Duration, Instant};
+use std::{
+    fmt, fs,
+    io::{Seek, Write},
+    process::{Child, Command, ExitStatus, Stdio},
+    thread::sleep,
+    time::{Duration, Instant},
+};
 
 use tempfile::NamedTempFile;
 

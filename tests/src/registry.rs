@@ -1,11 +1,13 @@
 //! Runs Debian's docker-registry on loopback.
 
-use std::fs;
-use std::net::{SocketAddr, TcpListener, TcpStream};
-use std::path::{Path, PathBuf};
-use std::process::Command;
-use std::sync::mpsc;
-use std::thread::{self, JoinHandle};
+use std::{
+    fs,
+    net::{SocketAddr, TcpListener, TcpStream},
+    path::{Path, PathBuf},
+    process::Command,
+    sync::mpsc,
+    thread::{self, JoinHandle},
+};
 
 use serde_json::{Value, json};
 use tempfile::TempDir;

@@ -1,12 +1,13 @@
 //! The machine's one lab site: its lock, and a record of what a lab made, written before it is made.
 
-use std::fs::{self, File};
-use std::io;
-use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::{
+    fs::{self, File},
+    io,
+    path::{Path, PathBuf},
+    process::Command,
+};
 
-use crate::cgroup::Cgroup;
-use crate::{Run, cache, network};
+use crate::{Run, cache, cgroup::Cgroup, network};
 
 const LOCK: &str = "/run/kbundle-lab.lock";
 /// The lab's directory on the first line, and its cgroups on the others.

@@ -4,12 +4,14 @@
     reason = "std cannot signal by ID or raise a thread's priority"
 )]
 
-use std::cell::RefCell;
-use std::io::{BufRead, BufReader, Read, Seek};
-use std::process::{Child, Command, Stdio};
-use std::sync::mpsc::{self, Receiver};
-use std::thread::{self, JoinHandle};
-use std::time::Duration;
+use std::{
+    cell::RefCell,
+    io::{BufRead, BufReader, Read, Seek},
+    process::{Child, Command, Stdio},
+    sync::mpsc::{self, Receiver},
+    thread::{self, JoinHandle},
+    time::Duration,
+};
 
 use serde_json::Value;
 

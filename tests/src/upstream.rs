@@ -1,15 +1,11 @@
 //! Where artifacts come from: the lab's mirror on loopback or, with `--upstream` or without micromamba, upstream itself.
 
-use std::path::Path;
-use std::process::Command;
-use std::{env, fs, thread};
+use std::{env, fs, path::Path, process::Command, thread};
 
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 
-use crate::file_server::FileServer;
-use crate::registry::Registry;
-use crate::{Run, cache};
+use crate::{Run, cache, file_server::FileServer, registry::Registry};
 
 /// The Kubernetes version of the standard bundle.
 pub const KUBERNETES: &str = "1.34.3";

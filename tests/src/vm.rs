@@ -1,10 +1,12 @@
 //! Hosts that are virtual machines on the lab's bridge, with a kernel of their own on cgroup v2. Without KVM, a join takes minutes.
 
-use std::fs;
-use std::os::unix::process::CommandExt;
-use std::path::Path;
-use std::process::{Command, Stdio};
-use std::thread;
+use std::{
+    fs,
+    os::unix::process::CommandExt,
+    path::Path,
+    process::{Command, Stdio},
+    thread,
+};
 
 use kbundle_bundles::Platform;
 use kbundle_engine::machine::{CONSOLE, Hardware};

@@ -1,8 +1,10 @@
 //! Waiting for something to come true.
 
-use std::fmt::Display;
-use std::thread::sleep;
-use std::time::{Duration, Instant};
+use std::{
+    fmt::Display,
+    thread::sleep,
+    time::{Duration, Instant},
+};
 
 /// Polls `condition`, and fails the test if it is still false after `seconds`.
 #[track_caller]

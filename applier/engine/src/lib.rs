@@ -22,26 +22,21 @@ mod wait;
 
 pub use backup::Backup;
 pub use bundle_source::MediaCheck;
-pub use commands::apply::Goal;
 pub use commands::{
-    apply::{Options, Origin, apply},
-    backup::Summary,
+    apply::{Goal, Options, Origin, apply},
+    backup::{Summary, backup},
     certs::{Certificates, certificates, renew_certificates},
     kubeconfig::{Kubeconfig, grant, kubeconfig, revoke, supersedes},
     load::load,
     readdress::readdress,
     reboot::reboot,
-    remove::Removal,
+    remove::{Removal, remove},
+    reset::reset,
+    restore::{from_host, restore},
     rotate::rotate_secrets_key,
     status::{EtcdStatus, HostStatus, PastRun, Status, status},
     support::support,
     trial::{Trial, TrialOptions, trial},
-};
-pub use commands::{
-    backup::backup,
-    remove::remove,
-    reset::reset,
-    restore::{from_host, restore},
 };
 pub use fleet::Access;
 pub use kbundle_planner::{

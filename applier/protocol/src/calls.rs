@@ -229,7 +229,8 @@ Outdate { parts: Vec<PartKind> } -> ();
 Displace { path: PathBuf } -> ();
 NoteSettings { settings: BTreeMap<String, Digest> } -> ();
 /// Forgets all but `keep` earlier bundles, and deletes what only they needed, except images of these names.
-GarbageCollect { keep: usize, current: Share, spared: Vec<String> } -> ();
+/// If a kept bundle's share is damaged, it deletes nothing and names that bundle.
+GarbageCollect { keep: usize, current: Share, spared: Vec<String> } -> Option<Digest>;
 /// Ends these control-plane containers, and returns when the kubelet has started them again.
 RestartComponents { names: Vec<String> } -> ();
 
@@ -253,7 +254,7 @@ Discard { leftover: Leftover } -> ();
 /// Returns the host to how kbundle found it, and says what could not be undone.
 Erase { dirs: DataDirs } -> Vec<String>;
 /// Ends a control plane's pods and membership, keeps its programs, and says where its etcd data and certificates now lie.
-SetAside { dirs: DataDirs } -> PathBuf;
+SetAside { dirs: DataDirs, last_snapshot: Option<Digest> } -> PathBuf;
 /// Makes etcd's data from a snapshot that has arrived as a pack does, with the tool in etcd's image. Data that is there is replaced
 /// only while the host changes its address.
 RestoreEtcd { snapshot: Blob, member: NewMember, image: String, containerd: Containerd } -> ();

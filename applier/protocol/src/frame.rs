@@ -8,13 +8,12 @@ mod tests;
 
 use std::{borrow::Cow, io, time::Duration};
 
+pub(crate) use keys::damaged;
+pub use keys::{End, Keys, Offer, PublicKey};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::Value;
 
 use crate::{AgentError, secret::sealing::with_keys};
-
-pub(crate) use keys::damaged;
-pub use keys::{End, Keys, Offer, PublicKey};
 
 /// How often each end shows that it lives.
 pub const HEARTBEAT: Duration = Duration::from_secs(3);

@@ -7,7 +7,6 @@ use std::{
 
 use kbundle_bundles::{Blob, Descriptor, Digest};
 use serde::{Deserialize, Serialize};
-
 use serde_json::json;
 
 use crate::Secret;

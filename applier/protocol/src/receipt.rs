@@ -38,6 +38,9 @@ pub struct Receipt {
     pub proven: bool,
     /// It stands for one that was lost, so `paths` may lack some.
     pub rebuilt: bool,
+    /// While a restore has the host set aside: the snapshot that holds all that the cluster had, if one does.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub last_snapshot: Option<Digest>,
     /// On a control plane, the cluster's allowed signers. Each change has a higher number, since a backup or
     /// another host may have older ones.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -73,6 +76,7 @@ impl Receipt {
     pub fn record(&mut self, membership: Membership) {
         if membership.stage == Stage::Done {
             self.unfinished.remove(&Unfinished::Rejoin);
+            self.last_snapshot = None;
         }
         self.membership = Some(membership);
     }
@@ -113,7 +117,8 @@ impl Receipt {
     }
 
     /// Notes that the host has left its cluster, to enter it again. What was unfinished there has ended with it.
-    pub fn set_aside(&mut self) {
+    pub fn set_aside(&mut self, last_snapshot: Option<Digest>) {
+        self.last_snapshot = last_snapshot;
         self.membership = None;
         self.unfinished = [Unfinished::Rejoin].into();
     }

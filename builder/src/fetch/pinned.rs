@@ -7,8 +7,10 @@ use std::{
 
 use anyhow::{Context, Result, anyhow};
 use kbundle_bundles::{Artifact, Blob};
-use kbundle_manifests::manifest::Location;
-use kbundle_manifests::{Source, manifest::ready_values};
+use kbundle_manifests::{
+    Source,
+    manifest::{Location, ready_values},
+};
 
 use super::{chart, download::Expected, tools};
 use crate::{

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use anyhow::{Context, Result, anyhow, ensure};
 use kbundle_addons::is_bare;
 use kbundle_bundles::{Addon, Audience, Descriptor, Image, Layer, Platform, Purpose, oci};
-use kbundle_manifests::manifest::{ImageName, ImageRequest, Location, expand};
+use kbundle_manifests::manifest::{ImageName, ImageRequest, Location, etcd, expand};
 
 use super::{Rebuilt, Resolver, addons};
 use crate::{
@@ -13,7 +13,6 @@ use crate::{
     fetch::image_source::ImageSource,
     image_names::{name_of, selects},
 };
-use kbundle_manifests::manifest::etcd;
 
 /// What kubeadm asks for, by the last part of the repository.
 const KUBEADM_IMAGES: [(&str, Purpose); 7] = [

@@ -78,6 +78,14 @@ pub enum Profile {
     Cis,
 }
 
+/// Where the API server's audit log goes and how much of it stays, unless the inventory says otherwise.
+pub mod audit_log {
+    pub const PATH: &str = "/var/log/kubernetes/audit/audit.log";
+    pub const DAYS: &str = "30";
+    pub const FILES: &str = "10";
+    pub const MEGABYTES: &str = "100";
+}
+
 /// A site's CA. Its files are read only to create the cluster, so later runs do without the key.
 #[derive(Debug, Clone, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]

@@ -20,12 +20,6 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use schemars::JsonSchema;
-use serde::Deserialize;
-use toml::Spanned;
-
-use crate::{Error, Source, schema::shapes};
-
 pub use addon::{DataKind, SiteAddon};
 pub use backup::Backups;
 pub use cluster::*;
@@ -33,9 +27,14 @@ pub(crate) use expansion::size;
 pub use host::{CgroupDriver, Directories, Host, HostMerge, Role};
 pub use registry::{Registry, RegistryAddress};
 pub use relay::Relay;
+use schemars::JsonSchema;
+use serde::Deserialize;
 pub use ssh::{Destination, Password, Ssh};
+use toml::Spanned;
 pub use upgrade::{Hook, HookPlace, Upgrade};
 pub use values::*;
+
+use crate::{Error, Source, schema::shapes};
 
 const SCHEMA: u32 = 1;
 /// Of one kind. Each takes a pass over the file, to find its line.

@@ -1,13 +1,15 @@
 //! Kinds of value that several of the manifest's tables have.
 
-use crate::{Error, Source, inventory::Role, limits::AUDIENCE};
+use std::{fmt, marker::PhantomData};
+
 use kbundle_bundles::{Audience, names};
 use serde::{
     Deserialize, Deserializer,
     de::{self, value::MapAccessDeserializer},
 };
-use std::{fmt, marker::PhantomData};
 use toml::Spanned;
+
+use crate::{Error, Source, inventory::Role, limits::AUDIENCE};
 
 pub type Text = Spanned<String>;
 

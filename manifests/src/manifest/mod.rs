@@ -24,7 +24,6 @@ pub use location::{Location, expand};
 pub use packages::PackageRequest;
 pub use placed::{FileRequest, HookRequest};
 pub use program::{KubernetesVersion, Program};
-
 pub use ready::ready_values;
 
 use crate::{Error, Source};

@@ -13,8 +13,12 @@ use super::{
     packages, placed,
     program::parse_version,
 };
-use crate::limits::{ENTRIES, IMAGES, SETTINGS};
-use crate::{Error, Source, schema::shapes, source::needs_quotes};
+use crate::{
+    Error, Source,
+    limits::{ENTRIES, IMAGES, SETTINGS},
+    schema::shapes,
+    source::needs_quotes,
+};
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case", deny_unknown_fields)]

@@ -1,10 +1,10 @@
 //! Carries an audit log over: its flags, and a policy that `init` writes beside the inventory.
 
 use super::{draft::Draft, reason::Reason, tree::Tree};
+use crate::inventory::audit_log;
 
 pub const POLICY_FILE: &str = "audit-policy.yaml";
 const POLICY_ON_HOSTS: &str = "/etc/kubernetes/audit-policy/policy.yaml";
-const LOG: &str = "/var/log/kubernetes/audit/audit.log";
 
 const HEAD: &str = "apiVersion: audit.k8s.io/v1\nkind: Policy\n";
 const RULES: &str = "\
@@ -31,10 +31,18 @@ impl Audit {
     pub fn carry_over(self, draft: &mut Draft) {
         let [days, files, size] = self.retention;
         for (key, default, from) in [
-            ("api-server.args.audit-log-path", LOG, self.path),
-            ("api-server.args.audit-log-maxage", "30", days),
-            ("api-server.args.audit-log-maxbackup", "10", files),
-            ("api-server.args.audit-log-maxsize", "100", size),
+            ("api-server.args.audit-log-path", audit_log::PATH, self.path),
+            ("api-server.args.audit-log-maxage", audit_log::DAYS, days),
+            (
+                "api-server.args.audit-log-maxbackup",
+                audit_log::FILES,
+                files,
+            ),
+            (
+                "api-server.args.audit-log-maxsize",
+                audit_log::MEGABYTES,
+                size,
+            ),
             (
                 "api-server.args.audit-policy-file",
                 POLICY_ON_HOSTS,

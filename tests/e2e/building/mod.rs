@@ -5,9 +5,11 @@ mod reproducing;
 mod review;
 mod vendors;
 
-use std::path::{Path, PathBuf};
-use std::process::Command;
-use std::{env, fs};
+use std::{
+    env, fs,
+    path::{Path, PathBuf},
+    process::Command,
+};
 
 use kbundle_tests::{Output, Run, kbundle_bin, outside_tools, standard_bundle};
 use serde_json::Value;

@@ -1,6 +1,8 @@
-use std::fs;
-use std::net::{TcpListener, TcpStream};
-use std::process::Command;
+use std::{
+    fs,
+    net::{TcpListener, TcpStream},
+    process::Command,
+};
 
 use kbundle_tests::{BUSYBOX, Registry, Run, Upstream, outside_tools, retry};
 use serde_json::json;

@@ -1,5 +1,6 @@
 //! Add-ons, hooks and files that fail, are refused or break the cluster.
 
+use kbundle_bundles::Bundle;
 use kbundle_tests::{BUSYBOX, Run};
 use serde_json::json;
 
@@ -10,6 +11,10 @@ use crate::{
 
 pub const SCENARIOS: &[Scenario] = &[
     ("support", support_holds_no_value),
+    (
+        "a damaged record",
+        old_bundles_stay_while_a_kept_ones_record_is_damaged,
+    ),
     (
         "an add-on that cannot be rendered",
         an_add_on_that_cannot_be_rendered_is_a_blocker,
@@ -304,4 +309,30 @@ fn support_holds_no_value(cluster: &Cluster) {
             .succeeded()
     };
     assert!(search("adminPass") && !search("open-sesame"));
+}
+
+fn old_bundles_stay_while_a_kept_ones_record_is_damaged(cluster: &Cluster) {
+    let [kept, last] = ["1.1.0", "1.2.0"].map(|it| Release::default().build(it));
+    for bundle in [&kept, &last] {
+        cluster.lab.run_with("apply --yes", bundle).success();
+    }
+    let [id, old] = [&kept, &cluster.bundle].map(|it| Bundle::open(it).unwrap().id());
+    let (worker, records) = (&cluster.hosts[1], "/var/lib/kbundle/store-v1/bundles");
+    worker.sh(&format!("truncate -s0 {records}/{}.share.json", id.hex()));
+    let collect = || {
+        cluster.run_with_settings("upgrade.keep = 1", |it| {
+            it.lab.run_with("apply --yes", &last)
+        })
+    };
+
+    let warning = format!(
+        "w1 keeps its old bundles, because its record of bundle {} is damaged",
+        id.short()
+    );
+    collect().success().says(&warning).says("kbundle stage");
+    worker.sh(&format!("test -e {records}/{}", old.hex()));
+    cluster.lab.run_with("stage", &kept).success();
+    collect().success().never_says("is damaged");
+    worker.sh(&format!("test ! -e {records}/{}", old.hex()));
+    cluster.apply("--yes").success();
 }

@@ -146,8 +146,11 @@ impl World {
                 host.images.retain(|image| !call.set.images.contains(image));
                 host.images.extend(call.set.images)
             },
-            GarbageCollect(call) => for bundle in host.receipt.earlier.split_off(call.keep.min(host.receipt.earlier.len())) {
-                host.bundles.remove(&bundle);
+            GarbageCollect(call) => {
+                for bundle in host.receipt.earlier.split_off(call.keep.min(host.receipt.earlier.len())) {
+                    host.bundles.remove(&bundle);
+                }
+                None
             },
             Configure(call) => host.configure(&call.part),
             Place(call) => {
@@ -205,11 +208,11 @@ impl World {
             },
             MoveNode(call) => host.bound_ip = call.to,
             FindNeighbour(call) => self.host_at(call.ip).is_some(),
-            SetAside(_) => {
+            SetAside(call) => {
                 host.leave_cluster();
                 host.forget_pod_range();
                 host.etcd = None;
-                host.receipt.set_aside();
+                host.receipt.set_aside(call.last_snapshot);
                 "before-restore".into()
             },
             Erase(_) => {

@@ -2,9 +2,7 @@
 
 use std::fs;
 
-use super::Figure::Seconds;
-use super::Table;
-use super::layout::Layout;
+use super::{Figure::Seconds, Table, layout::Layout};
 use crate::{Lab, Run, Vendor, prove_cluster, retry};
 
 struct Size {

@@ -1,12 +1,16 @@
 //! Staging to many hosts: what the operator's link carries, and whether cost grows faster than their number.
 
-use std::fs;
-use std::path::{Path, PathBuf};
+use std::{
+    fs,
+    path::{Path, PathBuf},
+};
 
-use super::Figure::{Bytes, Seconds};
-use super::Table;
-use super::layout::Layout;
-use super::project::Project;
+use super::{
+    Figure::{Bytes, Seconds},
+    Table,
+    layout::Layout,
+    project::Project,
+};
 use crate::{Lab, Run, Upstream, standard_bundle};
 
 pub fn relay(table: &mut Table) {

@@ -2,10 +2,7 @@
 
 use std::fs;
 
-use super::Figure::Seconds;
-use super::layout::Layout;
-use super::project::Project;
-use super::{Table, measure};
+use super::{Figure::Seconds, Table, layout::Layout, measure, project::Project};
 use crate::{Registry, Run, Upstream, Vendor, standard_bundle};
 
 const CHARTS: usize = 40;

@@ -1,13 +1,15 @@
 //! Whether cost grows faster than the work: in bytes, and in images.
 
-use std::fs;
-use std::process::Command;
+use std::{fs, process::Command};
 
-use super::Figure::{Bytes, Seconds};
-use super::layout::Layout;
-use super::project::Project;
-use super::steps::Steps;
-use super::{Peaks, Table, measure};
+use super::{
+    Figure::{Bytes, Seconds},
+    Peaks, Table,
+    layout::Layout,
+    measure,
+    project::Project,
+    steps::Steps,
+};
 use crate::{Lab, Run, Upstream, cache};
 
 const GB: u64 = 1_000_000_000;

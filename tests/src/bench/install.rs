@@ -5,11 +5,13 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::Figure::{Bytes, Seconds};
-use super::project::Project;
-use super::steps::Steps;
-use super::usual_installer::{SSH_OPTIONS, UsualInstaller};
-use super::{Table, median_seconds};
+use super::{
+    Figure::{Bytes, Seconds},
+    Table, median_seconds,
+    project::Project,
+    steps::Steps,
+    usual_installer::{SSH_OPTIONS, UsualInstaller},
+};
 use crate::{Host, Lab, Run, Upstream, prove_cluster, retry};
 
 pub const NODES: [&str; 5] = ["cp1", "cp2", "cp3", "w1", "w2"];

@@ -1,16 +1,17 @@
 //! An OCI layout of made-up images, whose layers can't be compressed.
 
-use std::fs;
-use std::io::{self, BufWriter, Read, Write};
-use std::path::Path;
-use std::process::{Child, Command, Stdio};
+use std::{
+    fs,
+    io::{self, BufWriter, Read, Write},
+    path::Path,
+    process::{Child, Command, Stdio},
+};
 
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 use tempfile::{NamedTempFile, TempDir};
 
-use crate::cache;
-use crate::upstream::ARCH;
+use crate::{cache, upstream::ARCH};
 
 const OCI: &str = "application/vnd.oci.image";
 const NAME: &str = "io.containerd.image.name";

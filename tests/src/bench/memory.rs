@@ -1,12 +1,13 @@
 //! The peak memory of the operator's processes and of the agents, while something runs in a lab.
 
-use std::fs;
-use std::sync::mpsc::{self, RecvTimeoutError};
-use std::thread::{self, JoinHandle};
-use std::time::{Duration, Instant};
+use std::{
+    fs,
+    sync::mpsc::{self, RecvTimeoutError},
+    thread::{self, JoinHandle},
+    time::{Duration, Instant},
+};
 
-use crate::Lab;
-use crate::site::Site;
+use crate::{Lab, site::Site};
 
 /// In bytes.
 #[derive(Clone, Copy, Default)]

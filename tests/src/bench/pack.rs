@@ -1,12 +1,14 @@
 //! The connected side, beside `tar` through `gzip` and `zstd`.
 
-use std::fs;
-use std::process::Command;
+use std::{fs, process::Command};
 
-use super::Figure::{self, Bytes, Seconds};
-use super::layout::Layout;
-use super::project::Project;
-use super::{Table, measure, median_seconds};
+use super::{
+    Figure::{self, Bytes, Seconds},
+    Table,
+    layout::Layout,
+    measure, median_seconds,
+    project::Project,
+};
 use crate::{Run, Upstream};
 
 const RUNS: usize = 3;

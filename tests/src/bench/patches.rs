@@ -2,8 +2,13 @@
 
 use std::{fs, path::Path};
 
-use super::Figure::{Bytes, Seconds};
-use super::{Table, layout::Layout, measure, project::Project};
+use super::{
+    Figure::{Bytes, Seconds},
+    Table,
+    layout::Layout,
+    measure,
+    project::Project,
+};
 use crate::{Lab, Run, Upstream, cache, forky_programs};
 
 /// Writes `base.kb` and `delta.kb` for the operator: the standard bundle with an image of `directory`, and its delta after

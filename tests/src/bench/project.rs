@@ -1,15 +1,11 @@
 //! A directory with a manifest and a store of its own.
 
-use std::fs;
-use std::path::PathBuf;
-use std::process::Command;
+use std::{fs, path::PathBuf, process::Command};
 
 use tempfile::TempDir;
 
-use super::Figure;
-use super::layout::Layout;
-use crate::plain_kubeadm::download_programs;
-use crate::{Run, Upstream, cache, kbundle_bin, standard_bundle};
+use super::{Figure, layout::Layout};
+use crate::{Run, Upstream, cache, kbundle_bin, plain_kubeadm::download_programs, standard_bundle};
 
 pub struct Project<'a> {
     upstream: &'a Upstream,

@@ -1,8 +1,6 @@
 //! The time and memory that one program takes.
 
-use std::fs;
-use std::process::Command;
-use std::time::Instant;
+use std::{fs, process::Command, time::Instant};
 
 use tempfile::NamedTempFile;
 

@@ -2,9 +2,14 @@
 
 use std::time::Instant;
 
-use super::Figure::{Bytes, Seconds};
-use super::install::{CONTROL_PLANES, NODES};
-use super::{Table, project::Project, steps::Steps, usual_installer::UsualInstaller};
+use super::{
+    Figure::{Bytes, Seconds},
+    Table,
+    install::{CONTROL_PLANES, NODES},
+    project::Project,
+    steps::Steps,
+    usual_installer::UsualInstaller,
+};
 use crate::{Host, Lab, Run, Traffic, Upstream, bundle_of, prove_cluster};
 
 const OLD: &str = "1.33.4";

@@ -1,13 +1,14 @@
 //! An emulation of the usual installer: one tar.gz to every host, then kubeadm's own commands over SSH.
 
-use std::path::PathBuf;
-use std::time::Instant;
-use std::{fs, thread};
+use std::{fs, path::PathBuf, thread, time::Instant};
 
 use super::project::Project;
-use crate::lab::COREFILE;
-use crate::plain_kubeadm::{INIT, INSTALL, kubeadm_config};
-use crate::{Host, Lab, Run, Upstream, retry};
+use crate::{
+    Host, Lab, Run, Upstream,
+    lab::COREFILE,
+    plain_kubeadm::{INIT, INSTALL, kubeadm_config},
+    retry,
+};
 
 pub const SSH_OPTIONS: [&str; 4] = [
     "-i",

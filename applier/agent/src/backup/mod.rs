@@ -15,6 +15,7 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
+use directory::BackupDirectory;
 use kbundle_bundles::Hasher;
 use kbundle_protocol::{
     BackupPiece, MakeBackup, ReadBackup, Secret,
@@ -27,7 +28,6 @@ use crate::{
     reset::mounts,
     store::Store,
 };
-use directory::BackupDirectory;
 
 /// Where a backup lies until it has been fetched.
 pub fn in_transit(store: &Store) -> PathBuf {

@@ -4,7 +4,7 @@ use std::{
     collections::BTreeSet,
     ffi::OsStr,
     fs::File,
-    io::{self, PipeReader, Read},
+    io::{self, PipeReader, Read, Seek, Write},
     os::unix::process::CommandExt,
     path::{Path, PathBuf},
     process::{Child, ChildStdin, Command, Stdio},
@@ -20,6 +20,7 @@ use anyhow::{Context, Result, bail};
 use kbundle_protocol::paths;
 use rustix::{
     event::{PollFd, PollFlags, Timespec, poll},
+    fs::{MemfdFlags, memfd_create},
     io::{ioctl_fionread, retry_on_intr},
     process::{Pid, Signal, kill_process_group},
 };
@@ -104,6 +105,21 @@ pub fn writing_to(file: File, command: Command, limit: Duration) -> Result<Outpu
         stdout: Some(file),
     };
     supervise(command, |_| Ok(()), Some(limit), redirected)
+}
+
+/// Like [`attempt`], with `input` as the standard input. The standard output is returned apart.
+pub fn capturing(command: Command, input: &str) -> Result<(String, Output)> {
+    let mut file = File::from(memfd_create("output", MemfdFlags::CLOEXEC)?);
+    let redirected = Redirected {
+        stdin: None,
+        stdout: Some(file.try_clone()?),
+    };
+    let feed = |mut stdin: ChildStdin| stdin.write_all(input.as_bytes());
+    let output = supervise(command, feed, None, redirected)?;
+    let mut printed = Vec::new();
+    file.rewind()?;
+    file.read_to_end(&mut printed)?;
+    Ok((String::from_utf8_lossy(&printed).into_owned(), output))
 }
 
 #[derive(Default)]

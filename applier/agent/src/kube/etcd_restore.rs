@@ -10,7 +10,7 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use kbundle_bundles::Blob;
-use kbundle_protocol::{AgentError, DataDirs, ErrorKind, RestoreEtcd, Stage, Unfinished, paths};
+use kbundle_protocol::{AgentError, ErrorKind, RestoreEtcd, SetAside, Stage, Unfinished, paths};
 use rustix::fs::{CWD, RenameFlags, renameat_with};
 use serde_json::Value;
 
@@ -20,12 +20,12 @@ use crate::{
         command::{self, Output},
         files,
     },
-    reset::{is_etcds, node},
+    reset::{is_etcds, is_restore_staging, node},
     state::{baseline, checkpoint, receipt},
     store::Store,
 };
 
-pub fn set_aside(store: &Store, dirs: &DataDirs) -> Result<PathBuf> {
+pub fn set_aside(store: &Store, call: &SetAside) -> Result<PathBuf> {
     let now = humantime::format_rfc3339_seconds(SystemTime::now());
     let (all, receipt) = (store.root().join("before-restore"), receipt::read()?);
     // What a restore that was cut off has made is only a copy of the backup.
@@ -43,9 +43,9 @@ pub fn set_aside(store: &Store, dirs: &DataDirs) -> Result<PathBuf> {
     if let Some(kubernetes) = files::if_present(fs::canonicalize(paths::KUBERNETES))? {
         node::copy_into(&kubernetes, &aside)?;
     }
-    let etcd = node::etcd_directory()?.unwrap_or_else(|| dirs.etcd.clone());
+    let etcd = node::etcd_directory()?.unwrap_or_else(|| call.dirs.etcd.clone());
     checkpoint::take(Unfinished::Rejoin, &[])?;
-    node::leave(dirs, &baseline::read()?.unwrap_or_default())?;
+    node::leave(&call.dirs, &baseline::read()?.unwrap_or_default())?;
     for entry in files::entries(&etcd).iter().filter(|entry| is_etcds(entry)) {
         move_into(entry, &aside.join("etcd"))
             .with_context(|| format!("moving {} to {}", entry.display(), aside.display()))?;
@@ -59,7 +59,7 @@ pub fn set_aside(store: &Store, dirs: &DataDirs) -> Result<PathBuf> {
     bridges.try_for_each(|path| receipt::release(path))?;
     files::sync_system()?;
     receipt::update(|receipt| {
-        receipt.set_aside();
+        receipt.set_aside(call.last_snapshot);
         Ok(())
     })?;
     files::remove(&checkpoint::root())?;
@@ -94,7 +94,7 @@ pub fn restore_etcd(store: &Store, call: &RestoreEtcd) -> Result<()> {
     let staging = data.join(format!("{}{}", paths::RESTORE_STAGING, call.member.token));
     // An attempt that was cut off has left a whole copy of the data.
     for left in files::entries(data) {
-        if files::name_of(&left).starts_with(paths::RESTORE_STAGING) {
+        if is_restore_staging(&left) {
             files::remove(&left)?;
         }
     }

@@ -9,11 +9,10 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use kbundle_protocol::paths::KUBELET;
-use kbundle_protocol::paths::MANIFESTS;
-use kbundle_protocol::paths::PKI;
 use kbundle_protocol::{
-    DISCOVERY_FILE, Entry, Finished, Kubeadm, Leftover, Secret, Stage, StaticPod, Unfinished, paths,
+    DISCOVERY_FILE, Entry, Finished, Kubeadm, Leftover, Secret, Stage, StaticPod, Unfinished,
+    paths,
+    paths::{KUBELET, MANIFESTS, PKI},
 };
 
 use crate::{

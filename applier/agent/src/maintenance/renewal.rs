@@ -8,9 +8,8 @@ use std::{
 };
 
 use anyhow::{Result, bail, ensure};
-use kbundle_protocol::KUBELET_PORT;
 use kbundle_protocol::{
-    API_COMPONENTS, Kubeadm, Maintenance, Pending, RestartKubelet, Server, paths,
+    API_COMPONENTS, KUBELET_PORT, Kubeadm, Maintenance, Pending, RestartKubelet, Server, paths,
 };
 use serde_json::json;
 

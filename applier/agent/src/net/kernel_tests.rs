@@ -3,8 +3,6 @@
 #[path = "../../tests/keeper/namespace.rs"]
 mod namespace;
 
-use namespace::Namespace;
-
 use std::{
     net::{IpAddr, SocketAddr, TcpListener, TcpStream},
     time::Duration,
@@ -12,7 +10,7 @@ use std::{
 
 use anyhow::Result;
 use kbundle_protocol::{Network, PodRoute};
-
+use namespace::Namespace;
 use rustix::net::{AddressFamily, SocketType, sockopt};
 
 use super::{differences, ensure, inspect, interfaces::addresses, repair::make_all};

@@ -19,14 +19,13 @@ pub mod routes;
 pub mod tool;
 
 use anyhow::{Context, Result};
+pub use family::Family;
 use generation::Generation;
+pub use interfaces::addresses;
 use kbundle_protocol::Network;
 use repair::{Repair, make_all};
 use routes::{Owner, Request};
 use tool::Tool;
-
-pub use family::Family;
-pub use interfaces::addresses;
 
 /// Makes the kernel match `network`, changing nothing that already does.
 ///

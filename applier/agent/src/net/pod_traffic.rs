@@ -4,8 +4,7 @@ use std::net::IpAddr;
 
 use anyhow::{Result, anyhow};
 use ipnet::{IpAdd, IpNet};
-use kbundle_protocol::BRIDGE;
-use kbundle_protocol::Network;
+use kbundle_protocol::{BRIDGE, Network};
 
 use super::{
     family::Family,

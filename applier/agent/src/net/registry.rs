@@ -4,7 +4,6 @@ use std::{fs, time::Duration};
 
 use anyhow::Result;
 use base64::{Engine, prelude::BASE64_STANDARD};
-
 use kbundle_protocol::AskRegistry;
 use ureq::{config::Config, http::StatusCode, tls::RootCerts};
 

@@ -1,14 +1,10 @@
 //! Finding and running the host's packet-filter and module programs.
 
-use std::{
-    env,
-    io::Write,
-    path::PathBuf,
-    process::{Command, Stdio},
-    thread,
-};
+use std::{env, path::PathBuf, process::Command};
 
-use anyhow::{Context, Result, bail};
+use anyhow::Result;
+
+use crate::host::command;
 
 /// Not every login or container has these in its `PATH`.
 const SYSTEM_DIRECTORIES: [&str; 4] = ["/usr/sbin", "/sbin", "/usr/bin", "/bin"];
@@ -36,39 +32,11 @@ impl Tool {
 
     /// Returns standard output. An error ends with what the program said, untranslated.
     pub fn run(&self, arguments: &[&str], input: &str) -> Result<String> {
-        let command_line = || format!("`{} {}`", self.path.display(), arguments.join(" "));
-        let mut child = Command::new(&self.path)
-            .args(arguments)
-            .env("LC_ALL", "C")
-            .stdin(Stdio::piped())
-            .stdout(Stdio::piped())
-            .stderr(Stdio::piped())
-            .spawn()
-            .with_context(|| format!("cannot run {}", command_line()))?;
-        let mut stdin = child
-            .stdin
-            .take()
-            .context("the program has no standard input")?;
-        let (written, output) = thread::scope(|scope| {
-            let output = scope.spawn(|| child.wait_with_output());
-            let written = stdin.write_all(input.as_bytes());
-            drop(stdin);
-            (written, output.join())
-        });
-        let output = output
-            .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
-            .with_context(|| format!("cannot wait for {}", command_line()))?;
-        if !output.status.success() {
-            let said = String::from_utf8_lossy(&output.stderr);
-            let said: Vec<_> = said.split_whitespace().collect();
-            bail!(
-                "{} failed ({}): {}",
-                command_line(),
-                output.status,
-                said.join(" ")
-            );
-        }
-        written.with_context(|| format!("cannot write to {}", command_line()))?;
-        Ok(String::from_utf8_lossy(&output.stdout).into_owned())
+        let mut command = Command::new(&self.path);
+        command.args(arguments).env("LC_ALL", "C");
+        let (printed, mut output) = command::capturing(command, input)?;
+        output.text = Vec::from_iter(output.text.split_whitespace()).join(" ");
+        output.checked(&format!("{} {}", self.path.display(), arguments.join(" ")))?;
+        Ok(printed)
     }
 }

@@ -19,13 +19,13 @@ use crate::{
     },
     install::{images, programs, site_files},
     state::{
-        baseline::{self, Baseline, CNI_CONFIGS, LOG_DIRECTORIES, SHARED_DIRECTORIES},
+        baseline::{self, Baseline, LOG_DIRECTORIES, SHARED_DIRECTORIES},
         receipt,
     },
     store::Store,
 };
 
-/// These name their files in [`CNI_CONFIGS`] for themselves. Podman and nerdctl keep theirs there too.
+/// These name their files in [`paths::CNI_CONFIGS`] for themselves. Podman and nerdctl keep theirs there too.
 const NETWORK_ADDONS: [&str; 9] = [
     "antrea",
     "calico",
@@ -190,7 +190,7 @@ fn uninstall(
         name_of(entry).starts_with("kbundle-")
     })?;
     // What a network add-on wrote there would capture the pods of the host's next cluster.
-    mounts::clear(Path::new(CNI_CONFIGS), |entry| {
+    mounts::clear(Path::new(paths::CNI_CONFIGS), |entry| {
         baseline.is_new(entry)
             && !receipt.paths.contains_key(entry)
             && NETWORK_ADDONS
@@ -265,7 +265,11 @@ fn remove_logs(baseline: &Baseline) -> Result<()> {
 
 /// What etcd and a restore make in its directory.
 pub fn is_etcds(entry: &Path) -> bool {
-    name_of(entry) == "member" || name_of(entry).starts_with(paths::RESTORE_STAGING)
+    name_of(entry) == "member" || is_restore_staging(entry)
+}
+
+pub fn is_restore_staging(entry: &Path) -> bool {
+    name_of(entry).starts_with(paths::RESTORE_STAGING)
 }
 
 /// Of a bundle's files. One that took the place of a unit of the host's leaves that unit running.

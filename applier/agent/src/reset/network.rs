@@ -3,8 +3,7 @@
 use std::{fs, ops::RangeInclusive, path::Path};
 
 use anyhow::{Context, Result};
-use kbundle_protocol::BRIDGE;
-use kbundle_protocol::{Network, SystemSettings, paths};
+use kbundle_protocol::{BRIDGE, Network, SystemSettings, paths};
 use netlink_packet_core::DefaultNla;
 use netlink_sys::protocols::NETLINK_ROUTE;
 use rustix::io::Errno;

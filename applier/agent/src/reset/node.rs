@@ -9,18 +9,17 @@ use std::{
 };
 
 use anyhow::{Result, bail};
-use kbundle_protocol::paths::KUBELET;
-use kbundle_protocol::paths::MANIFESTS;
-use kbundle_protocol::paths::PKI;
-use kbundle_protocol::{DataDirs, PROBE_PREFIX, paths};
+use kbundle_protocol::{
+    DataDirs, PROBE_PREFIX, paths,
+    paths::{KUBELET, MANIFESTS, PKI},
+};
 use rustix::process::{Signal, kill_process};
 
 use super::mounts;
-use crate::host::files::UNFINISHED;
 use crate::{
     host::{
         command, facts,
-        files::{self, name_of},
+        files::{self, UNFINISHED, name_of},
         process::Process,
         systemd,
     },

@@ -240,7 +240,7 @@ impl Session {
 
             Request::Erase(call) => self.change(call, |call| reset::erase(store, &call.dirs)),
             Request::SetAside(call) => {
-                self.change(call, |call| etcd_restore::set_aside(store, &call.dirs))
+                self.change(call, |call| etcd_restore::set_aside(store, &call))
             }
             Request::MakeBackup(call) => self.change(call, |call| backup::make(store, call)),
             Request::ListBackups(call) => reply(call, |call| backup::directory::list(store, &call)),

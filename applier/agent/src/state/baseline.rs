@@ -115,12 +115,11 @@ pub const LOG_DIRECTORIES: [&str; 3] = [
     "/var/log/kubernetes",
     "/var/log/pods",
 ];
-pub const CNI_CONFIGS: &str = paths::CNI_CONFIGS;
 
 /// Others may have put files in these since, so only new directories that are empty go.
 pub const SHARED_DIRECTORIES: [&str; 13] = [
     "/etc/cni",
-    CNI_CONFIGS,
+    paths::CNI_CONFIGS,
     "/etc/containerd",
     "/etc/kubernetes",
     // The kubelet makes this and /lib/modules for the mounts of kubeadm's pods.

@@ -10,8 +10,7 @@ use std::{
 
 use anyhow::{Context, Result};
 use kbundle_bundles::Digest;
-use kbundle_protocol::Membership;
-use kbundle_protocol::{Origin, Receipt, edits, paths};
+use kbundle_protocol::{Membership, Origin, Receipt, edits, paths};
 
 use super::rebuild;
 use crate::host::files;

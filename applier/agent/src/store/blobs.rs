@@ -12,11 +12,12 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use kbundle_bundles::{Blob, Digest, Hasher};
-use kbundle_protocol::paths;
-use kbundle_protocol::{AgentError, ErrorKind, Share};
+use kbundle_protocol::{AgentError, ErrorKind, Share, paths};
 
-use crate::host::{files, own_program};
-use crate::trees::tree;
+use crate::{
+    host::{files, own_program},
+    trees::tree,
+};
 
 const BUFFER: usize = 1 << 18;
 

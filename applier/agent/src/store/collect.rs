@@ -20,15 +20,15 @@ pub fn run(
         current,
         spared,
     }: GarbageCollect,
-) -> Result<()> {
+) -> Result<Option<Digest>> {
     let earlier = receipt::read()?.earlier;
     let forgotten = earlier.get(keep..).unwrap_or_default();
     let mut kept = Vec::new();
     // Those that are staged and have never run stay too.
     for bundle in store.bundles().iter().filter(|it| !forgotten.contains(it)) {
         match store.share(*bundle)? {
-            // A rollback needs it, and nobody knows what it holds. This waits until it is forgotten.
-            None if earlier.contains(bundle) => return Ok(()),
+            // A rollback needs it, and nobody knows what it holds.
+            None if earlier.contains(bundle) => return Ok(Some(*bundle)),
             share => kept.extend(share),
         }
     }
@@ -58,7 +58,8 @@ pub fn run(
     receipt::update(|receipt| {
         receipt.earlier.truncate(keep);
         Ok(())
-    })
+    })?;
+    Ok(None)
 }
 
 /// What these need. A patch's base counts, since the patch may have to be applied again.

@@ -92,8 +92,10 @@ impl Health {
 
 #[cfg(test)]
 mod tests {
-    use super::BackendState::{Draining, Dropped, Serving};
-    use super::*;
+    use super::{
+        BackendState::{Draining, Dropped, Serving},
+        *,
+    };
 
     fn server(port: u16) -> SocketAddr {
         ([192, 0, 2, 1], port).into()

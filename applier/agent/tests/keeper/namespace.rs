@@ -1,9 +1,11 @@
 //! Nameless network namespaces with no route out. They vanish with the test, however it ends.
 
-use std::fs::File;
-use std::os::fd::AsRawFd;
-use std::process::{self, Command};
-use std::thread;
+use std::{
+    fs::File,
+    os::fd::AsRawFd,
+    process::{self, Command},
+    thread,
+};
 
 use nix::sched::{CloneFlags, setns, unshare};
 

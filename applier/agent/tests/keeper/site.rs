@@ -1,17 +1,19 @@
 //! A worker without a default route, and three control planes named a, b and c.
 
-use std::io::{self, Read, Write};
-use std::net::{IpAddr, SocketAddr, TcpStream};
-use std::os::unix::net::UnixDatagram;
-use std::process::{Child, Command};
-use std::sync::Arc;
-use std::time::{Duration, Instant};
-use std::{env, fs, thread};
+use std::{
+    env, fs,
+    io::{self, Read, Write},
+    net::{IpAddr, SocketAddr, TcpStream},
+    os::unix::net::UnixDatagram,
+    process::{Child, Command},
+    sync::Arc,
+    thread,
+    time::{Duration, Instant},
+};
 
 use tempfile::TempDir;
 
-use crate::backend::Backend;
-use crate::namespace::Namespace;
+use crate::{backend::Backend, namespace::Namespace};
 
 /// Only a failing test waits this long.
 pub const PATIENCE: Duration = Duration::from_secs(30);

@@ -1,7 +1,9 @@
 //! How long a backend's death is felt. Run with `--nocapture` to see the times, which are not judged.
 
-use std::thread::sleep;
-use std::time::{Duration, Instant};
+use std::{
+    thread::sleep,
+    time::{Duration, Instant},
+};
 
 use crate::site::{PATIENCE, Site, eventually};
 

@@ -45,10 +45,18 @@ fn drop_etcd_paths(saved: &mut Saved<Record>) {
 pub(crate) struct Origin {
     pub host: String,
     pub path: PathBuf,
-    /// etcd's, if the backup has just been made of the member's data.
-    pub revision: Option<u64>,
-    /// The cluster has written nothing since.
-    pub is_latest: bool,
+    pub age: Age,
+}
+
+/// How a backup stands to the cluster's last data.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Age {
+    /// It has just been made of the member's data, which has this revision.
+    Fresh(u64),
+    /// An unfinished restore made it, and then stopped the cluster.
+    Last,
+    /// The cluster may have changed since.
+    Past,
 }
 
 /// A backup whose checksums have all held.
@@ -99,21 +107,25 @@ impl Backup {
         match &self.origin {
             Some(Origin {
                 host,
-                revision: Some(_),
+                age: Age::Fresh(_),
                 ..
             }) => format!("all that {host} has"),
             _ => format!("how it was at {}", self.saved.created),
         }
     }
 
+    fn age(&self) -> Age {
+        self.origin.as_ref().map_or(Age::Past, |it| it.age)
+    }
+
     /// Whether it has just been made of a member's own data.
     pub(crate) fn is_a_members_data(&self) -> bool {
-        self.origin.as_ref().is_some_and(|it| it.revision.is_some())
+        matches!(self.age(), Age::Fresh(_))
     }
 
     /// Whether the cluster may have changed after it was made.
     pub(crate) fn is_from_the_past(&self) -> bool {
-        self.origin.as_ref().is_none_or(|it| !it.is_latest)
+        self.age() == Age::Past
     }
 
     pub(crate) fn effect(&self) -> String {
@@ -122,8 +134,10 @@ impl Backup {
 
     /// For a plan's digest. Two snapshots of the same data differ.
     pub(crate) fn fingerprint(&self) -> String {
-        let revision = self.origin.as_ref().and_then(|it| it.revision);
-        revision.map_or(self.snapshot.digest.to_string(), |it| it.to_string())
+        match self.age() {
+            Age::Fresh(revision) => revision.to_string(),
+            Age::Last | Age::Past => self.snapshot.digest.to_string(),
+        }
     }
 
     pub(crate) fn ca(&self) -> &str {

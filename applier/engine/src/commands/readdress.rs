@@ -1,10 +1,12 @@
 //! `readdress`: moves nodes to the addresses that they have now.
 
 use kbundle_manifests::{Check, inventory::Role};
-use kbundle_planner::checks::readdress::{takes_anothers_address, unfinished};
 use kbundle_planner::{
     Problem,
-    checks::floating_ip,
+    checks::{
+        floating_ip,
+        readdress::{takes_anothers_address, unfinished},
+    },
     kube::ClusterState,
     model::{Certificate, DesiredState, Intent, ObservedHost, State},
     plan::{readdress, renew::RENEW},

@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use anyhow::Result;
 use kbundle_manifests::inventory::Role;
-use kbundle_planner::checks::cluster::check_confirmation;
 use kbundle_planner::{
     Problem,
+    checks::cluster::check_confirmation,
     kube::etcd::Voter,
     model::{identity, membership},
     plan::{

@@ -1,9 +1,8 @@
 //! `rotate secrets-key`: turns encryption at rest on, or changes its key.
 
 use kbundle_manifests::Check;
-use kbundle_planner::checks;
 use kbundle_planner::{
-    Problem,
+    Problem, checks,
     model::{DesiredState, Intent, Node},
     plan::rotate::{self, Rotation},
     render::encryption::Keyring,

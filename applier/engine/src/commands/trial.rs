@@ -8,6 +8,7 @@ use kbundle_bundles::Bundle;
 use kbundle_manifests::{Check, manifest::ImageName};
 use kbundle_planner::{
     Problem,
+    checks::health::unpulled_images,
     kube::objects::{controller, full_name, is_ready, items, text, trouble},
 };
 use kbundle_protocol::{Script, paths};
@@ -15,13 +16,12 @@ use serde::Serialize;
 use serde_json::Value;
 use tokio::time::{Instant, sleep};
 
-use super::apply::Goal;
-use super::apply::{Options, Origin, apply};
+use super::apply::{Goal, Options, Origin, apply};
 use crate::{
     fleet::Access,
     kube::path,
     machine::Machine,
-    observe::{health::unpulled_images, misses},
+    observe::misses,
     operator::{Error, Event},
     runner::RunOptions,
     session::{Interrupts, Session, with_hosts},

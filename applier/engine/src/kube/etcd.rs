@@ -3,7 +3,6 @@
 use std::net::{IpAddr, SocketAddr};
 
 use anyhow::{Context, Result, ensure};
-pub use kbundle_planner::kube::etcd::RELIEVE;
 use kbundle_planner::kube::{
     ETCD_PORT,
     etcd::{Alarm, Member, NO_SPACE, Status},
@@ -13,9 +12,6 @@ use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
 use super::api::Api;
-
-/// The annotation on its pod by which kubeadm finds a member.
-pub const ADVERTISED_URLS: &str = "kubeadm.kubernetes.io/etcd.advertise-client-urls";
 
 /// etcd's members as the quorum has them, never one member's stale view: data is discarded on the strength of this list.
 pub async fn members(api: &Api<'_>) -> Result<Vec<Member>> {

@@ -12,12 +12,14 @@ use k8s_openapi::api::{
     core::v1::{PersistentVolume, Pod},
     policy::v1::PodDisruptionBudget,
 };
-use kbundle_planner::diff::NodeDiff;
-use kbundle_planner::kube::{
-    NodePods, budgets,
-    objects::{KubeNode, controller, has_ended, text},
-    room::Room,
-    scheduling::{self, are_siblings},
+use kbundle_planner::{
+    diff::NodeDiff,
+    kube::{
+        NodePods, budgets,
+        objects::{KubeNode, controller, has_ended, text},
+        room::Room,
+        scheduling::{self, are_siblings},
+    },
 };
 use serde_json::{Value, json};
 use tokio::sync::OnceCell;

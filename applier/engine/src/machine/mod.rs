@@ -12,12 +12,11 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail, ensure};
+pub use hardware::{CONSOLE, Hardware};
 use kbundle_bundles::Platform;
 use serde_json::Value;
 use tempfile::TempDir;
 use tokio::process::Child;
-
-pub use hardware::{CONSOLE, Hardware};
 
 use crate::transport::tie_to_this_process;
 

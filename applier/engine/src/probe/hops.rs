@@ -14,9 +14,8 @@ use kbundle_planner::{
         objects::KubeNode,
     },
     model::{JoinState, Node},
-    render::pod_network,
 };
-use kbundle_protocol::{ConnectFromProbe, FirstCniConfig, PROBE_PORT, ResolveInProbe};
+use kbundle_protocol::{ConnectFromProbe, FirstCniConfig, PROBE_PORT, ResolveInProbe, paths};
 use tokio::time::{Instant, sleep};
 
 use super::{
@@ -320,7 +319,7 @@ impl Probe<'_> {
             let foreign = first
                 .ok()
                 .flatten()
-                .filter(|path| !path.ends_with(pod_network::CONFIG));
+                .filter(|path| !path.ends_with(paths::POD_NETWORK_CONFIG));
             lines.extend(foreign.map(|path| {
                 format!(
                     "the runtime uses {}, which is not kbundle's",

@@ -9,7 +9,6 @@ mod request;
 mod scheduling;
 
 pub use outcome::{Failure, Gap, Hop, problem};
-
 pub use request::Probe;
 pub use scheduling::{Shown, prove as prove_scheduling};
 

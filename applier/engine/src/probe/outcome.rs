@@ -3,7 +3,7 @@
 use std::fmt;
 
 use kbundle_manifests::Check;
-use kbundle_planner::{Problem, model::Node};
+use kbundle_planner::{Problem, kube::kube_proxy, model::Node};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Hop {
@@ -31,9 +31,7 @@ impl Hop {
             Self::Address => {
                 "likely another CNI configuration comes first, or is from an earlier cluster: move it away, then run `kbundle apply`"
             }
-            Self::KubeProxy => {
-                "likely its settings: check `merge.kube-proxy` in the inventory and `kubectl -n kube-system logs -l k8s-app=kube-proxy`; then run `kbundle apply`"
-            }
+            Self::KubeProxy => kube_proxy::REMEDY,
             Self::Service => {
                 "likely a firewall that rejects forwarded traffic, or kube-proxy's rules: see `iptables -S FORWARD` and `nft list ruleset` there, and allow the pod range; then run `kbundle apply`"
             }

@@ -17,8 +17,10 @@ use super::{
     pod::Pod,
     request::Probe,
 };
-use crate::kube::{api::Api, path, watch};
-use crate::transport::Disconnected;
+use crate::{
+    kube::{api::Api, path, watch},
+    transport::Disconnected,
+};
 
 const LABEL: &str = "kbundle/probe";
 const NO_POD: &str = "the controller manager has made no pod for a Deployment";

@@ -1,10 +1,11 @@
 //! The causes of failure that have one remedy, whichever step meets them.
 
 use anyhow::Error;
+use kbundle_planner::kube::etcd::RELIEVE;
 use kbundle_protocol::{AgentError, ErrorKind};
 
 use crate::{
-    kube::{drain::Stuck, etcd},
+    kube::drain::Stuck,
     probe::{Failure, Hop},
     transport::Disconnected,
 };
@@ -79,7 +80,7 @@ impl Cause {
                 "bring the host or the network back, then run the same command again: it resumes"
             }
             Self::NoSpace => "free some space on the host, then run the same command again",
-            Self::EtcdFull => etcd::RELIEVE,
+            Self::EtcdFull => RELIEVE,
             Self::Corrupt => {
                 "run the same command again; if this recurs, run `kbundle verify` and check the host's disk"
             }

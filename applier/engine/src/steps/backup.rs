@@ -14,20 +14,19 @@ use kbundle_planner::{
     plan::StepId,
     render::{artifacts, selinux},
 };
-use kbundle_protocol::DropBackup;
 use kbundle_protocol::{
-    BackupPiece, LacksFile, ListBackups, MakeBackup, OpenPacks, ReadBackup, ReadFile, Secret,
-    Unfinished, WritePack,
+    BackupPiece, DropBackup, LacksFile, ListBackups, MakeBackup, OpenPacks, ReadBackup, ReadFile,
+    Secret, Unfinished, WritePack,
     backup::{BackupReason, NeededFiles, NewBackup, StoredBackup},
 };
 
 use super::context::ApplyContext;
-use crate::session::Session;
 use crate::{
     backup::Backup,
     fleet::Fleet,
     observe::static_pods,
     operator::Event,
+    session::Session,
     transport::{Agent, pieces},
 };
 

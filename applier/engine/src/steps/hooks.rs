@@ -9,8 +9,7 @@ use kbundle_planner::{model::Node, render::extras::hook_id, secrets::redact};
 use kbundle_protocol::{NoteHook, Script};
 
 use super::{context::ApplyContext, logs::last_lines};
-use crate::runner::HookFailed;
-use crate::{observe::addons, operator::Event, transport::Agent};
+use crate::{observe::addons, operator::Event, runner::HookFailed, transport::Agent};
 
 const TIME_LIMIT: Duration = Duration::from_secs(30 * 60);
 /// For the agent to end a program that overran, and say so.

@@ -7,6 +7,7 @@
 use std::net::{IpAddr, SocketAddr};
 
 use anyhow::{Context, Result, ensure};
+use kbundle_bundles::Digest;
 use kbundle_manifests::{Source, inventory::API_PORT};
 use kbundle_planner::{
     diff::change,
@@ -59,7 +60,7 @@ pub async fn record(run: &ApplyContext<'_>, node: &Node<'_>, stage: Stage) -> Re
                     path: paths::SERVICE_ACCOUNT_KEY.into(),
                 })
                 .await?;
-            key.map(|key| kbundle_bundles::Digest::of(key.expose()))
+            key.map(|key| Digest::of(key.expose()))
         }
         known => known,
     };
@@ -283,11 +284,22 @@ async fn join(
 }
 
 /// Ends a host's life as a node, and says where its etcd data and certificates now lie.
-pub async fn set_aside(run: &ApplyContext<'_>, node: &Node<'_>) -> Result<()> {
+pub async fn set_aside(
+    run: &ApplyContext<'_>,
+    node: &Node<'_>,
+    last_snapshot: Option<Digest>,
+) -> Result<()> {
     let dirs = model::data_dirs_of(&run.fleet.hosts[node.id()], run.desired.inventory);
     let aside = run
         .agent(node)
-        .send(SetAside { dirs }, &[], CLEANING_TIME)
+        .send(
+            SetAside {
+                dirs,
+                last_snapshot,
+            },
+            &[],
+            CLEANING_TIME,
+        )
         .await?;
     let note = format!(
         "{}: its former etcd data and certificates are in {}",

@@ -7,8 +7,10 @@ use kbundle_bundles::Digest;
 use kbundle_planner::{diff::NodeDiff, model::Node, render::kubeadm, secrets::redact};
 use kbundle_protocol::{Kubeadm, ReadFile, Secret, StagedKubeadm, paths};
 
-use super::context::ApplyContext;
-use super::logs::{last_lines, recent_logs};
+use super::{
+    context::ApplyContext,
+    logs::{last_lines, recent_logs},
+};
 use crate::{operator::Event, wait};
 
 /// Longer than kubeadm's own waits together.

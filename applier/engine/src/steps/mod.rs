@@ -25,6 +25,5 @@ mod secrets_key;
 mod table;
 
 pub use context::ApplyContext;
-
 pub use deliver::Delivery;
 pub use table::operation;

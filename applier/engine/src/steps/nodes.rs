@@ -4,9 +4,8 @@ use std::net::SocketAddr;
 
 use anyhow::{Context, Result};
 use k8s_openapi::api::core::v1::Pod;
-use kbundle_planner::kube::objects::controller;
 use kbundle_planner::{
-    kube::objects::{self, KubeNode, PodState},
+    kube::objects::{self, KubeNode, PodState, controller},
     model::{KUBELET_PORT, Node},
     render::{
         guards,

@@ -3,21 +3,24 @@
 use std::{cell::OnceCell, net::SocketAddr};
 
 use anyhow::{Context, Result};
-use kbundle_planner::kube::etcd::NO_SPACE;
-use kbundle_planner::render::overlay::Aspect;
 use kbundle_planner::{
     Problem,
     diff::{
         NodeDiff,
         change::{API_SERVER, ETCD},
     },
-    kube::{ApiEndpoint, etcd::PEER_PORT, objects::version},
+    kube::{
+        ApiEndpoint,
+        etcd::{NO_SPACE, PEER_PORT},
+        objects::version,
+    },
     model::Node,
     plan::{
         Step, StepId,
         readdress::{Phase, Task},
     },
     render,
+    render::overlay::Aspect,
 };
 use kbundle_protocol::{
     Checkpoint, Discard, Leftover, MoveNode, NewMember, Outdate, PartKind, Place, Release,

@@ -2,8 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use crate::kube::objects::{items, text};
 use serde_json::Value;
+
+use crate::kube::objects::{items, text};
 
 /// Whether a CRD is older than the live one.
 /// It lacks a field or a later version that `live` has, and brings nothing new. The API would drop those from stored objects.

@@ -1,11 +1,11 @@
 //! Picks fields out of objects, to remember what an add-on overwrites and to put it back.
 
-use crate::kube::objects::items;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use kbundle_addons::Document;
 use serde_json::{Map, Value, json};
 
 use super::managers;
+use crate::kube::objects::items;
 
 /// In a field set, this and the item's key fields as JSON name an item of a list that is merged.
 const ITEM: &str = "k:";

@@ -1,7 +1,8 @@
 //! Who has set an object's fields. Each add-on is a field manager of its own, so that two can share an object.
 
-use crate::kube::objects::{items, text};
 use serde_json::Value;
+
+use crate::kube::objects::{items, text};
 
 /// The first release applied every add-on under this name.
 pub const COMMON: &str = "kbundle";

@@ -6,16 +6,12 @@ use kbundle_bundles::Purpose;
 use kbundle_manifests::Check;
 
 use crate::{
-    diff::NodeDiff,
-    diff::change::API_SERVER,
-    model::{DesiredState, JoinState, Node},
+    diff::{NodeDiff, change::API_SERVER},
+    kube::etcd::RELIEVE,
+    model::{DesiredState, JoinState, Node, ObservedHost, membership},
+    plan::apply::raises_quota,
     problem::Problem,
     render::{artifacts, labels_and_taints, registry},
-};
-use crate::{
-    kube::etcd::RELIEVE,
-    model::{ObservedHost, membership},
-    plan::apply::raises_quota,
 };
 
 /// kubeadm dates certificates back by five minutes, but etcd and leases suffer long before that.

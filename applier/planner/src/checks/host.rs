@@ -3,7 +3,6 @@
 use std::collections::BTreeSet;
 
 use kbundle_manifests::{Check, inventory::KubeProxy};
-
 use kbundle_protocol::paths;
 
 use crate::{

@@ -4,6 +4,7 @@ pub mod certificates;
 pub mod cluster;
 pub mod disk;
 pub mod floating_ip;
+pub mod health;
 mod host;
 pub(crate) mod leftovers;
 pub mod load;

@@ -6,10 +6,8 @@ use kbundle_manifests::{
     Check,
     inventory::{API_PORT, KubeProxy},
 };
-use kbundle_protocol::{Content, Flag, PartKind, host_path, paths};
+use kbundle_protocol::{Content, Flag, Mount, PartKind, host_path, paths, section_of};
 use serde_json::{Value, json};
-
-use kbundle_protocol::{Mount, section_of};
 
 use crate::{
     diff::{

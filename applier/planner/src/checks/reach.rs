@@ -4,8 +4,8 @@ use std::net::SocketAddr;
 
 use kbundle_manifests::inventory::API_PORT;
 
-use crate::kube::{ETCD_PORT, etcd::PEER_PORT};
 use crate::{
+    kube::{ETCD_PORT, etcd::PEER_PORT},
     model::{DesiredState, JoinState, KUBELET_PORT, Node},
     render::{guards, registry},
 };

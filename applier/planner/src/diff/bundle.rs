@@ -3,8 +3,10 @@
 use kbundle_bundles::Digest;
 use serde::Serialize;
 
-use crate::model::{DesiredState, Node};
-use crate::text::is_lower;
+use crate::{
+    model::{DesiredState, Node},
+    text::is_lower,
+};
 
 #[derive(Debug, Clone, Serialize)]
 pub struct BundleInUse {

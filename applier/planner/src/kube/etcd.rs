@@ -8,6 +8,9 @@ use serde::Deserialize;
 pub const RELIEVE: &str = "run `kbundle apply --repair`, which compacts and defragments it; if its data is too much, delete objects first, \
                            or raise quota-backend-bytes under [cluster.etcd.args]";
 
+/// The annotation on its pod by which kubeadm finds a member.
+pub const ADVERTISED_URLS: &str = "kubeadm.kubernetes.io/etcd.advertise-client-urls";
+
 /// The alarm that a member raises when its database is over the quota.
 pub const NO_SPACE: &str = "NOSPACE";
 

@@ -8,6 +8,8 @@ use serde_json::Value;
 use super::objects::{text, trouble};
 
 pub const NAME: &str = "kube-proxy";
+/// For one that does not run steadily.
+pub const REMEDY: &str = "likely its settings: check `merge.kube-proxy` in the inventory and `kubectl -n kube-system logs -l k8s-app=kube-proxy`; then run `kbundle apply`";
 /// An annotation on the DaemonSet, from the start of a change to its end: the [`Setup`] to go back to.
 pub const FORMER: &str = "kbundle/former";
 /// How long a pod must run to count as up. Without a readiness probe, one that dies of its settings is ready for a moment.

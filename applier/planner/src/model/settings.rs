@@ -11,8 +11,7 @@ use kbundle_manifests::{
     Check,
     inventory::{API_PORT, Cluster, Endpoint, Inventory, KubeProxy, PodNetwork, Role},
 };
-use kbundle_protocol::DEFAULT_CLUSTER_NAME;
-use kbundle_protocol::paths;
+use kbundle_protocol::{DEFAULT_CLUSTER_NAME, paths};
 use serde_json::{Value, json};
 
 use super::{data_dirs::etcd_directory, host::ObservedHost};

@@ -8,8 +8,7 @@ use kbundle_manifests::{
     Check,
     inventory::{Endpoint, Inventory, PodNetwork},
 };
-use kbundle_protocol::paths;
-use kbundle_protocol::{AdoptedConfig, Entry, Facts, Membership, Stage};
+use kbundle_protocol::{AdoptedConfig, Entry, Facts, Membership, Stage, paths};
 use semver::Version;
 
 use crate::{

@@ -1,6 +1,6 @@
 //! What `profile = "cis"` sets.
 
-use kbundle_manifests::inventory::Profile;
+use kbundle_manifests::inventory::{Profile, audit_log};
 use kbundle_protocol::HostFile;
 use serde_json::{Value, json};
 
@@ -13,10 +13,10 @@ const CIPHERS: &str = "TLS_ECDHE_ECDSA_WITH_AES_128_GCM_SHA256,TLS_ECDHE_ECDSA_W
     TLS_ECDHE_RSA_WITH_AES_256_GCM_SHA384,TLS_ECDHE_RSA_WITH_CHACHA20_POLY1305_SHA256";
 
 pub const API_SERVER: [(&str, &str); 8] = [
-    ("audit-log-maxage", "30"),
-    ("audit-log-maxbackup", "10"),
-    ("audit-log-maxsize", "100"),
-    ("audit-log-path", "/var/log/kubernetes/audit/audit.log"),
+    ("audit-log-maxage", audit_log::DAYS),
+    ("audit-log-maxbackup", audit_log::FILES),
+    ("audit-log-maxsize", audit_log::MEGABYTES),
+    ("audit-log-path", audit_log::PATH),
     ("audit-policy-file", AUDIT_POLICY),
     ("profiling", "false"),
     ("service-account-extend-token-expiration", "false"),

@@ -6,8 +6,10 @@ use ipnet::IpNet;
 use kbundle_manifests::{Check, inventory::API_PORT};
 use kbundle_protocol::{HEADER, HostFile, Part, PartKind, Run, Service, paths};
 
-use crate::kube::{ETCD_PORT, etcd::PEER_PORT};
-use crate::model::{DesiredState, KUBELET_PORT, Node};
+use crate::{
+    kube::{ETCD_PORT, etcd::PEER_PORT},
+    model::{DesiredState, KUBELET_PORT, Node},
+};
 
 pub const FIREWALLD: &str = "firewalld.service";
 pub const FAPOLICYD: &str = "fapolicyd.service";

@@ -27,6 +27,5 @@ mod unit;
 pub mod vip;
 
 pub use files::joined;
-
 pub use parts::{mounted_files, parts};
 pub use system::{api_name, changes as system_changes};

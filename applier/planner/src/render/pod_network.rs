@@ -13,8 +13,6 @@ use crate::{
     text,
 };
 
-pub const CONFIG: &str = paths::POD_NETWORK_CONFIG;
-
 /// The node's CNI configuration. `None` until the cluster has given the node its range.
 pub fn bridge(node: &Node, object: &KubeNode) -> Option<Part> {
     let ranges = &object.pod_cidrs;
@@ -48,7 +46,10 @@ pub fn bridge(node: &Node, object: &KubeNode) -> Option<Part> {
             {"type": "portmap", "capabilities": {"portMappings": true}},
         ],
     });
-    let file = HostFile::private(node.runtime.cni_config.join(CONFIG), text::json(&config));
+    let file = HostFile::private(
+        node.runtime.cni_config.join(paths::POD_NETWORK_CONFIG),
+        text::json(&config),
+    );
     (!ranges.is_empty()).then(|| Part {
         kind: PartKind::PodNetwork,
         files: vec![file],

@@ -8,7 +8,6 @@ use kbundle_sim::{
     Release::*,
     Simulation,
 };
-
 use serde_json::json;
 
 use crate::{FIVE, IDLE_CONTROLLERS, remedies::recover};
@@ -405,6 +404,20 @@ fn a_restore_brings_back_no_role_that_was_revoked() {
     simulation.run(Backup).success();
     simulation.run(Revoke).success();
     simulation.run(Restore).success();
+    is_refused(&mut simulation, Revoke, "check the name");
+}
+
+#[test]
+fn a_survivors_old_backup_brings_back_no_role_that_was_revoked() {
+    let mut simulation = Simulation::installed(&["cp1", "cp2"]);
+    simulation.run(Backup).success();
+    simulation.run(Grant("admin")).success();
+    // This leaves a backup with the role on the host.
+    simulation.world.wipe("cp2");
+    simulation.run(RestoreFrom("cp1")).success();
+    simulation.run(Revoke).success();
+    simulation.run_with(Restore, Some(Kill(Named("restore-etcd"))));
+    simulation.run(RestoreFrom("cp1")).success();
     is_refused(&mut simulation, Revoke, "check the name");
 }
 

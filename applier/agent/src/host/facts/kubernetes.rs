@@ -8,15 +8,13 @@ use std::{
 
 use anyhow::Result;
 use kbundle_bundles::Digest;
-use kbundle_protocol::paths::MANIFESTS;
-use kbundle_protocol::{KubernetesFiles, StaticPod, paths};
+use kbundle_protocol::{KubernetesFiles, StaticPod, paths, paths::MANIFESTS};
 
 use super::{
     data,
     reading::{command_line, text},
 };
-use crate::host::files;
-use crate::trees::tree;
+use crate::{host::files, trees::tree};
 
 /// The control plane's manifests in a directory, by component.
 pub fn components(directory: &Path) -> BTreeMap<String, StaticPod> {

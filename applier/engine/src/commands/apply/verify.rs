@@ -5,9 +5,13 @@ use std::{collections::BTreeSet, time::Duration};
 use futures_util::future::join_all;
 use kbundle_bundles::{Addon, Digest};
 use kbundle_manifests::Check;
-use kbundle_planner::diff::bundle::rollback_target;
 use kbundle_planner::{
-    Problem, checks,
+    Problem,
+    checks::{
+        self,
+        health::{Scope, of_node},
+    },
+    diff::bundle::rollback_target,
     kube::ClusterState,
     model::{DesiredState, Node},
     plan::renew,
@@ -18,10 +22,7 @@ use tokio::time::{Instant, sleep};
 use crate::{
     bundle_source::BundleSource,
     kube,
-    observe::{
-        floating_ip,
-        health::{self, Scope},
-    },
+    observe::{floating_ip, health},
     operator::Event,
     session::Session,
 };
@@ -40,7 +41,7 @@ pub async fn health_problems(
             nodes
                 .iter()
                 .filter(|_| desired.can_run_pods())
-                .flat_map(|it| health::of_node(it)),
+                .flat_map(|it| of_node(it)),
         );
         // A run that has changed something has finished those that it could reach.
         let unrenewed = desired

@@ -2,13 +2,11 @@
 
 mod renew;
 
-use kbundle_planner::checks::certificates::problems;
-use kbundle_planner::{Problem, model::Certificate};
+use kbundle_planner::{Problem, checks::certificates::problems, model::Certificate};
+pub use renew::renew_certificates;
 use serde::Serialize;
 
 use crate::{fleet::Access, observe::vitals, operator::Error, session::with_hosts};
-
-pub use renew::renew_certificates;
 
 #[derive(Debug, Serialize)]
 pub struct Certificates {

@@ -10,6 +10,7 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
+pub use grants::{grant, revoke};
 use kbundle_manifests::inventory::Endpoint;
 use kbundle_planner::{
     kube::{ClusterState, objects::items},
@@ -24,8 +25,6 @@ use crate::{
     operator::{Error, Event},
     session::{Session, with_hosts},
 };
-
-pub use grants::{grant, revoke};
 
 /// As in kubeadm's `admin.conf`.
 const ADMINISTRATOR: &str = "kubernetes-admin";

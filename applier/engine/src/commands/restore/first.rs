@@ -9,7 +9,11 @@ use k8s_openapi::api::{
 };
 use kbundle_bundles::Purpose;
 use kbundle_planner::{
-    kube::{ETCD_PORT, etcd::PEER_PORT, objects::KubeNode},
+    kube::{
+        ETCD_PORT,
+        etcd::{ADVERTISED_URLS, PEER_PORT},
+        objects::KubeNode,
+    },
     model::Node,
     plan::access::Grant,
     render::{artifacts, kubeadm},
@@ -139,7 +143,7 @@ async fn shows_its_address(run: &ApplyContext<'_>, node: &Node<'_>) -> Result<Re
         .unwrap_or_default();
     let url = format!("https://{}", SocketAddr::new(node.ip(), ETCD_PORT));
     let shows = object.is_some_and(|object| object.internal_ips.contains(&node.ip()))
-        && pod["metadata"]["annotations"][kube::etcd::ADVERTISED_URLS] == url;
+        && pod["metadata"]["annotations"][ADVERTISED_URLS] == url;
     Ok(shows.then_some(()).ok_or_else(|| {
         format!(
             "the cluster does not list the node and its etcd at {}",

@@ -4,16 +4,14 @@ mod first;
 mod observe;
 mod steps;
 mod survivor;
-
 mod workers;
 
 use anyhow::Result;
 use kbundle_bundles::Bundle;
 use kbundle_manifests::{Check, inventory::Role};
-use kbundle_planner::checks::cluster::check_confirmation;
-use kbundle_planner::checks::restore as check;
 use kbundle_planner::{
     Problem,
+    checks::{cluster::check_confirmation, restore as check},
     model::{DesiredState, Intent, ObservedHost, Snapshot},
     plan::restore::{self, Contents},
 };
@@ -68,10 +66,9 @@ pub async fn restore(
     if control.dry_run || to_apply.is_empty() {
         return Ok(report);
     }
-    let mut is_unfinished = report.is_unfinished();
     let rest = async {
         let mut second = join_others(&source, access, to_apply.clone(), control).await?;
-        is_unfinished |= second.is_unfinished();
+        let was_unfinished = report.is_unfinished() || second.is_unfinished();
         let probes = !second.is_unfinished() && !to_probe.is_empty();
         report.steps = std::mem::take(&mut second.steps);
         report.deliveries.append(&mut second.deliveries);
@@ -85,7 +82,7 @@ pub async fn restore(
             second.left.extend(unproven);
             second.failures.splice(..0, failures);
         }
-        is_unfinished |= second.is_unfinished();
+        let is_unfinished = was_unfinished || second.is_unfinished();
         report.left = second.left;
         report.failures.extend(Problem::merged(second.failures));
         match is_unfinished {

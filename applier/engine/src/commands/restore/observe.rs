@@ -5,8 +5,7 @@ use std::time::Duration;
 use anyhow::Result;
 use kbundle_bundles::Bundle;
 use kbundle_manifests::Check;
-use kbundle_planner::Problem;
-use kbundle_planner::checks::restore;
+use kbundle_planner::{Problem, checks::restore};
 
 use crate::{
     backup::Backup,

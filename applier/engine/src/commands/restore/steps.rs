@@ -64,7 +64,9 @@ impl Restorer<'_> {
                 "the cluster serves again, and would lose what it has written since its data was saved"
             );
         }
-        join::set_aside(&self.run, node).await
+        let last_snapshot =
+            (!self.backup.is_from_the_past()).then_some(self.backup.snapshot.digest);
+        join::set_aside(&self.run, node, last_snapshot).await
     }
 
     /// Points a worker at the restored cluster and restarts its kubelet, which registers only as it starts.

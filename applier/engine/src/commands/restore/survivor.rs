@@ -6,20 +6,19 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use kbundle_manifests::Check;
-use kbundle_planner::checks::cluster::check_confirmation;
 use kbundle_planner::{
     Problem,
+    checks::cluster::check_confirmation,
     model::{HostId, ObservedHost, membership},
 };
-use kbundle_protocol::backup::StoredBackup;
-use kbundle_protocol::backup::{BackupReason, NewBackup};
+use kbundle_protocol::backup::{BackupReason, NewBackup, StoredBackup};
 
-use crate::selection::is_called;
 use crate::{
-    backup::{Backup, Origin},
+    backup::{Age, Backup, Origin},
     fleet::Access,
     kube::{self, UNFINISHED_RESTORE},
     operator::{Error, Event},
+    selection::is_called,
     session::{Session, with_hosts},
     steps::backup as steps,
 };
@@ -58,24 +57,24 @@ async fn find(session: &Session<'_>, name: &str, dry_run: bool) -> Result<Backup
             "name one of the inventory's, and bring it up",
         )]));
     };
-    let mut is_latest = false;
     let (path, revision) = if session.api.serves().await {
         (begun_with(session).await?, None)
     } else if steps::has_data(host) {
         let (path, revision) = salvage(session, host, dry_run).await?;
         (path, Some(revision))
     } else {
-        let newest = newest(session, host).await?;
-        // A restore that was cut off has saved all that the host had.
-        is_latest = steps::is_set_aside(host) && newest.name.reason == BackupReason::Recovery;
-        (newest.path, None)
+        (newest(session, host).await?.path, None)
     };
     let mut backup = steps::fetch(fleet.agent(host.id), &path).await?;
+    let age = match revision {
+        Some(revision) => Age::Fresh(revision),
+        None if host.facts.receipt.last_snapshot == Some(backup.snapshot.digest) => Age::Last,
+        None => Age::Past,
+    };
     backup.origin = Some(Origin {
         host: host.name(inventory),
         path,
-        revision,
-        is_latest: is_latest || revision.is_some(),
+        age,
     });
     Ok(backup)
 }

@@ -5,19 +5,22 @@ use futures_util::{future::join_all, join};
 use kbundle_manifests::Check;
 use kbundle_planner::{
     Problem,
+    checks::status::UnhealthyEtcd,
     diff::change::ETCD,
     kube::{
         ClusterState,
-        etcd::{Member, Status},
+        etcd::{Health, Member, Status},
     },
+    model::HostHealth,
     text::megabytes,
 };
-use kbundle_planner::{checks::status::UnhealthyEtcd, kube::etcd::Health, model::HostHealth};
 use kbundle_protocol::{Flag, etcd_quota};
 use serde::Serialize;
 
-use crate::fleet::Fleet;
-use crate::kube::{api::Api, etcd};
+use crate::{
+    fleet::Fleet,
+    kube::{api::Api, etcd},
+};
 
 /// From this share of its quota on, there is little time left to act.
 const FULL_PERCENT: u64 = 90;

@@ -11,36 +11,36 @@ use std::{
     net::SocketAddr,
 };
 
+pub use etcd::EtcdStatus;
 use futures_util::{future::join_all, join};
+pub use history::PastRun;
 use kbundle_bundles::Digest;
 use kbundle_manifests::inventory::Host;
-use kbundle_planner::checks;
 use kbundle_planner::{
     Problem,
+    checks::{self, health::of_node},
     diff::bundle::BundleInUse,
     kube::{ClusterState, objects::KubeNode},
     model::{Certificate, DesiredState, HostHealth, Intent, membership},
 };
 use kbundle_protocol::CertificateUse;
+pub use maintenance::NewestBackup;
 use serde::Serialize;
 
-use crate::kube::{api::NoneServes, quorum};
 use crate::{
     bundle_source::BundleSource,
     fleet::Access,
-    kube::api::Api,
+    kube::{
+        api::{Api, NoneServes},
+        quorum,
+    },
     observe::{
-        health::of_node,
         misses::{self, Misses},
         vitals,
     },
     operator::Error,
     session::{Session, with_hosts},
 };
-
-pub use etcd::EtcdStatus;
-pub use history::PastRun;
-pub use maintenance::NewestBackup;
 
 #[derive(Debug, Serialize)]
 pub struct Status {

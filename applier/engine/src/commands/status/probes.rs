@@ -7,6 +7,7 @@ use k8s_openapi::api::networking::v1::NetworkPolicy;
 use kbundle_manifests::Check;
 use kbundle_planner::{
     Problem,
+    checks::health::Scope,
     diff::static_pods::AgainstInventory,
     kube::{ClusterState, objects::List},
     model::{DesiredState, Node},
@@ -15,10 +16,7 @@ use kbundle_planner::{
 use crate::{
     fleet::Fleet,
     kube::{api::Api, path},
-    observe::{
-        health::{self, Scope},
-        static_pods,
-    },
+    observe::{health, static_pods},
     probe::{self, Probe},
 };
 

@@ -22,6 +22,7 @@ use kbundle_planner::{
 use notes::Release;
 use pruning::Installer;
 use serde_json::json;
+pub use values::{facts, filled};
 
 use super::bundles;
 use crate::{
@@ -30,8 +31,6 @@ use crate::{
     operator::{Error, Event},
     session::Session,
 };
-
-pub use values::{facts, filled};
 
 /// Fills in the site's add-ons, and the problems that they have. With `repair`, unchanged ones are due as well.
 /// Returns those that should run once the plan has.

@@ -6,9 +6,9 @@ use anyhow::Result;
 use kbundle_addons::{Document, ObjectName};
 use kbundle_bundles::Lock;
 use kbundle_manifests::{Check, inventory::DataKind};
-use kbundle_planner::addons::{definitions, managers};
 use kbundle_planner::{
     Problem,
+    addons::{definitions, managers},
     kube::{ObjectKey, objects::text},
     model::{Note, PendingAddon, Pruning},
     text::is_lower,

@@ -2,8 +2,10 @@
 
 use anyhow::{Result, bail};
 use kbundle_bundles::Digest;
-use kbundle_planner::addons::{fields, managers};
-use kbundle_planner::kube::objects::text;
+use kbundle_planner::{
+    addons::{fields, managers},
+    kube::objects::text,
+};
 use serde_json::{Value, json};
 
 use crate::kube::{api::Api, resources::Found};

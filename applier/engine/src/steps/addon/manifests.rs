@@ -3,8 +3,7 @@
 use anyhow::Result;
 use k8s_openapi::api::core::v1::Namespace;
 use kbundle_addons::{Document, ObjectName};
-use kbundle_planner::addons::fields::text_to_apply;
-use kbundle_planner::{kube::ObjectKey, model::Note};
+use kbundle_planner::{addons::fields::text_to_apply, kube::ObjectKey, model::Note};
 use serde_json::{Value, json};
 
 use super::{Installer, readiness::has_condition, words};

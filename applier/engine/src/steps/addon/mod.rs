@@ -12,12 +12,14 @@ use std::{collections::BTreeSet, time::Duration};
 use anyhow::{Context, Result, bail};
 use kbundle_addons::{Document, documents, helm};
 use kbundle_bundles::Pinned;
-use kbundle_planner::addons::{definitions, managers};
 use kbundle_planner::{
+    addons::{definitions, managers},
     diff::NodeDiff,
     model::{Note, PendingAddon},
 };
 use kbundle_protocol::{Client, Secret, StageBinaries};
+pub use readiness::has_rolled_out;
+pub use uninstall::uninstall;
 
 use super::{
     context::{ApplyContext, time_for},
@@ -31,9 +33,6 @@ use crate::{
     runner::reword,
     transport::Disconnected,
 };
-
-pub use readiness::has_rolled_out;
-pub use uninstall::uninstall;
 
 pub struct Installer<'a> {
     run: &'a ApplyContext<'a>,

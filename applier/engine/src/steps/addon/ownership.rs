@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result};
 use futures_util::{StreamExt, TryStreamExt, stream};
-use kbundle_planner::addons::{fields, managers};
 use kbundle_planner::{
+    addons::{fields, managers},
     kube::{ObjectKey, objects::text},
     model::Note,
 };

@@ -8,8 +8,10 @@ use std::{
 use anyhow::{Result, bail};
 use k8s_openapi::api::core::v1::{Event, Pod};
 use kbundle_addons::{Document, ObjectName};
-use kbundle_planner::kube::objects::controller;
-use kbundle_planner::{kube::objects::PodState, text};
+use kbundle_planner::{
+    kube::objects::{PodState, controller},
+    text,
+};
 use serde_json::Value;
 
 use super::Installer;

@@ -1,8 +1,8 @@
 //! Takes an add-on out through the API, as the plan has said. A chart's hooks do not run: no plan could say what they delete.
 
 use anyhow::{Context, Result};
-use kbundle_planner::addons::managers;
 use kbundle_planner::{
+    addons::managers,
     kube::objects::items,
     model::{LeavingAddon, Note},
 };
@@ -10,8 +10,10 @@ use serde_json::{Value, json};
 
 use super::borrowed;
 use crate::{
-    kube::resources::{Finder, Found},
-    kube::watch,
+    kube::{
+        resources::{Finder, Found},
+        watch,
+    },
     observe::addons::notes::{self, Release},
     steps::{context::ApplyContext, dns},
 };

@@ -7,14 +7,13 @@ mod relay;
 mod shared;
 mod transfer;
 
-pub use arrivals::Stage;
-pub use shared::Delivery;
-
 use anyhow::Result;
+pub use arrivals::Stage;
 use kbundle_bundles::Bundle;
 use kbundle_planner::{diff::NodeDiff, plan::StepId};
 use kbundle_protocol::{KeepAgent, KeepContents};
 use relay::close_unattended;
+pub use shared::Delivery;
 use transfer::Transfer;
 
 use super::context::{ApplyContext, time_for};

@@ -1,8 +1,10 @@
 //! What a run's deliveries share.
 
-use super::arrivals::Arrivals;
-use super::link::Link;
-use super::relay::Relay;
+use std::{
+    cell::{Cell, RefCell},
+    time::Instant,
+};
+
 use anyhow::Result;
 use kbundle_planner::{
     model::DesiredState,
@@ -11,11 +13,8 @@ use kbundle_planner::{
         apply::{Action, Task},
     },
 };
-use std::{
-    cell::{Cell, RefCell},
-    time::Instant,
-};
 
+use super::{arrivals::Arrivals, link::Link, relay::Relay};
 use crate::runner::Delivered;
 
 /// What a run's deliveries share.

@@ -14,6 +14,7 @@ use serde_json::Value;
 
 use crate::{
     kube::path,
+    operator::Event,
     steps::context::{ApplyContext, time_for},
 };
 
@@ -28,9 +29,15 @@ pub async fn collect(run: &ApplyContext<'_>, diff: &NodeDiff<'_>) -> Result<()> 
         current: diff.artifacts.share(),
         spared,
     };
-    run.agent(diff.node)
-        .send(collect, &[], time_for(diff))
-        .await
+    let agent = run.agent(diff.node);
+    if let Some(damaged) = agent.send(collect, &[], time_for(diff)).await? {
+        run.operator.show(Event::Warning(&format!(
+            "{} keeps its old bundles, because its record of bundle {} is damaged: run `kbundle stage` with that bundle, and apply again",
+            diff.node.name,
+            damaged.short()
+        )));
+    }
+    Ok(())
 }
 
 async fn images_in_use(run: &ApplyContext<'_>) -> Result<Vec<String>> {

@@ -8,7 +8,7 @@ use super::problem;
 use crate::{
     model::{DesiredState, Node, RuntimeKind},
     problem::Problem,
-    render::{kubelet::PACKAGED_DROP_IN, pod_network, vip},
+    render::{kubelet::PACKAGED_DROP_IN, vip},
 };
 
 fn stray(path: &Path, effect: &str) -> Problem {
@@ -96,7 +96,7 @@ pub fn of_new_node(desired: &DesiredState, node: &Node) -> Vec<Problem> {
         }
     }
     // The runtime takes the first by name, and until the cluster's own is written, any other.
-    let own = node.runtime.cni_config.join(pod_network::CONFIG);
+    let own = node.runtime.cni_config.join(paths::POD_NETWORK_CONFIG);
     let brings_network = desired.settings.has_default_network() || desired.has_network_addon();
     for path in facts
         .leftovers

@@ -9,7 +9,6 @@ mod proxy;
 mod tests;
 
 use kbundle_manifests::Check;
-
 pub use network::is_a_pod_networks;
 
 use crate::{

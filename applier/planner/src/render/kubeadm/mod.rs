@@ -13,6 +13,7 @@ use kbundle_manifests::{
 };
 use kbundle_protocol::{DISCOVERY_FILE, Secret};
 use serde_json::{Value, json};
+pub use types::API_VERSION;
 use types::{
     Addon, ApiEndpoint, BootstrapToken, ClusterConfiguration, Discovery, Etcd, FileDiscovery,
     InitConfiguration, JoinConfiguration, JoinControlPlane, LocalEtcd, Networking,
@@ -31,8 +32,6 @@ use crate::{
     model::{DesiredState, Node, facts_request::COMMANDS},
     text,
 };
-
-pub use types::API_VERSION;
 
 /// Of the keys in a cluster that kbundle creates.
 pub const ALGORITHM: &str = "ECDSA-P256";
