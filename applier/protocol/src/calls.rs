@@ -254,7 +254,8 @@ Discard { leftover: Leftover } -> ();
 /// Returns the host to how kbundle found it, and says what could not be undone.
 Erase { dirs: DataDirs } -> Vec<String>;
 /// Ends a control plane's pods and membership, keeps its programs, and says where its etcd data and certificates now lie.
-SetAside { dirs: DataDirs, last_snapshot: Option<Digest> } -> PathBuf;
+SetAside { dirs: DataDirs } -> PathBuf;
+NoteLastSnapshot { snapshot: Option<Digest> } -> ();
 /// Makes etcd's data from a snapshot that has arrived as a pack does, with the tool in etcd's image. Data that is there is replaced
 /// only while the host changes its address.
 RestoreEtcd { snapshot: Blob, member: NewMember, image: String, containerd: Containerd } -> ();

@@ -38,7 +38,7 @@ pub struct Receipt {
     pub proven: bool,
     /// It stands for one that was lost, so `paths` may lack some.
     pub rebuilt: bool,
-    /// While a restore has the host set aside: the snapshot that holds all that the cluster had, if one does.
+    /// While a restore has the cluster stopped: the snapshot that holds all that it had, if one does.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub last_snapshot: Option<Digest>,
     /// On a control plane, the cluster's allowed signers. Each change has a higher number, since a backup or
@@ -76,7 +76,6 @@ impl Receipt {
     pub fn record(&mut self, membership: Membership) {
         if membership.stage == Stage::Done {
             self.unfinished.remove(&Unfinished::Rejoin);
-            self.last_snapshot = None;
         }
         self.membership = Some(membership);
     }
@@ -117,8 +116,7 @@ impl Receipt {
     }
 
     /// Notes that the host has left its cluster, to enter it again. What was unfinished there has ended with it.
-    pub fn set_aside(&mut self, last_snapshot: Option<Digest>) {
-        self.last_snapshot = last_snapshot;
+    pub fn set_aside(&mut self) {
         self.membership = None;
         self.unfinished = [Unfinished::Rejoin].into();
     }

@@ -208,11 +208,12 @@ impl World {
             },
             MoveNode(call) => host.bound_ip = call.to,
             FindNeighbour(call) => self.host_at(call.ip).is_some(),
-            SetAside(call) => {
+            NoteLastSnapshot(call) => host.receipt.last_snapshot = call.snapshot,
+            SetAside(_) => {
                 host.leave_cluster();
                 host.forget_pod_range();
                 host.etcd = None;
-                host.receipt.set_aside(call.last_snapshot);
+                host.receipt.set_aside();
                 "before-restore".into()
             },
             Erase(_) => {

@@ -5,7 +5,7 @@ use std::{
     ffi::OsStr,
     fs::File,
     io::{self, PipeReader, Read, Seek, Write},
-    os::unix::process::CommandExt,
+    os::unix::process::{CommandExt, ExitStatusExt},
     path::{Path, PathBuf},
     process::{Child, ChildStdin, Command, Stdio},
     sync::{
@@ -176,6 +176,8 @@ fn supervise(
     });
     if was_late {
         text.extend(b"\nit ran out of time, and was ended");
+    } else if let Some(signal) = status.as_ref().ok().and_then(ExitStatusExt::signal) {
+        text.extend(format!("\nsignal {signal} ended it").bytes());
     }
     children().remove(&child.id());
     read.with_context(|| format!("reading from {program}"))?;
@@ -221,6 +223,18 @@ impl Output {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_failure_has_its_cause_and_none_of_the_captured_output() {
+        let mut script = new("sh");
+        script.args(["-c", "cat; echo complaint >&2; kill -9 $$"]);
+        let (printed, output) = capturing(script, "input").unwrap();
+        assert_eq!(printed, "input");
+        assert_eq!(
+            output.checked("sh").unwrap_err().to_string(),
+            "`sh` failed: complaint\n\nsignal 9 ended it"
+        );
+    }
 
     #[test]
     fn a_process_that_a_command_leaves_running_is_not_waited_for() {

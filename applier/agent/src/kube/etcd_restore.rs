@@ -10,7 +10,7 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use kbundle_bundles::Blob;
-use kbundle_protocol::{AgentError, ErrorKind, RestoreEtcd, SetAside, Stage, Unfinished, paths};
+use kbundle_protocol::{AgentError, DataDirs, ErrorKind, RestoreEtcd, Stage, Unfinished, paths};
 use rustix::fs::{CWD, RenameFlags, renameat_with};
 use serde_json::Value;
 
@@ -25,7 +25,7 @@ use crate::{
     store::Store,
 };
 
-pub fn set_aside(store: &Store, call: &SetAside) -> Result<PathBuf> {
+pub fn set_aside(store: &Store, dirs: &DataDirs) -> Result<PathBuf> {
     let now = humantime::format_rfc3339_seconds(SystemTime::now());
     let (all, receipt) = (store.root().join("before-restore"), receipt::read()?);
     // What a restore that was cut off has made is only a copy of the backup.
@@ -43,9 +43,9 @@ pub fn set_aside(store: &Store, call: &SetAside) -> Result<PathBuf> {
     if let Some(kubernetes) = files::if_present(fs::canonicalize(paths::KUBERNETES))? {
         node::copy_into(&kubernetes, &aside)?;
     }
-    let etcd = node::etcd_directory()?.unwrap_or_else(|| call.dirs.etcd.clone());
+    let etcd = node::etcd_directory()?.unwrap_or_else(|| dirs.etcd.clone());
     checkpoint::take(Unfinished::Rejoin, &[])?;
-    node::leave(&call.dirs, &baseline::read()?.unwrap_or_default())?;
+    node::leave(dirs, &baseline::read()?.unwrap_or_default())?;
     for entry in files::entries(&etcd).iter().filter(|entry| is_etcds(entry)) {
         move_into(entry, &aside.join("etcd"))
             .with_context(|| format!("moving {} to {}", entry.display(), aside.display()))?;
@@ -59,7 +59,7 @@ pub fn set_aside(store: &Store, call: &SetAside) -> Result<PathBuf> {
     bridges.try_for_each(|path| receipt::release(path))?;
     files::sync_system()?;
     receipt::update(|receipt| {
-        receipt.set_aside(call.last_snapshot);
+        receipt.set_aside();
         Ok(())
     })?;
     files::remove(&checkpoint::root())?;

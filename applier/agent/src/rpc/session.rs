@@ -228,6 +228,12 @@ impl Session {
             Request::NoteSettings(call) => {
                 self.change(call, |call| receipt::note_settings(call.settings))
             }
+            Request::NoteLastSnapshot(call) => self.change(call, |call| {
+                receipt::update(|receipt| {
+                    receipt.last_snapshot = call.snapshot;
+                    Ok(())
+                })
+            }),
             Request::NoteSigners(call) => self.change(call, |call| {
                 receipt::update(|receipt| {
                     receipt.signers = call.signers;
@@ -240,7 +246,7 @@ impl Session {
 
             Request::Erase(call) => self.change(call, |call| reset::erase(store, &call.dirs)),
             Request::SetAside(call) => {
-                self.change(call, |call| etcd_restore::set_aside(store, &call))
+                self.change(call, |call| etcd_restore::set_aside(store, &call.dirs))
             }
             Request::MakeBackup(call) => self.change(call, |call| backup::make(store, call)),
             Request::ListBackups(call) => reply(call, |call| backup::directory::list(store, &call)),

@@ -284,22 +284,11 @@ async fn join(
 }
 
 /// Ends a host's life as a node, and says where its etcd data and certificates now lie.
-pub async fn set_aside(
-    run: &ApplyContext<'_>,
-    node: &Node<'_>,
-    last_snapshot: Option<Digest>,
-) -> Result<()> {
+pub async fn set_aside(run: &ApplyContext<'_>, node: &Node<'_>) -> Result<()> {
     let dirs = model::data_dirs_of(&run.fleet.hosts[node.id()], run.desired.inventory);
     let aside = run
         .agent(node)
-        .send(
-            SetAside {
-                dirs,
-                last_snapshot,
-            },
-            &[],
-            CLEANING_TIME,
-        )
+        .send(SetAside { dirs }, &[], CLEANING_TIME)
         .await?;
     let note = format!(
         "{}: its former etcd data and certificates are in {}",

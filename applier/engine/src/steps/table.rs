@@ -175,7 +175,7 @@ fn on_host<'a>(
             };
             Operation::new("deliver", title, deliver::deliver(run, id, diff))
         }
-        Action::SetAside => Operation::new("set-aside", "end the pods that it had before it was removed", join::set_aside(run, node, None)),
+        Action::SetAside => Operation::new("set-aside", "end the pods that it had before it was removed", join::set_aside(run, node)),
         Action::Repair => Operation::new("mend", "replace damaged programs", install::repair(run, diff, disruptive)),
         Action::SetHostname => Operation::new("hostname", "set its hostname", install::set_hostname(run, node)),
         Action::InstallPackages => Operation::new("packages", "install OS packages", install::packages(run, diff))

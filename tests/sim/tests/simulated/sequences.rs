@@ -422,6 +422,23 @@ fn a_survivors_old_backup_brings_back_no_role_that_was_revoked() {
 }
 
 #[test]
+fn a_role_that_is_revoked_in_an_unfinished_restore_stays_so_after_the_next() {
+    let cuts = ["restore-etcd", "prepare-control-plane"];
+    for cuts in [&cuts[1..], &cuts] {
+        let mut simulation = Simulation::installed(&["cp1", "cp2"]);
+        simulation.run(Grant("admin")).success();
+        simulation.world.wipe("cp1");
+        for step in cuts {
+            simulation.run_with(RestoreFrom("cp2"), Some(Kill(Named(step))));
+        }
+        simulation.run(Revoke).success();
+        simulation.world.wipe("cp1");
+        simulation.run(RestoreFrom("cp2")).success();
+        is_refused(&mut simulation, Revoke, "check the name");
+    }
+}
+
+#[test]
 fn a_reboots_plan_names_what_its_drain_deletes() {
     let mut simulation = Simulation::installed(&["cp1", "w1", "w2"]);
     let spec = json!({"nodeName": "w1", "containers": [{"image": "a"}]});

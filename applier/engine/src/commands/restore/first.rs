@@ -18,7 +18,9 @@ use kbundle_planner::{
     plan::access::Grant,
     render::{artifacts, kubeadm},
 };
-use kbundle_protocol::{Checkpoint, NewMember, Place, RestoreEtcd, Stage, Unfinished};
+use kbundle_protocol::{
+    Checkpoint, NewMember, NoteLastSnapshot, Place, RestoreEtcd, Stage, Unfinished,
+};
 use serde_json::{Value, json};
 
 use crate::{
@@ -117,6 +119,13 @@ pub async fn start(run: &ApplyContext<'_>, node: &Node<'_>, backup: &Backup) -> 
     let data = json!({"snapshot": backup.snapshot.digest, "path": path});
     let mark = json!({"metadata": {"name": UNFINISHED_RESTORE}, "data": data});
     run.api.put(&path::system::<ConfigMap>(), &mark).await?;
+    // From here on, the cluster has more than any snapshot.
+    let was_stopped = |it: &&Node| it.rejoins || it.facts().receipt.last_snapshot.is_some();
+    for stopped in run.desired.selected().filter(was_stopped) {
+        run.agent(stopped)
+            .call(NoteLastSnapshot { snapshot: None })
+            .await?;
+    }
     join::note_settings(run, node, &run.desired.settings.record.applied).await?;
     join::finish(run, node).await
 }

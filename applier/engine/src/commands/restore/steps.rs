@@ -6,7 +6,7 @@ use kbundle_planner::{
     model::{HostId, Node, membership},
     plan::{Reroute, Step, StepId, restore::Task},
 };
-use kbundle_protocol::{HostFile, NoteProven, Place, RestartKubelet};
+use kbundle_protocol::{HostFile, NoteLastSnapshot, NoteProven, Place, RestartKubelet};
 
 use super::first;
 use crate::{
@@ -64,9 +64,12 @@ impl Restorer<'_> {
                 "the cluster serves again, and would lose what it has written since its data was saved"
             );
         }
-        let last_snapshot =
-            (!self.backup.is_from_the_past()).then_some(self.backup.snapshot.digest);
-        join::set_aside(&self.run, node, last_snapshot).await
+        let snapshot = (!self.backup.is_from_the_past()).then_some(self.backup.snapshot.digest);
+        self.run
+            .agent(node)
+            .call(NoteLastSnapshot { snapshot })
+            .await?;
+        join::set_aside(&self.run, node).await
     }
 
     /// Points a worker at the restored cluster and restarts its kubelet, which registers only as it starts.

@@ -66,9 +66,10 @@ async fn find(session: &Session<'_>, name: &str, dry_run: bool) -> Result<Backup
         (newest(session, host).await?.path, None)
     };
     let mut backup = steps::fetch(fleet.agent(host.id), &path).await?;
+    let is_noted = host.facts.receipt.last_snapshot == Some(backup.snapshot.digest);
     let age = match revision {
         Some(revision) => Age::Fresh(revision),
-        None if host.facts.receipt.last_snapshot == Some(backup.snapshot.digest) => Age::Last,
+        None if steps::is_set_aside(host) && is_noted => Age::Last,
         None => Age::Past,
     };
     backup.origin = Some(Origin {
