@@ -196,9 +196,10 @@ mod sweep {
         pod.wait_until_running();
         cp1.kubectl(&format!("label pod {} app=stuck", pod.name));
         cp1.kubectl("create pdb stuck --selector app=stuck --min-available 1");
+        // cp1 is drained first, while its new scheduler waits out the former one's lease of 15 seconds.
         inventory
             .clone()
-            .set("upgrade.drain-timeout = '15s'")
+            .set("upgrade.drain-timeout = '40s'")
             .write();
         kbundle_tests::retry("the budget is a blocker", 30, || {
             let refused = lab.apply(&["--dry-run"]);
