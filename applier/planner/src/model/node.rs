@@ -289,7 +289,13 @@ fn join_state(
             Ok(JoinState::Unfinished(Entry::Init, Stage::Prepared))
         }
         (Some((entry, Stage::Prepared)), _) if ours => {
-            Ok(JoinState::Unfinished(entry, Stage::Prepared))
+            // Its certificates and manifests name an address, which etcd must not learn if it is lost.
+            let mut address = facts.kubernetes.api_server.iter();
+            let has_moved = address.any(|it| !observed.has_address(it.ip()));
+            Ok(match has_moved && facts.etcd.is_none() {
+                true => JoinState::Unfinished(entry, Stage::Started),
+                false => JoinState::Unfinished(entry, Stage::Prepared),
+            })
         }
         (Some(_), _) if ours => Ok(JoinState::Member),
         (None, _) if ours && !host.managed => Ok(JoinState::Member),
