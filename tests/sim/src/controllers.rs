@@ -62,7 +62,7 @@ impl World {
                 run_daemon_sets(store);
                 run_deployments(store, &kubelets);
             }
-            report_pods(store, &kubelets, self.crashing_image);
+            report_pods(store, &kubelets, self.crashing_image, self.stalled_kubelet);
             report_deployments(store);
         }
         self.learn_routes(&clusters);
@@ -235,7 +235,12 @@ fn run_deployments(store: &mut Store, kubelets: &Kubelets) {
     }
 }
 
-fn report_pods(store: &mut Store, kubelets: &Kubelets, crashing_image: Option<&str>) {
+fn report_pods(
+    store: &mut Store,
+    kubelets: &Kubelets,
+    crashing_image: Option<&str>,
+    stalled_kubelet: Option<&str>,
+) {
     let status = |pod: &Value| {
         let (spec, uid) = (&pod["spec"], text(&pod["metadata"]["uid"]));
         let host = kubelets
@@ -245,7 +250,8 @@ fn report_pods(store: &mut Store, kubelets: &Kubelets, crashing_image: Option<&s
             true => Some(host.ip),
             false => host.pod_range()?.hosts().nth(1),
         });
-        if pod["status"]["podIP"] == json!(ip) && pod["status"].is_object() {
+        let is_current = pod["status"]["podIP"] == json!(ip) && pod["status"].is_object();
+        if is_current || stalled_kubelet == Some(text(&spec["nodeName"])) {
             return None;
         }
         let scheduled = json!({"type": "PodScheduled", "status": if spec["nodeName"].is_null() { "False" } else { "True" }});
@@ -259,6 +265,7 @@ fn report_pods(store: &mut Store, kubelets: &Kubelets, crashing_image: Option<&s
         let status = json!({
             "phase": if ip.is_some() { "Running" } else { "Pending" },
             "podIP": ip,
+            "startTime": kubelets.get(text(&spec["nodeName"])).map(|_| "2020-01-01T00:00:00Z"),
             "conditions": [ready(ip.is_some()), scheduled],
             "containerStatuses": Vec::from_iter(ip.map(|_| container)),
         });

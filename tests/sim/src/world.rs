@@ -11,6 +11,8 @@ pub struct World {
     pub hosts: Vec<Host>,
     /// Its containers end as they start.
     pub crashing_image: Option<&'static str>,
+    /// Its Node is ready, and its kubelet notices no pod.
+    pub stalled_kubelet: Option<&'static str>,
     pub(crate) clusters: Vec<Etcd>,
     /// A cluster has worked, and nobody has asked to end it.
     pub(crate) has_data: bool,

@@ -3,11 +3,13 @@
 //! It makes the same few requests for a node, however many others there are.
 
 mod hops;
+mod kubelets;
 mod outcome;
 mod pod;
 mod request;
 mod scheduling;
 
+pub use kubelets::await_workers;
 pub use outcome::{Failure, Gap, Hop, problem};
 pub use request::Probe;
 pub use scheduling::{Shown, prove as prove_scheduling};

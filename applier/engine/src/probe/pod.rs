@@ -56,13 +56,16 @@ pub struct Pod<'a> {
     checked: Cell<Instant>,
 }
 
+/// The probes' pods, on one node or on all.
+pub async fn list(api: &Api<'_>, node: Option<&Node<'_>>) -> Result<Vec<Value>> {
+    let pods = path::system::<v1::Pod>().labels(&format!("app.kubernetes.io/name={LABEL}"));
+    api.list(&pods.on_node(node.map(|it| it.name.as_str())))
+        .await
+}
+
 /// Deletes the pods of earlier probes, on one node or on all.
 pub async fn sweep(api: &Api<'_>, node: Option<&Node<'_>>) -> Result<()> {
-    let pods = path::system::<v1::Pod>().labels(&format!("app.kubernetes.io/name={LABEL}"));
-    for pod in api
-        .list::<Value>(&pods.on_node(node.map(|it| it.name.as_str())))
-        .await?
-    {
+    for pod in list(api, node).await? {
         delete(api, text(&pod["metadata"]["name"])).await?;
     }
     Ok(())
@@ -94,7 +97,7 @@ impl<'a> Pod<'a> {
         })
     }
 
-    fn manifest(&self) -> Value {
+    pub fn manifest(&self) -> Value {
         let metadata = json!({"name": self.name, "namespace": "kube-system", "labels": {"app.kubernetes.io/name": LABEL}});
         json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": self.spec()})
     }

@@ -9,6 +9,7 @@ use kbundle_planner::{
     model::{JoinState, Node},
     plan::apply::{Action, is_guarded, sample_workers},
     render::artifacts,
+    text::host_list,
 };
 use kbundle_protocol::{Import, Membership, NoteProven, PartKind, Record, Unfinished};
 use serde_json::json;
@@ -19,6 +20,7 @@ use super::{
 };
 use crate::{
     kube::{self, drain},
+    operator::Event,
     probe::{Failure, Gap, Hop, Probe},
     transport::Disconnected,
 };
@@ -159,6 +161,17 @@ pub async fn final_probe<'a>(run: &ApplyContext<'a>, diff: &NodeDiff<'a>) -> Res
         }
         result => result.map(drop),
     }
+}
+
+pub async fn await_workers<'a>(run: &ApplyContext<'a>, diff: &NodeDiff<'a>) -> Result<()> {
+    let refused = crate::probe::await_workers(&strict(run, diff)).await?;
+    if !refused.is_empty() {
+        run.operator.show(Event::Note(&format!(
+            "Admission refused the test pod for {}. A new pod may wait up to two minutes there",
+            host_list(&refused)
+        )));
+    }
+    Ok(())
 }
 
 async fn perform(

@@ -209,6 +209,8 @@ fn on_host<'a>(
         Action::PodRoutes => Operation::new("pod-routes", ROUTES, nodes::pod_routes(run, node)),
         Action::AwaitKubelet => Operation::new("await-kubelet", "wait until its kubelet is back", nodes::await_restart(run, node)),
         Action::AwaitReady => Operation::new("await-ready", "wait until it is ready", nodes::await_ready(run, node)),
+        Action::AwaitWorkers => Operation::new("await-workers", "wait until the workers notice new pods again", probe::await_workers(run, diff))
+            .remedy("see `journalctl -u kubelet` on those workers, and restart the kubelet there"),
         Action::Probe(after) => Operation::new("probe", "prove that it runs pods", async move {
             match after {
                 ProbeAfter::Change => probe::prove(run, diff).await,

@@ -153,6 +153,10 @@ pub fn plan<'a>(
         .iter()
         .filter(|it| desired.can_run_pods() && !it.node.waives(Check::Probe));
     tasks.extend(probed.map(|diff| usual(diff, Action::Probe(ProbeAfter::Run))));
+    let last = diffs
+        .last()
+        .filter(|it| apply::awaits_workers(desired, it.node));
+    tasks.extend(last.map(|diff| usual(diff, Action::AwaitWorkers)));
 
     let (mut plan, mut last) = (Plan::default(), None);
     for task in tasks {

@@ -59,9 +59,22 @@ fn a_restore_ends_an_unfinished_upgrade() {
 
 #[test]
 fn apply_makes_no_cluster_in_the_middle_of_a_restore() {
-    for step in ["set-aside", "restore-etcd", "init"] {
+    let cut_off = |moment| {
         let mut simulation = backed_up(&["cp1"]);
-        simulation.run_with(Restore, Some(Kill(Named(step))));
+        simulation.run_with(Restore, Some(Kill(moment)));
+        simulation
+    };
+    let is_set_aside = |it: &Simulation| it.world.hosts[0].receipt.membership.is_none();
+    let first = (0..100)
+        .map(Change)
+        .map(cut_off)
+        .find(is_set_aside)
+        .unwrap();
+    for mut simulation in [
+        first,
+        cut_off(Named("restore-etcd")),
+        cut_off(Named("init")),
+    ] {
         is_refused(&mut simulation, Apply(First), "`kbundle restore`");
         simulation.run(Restore).success();
         assert!(simulation.world.has_datum("before"));
@@ -436,6 +449,37 @@ fn a_role_that_is_revoked_in_an_unfinished_restore_stays_so_after_the_next() {
         simulation.run(RestoreFrom("cp2")).success();
         is_refused(&mut simulation, Revoke, "check the name");
     }
+}
+
+#[test]
+fn a_restart_of_the_api_does_not_succeed_until_the_workers_notice_pods() {
+    let setting = "cluster.api-server.args.v = '2'";
+    for (command, settings) in [(Rotate, ""), (Apply(First), setting)] {
+        let mut simulation = Simulation::installed(&["cp1", "w1", "w2"]);
+        simulation.settings = settings.into();
+        simulation.world.stalled_kubelet = Some("w2");
+        let outcome = simulation.run(command);
+        let is_named = outcome.to_string().contains("no new pod is noticed on w2");
+        assert!(!outcome.succeeded() && is_named, "{outcome}");
+    }
+}
+
+#[test]
+fn a_control_plane_whose_address_changes_before_it_joins_etcd_is_prepared_again() {
+    let cut_off = |change| {
+        let mut simulation = Simulation::installed(&["cp1", "cp2"]);
+        simulation.run(Backup).success();
+        simulation.run_with(Restore, Some(Kill(Change(change))));
+        simulation
+    };
+    let is_prepared = |it: &Simulation| {
+        let membership = it.world.hosts[1].receipt.membership.as_ref();
+        membership.is_some_and(|it| it.stage == kbundle_protocol::Stage::Prepared)
+    };
+    let mut simulation = (0..100).map(cut_off).find(is_prepared).unwrap();
+    simulation.world.renumber("cp2");
+    let started = simulation.run(Apply(First)).success().started;
+    assert!(started.contains(&"prepare-control-plane"));
 }
 
 #[test]

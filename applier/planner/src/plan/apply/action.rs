@@ -33,6 +33,8 @@ pub enum Action<'a> {
     AwaitKubelet,
     AwaitReady,
     Probe(ProbeAfter),
+    /// After API servers have restarted: waits until every ready worker notices new pods again.
+    AwaitWorkers,
     /// Puts the new programs beside those in use, and starts each once.
     StageBinaries,
     /// Returns a node to the programs that it had before a switch was cut off.
@@ -144,7 +146,8 @@ impl Action<'_> {
                         | PartKind::Vip
                 )
             }
-            Self::Backup { .. }
+            Self::AwaitWorkers
+            | Self::Backup { .. }
             | Self::Deliver
             | Self::SetLabelsAndTaints
             | Self::PodRoutes

@@ -18,7 +18,7 @@ pub use action::{Action, CoreAddon, DrainHook, ProbeAfter};
 pub use extras::sample_workers;
 pub use inputs::inputs;
 pub use maintenance::{quota, raises_quota};
-pub use rollout::is_guarded;
+pub use rollout::{awaits_workers, is_guarded};
 pub use safeguards::{Safeguard, safeguards};
 pub use sequence::{adopt, apply, load, prepare, rejoin, stage};
 pub use task::{ClusterAction, Task};

@@ -23,6 +23,12 @@ pub fn is_guarded(desired: &DesiredState, node: &Node, change: Unfinished) -> bo
     desired.can_run_pods() && (node.worked() || node.is_midway(change))
 }
 
+/// Whether workers are waited for once this control plane's API server has restarted.
+pub fn awaits_workers(desired: &DesiredState, node: &Node) -> bool {
+    let mut nodes = desired.cluster.into_iter().flat_map(|it| &it.nodes);
+    nodes.any(|it| it.is_ready() && !it.is_control_plane()) && !node.waives(Check::Probe)
+}
+
 impl<'a> Planner<'a> {
     pub(super) fn stage_binaries(&mut self, lane: usize) {
         let diff = self.lanes[lane].diff;
@@ -379,6 +385,23 @@ impl<'a> Planner<'a> {
     fn hook(&mut self, lane: usize, moment: DrainHook) {
         if moment.hook(&self.desired.inventory.upgrade).is_some() {
             self.stage(lane, Action::Hook(moment), Vec::new());
+        }
+    }
+
+    pub(super) fn await_workers(&mut self) {
+        let restarted = self.lanes(|lane| {
+            let mut aspects = lane.change.settings.iter().flatten();
+            aspects.any(|it| it.electing().is_none())
+                && awaits_workers(self.desired, lane.diff.node)
+        });
+        if let Some(&lane) = restarted.last() {
+            let needs = Vec::from_iter(
+                restarted
+                    .iter()
+                    .map(|&it| self.lanes[it].last)
+                    .chain(self.gate.iter().copied().map(Some)),
+            );
+            self.then(lane, Action::AwaitWorkers, &needs);
         }
     }
 

@@ -5,6 +5,7 @@ use crate::{diff::NodeDiff, model::DesiredState, plan::graph::Plan};
 
 pub fn apply<'a>(desired: &'a DesiredState<'a>, diffs: &'a [NodeDiff<'a>]) -> Plan<Task<'a>> {
     let mut planner = converge(desired, diffs);
+    planner.await_workers();
     planner.collect();
     planner.plan
 }
